@@ -1,0 +1,30 @@
+"""An online out-of-distribution monitor. Names load on first use, so the API process never imports torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from latentwatch import stats
+    from latentwatch.errors import LatentwatchError
+    from latentwatch.records import Verdict
+    from latentwatch.reference import Reference, fit, load
+
+__all__ = ["LatentwatchError", "Reference", "Verdict", "fit", "load", "stats"]
+
+_HOMES = {
+    "LatentwatchError": "errors",
+    "Reference": "reference",
+    "Verdict": "records",
+    "fit": "reference",
+    "load": "reference",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "stats":
+        return import_module("latentwatch.stats")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("latentwatch")
+    if name in _HOMES:
+        return getattr(import_module(f"latentwatch.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'latentwatch' has no attribute {name!r}")

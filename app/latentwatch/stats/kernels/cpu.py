@@ -1,0 +1,246 @@
+"""The loops of `portable`, with the same results, in numba.
+
+Indices are unsigned where it matters: numba checks every signed index for wrap-around.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import njit, types, uint64
+from numba.extending import intrinsic
+from torch import Tensor
+
+_compiled = njit(cache=True, nogil=True, error_model="numpy")
+
+_SCAN = 16  # bank values compared at once after a table look-up: one vector
+_BLOCK = 1024  # points per bitset, so that a block's tables stay in cache
+
+
+class Ranker:
+    """A table of equal-width cells per series says where in the sorted bank to look."""
+
+    def __init__(self, ordered: Tensor) -> None:
+        n = ordered.shape[1]
+        self._ordered = np.pad(ordered.numpy(), ((0, 0), (0, _SCAN)), constant_values=np.nan)
+        # The outer cells take the tails, so that one outlier cannot stretch the grid.
+        self._origin = self._ordered[:, n // 500].astype(np.float64)
+        span = self._ordered[:, n - 1 - n // 500] - self._origin
+        self._density = n / np.where(span > 1e-290, span, 1.0)
+        self._starts = _cell_starts(self._ordered, self._origin, self._density)
+
+    def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        below, upto = torch.empty((2, *values.shape), dtype=torch.int32)
+        tables = self._ordered, self._origin, self._density, self._starts
+        _rank(*tables, values.contiguous().numpy(), below.numpy(), upto.numpy())
+        return below, upto
+
+
+@_compiled
+def _cell(value: float, origin: float, density: float, last: float) -> int:
+    position = (value - origin) * density
+    position = position if position > 0.0 else 0.0
+    return np.int32(position if position < last else last)  # type: ignore[return-value]
+
+
+@_compiled
+def _cell_starts(ordered: np.ndarray, origin: np.ndarray, density: np.ndarray) -> np.ndarray:
+    n = ordered.shape[1] - _SCAN
+    starts = np.zeros((len(ordered), n + 1), np.uint32)
+    for series in range(len(ordered)):
+        for i in range(n):
+            starts[series, _cell(ordered[series, i], origin[series], density[series], n - 1.0) + 1] += 1
+        for i in range(n):
+            starts[series, i + 1] += starts[series, i]
+    return starts
+
+
+@intrinsic
+def _count_ahead(_: Any, bank: Any, start: Any, value: Any) -> Any:
+    """How many of bank[start : start + _SCAN] are < value, and how many <=. LLVM will not vectorise this."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, offset, scalar = arguments
+        vector, lane = ir.VectorType(scalar.type, _SCAN), ir.IntType(32)
+        data = context.make_array(bank)(context, builder, array).data
+        address = builder.gep(data, [builder.zext(offset, ir.IntType(64))])
+        ahead = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        repeated = vector(ir.Undefined)
+        for index in range(_SCAN):
+            repeated = builder.insert_element(repeated, scalar, lane(index))
+        masks = (
+            builder.bitcast(builder.fcmp_ordered(op, ahead, repeated), ir.IntType(_SCAN))
+            for op in ("<", "<=")
+        )
+        counts = [builder.ctpop(builder.zext(mask, lane)) for mask in masks]
+        return context.make_tuple(builder, signature.return_type, counts)
+
+    return types.UniTuple(types.uint32, 2)(bank, types.uint32, bank.dtype), generate
+
+
+@_compiled
+def _rank(
+    ordered: np.ndarray,
+    origin: np.ndarray,
+    density: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    below: np.ndarray,
+    upto: np.ndarray,
+) -> None:
+    last = ordered.shape[1] - _SCAN - 1.0
+    cells = np.empty(values.shape[1], np.uint32)
+    for series in range(len(ordered)):
+        bank, table, row = ordered[series], starts[series], values[series]
+        zero, scale = origin[series], density[series]
+        for i in range(len(row)):
+            cells[i] = _cell(row[i], zero, scale, last)
+        for i in range(len(row)):
+            value, start, stop = row[i], table[cells[i]], table[cells[i] + uint64(1)]
+            if stop - start <= _SCAN:
+                # Values past the cell are larger, and add nothing.
+                smaller, not_larger = _count_ahead(bank, start, value)
+                below[series, i], upto[series, i] = start + smaller, start + not_larger
+            elif bank[start] == bank[stop - uint64(1)]:
+                below[series, i] = stop if bank[start] < value else start
+                upto[series, i] = stop if bank[start] <= value else start
+            else:
+                below[series, i] = start + np.searchsorted(bank[start:stop], value)
+                upto[series, i] = start + np.searchsorted(bank[start:stop], value, side="right")
+
+
+def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
+    m = below.shape[-1]
+    flat = (ranks.contiguous().view(-1, m).numpy() for ranks in (below, upto))
+    return torch.from_numpy(_ks_gaps(*flat, n)).view(below.shape[:-1])
+
+
+@_compiled
+def _ks_gaps(below: np.ndarray, upto: np.ndarray, n: int) -> np.ndarray:
+    """No sort: among ranks that lie within n/m of each other, only the outermost can give the largest gap."""
+    samples, m = below.shape
+    gaps = np.empty(samples, np.int64)
+    # Just above m/n in fixed point, so a bucket is at most n/m wide.
+    scale = uint64((m << 32) // n + 1)
+    buckets = int((uint64(n) * scale) >> uint64(32)) + 1
+    ahead_count, ahead_rank = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
+    behind_count, behind_rank = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
+    for sample in range(samples):
+        for bucket in range(buckets):
+            ahead_count[bucket] = ahead_rank[bucket] = behind_count[bucket] = behind_rank[bucket] = 0
+        for i in range(m):
+            # Counting down from the top turns the lagging side into the same problem.
+            up, down = upto[sample, i], np.int32(n - below[sample, i])
+            a, b = (uint64(up) * scale) >> uint64(32), (uint64(down) * scale) >> uint64(32)
+            ahead_count[a] += 1
+            ahead_rank[a] = max(ahead_rank[a], up)
+            behind_count[b] += 1
+            behind_rank[b] = max(behind_rank[b], down)
+        gap = ahead = behind = ahead_top = behind_top = 0
+        for bucket in range(buckets):
+            ahead += ahead_count[bucket]
+            behind += behind_count[bucket]
+            ahead_top, behind_top = max(ahead_top, ahead_rank[bucket]), max(behind_top, behind_rank[bucket])
+            gap = max(gap, max(ahead * n - ahead_top * m, behind * n - behind_top * m))
+        gaps[sample] = gap
+    return gaps
+
+
+@intrinsic
+def _popcount(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
+    sets, n, d = points.shape
+    columns, around = (np.ascontiguousarray(rows.numpy().transpose(0, 2, 1)) for rows in (points, centres))
+    counts = np.zeros((sets, 1 << d, centres.shape[1]), np.int32)
+    for start in range(0, n, _BLOCK):
+        block = np.ascontiguousarray(columns[:, :, start : start + _BLOCK])
+        _add_upper_counts(block, block.argsort(), around, counts)
+    _to_orthants(counts)
+    return torch.from_numpy(counts).transpose(1, 2)
+
+
+@_compiled
+def _add_upper_counts(points: np.ndarray, order: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> None:
+    """For each set of columns, count the points that are >= the centre in all of them.
+
+    Per column and 64 points, a table holds the bitset of the points from each rank up. A count is then
+    an AND and a popcount, in loops over centres that vectorise.
+    """
+    sets, d, n = points.shape
+    tile = 256
+    words = (n + 63) // 64
+    padded = 1
+    while padded <= n:
+        padded *= 2
+    ordered = np.full((d, padded), np.inf, points.dtype)
+    upper = np.zeros((d, n + 1, words), np.uint64)
+    ranks = np.empty((d, tile), np.uint32)
+    masks = np.empty((1 << d, tile), np.uint64)
+    for s in range(sets):
+        for j in range(d):
+            for r in range(n - 1, -1, -1):
+                point = order[s, j, r]
+                ordered[j, r] = points[s, j, point]
+                for w in range(words):
+                    upper[j, uint64(r), w] = upper[j, uint64(r + 1), w]
+                upper[j, r, point >> 6] |= uint64(1) << uint64(point & 63)
+        for first in range(0, centres.shape[2], tile):
+            width = min(tile, centres.shape[2] - first)
+            for j in range(d):
+                around, rank, column = centres[s % len(centres), j, first:], ranks[j], ordered[j]
+                rank[:] = 0
+                step = padded >> 1
+                while step:
+                    for c in range(width):
+                        rank[c] += np.uint32(step) * (column[rank[c] + uint64(step - 1)] < around[c])
+                    step >>= 1
+                alone = counts[s, 1 << j, first:]
+                for c in range(width):
+                    alone[c] += n - rank[c]
+            counts[s, 0, first : first + width] += n
+            for w in range(words):
+                for j in range(d):
+                    bit = 1 << j
+                    for c in range(width):
+                        masks[bit, c] = upper[j, ranks[j, c], w]
+                    for rest in range(1, bit):
+                        for c in range(width):
+                            mask = masks[uint64(bit), c] & masks[uint64(rest), c]
+                            masks[uint64(bit + rest), c] = mask
+                            counts[s, uint64(bit + rest), uint64(first + c)] += np.int32(_popcount(mask))
+
+
+@_compiled
+def _to_orthants(counts: np.ndarray) -> None:
+    """Inclusion and exclusion: from 'upper in at least these columns' to 'in exactly these'."""
+    sets, orthants, centres = counts.shape
+    for s in range(sets):
+        bit = 1
+        while bit < orthants:
+            for orthant in range(orthants):
+                if not orthant & bit:
+                    lower, higher = counts[s, orthant], counts[s, orthant | bit]
+                    for c in range(centres):
+                        lower[c] -= higher[c]
+            bit *= 2
+
+
+def orthant_gaps(first: Tensor, second: Tensor, n: int, m: int) -> Tensor:
+    by_orthant = (counts.transpose(1, 2).contiguous().numpy() for counts in (first, second))
+    return torch.from_numpy(_orthant_gaps(*by_orthant, n, m))
+
+
+@_compiled
+def _orthant_gaps(first: np.ndarray, second: np.ndarray, n: int, m: int) -> np.ndarray:
+    sets, orthants, centres = second.shape
+    gaps = np.zeros((sets, centres), np.int64)
+    for s in range(sets):
+        for orthant in range(orthants):
+            a, b, gap = first[s % len(first), orthant], second[s, orthant], gaps[s]
+            for c in range(centres):
+                gap[c] = max(gap[c], abs(a[c] * m - b[c] * n))
+    return gaps
