@@ -1,0 +1,127 @@
+"""When to open an incident and when to resolve it: two cumulative sums, one for each direction.
+
+Pressure adds up log-likelihood ratios, so healthy traffic takes at least e^threshold windows to reach the
+threshold (Lorden, 1971). docs/alarms.md gives the reasons for each constant.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from latentwatch.alarms.budget import Budget, Pace
+from latentwatch.records import Feature, UnusualRow, Verdict
+
+EFFECT_FLOOR = 0.1
+
+_NATS_PER_SIGMA = 3.0
+_LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
+_CALM_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
+_CALM_STEP = 1.5
+_CALM_NEEDED = 4.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Incident:
+    id: str
+    began_window: int  # where evidence started to add up: the best guess at the change
+    began_at: float | None
+    opened_window: int
+    opened_at: float | None
+    resolved_window: int | None = None
+    resolved_at: float | None = None
+    reference: str
+    score: float  # this and the rest describe the strongest window before it opened
+    p_value: float
+    effect: float
+    summary: str
+    features: tuple[Feature, ...]
+    unusual_window: int
+    unusual_rows: tuple[UnusualRow, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScoredWindow:
+    window: int
+    time: float | None  # Unix seconds at which it closed, where known
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AlarmState:
+    pace: Pace = field(default_factory=Pace)
+    pressure: float = 0.0  # the share of the way to an incident
+    began: tuple[int, float | None] | None = None  # the window, and its time, since which pressure has held
+    strongest: ScoredWindow | None = None
+    calm: float = 0.0
+    incident: Incident | None = None  # the open one
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    state: AlarmState
+    event: Literal["drift.started", "drift.resolved"] | None = None
+    incident: Incident | None = None  # the subject of the event
+
+
+def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str = "") -> Step:
+    """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
+    if scored.verdict.status != "judged":
+        return Step(state)
+    state = replace(state, pace=state.pace.after(scored.time))
+    if state.incident is None:
+        return _watch(state, scored, budget, prefix)
+    return _await_recovery(state, state.incident, scored)
+
+
+def _evidence(verdict: Verdict) -> float:
+    if verdict.gross:
+        return math.inf
+    return (
+        verdict.evidence
+        if verdict.effect >= EFFECT_FLOOR
+        else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
+    )
+
+
+def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str) -> Step:
+    verdict = scored.verdict
+    nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
+    # No window pages alone. Where windows depend on each other, one burst can span two, so it takes three.
+    most = 0.6 if verdict.weight == 1 else 0.4
+    pressure = state.pressure + min(most, nats / math.log(budget.in_windows(state.pace)))
+    if pressure <= 0:
+        return Step(AlarmState(pace=state.pace))
+    began = state.began or (scored.window, scored.time)
+    strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
+    if pressure < 1:
+        return Step(replace(state, pressure=pressure, began=began, strongest=strongest))
+    shown = strongest.verdict
+    incident = Incident(
+        id=f"{prefix}{scored.window}",
+        began_window=began[0],
+        began_at=began[1],
+        opened_window=scored.window,
+        opened_at=scored.time,
+        reference=shown.reference,
+        score=shown.score,
+        p_value=shown.p_value,
+        effect=shown.effect,
+        summary=shown.summary,
+        features=shown.features[:5],
+        unusual_window=strongest.window,
+        unusual_rows=shown.unusual_rows,
+    )
+    return Step(AlarmState(pace=state.pace, pressure=1.0, incident=incident), "drift.started", incident)
+
+
+def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
+    verdict = scored.verdict
+    calm = max(
+        0.0, state.calm + math.sqrt(verdict.weight) * min(_CALM_STEP, -_evidence(verdict) - _CALM_MARGIN)
+    )
+    # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
+    slowness = (incident.opened_window - incident.began_window) * verdict.weight / 2
+    if calm < _CALM_NEEDED * min(4.0, max(1.0, slowness)):
+        return Step(replace(state, calm=calm))
+    resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time)
+    return Step(AlarmState(pace=state.pace), "drift.resolved", resolved)

@@ -1,0 +1,46 @@
+"""Flows with a closed form."""
+
+import torch
+from torch import Tensor
+
+from latentwatch.flows.base import Flow, Progress
+
+
+class Identity(Flow):
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return rows, rows.new_zeros(len(rows))
+
+    def inverse(self, latents: Tensor) -> Tensor:
+        return latents
+
+
+class Whiten(Flow):
+    """Symmetric (ZCA) whitening, which keeps each latent as close as it can to its own column."""
+
+    mean: Tensor
+    matrix: Tensor
+    log_det: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("matrix", torch.eye(width))
+        self.register_buffer("log_det", torch.zeros(()))
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return (rows - self.mean) @ self.matrix, self.log_det.expand(len(rows))
+
+    def inverse(self, latents: Tensor) -> Tensor:
+        return torch.linalg.solve(self.matrix, latents, left=False) + self.mean
+
+    def learn(self, rows: Tensor, held_out: Tensor, generator: torch.Generator, progress: Progress) -> None:
+        self.mean = rows.mean(0)
+        centred = (rows - self.mean).double()
+        variances, axes = torch.linalg.eigh(centred.T @ centred / len(rows))
+        # With few rows the smallest variances come out too small; held-out likelihood picks the ridge.
+        observed = ((held_out - self.mean).double() @ axes).square().mean(0)
+        ridges = torch.logspace(-5, 0, 21, dtype=torch.float64, device=rows.device)
+        candidates = variances.clamp_min(0) + ridges[:, None] * variances.mean().clamp_min(1e-6)
+        variances = candidates[(observed / candidates + candidates.log()).sum(1).argmin()]
+        self.matrix = ((axes * variances.rsqrt()) @ axes.T).float()
+        self.log_det = -0.5 * variances.log().sum().float()

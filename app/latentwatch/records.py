@@ -1,0 +1,42 @@
+"""Plain records that several parts of the package share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MIN_WINDOW = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Feature:
+    """One column's share in a verdict."""
+
+    name: str
+    score: float  # standard deviations above what healthy windows show; about 4 or more stands out
+    change: str = ""  # what changed, in the column's own units; given for the culprits of a drifted window
+
+
+@dataclass(frozen=True, slots=True)
+class UnusualRow:
+    row: int  # position in the window, from 0
+    id: str | None  # the caller's id for it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """The result of testing one window. A window that was not judged has no score to speak of: 0, with p = 1."""
+
+    rows: int
+    reference: str  # the version of the reference that it was compared with
+    status: Literal["judged", "too_small", "other_schema"] = "judged"
+    score: float = 0.0  # −log10 of the p-value before its floor, so it keeps growing
+    p_value: float = 1.0
+    drift: bool = False  # p_value <= alpha
+    effect: float = 0.0  # the largest change found, in about the units of a shift in standard deviations
+    approximate: bool = False  # the window is larger than any that could be calibrated
+    features: tuple[Feature, ...] = ()  # the most changed first
+    summary: str = ""  # the changes in one line, for a drifted window
+    unusual_rows: tuple[UnusualRow, ...] = ()
+    # What the alarm rule reads:
+    evidence: float = 0.0  # standard deviations past what the reference's own sampling error can explain
+    weight: float = 1.0  # how much of this window is news, given that healthy windows follow each other
+    gross: bool = False  # most rows lie far outside the reference

@@ -1,0 +1,175 @@
+"""From readings to one p-value, by way of what healthy windows of the same size show.
+
+Each channel is scaled by its own null, each family's largest channel is scaled again, and the families are
+fused into one statistic whose null is tabulated, with a fitted tail.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from scipy.special import logsumexp, ndtri, ndtri_exp
+from scipy.stats import rankdata
+
+from latentwatch.reference.panel import Readings, Span
+
+# −log p at which the null is tabulated
+_SURPRISES = np.concatenate(
+    [[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)]
+)
+_TOP_TENTH = 1.755  # the mean of the top tenth of a standard normal
+_FOLDS = 6
+_LEAST_FAMILY_SPREAD = 0.6
+_SHARPNESS = 2.0
+_LEAST_TAIL_SCALE = 0.25
+
+
+@dataclass(frozen=True)
+class Null:
+    """Healthy windows of one size."""
+
+    centre: np.ndarray  # per channel
+    spread: np.ndarray
+    family_centre: np.ndarray  # per deciding family
+    family_spread: np.ndarray
+    thresholds: np.ndarray  # of the fused statistic, at each of _SURPRISES
+    weight: np.ndarray  # scalar: 1 / the number of successive windows that are worth one independent window
+
+    @classmethod
+    def learn(cls, readings: Readings, size: int, starts: np.ndarray | None, bank_rows: int) -> Self:
+        """`starts` are the positions of contiguous windows in the bank; None for windows of random rows."""
+        values, spans = readings.values, readings.spans
+        centre, spread = _channel_scales(values, spans)
+        scaled = (values - centre) / spread
+        if starts is not None:
+            # Few of these windows are independent, so scales fitted to them flatter them. Fresh windows get
+            # no such favour: scale each stretch by the others.
+            for fold in np.array_split(np.arange(len(starts)), _FOLDS):
+                others = (starts < starts[fold[0]] - size // 2) | (starts > starts[fold[-1]] + size // 2)
+                fold_centre, fold_spread = _channel_scales(values[others], spans)
+                scaled[fold] = (values[fold] - fold_centre) / fold_spread
+        peaks = _peaks(scaled, spans)
+        family_centre, family_spread = _scales(peaks)
+        family_spread = family_spread.clip(_LEAST_FAMILY_SPREAD)
+        fused = _fuse((peaks - family_centre) / family_spread)
+        independent = len(fused) if starts is None else min(len(fused), 2 * bank_rows / size)
+        weight = 1.0 if starts is None else _weight(fused, starts, size)
+        return cls(
+            centre, spread, family_centre, family_spread, _tabulate(fused, independent), np.array(weight)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """For each window."""
+
+    channels: np.ndarray  # (windows, channels), in standard deviations of the null
+    surprise: np.ndarray  # −log p
+    evidence: np.ndarray
+    effect: np.ndarray
+    weight: float
+    approximate: bool
+
+
+class Calibration:
+    """Nulls on a grid of window sizes. `arrays` is all that is saved."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.arrays = arrays
+        self.sizes = arrays["sizes"]
+        self._bank_rows, self._copies, self._growth = arrays["bank"].tolist()
+        self._at = lru_cache(maxsize=16)(self._interpolate)
+
+    @classmethod
+    def of(cls, nulls: dict[int, Null], bank_rows: int, copies: float, *, dependent: bool) -> Self:
+        """`copies` is how often a typical row of the bank is repeated in it."""
+        sizes = np.array(sorted(nulls))
+        stacked = {
+            name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])
+        }
+        growth = 0.0
+        if dependent:
+            # Where dependence outlasts the largest window, readings go on growing with the size: as its
+            # root at worst.
+            half = max(0, int(np.searchsorted(sizes, sizes[-1] / 2, side="right")) - 1)
+            level = stacked["centre"] + 2 * stacked["spread"]
+            slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
+            growth = float(np.clip(slopes.max(), 0.1, 0.5))
+        return cls({"sizes": sizes, "bank": np.array([bank_rows, copies, growth]), **stacked})
+
+    def _interpolate(self, size: int) -> Null:
+        position = float(np.interp(math.log(size), np.log(self.sizes), np.arange(len(self.sizes))))
+        lower, upper, share = math.floor(position), math.ceil(position), position % 1
+        tables = {name: self.arrays[name] for name in Null.__dataclass_fields__}
+        return Null(
+            **{name: (1 - share) * table[lower] + share * table[upper] for name, table in tables.items()}
+        )
+
+    def judge(self, readings: Readings, size: int) -> Judgement:
+        null, n = self._at(size), self._bank_rows
+        # Repeated rows make the bank's error larger than windows drawn from it can show.
+        inflation = math.sqrt((n + self._copies * size) / (n + size))
+        inflation *= max(1.0, size / self.sizes[-1]) ** self._growth
+        excess = readings.values / inflation - null.centre
+        channels = excess / null.spread
+        fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread)
+        surprise = _look_up(fused, null.thresholds)
+        # The bank's error is the same in every window, so it must not count as evidence.
+        allowance = 1.5 + 2 * math.sqrt(self._copies * size / (self._copies * size + n))
+        evidence = -ndtri_exp(-surprise.clip(0.01)) - allowance
+        effect = excess.max(1).clip(0) * inflation * math.sqrt(1 / size + 1 / n)
+        return Judgement(channels, surprise, evidence, effect, float(null.weight), size > self.sizes[-1])
+
+
+def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre, and a spread taken from the upper tail, which is where it matters."""
+    centre, top = values.mean(0), max(1, len(values) // 10)
+    return centre, (np.partition(values, -top, axis=0)[-top:].mean(0) - centre) / _TOP_TENTH
+
+
+def _channel_scales(values: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+    centre, spread = _scales(values)
+    for span in spans:
+        spread[span.channels] = spread[span.channels].clip(span.least_spread)
+    return centre, spread
+
+
+def _peaks(channels: np.ndarray, spans: list[Span]) -> np.ndarray:
+    return np.stack([channels[:, span.channels].max(1) for span in spans if span.decides], 1).astype(
+        np.float64
+    )
+
+
+def _fuse(families: np.ndarray) -> np.ndarray:
+    """A soft maximum: families that agree count for a little more than the best of them."""
+    return logsumexp(_SHARPNESS * families, axis=1) / _SHARPNESS
+
+
+def _tabulate(fused: np.ndarray, independent: float) -> np.ndarray:
+    """Quantiles where the sample has them, and beyond that an exponential tail whose scale is itself uncertain."""
+    tail = float(np.clip(12 / independent, 0.025, 0.25))
+    exceedances = max(6.0, tail * independent)
+    start = np.quantile(fused, 1 - tail)
+    scale = max(_LEAST_TAIL_SCALE, float((fused - start).clip(0).mean()) / tail)
+    beyond = _SURPRISES + math.log(tail)
+    fitted = start + exceedances * scale * np.expm1(beyond / exceedances)
+    return np.where(beyond > 0, fitted, np.quantile(fused, -np.expm1(-_SURPRISES), method="higher"))
+
+
+def _look_up(fused: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """−log p. A value that many healthy windows share gets the largest of their p-values."""
+    fused = fused - 1e-4
+    upper = np.searchsorted(thresholds, fused).clip(1, len(thresholds) - 1)
+    steps = (fused - thresholds[upper - 1]) / (thresholds[upper] - thresholds[upper - 1]).clip(1e-12)
+    steps = np.where(steps > 1, 1 + 20 * np.log1p((steps - 1).clip(0) / 20), steps.clip(0))
+    return _SURPRISES[upper - 1] + steps * (_SURPRISES[upper] - _SURPRISES[upper - 1])
+
+
+def _weight(fused: np.ndarray, starts: np.ndarray, size: int) -> float:
+    scores = ndtri(rankdata(fused) / (len(fused) + 1))
+    following = np.searchsorted(starts, starts + size)
+    paired = following < len(starts)
+    correlation = float(np.clip((scores[paired] * scores[following[paired]]).mean(), 0.1, 0.9))
+    return (1 - correlation) / (1 + correlation)

@@ -1,0 +1,129 @@
+"""What changed in one column, in its own units."""
+
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+
+from latentwatch.reference.encoding import Encoder, numeric_columns
+from latentwatch.reference.panel import Panel
+from latentwatch.reference.parts.relations import Relations
+from latentwatch.reference.parts.shares import Shares
+from latentwatch.reference.vocabulary import FIRST_COMMON, MISSING
+from latentwatch.schema import Batch
+
+_NOTABLE = 3.0  # standard deviations of the null
+_SHOWN_LENGTH = 60
+
+
+class Describer:
+    def __init__(self, encoder: Encoder, panel: Panel) -> None:
+        self._encoder, self._shares, self._relations = encoder, panel.find(Shares), panel.find(Relations)
+        self._usual = lru_cache(maxsize=None)(self._summarise)
+
+    def __call__(self, batch: Batch, column: int, strengths: dict[str, float]) -> str:
+        """`strengths` says how strongly each family points at the column."""
+        own = max(z for name, z in strengths.items() if not name.startswith("relation"))
+        if self._relations and own < _NOTABLE < max(strengths.values()):
+            names = self._encoder.names
+            return f"{names[column]} and {names[self._relations.partner(column)]} no longer move together"
+        if column >= self._encoder.numeric:
+            return self._category(batch.categories[:, column - self._encoder.numeric], column)
+        return self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths)
+
+    def _bank_shares(self, column: int) -> np.ndarray:
+        assert self._shares is not None
+        return (self._shares.counts[:, 0] / self._shares.size).cpu().numpy()[self._shares.columns == column]
+
+    def _summarise(self, column: int) -> np.ndarray:
+        """The reference's minimum, 5th, 50th and 95th percentiles, maximum and mean."""
+        scaling = self._encoder.scaling
+        values = scaling.values[column]
+        known = values[values != scaling.stand_in[column]].double().cpu().numpy()
+        centre, scale = float(scaling.centre[column]), float(scaling.scale[column])
+        figures = np.append(_landmarks(known), known.mean()) * scale + centre
+        return np.where(np.abs(figures) < 1e-6 * abs(centre), 0, figures)  # a zero, but for float32
+
+    def _number(self, values: np.ndarray, column: int, strengths: dict[str, float]) -> str:
+        known = values[np.isfinite(values)].astype(float).clip(-1e150, 1e150)
+        changes = []
+        if strengths["share"] > _NOTABLE or not len(known):
+            changes.append(
+                f"missing in {_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))} of rows"
+            )
+            if not len(known) or strengths["range"] < _NOTABLE:
+                return changes[0]
+        low, p5, median, p95, high, mean = self._usual(column)
+        now = _landmarks(known)
+        slack = 1e-6 * max(abs(low), abs(high))
+        outside = known[(known < low - slack) | (known > high + slack)]
+        width = p95 - p5
+        moved, stretched = abs(now[2] - median), abs(now[3] - now[1] - width)
+        if low == high:
+            value = _number(np.median(outside)) if len(outside) else _number(low)
+            changes.append(
+                f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of rows"
+            )
+        elif now[0] == now[4] and len(known) > 4 and width:
+            changes.append(f"stuck at {_number(now[0])} (median was {_number(median)})")
+        elif strengths["range"] > _NOTABLE and 0 < len(outside) < len(known) / 2:
+            extreme = outside[np.abs(outside - median).argmax()]
+            limits = f"{_number(low)} to {_number(high)}"
+            changes.append(
+                f"{len(outside):,} of {len(values):,} rows outside the usual {limits}, as far as {_number(extreme)}"
+            )
+        elif moved > 0.02 * width and (moved > stretched / 5 or len(outside) >= len(known) / 2):
+            changes.append(f"median {_pair(median, now[2])}")
+        elif stretched > 0.15 * width and _number(now[3]) + _number(now[1]) != _number(p95) + _number(p5):
+            changes.append(
+                f"middle 90% was {_number(p5)} to {_number(p95)}, now {_number(now[1])} to {_number(now[3])}"
+            )
+        else:
+            changes.append(f"mean {_pair(mean, known.mean())}")
+        return ", ".join(changes)
+
+    def _category(self, values: np.ndarray, column: int) -> str:
+        coder = self._encoder.coders[column - self._encoder.numeric]
+        before = self._bank_shares(column)
+        now = np.bincount(coder(values), minlength=coder.levels) / len(values)
+        code = int(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))).argmax())
+        new = Counter(filter(coder.is_new, values.tolist()))
+        # A value that vanished as a new one appeared was renamed, and the new name is the news.
+        if new and new.total() / len(values) > 0.5 * abs(now[code] - before[code]):
+            value, count = new.most_common(1)[0]
+            if 2 * count > new.total():
+                return f"new value {_text(value)} in {_share(count / len(values))} of rows"
+            return f"{len(new):,} new values, such as {_text(value)}, in {_share(new.total() / len(values))} of rows"
+        if code >= FIRST_COMMON and now[code] == 0:
+            return f"{_text(coder.value_of(code))} has vanished (it was in {_share(before[code])} of rows)"
+        subject = (
+            _text(coder.value_of(code))
+            if code >= FIRST_COMMON
+            else "missing"
+            if code == MISSING
+            else "rare values"
+        )
+        return f"{subject} in {_share(before[code])} → {_share(now[code])} of rows"
+
+
+def _landmarks(values: np.ndarray) -> np.ndarray:
+    return np.sort(values)[np.rint(np.array([0, 0.05, 0.5, 0.95, 1]) * (len(values) - 1)).astype(int)]
+
+
+def _number(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+
+
+def _pair(before: float, now: float) -> str:
+    """With as many digits as it takes to tell them apart."""
+    digits = next((d for d in range(3, 12) if _number(before, d) != _number(now, d)), 3)
+    return f"{_number(before, digits)} → {_number(now, digits)}"
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.02 or 0.98 < share < 1 else f"{share:.0%}"
+
+
+def _text(value: str | None) -> str:
+    value = value or ""
+    return repr(value if len(value) <= _SHOWN_LENGTH else value[:_SHOWN_LENGTH] + "…")

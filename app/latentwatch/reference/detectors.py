@@ -1,0 +1,36 @@
+"""The detectors by name: which parts decide, and which only help to explain."""
+
+from dataclasses import dataclass
+
+from latentwatch.reference.parts.base import Part
+from latentwatch.reference.parts.ddks import Ddks
+from latentwatch.reference.parts.god2ks import God2ks
+from latentwatch.reference.parts.marginals import Distributions, Moments, Ranges
+from latentwatch.reference.parts.novelty import Novelty
+from latentwatch.reference.parts.relations import MAX_COLUMNS, Relations
+from latentwatch.reference.parts.repeats import Repeats
+from latentwatch.reference.parts.shares import Shares
+
+_COLUMN_PARTS = Distributions, Ranges, Shares
+
+
+@dataclass(frozen=True)
+class Detector:
+    deciding: tuple[type[Part], ...]
+
+    @property
+    def is_plain(self) -> bool:
+        """One statistic on the latents, which learns nothing by itself."""
+        return len(self.deciding) == 1
+
+    def parts(self, columns: int) -> list[type[Part]]:
+        """Every detector has the column parts, to name the culprits and to recognise a gross fault."""
+        wanted = dict.fromkeys(self.deciding + _COLUMN_PARTS)
+        return [part for part in wanted if part is not Relations or 1 < columns <= MAX_COLUMNS]
+
+
+DETECTORS = {
+    "auto": Detector((God2ks, *_COLUMN_PARTS, Moments, Novelty, Relations, Repeats)),
+    "god2ks": Detector((God2ks,)),
+    "ddks": Detector((Ddks,)),
+}

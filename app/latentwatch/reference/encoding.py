@@ -1,0 +1,168 @@
+"""Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.flows import Flow
+from latentwatch.manifest import Vocabulary
+from latentwatch.reference.scores import RankedBank
+from latentwatch.reference.vocabulary import Coder
+from latentwatch.schema import Batch, Schema
+
+_LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
+_IMAGE_COLUMNS = ("brightness", "contrast", "roughness", "red - green", "blue - green")
+
+
+def column_names(schema: Schema) -> tuple[str, ...]:
+    """Images are described by a few summaries, which say more than any one pixel."""
+    return _IMAGE_COLUMNS[: 5 if len(schema.image) == 3 else 3] if schema.image else schema.monitored
+
+
+def numeric_columns(schema: Schema, batch: Batch) -> np.ndarray:
+    if not schema.image:
+        return batch.numbers
+    images = batch.numbers.reshape(len(batch), *schema.image[:2], -1)
+    summaries = []
+    for start in range(0, len(images), 1024):
+        some = images[start : start + 1024].astype(np.float32)
+        flat, colours = some.reshape(len(some), -1), some.mean((1, 2))
+        steps = sum(np.abs(np.diff(some, axis=axis)).reshape(len(some), -1).sum(1) for axis in (1, 2))
+        tints = [colours[:, 0] - colours[:, 1], colours[:, 2] - colours[:, 1]] if some.shape[3] == 3 else []
+        summaries.append(np.stack([flat.mean(1), flat.std(1), steps / (2 * flat.shape[1]), *tints], 1))
+    return np.concatenate(summaries)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Per column, numbers first and then category codes."""
+
+    centre: Tensor
+    scale: Tensor
+    single: Tensor  # compare in float32, so that a value equals its float32 copy from the wire
+    stand_in: Tensor  # for a missing value: just below the smallest
+    values: Tensor  # (columns, rows): the whole reference, standardised
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows. All but the last two fields have shape (columns, rows)."""
+
+    values: Tensor
+    missing: Tensor  # numeric columns only
+    codes: Tensor  # categorical columns only
+    below: Tensor  # ranks in the whole reference
+    upto: Tensor
+    pixels: np.ndarray | None
+    window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        words = self.values.cpu().numpy().view(np.uint32).T if self.pixels is None else self.pixels
+        multipliers = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
+        return np.einsum("ij,j->i", words, multipliers).view(np.int64)
+
+    def noise(self, width: int) -> Tensor:
+        """(rows, width), uniform on [0, 1)."""
+        noise = np.empty((len(self) // self.window, self.window, width), np.float32)
+        for seed, part in zip(
+            self.hashes.view(np.uint64).reshape(-1, self.window).sum(1), noise, strict=True
+        ):
+            np.random.default_rng(seed).random(dtype=np.float32, out=part)
+        return torch.from_numpy(noise.reshape(-1, width)).to(self.values.device)
+
+
+class Encoder:
+    def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling) -> None:
+        self.schema, self.scaling = schema, scaling
+        self.names = column_names(schema)
+        self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
+        self.numeric = len(self.names) - len(self.coders)
+        self.device = scaling.values.device
+
+    @cached_property
+    def ranked(self) -> RankedBank:
+        return RankedBank(self.scaling.values)
+
+    @classmethod
+    def learn(
+        cls, schema: Schema, vocabularies: tuple[Vocabulary, ...], batch: Batch, device: torch.device
+    ) -> Self:
+        raw = _raw_columns(schema, [Coder(vocabulary) for vocabulary in vocabularies], batch).to(device)
+        centre, scale, single, stand_in = torch.tensor(
+            [_measure(column[column.isfinite()].cpu().numpy()) for column in raw],
+            dtype=torch.float64,
+            device=device,
+        ).T[:, :, None]
+        blank = Scaling(centre, scale, single.bool(), stand_in.float(), raw)
+        return cls(schema, vocabularies, Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}))
+
+    def __call__(self, batch: Batch, window: int) -> Rows:
+        raw = _raw_columns(self.schema, self.coders, batch).to(self.device)
+        values, missing = _standardise(raw, self.scaling)
+        pixels = batch.numbers if self.schema.image else None
+        codes = raw[self.numeric :].long()
+        return Rows(values, missing[: self.numeric], codes, *self.ranked.rank(values), pixels, window)
+
+    def flow_inputs(self, rows: Rows, *, plain: bool) -> Tensor:
+        """(rows, width). Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
+
+        Otherwise ties are spread out: a flow cannot fit them, and its rounding would break them one way.
+        """
+        if rows.pixels is not None:
+            pixels = torch.tensor(rows.pixels, device=self.device)
+            return pixels.double() if plain else (pixels + rows.noise(pixels.shape[1])) / 64 - 2
+        if plain:
+            return rows.values.T.double()
+        span = (rows.upto - rows.below + 1).T
+        share = (rows.below.T + span * rows.noise(span.shape[1])) / (self.ranked.size + 1)
+        edge = max(0.25 / (self.ranked.size + 1), 1e-6)
+        return torch.erfinv(2 * share.clamp(edge, 1 - edge) - 1) * 2**0.5
+
+
+@dataclass(frozen=True)
+class Latents:
+    values: Tensor  # (rows, width)
+    loss: Tensor  # the negative log-likelihood of each row, up to a constant
+
+
+def encode_latents(flow: Flow, inputs: Tensor) -> Latents:
+    values, log_det = flow(inputs)
+    return Latents(values, (0.5 * torch.linalg.vector_norm(values, dim=1) ** 2 - log_det).float())
+
+
+def _raw_columns(schema: Schema, coders: list[Coder], batch: Batch) -> Tensor:
+    numbers = numeric_columns(schema, batch)
+    raw = np.empty((numbers.shape[1] + len(coders), len(batch)))
+    for start in range(0, len(batch), 128):  # in tiles that fit the cache
+        raw[: numbers.shape[1], start : start + 128] = numbers[start : start + 128].T
+    for position, coder in enumerate(coders):
+        raw[numbers.shape[1] + position] = coder(batch.categories[:, position])
+    return torch.from_numpy(raw)
+
+
+def _measure(known: np.ndarray) -> tuple[float, float, bool, float]:
+    known = known.clip(-1e150, 1e150)
+    low, centre, high = np.quantile(known, [0.002, 0.5, 0.998])
+    spread = known.clip(low, high).std() if high > low else known.std() * (np.ptp(known) > 0)
+    scale = spread or 1e-3 * (abs(centre) or 1.0)
+    single = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
+    return centre, scale, single, max(-_LARGEST, (known.min() - centre) / scale - 1)
+
+
+def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    rounded = raw.float().double()
+    if not scaling.single.all():
+        rounded = torch.where(scaling.single, rounded, raw)
+    values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
+    if raw.sum().isfinite():
+        return values, torch.zeros_like(values, dtype=torch.bool)
+    missing = ~raw.isfinite()
+    return torch.where(missing, scaling.stand_in, values), missing

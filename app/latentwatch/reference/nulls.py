@@ -1,0 +1,64 @@
+"""Healthy windows, drawn from the bank, on a grid of sizes."""
+
+import numpy as np
+import torch
+
+from latentwatch.flows.base import Progress
+from latentwatch.reference.calibration import Calibration, Null
+from latentwatch.reference.panel import Measured, Panel, Readings
+from latentwatch.reference.split import Split
+
+_SMALL_SIZES = 2, 3, 4, 6, 8, 12
+_SETTLED_SIZE = 2048  # with independent rows, larger windows have the same null
+_WINDOWS = 1000
+_ROWS = 300_000  # at most, over all the windows of one size
+_FEWEST_WINDOWS = 300
+_EFFORT_AT_OWN_SIZE = 3
+_CHUNK_ROWS = 4096
+
+
+def calibrate(
+    panel: Panel, bank: Measured, split: Split, window: int, rng: np.random.Generator, progress: Progress
+) -> Calibration:
+    """`bank` holds each part's measurements of the bank's rows, with shape (k, bank rows)."""
+    n = panel.bank_rows
+    largest = max(2, min(n // 8, split.block_rows) if split.dependent else min(n // 2, _SETTLED_SIZE))
+    grid = {*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window}
+    sizes = sorted({size for size in grid if size < largest * 0.8 or size == window <= largest} | {largest})
+    plan = {size: min(_WINDOWS, max(_FEWEST_WINDOWS, _ROWS // size)) for size in sizes}
+    plan[min(window, largest)] *= _EFFORT_AT_OWN_SIZE
+    if split.dependent:  # windows that overlap more than this add nothing
+        plan = {size: min(count, n - size + 1, 16 * n // size) for size, count in plan.items()}
+
+    nulls, done, work = {}, 0, sum(size * count for size, count in plan.items())
+    for size, count in plan.items():
+        if split.dependent:
+            starts = _starts(n, size, count)
+            windows = starts[:, None] + np.arange(size)
+        else:
+            starts, windows = None, _random_windows(n, size, count, rng)
+        readings = []
+        for some in torch.from_numpy(windows).split(max(1, _CHUNK_ROWS // size)):
+            drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
+            readings.append(panel.read(drawn, drawn_from_bank=True))
+            progress((done := done + some.numel()) / work)
+        together = Readings(np.concatenate([some.values for some in readings]), readings[0].spans)
+        nulls[size] = Null.learn(together, size, starts, n)
+    return Calibration.of(nulls, n, split.copies, dependent=split.dependent)
+
+
+def _starts(n: int, size: int, count: int) -> np.ndarray:
+    """Spread over the bank, in pairs that follow each other, to show how successive windows correlate."""
+    first = np.linspace(0, n - 2 * size, (count + 1) // 2).astype(int)
+    return np.unique(np.concatenate([first, first + size]))
+
+
+def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    per_shuffle = n // size
+    shuffles = [rng.permutation(n)[: per_shuffle * size] for _ in range(-(-count // per_shuffle))]
+    return np.sort(np.concatenate(shuffles).reshape(-1, size)[:count])
+
+
+def _take(measured: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
+    index = windows.reshape(1, -1).to(measured.device).expand(len(measured), -1)
+    return measured.gather(1, index).view(len(measured), *windows.shape)

@@ -1,0 +1,83 @@
+"""What a reference can promise, found by trying faults on its own held-out rows."""
+
+import numpy as np
+
+from latentwatch.alarms import AlarmState, Budget, ScoredWindow, advance
+from latentwatch.records import Verdict
+from latentwatch.reference.reference import Reference
+from latentwatch.schema import Batch
+
+_SHIFTS = 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5  # in standard deviations
+_WINDOWS = 10
+_COLUMNS = 3
+_MAX_TRIAL_ROWS = 2048
+_WINDOWS_FOR_A_NULL = {"time": 32, "shuffle": 4}  # in the bank
+
+
+def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tuple[str, ...]:
+    manifest = reference.manifest
+    budget = Budget.parse(manifest.false_alarm_every)
+    soonest = 3 if manifest.order == "time" else 2
+    lines = [
+        f"Traffic like the reference should page less than once in {budget}.",
+        f"A gross fault pages after {soonest} windows ({soonest * manifest.window:,} rows).",
+    ]
+    size = min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS)
+    varying = [j for j in range(len(manifest.schema.numeric)) if len(np.unique(bank.numbers[:, j])) > 2]
+    if varying:
+        columns = rng.permutation(varying)[:_COLUMNS]
+        shift = float(
+            np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns])
+        )
+        amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_SHIFTS[-1]}"
+        smaller = f" of {size:,} rows" * (size < manifest.window)
+        lines.append(
+            f"Within {_WINDOWS} windows{smaller}, a page takes a shift of {amount} s.d. in a typical column."
+        )
+    needed = _WINDOWS_FOR_A_NULL[manifest.order]
+    if len(bank) < needed * manifest.window:
+        rows = -(-needed * manifest.window * manifest.rows // len(bank))
+        lines.append(
+            f"The reference is short: it supports windows of {max(2, len(bank) // needed):,} rows. At {manifest.window:,}, "
+            f"p-values are rough and slight drift may not page. About {rows:,} rows would do."
+        )
+    return tuple(lines)
+
+
+def _smallest_shift(
+    reference: Reference, bank: Batch, column: int, size: int, budget: Budget, rng: np.random.Generator
+) -> float:
+    ordered = reference.manifest.order == "time"
+    rows = np.roll(np.arange(len(bank)), -rng.integers(len(bank))) if ordered else rng.permutation(len(bank))
+    healthy = bank[np.resize(rows, _WINDOWS * size)]
+    known = np.sort(
+        bank.numbers[np.isfinite(bank.numbers[:, column]), column].astype(float).clip(-1e30, 1e30)
+    )
+
+    def pages(shift: float) -> bool:
+        numbers = healthy.numbers.astype(float)
+        moved = numbers[:, column] + shift * known.std()
+        # Values stay on the column's own grid: one that it never takes would give the fault away.
+        above = np.searchsorted(known, moved).clip(1, len(known) - 1)
+        low, high = known[above - 1], known[above]
+        snapped = np.where(rng.random(len(moved)) * (high - low) < moved - low, high, low)
+        numbers[:, column] = np.where(moved <= known[-1], snapped, moved)
+        faulty = Batch(numbers, healthy.categories)
+        return _pages(
+            reference.test_many([faulty[i * size : (i + 1) * size] for i in range(_WINDOWS)]), budget
+        )
+
+    low, high = 0, len(_SHIFTS)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if pages(_SHIFTS[middle]) else (middle + 1, high)
+    return _SHIFTS[low] if low < len(_SHIFTS) else np.inf
+
+
+def _pages(verdicts: list[Verdict], budget: Budget) -> bool:
+    state = AlarmState()
+    for window, verdict in enumerate(verdicts):
+        state = advance(state, ScoredWindow(window=window, time=None, verdict=verdict), budget).state
+        if state.incident:
+            return True
+    return False

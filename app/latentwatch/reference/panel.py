@@ -1,0 +1,75 @@
+"""A detector's parts, run together."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.parts.base import Part
+
+P = TypeVar("P", bound=Part)
+Measured = list[tuple[Tensor, ...]]  # one entry per part
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Where one family's channels lie among all channels."""
+
+    name: str
+    channels: slice
+    columns: np.ndarray | None
+    least_spread: float
+    decides: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """Amplitude × √(effective rows) of every channel, with shape (windows, channels)."""
+
+    values: np.ndarray
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Panel:
+    parts: list[Part]
+    deciding: tuple[type[Part], ...]
+    rows: int
+    bank_rows: int
+
+    def find(self, kind: type[P]) -> P | None:
+        return next((part for part in self.parts if isinstance(part, kind)), None)
+
+    def measure(self, rows: Rows, latents: Latents) -> Measured:
+        return [
+            tuple(t.unflatten(1, (-1, rows.window)) for t in part.measure(rows, latents))
+            for part in self.parts
+        ]
+
+    def read(self, measured: Measured, *, drawn_from_bank: bool = False) -> Readings:
+        values, spans, start = [], [], 0
+        for part, tensors in zip(self.parts, measured, strict=True):
+            m, n = tensors[0].shape[-1], self.rows if part.against_all_rows else self.bank_rows
+            # A window drawn from the bank is n/(n − m) times as far from the rest as from the whole.
+            root = math.sqrt(m * n / (n - m if drawn_from_bank else n + m))
+            for family in part.compare(*tensors):
+                if count := len(family.amplitudes):
+                    channels, start = slice(start, start + count), start + count
+                    decides = isinstance(part, self.deciding)
+                    spans.append(Span(family.name, channels, family.columns, family.least_spread, decides))
+                    values.append(family.amplitudes * root)
+        return Readings(torch.cat(values).T.cpu().numpy(), spans)
+
+    def gross_rows(self, measured: Measured) -> np.ndarray:
+        """(windows,): how many rows of each are like nothing in the reference."""
+        marks = (part.is_gross(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
+        return torch.stack([mark for mark in marks if mark is not None]).any(0).sum(1).cpu().numpy()
+
+    def oddness(self, measured: Measured) -> np.ndarray:
+        """(windows, rows)"""
+        nats = (part.oddness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
+        return torch.stack([some for some in nats if some is not None]).sum(0).cpu().numpy()

@@ -1,0 +1,70 @@
+"""The contract of a part."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from latentwatch.reference.encoding import Encoder, Latents, Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """What a part learns from. Only `bank` may be compared with traffic: the flow has seen `training`."""
+
+    encoder: Encoder
+    training: Rows
+    training_latents: Latents
+    bank: Rows
+    bank_latents: Latents
+    projections: int
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """Amplitudes of one kind, with shape (channels, windows)."""
+
+    name: str
+    amplitudes: Tensor
+    columns: np.ndarray | None = None  # the column that each channel is about
+    least_spread: float = (
+        0.45  # under the null, of amplitude × √rows; guards channels that the bank never moved
+    )
+
+
+@dataclass(frozen=True)
+class Part:
+    """Subclasses add tensor fields, which are all that is saved.
+
+    Work per row (`measure`) is apart from work per window (`compare`), so that calibration can measure the
+    bank once and then compare thousands of windows drawn from it.
+    """
+
+    encoder: Encoder
+    against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        return cls(lesson.encoder)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        """Tensors of shape (k, rows)."""
+        raise NotImplementedError
+
+    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        """As `measure`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
+        return self.measure(rows, latents)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        """From the measured tensors, reshaped to (k, windows, rows)."""
+        raise NotImplementedError
+
+    def oddness(self, *measured: Tensor) -> Tensor | None:
+        """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""
+        return None
+
+    def is_gross(self, *measured: Tensor) -> Tensor | None:
+        """(windows, rows): the rows that nothing in the reference resembles, for parts that can tell."""
+        return None

@@ -1,0 +1,79 @@
+"""ddKS on the latents: whole where they are narrow, and on small subspaces where it would have no power."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.parts.god2ks import ks_amplitude
+from latentwatch.stats.kernels import kernels_for
+from latentwatch.stats.projections import random_directions
+
+_WHOLE_WIDTH = 6
+_SUBSPACE_WIDTH = 3
+_MAX_SUBSPACES = 12
+_BANK_CENTRES = 1024  # a larger bank lends this many centres; all of its rows are still counted
+_CHUNK_COUNTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Ddks(Part):
+    axes: Tensor  # (subspaces, d, width)
+    points: Tensor  # (subspaces, bank rows, d)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        latents = lesson.bank_latents.values
+        width = latents.shape[1]
+        if width <= _WHOLE_WIDTH:
+            axes = torch.eye(width)[None]
+        elif width <= _SUBSPACE_WIDTH * _MAX_SUBSPACES:
+            covering = np.resize(
+                lesson.rng.permutation(width), (-(-width // _SUBSPACE_WIDTH), _SUBSPACE_WIDTH)
+            )
+            axes = torch.eye(width)[covering]
+        else:
+            axes = random_directions(_SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
+            axes = axes.view(_MAX_SUBSPACES, _SUBSPACE_WIDTH, width)
+        axes = axes.to(latents)
+        return cls(lesson.encoder, axes, (axes @ latents.T).float().transpose(1, 2))
+
+    @cached_property
+    def _centres(self) -> tuple[Tensor, Tensor]:
+        """Centres from the bank, and the bank's own counts around them."""
+        size = self.points.shape[1]
+        count = min(size, _BANK_CENTRES)
+        centres = self.points[:, torch.arange(count) * size // count]
+        return centres, kernels_for(centres).orthant_counts(self.points, centres)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        points = (self.axes @ latents.values.T).float()
+        bank_counts = kernels_for(points).orthant_counts(self.points, points.transpose(1, 2))
+        return points.flatten(0, 1), bank_counts.transpose(1, 2).flatten(0, 1)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        subspaces, n, d = self.points.shape
+        windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in measured)
+        m = windows.shape[2]
+        step = max(1, _CHUNK_COUNTS // (max(m, _BANK_CENTRES) << d))
+        gaps = [
+            torch.cat(
+                [self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)]
+            )
+            for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
+        ]
+        amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)
+        # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
+        return [Family("ddks", torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)]
+
+    def _gap(self, space: int, windows: Tensor, bank_counts: Tensor) -> Tensor:
+        kernels, sizes = kernels_for(windows), (self.points.shape[1], windows.shape[1])
+        centres, own_counts = (some[space : space + 1] for some in self._centres)
+        around_bank = kernels.orthant_gaps(own_counts, kernels.orthant_counts(windows, centres), *sizes)
+        around_window = kernels.orthant_gaps(bank_counts, kernels.orthant_counts(windows, windows), *sizes)
+        return torch.maximum(around_bank.amax(1), around_window.amax(1))

@@ -1,0 +1,61 @@
+"""Rows that are unlikely under the flow, or far from their nearest neighbours."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
+
+_ANCHORS = 1024
+
+
+@dataclass(frozen=True)
+class Novelty(Part):
+    column_anchors: Tensor  # training rows, as normal scores
+    latent_anchors: Tensor
+    bank: Tensor  # (measures, bank rows)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        training = lesson.training
+        chosen = torch.from_numpy(lesson.rng.permutation(len(training))[:_ANCHORS])
+        scores = lesson.encoder.ranked.normal_scores(training.below, training.upto)
+        blank = cls(lesson.encoder, scores.T[chosen], lesson.training_latents.values[chosen], torch.empty(0))
+        return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
+
+    @cached_property
+    def _ranked(self) -> RankedBank:
+        return RankedBank(self.bank)
+
+    def _distances(self, rows: Rows, latents: Latents) -> Tensor:
+        scores = self.encoder.ranked.normal_scores(rows.below, rows.upto).T
+        neighbours = nearest(scores, self.column_anchors), nearest(latents.values, self.latent_anchors)
+        return torch.stack([latents.loss, *neighbours])
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return (self._ranked.surprise(self._distances(rows, latents)),)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        broad = broad_excess(*measured)
+        # Plain images get a higher likelihood than the flow's own, so for images too little surprise counts.
+        return [
+            Family(
+                "novelty",
+                torch.cat([broad.abs() if self.encoder.schema.image else broad, rare_excess(*measured)]),
+            )
+        ]
+
+    def oddness(self, *measured: Tensor) -> Tensor:
+        return measured[0].mean(0)
+
+
+def nearest(points: Tensor, anchors: Tensor) -> Tensor:
+    """The squared distance from each point to its nearest anchor."""
+    lengths = anchors.square().sum(1)
+    closest = [torch.addmm(lengths, some, anchors.T, alpha=-2).amin(1) for some in points.split(256)]
+    return torch.cat(closest) + points.square().sum(1)

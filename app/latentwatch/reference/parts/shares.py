@@ -1,0 +1,86 @@
+"""How often each category, and a missing value in each column, turns up."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.reference.encoding import Encoder, Latents, Rows
+from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.vocabulary import FIRST_COMMON
+
+
+@dataclass(frozen=True)
+class Shares(Part):
+    """Its channels are one per numeric column, for a missing value, and then one per category code."""
+
+    counts: Tensor  # in the bank
+    size: Tensor
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        bank = lesson.bank
+        counts = _count(lesson.encoder, bank.missing[:, None], bank.codes[:, None])
+        return cls(lesson.encoder, counts, counts.new_tensor(len(bank)))
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        levels = [1] * self.encoder.numeric + [coder.levels for coder in self.encoder.coders]
+        return np.repeat(np.arange(len(levels)), levels)
+
+    @cached_property
+    def _expected(self) -> Tensor:
+        return (self.counts + 1) / (self.size + 2)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return rows.missing, rows.codes
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        rows = measured[0].shape[-1]
+        counts = _count(self.encoder, *measured)
+        share = counts / rows
+        # What never occurred in the bank, and does not now, has not changed; nor has what always did.
+        expected = torch.where(share == self.counts / self.size, share, self._expected)
+        present = torch.xlogy(share, share) - torch.xlogy(share, expected)
+        absent = torch.xlogy(1 - share, 1 - share) - torch.xlogy(1 - share, 1 - expected)
+        families = [
+            Family("share", (2 * (present + absent)).clamp_min(0).sqrt(), self.columns, least_spread=0.6)
+        ]
+        if self.encoder.coders:
+            numeric = self.encoder.numeric
+            per_column = (present - share + expected)[numeric:].split(
+                [coder.levels for coder in self.encoder.coders]
+            )
+            mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
+            families.append(Family("mix", mix, numeric + np.arange(len(mix))))
+        return families
+
+    def _row_counts(self, missing: Tensor, codes: Tensor) -> Tensor:
+        """(columns, windows, rows): the bank's count of each cell's code, or its size for a number."""
+        starts = np.searchsorted(self.columns, np.arange(self.encoder.numeric, len(self.encoder.names)))
+        coded = self.counts[codes + codes.new_tensor(starts)[:, None, None], 0]
+        # A common value that the bank lacks was still seen, in training.
+        coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
+        gaps = missing.any(2).any(1)
+        counts = self.counts[: self.encoder.numeric, :, None][gaps]
+        return torch.cat(
+            [coded, torch.where(missing[gaps], counts, self.size), self.size.expand(1, *codes.shape[1:])]
+        )
+
+    def oddness(self, *measured: Tensor) -> Tensor:
+        return ((self.size + 1) / (self._row_counts(*measured).amin(0) + 1)).log()
+
+    def is_gross(self, *measured: Tensor) -> Tensor:
+        return self._row_counts(*measured).amin(0) == 0
+
+
+def _count(encoder: Encoder, missing: Tensor, codes: Tensor) -> Tensor:
+    """(channels, windows)"""
+    counts = [missing.view(torch.uint8).sum(-1, dtype=torch.int32).float()]
+    for coder, column in zip(encoder.coders, codes, strict=True):
+        empty = counts[0].new_zeros((len(column), coder.levels))
+        counts.append(empty.scatter_add_(1, column, empty.new_ones(()).expand(column.shape)).T)
+    return torch.cat(counts)
