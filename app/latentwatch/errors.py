@@ -37,3 +37,7 @@ class BacklogFull(LatentwatchError):
 
 class Unavailable(LatentwatchError):
     """Something that the service needs is not there right now."""
+
+
+class Forbidden(LatentwatchError):
+    """A request that this sender may not make."""

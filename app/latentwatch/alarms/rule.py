@@ -6,7 +6,7 @@ threshold (Lorden, 1971). docs/alarms.md gives the reasons for each constant.
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import NamedTuple
 
 from latentwatch.alarms.budget import Budget, Pace
 from latentwatch.records import Feature, UnusualRow, Verdict
@@ -38,6 +38,10 @@ class Incident:
     unusual_window: int
     unusual_rows: tuple[UnusualRow, ...]
 
+    @property
+    def is_open(self) -> bool:
+        return self.resolved_window is None
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScoredWindow:
@@ -56,11 +60,9 @@ class AlarmState:
     incident: Incident | None = None  # the open one
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     state: AlarmState
-    event: Literal["drift.started", "drift.resolved"] | None = None
-    incident: Incident | None = None  # the subject of the event
+    change: Incident | None = None  # the incident that this window opened or resolved
 
 
 def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str = "") -> Step:
@@ -111,7 +113,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
         unusual_window=strongest.window,
         unusual_rows=shown.unusual_rows,
     )
-    return Step(AlarmState(pace=state.pace, pressure=1.0, incident=incident), "drift.started", incident)
+    return Step(AlarmState(pace=state.pace, pressure=1.0, incident=incident), incident)
 
 
 def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
@@ -124,4 +126,4 @@ def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow)
     if calm < _CALM_NEEDED * min(4.0, max(1.0, slowness)):
         return Step(replace(state, calm=calm))
     resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time)
-    return Step(AlarmState(pace=state.pace), "drift.resolved", resolved)
+    return Step(AlarmState(pace=state.pace), resolved)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, advance
+from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
 from latentwatch.records import Verdict
 from latentwatch.reference.reference import Reference
 from latentwatch.schema import Batch
@@ -75,9 +75,5 @@ def _smallest_shift(
 
 
 def _pages(verdicts: list[Verdict], budget: Budget) -> bool:
-    state = AlarmState()
-    for window, verdict in enumerate(verdicts):
-        state = advance(state, ScoredWindow(window=window, time=None, verdict=verdict), budget).state
-        if state.incident:
-            return True
-    return False
+    windows = (ScoredWindow(window=i, time=None, verdict=verdict) for i, verdict in enumerate(verdicts))
+    return bool(fold(AlarmState(), windows, budget).changes)

@@ -12,7 +12,7 @@ from latentwatch.reference.encoding import column_names, numeric_columns
 from latentwatch.reference.order import Order, find_order, only_rises
 from latentwatch.schema import Batch, Column, Schema
 from latentwatch.schema.columns import fold
-from latentwatch.schema.frames import as_table, batch_from, columns_of, in_time_order
+from latentwatch.schema.frames import as_table, batch_from, columns_of, time_order
 from latentwatch.schema.infer import infer_schema
 
 MIN_ROWS = 40
@@ -26,8 +26,8 @@ def read_reference(
         raise BadInput(f"a reference needs at least {MIN_ROWS} rows, and this has {len(table)}")
     ignore, keep = ([names] if isinstance(names, str) else list(names) for names in (ignore, keep))
     schema = _require_columns(infer_schema(table, time=time, ignore=ignore, keep=keep))
-    table, _ = in_time_order(schema, table)
-    batch = batch_from(schema, table)
+    by_time, _ = time_order(schema, table)
+    batch = batch_from(schema, table)[by_time]
     columns = [*numeric_columns(schema, batch).T, *(pd.factorize(values)[0] for values in batch.categories.T)]
     monitored = dict(zip(column_names(schema), columns, strict=True))
 
@@ -36,7 +36,9 @@ def read_reference(
     else:
         left_out = [column.name for column in schema.columns if column.kind == "ignored"]
         cells = columns_of(schema, table) if left_out else {}
-        found = find_order(monitored, {name: pd.factorize(cells[name].astype(str))[0] for name in left_out})
+        found = find_order(
+            monitored, {name: pd.factorize(cells[name].astype(str))[0][by_time] for name in left_out}
+        )
         if time and found.reason.startswith("the file is sorted"):
             found = Order("time", f"rows change with {schema.time!r}")
 
@@ -47,7 +49,7 @@ def read_reference(
             Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns
         )
         schema = replace(schema, columns=tuple(columns_now))
-        batch = batch_from(schema, table)
+        batch = batch_from(schema, table)[by_time]
     return schema, Batch(np.ascontiguousarray(batch.numbers), batch.categories), found
 
 

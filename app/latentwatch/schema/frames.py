@@ -163,11 +163,11 @@ def _require_all(present: np.ndarray, name: str) -> None:
         raise BadInput("the time is missing", row=int(present.argmin()), column=name)
 
 
-def in_time_order(schema: Schema, table: Table) -> tuple[Table, np.ndarray | None]:
-    """The rows sorted by the schema's time column, if they have it; and their Unix times, if it holds any."""
+def time_order(schema: Schema, table: Table) -> tuple[np.ndarray | slice, np.ndarray | None]:
+    """An index that sorts the rows by the schema's time column, if they have it; and their Unix times, if known."""
     cells = columns_of(schema, table).get(schema.time) if schema.time else None
     if cells is None or schema.time is None:
-        return table, None
+        return slice(None), None
     times, are_seconds = read_times(cells, schema.time)
     order = np.argsort(times, kind="stable")
-    return table.take(order, axis=0), times[order] if are_seconds else None
+    return order, times[order] if are_seconds else None

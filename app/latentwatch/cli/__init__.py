@@ -1,0 +1,20 @@
+"""The command line: a thin front door that loads what a command needs only when it runs."""
+
+import os
+import sys
+
+from latentwatch.errors import LatentwatchError
+
+
+def main() -> None:
+    from latentwatch.cli.commands import app
+
+    try:
+        app(prog_name="latentwatch")
+    except (LatentwatchError, OSError, MemoryError) as error:
+        print(f"error: {' '.join(str(error).split()) or type(error).__name__}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        # A fault of ours. Python's own status for it is 1, which from `check` would mean an alarm.
+        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.exit(os.EX_SOFTWARE)

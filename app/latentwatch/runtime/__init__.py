@@ -1,0 +1,1 @@
+"""Settings, the private Redis, and starting and supervising processes."""

@@ -1,0 +1,46 @@
+"""What the benchmarks share: the command line, timing, and tables."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import torch
+from threadpoolctl import threadpool_limits
+
+
+def parser(description: str | None, *, data: bool = True) -> argparse.ArgumentParser:
+    """Also confines the process to one core, which is what every figure is stated for."""
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    options = argparse.ArgumentParser(description=description)
+    if data:
+        options.add_argument(
+            "--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes"
+        )
+    return options
+
+
+def fastest(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
+    """Each job's best time in seconds. They take turns, so that a busy machine slows all alike."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(repeats):
+        for position, job in enumerate(jobs):
+            started = time.perf_counter()
+            job()
+            best[position] = min(best[position], time.perf_counter() - started)
+    return best
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(*names)
+    print("|" + " --- |" * len(names))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def cut(rows: Sequence, size: int) -> Iterable:
+    return [rows[start : start + size] for start in range(0, len(rows) - size + 1, size)]
