@@ -30,7 +30,3 @@ class Flow(nn.Module):
         """The negative log-likelihood of each row."""
         latents, log_det = self(rows)
         return 0.5 * (latents.square().sum(1) + self.width * math.log(2 * math.pi)) - log_det
-
-    @torch.no_grad()
-    def held_out_loss(self, rows: Tensor) -> float:
-        return float(torch.cat([self.loss(some) for some in rows.split(8192)]).mean())

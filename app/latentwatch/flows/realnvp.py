@@ -9,6 +9,7 @@ from latentwatch.flows.base import Flow, Progress
 from latentwatch.flows.training import maximise_likelihood
 
 _COUPLINGS = 4
+_STEPS = 1200
 _HIDDEN = (64, 64)
 
 
@@ -47,4 +48,4 @@ class RealNVP(Flow):
                 layer.weight.data.copy_(spread * torch.randn(layer.weight.shape, generator=generator))
                 layer.bias.data.zero_()
         if len(self.couplings):
-            maximise_likelihood(self, rows, held_out, generator, progress)
+            maximise_likelihood(self, rows, held_out, generator, progress, steps=_STEPS)

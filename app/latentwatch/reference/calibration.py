@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, ndtri_exp
+from scipy.special import ndtri, ndtri_exp
 from scipy.stats import rankdata
 
 from latentwatch.reference.panel import Readings, Span
@@ -22,7 +22,7 @@ _SURPRISES = np.concatenate(
 _TOP_TENTH = 1.755  # the mean of the top tenth of a standard normal
 _FOLDS = 6
 _LEAST_FAMILY_SPREAD = 0.6
-_SHARPNESS = 2.0
+_SHARPNESS = 1.5
 _LEAST_TAIL_SCALE = 0.25
 
 
@@ -52,8 +52,10 @@ class Null:
                 scaled[fold] = (values[fold] - fold_centre) / fold_spread
         peaks = _peaks(scaled, spans)
         family_centre, family_spread = _scales(peaks)
-        family_spread = family_spread.clip(_LEAST_FAMILY_SPREAD)
-        fused = _fuse((peaks - family_centre) / family_spread)
+        family_spread = family_spread.clip(
+            [max(_LEAST_FAMILY_SPREAD, s.family.least_spread) for s in spans if s.decides]
+        )
+        fused = _fuse((peaks - family_centre) / family_spread, spans)
         independent = len(fused) if starts is None else min(len(fused), 2 * bank_rows / size)
         weight = 1.0 if starts is None else _weight(fused, starts, size)
         return cls(
@@ -94,7 +96,7 @@ class Calibration:
             # Where dependence outlasts the largest window, readings go on growing with the size: as its
             # root at worst.
             half = max(0, int(np.searchsorted(sizes, sizes[-1] / 2, side="right")) - 1)
-            level = stacked["centre"] + 2 * stacked["spread"]
+            level = stacked["centre"].clip(0) + 2 * stacked["spread"]
             slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
             growth = float(np.clip(slopes.max(), 0.1, 0.5))
         return cls({"sizes": sizes, "bank": np.array([bank_rows, copies, growth]), **stacked})
@@ -114,7 +116,9 @@ class Calibration:
         inflation *= max(1.0, size / self.sizes[-1]) ** self._growth
         excess = readings.values / inflation - null.centre
         channels = excess / null.spread
-        fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread)
+        fused = _fuse(
+            (_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans
+        )
         surprise = _look_up(fused, null.thresholds)
         # The bank's error is the same in every window, so it must not count as evidence.
         allowance = 1.5 + 2 * math.sqrt(self._copies * size / (self._copies * size + n))
@@ -132,7 +136,7 @@ def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _channel_scales(values: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
     centre, spread = _scales(values)
     for span in spans:
-        spread[span.channels] = spread[span.channels].clip(span.least_spread)
+        spread[span.channels] = spread[span.channels].clip(span.family.least_spread)
     return centre, spread
 
 
@@ -142,9 +146,10 @@ def _peaks(channels: np.ndarray, spans: list[Span]) -> np.ndarray:
     )
 
 
-def _fuse(families: np.ndarray) -> np.ndarray:
+def _fuse(families: np.ndarray, spans: list[Span]) -> np.ndarray:
     """A soft maximum: families that agree count for a little more than the best of them."""
-    return logsumexp(_SHARPNESS * families, axis=1) / _SHARPNESS
+    head_starts = [span.family.head_start for span in spans if span.decides]
+    return np.logaddexp.reduce(_SHARPNESS * (families + head_starts), axis=1) / _SHARPNESS
 
 
 def _tabulate(fused: np.ndarray, independent: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,20 +17,37 @@ _NOTABLE = 3.0  # standard deviations of the null
 _SHOWN_LENGTH = 60
 
 
+T = TypeVar("T")
+
+
+class Strengths(NamedTuple, Generic[T]):
+    """How strongly each kind of evidence points at a column, in standard deviations of the null."""
+
+    shape: T  # its own distribution
+    range: T  # values beyond the reference's
+    share: T  # categories and missing values
+    offset: T  # higher or lower than the other columns suggest
+    scatter: T  # follows the other columns less closely
+
+
 class Describer:
     def __init__(self, encoder: Encoder, panel: Panel) -> None:
         self._encoder, self._shares, self._relations = encoder, panel.find(Shares), panel.find(Relations)
         self._usual = lru_cache(maxsize=None)(self._summarise)
 
-    def __call__(self, batch: Batch, column: int, strengths: dict[str, float]) -> str:
-        """`strengths` says how strongly each family points at the column."""
-        own = max(z for name, z in strengths.items() if not name.startswith("relation"))
-        if self._relations and own < _NOTABLE < max(strengths.values()):
-            names = self._encoder.names
-            return f"{names[column]} and {names[self._relations.partner(column)]} no longer move together"
-        if column >= self._encoder.numeric:
-            return self._category(batch.categories[:, column - self._encoder.numeric], column)
-        return self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths)
+    def __call__(self, batch: Batch, column: int, strengths: Strengths[float]) -> str:
+        names, numeric, aside = self._encoder.names, self._encoder.numeric, ""
+        own = max(strengths.shape, strengths.range, strengths.share)
+        if self._relations and own < _NOTABLE < max(strengths):
+            partner = names[self._relations.partner(column)]
+            if strengths.scatter > strengths.offset or column >= numeric:
+                return f"{names[column]} and {partner} no longer move together"
+            aside = f", out of step with {partner}"
+        if column >= numeric:
+            return self._category(batch.categories[:, column - numeric], column)
+        return (
+            self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths) + aside
+        )
 
     def _bank_shares(self, column: int) -> np.ndarray:
         assert self._shares is not None
@@ -44,14 +62,14 @@ class Describer:
         figures = np.append(_landmarks(known), known.mean()) * scale + centre
         return np.where(np.abs(figures) < 1e-6 * abs(centre), 0, figures)  # a zero, but for float32
 
-    def _number(self, values: np.ndarray, column: int, strengths: dict[str, float]) -> str:
+    def _number(self, values: np.ndarray, column: int, strengths: Strengths[float]) -> str:
         known = values[np.isfinite(values)].astype(float).clip(-1e150, 1e150)
         changes = []
-        if strengths["share"] > _NOTABLE or not len(known):
+        if strengths.share > _NOTABLE or not len(known):
             changes.append(
                 f"missing in {_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))} of rows"
             )
-            if not len(known) or strengths["range"] < _NOTABLE:
+            if not len(known) or strengths.range < _NOTABLE:
                 return changes[0]
         low, p5, median, p95, high, mean = self._usual(column)
         now = _landmarks(known)
@@ -64,9 +82,9 @@ class Describer:
             changes.append(
                 f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of rows"
             )
-        elif now[0] == now[4] and len(known) > 4 and width:
-            changes.append(f"stuck at {_number(now[0])} (median was {_number(median)})")
-        elif strengths["range"] > _NOTABLE and 0 < len(outside) < len(known) / 2:
+        elif len(known) >= 8 and now[0] == now[4] and width:
+            changes.append(f"stuck at {_number(now[2])} (median was {_number(median)})")
+        elif strengths.range > _NOTABLE and 0 < len(outside) < len(known) / 2:
             extreme = outside[np.abs(outside - median).argmax()]
             limits = f"{_number(low)} to {_number(high)}"
             changes.append(

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from latentwatch.reference.encoding import Encoder
 from latentwatch.reference.parts.base import Part
+from latentwatch.reference.parts.conditionals import Conditionals
 from latentwatch.reference.parts.ddks import Ddks
 from latentwatch.reference.parts.god2ks import God2ks
 from latentwatch.reference.parts.marginals import Distributions, Moments, Ranges
 from latentwatch.reference.parts.novelty import Novelty
-from latentwatch.reference.parts.relations import MAX_COLUMNS, Relations
+from latentwatch.reference.parts.overall import Overall
+from latentwatch.reference.parts.relations import Relations, ScoreRelations
 from latentwatch.reference.parts.repeats import Repeats
 from latentwatch.reference.parts.shares import Shares
 
@@ -23,14 +26,16 @@ class Detector:
         """One statistic on the latents, which learns nothing by itself."""
         return len(self.deciding) == 1
 
-    def parts(self, columns: int) -> list[type[Part]]:
+    def parts(self, encoder: Encoder) -> list[type[Part]]:
         """Every detector has the column parts, to name the culprits and to recognise a gross fault."""
         wanted = dict.fromkeys(self.deciding + _COLUMN_PARTS)
-        return [part for part in wanted if part is not Relations or 1 < columns <= MAX_COLUMNS]
+        return [part for part in wanted if part.suits(encoder)]
 
 
 DETECTORS = {
-    "auto": Detector((God2ks, *_COLUMN_PARTS, Moments, Novelty, Relations, Repeats)),
+    "auto": Detector(
+        (God2ks, *_COLUMN_PARTS, Moments, Novelty, Overall, ScoreRelations, Relations, Conditionals, Repeats)
+    ),
     "god2ks": Detector((God2ks,)),
     "ddks": Detector((Ddks,)),
 }

@@ -50,18 +50,23 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows. All but the last two fields have shape (columns, rows)."""
+    """Encoded rows. The tensors have shape (columns, rows)."""
 
     values: Tensor
     missing: Tensor  # numeric columns only
     codes: Tensor  # categorical columns only
     below: Tensor  # ranks in the whole reference
     upto: Tensor
+    ranked: RankedBank
     pixels: np.ndarray | None
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
 
     def __len__(self) -> int:
         return self.values.shape[1]
+
+    @cached_property
+    def scores(self) -> Tensor:
+        return self.ranked.normal_scores(self.below, self.upto)
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -80,8 +85,10 @@ class Rows:
 
 
 class Encoder:
-    def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling) -> None:
-        self.schema, self.scaling = schema, scaling
+    def __init__(
+        self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool
+    ) -> None:
+        self.schema, self.scaling, self.bursty = schema, scaling, bursty
         self.names = column_names(schema)
         self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.coders)
@@ -93,7 +100,13 @@ class Encoder:
 
     @classmethod
     def learn(
-        cls, schema: Schema, vocabularies: tuple[Vocabulary, ...], batch: Batch, device: torch.device
+        cls,
+        schema: Schema,
+        vocabularies: tuple[Vocabulary, ...],
+        batch: Batch,
+        device: torch.device,
+        *,
+        bursty: bool,
     ) -> Self:
         raw = _raw_columns(schema, [Coder(vocabulary) for vocabulary in vocabularies], batch).to(device)
         centre, scale, single, stand_in = torch.tensor(
@@ -102,14 +115,31 @@ class Encoder:
             device=device,
         ).T[:, :, None]
         blank = Scaling(centre, scale, single.bool(), stand_in.float(), raw)
-        return cls(schema, vocabularies, Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}))
+        return cls(
+            schema,
+            vocabularies,
+            Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}),
+            bursty=bursty,
+        )
 
     def __call__(self, batch: Batch, window: int) -> Rows:
         raw = _raw_columns(self.schema, self.coders, batch).to(self.device)
         values, missing = _standardise(raw, self.scaling)
         pixels = batch.numbers if self.schema.image else None
         codes = raw[self.numeric :].long()
-        return Rows(values, missing[: self.numeric], codes, *self.ranked.rank(values), pixels, window)
+        return Rows(
+            values, missing[: self.numeric], codes, *self.ranked.rank(values), self.ranked, pixels, window
+        )
+
+    def steady_mean(self, values: Tensor) -> Tensor:
+        """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
+
+        A reference holds too few bursts to say how odd the next healthy one may be. A fault lasts.
+        """
+        if not self.bursty or values.shape[-1] < 16:
+            return values.mean(-1)
+        eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
+        return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
 
     def flow_inputs(self, rows: Rows, *, plain: bool) -> Tensor:
         """(rows, width). Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.

@@ -69,15 +69,16 @@ def fit(
 
     progress("Reading the rows", 0)
     schema, batch, found = read_reference(rows, time=time, order=order, ignore=ignore, keep=keep)
+    dependent = found.kind == "time"
     vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
-    encoder = Encoder.learn(schema, vocabularies, batch, target)
+    encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
     plain = flow == "identity" and chosen.is_plain
     trained = not plain or any(vocabulary.rare for vocabulary in vocabularies)
     values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes
-    split = split_rows(values, hashes, window, rng, dependent=found.kind == "time", trained=trained)
+    split = split_rows(values, hashes, window, rng, dependent=dependent, trained=trained)
     if trained and vocabularies:
         vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
-        encoder = Encoder.learn(schema, vocabularies, batch, target)
+        encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
     training, bank = (encoder(batch[side], int(side.sum())) for side in (split.in_training, split.in_bank))
 
     inputs = encoder.flow_inputs(training, plain=plain)
@@ -96,7 +97,7 @@ def fit(
         projections=projections,
         rng=rng,
     )
-    parts = [part.learn(lesson) for part in chosen.parts(len(encoder.names))]
+    parts = [part.learn(lesson) for part in chosen.parts(encoder)]
     panel = Panel(parts, chosen.deciding, len(batch), len(bank))
     measured = [part.measure_bank(bank, lesson.bank_latents, split.blocks) for part in parts]
     calibration = calibrate(panel, measured, split, int(window), rng, partial(progress, "Calibrating"))

@@ -22,7 +22,7 @@ def calibrate(
 ) -> Calibration:
     """`bank` holds each part's measurements of the bank's rows, with shape (k, bank rows)."""
     n = panel.bank_rows
-    largest = max(2, min(n // 8, split.block_rows) if split.dependent else min(n // 2, _SETTLED_SIZE))
+    largest = max(2, min(n // 8, split.block_rows) if split.dependent else _SETTLED_SIZE)
     grid = {*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window}
     sizes = sorted({size for size in grid if size < largest * 0.8 or size == window <= largest} | {largest})
     plan = {size: min(_WINDOWS, max(_FEWEST_WINDOWS, _ROWS // size)) for size in sizes}
@@ -40,9 +40,11 @@ def calibrate(
         readings = []
         for some in torch.from_numpy(windows).split(max(1, _CHUNK_ROWS // size)):
             drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
-            readings.append(panel.read(drawn, drawn_from_bank=True))
+            readings.append(panel.read(drawn, "stretch" if split.dependent else "urn"))
             progress((done := done + some.numel()) / work)
-        together = Readings(np.concatenate([some.values for some in readings]), readings[0].spans)
+        # Fresh rows fall between the bank's, which takes a KS distance half a step further than these reach.
+        between = 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
+        together = Readings(between * np.concatenate([some.values for some in readings]), readings[0].spans)
         nulls[size] = Null.learn(together, size, starts, n)
     return Calibration.of(nulls, n, split.copies, dependent=split.dependent)
 
@@ -54,9 +56,12 @@ def _starts(n: int, size: int, count: int) -> np.ndarray:
 
 
 def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    per_shuffle = n // size
-    shuffles = [rng.permutation(n)[: per_shuffle * size] for _ in range(-(-count // per_shuffle))]
-    return np.sort(np.concatenate(shuffles).reshape(-1, size)[:count])
+    """Every multiset of rows is equally likely (Pólya's urn).
+
+    That is how the ranks of fresh rows fall among the bank's, the bank's own error included, at any size.
+    """
+    distinct = np.stack([rng.choice(n + size - 1, size, replace=False, shuffle=False) for _ in range(count)])
+    return np.sort(distinct) - np.arange(size)
 
 
 def _take(measured: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
-from latentwatch.reference.parts.base import Part
+from latentwatch.reference.parts.base import Family, Part
 
 P = TypeVar("P", bound=Part)
 Measured = list[tuple[Tensor, ...]]  # one entry per part
@@ -19,10 +19,8 @@ Measured = list[tuple[Tensor, ...]]  # one entry per part
 class Span:
     """Where one family's channels lie among all channels."""
 
-    name: str
+    family: Family
     channels: slice
-    columns: np.ndarray | None
-    least_spread: float
     decides: bool
 
 
@@ -50,18 +48,20 @@ class Panel:
             for part in self.parts
         ]
 
-    def read(self, measured: Measured, *, drawn_from_bank: bool = False) -> Readings:
+    def read(self, measured: Measured, source: Literal["traffic", "stretch", "urn"] = "traffic") -> Readings:
+        """Null windows are a stretch of the bank, or drawn from it, and that changes their sampling error."""
         values, spans, start = [], [], 0
         for part, tensors in zip(self.parts, measured, strict=True):
             m, n = tensors[0].shape[-1], self.rows if part.against_all_rows else self.bank_rows
-            # A window drawn from the bank is n/(n − m) times as far from the rest as from the whole.
-            root = math.sqrt(m * n / (n - m if drawn_from_bank else n + m))
+            variance = (
+                1 / m + {"traffic": 1 / n, "stretch": -1 / n, "urn": 2 / self.bank_rows - 1 / n}[source]
+            )
             for family in part.compare(*tensors):
                 if count := len(family.amplitudes):
                     channels, start = slice(start, start + count), start + count
                     decides = isinstance(part, self.deciding)
-                    spans.append(Span(family.name, channels, family.columns, family.least_spread, decides))
-                    values.append(family.amplitudes * root)
+                    spans.append(Span(family, channels, decides))
+                    values.append(family.amplitudes / math.sqrt(variance))
         return Readings(torch.cat(values).T.cpu().numpy(), spans)
 
     def gross_rows(self, measured: Measured) -> np.ndarray:

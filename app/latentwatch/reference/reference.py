@@ -96,14 +96,14 @@ class Reference:
                 drift=bool(drift[i]),
                 effect=float(judgement.effect[i]),
                 approximate=bool(judgement.approximate),
-                features=features,
-                summary=summary,
-                unusual_rows=unusual_rows,
+                features=explanation.features,
+                summary=explanation.summary,
+                unusual_rows=explanation.unusual_rows,
                 evidence=float(judgement.evidence[i]),
                 weight=judgement.weight,
                 gross=bool(gross[i]),
             )
-            for i, (features, summary, unusual_rows) in enumerate(explanations)
+            for i, explanation in enumerate(explanations)
         ]
 
     def save(self, folder: str | Path) -> None:
@@ -133,11 +133,13 @@ def load(folder: str | Path, device: str = "auto") -> Reference:
     for key, tensor in storage.read_tensors(Path(folder), manifest).items():
         group, name = key.split("/")
         groups[group][name] = tensor if group == "null" else tensor.to(target)
-    encoder = Encoder(manifest.schema, manifest.vocabularies, Scaling(**groups["scaling"]))
+    encoder = Encoder(
+        manifest.schema, manifest.vocabularies, Scaling(**groups["scaling"]), bursty=manifest.order == "time"
+    )
     flow = FLOWS[manifest.flow](manifest.schema.width).to(target).requires_grad_(False)
     flow.load_state_dict(groups["flow"])
     detector = DETECTORS[manifest.detector]
-    parts = [part(encoder, **groups[part.__name__]) for part in detector.parts(len(encoder.names))]
+    parts = [part(encoder, **groups[part.__name__]) for part in detector.parts(encoder)]
     panel = Panel(parts, detector.deciding, manifest.rows, manifest.bank_rows)
     calibration = Calibration({name: tensor.numpy() for name, tensor in groups["null"].items()})
     return Reference(manifest, encoder, flow, panel, calibration)

@@ -6,6 +6,7 @@ null, so unlike kinds can be compared.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -22,15 +23,18 @@ class RankedBank(SortedBank):
     def __init__(self, values: Tensor) -> None:
         super().__init__(values)
         self._values = values
-        doubled_ranks = torch.arange(2 * self.size + 1, dtype=torch.float64, device=values.device)
-        self._normal = torch.special.ndtri((doubled_ranks + 1) / (2 * self.size + 2)).float()
+        # The sum of a value's two ranks is odd if it is in the bank, where it is one of n, and even if it falls
+        # in one of the n + 1 gaps. Placing each accordingly gives fresh rows the same law as the bank's own.
+        doubled = torch.arange(2 * self.size + 1, dtype=torch.float64, device=values.device)
+        position = (doubled // 2 + 0.5) / (self.size + 1 - doubled % 2)
+        self._normal, self._surprise = torch.special.ndtri(position).float(), -(-position).log1p().float()
 
     def normal_scores(self, below: Tensor, upto: Tensor) -> Tensor:
-        return self._normal.index_select(0, (below + upto).view(-1)).view(below.shape)
+        return _look_up(self._normal, below, upto)
 
     def surprise(self, values: Tensor) -> Tensor:
-        """−log of the share of the bank that is at least as large: Exp(1) or less under the null."""
-        return math.log(self.size + 1) - (self.size + 1 - self.rank(values)[0]).float().log()
+        """−log of the share of the bank that is larger, counting ties by half: about Exp(1) under the null."""
+        return _look_up(self._surprise, *self.rank(values))
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
@@ -43,19 +47,21 @@ class RankedBank(SortedBank):
         # A heavily tied series has a small variance, but jumps far when it moves at all.
         return (scores.mean(-1) - mean).abs() / (square - mean**2).clamp_min(0.4).sqrt()
 
-    def stretch(self, scores: Tensor) -> Tensor:
-        """(series, windows): how far their mean square has grown; negative where it has shrunk."""
+    def stretch(self, mean_square: Tensor) -> Tensor:
+        """(series, windows): how far the mean square of the scores has grown; negative where it has shrunk."""
         square = self._moments[1]
         lacking = (1 - square).clamp_min(0.01)
-        ratio = (torch.linalg.vector_norm(scores, dim=-1) ** 2 / scores.shape[-1] + lacking) / (
-            square + lacking
-        )
+        ratio = (mean_square + lacking) / (square + lacking)
         return (ratio - 1).sign() * (ratio - 1 - ratio.log()).clamp_min(0).sqrt()
 
 
-def broad_excess(surprise: Tensor) -> Tensor:
+def _look_up(table: Tensor, below: Tensor, upto: Tensor) -> Tensor:
+    return table.index_select(0, (below + upto).view(-1)).view(below.shape)
+
+
+def broad_excess(surprise: Tensor, average: Callable[[Tensor], Tensor]) -> Tensor:
     """Many rows that are somewhat unusual."""
-    mean = surprise.mean(-1).clamp_min(0.05)
+    mean = average(surprise).clamp_min(0.05)
     return (mean - 1).sign() * (2 * (mean - 1 - mean.log())).clamp_min(0).sqrt()
 
 

@@ -1,7 +1,7 @@
 """The contract of a part."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -22,16 +22,24 @@ class Lesson:
     rng: np.random.Generator
 
 
+class About(NamedTuple):
+    """What a family's channels say about the columns. `describe.Strengths` explains the kinds."""
+
+    kind: Literal["shape", "range", "share", "offset", "scatter"]
+    columns: np.ndarray  # one for each channel
+
+
 @dataclass(frozen=True, slots=True)
 class Family:
     """Amplitudes of one kind, with shape (channels, windows)."""
 
     name: str
     amplitudes: Tensor
-    columns: np.ndarray | None = None  # the column that each channel is about
-    least_spread: float = (
-        0.45  # under the null, of amplitude × √rows; guards channels that the bank never moved
-    )
+    about: About | None = None
+    # The least spread that the null may give to amplitude × √rows; it guards channels that the bank never moved.
+    least_spread: float = 0.45
+    # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
+    head_start: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,10 @@ class Part:
 
     encoder: Encoder
     against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
+
+    @classmethod
+    def suits(cls, encoder: Encoder) -> bool:
+        return True
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
@@ -63,6 +75,13 @@ class Part:
 
     def oddness(self, *measured: Tensor) -> Tensor | None:
         """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""
+        return None
+
+    def blame(self, rows: Rows) -> np.ndarray | None:
+        """(columns,): how much more usual a window would be without each column, for parts that can tell.
+
+        Ranks cannot say: once a relation breaks, the residuals of all its columns are off the scale.
+        """
         return None
 
     def is_gross(self, *measured: Tensor) -> Tensor | None:

@@ -1,5 +1,6 @@
 """Each numeric column by itself: its distribution, and its range."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
-from latentwatch.reference.parts.base import Family, Part
+from latentwatch.reference.parts.base import About, Family, Part
 from latentwatch.reference.parts.god2ks import ks_amplitude
 
-_NATS_PER_SPAN = 5.0
-_FAR = 0.4  # log(1 + spans beyond the range): about half a span
+_NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
+_FAR = 0.4  # about half a span
+_STEEPNESS = 20.0
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,16 @@ class Distributions(Part):
 
     def compare(self, *measured: Tensor) -> list[Family]:
         distance = self.encoder.ranked.ks(*measured)[: self.encoder.numeric]
-        return [
-            Family("distribution", ks_amplitude(distance, measured[0].shape[-1]), np.arange(len(distance)))
+        amplitudes = ks_amplitude(distance, measured[0].shape[-1])
+        families = [
+            Family("distribution", amplitudes, About("shape", np.arange(len(distance))), head_start=-0.4)
         ]
+        if len(distance) > 1:
+            together = amplitudes.square().mean(0, keepdim=True).sqrt()
+            families.append(
+                Family("all distributions", together, least_spread=0.3 / len(distance) ** 0.5, head_start=0.4)
+            )
+        return families
 
 
 @dataclass(frozen=True)
@@ -37,13 +46,19 @@ class Moments(Part):
     against_all_rows: ClassVar[bool] = True
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return (self.encoder.ranked.normal_scores(rows.below, rows.upto),)
+        return (rows.scores,)
 
     def compare(self, *measured: Tensor) -> list[Family]:
         ranked, numeric = self.encoder.ranked, self.encoder.numeric
+        about = About("shape", np.arange(numeric))
         return [
-            Family("shift", ranked.shift(*measured)[:numeric], np.arange(numeric)),
-            Family("spread", ranked.stretch(*measured)[:numeric].abs(), np.arange(numeric)),
+            Family("shift", ranked.shift(*measured)[:numeric], about, head_start=-0.5),
+            Family(
+                "spread",
+                ranked.stretch(measured[0].square().mean(-1))[:numeric].abs(),
+                about,
+                head_start=-0.5,
+            ),
         ]
 
 
@@ -81,11 +96,30 @@ class Ranges(Part):
         return self._excess(rows, -low, high)
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        amplitudes = (2 * _NATS_PER_SPAN * measured[0].mean(-1)).sqrt()
-        return [Family("range", amplitudes, np.arange(len(amplitudes)), least_spread=0.8)]
+        excess, rows = measured[0], measured[0].shape[-1]
+        if not len(excess):
+            return []
+        # However heavy the tails, a window sets a record with a chance of only rows / reference rows, so one
+        # row is worth no more than that, and the little that its distance adds.
+        record = math.log(1 + self.encoder.ranked.size / rows)
+
+        def amplitudes(excess: Tensor) -> Tensor:
+            beyond = (excess - _NEAR).clamp_min_(0)
+            nats = (beyond * _STEEPNESS).clamp_max_(record) + beyond / 4
+            free = (
+                nats.amax(-1) if self.encoder.bursty else 0
+            )  # its null has too few windows to price one row
+            return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
+
+        anywhere = excess.amax(0, keepdim=True)
+        each = amplitudes(excess) if anywhere.max() > _NEAR else excess.new_zeros(excess.shape[:2])
+        return [
+            Family("range", each, About("range", np.arange(len(each))), least_spread=1),
+            Family("wild rows", amplitudes(anywhere), least_spread=1),
+        ]
 
     def oddness(self, *measured: Tensor) -> Tensor:
-        return _NATS_PER_SPAN * measured[0].sum(0)
+        return _STEEPNESS * measured[0].sum(0)
 
     def is_gross(self, *measured: Tensor) -> Tensor | None:
         return measured[0].amax(0) > _FAR if len(measured[0]) else None

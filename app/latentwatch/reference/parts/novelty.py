@@ -7,11 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
 
-_ANCHORS = 1024
+ANCHORS = 1024
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,11 @@ class Novelty(Part):
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
         training = lesson.training
-        chosen = torch.from_numpy(lesson.rng.permutation(len(training))[:_ANCHORS])
-        scores = lesson.encoder.ranked.normal_scores(training.below, training.upto)
-        blank = cls(lesson.encoder, scores.T[chosen], lesson.training_latents.values[chosen], torch.empty(0))
+        chosen = torch.from_numpy(lesson.rng.permutation(len(training))[:ANCHORS])
+
+        blank = cls(
+            lesson.encoder, training.scores.T[chosen], lesson.training_latents.values[chosen], torch.empty(0)
+        )
         return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
 
     @cached_property
@@ -33,25 +35,28 @@ class Novelty(Part):
         return RankedBank(self.bank)
 
     def _distances(self, rows: Rows, latents: Latents) -> Tensor:
-        scores = self.encoder.ranked.normal_scores(rows.below, rows.upto).T
-        neighbours = nearest(scores, self.column_anchors), nearest(latents.values, self.latent_anchors)
+
+        neighbours = nearest(rows.scores.T, self.column_anchors), nearest(latents.values, self.latent_anchors)
         return torch.stack([latents.loss, *neighbours])
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         return (self._ranked.surprise(self._distances(rows, latents)),)
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        broad = broad_excess(*measured)
-        # Plain images get a higher likelihood than the flow's own, so for images too little surprise counts.
-        return [
-            Family(
-                "novelty",
-                torch.cat([broad.abs() if self.encoder.schema.image else broad, rare_excess(*measured)]),
-            )
-        ]
+        return [Family("novelty", novelty_amplitudes(self.encoder, measured[0]), head_start=-0.5)]
 
     def oddness(self, *measured: Tensor) -> Tensor:
         return measured[0].mean(0)
+
+
+def novelty_amplitudes(encoder: Encoder, surprise: Tensor) -> Tensor:
+    broad = broad_excess(surprise, encoder.steady_mean)
+    if (
+        encoder.schema.image
+    ):  # plain images are likelier than the reference's own, so too little surprise counts
+        broad = broad.abs()
+    # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
+    return broad if encoder.bursty else torch.cat([broad, rare_excess(surprise)])
 
 
 def nearest(points: Tensor, anchors: Tensor) -> Tensor:

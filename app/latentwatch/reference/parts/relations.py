@@ -1,7 +1,7 @@
 """How each column follows from the others.
 
 A column's residual, after regression on all the rest, moves far more than the column does when that column
-alone is at fault. It is taken twice: on the values, which keeps exact sums, and on their normal scores.
+alone is at fault. It is taken on the values, which keeps exact sums, and on their normal scores.
 """
 
 from dataclasses import dataclass, replace
@@ -13,95 +13,127 @@ import torch
 from torch import Tensor
 
 from latentwatch.flows import Whiten
+from latentwatch.flows.training import hold_out
 from latentwatch.reference.encoding import Encoder, Latents, Rows
-from latentwatch.reference.parts.base import Family, Lesson, Part
-from latentwatch.reference.parts.novelty import nearest
-from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
-from latentwatch.reference.vocabulary import FIRST_COMMON
+from latentwatch.reference.parts.base import About, Family, Lesson, Part
+from latentwatch.reference.parts.novelty import ANCHORS, nearest, novelty_amplitudes
+from latentwatch.reference.parts.terms import indicator_widths, indicators
+from latentwatch.reference.scores import RankedBank
 
-MAX_COLUMNS = 1024
-_LEVELS = 20  # of a category, each with an indicator of its own
-_ANCHORS = 1024
+_MAX_COLUMNS = 1024
+_MAX_CURVED_COLUMNS = 64
+
+_WILD = 30.0  # standard deviations
 
 
 @dataclass(frozen=True)
 class Relations(Part):
-    mean: Tensor  # (2, terms, 1)
-    whitening: Tensor  # (2, terms, terms)
-    anchors: Tensor  # (2, anchors, terms), whitened
-    bank_mean: Tensor  # (terms, 1), of the view in normal scores
-    bank_residuals: Tensor  # (2 × columns, bank rows)
-    bank_distances: Tensor  # (4, bank rows)
+    """On the values. Its terms are one or more for each numeric column, then each category's indicators."""
+
+    mean: Tensor  # (terms, 1)
+    whitening: Tensor  # (terms, terms)
+    anchors: Tensor  # (anchors, terms), whitened
+    bank_residuals: Tensor  # (numeric terms + categories, bank rows)
+    bank_distances: Tensor  # (2, bank rows)
+    usual_rest: Tensor  # (columns,)
+
+    @classmethod
+    def suits(cls, encoder: Encoder) -> bool:
+        return 1 < len(encoder.names) <= _MAX_COLUMNS
+
+    @classmethod
+    def numeric_terms(cls, encoder: Encoder, rows: Rows) -> Tensor:
+        """A missing number stands at the median."""
+        return rows.values[: encoder.numeric].clamp(-1e4, 1e4).masked_fill_(rows.missing, 0)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
-        views = _views(lesson.encoder, lesson.training)
-        aside = torch.arange(views.shape[2], device=views.device) * 40 // views.shape[2] % 8 == 2
-        fitted = [Whiten(views.shape[1]) for _ in views]
-        for whiten, view in zip(fitted, views, strict=True):
-            usual = view.abs().amax(0) < 30  # one wild row would hide every relation
-            usual |= usual.float().mean() < 0.9
-            whiten.learn(view.T[usual & ~aside], view.T[usual & aside], torch.Generator(), lambda done: None)
-        mean = torch.stack([whiten.mean for whiten in fitted])[:, :, None]
-        whitening = torch.stack([whiten.matrix for whiten in fitted])
-        chosen = torch.from_numpy(lesson.rng.permutation(views.shape[2])[:_ANCHORS])
-        anchors = (whitening @ (views[:, :, chosen] - mean)).transpose(1, 2)
-        blank = cls(lesson.encoder, mean, whitening, anchors, *[torch.empty(0)] * 3)
-        scores, residuals, distances = blank._features(lesson.bank)
+        terms = cls._terms(lesson.encoder, lesson.training).T
+
+        usual = terms.abs().amax(1) < _WILD  # one wild row would hide every relation
+        usual |= usual.float().mean() < 0.9
+        whiten = Whiten(terms.shape[1])
+        whiten.learn(*hold_out(terms[usual]), torch.Generator(), lambda done: None)
+        anchors, _ = whiten(terms[torch.from_numpy(lesson.rng.permutation(len(terms))[:ANCHORS])])
+        blank = cls(lesson.encoder, whiten.mean[:, None], whiten.matrix, anchors, *[torch.empty(0)] * 3)
+        residuals, distances = blank._features(lesson.bank)
         return replace(
-            blank, bank_mean=scores.mean(1, keepdim=True), bank_residuals=residuals, bank_distances=distances
+            blank, bank_residuals=residuals, bank_distances=distances, usual_rest=blank._rest(lesson.bank)
         )
 
+    @classmethod
+    def _terms(cls, encoder: Encoder, rows: Rows) -> Tensor:
+        return torch.cat([cls.numeric_terms(encoder, rows), indicators(encoder, rows)])
+
     @cached_property
-    def _terms(self) -> np.ndarray:
-        """The column behind each term."""
-        widths = [1] * self.encoder.numeric + _widths(self.encoder)
-        return np.repeat(np.arange(len(widths)), widths)
+    def _columns(self) -> np.ndarray:
+        """The column behind each residual."""
+        numeric, categories = self.encoder.numeric, len(self.encoder.coders)
+        numeric_terms = np.resize(
+            np.arange(numeric), len(self.whitening) - sum(indicator_widths(self.encoder))
+        )
+        return np.concatenate([numeric_terms, numeric + np.arange(categories)])
 
     @cached_property
     def _ranked(self) -> tuple[RankedBank, RankedBank]:
         return RankedBank(self.bank_residuals), RankedBank(self.bank_distances)
 
-    def _features(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        views = _views(self.encoder, rows) - self.mean
-        whitened = self.whitening @ views
-        residuals = self.whitening @ whitened
-        if self.encoder.coders:
-            numeric = self.encoder.numeric
-            scaled = (
-                residuals[:, numeric:].square() / self.whitening.square().sum(2, keepdim=True)[:, numeric:]
-            )
-            misfit = [levels.sum(1, keepdim=True) for levels in scaled.split(_widths(self.encoder), 1)]
-            residuals = torch.cat([residuals[:, :numeric], *misfit], 1)
-        neighbours = torch.stack(
-            [nearest(view.T, anchors) for view, anchors in zip(whitened, self.anchors, strict=True)]
-        )
-        distances = torch.cat([whitened.square().sum(1), neighbours])
-        return views[1], _coarse(residuals.flatten(0, 1)), _coarse(distances)
+    @cached_property
+    def _to_residuals(self) -> Tensor:
+        """Rows of the precision matrix, scaled so that each residual has unit variance."""
+        return self.whitening / torch.linalg.vector_norm(self.whitening, dim=1, keepdim=True)
+
+    def _features(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        whitened = self.whitening @ (self._terms(self.encoder, rows) - self.mean)
+        widths = indicator_widths(self.encoder)
+        numbers, *categories = (self._to_residuals @ whitened).split([len(whitened) - sum(widths), *widths])
+        misfits = (levels.square().sum(0, keepdim=True).sqrt() for levels in categories)
+        distances = whitened.square().sum(0), nearest(whitened.T, self.anchors)
+        return torch.cat([numbers, *misfits]), torch.stack(distances)
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        scores, residuals, distances = self._features(rows)
+        residuals, distances = self._features(rows)
         by_residual, by_distance = self._ranked
-        return (
-            scores,
-            by_residual.normal_scores(*by_residual.rank(residuals)),
-            by_distance.surprise(distances),
-        )
+        return by_residual.normal_scores(*by_residual.rank(residuals)), by_distance.surprise(distances)
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        scores, residuals, surprise = measured
-        moved = scores.mean(-1) - self.bank_mean
-        overall = torch.stack([moved, self.whitening[1] @ moved]).square().mean(1).sqrt()
-        columns = np.tile(np.arange(len(self.encoder.names)), 2)
+        residuals, surprise = measured
+        steady = self.encoder.steady_mean
         return [
-            Family("overall", overall, least_spread=0.3 / len(moved) ** 0.5),
-            Family("relation shift", self._ranked[0].shift(residuals), columns),
-            Family("relation spread", self._ranked[0].stretch(residuals).clamp_min(0), columns),
-            Family("distance", torch.cat([broad_excess(surprise), rare_excess(surprise)])),
+            Family("relation shift", self._ranked[0].shift(residuals), About("offset", self._columns)),
+            Family(
+                "relation spread",
+                self._ranked[0].stretch(steady(residuals.square())).clamp_min(0),
+                About("scatter", self._columns),
+            ),
+            Family("distance", novelty_amplitudes(self.encoder, surprise), head_start=-0.5),
         ]
 
-    def oddness(self, *measured: Tensor) -> Tensor:
-        return measured[2].mean(0)
+    def blame(self, rows: Rows) -> np.ndarray:
+        return (self.usual_rest - self._rest(rows)).cpu().numpy()
+
+    def _rest(self, rows: Rows) -> Tensor:
+        """(columns,): the typical squared Mahalanobis distance of these rows with each column left out."""
+        whitened = (self.whitening @ (self._terms(self.encoder, rows) - self.mean)).double()
+        owners = torch.from_numpy(self._term_columns).to(whitened.device)
+        explained = whitened.new_zeros((len(self.encoder.names), len(rows)))
+        explained.index_add_(0, owners, (self._column_spans @ whitened).square())
+        softening = 4 * len(whitened)
+        return (softening * ((whitened.square().sum(0) - explained) / softening).log1p()).mean(1)
+
+    @cached_property
+    def _term_columns(self) -> np.ndarray:
+        widths = indicator_widths(self.encoder)
+        return np.repeat(self._columns, [1] * (len(self._columns) - len(widths)) + widths)
+
+    @cached_property
+    def _column_spans(self) -> Tensor:
+        """For each column, an orthonormal basis of where its own terms can move a whitened row."""
+        spans = self.whitening.double()
+        for column in range(len(self.encoder.names)):
+            own = torch.from_numpy(self._term_columns == column)
+            spans[own] = torch.linalg.qr(spans[own].T).Q.T
+        return spans
 
     def partner(self, column: int) -> int:
         """The column that says the most about this one."""
@@ -109,29 +141,24 @@ class Relations(Part):
 
     @cached_property
     def _partners(self) -> np.ndarray:
-        precision = (self.whitening[1] @ self.whitening[1]).cpu().numpy()
-        partial = np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
-        partial[self._terms[:, None] == self._terms] = -1
-        starts = np.searchsorted(self._terms, np.arange(len(self.encoder.names)))
-        return self._terms[np.maximum.reduceat(partial, starts).argmax(1)]
+        columns = self._term_columns
+        partial = (self._to_residuals @ self._to_residuals.T).abs().cpu().numpy()
+        partial[columns[:, None] == columns] = -1
+        return np.array(
+            [columns[partial[columns == own].max(0).argmax()] for own in range(len(self.encoder.names))]
+        )
+
+    def oddness(self, *measured: Tensor) -> Tensor:
+        return measured[1].mean(0) / 2
 
 
-def _widths(encoder: Encoder) -> list[int]:
-    return [1 + min(_LEVELS, coder.levels - FIRST_COMMON) for coder in encoder.coders]
+@dataclass(frozen=True)
+class ScoreRelations(Relations):
+    """On normal scores and their sizes, which follows curves and spreads that depend on another column."""
 
-
-def _views(encoder: Encoder, rows: Rows) -> Tensor:
-    """(2, terms, rows). A missing number stands at the median; a category is a set of indicators."""
-    numeric = encoder.numeric
-    views = rows.values.new_zeros((2, numeric + sum(_widths(encoder)), len(rows)))
-    views[0, :numeric] = rows.values[:numeric].clamp(-1e4, 1e4)
-    views[1, :numeric] = encoder.ranked.normal_scores(rows.below[:numeric], rows.upto[:numeric])
-    views[:, :numeric].masked_fill_(rows.missing, 0)
-    for codes, indicators in zip(rows.codes, views[:, numeric:].split(_widths(encoder), 1), strict=False):
-        level = codes - FIRST_COMMON + 1
-        indicators.scatter_(1, (level * ((level > 0) & (level <= _LEVELS))).expand(2, 1, -1), 2.0)
-    return views
-
-
-def _coarse(values: Tensor) -> Tensor:
-    return values
+    @classmethod
+    def numeric_terms(cls, encoder: Encoder, rows: Rows) -> Tensor:
+        scores = rows.scores[: encoder.numeric].masked_fill(rows.missing, 0)
+        if encoder.numeric > _MAX_CURVED_COLUMNS:
+            return scores
+        return torch.cat([scores, 2 * (scores.square() + 0.25).sqrt()])

@@ -1,32 +1,61 @@
-"""A feed that is stuck on one row."""
+"""A feed that is stuck on one row, and a column that is filled with one new value."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
-from latentwatch.reference.parts.base import Family, Part
+from latentwatch.reference.parts.base import About, Family, Part
+
+_FREE_COPIES = 2  # a retry or two is no fault
 
 
 @dataclass(frozen=True)
 class Repeats(Part):
+    against_all_rows: ClassVar[bool] = True
+
+    def _keys(self, rows: Rows, is_new: Tensor) -> tuple[Tensor, ...]:
+        """NaN equals nothing, so it stands for the values that do not count."""
+        numeric = self.encoder.numeric
+        new_values = rows.values[:numeric].masked_fill(~is_new[:numeric] | rows.missing, torch.nan)
+        return torch.from_numpy(rows.hashes)[None], new_values.cpu()
+
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return (torch.from_numpy(rows.hashes)[None],)
+        return self._keys(rows, rows.below == rows.upto)
+
+    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        """A value is as good as new if no other stretch has it: so is a customer's own, during their burst."""
+        ranks = self.encoder.ranked.rank(self.encoder.scaling.values)[0].long()
+        numbered = torch.from_numpy(np.abs(blocks)).to(ranks.device).expand_as(ranks)
+        first, last = (
+            ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax")
+        )
+        return self._keys(rows, (first == last).gather(1, rows.below.long()))
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        hashes = measured[0][0].numpy()
-        # A retry or two is no fault, so the first copies are free.
-        share = (most_repeated(hashes) - 2).clip(0) / hashes.shape[1]
-        amplitudes = torch.from_numpy(3 * share[None]).float().to(self.encoder.device)
-        return [Family("repeats", amplitudes, least_spread=0.6)]
+        def amplitudes(keys: Tensor) -> Tensor:
+            share = (most_repeated(keys.numpy()) - _FREE_COPIES).clip(0) / keys.shape[-1]
+            return torch.from_numpy(2.5 * share).float().to(self.encoder.device)
+
+        return [
+            Family("repeats", amplitudes(measured[0]), least_spread=1),
+            Family(
+                "filled",
+                amplitudes(measured[1]),
+                About("shape", np.arange(self.encoder.numeric)),
+                least_spread=1,
+            ),
+        ]
 
 
-def most_repeated(hashes: np.ndarray) -> np.ndarray:
-    """For each window (one per row of `hashes`), how often its most frequent value occurs."""
-    ordered = np.sort(hashes)
-    position = np.arange(ordered.shape[1])
-    starts_run = np.ones(ordered.shape, bool)
-    starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    return (position - np.maximum.accumulate(position * starts_run, axis=1)).max(1) + 1
+def most_repeated(keys: np.ndarray) -> np.ndarray:
+    """How often the most frequent key occurs, along the last axis."""
+    ordered = np.sort(keys)
+    continues = ordered[..., 1:] == ordered[..., :-1]
+    longest, some = np.ones(keys.shape[:-1], int), continues.any(-1)
+    position = np.arange(1, keys.shape[-1], dtype=np.int32)
+    longest[some] += (position - np.maximum.accumulate(position * ~continues[some], axis=1)).max(1, initial=0)
+    return longest

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Encoder, Latents, Rows
-from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.vocabulary import FIRST_COMMON
 
 
@@ -47,7 +47,12 @@ class Shares(Part):
         present = torch.xlogy(share, share) - torch.xlogy(share, expected)
         absent = torch.xlogy(1 - share, 1 - share) - torch.xlogy(1 - share, 1 - expected)
         families = [
-            Family("share", (2 * (present + absent)).clamp_min(0).sqrt(), self.columns, least_spread=0.6)
+            Family(
+                "share",
+                (2 * (present + absent)).clamp_min(0).sqrt(),
+                About("share", self.columns),
+                least_spread=0.6,
+            )
         ]
         if self.encoder.coders:
             numeric = self.encoder.numeric
@@ -55,7 +60,7 @@ class Shares(Part):
                 [coder.levels for coder in self.encoder.coders]
             )
             mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
-            families.append(Family("mix", mix, numeric + np.arange(len(mix))))
+            families.append(Family("mix", mix, About("share", numeric + np.arange(len(mix)))))
         return families
 
     def _row_counts(self, missing: Tensor, codes: Tensor) -> Tensor:
