@@ -53,18 +53,20 @@ def god2ks(rng: np.random.Generator, device: str) -> None:
         for array in (sorted_bank, directions, windows)
     ]
 
-    def by_scipy() -> float:
-        return ks_2samp(sorted_bank, directions @ windows[0].T, axis=1, method="asymp").statistic.mean()
+    def by_scipy(method: str) -> float:
+        return ks_2samp(sorted_bank, directions @ windows[0].T, axis=1, method=method).statistic.mean()
 
-    np.testing.assert_allclose(by_scipy(), torch_god2ks(*tensors)[0].item(), rtol=1e-3)
-    ours, scipy, batched, singly = fastest(
+    np.testing.assert_allclose(by_scipy("asymp"), torch_god2ks(*tensors)[0].item(), rtol=1e-3)
+    ours, scipy, asymptotic, batched, singly = fastest(
         lambda: reference.test_many(windows),
-        by_scipy,
+        lambda: by_scipy("auto"),
+        lambda: by_scipy("asymp"),
         lambda: torch_god2ks(*tensors).cpu(),
         lambda: [torch_god2ks(*tensors[:2], window[None]).cpu() for window in tensors[2]],
     )
     work = "GOD2KS, bank 10,000 × 64, window 256, 200 directions"
     row(work, ours / WINDOWS, "scipy", scipy)
+    row(work, ours / WINDOWS, 'scipy, `method="asymp"`', asymptotic)
     row(work, ours / WINDOWS, "plain torch", min(batched, singly) / WINDOWS)
 
 
@@ -91,12 +93,13 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
     large = latentwatch.fit(rows[:100_000], device=device)
     fitting = time.perf_counter() - started
     small = latentwatch.fit(rows[:10_000], device=device)
-    per_column, *ours = fastest(
+    per_column, asymptotic, *ours = fastest(
+        lambda: [ks_2samp(rows[:10_000, j], windows[0, :, j]) for j in range(64)],
         lambda: [ks_2samp(rows[:10_000, j], windows[0, :, j], method="asymp") for j in range(64)],
         lambda: small.test_many(windows),
         lambda: large.test_many(windows),
         lambda: [small.test(window) for window in windows],
-        lambda: small.test_many(windows + 1),
+        lambda: small.test_many(windows + rows.std(0)),
     )
     labels = (
         "10,000 × 64",
@@ -111,6 +114,12 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
             "scipy KS per column",
             per_column,
         )
+    row(
+        f"Default detector ({small.manifest.flow}), {labels[0]}",
+        ours[0] / WINDOWS,
+        'the same, `method="asymp"`',
+        asymptotic,
+    )
     print_row(
         "`fit` on 100,000 × 64",
         f"{fitting:.0f} s",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.flows import Flow
+
 from latentwatch.manifest import Vocabulary
 from latentwatch.reference.scores import RankedBank
 from latentwatch.reference.vocabulary import Coder
@@ -160,12 +160,12 @@ class Encoder:
 @dataclass(frozen=True)
 class Latents:
     values: Tensor  # (rows, width)
-    loss: Tensor  # the negative log-likelihood of each row, up to a constant
+    log_det: Tensor
 
-
-def encode_latents(flow: Flow, inputs: Tensor) -> Latents:
-    values, log_det = flow(inputs)
-    return Latents(values, (0.5 * torch.linalg.vector_norm(values, dim=1) ** 2 - log_det).float())
+    @property
+    def loss(self) -> Tensor:
+        """The negative log-likelihood of each row, up to a constant."""
+        return 0.5 * self.values.square().sum(1) - self.log_det
 
 
 def _raw_columns(schema: Schema, coders: list[Coder], batch: Batch) -> Tensor:

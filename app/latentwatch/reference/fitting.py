@@ -17,7 +17,7 @@ from latentwatch.manifest import Manifest
 from latentwatch.records import MIN_WINDOW
 from latentwatch.reference import storage
 from latentwatch.reference.detectors import DETECTORS
-from latentwatch.reference.encoding import Encoder, encode_latents
+from latentwatch.reference.encoding import Encoder, Latents
 from latentwatch.reference.nulls import calibrate
 from latentwatch.reference.outlook import outlook
 from latentwatch.reference.panel import Panel
@@ -91,9 +91,9 @@ def fit(
     lesson = Lesson(
         encoder=encoder,
         training=training,
-        training_latents=encode_latents(best.flow, inputs),
+        training_latents=Latents(*best.flow(inputs)),
         bank=bank,
-        bank_latents=encode_latents(best.flow, encoder.flow_inputs(bank, plain=plain)),
+        bank_latents=Latents(*best.flow(encoder.flow_inputs(bank, plain=plain))),
         projections=projections,
         rng=rng,
     )

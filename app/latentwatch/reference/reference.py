@@ -17,7 +17,7 @@ from latentwatch.records import MIN_WINDOW, Verdict
 from latentwatch.reference import storage
 from latentwatch.reference.calibration import Calibration
 from latentwatch.reference.detectors import DETECTORS
-from latentwatch.reference.encoding import Encoder, Scaling, encode_latents
+from latentwatch.reference.encoding import Encoder, Latents, Scaling
 from latentwatch.reference.explain import Explainer
 from latentwatch.reference.panel import Panel
 from latentwatch.schema import Batch
@@ -26,7 +26,7 @@ from latentwatch.schema.frames import batch_from
 
 P_FLOOR = 1e-12
 _FEWEST_GROSS_ROWS = 8
-_CHUNK_CELLS = {"cpu": 1 << 20, "cuda": 1 << 26}  # rows × (columns + directions): the cache, or the card
+_CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 26}  # rows × (columns + directions): the cache, or the card
 
 
 class Reference:
@@ -78,7 +78,7 @@ class Reference:
         if size < MIN_WINDOW:
             return [Verdict(rows=size, reference=version, status="too_small")] * len(batches)
         rows = self._encoder(Batch.join(batches), size)
-        latents = encode_latents(self._flow, self._encoder.flow_inputs(rows, plain=self._plain))
+        latents = Latents(*self._flow(self._encoder.flow_inputs(rows, plain=self._plain)))
         measured = self._panel.measure(rows, latents)
         readings = self._panel.read(measured)
         judgement = self._calibration.judge(readings, size)

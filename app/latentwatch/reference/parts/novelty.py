@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
-
-ANCHORS = 1024
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,11 @@ class Novelty(Part):
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
         training = lesson.training
-        chosen = torch.from_numpy(lesson.rng.permutation(len(training))[:ANCHORS])
-
-        blank = cls(
-            lesson.encoder, training.scores.T[chosen], lesson.training_latents.values[chosen], torch.empty(0)
+        anchors = (
+            choose_anchors(points, lesson.rng)
+            for points in (training.scores.T, lesson.training_latents.values)
         )
+        blank = cls(lesson.encoder, next(anchors), next(anchors), torch.empty(0))
         return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
 
     @cached_property
@@ -57,6 +56,12 @@ def novelty_amplitudes(encoder: Encoder, surprise: Tensor) -> Tensor:
         broad = broad.abs()
     # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
     return broad if encoder.bursty else torch.cat([broad, rare_excess(surprise)])
+
+
+def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
+    """Fewer for wide rows, where each costs more and adds less."""
+    count = min(1024, max(256, 16_384 // points.shape[1]))
+    return points[torch.from_numpy(rng.permutation(len(points))[:count])]
 
 
 def nearest(points: Tensor, anchors: Tensor) -> Tensor:

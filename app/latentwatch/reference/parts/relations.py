@@ -16,7 +16,7 @@ from latentwatch.flows import Whiten
 from latentwatch.flows.training import hold_out
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
-from latentwatch.reference.parts.novelty import ANCHORS, nearest, novelty_amplitudes
+from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
 from latentwatch.reference.parts.terms import indicator_widths, indicators
 from latentwatch.reference.scores import RankedBank
 
@@ -54,7 +54,7 @@ class Relations(Part):
         usual |= usual.float().mean() < 0.9
         whiten = Whiten(terms.shape[1])
         whiten.learn(*hold_out(terms[usual]), torch.Generator(), lambda done: None)
-        anchors, _ = whiten(terms[torch.from_numpy(lesson.rng.permutation(len(terms))[:ANCHORS])])
+        anchors, _ = whiten(choose_anchors(terms, lesson.rng))
         blank = cls(lesson.encoder, whiten.mean[:, None], whiten.matrix, anchors, *[torch.empty(0)] * 3)
         residuals, distances = blank._features(lesson.bank)
         return replace(

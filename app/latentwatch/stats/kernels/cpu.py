@@ -15,6 +15,8 @@ from torch import Tensor
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 _SCAN = 16  # bank values compared at once after a table look-up: one vector
+_PER_CELL = 3  # bank values on average; where they are densest, a cell still fits one scan
+_SORT_TILE = 1 << 16  # ranks, so that the sorted copies stay in cache
 _BLOCK = 1024  # points per bitset, so that a block's tables stay in cache
 
 
@@ -27,8 +29,9 @@ class Ranker:
         # The outer cells take the tails, so that one outlier cannot stretch the grid.
         self._origin = self._ordered[:, n // 500].astype(np.float64)
         span = self._ordered[:, n - 1 - n // 500] - self._origin
-        self._density = n / np.where(span > 1e-290, span, 1.0)
-        self._starts = _cell_starts(self._ordered, self._origin, self._density)
+        cells = n // _PER_CELL + 1
+        self._density = cells / np.where(span > 1e-290, span, 1.0)
+        self._starts = _cell_starts(self._ordered, self._origin, self._density, cells)
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
         below, upto = torch.empty((2, *values.shape), dtype=torch.int32)
@@ -45,15 +48,29 @@ def _cell(value: float, origin: float, density: float, last: float) -> int:
 
 
 @_compiled
-def _cell_starts(ordered: np.ndarray, origin: np.ndarray, density: np.ndarray) -> np.ndarray:
-    n = ordered.shape[1] - _SCAN
-    starts = np.zeros((len(ordered), n + 1), np.uint32)
+def _cell_starts(ordered: np.ndarray, origin: np.ndarray, density: np.ndarray, cells: int) -> np.ndarray:
+    starts = np.zeros((len(ordered), cells + 1), np.uint32)
     for series in range(len(ordered)):
-        for i in range(n):
-            starts[series, _cell(ordered[series, i], origin[series], density[series], n - 1.0) + 1] += 1
-        for i in range(n):
-            starts[series, i + 1] += starts[series, i]
+        for value in ordered[series, :-_SCAN]:
+            starts[series, _cell(value, origin[series], density[series], cells - 1.0) + 1] += 1
+        for cell in range(cells):
+            starts[series, cell + 1] += starts[series, cell]
     return starts
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(
+            prefetch, [address, flag(0), flag(3), flag(1)]
+        )  # to read, into the nearest cache, as data
+
+    return types.void(array, types.int64), generate
 
 
 @intrinsic
@@ -89,13 +106,19 @@ def _rank(
     below: np.ndarray,
     upto: np.ndarray,
 ) -> None:
-    last = ordered.shape[1] - _SCAN - 1.0
+    last = starts.shape[1] - 2.0
     cells = np.empty(values.shape[1], np.uint32)
     for series in range(len(ordered)):
         bank, table, row = ordered[series], starts[series], values[series]
         zero, scale = origin[series], density[series]
         for i in range(len(row)):
             cells[i] = _cell(row[i], zero, scale, last)
+        if len(row) * _SCAN * 4 > len(bank):
+            # Most of the series will be read, and memory is far quicker in order than at random.
+            for i in range(0, len(table), _SCAN):
+                _prefetch(table, i)
+            for i in range(0, len(bank), _SCAN):
+                _prefetch(bank, i)
         for i in range(len(row)):
             value, start, stop = row[i], table[cells[i]], table[cells[i] + uint64(1)]
             if stop - start <= _SCAN:
@@ -111,38 +134,23 @@ def _rank(
 
 
 def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
+    """NumPy sorts short runs of int32 in vector registers, which beats bucketing them several times over."""
     m = below.shape[-1]
-    flat = (ranks.contiguous().view(-1, m).numpy() for ranks in (below, upto))
-    return torch.from_numpy(_ks_gaps(*flat, n)).view(below.shape[:-1])
+    tiles = (ranks.reshape(-1, m).split(max(1, _SORT_TILE // m)) for ranks in (below, upto))
+    gaps = [
+        _ks_gaps(np.sort(low.numpy()), np.sort(high.numpy()), n) for low, high in zip(*tiles, strict=True)
+    ]
+    return torch.from_numpy(np.concatenate(gaps)).view(below.shape[:-1])
 
 
 @_compiled
 def _ks_gaps(below: np.ndarray, upto: np.ndarray, n: int) -> np.ndarray:
-    """No sort: among ranks that lie within n/m of each other, only the outermost can give the largest gap."""
     samples, m = below.shape
     gaps = np.empty(samples, np.int64)
-    # Just above m/n in fixed point, so a bucket is at most n/m wide.
-    scale = uint64((m << 32) // n + 1)
-    buckets = int((uint64(n) * scale) >> uint64(32)) + 1
-    ahead_count, ahead_rank = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
-    behind_count, behind_rank = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
     for sample in range(samples):
-        for bucket in range(buckets):
-            ahead_count[bucket] = ahead_rank[bucket] = behind_count[bucket] = behind_rank[bucket] = 0
+        low, high, gap = below[sample], upto[sample], 0
         for i in range(m):
-            # Counting down from the top turns the lagging side into the same problem.
-            up, down = upto[sample, i], np.int32(n - below[sample, i])
-            a, b = (uint64(up) * scale) >> uint64(32), (uint64(down) * scale) >> uint64(32)
-            ahead_count[a] += 1
-            ahead_rank[a] = max(ahead_rank[a], up)
-            behind_count[b] += 1
-            behind_rank[b] = max(behind_rank[b], down)
-        gap = ahead = behind = ahead_top = behind_top = 0
-        for bucket in range(buckets):
-            ahead += ahead_count[bucket]
-            behind += behind_count[bucket]
-            ahead_top, behind_top = max(ahead_top, ahead_rank[bucket]), max(behind_top, behind_rank[bucket])
-            gap = max(gap, max(ahead * n - ahead_top * m, behind * n - behind_top * m))
+            gap = max(gap, max((i + 1) * n - high[i] * m, low[i] * m - i * n))
         gaps[sample] = gap
     return gaps
 
