@@ -1,9 +1,20 @@
 import pytest
-import torch
 from hypothesis import settings
+
+import latentwatch
+from samples import WINDOW, customers
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+@pytest.fixture(scope="session")
+def churn():
+    return latentwatch.fit(customers(4000, seed=0), window=WINDOW, ignore=["churned"])
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory, churn):
+    folder = tmp_path_factory.mktemp("models")
+    churn.save(folder / "churn")
+    return folder

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, ks_2samp
 
-from conftest import DEVICES
 from latentwatch import stats
 from latentwatch.errors import BadInput
 from latentwatch.stats import orthants, projections
 from latentwatch.stats.kernels import cpu, portable
+from samples import DEVICES
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.integers(1, 70)

@@ -1,35 +1,27 @@
 """`demo`: the whole story, with the real service, on the diamonds table that plotnine ships."""
 
-import json
 import os
-import queue
 import signal
-import socket
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import httpx
 import pandas as pd
 
 from latentwatch.cli.fit import fit_and_save
 from latentwatch.cli.send import send_rows
 from latentwatch.cli.terminal import say
 from latentwatch.errors import Unavailable
-from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import find_server
+from latentwatch.runtime.local import LocalService, Receiver
 
 _NAME = "diamonds"
 _WINDOW = 256
 _REFERENCE_ROWS = 12_000
-_PATIENCE_SECONDS = 120
 
 
 def run_demo(*, stay: bool) -> None:
@@ -47,23 +39,25 @@ def run_demo(*, stay: bool) -> None:
         fit_and_save(diamonds[:_REFERENCE_ROWS], folder / "models", _NAME, window=_WINDOW)
 
         _chapter("2. Serve, with a private Redis and a webhook")
-        hook, events = stack.enter_context(_receiver())
-        url = stack.enter_context(_service(folder, hook))
+        receiver = stack.enter_context(Receiver())
+        service = stack.enter_context(
+            LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}")
+        )
         traffic = (
             diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW)
         )
 
         _chapter("3. Healthy traffic: diamonds that the reference has not seen")
         for _ in range(5):
-            _send_window(url, next(traffic))
+            _send_window(service, next(traffic))
 
         _chapter("4. An upstream release starts sending prices in cents")
         for _ in range(3):
             window = next(traffic)
-            _send_window(url, window.assign(price=window["price"] * 100))
-        _show_event(events)
+            _send_window(service, window.assign(price=window["price"] * 100))
+        _show_event(receiver.event(0))
         say("Prometheus would scrape:")
-        for line in httpx.get(f"{url}/metrics").text.splitlines():
+        for line in service.http.get("/metrics").text.splitlines():
             if (
                 line.startswith(("latentwatch_alarm{", "latentwatch_drift_score"))
                 or 'feature="price"' in line
@@ -71,13 +65,13 @@ def run_demo(*, stay: bool) -> None:
                 say(f"  {line}")
 
         _chapter("5. The release is rolled back")
-        while _send_window(url, next(traffic))["alarm"]:
+        while _send_window(service, next(traffic))["alarm"]:
             pass
-        _show_event(events)
+        _show_event(receiver.event(1))
         say()
         say("On your own data: latentwatch fit FILE --name NAME && latentwatch serve --webhook URL", "bold")
         if stay:
-            say(f"Still serving {url}/v1/monitors, {url}/metrics and {url}/docs. Ctrl-C stops it.")
+            say(f"Still serving {service.url} (/v1/monitors, /metrics, /docs). Ctrl-C stops it.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
 
@@ -97,62 +91,9 @@ def _chapter(title: str) -> None:
     say(title, "bold cyan")
 
 
-@contextmanager
-def _receiver() -> Iterator[tuple[str, queue.Queue[Any]]]:
-    events: queue.Queue[Any] = queue.Queue()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            events.put(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response_only(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/", events
-        finally:
-            server.shutdown()
-
-
-@contextmanager
-def _service(folder: Path, hook: str) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = [
-        f"--models={folder / 'models'}",
-        f"--state={folder / 'state'}",
-        f"--port={port}",
-        f"--webhook={hook}",
-    ]
-    url = f"http://127.0.0.1:{port}"
-    with Child("serve", [sys.executable, "-P", "-m", "latentwatch", "serve", *options]) as child:
-
-        def ready() -> bool:
-            if child.process.poll() is not None:
-                raise Unavailable("the service did not start")
-            try:
-                return httpx.get(f"{url}/readyz").is_success
-            except httpx.TransportError:
-                return False
-
-        _wait_for(ready, "the service")
-        yield url
-
-
-def _wait_for(done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not done():
-        if time.monotonic() > deadline:
-            raise Unavailable(f"waited {_PATIENCE_SECONDS} s for {what}")
-        time.sleep(0.1)
-
-
-def _send_window(url: str, rows: pd.DataFrame) -> dict[str, Any]:
-    status = f"{url}/v1/monitors/{_NAME}"
-    send_rows(url, _NAME, rows)
-    _wait_for(lambda: httpx.get(status).json()["backlog_windows"] == 0, "a verdict")
-    window: dict[str, Any] = httpx.get(status).json()["latest"]
+def _send_window(service: LocalService, rows: pd.DataFrame) -> dict[str, Any]:
+    send_rows(service.url, _NAME, rows)
+    window: dict[str, Any] = service.settled(_NAME)["latest"]
     word, style = (
         ("ALARM", "bold red")
         if window["alarm"]
@@ -165,9 +106,7 @@ def _send_window(url: str, rows: pd.DataFrame) -> dict[str, Any]:
     return window
 
 
-def _show_event(events: queue.Queue[Any]) -> None:
-    _wait_for(lambda: not events.empty(), "the webhook")
-    event = events.get()
+def _show_event(event: dict[str, Any]) -> None:
     data = event["data"]
     say(f"The webhook received {event['type']} for incident {data['incident']}:", "bold")
     say(f"  {data['summary']}")

@@ -69,7 +69,7 @@ class Describer:
             changes.append(
                 f"missing in {_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))} of rows"
             )
-            if not len(known) or strengths.range < _NOTABLE:
+            if not len(known):
                 return changes[0]
         low, p5, median, p95, high, mean = self._usual(column)
         now = _landmarks(known)
@@ -77,6 +77,9 @@ class Describer:
         outside = known[(known < low - slack) | (known > high + slack)]
         width = p95 - p5
         moved, stretched = abs(now[2] - median), abs(now[3] - now[1] - width)
+        # A median has a standard error of about 0.4 of the width over √rows.
+        if changes and strengths.range < _NOTABLE and moved * len(known) ** 0.5 <= 0.4 * _NOTABLE * width:
+            return changes[0]
         if low == high:
             value = _number(np.median(outside)) if len(outside) else _number(low)
             changes.append(
@@ -98,7 +101,7 @@ class Describer:
             )
         else:
             changes.append(f"mean {_pair(mean, known.mean())}")
-        return ", ".join(changes)
+        return ", ".join(reversed(changes))
 
     def _category(self, values: np.ndarray, column: int) -> str:
         coder = self._encoder.coders[column - self._encoder.numeric]

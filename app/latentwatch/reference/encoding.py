@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
 from latentwatch.manifest import Vocabulary
 from latentwatch.reference.scores import RankedBank
 from latentwatch.reference.vocabulary import Coder

@@ -31,8 +31,9 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
         )
         amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_SHIFTS[-1]}"
         smaller = f" of {size:,} rows" * (size < manifest.window)
+        hint = " A larger --window would see smaller ones." * (shift > 1 and size == manifest.window)
         lines.append(
-            f"Within {_WINDOWS} windows{smaller}, a page takes a shift of {amount} s.d. in a typical column."
+            f"Within {_WINDOWS} windows{smaller}, a page takes a shift of {amount} s.d. in a typical column.{hint}"
         )
     needed = _WINDOWS_FOR_A_NULL[manifest.order]
     if len(bank) < needed * manifest.window:

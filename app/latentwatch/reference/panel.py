@@ -11,6 +11,8 @@ from torch import Tensor
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Part
 
+_FEWEST_GROSS_ROWS = 8
+
 P = TypeVar("P", bound=Part)
 Measured = list[tuple[Tensor, ...]]  # one entry per part
 
@@ -64,10 +66,12 @@ class Panel:
                     values.append(family.amplitudes / math.sqrt(variance))
         return Readings(torch.cat(values).T.cpu().numpy(), spans)
 
-    def gross_rows(self, measured: Measured) -> np.ndarray:
-        """(windows,): how many rows of each are like nothing in the reference."""
-        marks = (part.is_gross(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
-        return torch.stack([mark for mark in marks if mark is not None]).any(0).sum(1).cpu().numpy()
+    def grossness(self, measured: Measured) -> np.ndarray:
+        """(windows,): where most rows are like nothing in the reference, how far out they lie; otherwise 0."""
+        views = (part.strangeness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
+        strangeness = torch.stack([view for view in views if view is not None]).amax(0)
+        most = (strangeness > 0).sum(1) >= max(_FEWEST_GROSS_ROWS, strangeness.shape[1] / 2)
+        return (strangeness.mean(1) * most).cpu().numpy()
 
     def oddness(self, measured: Measured) -> np.ndarray:
         """(windows, rows)"""

@@ -25,7 +25,7 @@ from latentwatch.schema.cells import read_ids
 from latentwatch.schema.frames import batch_from
 
 P_FLOOR = 1e-12
-_FEWEST_GROSS_ROWS = 8
+
 _CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 26}  # rows × (columns + directions): the cache, or the card
 
 
@@ -82,16 +82,18 @@ class Reference:
         measured = self._panel.measure(rows, latents)
         readings = self._panel.read(measured)
         judgement = self._calibration.judge(readings, size)
-        p_values = np.exp(-judgement.surprise).clip(P_FLOOR, 1)
+        grossness = self._panel.grossness(measured)
+        # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
+        surprise, gross = judgement.surprise + grossness, grossness > 0
+        p_values = np.exp(-surprise).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
-        gross = self._panel.gross_rows(measured) >= max(_FEWEST_GROSS_ROWS, size / 2)
         suspect = drift | gross | (judgement.evidence > 0)
         explanations = self._explainer(batches, rows, measured, judgement.channels, readings.spans, suspect)
         return [
             Verdict(
                 rows=size,
                 reference=version,
-                score=float(judgement.surprise[i]) / math.log(10),
+                score=float(surprise[i]) / math.log(10),
                 p_value=float(p_values[i]),
                 drift=bool(drift[i]),
                 effect=float(judgement.effect[i]),

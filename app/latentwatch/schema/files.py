@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 
 from latentwatch.errors import BadInput
-from latentwatch.schema.values import as_number
+from latentwatch.schema.values import is_number
 
 _SEPARATORS = "\t;,|"
 _SNIFFED_ROWS = 50
@@ -58,16 +59,7 @@ def _read_delimited(text: str) -> pd.DataFrame:
     if "\0" in text:
         raise BadInput("it is not UTF-8 text. Save it as UTF-8 CSV, Parquet, .npy or .npz")
     separator, first_line, first_row = _find_table(text)
-    table = pd.read_csv(
-        io.StringIO(text),
-        sep=separator,
-        header=None,
-        skiprows=first_line,
-        dtype="string[pyarrow]",
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=len(first_row) > 1,  # in a file of one column, a blank line is a missing value
-    ).apply(lambda cells: cells.str.strip())
+    table = _split_cells(text, separator, first_line, len(first_row)).apply(lambda cells: cells.str.strip())
     filled = table != ""
     if len(first_row) > 1:
         table = table.loc[filled.any(axis=1), filled.any(axis=0)]
@@ -78,6 +70,39 @@ def _read_delimited(text: str) -> pd.DataFrame:
     else:
         table = table.set_axis(range(table.shape[1]), axis=1)
     return _with_plain_numerals(table.reset_index(drop=True), separator)
+
+
+def _split_cells(text: str, separator: str, first_line: int, width: int) -> pd.DataFrame:
+    ragged = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(f' \t"{separator}'):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=1 << 24, skip_rows=first_line, column_names=names
+            ),
+            # Blank lines are kept: they count as lines, and in a file of one column as missing values.
+            pyarrow.csv.ParseOptions(
+                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise _ragged(ragged[0].number, ragged[0].actual_columns, width) from None
+    return table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get)
+
+
+def _ragged(line: int, fields: int, width: int) -> BadInput:
+    return BadInput(f"line {line} has {fields} field{'s' * (fields != 1)}, and most lines have {width}")
 
 
 def _find_table(text: str) -> tuple[str, int, list[str]]:
@@ -96,24 +121,20 @@ def _find_table(text: str) -> tuple[str, int, list[str]]:
         if len(row) == width and filled[line] >= least:
             return separator, line, row
         if filled[line] > max(2, width // 2):
-            raise BadInput(f"line {line + 1} has {len(row)} fields, and most lines have {width}")
+            raise _ragged(line + 1, len(row), width)
     raise BadInput("it holds no table")
 
 
 def _is_header(first: list[str], below: pd.DataFrame) -> bool:
     """A first row is data if it has numbers wherever the rows below do, unless it counts 0, 1, 2, ..."""
 
-    def is_number(cell: str) -> bool:
-        try:
-            as_number(cell.replace(",", ""))
-        except ValueError:
-            return False
-        return True
+    def numeral(cell: str) -> bool:
+        return is_number(cell.replace(",", ""))
 
-    numeric = [position for position in range(len(first)) if below.iloc[:, position].map(is_number).all()]
+    numeric = [position for position in range(len(first)) if all(map(numeral, below.iloc[:, position]))]
     counting = [cell for cell in first if cell] == [str(i) for i in range(sum(map(bool, first)))]
     return (
-        counting or not numeric or not first[0] or not all(is_number(first[position]) for position in numeric)
+        counting or not numeric or not first[0] or not all(numeral(first[position]) for position in numeric)
     )
 
 

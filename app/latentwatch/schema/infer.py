@@ -10,7 +10,7 @@ import pandas as pd
 from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import MAX_WIDTH, Column, Kind, Schema, fold
 from latentwatch.schema.frames import Table, epoch_unit, has_names, read_categories, read_numbers
-from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, as_number
+from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, is_number
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index)$)|[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at)$")
@@ -119,20 +119,12 @@ def _numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
         return read_numbers(cells, name)
     except BadInput as error:
         counts = cells.value_counts()
-        numeric = np.array([_is_number(cell) for cell in counts.index])
+        numeric = np.array([is_number(cell) for cell in counts.index])
         # A stray word must not turn a column of measurements into categories.
         if numeric.sum() > 20 and counts[numeric].sum() > 0.9 * counts.sum():
             hint = f"{error}, among numbers. Correct or empty that cell, or use --ignore {name!r}"
             raise BadInput(hint) from None
         return None
-
-
-def _is_number(cell: object) -> bool:
-    try:
-        as_number(cell)
-    except ValueError:
-        return False
-    return True
 
 
 def _numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:

@@ -35,6 +35,14 @@ def as_number(cell: object) -> float:
         raise ValueError(f"expected a number, got {reprlib.repr(cell)}") from None
 
 
+def is_number(cell: object) -> bool:
+    try:
+        as_number(cell)
+    except ValueError:
+        return False
+    return True
+
+
 def as_category(cell: object) -> str | None:
     """The cell's canonical text, None if missing: 2, 2.0 and "2" are one value, and "002" is another."""
     if cell is None:

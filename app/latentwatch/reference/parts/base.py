@@ -84,6 +84,6 @@ class Part:
         """
         return None
 
-    def is_gross(self, *measured: Tensor) -> Tensor | None:
-        """(windows, rows): the rows that nothing in the reference resembles, for parts that can tell."""
+    def strangeness(self, *measured: Tensor) -> Tensor | None:
+        """(windows, rows): above 0 for a row that nothing in the reference resembles, and more the further out."""
         return None

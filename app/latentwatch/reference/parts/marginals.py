@@ -121,5 +121,5 @@ class Ranges(Part):
     def oddness(self, *measured: Tensor) -> Tensor:
         return _STEEPNESS * measured[0].sum(0)
 
-    def is_gross(self, *measured: Tensor) -> Tensor | None:
-        return measured[0].amax(0) > _FAR if len(measured[0]) else None
+    def strangeness(self, *measured: Tensor) -> Tensor | None:
+        return (measured[0].amax(0) - _FAR).clamp_min(0) if len(measured[0]) else None

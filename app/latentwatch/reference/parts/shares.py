@@ -78,8 +78,8 @@ class Shares(Part):
     def oddness(self, *measured: Tensor) -> Tensor:
         return ((self.size + 1) / (self._row_counts(*measured).amin(0) + 1)).log()
 
-    def is_gross(self, *measured: Tensor) -> Tensor:
-        return self._row_counts(*measured).amin(0) == 0
+    def strangeness(self, *measured: Tensor) -> Tensor:
+        return (self._row_counts(*measured).amin(0) == 0).float()
 
 
 def _count(encoder: Encoder, missing: Tensor, codes: Tensor) -> Tensor:

@@ -1,0 +1,107 @@
+"""A real service and a webhook receiver on loopback, for the demo, the benchmarks and the tests."""
+
+import json
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from latentwatch.errors import Unavailable
+from latentwatch.runtime.child import Child
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for(done: Callable[[], object], what: str, seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            raise Unavailable(f"waited {seconds:g} s for {what}")
+        time.sleep(0.05)
+
+
+class LocalService:
+    """`latentwatch serve` as a child process. Entering it waits until it is ready."""
+
+    def __init__(self, models: Path, state: Path, *options: str) -> None:
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        settings = f"--models={models}", f"--state={state}", f"--port={port}", *options
+        self.child = Child("serve", [sys.executable, "-P", "-m", "latentwatch", "serve", *settings])
+
+    def __enter__(self) -> Self:
+        self.child.__enter__()
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        try:
+            wait_for(self.is_ready, "the service")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        self.child.__exit__()
+
+    def is_ready(self) -> bool:
+        if self.child.process.poll() is not None:
+            raise Unavailable("the service has stopped")
+        try:
+            return self.http.get("/readyz").is_success
+        except httpx.TransportError:
+            return False
+
+    def get(self, monitor: str, route: str = "") -> Any:
+        return self.http.get(f"/v1/monitors/{monitor}{route}").raise_for_status().json()
+
+    def settled(self, monitor: str) -> Any:
+        """The monitor's status, once every closed window has its verdict."""
+        wait_for(lambda: self.get(monitor)["backlog_windows"] == 0, "a verdict")
+        return self.get(monitor)
+
+
+class Receiver:
+    """Keeps the events that it is sent. It answers with `status`, and keeps them only if that is a success."""
+
+    def __init__(self) -> None:
+        self.status = 204
+        self.events: list[Any] = []
+        self.attempts: list[str] = []  # each request's webhook-id
+        receiver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self) -> None:
+                event, status = (
+                    json.loads(self.rfile.read(int(self.headers["content-length"]))),
+                    receiver.status,
+                )
+                receiver.attempts.append(self.headers["webhook-id"])
+                if status < 300:
+                    receiver.events.append(event)
+                self.send_response_only(status)
+                self.end_headers()
+
+        self._server = HTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def event(self, position: int) -> Any:
+        """Waits for it."""
+        wait_for(lambda: len(self.events) > position, "the webhook")
+        return self.events[position]

@@ -1,0 +1,111 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from latentwatch.runtime.local import LocalService, free_port
+from samples import WINDOW, broken_customers, customers
+
+
+def latentwatch(*arguments, cwd):
+    command = [sys.executable, "-m", "latentwatch", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture
+def files(tmp_path, models):
+    customers(4 * WINDOW, seed=1).to_csv(tmp_path / "healthy.csv", index=False)
+    pd.concat([customers(2 * WINDOW, seed=2), broken_customers(350, seed=3)]).to_csv(
+        tmp_path / "faulty.csv", index=False
+    )
+    customers(10, seed=1).drop(columns="plan").to_csv(tmp_path / "short.csv", index=False)
+    (tmp_path / "models").symlink_to(models)
+    return tmp_path
+
+
+def test_fit_says_how_it_read_each_column(tmp_path):
+    customers(300, seed=1).rename(columns={"score": "[red]\x1b[2J"}).to_csv(
+        tmp_path / "rows.csv", index=False
+    )
+    result = latentwatch("fit", "rows.csv", "--name=m", "--ignore=churned", cwd=tmp_path)
+    assert result.returncode == 0
+    for line in (
+        "request_id +left out",
+        "plan +category +3 values",
+        r"\[red]\\x1b\[2J +number",
+        "churned +left out",
+        "rows would do",
+    ):
+        assert re.search(line, result.stdout)
+    assert "Calibrating" in result.stderr
+    assert json.loads((tmp_path / "models/m/manifest.json").read_text())["format_version"] == 1
+
+
+def test_check_tells_what_would_have_paged(files):
+    assert latentwatch("check", "churn", "healthy.csv", cwd=files).returncode == 0
+    told = latentwatch("check", "churn", "faulty.csv", cwd=files)
+    assert told.returncode == 1
+    assert re.search(r"(?s)would have paged at window [23] .*age: median.*id r3-", told.stdout)
+    lines = [
+        json.loads(line)
+        for line in latentwatch("check", "churn", "faulty.csv", "--json", cwd=files).stdout.splitlines()
+    ]
+    assert [line["rows"] for line in lines] == [100] * 5 + [50]
+    assert (lines[0]["alarm"], lines[-1]["alarm"], lines[-1]["features"][0]["name"]) == (False, True, "age")
+
+
+def test_send(files):
+    with LocalService(files / "models", files / "state") as service:
+        assert (
+            "Sent 550 rows"
+            in latentwatch("send", "churn", "faulty.csv", "--url", service.url, cwd=files).stdout
+        )
+        assert service.settled("churn")["state"] == "alarm"
+        refused = latentwatch("send", "churn", "short.csv", "--url", service.url, cwd=files)
+        assert refused.returncode == 2
+        assert "column 'plan': missing" in refused.stderr
+        second = latentwatch("serve", "--port=0", "--state=state", cwd=files)
+        assert "another `latentwatch serve`" in second.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --name=m", "cannot read absent.csv"),
+        ("fit healthy.csv --name=../m", "cannot name a monitor"),
+        ("check nope healthy.csv", "no reference"),
+        ("check churn short.csv", "--ignore 'plan'"),
+        ("serve --models=nowhere", "no monitors"),
+        ("serve --port=0 --webhook=secret-token", "--webhook takes a URL"),
+        ("serve --port=0 --redis=redis://:secret-token@127.0.0.1:{port}", "Redis is unavailable"),
+        ("serve --max-window-age=soon", "length of time"),
+        ("send churn healthy.csv --url=http://127.0.0.1:{port}", "cannot reach"),
+    ],
+)
+def test_errors_are_one_line(files, command, message):
+    result = latentwatch(*command.format(port=free_port()).split(), cwd=files)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert message in result.stderr
+    assert "secret-token" not in result.stderr
+
+
+def test_demo(tmp_path):
+    result = latentwatch("demo", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.search(
+        r'(?s)drift\.started.*price: median.*latentwatch_alarm{monitor="diamonds"} 1.*drift\.resolved',
+        result.stdout,
+    )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parent.parent / page).read_text(), re.DOTALL)
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks), {})
