@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import latentwatch
-from common import parser, print_header, print_row
+from common import in_parallel, parser, print_header, print_row
 from datasets import autoregressive
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
 
@@ -52,7 +52,7 @@ def windows_to_page(reference: latentwatch.Reference, rows: np.ndarray) -> float
     return changes[0].opened_window + 1 if changes else np.inf
 
 
-def measure(name: str, refits: int, windows: int, first_seed: int) -> None:
+def measure(name: str, refits: int, windows: int, first_seed: int) -> list:
     source, size = SOURCES[name]
     incidents = flagged = 0
     delays = []
@@ -70,9 +70,14 @@ def measure(name: str, refits: int, windows: int, first_seed: int) -> None:
         )
     gross, *medians = np.max(delays, axis=0)[0], *np.median(delays, axis=0)[1:]
     shown = (f"{delay:.0f}" if np.isfinite(delay) else "over 200" for delay in (gross, *medians))
-    print_row(
-        name, f"{size:,}", f"{refits * windows:,}", f"{flagged / (refits * windows):.1%}", incidents, *shown
-    )
+    return [
+        name,
+        f"{size:,}",
+        f"{refits * windows:,}",
+        f"{flagged / (refits * windows):.1%}",
+        incidents,
+        *shown,
+    ]
 
 
 def main() -> None:
@@ -92,8 +97,9 @@ def main() -> None:
         "1 s.d.",
         "0.3 s.d.",
     )
-    for name in arguments.only:
-        measure(name, arguments.refits, arguments.windows, arguments.seed)
+    settings = arguments.refits, arguments.windows, arguments.seed
+    for row in in_parallel(measure, [(name, *settings) for name in arguments.only]):
+        print_row(*row)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,29 @@
 
 import argparse
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
 
 
-def parser(description: str | None, *, data: bool = True) -> argparse.ArgumentParser:
-    """Also confines the process to one core, which is what every figure is stated for."""
+def use_one_core() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
+
+
+def in_parallel(work: Callable, jobs: Sequence[tuple]) -> Iterator:
+    """One process per core, with results in order. Not for anything that is timed."""
+    with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=use_one_core) as pool:
+        yield from pool.map(work, *zip(*jobs, strict=True))
+
+
+def parser(description: str | None, *, data: bool = True) -> argparse.ArgumentParser:
+    """Also confines the process to one core, which is what every time is stated for."""
+    use_one_core()
     options = argparse.ArgumentParser(description=description)
     if data:
         options.add_argument(

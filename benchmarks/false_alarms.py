@@ -10,7 +10,7 @@ import pandas as pd
 import datasets
 import latentwatch
 from baselines import Mmd, PerColumn
-from common import cut, parser, print_header, print_row
+from common import cut, in_parallel, parser, print_header, print_row
 from latentwatch.backtest import replay
 from power import verdicts_of
 
@@ -25,7 +25,7 @@ SHUFFLED = [
     "fashion_mnist",
 ]
 TIMED = ["bike_hour", "beijing_pm25", "elec2", "noaa_weather"]
-EVERYTHING = [*SHUFFLED, *TIMED, "ar1", "as_recorded"]
+EVERYTHING = [*TIMED, "ar1", *SHUFFLED]
 
 
 def draw(data: Path, name: str, windows: int, rng: np.random.Generator) -> tuple:
@@ -59,7 +59,7 @@ def baseline_flags(rows, traffic, rng: np.random.Generator) -> Iterator[tuple[st
     yield "mmd", mmd.scores(traffic, WINDOW) > mmd.threshold(rows, WINDOW, ALPHA, rng)
 
 
-def measure(data: Path, name: str, refits: int, windows: int, first_seed: int) -> None:
+def measure(data: Path, name: str, refits: int, windows: int, first_seed: int) -> list:
     flags = defaultdict(list)
     for seed in range(first_seed, first_seed + refits):
         rng = np.random.default_rng(seed)
@@ -73,7 +73,7 @@ def measure(data: Path, name: str, refits: int, windows: int, first_seed: int) -
             faulty[column] += rows[column].std()
             flags["power"] += [verdict.drift for verdict in verdicts_of(reference, faulty, WINDOW)]
     shares = (f"{np.mean(flags[key]):.1%}" if flags[key] else "" for key in ("ours", "ks", "mmd", "power"))
-    print_row(name, f"{len(flags['ours']):,}", *shares)
+    return [name, f"{len(flags['ours']):,}", *shares]
 
 
 def as_recorded(data: Path) -> None:
@@ -98,11 +98,10 @@ def main() -> None:
     options.add_argument("--seed", type=int, default=100)
     arguments = options.parse_args()
     print_header("Data", "Windows", "latentwatch", "KS", "MMD", "Power at 1 s.d.")
-    for name in arguments.only:
-        if name == "as_recorded":
-            as_recorded(arguments.data)
-        else:
-            measure(arguments.data, name, arguments.refits, arguments.windows, arguments.seed)
+    settings = arguments.refits, arguments.windows, arguments.seed
+    for row in in_parallel(measure, [(arguments.data, name, *settings) for name in arguments.only]):
+        print_row(*row)
+    as_recorded(arguments.data)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Each method's threshold, at each window size, is the 99th percentile of its scores on healthy held-out rows.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from scipy.stats import gmean
 
 import latentwatch
 from baselines import Mmd, PerColumn
-from common import cut, parser, print_header, print_row
+from common import cut, in_parallel, parser, print_header, print_row
 from datasets import Population, population
 from latentwatch.schema.frames import batch_from
 
@@ -145,6 +144,12 @@ def report(cases: pd.DataFrame) -> None:
             rows = (f"{gmean(group[method]):,.0f}" for method in ("ours", "ks", "mmd"))
             named = f"{right / flagged:.1%}" if flagged else ""
             print_row(name, len(group), *rows, f"{gmean(gain):.1f}×", f"{gain.min():.2f}×", named)
+    print("\nThe cases where the better baseline does best:")
+    print(
+        cases.loc[(np.minimum(cases.ks, cases.mmd) / cases.ours).nsmallest(5).index]
+        .drop(columns="named")
+        .round()
+    )
 
 
 def plot(cases: pd.DataFrame, path: Path) -> None:
@@ -169,20 +174,11 @@ def plot(cases: pd.DataFrame, path: Path) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", default=TUNING + HELD_OUT, choices=TUNING + HELD_OUT)
-    options.add_argument(
-        "--seeds", nargs="+", type=int, default=[100, 101, 102], help="a split and a column each"
-    )
+    options.add_argument("--seeds", nargs="+", type=int, default=[100, 101], help="a split and a column each")
     options.add_argument("--plot", type=Path)
-    options.add_argument("--json", type=Path, help="write every case here")
     arguments = options.parse_args()
-    cases = [
-        case
-        for name in arguments.only
-        for seed in arguments.seeds
-        for case in measure(arguments.data, name, seed)
-    ]
-    if arguments.json:
-        arguments.json.write_text(json.dumps(cases, default=int))
+    trials = [(arguments.data, name, seed) for name in arguments.only for seed in arguments.seeds]
+    cases = [case for some in in_parallel(measure, trials) for case in some]
     report(pd.DataFrame(cases))
     if arguments.plot:
         plot(pd.DataFrame(cases), arguments.plot)

@@ -136,3 +136,15 @@ def test_time_puts_rows_in_order_and_a_year_is_left_out():
     schema, batch, order = read(shuffled, time="at")
     assert (order.kind, schema.monitored) == ("time", ("x",))
     assert batch.numbers[:, 0].tolist() == rows.x.tolist()
+
+
+def test_a_shift_that_hides_in_any_one_window_of_dependent_rows_pages_once_and_resolves():
+    rng = np.random.default_rng(14)
+    reference = latentwatch.fit(autoregressive(10_000, rng), window=128, flow="whiten", projections=30)
+    traffic = autoregressive(500 * 128, rng)
+    traffic[100 * 128 : 400 * 128, 1] -= 1
+    ledger = replay(reference, traffic)
+    assert np.mean([window.verdict.drift for window in ledger.windows[100:400]]) < 0.5
+    (incident,) = ledger.incidents
+    assert incident.summary.startswith("x1: ")
+    assert 100 < incident.opened_window < 400 <= incident.resolved_window

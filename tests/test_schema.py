@@ -118,6 +118,12 @@ def test_a_stray_word_among_numbers_is_named():
         infer_schema(pd.DataFrame({"x": [*RNG.normal(size=500).astype(str), "oops"]}))
 
 
+@pytest.mark.parametrize("spelling", ["${:,.2f}", "({:.2f})", "{:.1f} kg", "{:.0f}%"])
+def test_numbers_in_fancy_dress_are_not_taken_for_ids(spelling):
+    with pytest.raises(BadInput, match="plain numbers"):
+        infer_schema(pd.DataFrame({"x": [spelling.format(n) for n in RNG.uniform(0, 5000, 200)]}))
+
+
 def read(rows):
     table = as_table(rows)
     schema = infer_schema(table)
@@ -173,6 +179,7 @@ def test_arrays_read_the_same_from_every_container(tmp_path):
         ("a.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "line 4"),
         ("a.csv", b"a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4"),
         ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "decimals or thousands"),
+        ("a.csv", b"a,b\nx,1\ny,2\nTotal,3\n", "last row is a total"),
         ("a.parquet", b"nonsense", "cannot read"),
         ("a.npy", b"nonsense", "cannot read"),
         ("a.npz", b"nonsense", "cannot read"),

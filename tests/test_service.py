@@ -149,11 +149,13 @@ def test_unknown_monitors_share_one_counter(service):
     assert metric(service, "rejected_requests_total", monitor="(unknown)") == 2
 
 
-def test_a_web_page_cannot_send_rows(service):
-    reply = service.http.post(
-        "/v1/monitors/strict/rows", json={"rows": [GOOD]}, headers={"origin": "http://page.example"}
+@pytest.mark.parametrize("headers", [{"origin": "http://page.example"}, {"host": "page.example"}])
+def test_a_web_page_cannot_use_the_service(service, headers):
+    assert (
+        service.http.post("/v1/monitors/strict/rows", json={"rows": [GOOD]}, headers=headers).status_code
+        == 403
     )
-    assert reply.status_code == 403
+    assert service.http.get("/v1/monitors", headers=headers).status_code == 403
 
 
 def test_a_future_reference_is_reported_while_the_others_serve(service):

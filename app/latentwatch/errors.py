@@ -37,7 +37,3 @@ class BacklogFull(LatentwatchError):
 
 class Unavailable(LatentwatchError):
     """Something that the service needs is not there right now."""
-
-
-class Forbidden(LatentwatchError):
-    """A request that this sender may not make."""

@@ -1,6 +1,6 @@
 """Plain records that several parts of the package share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 MIN_WINDOW = 2
@@ -19,6 +19,16 @@ class Feature:
 class UnusualRow:
     row: int  # position in the window, from 0
     id: str | None  # the caller's id for it
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """How high or low some numeric columns lie in a window. All figures are in about standard deviations."""
+
+    names: tuple[str, ...] = ()
+    shifts: tuple[float, ...] = ()
+    noise: tuple[float, ...] = ()  # of a shift, in healthy windows
+    errors: tuple[float, ...] = ()  # how far the reference's own level may be off
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,3 +50,4 @@ class Verdict:
     evidence: float = 0.0  # standard deviations past what the reference's own sampling error can explain
     weight: float = 1.0  # how much of this window is news, given that healthy windows follow each other
     gross: bool = False  # most rows lie far outside the reference
+    levels: Levels = field(default=Levels(), repr=False)

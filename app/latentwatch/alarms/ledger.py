@@ -8,6 +8,9 @@ import msgspec
 
 from latentwatch.alarms.budget import Budget
 from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, advance
+from latentwatch.records import Verdict
+
+_SHOWN = [name for name in Verdict.__dataclass_fields__ if name != "levels"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,15 +26,13 @@ class Ledger:
         return list({incident.id: incident for incident in self.changes}.values())
 
     def window_documents(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "window": scored.window,
-                "time": scored.time,
-                "alarm": alarm,
-                **msgspec.to_builtins(scored.verdict),
-            }
-            for scored, alarm in zip(self.windows, self.alarms, strict=True)
-        ]
+        documents = []
+        for scored, alarm in zip(self.windows, self.alarms, strict=True):
+            verdict = {name: getattr(scored.verdict, name) for name in _SHOWN}
+            documents.append(
+                {"window": scored.window, "time": scored.time, "alarm": alarm, **msgspec.to_builtins(verdict)}
+            )
+        return documents
 
 
 def fold(state: AlarmState, windows: Iterable[ScoredWindow], budget: Budget, prefix: str = "") -> Ledger:

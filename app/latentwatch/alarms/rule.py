@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from latentwatch.alarms.budget import Budget, Pace
+from latentwatch.alarms.leans import EFFECT_FLOOR, Lean, follow
 from latentwatch.records import Feature, UnusualRow, Verdict
-
-EFFECT_FLOOR = 0.1
 
 _NATS_PER_SIGMA = 3.0
 _LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
 _CALM_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
 _CALM_STEP = 1.5
 _CALM_NEEDED = 4.0
+_LINGERING = 0.15  # of the pressure of a lean
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +56,7 @@ class AlarmState:
     pressure: float = 0.0  # the share of the way to an incident
     began: tuple[int, float | None] | None = None  # the window, and its time, since which pressure has held
     strongest: ScoredWindow | None = None
+    leans: tuple[Lean, ...] = ()
     calm: float = 0.0
     incident: Incident | None = None  # the open one
 
@@ -69,7 +70,9 @@ def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str
     """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
     if scored.verdict.status != "judged":
         return Step(state)
-    state = replace(state, pace=state.pace.after(scored.time))
+    pace = state.pace.after(scored.time)
+    leans = follow(state.leans, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(pace))
+    state = replace(state, pace=pace, leans=leans)
     if state.incident is None:
         return _watch(state, scored, budget, prefix)
     return _await_recovery(state, state.incident, scored)
@@ -91,13 +94,18 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
     # No window pages alone. Where windows depend on each other, one burst can span two, so it takes three.
     most = 0.6 if verdict.weight == 1 else 0.4
     pressure = state.pressure + min(most, nats / math.log(budget.in_windows(state.pace)))
-    if pressure <= 0:
-        return Step(AlarmState(pace=state.pace))
     began = state.began or (scored.window, scored.time)
     strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
-    if pressure < 1:
+    if pressure >= 1:
+        shown = strongest.verdict
+    elif state.leans and (lean := state.leans[0]).pressure >= 1:
+        culprit = Feature(lean.column, round(lean.score, 2), lean.change)
+        began, summary = lean.began, f"{lean.column}: {lean.change}"
+        shown = replace(strongest.verdict, effect=lean.shift, summary=summary, features=(culprit,))
+    elif pressure > 0:
         return Step(replace(state, pressure=pressure, began=began, strongest=strongest))
-    shown = strongest.verdict
+    else:
+        return Step(AlarmState(pace=state.pace, leans=state.leans))
     incident = Incident(
         id=f"{prefix}{scored.window}",
         began_window=began[0],
@@ -113,7 +121,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
         unusual_window=strongest.window,
         unusual_rows=shown.unusual_rows,
     )
-    return Step(AlarmState(pace=state.pace, pressure=1.0, incident=incident), incident)
+    return Step(AlarmState(pace=state.pace, leans=state.leans, pressure=1.0, incident=incident), incident)
 
 
 def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
@@ -122,8 +130,10 @@ def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow)
         0.0, state.calm + math.sqrt(verdict.weight) * min(_CALM_STEP, -_evidence(verdict) - _CALM_MARGIN)
     )
     # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
-    slowness = (incident.opened_window - incident.began_window) * verdict.weight / 2
-    if calm < _CALM_NEEDED * min(4.0, max(1.0, slowness)):
+    build_up = incident.opened_window - incident.began_window
+    needed = _CALM_NEEDED * min(4.0, max(1.0, build_up * verdict.weight / 2))
+    leaning = {lean.column for lean in state.leans if lean.pressure > _LINGERING}
+    if calm < needed or (build_up > 3 and any(feature.name in leaning for feature in incident.features[:1])):
         return Step(replace(state, calm=calm))
     resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time)
     return Step(AlarmState(pace=state.pace), resolved)

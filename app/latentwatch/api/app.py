@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 import latentwatch
 from latentwatch import errors
 from latentwatch.api import metrics
+from latentwatch.api.browsers import BrowserGuard
 from latentwatch.api.service import Service
 from latentwatch.api.wire import ROWS_BODY, read_body
 
 _STATUSES = {
     errors.BrokenJson: 400,
-    errors.Forbidden: 403,
     errors.UnknownMonitor: 404,
     errors.TooLarge: 413,
     errors.BadInput: 422,
@@ -27,8 +27,9 @@ _STATUSES = {
 Limit = Annotated[int, Query(ge=1, le=10**9)]
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
     app = FastAPI(title="latentwatch", version=latentwatch.__version__, redoc_url=None)
+    app.add_middleware(BrowserGuard, on_loopback=on_loopback)
 
     @app.post(
         "/v1/monitors/{name}/rows",
@@ -40,7 +41,6 @@ def create_app(service: Service) -> FastAPI:
     async def submit_rows(name: str, request: Request) -> Response:
         """Store all of the rows or none. The reply comes once Redis has them."""
         try:
-            _refuse_foreign_pages(request)
             accepted = await service.accept(service.find(name), await read_body(request))
         except errors.LatentwatchError as error:
             await service.count_refusal(name, error, _STATUSES[type(error)])
@@ -91,13 +91,6 @@ def create_app(service: Service) -> FastAPI:
     for kind in errors.LatentwatchError, RequestValidationError, HTTPException:
         app.add_exception_handler(kind, _refusal)
     return app
-
-
-def _refuse_foreign_pages(request: Request) -> None:
-    """Any web page can make its visitor's browser POST to loopback; the browser then names the page's origin."""
-    origin = request.headers.get("origin")
-    if origin is not None and origin.partition("://")[2] != request.headers.get("host"):
-        raise errors.Forbidden("rows are not accepted from a web page of another origin")
 
 
 async def _refusal(_: Request, error: Exception) -> Response:

@@ -80,7 +80,7 @@ async def _shared(service: Service) -> list[Reading]:
         events[name] = now.events
         values = {
             "alarm": now.alarm.incident is not None,
-            "alarm_pressure_ratio": now.alarm.pressure,
+            "alarm_pressure_ratio": max([now.alarm.pressure, *(lean.pressure for lean in now.alarm.leans)]),
             "drift_threshold": -math.log10(served.manifest.alpha),
             "scorer_up": now.has_scorer,
             "backlog_windows": now.windows - now.scored,

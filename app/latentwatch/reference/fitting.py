@@ -18,6 +18,7 @@ from latentwatch.records import MIN_WINDOW
 from latentwatch.reference import storage
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Encoder, Latents
+from latentwatch.reference.levels import Leveller
 from latentwatch.reference.nulls import calibrate
 from latentwatch.reference.outlook import outlook
 from latentwatch.reference.panel import Panel
@@ -118,7 +119,9 @@ def fit(
         bank_rows=len(bank),
         seed=int(seed),
     )
-    reference = Reference(manifest, encoder, best.flow, panel, calibration)
+    reference = Reference(
+        manifest, encoder, best.flow, panel, calibration, Leveller.learn(encoder, split.copies)
+    )
     version = hashlib.sha256(
         msgspec.json.encode(manifest) + storage.serialise(reference.tensors())
     ).hexdigest()

@@ -8,9 +8,9 @@ from latentwatch.reference.reference import Reference
 from latentwatch.schema import Batch
 
 _SHIFTS = 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5  # in standard deviations
-_WINDOWS = 10
+_WINDOWS = 20
 _COLUMNS = 3
-_MAX_TRIAL_ROWS = 2048
+_MAX_TRIAL_ROWS = 1024
 _WINDOWS_FOR_A_NULL = {"time": 32, "shuffle": 4}  # in the bank
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from latentwatch.reference.calibration import Calibration
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Encoder, Latents, Scaling
 from latentwatch.reference.explain import Explainer
+from latentwatch.reference.levels import Leveller
 from latentwatch.reference.panel import Panel
 from latentwatch.schema import Batch
 from latentwatch.schema.cells import read_ids
@@ -33,11 +35,18 @@ class Reference:
     """Made by `latentwatch.fit` or `latentwatch.load`."""
 
     def __init__(
-        self, manifest: Manifest, encoder: Encoder, flow: Flow, panel: Panel, calibration: Calibration
+        self,
+        manifest: Manifest,
+        encoder: Encoder,
+        flow: Flow,
+        panel: Panel,
+        calibration: Calibration,
+        leveller: Leveller,
     ) -> None:
         self.manifest = manifest
         self._encoder, self._flow, self._panel, self._calibration = encoder, flow, panel, calibration
         self._plain = manifest.flow == "identity" and DETECTORS[manifest.detector].is_plain
+        self._leveller = leveller
         self._explainer = Explainer(encoder, panel)
 
     def __repr__(self) -> str:
@@ -88,6 +97,7 @@ class Reference:
         p_values = np.exp(-surprise).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
         suspect = drift | gross | (judgement.evidence > 0)
+        levels = self._leveller(rows)
         explanations = self._explainer(batches, rows, measured, judgement.channels, readings.spans, suspect)
         return [
             Verdict(
@@ -104,6 +114,7 @@ class Reference:
                 evidence=float(judgement.evidence[i]),
                 weight=judgement.weight,
                 gross=bool(gross[i]),
+                levels=levels[i],
             )
             for i, explanation in enumerate(explanations)
         ]
@@ -118,11 +129,10 @@ class Reference:
             "flow": self._flow.state_dict(),
             "null": {name: torch.from_numpy(array) for name, array in self._calibration.arrays.items()},
         }
-        for part in self._panel.parts:
-            fields = (
-                name for name in part.__dataclass_fields__ if name not in ("encoder", "against_all_rows")
-            )
-            groups[type(part).__name__] = {name: getattr(part, name) for name in fields}
+        for part in *self._panel.parts, self._leveller:
+            groups[type(part).__name__] = {
+                f.name: getattr(part, f.name) for f in fields(part) if f.name != "encoder"
+            }
         return {
             f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()
         }
@@ -144,7 +154,7 @@ def load(folder: str | Path, device: str = "auto") -> Reference:
     parts = [part(encoder, **groups[part.__name__]) for part in detector.parts(encoder)]
     panel = Panel(parts, detector.deciding, manifest.rows, manifest.bank_rows)
     calibration = Calibration({name: tensor.numpy() for name, tensor in groups["null"].items()})
-    return Reference(manifest, encoder, flow, panel, calibration)
+    return Reference(manifest, encoder, flow, panel, calibration, Leveller(encoder, **groups["Leveller"]))
 
 
 def choose_device(name: str | torch.device) -> torch.device:

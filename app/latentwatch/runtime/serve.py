@@ -1,6 +1,7 @@
 """`serve`: Redis, the scorer, the webhooks and the API, started in order and stopped in reverse."""
 
 import asyncio
+import ipaddress
 import logging
 import signal
 import socket
@@ -81,10 +82,12 @@ async def _run(
         false_alarm_every=settings.false_alarm_every,
         device=settings.device,
     )
-    config = uvicorn.Config(
-        create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=10
-    )
     host, port = listener.getsockname()[:2]
+    on_loopback = ipaddress.ip_address(host).is_loopback
+    if not on_loopback:
+        log.warning("there is no authentication: whoever can reach this port can send rows and read verdicts")
+    app = create_app(service, on_loopback=on_loopback)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
     log.info("serving %s on http://%s:%d", ", ".join(manifests), f"[{host}]" if ":" in host else host, port)
     with Child(
         "the scorer", [sys.executable, "-P", "-m", "latentwatch.scorer"], stdin=msgspec.json.encode(job)

@@ -18,6 +18,7 @@ from latentwatch.schema.values import is_number
 
 _SEPARATORS = "\t;,|"
 _SNIFFED_ROWS = 50
+_TOTALS = "total", "totals", "grand total", "sum"
 _DECIMAL_COMMA = r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
 
@@ -69,6 +70,9 @@ def _read_delimited(text: str) -> pd.DataFrame:
         table = table.iloc[1:].set_axis(names, axis=1)
     else:
         table = table.set_axis(range(table.shape[1]), axis=1)
+    labels = table.iloc[:, 0].str.lower()
+    if len(table) and labels.iloc[-1] in _TOTALS and (labels == labels.iloc[-1]).sum() == 1:
+        raise BadInput(f"its last row is a {labels.iloc[-1]}, which is no observation; remove it")
     return _with_plain_numerals(table.reset_index(drop=True), separator)
 
 
@@ -90,7 +94,10 @@ def _split_cells(text: str, separator: str, first_line: int, width: int) -> pd.D
             ),
             # Blank lines are kept: they count as lines, and in a file of one column as missing values.
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )

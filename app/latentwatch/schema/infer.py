@@ -12,8 +12,9 @@ from latentwatch.schema.columns import MAX_WIDTH, Column, Kind, Schema, fold
 from latentwatch.schema.frames import Table, epoch_unit, has_names, read_categories, read_numbers
 from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, is_number
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index)$)|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index)$)|^Unnamed: |[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at)$")
+_DRESSED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 _DATE = re.compile(
     rf"(\w+, )?(\d{{4}}-[01]\d$|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -123,6 +124,12 @@ def _numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
         # A stray word must not turn a column of measurements into categories.
         if numeric.sum() > 20 and counts[numeric].sum() > 0.9 * counts.sum():
             hint = f"{error}, among numbers. Correct or empty that cell, or use --ignore {name!r}"
+            raise BadInput(hint) from None
+        dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell))) for cell in counts.index[:200])
+        if len(counts) > 30 and dressed > 0.9 * min(200, len(counts)) and not _ID_NAME.search(name):
+            hint = (
+                f"{error}. Write plain numbers, without units, brackets or spaces, or use --ignore {name!r}"
+            )
             raise BadInput(hint) from None
         return None
 
