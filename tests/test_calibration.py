@@ -148,3 +148,17 @@ def test_a_shift_that_hides_in_any_one_window_of_dependent_rows_pages_once_and_r
     (incident,) = ledger.incidents
     assert incident.summary.startswith("x1: ")
     assert 100 < incident.opened_window < 400 <= incident.resolved_window
+
+
+def test_images_that_the_flow_was_trained_on_are_not_drift():
+    rng = np.random.default_rng(15)
+    images = (
+        rng.normal(size=(1200, 576)) * np.linspace(5, 30, 576) @ np.linalg.qr(rng.normal(size=(576, 576)))[0]
+    ).reshape(-1, 24, 24)
+    images = (128 + images).clip(0, 255).astype(np.uint8)
+    assert not replay(latentwatch.fit(images, window=100, flow="whiten", projections=30), images).incidents
+
+
+def test_a_constant_reference_is_quiet_until_it_moves():
+    reference = latentwatch.fit(np.ones((100, 2)))
+    assert [reference.test(np.full((256, 2), value)).drift for value in (1, 2)] == [False, True]

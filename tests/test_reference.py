@@ -68,7 +68,7 @@ def test_plain_detectors_compute_their_statistic_exactly_under_ties(detector, mo
         if detector == "ddks":
             expected = latentwatch.stats.ddks(bank, window, permutations=0).statistic
         else:
-            axes = reference.tensors()["God2ks/directions"].numpy() / bank.std(0)
+            axes = reference.fitted.tensors()["God2ks/directions"].numpy() / bank.std(0)
             expected = np.mean([ks_2samp((bank * w).sum(1), (window * w).sum(1)).statistic for w in axes])
         assert statistic == pytest.approx(expected, abs=1e-6)
 

@@ -1,5 +1,6 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -59,6 +60,7 @@ class Rows:
     ranked: RankedBank
     pixels: np.ndarray | None
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
+    salt: int = 0
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -69,9 +71,7 @@ class Rows:
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        words = self.values.cpu().numpy().view(np.uint32).T if self.pixels is None else self.pixels
-        multipliers = np.random.default_rng(0).integers(0, 2**63, words.shape[1], np.uint64) * 2 + 1
-        return np.einsum("ij,j->i", words, multipliers).view(np.int64)
+        return row_hashes(self.values.cpu().numpy().view(np.uint32).T if self.pixels is None else self.pixels)
 
     def noise(self, width: int) -> Tensor:
         """(rows, width), uniform on [0, 1)."""
@@ -79,7 +79,7 @@ class Rows:
         for seed, part in zip(
             self.hashes.view(np.uint64).reshape(-1, self.window).sum(1), noise, strict=True
         ):
-            np.random.default_rng(seed).random(dtype=np.float32, out=part)
+            np.random.default_rng(int(seed) + self.salt).random(dtype=np.float32, out=part)
         return torch.from_numpy(noise.reshape(-1, width)).to(self.values.device)
 
 
@@ -165,6 +165,12 @@ class Latents:
     def loss(self) -> Tensor:
         """The negative log-likelihood of each row, up to a constant."""
         return 0.5 * self.values.square().sum(1) - self.log_det
+
+
+def row_hashes(words: np.ndarray) -> np.ndarray:
+    """One int64 for each row of unsigned integers, the same on every machine and in every release."""
+    multipliers = np.frombuffer(hashlib.shake_128(b"latentwatch").digest(8 * words.shape[1]), "<u8") | 1
+    return np.einsum("ij,j->i", words, multipliers).view(np.int64)
 
 
 def _raw_columns(schema: Schema, coders: list[Coder], batch: Batch) -> Tensor:

@@ -18,14 +18,16 @@ from latentwatch.records import MIN_WINDOW
 from latentwatch.reference import storage
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Encoder, Latents
+from latentwatch.reference.fitted import Fitted, choose_device
 from latentwatch.reference.levels import Leveller
 from latentwatch.reference.nulls import calibrate
 from latentwatch.reference.outlook import outlook
 from latentwatch.reference.panel import Panel
 from latentwatch.reference.parts.base import Lesson
-from latentwatch.reference.reference import Reference, choose_device
+from latentwatch.reference.reference import Reference
 from latentwatch.reference.source import read_reference
 from latentwatch.reference.split import split_rows
+from latentwatch.reference.stand_ins import StandIns
 from latentwatch.reference.vocabulary import learn_vocabulary
 
 MAX_WINDOW = 1_000_000
@@ -82,6 +84,8 @@ def fit(
         encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
     training, bank = (encoder(batch[side], int(side.sum())) for side in (split.in_training, split.in_bank))
 
+    training = replace(training, salt=1)  # or a bank with the same contents would get the same noise
+
     inputs = encoder.flow_inputs(training, plain=plain)
     best = train_flow(flow, inputs, int(seed), partial(progress, "Training the flow"))
     # A plain detector learns nothing else, so with the identity it can take the rows as they are, ties and all.
@@ -119,11 +123,11 @@ def fit(
         bank_rows=len(bank),
         seed=int(seed),
     )
-    reference = Reference(
-        manifest, encoder, best.flow, panel, calibration, Leveller.learn(encoder, split.copies)
-    )
+    leveller = Leveller.learn(encoder, split.copies)
+    stand_ins = StandIns.learn(batch[split.in_training], batch[split.in_bank])
+    reference = Reference(manifest, Fitted(encoder, best.flow, panel, calibration, leveller, stand_ins))
     version = hashlib.sha256(
-        msgspec.json.encode(manifest) + storage.serialise(reference.tensors())
+        msgspec.json.encode(manifest) + storage.serialise(reference.fitted.tensors())
     ).hexdigest()
     progress("Trying faults", 0)
     lines = outlook(reference, batch[split.in_bank], rng)

@@ -50,10 +50,7 @@ class Novelty(Part):
 
 def novelty_amplitudes(encoder: Encoder, surprise: Tensor) -> Tensor:
     broad = broad_excess(surprise, encoder.steady_mean)
-    if (
-        encoder.schema.image
-    ):  # plain images are likelier than the reference's own, so too little surprise counts
-        broad = broad.abs()
+
     # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
     return broad if encoder.bursty else torch.cat([broad, rare_excess(surprise)])
 

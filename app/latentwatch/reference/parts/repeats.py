@@ -1,21 +1,28 @@
 """A feed that is stuck on one row, and a column that is filled with one new value."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
-from latentwatch.reference.parts.base import About, Family, Part
+from latentwatch.reference.parts.base import About, Family, Lesson, Part
 
 _FREE_COPIES = 2  # a retry or two is no fault
 
 
 @dataclass(frozen=True)
 class Repeats(Part):
+    usual: Tensor  # the share of the bank's most frequent row
     against_all_rows: ClassVar[bool] = True
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        return cls(
+            lesson.encoder, torch.tensor(most_repeated(lesson.bank.hashes[None])[0] / len(lesson.bank))
+        )
 
     def _keys(self, rows: Rows, is_new: Tensor) -> tuple[Tensor, ...]:
         """NaN equals nothing, so it stands for the values that do not count."""
@@ -36,15 +43,15 @@ class Repeats(Part):
         return self._keys(rows, (first == last).gather(1, rows.below.long()))
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        def amplitudes(keys: Tensor) -> Tensor:
-            share = (most_repeated(keys.numpy()) - _FREE_COPIES).clip(0) / keys.shape[-1]
+        def amplitudes(keys: Tensor, usual: float) -> Tensor:
+            share = ((most_repeated(keys.numpy()) - _FREE_COPIES) / keys.shape[-1] - usual).clip(0)
             return torch.from_numpy(2.5 * share).float().to(self.encoder.device)
 
         return [
-            Family("repeats", amplitudes(measured[0]), least_spread=1),
+            Family("repeats", amplitudes(measured[0], float(self.usual)), least_spread=1),
             Family(
                 "filled",
-                amplitudes(measured[1]),
+                amplitudes(measured[1], 0),
                 About("shape", np.arange(self.encoder.numeric)),
                 least_spread=1,
             ),

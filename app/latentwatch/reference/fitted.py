@@ -1,0 +1,83 @@
+"""All that `fit` learns, and its form as named tensors."""
+
+from collections import defaultdict
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from latentwatch.errors import BadInput
+from latentwatch.flows import FLOWS, Flow
+from latentwatch.manifest import Manifest
+from latentwatch.reference.calibration import Calibration
+from latentwatch.reference.detectors import DETECTORS
+from latentwatch.reference.encoding import Encoder, Scaling
+from latentwatch.reference.levels import Leveller
+from latentwatch.reference.panel import Panel
+from latentwatch.reference.stand_ins import StandIns
+
+_ON_THE_HOST = "Calibration", "StandIns"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    encoder: Encoder
+    flow: Flow
+    panel: Panel
+    calibration: Calibration
+    leveller: Leveller
+    stand_ins: StandIns
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Named `Class/field`. These names are part of the stored format."""
+        groups: dict[str, dict[str, Any]] = {
+            "Flow": self.flow.state_dict(),
+            "Calibration": {name: torch.from_numpy(array) for name, array in self.calibration.arrays.items()},
+        }
+        for piece in self.encoder.scaling, *self.panel.parts, self.leveller, self.stand_ins:
+            groups[type(piece).__name__] = {
+                f.name: getattr(piece, f.name) for f in fields(piece) if f.name != "encoder"
+            }
+        return {
+            f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()
+        }
+
+    @classmethod
+    def from_tensors(cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device) -> Self:
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            group, name = key.split("/")
+            groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
+        encoder = Encoder(
+            manifest.schema,
+            manifest.vocabularies,
+            Scaling(**groups["Scaling"]),
+            bursty=manifest.order == "time",
+        )
+        flow = FLOWS[manifest.flow](manifest.schema.width).to(device).requires_grad_(False)
+        flow.load_state_dict(groups["Flow"])
+        detector = DETECTORS[manifest.detector]
+        parts = [part(encoder, **groups[part.__name__]) for part in detector.parts(encoder)]
+        return cls(
+            encoder,
+            flow,
+            Panel(parts, detector.deciding, manifest.rows, manifest.bank_rows),
+            Calibration({name: tensor.numpy() for name, tensor in groups["Calibration"].items()}),
+            Leveller(encoder, **groups["Leveller"]),
+            StandIns(**groups["StandIns"]),
+        )
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise BadInput(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise BadInput(f"device {name!r} was asked for, but torch finds no such GPU")
+    return device
