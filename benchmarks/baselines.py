@@ -11,20 +11,14 @@ class PerColumn:
     """KS for numbers and chi-squared for categories, with Bonferroni's correction."""
 
     def __init__(self, reference: pd.DataFrame) -> None:
-        self.numbers = {
-            name: np.sort(cells.dropna()) for name, cells in reference.select_dtypes("number").items()
-        }
+        self.numbers = {name: np.sort(cells.dropna()) for name, cells in reference.select_dtypes("number").items()}
         self.counts = {
-            name: cells.fillna("").value_counts()
-            for name, cells in reference.select_dtypes(exclude="number").items()
+            name: cells.fillna("").value_counts() for name, cells in reference.select_dtypes(exclude="number").items()
         }
 
     def p_values(self, rows: pd.DataFrame, size: int) -> np.ndarray:
         """For consecutive windows of `size` rows."""
-        ps = [
-            self._ks(bank, rows[name].to_numpy(float).reshape(-1, size))
-            for name, bank in self.numbers.items()
-        ]
+        ps = [self._ks(bank, rows[name].to_numpy(float).reshape(-1, size)) for name, bank in self.numbers.items()]
         ps += [self._chi_squared(counts, rows[name].fillna(""), size) for name, counts in self.counts.items()]
         return np.min(ps, axis=0) * len(ps)
 
@@ -57,9 +51,7 @@ class Mmd:
     def __init__(self, reference: pd.DataFrame, rng: np.random.Generator, rows: int = 4000) -> None:
         numbers = reference.select_dtypes("number")
         self.mean, self.scale = numbers.mean(), numbers.std().replace(0, 1)
-        self.levels = {
-            name: cells.unique() for name, cells in reference.select_dtypes(exclude="number").items()
-        }
+        self.levels = {name: cells.unique() for name, cells in reference.select_dtypes(exclude="number").items()}
         self.bank = self._encode(reference.sample(min(rows, len(reference)), random_state=rng))
         self.width = 2 * torch.pdist(self.bank[:1000]).median() ** 2
         self.within_bank = self._within(self.bank[None])

@@ -65,9 +65,7 @@ def measure(name: str, refits: int, windows: int, first_seed: int) -> list:
         flagged += sum(window.verdict.drift for window in ledger.windows)
         first = np.eye(WIDTH)[0]
         shifts = (2 * np.ptp(rows[:, 0]), rows[:, 0].std(), 0.3 * rows[:, 0].std())
-        delays.append(
-            [windows_to_page(reference, source(200 * WINDOW, rng) + shift * first) for shift in shifts]
-        )
+        delays.append([windows_to_page(reference, source(200 * WINDOW, rng) + shift * first) for shift in shifts])
     gross, *medians = np.max(delays, axis=0)[0], *np.median(delays, axis=0)[1:]
     shown = (f"{delay:.0f}" if np.isfinite(delay) else "over 200" for delay in (gross, *medians))
     return [

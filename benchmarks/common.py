@@ -27,9 +27,7 @@ def parser(description: str | None, *, data: bool = True) -> argparse.ArgumentPa
     use_one_core()
     options = argparse.ArgumentParser(description=description)
     if data:
-        options.add_argument(
-            "--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes"
-        )
+        options.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     return options
 
 

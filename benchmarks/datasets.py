@@ -52,15 +52,11 @@ def population(data: Path, name: str) -> Population:
             hidden = ["instant", "dteday", "yr", "weathersit"]
             return _divide(f, f.weathersit >= 3, f.yr == 1, hidden)
         case "banking77":
-            rows, strangers = (
-                pd.DataFrame(embeddings(data, key).astype(float)) for key in ("x", "out_of_scope")
-            )
+            rows, strangers = (pd.DataFrame(embeddings(data, key).astype(float)) for key in ("x", "out_of_scope"))
             return Population(rows.add_prefix("x"), embeddings(data, "y") < 20, strangers.add_prefix("x"))
         case "california_housing":
             f = table(data, name)
-            return _divide(
-                f, f.ocean_proximity == "NEAR BAY", f.ocean_proximity == "INLAND", ["ocean_proximity"]
-            )
+            return _divide(f, f.ocean_proximity == "NEAR BAY", f.ocean_proximity == "INLAND", ["ocean_proximity"])
         case "gas_sensor_drift":
             f = table(data, name)
             return _divide(f, f.batch == 9, f.gas <= 2, ["batch", "gas", "concentration"])

@@ -39,11 +39,7 @@ def draw(data: Path, name: str, windows: int, rng: np.random.Generator) -> tuple
         rounds = 3 * windows * WINDOW // len(series.rows) + 1
         traffic = series.shuffled(np.concatenate([rng.permutation(second) for _ in range(rounds)]))
         return series.shuffled(first), traffic[: windows * WINDOW]
-    rows = (
-        datasets.images(data, f"{name}_train")
-        if name == "fashion_mnist"
-        else datasets.population(data, name).rows
-    )
+    rows = datasets.images(data, f"{name}_train") if name == "fashion_mnist" else datasets.population(data, name).rows
     first, second = np.array_split(rng.permutation(len(rows)), 2)
     chosen = np.concatenate([rng.choice(second, WINDOW, replace=False) for _ in range(windows)])
     return rows.take(first, axis=0), rows.take(chosen, axis=0)
@@ -51,8 +47,7 @@ def draw(data: Path, name: str, windows: int, rng: np.random.Generator) -> tuple
 
 def baseline_flags(rows, traffic, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
     rows, traffic = (
-        pd.DataFrame(t.reshape(len(t), -1), dtype=float) if isinstance(t, np.ndarray) else t
-        for t in (rows, traffic)
+        pd.DataFrame(t.reshape(len(t), -1), dtype=float) if isinstance(t, np.ndarray) else t for t in (rows, traffic)
     )
     yield "ks", PerColumn(rows).p_values(traffic, WINDOW) <= ALPHA
     mmd = Mmd(rows, rng)
@@ -85,9 +80,7 @@ def as_recorded(data: Path) -> None:
         backtest = replay(latentwatch.fit(rows), traffic)
         flags = [[window.verdict.drift for window in backtest.windows]]
         flags += [flagged for _, flagged in baseline_flags(rows, traffic, np.random.default_rng(0))]
-        print_row(
-            name, half // WINDOW, *(f"{np.mean(flagged):.0%}" for flagged in flags), len(backtest.incidents)
-        )
+        print_row(name, half // WINDOW, *(f"{np.mean(flagged):.0%}" for flagged in flags), len(backtest.incidents))
 
 
 def main() -> None:

@@ -87,9 +87,7 @@ def rows_needed(trial: Trial, scorer: Scorer) -> dict[str, float]:
         for fault in (fault for fault in FAULTS if fault not in needed):
             power = float(np.mean(scorer(trial.windows(fault, size, FAULTY_WINDOWS), size) > threshold))
             if power >= 0.8:
-                needed[fault] = (
-                    size / 2 ** ((power - 0.8) / (power - previous[fault])) if fault in previous else size
-                )
+                needed[fault] = size / 2 ** ((power - 0.8) / (power - previous[fault])) if fault in previous else size
             previous[fault] = power
     return {fault: needed.get(fault, MISSED) for fault in FAULTS}
 
@@ -107,9 +105,7 @@ def named_first(trial: Trial, reference: latentwatch.Reference, fault: str) -> t
 def measure(data: Path, name: str, seed: int) -> list[dict]:
     trial = Trial.draw(population(data, name), seed)
     reference = latentwatch.fit(trial.reference, seed=seed)
-    ours = rows_needed(
-        trial, lambda rows, size: np.array([v.score for v in verdicts_of(reference, rows, size)])
-    )
+    ours = rows_needed(trial, lambda rows, size: np.array([v.score for v in verdicts_of(reference, rows, size)]))
     ks = rows_needed(trial, PerColumn(trial.reference).scores)
     mmd = rows_needed(trial, Mmd(trial.reference, np.random.default_rng(seed)).scores)
     return [
@@ -127,9 +123,7 @@ def measure(data: Path, name: str, seed: int) -> list[dict]:
 
 
 def report(cases: pd.DataFrame) -> None:
-    print_header(
-        "Data", "Cases", "latentwatch", "KS", "MMD", "Better of the two ÷ ours", "Worst case", "Named first"
-    )
+    print_header("Data", "Cases", "latentwatch", "KS", "MMD", "Better of the two ÷ ours", "Worst case", "Named first")
     groups = {
         **dict(list(cases.groupby("data", sort=False))),
         "**Tuned on**": cases[cases.data.isin(TUNING)],
@@ -145,11 +139,7 @@ def report(cases: pd.DataFrame) -> None:
             named = f"{right / flagged:.1%}" if flagged else ""
             print_row(name, len(group), *rows, f"{gmean(gain):.1f}×", f"{gain.min():.2f}×", named)
     print("\nThe cases where the better baseline does best:")
-    print(
-        cases.loc[(np.minimum(cases.ks, cases.mmd) / cases.ours).nsmallest(5).index]
-        .drop(columns="named")
-        .round()
-    )
+    print(cases.loc[(np.minimum(cases.ks, cases.mmd) / cases.ours).nsmallest(5).index].drop(columns="named").round())
 
 
 def plot(cases: pd.DataFrame, path: Path) -> None:

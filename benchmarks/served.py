@@ -54,9 +54,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Receiver() as receiver:
         for name, (rows, options, _, _) in plan.items():
             latentwatch.fit(rows, window=WINDOW, **options).save(Path(folder, "models", name))
-        with LocalService(
-            Path(folder, "models"), Path(folder, "state"), f"--webhook={receiver.url}"
-        ) as service:
+        with LocalService(Path(folder, "models"), Path(folder, "state"), f"--webhook={receiver.url}") as service:
             print_header(
                 "Monitor",
                 "Incidents while healthy",

@@ -17,8 +17,7 @@ def torch_god2ks(sorted_bank: torch.Tensor, directions: torch.Tensor, windows: t
     (k, n), (count, m, _) = sorted_bank.shape, windows.shape
     projected = (directions @ windows.flatten(0, 1).T).view(k, count, m).sort().values.view(k, -1)
     below, upto = (
-        torch.searchsorted(sorted_bank, projected, right=right).view(k, count, m) / n
-        for right in (False, True)
+        torch.searchsorted(sorted_bank, projected, right=right).view(k, count, m) / n for right in (False, True)
     )
     steps = torch.arange(m, device=windows.device) / m
     return torch.maximum(steps + 1 / m - upto, below - steps).amax(2).mean(0)
@@ -48,10 +47,7 @@ def god2ks(rng: np.random.Generator, device: str) -> None:
     )
     reference = latentwatch.fit(bank, detector="god2ks", flow="identity", device=device)
     sorted_bank = np.sort(directions @ bank.T)
-    tensors = [
-        torch.tensor(array, dtype=torch.float32, device=device)
-        for array in (sorted_bank, directions, windows)
-    ]
+    tensors = [torch.tensor(array, dtype=torch.float32, device=device) for array in (sorted_bank, directions, windows)]
 
     def by_scipy(method: str) -> float:
         return ks_2samp(sorted_bank, directions @ windows[0].T, axis=1, method=method).statistic.mean()

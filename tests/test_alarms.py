@@ -16,10 +16,7 @@ CALM, STRONG = -1.7, 8.0
 
 def windows(evidence, **fields):
     fields = {"rows": 100, "reference": "v", "effect": 1.0, **fields}
-    return [
-        ScoredWindow(window=i, time=None, verdict=Verdict(evidence=e, **fields))
-        for i, e in enumerate(evidence)
-    ]
+    return [ScoredWindow(window=i, time=None, verdict=Verdict(evidence=e, **fields)) for i, e in enumerate(evidence)]
 
 
 def episodes(evidence, budget=None, **fields):

@@ -17,9 +17,7 @@ def bursts(rows, rng):
 
 
 def codes(rows, rng):
-    return pd.DataFrame(
-        {"store": [f"{n:04}" for n in rng.integers(0, 800, rows)], "x": rng.normal(size=rows)}
-    )
+    return pd.DataFrame({"store": [f"{n:04}" for n in rng.integers(0, 800, rows)], "x": rng.normal(size=rows)})
 
 
 SOURCES = {
@@ -36,26 +34,20 @@ SOURCES = {
 def assert_calibrated(p_values_by_refit, alpha=0.05):
     """Windows of one refit share its bank, so the sampling error is taken across refits as well as windows."""
     rates = (np.array(p_values_by_refit) <= alpha).mean(1)
-    error = max(
-        rates.std(ddof=1) / np.sqrt(len(rates)), np.sqrt(alpha * (1 - alpha) / np.size(p_values_by_refit))
-    )
+    error = max(rates.std(ddof=1) / np.sqrt(len(rates)), np.sqrt(alpha * (1 - alpha) / np.size(p_values_by_refit)))
     assert rates.mean() <= alpha + 3 * error
     assert np.mean(p_values_by_refit) < 0.8, "p-values this large would mean a blind monitor"
 
 
 def p_values(reference, rows, size):
-    return [
-        v.p_value for v in reference.test_many([rows[at : at + size] for at in range(0, len(rows), size)])
-    ]
+    return [v.p_value for v in reference.test_many([rows[at : at + size] for at in range(0, len(rows), size)])]
 
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_false_alarm_rate(source):
     rng, by_size = np.random.default_rng(5), {5: [], 64: []}
     for seed in range(4):
-        reference = latentwatch.fit(
-            SOURCES[source](4000, rng), window=64, flow="whiten", projections=30, seed=seed
-        )
+        reference = latentwatch.fit(SOURCES[source](4000, rng), window=64, flow="whiten", projections=30, seed=seed)
         for size, refits in by_size.items():
             refits.append(p_values(reference, SOURCES[source](250 * size, rng), size))
     for refits in by_size.values():
@@ -66,8 +58,7 @@ def test_false_alarm_rate(source):
 def test_false_alarm_rate_of_a_reference_shorter_than_its_windows(detector):
     rng = np.random.default_rng(6)
     references = [
-        latentwatch.fit(rng.normal(size=(200, 2)), detector=detector, flow="whiten", projections=30)
-        for _ in range(8)
+        latentwatch.fit(rng.normal(size=(200, 2)), detector=detector, flow="whiten", projections=30) for _ in range(8)
     ]
     assert_calibrated([p_values(reference, rng.normal(size=(40 * 256, 2)), 256) for reference in references])
     assert "The reference is short" in references[0].manifest.outlook[-1]
@@ -128,9 +119,7 @@ def test_a_sorted_file_is_not_taken_for_a_time_series(key, ignore):
 
 def test_time_puts_rows_in_order_and_a_year_is_left_out():
     rng = np.random.default_rng(13)
-    rows = pd.DataFrame(
-        {"x": autoregressive(2000, rng)[:, 0], "at": pd.date_range("2020-01-01", periods=2000)}
-    )
+    rows = pd.DataFrame({"x": autoregressive(2000, rng)[:, 0], "at": pd.date_range("2020-01-01", periods=2000)})
     shuffled = rows.assign(year=rows["at"].dt.year).sample(frac=1, random_state=0)
     assert read(shuffled)[2].kind == "shuffle"
     schema, batch, order = read(shuffled, time="at")

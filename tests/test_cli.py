@@ -28,9 +28,7 @@ def files(tmp_path, models):
 
 
 def test_fit_says_how_it_read_each_column(tmp_path):
-    customers(300, seed=1).rename(columns={"score": "[red]\x1b[2J"}).to_csv(
-        tmp_path / "rows.csv", index=False
-    )
+    customers(300, seed=1).rename(columns={"score": "[red]\x1b[2J"}).to_csv(tmp_path / "rows.csv", index=False)
     result = latentwatch("fit", "rows.csv", "--name=m", "--ignore=churned", cwd=tmp_path)
     assert result.returncode == 0
     for line in (
@@ -60,10 +58,7 @@ def test_check_tells_what_would_have_paged(files):
 
 def test_send(files):
     with LocalService(files / "models", files / "state") as service:
-        assert (
-            "Sent 550 rows"
-            in latentwatch("send", "churn", "faulty.csv", "--url", service.url, cwd=files).stdout
-        )
+        assert "Sent 550 rows" in latentwatch("send", "churn", "faulty.csv", "--url", service.url, cwd=files).stdout
         assert service.settled("churn")["state"] == "alarm"
         refused = latentwatch("send", "churn", "short.csv", "--url", service.url, cwd=files)
         assert refused.returncode == 2

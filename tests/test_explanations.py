@@ -65,6 +65,4 @@ def test_unusual_rows_go_by_the_callers_ids(churn):
 
 def test_the_effect_of_a_shift_is_about_its_size(churn):
     rows = customers(2000, seed=5)
-    assert churn.test(rows.assign(score=rows.score + 0.5)).effect == pytest.approx(
-        0.5, abs=4 * np.sqrt(2 / 2000)
-    )
+    assert churn.test(rows.assign(score=rows.score + 0.5)).effect == pytest.approx(0.5, abs=4 * np.sqrt(2 / 2000))

@@ -31,9 +31,7 @@ def test_flow_contract(name, width, device):
     assert torch.equal(reloaded(rows[:6])[0], latents)
 
 
-@pytest.mark.parametrize(
-    ("kind", "expected"), [("plain", "identity"), ("correlated", "whiten"), ("bent", "realnvp")]
-)
+@pytest.mark.parametrize(("kind", "expected"), [("plain", "identity"), ("correlated", "whiten"), ("bent", "realnvp")])
 def test_auto_takes_the_simplest_flow_that_fits(kind, expected):
     assert train_flow("auto", sample(kind), seed=0).name == expected
 

@@ -21,12 +21,8 @@ from samples import DEVICES, WINDOW, broken_customers, customers, needs_cuda
 @pytest.mark.parametrize("detector", DETECTORS)
 def test_detector_contract(detector, flow, width, device, tmp_path):
     rng = np.random.default_rng(11)
-    reference = latentwatch.fit(
-        rng.normal(size=(1500, width)), window=64, detector=detector, flow=flow, device=device
-    )
-    windows = [
-        rng.normal(mean, size=(rows, width)) for mean, rows in [(0, 64), (3, 64), (0, 9), (0, 64), (3, 3000)]
-    ]
+    reference = latentwatch.fit(rng.normal(size=(1500, width)), window=64, detector=detector, flow=flow, device=device)
+    windows = [rng.normal(mean, size=(rows, width)) for mean, rows in [(0, 64), (3, 64), (0, 9), (0, 64), (3, 3000)]]
     verdicts = reference.test_many(windows)
     assert [verdict.rows for verdict in verdicts] == [64, 64, 9, 64, 3000]
     assert verdicts[1].drift
@@ -38,9 +34,7 @@ def test_detector_contract(detector, flow, width, device, tmp_path):
     reloaded = latentwatch.load(tmp_path, device)
     assert reloaded.test_many(windows) == verdicts
     # Alone or in a batch, only float32 rounding may differ, which can move a rank by one place.
-    assert [reloaded.test(window).score for window in windows] == pytest.approx(
-        [v.score for v in verdicts], abs=0.02
-    )
+    assert [reloaded.test(window).score for window in windows] == pytest.approx([v.score for v in verdicts], abs=0.02)
 
 
 @needs_cuda
@@ -75,9 +69,7 @@ def test_plain_detectors_compute_their_statistic_exactly_under_ties(detector, mo
 
 def test_a_seed_fixes_the_reference():
     rows = customers(300, seed=1)
-    first, again, other = (
-        latentwatch.fit(rows, seed=seed, device="cpu").manifest.version for seed in (0, 0, 1)
-    )
+    first, again, other = (latentwatch.fit(rows, seed=seed, device="cpu").manifest.version for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -93,9 +85,7 @@ def test_extreme_values_give_a_finite_verdict(churn, value):
     verdict = churn.test(customers(WINDOW, seed=1).assign(height=value))
     assert verdict.drift
     assert verdict.features[0].name == "height"
-    assert np.isfinite(
-        [verdict.score, verdict.effect, verdict.evidence, *(f.score for f in verdict.features)]
-    ).all()
+    assert np.isfinite([verdict.score, verdict.effect, verdict.evidence, *(f.score for f in verdict.features)]).all()
 
 
 def test_one_row_is_too_small_to_judge_and_two_are_not(churn):

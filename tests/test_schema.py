@@ -66,9 +66,7 @@ def test_a_bad_row_is_named(row, message):
 
 cells = st.recursive(
     st.none() | st.booleans() | st.integers(-(10**400), 10**400) | st.floats() | st.text(max_size=6),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["calls", "tier", "x"]), inner)
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["calls", "tier", "x"]), inner),
     max_leaves=8,
 )
 
@@ -138,12 +136,8 @@ def read(rows):
         lambda frame, path: frame.to_csv(path),
         lambda frame, path: frame.to_csv(path, index=False, sep="\t", na_rep="NA"),
         lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
-        lambda frame, path: frame.to_csv(
-            path, index=False, encoding="utf-8-sig", lineterminator="\r\n", quoting=1
-        ),
-        lambda frame, path: path.write_text(
-            "Customers, March\n\n" + frame.to_csv(index=False) + ",,,,,,,,\n\n"
-        ),
+        lambda frame, path: frame.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n", quoting=1),
+        lambda frame, path: path.write_text("Customers, March\n\n" + frame.to_csv(index=False) + ",,,,,,,,\n\n"),
         lambda frame, path: frame.to_parquet(path.with_suffix(".parquet")),
     ],
 )

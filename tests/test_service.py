@@ -29,9 +29,7 @@ def post(service, name, frame):
 
 def metric(service, name, **labels):
     samples = (
-        s
-        for family in text_string_to_metric_families(service.http.get("/metrics").text)
-        for s in family.samples
+        s for family in text_string_to_metric_families(service.http.get("/metrics").text) for s in family.samples
     )
     return next(
         (s.value for s in samples if s.name == f"latentwatch_{name}" and labels.items() <= s.labels.items()),
@@ -51,9 +49,10 @@ def children(service):
 
 
 def is_gone(pid):
-    return subprocess.run(
-        ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
-    ).stdout.strip()[:1] in ("", "Z")
+    return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()[:1] in (
+        "",
+        "Z",
+    )
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +69,7 @@ def service(tmp_path_factory, models, receiver):
         shutil.copytree(models / "churn", folder / "models" / name)
     (folder / "models" / "future" / "manifest.json").write_text('{"format_version": 99}')
     dead = f"http://127.0.0.1:{free_port()}/"
-    with LocalService(
-        folder / "models", folder / "state", f"--webhook={dead}", f"--webhook={receiver.url}"
-    ) as service:
+    with LocalService(folder / "models", folder / "state", f"--webhook={dead}", f"--webhook={receiver.url}") as service:
         yield service
 
 
@@ -123,23 +120,17 @@ def test_one_episode_gives_one_incident_and_the_verdicts_of_check(service, recei
 )
 def test_a_bad_request_is_named_counted_and_stores_nothing(service, body, status, place):
     before = service.get("strict")
-    reply = service.http.post(
-        "/v1/monitors/strict/rows", content=body if isinstance(body, bytes) else json.dumps(body)
-    )
+    reply = service.http.post("/v1/monitors/strict/rows", content=body if isinstance(body, bytes) else json.dumps(body))
     refusal = reply.json()
     assert refusal.pop("error")
     assert (reply.status_code, refusal) == (status, place)
     assert service.get("strict")["rows_total"] == before["rows_total"]
-    assert (
-        metric(service, "rejected_requests_total", monitor="strict") == before["rejected_requests_total"] + 1
-    )
+    assert metric(service, "rejected_requests_total", monitor="strict") == before["rejected_requests_total"] + 1
 
 
 def test_missing_values_new_categories_and_extra_columns_are_no_errors(service):
     rows = [GOOD | {"age": None, "score": float("nan"), "plan": "new", "colour": "red"}]
-    assert (
-        service.http.post("/v1/monitors/strict/rows", content=json.dumps({"rows": rows})).status_code == 202
-    )
+    assert service.http.post("/v1/monitors/strict/rows", content=json.dumps({"rows": rows})).status_code == 202
     assert service.get("strict")["last_extra_columns"]["columns"] == ["colour"]
 
 
@@ -151,10 +142,7 @@ def test_unknown_monitors_share_one_counter(service):
 
 @pytest.mark.parametrize("headers", [{"origin": "http://page.example"}, {"host": "page.example"}])
 def test_a_web_page_cannot_use_the_service(service, headers):
-    assert (
-        service.http.post("/v1/monitors/strict/rows", json={"rows": [GOOD]}, headers=headers).status_code
-        == 403
-    )
+    assert service.http.post("/v1/monitors/strict/rows", json={"rows": [GOOD]}, headers=headers).status_code == 403
     assert service.http.get("/v1/monitors", headers=headers).status_code == 403
 
 
@@ -253,9 +241,7 @@ def test_old_windows_close_by_themselves_and_an_outage_is_shown(models, tmp_path
     ):
         for count, rows in enumerate([1, 8], 1):
             post(service, "churn", customers(rows, seed=rows))
-            wait_for(
-                lambda count=count: service.get("churn")["windows_total"] == count, "the window to close"
-            )
+            wait_for(lambda count=count: service.get("churn")["windows_total"] == count, "the window to close")
         wait_for(lambda: service.get("churn")["state"] == "stale", "silence to show")
         assert [(w["rows"], w["status"]) for w in service.get("churn", "/windows")["windows"]] == [
             (8, "judged"),

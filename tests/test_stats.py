@@ -106,10 +106,7 @@ def test_results_do_not_depend_on_the_chunk_size(monkeypatch, width):
 @pytest.mark.parametrize(("n", "m", "kind"), [(10, 10, "smooth"), (10, 100, "smooth"), (40, 7, "tied")])
 def test_p_values_are_valid_under_the_null(test, n, m, kind):
     rng, trials = np.random.default_rng(2), 300
-    results = [
-        test(draw(rng, kind, (n, 3)), draw(rng, kind, (m, 3)), permutations=19, rng=rng)
-        for _ in range(trials)
-    ]
+    results = [test(draw(rng, kind, (n, 3)), draw(rng, kind, (m, 3)), permutations=19, rng=rng) for _ in range(trials)]
     assert sum(result.pvalue <= 0.1 for result in results) <= binom.ppf(0.999, trials, 0.1)
 
 

@@ -18,9 +18,7 @@ def replay(reference: Reference, rows: Any, false_alarm_every: str | int | None 
     starts = range(0, len(batch), size)
     verdicts = reference.test_many([batch[start : start + size] for start in starts])
     windows = (
-        ScoredWindow(
-            window=i, time=None if times is None else float(times[start + verdict.rows - 1]), verdict=verdict
-        )
+        ScoredWindow(window=i, time=None if times is None else float(times[start + verdict.rows - 1]), verdict=verdict)
         for i, (start, verdict) in enumerate(zip(starts, verdicts, strict=True))
     )
     return fold(AlarmState(), windows, budget)

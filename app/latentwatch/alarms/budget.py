@@ -66,9 +66,7 @@ class Budget:
         return max(self.windows, self.seconds * pace.per_second)
 
     def __str__(self) -> str:
-        time = (
-            f"{self.seconds / _DAY:g} days" if self.seconds >= 2 * _DAY else f"{self.seconds / _HOUR:g} hours"
-        )
+        time = f"{self.seconds / _DAY:g} days" if self.seconds >= 2 * _DAY else f"{self.seconds / _HOUR:g} hours"
         if not self.seconds:
             return f"{self.windows:,.0f} windows"
         return time if self.windows == _FEWEST_WINDOWS else f"{self.windows:,.0f} windows and {time}"

@@ -34,16 +34,12 @@ class Lean:
         return f"has stayed about {self.shift:.1f} s.d. {side} its usual level for {self.windows} windows"
 
 
-def follow(
-    leans: tuple[Lean, ...], levels: Levels, now: tuple[int, float | None], budget: float
-) -> tuple[Lean, ...]:
+def follow(leans: tuple[Lean, ...], levels: Levels, now: tuple[int, float | None], budget: float) -> tuple[Lean, ...]:
     """The leans that still have any pressure after one more window, the strongest first."""
     known = {(lean.column, lean.sign): lean for lean in leans}
     needed = math.log(budget * max(1, 2 * len(levels.names)))
     after = []
-    for column, shift, noise, error in zip(
-        levels.names, levels.shifts, levels.noise, levels.errors, strict=True
-    ):
+    for column, shift, noise, error in zip(levels.names, levels.shifts, levels.noise, levels.errors, strict=True):
         allowance = max(EFFECT_FLOOR, error + noise / 2)
         for sign in 1, -1:
             before, nats = known.get((column, sign)), (sign * shift - allowance) / noise
@@ -52,6 +48,8 @@ def follow(
             before = before or Lean(column=column, sign=sign, began=now)
             pressure = min(1.0, before.pressure + min(_LARGEST_STEP, nats) / needed)
             if pressure > 0:
-                sums = {"total": before.total + shift, "variance": before.variance + noise**2}
-                after.append(replace(before, pressure=pressure, windows=before.windows + 1, **sums))
+                total, variance = before.total + shift, before.variance + noise**2
+                after.append(
+                    replace(before, pressure=pressure, windows=before.windows + 1, total=total, variance=variance)
+                )
     return tuple(sorted(after, key=lambda lean: (-lean.pressure, -lean.shift)))

@@ -81,11 +81,7 @@ def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str
 def _evidence(verdict: Verdict) -> float:
     if verdict.gross:
         return math.inf
-    return (
-        verdict.evidence
-        if verdict.effect >= EFFECT_FLOOR
-        else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
-    )
+    return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
 
 
 def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str) -> Step:
@@ -126,9 +122,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
 
 def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
     verdict = scored.verdict
-    calm = max(
-        0.0, state.calm + math.sqrt(verdict.weight) * min(_CALM_STEP, -_evidence(verdict) - _CALM_MARGIN)
-    )
+    calm = max(0.0, state.calm + math.sqrt(verdict.weight) * min(_CALM_STEP, -_evidence(verdict) - _CALM_MARGIN))
     # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
     build_up = incident.opened_window - incident.began_window
     needed = _CALM_NEEDED * min(4.0, max(1.0, build_up * verdict.weight / 2))

@@ -34,9 +34,7 @@ def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
     @app.post(
         "/v1/monitors/{name}/rows",
         status_code=202,
-        openapi_extra={
-            "requestBody": {"required": True, "content": {"application/json": {"schema": ROWS_BODY}}}
-        },
+        openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": ROWS_BODY}}}},
     )
     async def submit_rows(name: str, request: Request) -> Response:
         """Store all of the rows or none. The reply comes once Redis has them."""
@@ -50,9 +48,7 @@ def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
     @app.get("/v1/monitors")
     async def list_monitors() -> Response:
         broken = [{"name": name, "error": reason} for name, reason in service.broken.items()]
-        return _json(
-            {"monitors": [await service.status(name) for name in service.monitors], "broken": broken}
-        )
+        return _json({"monitors": [await service.status(name) for name in service.monitors], "broken": broken})
 
     @app.get("/v1/monitors/{name}")
     async def show_monitor(name: str) -> Response:
@@ -66,9 +62,7 @@ def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
     @app.get("/v1/monitors/{name}/incidents")
     async def list_incidents(name: str, limit: Limit = 100) -> Response:
         """Newest first."""
-        return _json(
-            {"incidents": [msgspec.Raw(one) for one in await service.find(name).store.incidents(limit)]}
-        )
+        return _json({"incidents": [msgspec.Raw(one) for one in await service.find(name).store.incidents(limit)]})
 
     @app.get("/metrics")
     async def scrape() -> Response:
@@ -100,9 +94,7 @@ async def _refusal(_: Request, error: Exception) -> Response:
         return _json({"error": "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors())}, 422)
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
     place = {name: value for name in ("row", "column") if (value := getattr(error, name, None)) is not None}
-    return _json(
-        {"error": str(error), **place}, status, {"retry-after": "1"} if status in (429, 503) else None
-    )
+    return _json({"error": str(error), **place}, status, {"retry-after": "1"} if status in (429, 503) else None)
 
 
 def _json(document: Any, status: int = 200, headers: Any = None) -> Response:

@@ -63,8 +63,7 @@ async def render(service: Service) -> bytes:
     except Unavailable:
         readings = [("redis_up", 0, {})]  # a false 0 would read as healthy, or as a counter reset
     readings += [
-        ("reference_up", name in service.monitors, {"monitor": name})
-        for name in (*service.monitors, *service.broken)
+        ("reference_up", name in service.monitors, {"monitor": name}) for name in (*service.monitors, *service.broken)
     ]
     readings.append(("unavailable_requests_total", service.unavailable_requests, {}))
     return generate_latest(_Scrape(readings))
@@ -99,8 +98,7 @@ async def _shared(service: Service) -> list[Reading]:
             }
             values["last_window_timestamp_seconds"] = latest["time"]
             readings += [
-                ("feature_drift_score", f["score"], labels | {"feature": f["name"]})
-                for f in latest["features"]
+                ("feature_drift_score", f["score"], labels | {"feature": f["name"]}) for f in latest["features"]
             ]
         readings += [(metric, value, labels) for metric, value in values.items()]
         states = "waiting", "ok", "alarm", "stale"

@@ -17,9 +17,7 @@ from latentwatch.schema.cells import batch_from_rows
 from latentwatch.store import Monitor, MonitorStore, Outbox, Store
 from latentwatch.store.monitor import Snapshot
 
-UNKNOWN = (
-    "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
-)
+UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
 
 _INLINE_BYTES = 256 << 10
 _STALE_AFTER_AGES = 3
@@ -67,9 +65,7 @@ class Service:
             await served.intake.accept(batch)
         if extra:
             with suppress(Unavailable):  # the rows are stored, so the reply must say so
-                await served.store.note(
-                    "extra_columns", {"time": time.time(), "columns": [n[:80] for n in extra[:20]]}
-                )
+                await served.store.note("extra_columns", {"time": time.time(), "columns": [n[:80] for n in extra[:20]]})
         return len(batch)
 
     async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
@@ -79,9 +75,7 @@ class Service:
         # Not the message, which may quote a value.
         details = {"time": time.time(), "status": status, "column": getattr(error, "column", None)}
         with suppress(Unavailable):
-            await (self.monitors[name].store if name in self.monitors else self.strays).note(
-                "rejected", details
-            )
+            await (self.monitors[name].store if name in self.monitors else self.strays).note("rejected", details)
 
     def state(self, snapshot: Snapshot) -> Literal["waiting", "ok", "alarm", "stale"]:
         if snapshot.alarm.incident:
@@ -113,8 +107,6 @@ class Service:
         }
 
     async def check_ready(self) -> None:
-        unscored = [
-            name for name, served in self.monitors.items() if not (await served.store.snapshot()).has_scorer
-        ]
+        unscored = [name for name, served in self.monitors.items() if not (await served.store.snapshot()).has_scorer]
         if unscored:
             raise Unavailable(f"no scorer is ready for {', '.join(unscored)}")

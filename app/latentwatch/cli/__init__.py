@@ -1,7 +1,7 @@
 """The command line: a thin front door that loads what a command needs only when it runs."""
 
-import os
 import sys
+import traceback
 
 from latentwatch.errors import LatentwatchError
 
@@ -16,5 +16,5 @@ def main() -> None:
         sys.exit(2)
     except Exception:
         # A fault of ours. Python's own status for it is 1, which from `check` would mean an alarm.
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
-        sys.exit(os.EX_SOFTWARE)
+        traceback.print_exc()
+        sys.exit(2)

@@ -27,34 +27,26 @@ def check_file(models: Path, name: str, file: str, budget: str | None, device: s
 def _tell(ledger: Ledger, size: int, alpha: float) -> None:
     def place(number: int) -> str:
         scored = ledger.windows[number]
-        time = (
-            "" if scored.time is None else f", {datetime.fromtimestamp(scored.time, UTC):%Y-%m-%d %H:%M} UTC"
-        )
+        time = "" if scored.time is None else f", {datetime.fromtimestamp(scored.time, UTC):%Y-%m-%d %H:%M} UTC"
         return f"window {number} (rows {number * size:,}–{number * size + scored.verdict.rows - 1:,}{time})"
 
     verdicts = [scored.verdict for scored in ledger.windows]
     judged, drifted = sum(v.status == "judged" for v in verdicts), sum(v.drift for v in verdicts)
     rows = sum(verdict.rows for verdict in verdicts)
-    say(
-        f"Rows: {rows:,}. Windows judged: {judged:,}. Drifted: {drifted:,} (chance alone gives about {alpha * judged:.1f})."
-    )
+    by_chance = f"chance alone gives about {alpha * judged:.1f}"
+    say(f"Rows: {rows:,}. Windows judged: {judged:,}. Drifted: {drifted:,} ({by_chance}).")
     for count, incident in enumerate(ledger.incidents, 1):
         say()
         say(f"Incident {count}: would have paged at {place(incident.opened_window)}", "bold red")
         say(f"  What     {incident.summary}")
         say(f"  Began    about {place(incident.began_window)}")
-        say(
-            f"  Ended    {'not by the end of the file' if incident.resolved_window is None else place(incident.resolved_window)}"
-        )
+        end = incident.resolved_window
+        say(f"  Ended    {'not by the end of the file' if end is None else place(end)}")
         first = incident.unusual_window * size
-        oddest = (
-            f"row {first + one.row}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows
-        )
+        oddest = (f"row {first + one.row}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows)
         say(f"  Oddest   {', '.join(oddest)}")
-    if ledger.state.strongest and ledger.state.pressure > 0.35:
-        say(
-            f"At the end, evidence was {ledger.state.pressure:.0%} of the way to a page: {ledger.state.strongest.verdict.summary}"
-        )
+    if (strongest := ledger.state.strongest) and ledger.state.pressure > 0.35:
+        say(f"At the end, evidence was {ledger.state.pressure:.0%} of the way to a page: {strongest.verdict.summary}")
     if not ledger.incidents:
         say(
             "Nothing would have paged." if judged else "Too few rows to judge.",

@@ -25,9 +25,7 @@ def _setting(name: str, help: str, metavar: str) -> Any:
     return _option(name, help, metavar, from_environment=True)
 
 
-File = Annotated[
-    str, typer.Argument(metavar="FILE", help="CSV, Parquet, .npy or .npz (FILE.npz:KEY picks an array).")
-]
+File = Annotated[str, typer.Argument(metavar="FILE", help="CSV, Parquet, .npy or .npz (FILE.npz:KEY picks an array).")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor.")]
 Models = Annotated[Path, _setting("models", "The folder of fitted references.", "DIR")]
 Device = Annotated[str, _setting("device", "auto, cpu or cuda.", "DEVICE")]
@@ -65,9 +63,7 @@ def fit(
     window: Annotated[int, _option("window", "Rows tested together.", "N")] = 256,
     detector: Annotated[str, _option("detector", "auto, god2ks or ddks.", "D")] = "auto",
     flow: Annotated[str, _option("flow", "auto, identity, whiten or realnvp.", "F")] = "auto",
-    alpha: Annotated[
-        float, _option("alpha", "The share of healthy windows that may count as drifted.", "A")
-    ] = 0.01,
+    alpha: Annotated[float, _option("alpha", "The share of healthy windows that may count as drifted.", "A")] = 0.01,
     time: Annotated[str | None, _option("time", "The column that orders the rows.", "COL")] = None,
     order: Annotated[
         str,
@@ -130,15 +126,11 @@ def check(
 def serve(
     models: Models = Path("models"),
     host: Annotated[str, _setting("host", "The address to listen on.", "HOST")] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(envvar="LATENTWATCH_PORT", min=0, max=65535, help="0 picks a free one.")
-    ] = 8000,
+    port: Annotated[int, typer.Option(envvar="LATENTWATCH_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
     redis: Annotated[
         str | None, _setting("redis", "Your own Redis. By default a private one is started.", "URL")
     ] = None,
-    state: Annotated[Path, _setting("state", "Where the private Redis keeps its data.", "DIR")] = Path(
-        ".latentwatch"
-    ),
+    state: Annotated[Path, _setting("state", "Where the private Redis keeps its data.", "DIR")] = Path(".latentwatch"),
     webhook: Annotated[
         list[str] | None, _setting("webhook", "Told when drift starts and ends. Repeatable.", "URL")
     ] = None,

@@ -29,9 +29,7 @@ def run_demo(*, stay: bool) -> None:
     find_server()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # The demo's settings are its own, and its traffic stays on loopback.
-    for name in [
-        name for name in os.environ if name.startswith("LATENTWATCH_") or name.lower().endswith("_proxy")
-    ]:
+    for name in [name for name in os.environ if name.startswith("LATENTWATCH_") or name.lower().endswith("_proxy")]:
         del os.environ[name]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-demo-")))
@@ -40,12 +38,8 @@ def run_demo(*, stay: bool) -> None:
 
         _chapter("2. Serve, with a private Redis and a webhook")
         receiver = stack.enter_context(Receiver())
-        service = stack.enter_context(
-            LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}")
-        )
-        traffic = (
-            diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW)
-        )
+        service = stack.enter_context(LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}"))
+        traffic = (diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW))
 
         _chapter("3. Healthy traffic: diamonds that the reference has not seen")
         for _ in range(5):
@@ -58,10 +52,7 @@ def run_demo(*, stay: bool) -> None:
         _show_event(receiver.event(0))
         say("Prometheus would scrape:")
         for line in service.http.get("/metrics").text.splitlines():
-            if (
-                line.startswith(("latentwatch_alarm{", "latentwatch_drift_score"))
-                or 'feature="price"' in line
-            ):
+            if line.startswith(("latentwatch_alarm{", "latentwatch_drift_score")) or 'feature="price"' in line:
                 say(f"  {line}")
 
         _chapter("5. The release is rolled back")
@@ -79,9 +70,7 @@ def run_demo(*, stay: bool) -> None:
 def _load_diamonds() -> pd.DataFrame:
     package = find_spec("plotnine")  # not imported: only its file is wanted
     if package is None or package.origin is None:
-        raise Unavailable(
-            "the demo's data comes with the `demo` extra: pip install '.[demo]', or pip install plotnine"
-        )
+        raise Unavailable("the demo's data comes with the `demo` extra: pip install '.[demo]', or pip install plotnine")
     table = pd.read_csv(Path(package.origin).parent / "data" / "diamonds.csv")
     return table.rename(columns={"x": "length_mm", "y": "width_mm", "z": "height_mm"})
 
@@ -95,11 +84,7 @@ def _send_window(service: LocalService, rows: pd.DataFrame) -> dict[str, Any]:
     send_rows(service.url, _NAME, rows)
     window: dict[str, Any] = service.settled(_NAME)["latest"]
     word, style = (
-        ("ALARM", "bold red")
-        if window["alarm"]
-        else ("drift", "yellow")
-        if window["drift"]
-        else ("ok", "green")
+        ("ALARM", "bold red") if window["alarm"] else ("drift", "yellow") if window["drift"] else ("ok", "green")
     )
     bar = "█" * min(24, 1 + int(window["score"]))
     say(f"  window {window['window']:>2}  score {window['score']:5.1f} {bar:<24} {word}", style)

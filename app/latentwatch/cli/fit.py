@@ -45,9 +45,7 @@ def _summarise(manifest: Manifest) -> None:
     if schema.image:
         say(f"Read {manifest.rows:,} images of {' × '.join(map(str, schema.image))}.")
     else:
-        unlisted = (
-            set(schema.numeric[5:]) if len(schema.numeric) > _LISTED_NUMBERS and not schema.named else set()
-        )
+        unlisted = set(schema.numeric[5:]) if len(schema.numeric) > _LISTED_NUMBERS and not schema.named else set()
         rows = [
             [column.name, column.kind if column.monitored else "left out", column.note]
             for column in schema.columns

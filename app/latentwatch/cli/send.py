@@ -24,9 +24,7 @@ def send_rows(url: str, name: str, rows: Any) -> int:
             try:
                 reply = _post(client, route, body)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                raise LatentwatchError(
-                    f"cannot reach the service ({error}); {sent:,} rows were accepted"
-                ) from None
+                raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
             if reply.status_code != 202:
                 raise LatentwatchError(f"{_reason(reply, sent)}; {sent:,} rows were accepted")
     return len(table)

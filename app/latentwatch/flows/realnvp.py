@@ -1,5 +1,7 @@
 """RealNVP (Dinh et al., 2016): whitening, then affine couplings."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from zuko.flows import GeneralCouplingTransform
@@ -41,7 +43,7 @@ class RealNVP(Flow):
     def learn(self, rows: Tensor, held_out: Tensor, generator: torch.Generator, progress: Progress) -> None:
         self.whiten.learn(rows, held_out, generator, progress)
         for coupling in self.couplings:
-            layers = [layer for layer in coupling.modules() if list(layer.parameters(recurse=False))]
+            layers: list[Any] = [layer for layer in coupling.modules() if list(layer.parameters(recurse=False))]
             for layer in layers:
                 # The last layer starts at zero: training begins from whitening, and keeps only what beats it.
                 spread = 0.0 if layer is layers[-1] else layer.weight.shape[1] ** -0.5

@@ -29,9 +29,7 @@ class Webhook:
     def __init__(self, url: str, store: Store, monitors: Iterable[str]) -> None:
         try:
             self._url = httpx.URL(url)
-            usable = (
-                self._url.scheme in ("http", "https") and self._url.host and (self._url.port or 0) < 65536
-            )
+            usable = self._url.scheme in ("http", "https") and self._url.host and (self._url.port or 0) < 65536
         except httpx.InvalidURL:
             usable = False
         if not usable:

@@ -16,9 +16,7 @@ from scipy.stats import rankdata
 from latentwatch.reference.panel import Readings, Span
 
 # −log p at which the null is tabulated
-_SURPRISES = np.concatenate(
-    [[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)]
-)
+_SURPRISES = np.concatenate([[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)])
 _TOP_TENTH = 1.755  # the mean of the top tenth of a standard normal
 _FOLDS = 6
 _LEAST_FAMILY_SPREAD = 0.6
@@ -58,9 +56,7 @@ class Null:
         fused = _fuse((peaks - family_centre) / family_spread, spans)
         independent = len(fused) if starts is None else min(len(fused), 2 * bank_rows / size)
         weight = 1.0 if starts is None else _weight(fused, starts, size)
-        return cls(
-            centre, spread, family_centre, family_spread, _tabulate(fused, independent), np.array(weight)
-        )
+        return cls(centre, spread, family_centre, family_spread, _tabulate(fused, independent), np.array(weight))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +84,7 @@ class Calibration:
     def of(cls, nulls: dict[int, Null], bank_rows: int, copies: float, *, dependent: bool) -> Self:
         """`copies` is how often a typical row of the bank is repeated in it."""
         sizes = np.array(sorted(nulls))
-        stacked = {
-            name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])
-        }
+        stacked = {name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])}
         growth = 0.0
         if dependent:
             # Where dependence outlasts the largest window, readings go on growing with the size: as its
@@ -105,9 +99,7 @@ class Calibration:
         position = float(np.interp(math.log(size), np.log(self.sizes), np.arange(len(self.sizes))))
         lower, upper, share = math.floor(position), math.ceil(position), position % 1
         tables = {name: self.arrays[name] for name in Null.__dataclass_fields__}
-        return Null(
-            **{name: (1 - share) * table[lower] + share * table[upper] for name, table in tables.items()}
-        )
+        return Null(**{name: (1 - share) * table[lower] + share * table[upper] for name, table in tables.items()})
 
     def judge(self, readings: Readings, size: int) -> Judgement:
         null, n = self._at(size), self._bank_rows
@@ -116,9 +108,7 @@ class Calibration:
         inflation *= max(1.0, size / self.sizes[-1]) ** self._growth
         excess = readings.values / inflation - null.centre
         channels = excess / null.spread
-        fused = _fuse(
-            (_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans
-        )
+        fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans)
         surprise = _look_up(fused, null.thresholds)
         # The bank's error is the same in every window, so it must not count as evidence.
         allowance = 1.5 + 2 * math.sqrt(self._copies * size / (self._copies * size + n))
@@ -141,9 +131,7 @@ def _channel_scales(values: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, 
 
 
 def _peaks(channels: np.ndarray, spans: list[Span]) -> np.ndarray:
-    return np.stack([channels[:, span.channels].max(1) for span in spans if span.decides], 1).astype(
-        np.float64
-    )
+    return np.stack([channels[:, span.channels].max(1) for span in spans if span.decides], 1).astype(np.float64)
 
 
 def _fuse(families: np.ndarray, spans: list[Span]) -> np.ndarray:

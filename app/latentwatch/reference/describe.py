@@ -45,9 +45,7 @@ class Describer:
             aside = f", out of step with {partner}"
         if column >= numeric:
             return self._category(batch.categories[:, column - numeric], column)
-        return (
-            self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths) + aside
-        )
+        return self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths) + aside
 
     def _bank_shares(self, column: int) -> np.ndarray:
         assert self._shares is not None
@@ -82,9 +80,7 @@ class Describer:
             return changes[0]
         if low == high:
             value = _number(np.median(outside)) if len(outside) else _number(low)
-            changes.append(
-                f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of rows"
-            )
+            changes.append(f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of rows")
         elif len(known) >= 8 and now[0] == now[4] and width:
             changes.append(f"stuck at {_number(now[2])} (median was {_number(median)})")
         elif strengths.range > _NOTABLE and 0 < len(outside) < len(known) / 2:
@@ -118,11 +114,7 @@ class Describer:
         if code >= FIRST_COMMON and now[code] == 0:
             return f"{_text(coder.value_of(code))} has vanished (it was in {_share(before[code])} of rows)"
         subject = (
-            _text(coder.value_of(code))
-            if code >= FIRST_COMMON
-            else "missing"
-            if code == MISSING
-            else "rare values"
+            _text(coder.value_of(code)) if code >= FIRST_COMMON else "missing" if code == MISSING else "rare values"
         )
         return f"{subject} in {_share(before[code])} → {_share(now[code])} of rows"
 

@@ -76,17 +76,13 @@ class Rows:
     def noise(self, width: int) -> Tensor:
         """(rows, width), uniform on [0, 1)."""
         noise = np.empty((len(self) // self.window, self.window, width), np.float32)
-        for seed, part in zip(
-            self.hashes.view(np.uint64).reshape(-1, self.window).sum(1), noise, strict=True
-        ):
+        for seed, part in zip(self.hashes.view(np.uint64).reshape(-1, self.window).sum(1), noise, strict=True):
             np.random.default_rng(int(seed) + self.salt).random(dtype=np.float32, out=part)
         return torch.from_numpy(noise.reshape(-1, width)).to(self.values.device)
 
 
 class Encoder:
-    def __init__(
-        self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool
-    ) -> None:
+    def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool) -> None:
         self.schema, self.scaling, self.bursty = schema, scaling, bursty
         self.names = column_names(schema)
         self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
@@ -126,9 +122,7 @@ class Encoder:
         values, missing = _standardise(raw, self.scaling)
         pixels = batch.numbers if self.schema.image else None
         codes = raw[self.numeric :].long()
-        return Rows(
-            values, missing[: self.numeric], codes, *self.ranked.rank(values), self.ranked, pixels, window
-        )
+        return Rows(values, missing[: self.numeric], codes, *self.ranked.rank(values), self.ranked, pixels, window)
 
     def steady_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.

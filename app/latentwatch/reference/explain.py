@@ -49,7 +49,7 @@ class Explainer:
         clear = own.max(1) > _CERTAIN
         # A column that has itself changed goes before those whose relation to it broke.
         related[clear] *= _STANDS_OUT / related[clear].max(1, keepdims=True).clip(_STANDS_OUT)
-        for i in np.flatnonzero(suspect & ~clear & (2 * strengths.scatter.max(1) > strengths.offset.max(1))):
+        for i in np.flatnonzero(suspect & ~clear & (2 * strengths.scatter.max(1) > strengths.offset.max(1))).tolist():
             related[i] = related[i].max() * self._shares_of_blame(batches[i])
         scores = np.hypot(own, related).round(2)
         ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
@@ -57,16 +57,12 @@ class Explainer:
 
         for i, batch in enumerate(batches):
             columns, shown = ranking[i].tolist(), scores[i, ranking[i]].tolist()
-            features = [
-                Feature(self._names[column], score) for column, score in zip(columns, shown, strict=True)
-            ]
+            features = [Feature(self._names[column], score) for column, score in zip(columns, shown, strict=True)]
             if not suspect[i]:
                 yield Explanation(tuple(features))
                 continue
             lines = []
-            culprits = [
-                rank for rank, column in enumerate(columns) if rank == 0 or own[i, column] > _STANDS_OUT
-            ]
+            culprits = [rank for rank, column in enumerate(columns) if rank == 0 or own[i, column] > _STANDS_OUT]
             for rank in culprits[:_MAX_DESCRIBED]:
                 name = self._names[columns[rank]]
                 change = self._describe(
@@ -78,10 +74,7 @@ class Explainer:
                 lines[0] = f"no one column explains it; the most changed is {lines[0]}"
             if (others := (own[i] > _STANDS_OUT).sum() - len(lines)) > 0:
                 lines.append(f"and {others} more column{'s' * int(others > 1)}")
-            if any(
-                span.family.name == "repeats" and channels[i, span.channels][0] > _STANDS_OUT
-                for span in spans
-            ):
+            if any(span.family.name == "repeats" and channels[i, span.channels][0] > _STANDS_OUT for span in spans):
                 copies = most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0]
                 lines.insert(0, f"one row is repeated {copies:,} times in {len(batch):,} rows")
             oddest = np.argsort(-oddness[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()

@@ -35,13 +35,12 @@ class Fitted:
             "Flow": self.flow.state_dict(),
             "Calibration": {name: torch.from_numpy(array) for name, array in self.calibration.arrays.items()},
         }
-        for piece in self.encoder.scaling, *self.panel.parts, self.leveller, self.stand_ins:
+        pieces: list[Any] = [self.encoder.scaling, *self.panel.parts, self.leveller, self.stand_ins]
+        for piece in pieces:
             groups[type(piece).__name__] = {
                 f.name: getattr(piece, f.name) for f in fields(piece) if f.name != "encoder"
             }
-        return {
-            f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()
-        }
+        return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     @classmethod
     def from_tensors(cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device) -> Self:

@@ -126,9 +126,7 @@ def fit(
     leveller = Leveller.learn(encoder, split.copies)
     stand_ins = StandIns.learn(batch[split.in_training], batch[split.in_bank])
     reference = Reference(manifest, Fitted(encoder, best.flow, panel, calibration, leveller, stand_ins))
-    version = hashlib.sha256(
-        msgspec.json.encode(manifest) + storage.serialise(reference.fitted.tensors())
-    ).hexdigest()
+    version = hashlib.sha256(msgspec.json.encode(manifest) + storage.serialise(reference.fitted.tensors())).hexdigest()
     progress("Trying faults", 0)
     lines = outlook(reference, batch[split.in_bank], rng)
     reference.manifest = replace(manifest, version=version[:12], outlook=lines)

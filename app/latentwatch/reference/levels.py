@@ -38,15 +38,11 @@ class Leveller:
             variance, run = variance.maximum(run * means.square().mean(1)), 2 * run
         settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * levels.square().mean(1))
         variance = variance[settled]
-        return cls(
-            encoder, settled.nonzero()[:, 0], variance, _STANDARD_ERRORS * (copies * variance / rows).sqrt()
-        )
+        return cls(encoder, settled.nonzero()[:, 0], variance, _STANDARD_ERRORS * (copies * variance / rows).sqrt())
 
     @cached_property
     def _constants(self) -> tuple[tuple[str, ...], tuple[float, ...]]:
-        return tuple(self.encoder.names[column] for column in self.columns.tolist()), tuple(
-            self.error.tolist()
-        )
+        return tuple(self.encoder.names[column] for column in self.columns.tolist()), tuple(self.error.tolist())
 
     def __call__(self, rows: Rows) -> list[Levels]:
         doubled = (rows.below + rows.upto)[self.columns].unflatten(1, (len(rows) // rows.window, rows.window))

@@ -26,9 +26,7 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
     varying = [j for j in range(len(manifest.schema.numeric)) if len(np.unique(bank.numbers[:, j])) > 2]
     if varying:
         columns = rng.permutation(varying)[:_COLUMNS]
-        shift = float(
-            np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns])
-        )
+        shift = float(np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns]))
         amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_SHIFTS[-1]}"
         smaller = f" of {size:,} rows" * (size < manifest.window)
         hint = " A larger --window would see smaller ones." * (shift > 1 and size == manifest.window)
@@ -39,8 +37,8 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
     if len(bank) < needed * manifest.window:
         rows = -(-needed * manifest.window * manifest.rows // len(bank))
         lines.append(
-            f"The reference is short: it supports windows of {max(2, len(bank) // needed):,} rows. At {manifest.window:,}, "
-            f"p-values are rough and slight drift may not page. About {rows:,} rows would do."
+            f"The reference is short: it supports windows of {max(2, len(bank) // needed):,} rows. "
+            f"At {manifest.window:,}, p-values are rough and slight drift may not page. About {rows:,} rows would do."
         )
     return tuple(lines)
 
@@ -51,9 +49,7 @@ def _smallest_shift(
     ordered = reference.manifest.order == "time"
     rows = np.roll(np.arange(len(bank)), -rng.integers(len(bank))) if ordered else rng.permutation(len(bank))
     healthy = bank[np.resize(rows, _WINDOWS * size)]
-    known = np.sort(
-        bank.numbers[np.isfinite(bank.numbers[:, column]), column].astype(float).clip(-1e30, 1e30)
-    )
+    known = np.sort(bank.numbers[np.isfinite(bank.numbers[:, column]), column].astype(float).clip(-1e30, 1e30))
 
     def pages(shift: float) -> bool:
         numbers = healthy.numbers.astype(float)
@@ -64,9 +60,7 @@ def _smallest_shift(
         snapped = np.where(rng.random(len(moved)) * (high - low) < moved - low, high, low)
         numbers[:, column] = np.where(moved <= known[-1], snapped, moved)
         faulty = Batch(numbers, healthy.categories)
-        return _pages(
-            reference.test_many([faulty[i * size : (i + 1) * size] for i in range(_WINDOWS)]), budget
-        )
+        return _pages(reference.test_many([faulty[i * size : (i + 1) * size] for i in range(_WINDOWS)]), budget)
 
     low, high = 0, len(_SHIFTS)
     while low < high:

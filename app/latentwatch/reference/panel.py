@@ -45,19 +45,14 @@ class Panel:
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
     def measure(self, rows: Rows, latents: Latents) -> Measured:
-        return [
-            tuple(t.unflatten(1, (-1, rows.window)) for t in part.measure(rows, latents))
-            for part in self.parts
-        ]
+        return [tuple(t.unflatten(1, (-1, rows.window)) for t in part.measure(rows, latents)) for part in self.parts]
 
     def read(self, measured: Measured, source: Literal["traffic", "stretch", "urn"] = "traffic") -> Readings:
         """Null windows are a stretch of the bank, or drawn from it, and that changes their sampling error."""
         values, spans, start = [], [], 0
         for part, tensors in zip(self.parts, measured, strict=True):
             m, n = tensors[0].shape[-1], self.rows if part.against_all_rows else self.bank_rows
-            variance = (
-                1 / m + {"traffic": 1 / n, "stretch": -1 / n, "urn": 2 / self.bank_rows - 1 / n}[source]
-            )
+            variance = 1 / m + {"traffic": 1 / n, "stretch": -1 / n, "urn": 2 / self.bank_rows - 1 / n}[source]
             for family in part.compare(*tensors):
                 if count := len(family.amplitudes):
                     channels, start = slice(start, start + count), start + count

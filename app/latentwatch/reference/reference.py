@@ -54,17 +54,13 @@ class Reference:
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
-        verdicts = {}
-        chunk_rows = _CHUNK_CELLS.get(self.fitted.encoder.device.type, 1 << 24) // (
-            self.manifest.schema.width + 200
-        )
+        verdicts: dict[int, Verdict] = {}
+        chunk_rows = _CHUNK_CELLS.get(self.fitted.encoder.device.type, 1 << 24) // (self.manifest.schema.width + 200)
         for size, positions in by_size.items():
             step = max(1, chunk_rows // max(1, size))
             for start in range(0, len(positions), step):
                 some = positions[start : start + step]
-                verdicts.update(
-                    zip(some, self._test_equal([batches[position] for position in some]), strict=True)
-                )
+                verdicts.update(zip(some, self._test_equal([batches[position] for position in some]), strict=True))
         return [verdicts[position] for position in range(len(batches))]
 
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:

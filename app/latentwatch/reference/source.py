@@ -36,18 +36,14 @@ def read_reference(
     else:
         left_out = [column.name for column in schema.columns if column.kind == "ignored"]
         cells = columns_of(schema, table) if left_out else {}
-        found = find_order(
-            monitored, {name: pd.factorize(cells[name].astype(str))[0][by_time] for name in left_out}
-        )
+        found = find_order(monitored, {name: pd.factorize(cells[name].astype(str))[0][by_time] for name in left_out})
         if time and found.reason.startswith("the file is sorted"):
             found = Order("time", f"rows change with {schema.time!r}")
 
     kept = {fold(name) for name in keep}
     clocks = [name for name in schema.numeric if fold(name) not in kept and only_rises(monitored[name])]
     if found.kind == "time" and 0 < len(clocks) < schema.width:
-        columns_now = (
-            Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns
-        )
+        columns_now = (Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)
         schema = replace(schema, columns=tuple(columns_now))
         batch = batch_from(schema, table)[by_time]
     return schema, Batch(np.ascontiguousarray(batch.numbers), batch.categories), found

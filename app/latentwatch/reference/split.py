@@ -60,9 +60,7 @@ def split_rows(
     )
 
 
-def _balanced_halves(
-    values: np.ndarray, blocks: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
+def _balanced_halves(values: np.ndarray, blocks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """One block of each pair. Strict alternation could give the bank every summer and the flow every winter."""
     means = np.add.reduceat(values.clip(-3, 3), np.searchsorted(blocks, np.arange(count)), axis=1)
     signs = rng.choice([-1, 1], (64, count // 2))

@@ -14,9 +14,7 @@ from latentwatch.manifest import MANIFEST_FILE, Manifest
 
 
 def serialise(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save(
-        {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-    )
+    return safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()})
 
 
 def write(folder: Path, manifest: Manifest, tensors: dict[str, Tensor]) -> None:

@@ -17,9 +17,7 @@ _RESTART_SECONDS = 1
 
 
 class Child:
-    def __init__(
-        self, name: str, command: Sequence[str], *, stdin: bytes = b"", keep_fds: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, name: str, command: Sequence[str], *, stdin: bytes = b"", keep_fds: Sequence[int] = ()) -> None:
         self._name, self._command, self._stdin, self._keep_fds = name, command, stdin, keep_fds
 
     def __enter__(self) -> Self:

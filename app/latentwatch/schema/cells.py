@@ -102,9 +102,7 @@ def _numbers(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
             return as_dtype(numbers, schema)
     except (TypeError, ValueError, OverflowError):
         pass
-    return as_dtype(
-        np.array(_cell_by_cell(as_number, schema.numeric, cells), np.float64).reshape(shape), schema
-    )
+    return as_dtype(np.array(_cell_by_cell(as_number, schema.numeric, cells), np.float64).reshape(shape), schema)
 
 
 def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
@@ -115,9 +113,7 @@ def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
     return np.array(read, object).reshape(len(cells), len(schema.categorical))
 
 
-def _cell_by_cell(
-    read: Callable[[object], Any], names: Sequence[str], cells: list[Sequence[Any]]
-) -> list[Any]:
+def _cell_by_cell(read: Callable[[object], Any], names: Sequence[str], cells: list[Sequence[Any]]) -> list[Any]:
     values = []
     for index, row in enumerate(cells):
         for name, cell in zip(names, row, strict=True):

@@ -70,13 +70,9 @@ class Schema:
             return [column.name for column in self.columns]
         if width == self.width:
             return [column.name for column in self.columns if column.monitored]
-        everything = f" (or {len(self.columns)}, with the left-out columns)" * (
-            len(self.columns) > self.width
-        )
+        everything = f" (or {len(self.columns)}, with the left-out columns)" * (len(self.columns) > self.width)
         names = self.names_by_position(self.width)
-        where = (
-            f"it ends before column {names[width]!r}" if width < self.width else f"{names[-1]!r} is the last"
-        )
+        where = f"it ends before column {names[width]!r}" if width < self.width else f"{names[-1]!r} is the last"
         raise BadInput(f"expected {self.width} values{everything}, got {width}: {where}", row=row)
 
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:

@@ -46,7 +46,7 @@ def read_file(source: str | Path) -> pd.DataFrame | np.ndarray:
 
 
 def _read_archive(path: Path, member: str | None) -> np.ndarray:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         names = archive.files
         candidates = [member] if member else [name for name in names if name.lower() == "x"] or names
         if len(candidates) != 1 or candidates[0] not in names:
@@ -89,9 +89,7 @@ def _split_cells(text: str, separator: str, first_line: int, width: int) -> pd.D
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text.encode()),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=1 << 24, skip_rows=first_line, column_names=names
-            ),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 24, skip_rows=first_line, column_names=names),
             # Blank lines are kept: they count as lines, and in a file of one column as missing values.
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -140,9 +138,7 @@ def _is_header(first: list[str], below: pd.DataFrame) -> bool:
 
     numeric = [position for position in range(len(first)) if all(map(numeral, below.iloc[:, position]))]
     counting = [cell for cell in first if cell] == [str(i) for i in range(sum(map(bool, first)))]
-    return (
-        counting or not numeric or not first[0] or not all(numeral(first[position]) for position in numeric)
-    )
+    return counting or not numeric or not first[0] or not all(numeral(first[position]) for position in numeric)
 
 
 def _with_plain_numerals(table: pd.DataFrame, separator: str) -> pd.DataFrame:
@@ -158,16 +154,12 @@ def _with_plain_numerals(table: pd.DataFrame, separator: str) -> pd.DataFrame:
         return table
     some_decimal = any(decimal for _, decimal, _ in with_commas.values())
     some_grouped = any(grouped for _, _, grouped in with_commas.values())
-    points = [
-        table.iloc[:, i].str.fullmatch(r"[+-]?\d*\.(\d{1,2}|\d{4,})").any() for i in range(table.shape[1])
-    ]
+    points = [table.iloc[:, i].str.fullmatch(r"[+-]?\d*\.(\d{1,2}|\d{4,})").any() for i in range(table.shape[1])]
     if not (some_decimal or some_grouped):
         some_grouped = any(points) or separator == ","
     if some_decimal == some_grouped or (some_decimal and any(points[position] for position in with_commas)):
         position, (cells, _, _) = next(iter(with_commas.items()))
-        problem = (
-            f"the comma in {cells.iloc[0]!r} may mark decimals or thousands; save numbers without grouping"
-        )
+        problem = f"the comma in {cells.iloc[0]!r} may mark decimals or thousands; save numbers without grouping"
         raise BadInput(problem, row=int(cells.index[0]), column=str(table.columns[position]))
     for position in range(table.shape[1]):
         cells = table.iloc[:, position]

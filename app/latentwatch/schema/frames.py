@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from latentwatch.schema.columns import Schema
 from latentwatch.schema.files import read_file
 from latentwatch.schema.values import as_category, as_number
 
-Table = pd.DataFrame | np.ndarray
+Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def as_table(rows: Any) -> Table:
@@ -25,9 +25,7 @@ def as_table(rows: Any) -> Table:
         rows = read_file(os.fspath(rows))
     elif hasattr(rows, "detach"):
         tensor = rows.detach().cpu()
-        rows = (
-            tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
-        ).numpy()
+        rows = (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
     elif hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     try:
@@ -135,18 +133,14 @@ def read_times(cells: pd.Series, name: str) -> tuple[np.ndarray, bool]:
 
 def epoch_unit(numbers: np.ndarray) -> float | None:
     """Ticks per second, if all of the numbers could be Unix times from 1990 to 2100."""
-    return next(
-        (u for u in (1, 1e3, 1e6, 1e9) if 6.3e8 * u < numbers.min() and numbers.max() < 4.1e9 * u), None
-    )
+    return next((u for u in (1, 1e3, 1e6, 1e9) if 6.3e8 * u < numbers.min() and numbers.max() < 4.1e9 * u), None)
 
 
 def _parse_dates(text: pd.Series, name: str) -> pd.Series:
     with warnings.catch_warnings(action="ignore"):  # pandas warns of the very ambiguity that is settled here
         readings = [pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")]
         if readings[0].isna().all():
-            readings = [
-                pd.to_datetime(text, dayfirst=first, utc=True, errors="coerce") for first in (False, True)
-            ]
+            readings = [pd.to_datetime(text, dayfirst=first, utc=True, errors="coerce") for first in (False, True)]
     whole = [reading for reading in readings if reading.notna().all()]
     if not whole:
         row = int(max(readings, key=pd.Series.count).isna().to_numpy().argmax())

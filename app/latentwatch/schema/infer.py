@@ -28,18 +28,14 @@ def infer_schema(
     """`keep` names columns to monitor even if they look like ids, counters or times."""
     width = int(np.prod(table.shape[1:]))
     if width > MAX_WIDTH:
-        raise TooLarge(
-            f"a row may hold {MAX_WIDTH:,} values, and these hold {width:,}; monitor an embedding instead"
-        )
+        raise TooLarge(f"a row may hold {MAX_WIDTH:,} values, and these hold {width:,}; monitor an embedding instead")
     single = isinstance(table, np.ndarray) and table.dtype.kind == "f" and table.dtype.itemsize <= 4
     named = has_names(table)
     if isinstance(table, np.ndarray):
         if table.dtype == np.uint8 and (table.ndim == 3 or table.shape[3:] in ((1,), (3,))):
             if time or ignore or keep:
                 raise BadInput("images have no columns for --time, --ignore or --keep to name")
-            return Schema(
-                columns=(), image=table.shape[1 : 4 if table.shape[3:] == (3,) else 3], dtype="uint8"
-            )
+            return Schema(columns=(), image=table.shape[1 : 4 if table.shape[3:] == (3,) else 3], dtype="uint8")
         table = pd.DataFrame(table.reshape(len(table), -1), dtype=np.float64)
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     repeated = pd.Index(names).duplicated()
@@ -72,9 +68,7 @@ def _read_column(name: str, cells: pd.Series, *, kept: bool) -> Column:
     present = cells.dropna()
     sample = present.iloc[:: max(1, len(present) // 200)].tolist()
     if any(isinstance(cell, list | dict | np.ndarray | bytes) for cell in sample):
-        raise BadInput(
-            f"holds lists or objects; spread them over columns, or use --ignore {name!r}", column=name
-        )
+        raise BadInput(f"holds lists or objects; spread them over columns, or use --ignore {name!r}", column=name)
     sample = [cell for cell in sample if cell != ""]
     moments = datetime.date | datetime.time | datetime.timedelta
     if any(isinstance(cell, moments) for cell in sample):
@@ -127,9 +121,7 @@ def _numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
             raise BadInput(hint) from None
         dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell))) for cell in counts.index[:200])
         if len(counts) > 30 and dressed > 0.9 * min(200, len(counts)) and not _ID_NAME.search(name):
-            hint = (
-                f"{error}. Write plain numbers, without units, brackets or spaces, or use --ignore {name!r}"
-            )
+            hint = f"{error}. Write plain numbers, without units, brackets or spaces, or use --ignore {name!r}"
             raise BadInput(hint) from None
         return None
 

@@ -50,9 +50,7 @@ def as_category(cell: object) -> str | None:
         return None
     if isinstance(cell, str):
         if len(cell) > MAX_CATEGORY_LENGTH:
-            raise ValueError(
-                f"a category may have {MAX_CATEGORY_LENGTH:,} characters, and this has {len(cell):,}"
-            )
+            raise ValueError(f"a category may have {MAX_CATEGORY_LENGTH:,} characters, and this has {len(cell):,}")
         text = cell.strip()
         lowered = text.lower()
         if lowered in _MISSING:

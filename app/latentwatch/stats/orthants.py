@@ -60,9 +60,7 @@ def ddks(
         np.random.default_rng(rng),
     )
     d1, d2 = (gap / (n * (total - n)) for gap in observed[:, 0].tolist())
-    return DdksResult(
-        statistic=max(d1, d2) if combine == "max" else (d1 + d2) / 2, d1=d1, d2=d2, pvalue=pvalue
-    )
+    return DdksResult(statistic=max(d1, d2) if combine == "max" else (d1 + d2) / 2, d1=d1, d2=d2, pvalue=pvalue)
 
 
 def _gaps_by_table(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
@@ -78,9 +76,7 @@ def _gaps_by_table(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
             kernels.orthant_counts(pooled[groups], centres)
             for groups in smaller.split(max(1, CHUNK_CELLS // everyone.numel()))
         )
-        gaps.append(
-            torch.cat([kernels.orthant_gaps(everyone, some, total, smaller.shape[1]) for some in counts])
-        )
+        gaps.append(torch.cat([kernels.orthant_gaps(everyone, some, total, smaller.shape[1]) for some in counts]))
     return torch.cat(gaps, 1)
 
 

@@ -55,9 +55,7 @@ def god2ks(
         return torch.cat([ks_gaps(below[:, some], upto[:, some], total) for some in groups.split(step)], 1)
 
     observed = gaps(torch.arange(total, device=pooled.device)[None])[:, 0]
-    pvalue = permutation_pvalue(
-        lambda orders: gaps(orders).sum(0), observed.sum(), pooled, permutations, generator
-    )
+    pvalue = permutation_pvalue(lambda orders: gaps(orders).sum(0), observed.sum(), pooled, permutations, generator)
     distances = observed.cpu().numpy() / (n * (total - n))
     return GodResult(statistic=float(distances.mean()), pvalue=pvalue, distances=distances)
 

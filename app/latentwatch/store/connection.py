@@ -28,16 +28,12 @@ class Store:
                 timeout=5,
             )
         except ValueError:
-            raise BadInput(
-                "--redis takes a URL like redis://host:6379/0, rediss://... or unix:///path"
-            ) from None
+            raise BadInput("--redis takes a URL like redis://host:6379/0, rediss://... or unix:///path") from None
         self.redis: Any = Redis.from_pool(pool)
         folder = files(__package__) / "lua"
         sources = {file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir()}
         shared = f"local FORMAT = {STATE_FORMAT}\n{sources.pop('shared')}"
-        self._scripts = {
-            name: self.redis.register_script(shared + source) for name, source in sources.items()
-        }
+        self._scripts = {name: self.redis.register_script(shared + source) for name, source in sources.items()}
 
     async def run(self, script: str, monitor: str, keys: str, *arguments: bytes | str | int) -> Any:
         """`keys` names the monitor's keys that the script touches, separated by spaces."""

@@ -35,9 +35,7 @@ class Monitor:
     @classmethod
     def of(cls, name: str, manifest: Manifest, max_age: float) -> Self:
         schema = manifest.schema
-        return cls(
-            name=name, layout=schema.layout, width=schema.width, window=manifest.window, max_age=max_age
-        )
+        return cls(name=name, layout=schema.layout, width=schema.width, window=manifest.window, max_age=max_age)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,17 +87,13 @@ class MonitorStore:
         """All of the rows, or none."""
         monitor = self.monitor
         settings = monitor.layout, monitor.window, self._max_age_ms, self._max_backlog
-        if not await self._store.run(
-            "append", monitor.name, "state rows windows", *settings, len(batch), batch.pack()
-        ):
+        if not await self._store.run("append", monitor.name, "state rows windows", *settings, len(batch), batch.pack()):
             raise BacklogFull(f"{self._max_backlog:,} rows are already waiting to be scored")
 
     async def waiting(self) -> Work | None:
         """The oldest unscored windows, as many as make one batch."""
         monitor = self.monitor
-        most = max(
-            1, min(_BATCH_WINDOWS, _BATCH_VALUES // (monitor.window * (monitor.width + _ROW_OVERHEAD)))
-        )
+        most = max(1, min(_BATCH_WINDOWS, _BATCH_VALUES // (monitor.window * (monitor.width + _ROW_OVERHEAD))))
         reply = await self._store.run("waiting", monitor.name, "state windows", self._max_age_ms, most)
         if not reply:
             return None
@@ -176,12 +170,8 @@ class MonitorStore:
         names = [name for name in Snapshot.__dataclass_fields__ if name != "has_scorer"]
         with reaching_redis():
             pipeline = self._redis.pipeline(transaction=False)
-            values, scorer = (
-                await pipeline.hmget(self._key("state"), names).get(self._key("scorer")).execute()
-            )
-        fields = {
-            name: msgspec.json.decode(value) for name, value in zip(names, values, strict=True) if value
-        }
+            values, scorer = await pipeline.hmget(self._key("state"), names).get(self._key("scorer")).execute()
+        fields = {name: msgspec.json.decode(value) for name, value in zip(names, values, strict=True) if value}
         return msgspec.convert(fields | {"has_scorer": scorer == self.monitor.layout.encode()}, Snapshot)
 
     async def windows(self, limit: int) -> list[bytes]:

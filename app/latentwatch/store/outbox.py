@@ -44,7 +44,5 @@ class Outbox:
 
     async def tally(self) -> Tally:
         with reaching_redis():
-            counts = await self._store.redis.hmget(
-                key(self.monitor, self._key), list(Tally.__dataclass_fields__)
-            )
+            counts = await self._store.redis.hmget(key(self.monitor, self._key), list(Tally.__dataclass_fields__))
         return Tally(*(int(count or 0) for count in counts))

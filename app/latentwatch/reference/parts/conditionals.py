@@ -45,14 +45,12 @@ class _Networks(nn.Module):
         self.basis = torch.stack(bases).to(bins.device)
 
         def layer(outputs: int, inputs: int, spread: float) -> nn.Parameter:
-            return nn.Parameter(
-                (spread * torch.randn((columns, outputs, inputs), generator=generator)).to(bins.device)
-            )
+            return nn.Parameter((spread * torch.randn((columns, outputs, inputs), generator=generator)).to(bins.device))
 
         self.first, self.first_bias = layer(_HIDDEN, len(terms), 0.7 * columns**-0.5), layer(_HIDDEN, 1, 0.5)
         self.second, self.last = layer(_HIDDEN, _HIDDEN, _HIDDEN**-0.5), layer(_BINS, _HIDDEN, 0)
 
-    def weights(self) -> tuple[Tensor, ...]:
+    def weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         return self.first * self.others, self.first_bias, self.second, self.basis @ self.last, self.prior
 
     def loss(self, rows: Tensor) -> Tensor:
@@ -89,7 +87,7 @@ class Conditionals(Part):
         networks = _Networks(encoder, bins, generator)
         rows = torch.cat([score_terms(encoder, lesson.training), bins]).T.contiguous()
         maximise_likelihood(networks, *hold_out(rows), generator, lambda done: None, steps=_STEPS)
-        blank = cls(encoder, *(weight.detach() for weight in networks.weights()), bank=torch.empty(0))
+        blank = cls(encoder, *networks.requires_grad_(False).weights(), torch.empty(0))
         return replace(blank, bank=blank._misfits(lesson.bank))
 
     @cached_property
@@ -127,9 +125,7 @@ class Conditionals(Part):
         return misfits.mean(1, keepdim=True), misfits.std(1, keepdim=True).clamp_min(_LEAST_SPREAD)
 
     def blame(self, rows: Rows) -> np.ndarray:
-        return (
-            (self._misfits(rows)[:-1].clamp_max(_LARGEST_MISFIT).mean(1) - self._usual[0][:, 0]).cpu().numpy()
-        )
+        return (self._misfits(rows)[:-1].clamp_max(_LARGEST_MISFIT).mean(1) - self._usual[0][:, 0]).cpu().numpy()
 
 
 def _bins(encoder: Encoder, rows: Rows) -> Tensor:

@@ -33,9 +33,7 @@ class Ddks(Part):
         if width <= _WHOLE_WIDTH:
             axes = torch.eye(width)[None]
         elif width <= _SUBSPACE_WIDTH * _MAX_SUBSPACES:
-            covering = np.resize(
-                lesson.rng.permutation(width), (-(-width // _SUBSPACE_WIDTH), _SUBSPACE_WIDTH)
-            )
+            covering = np.resize(lesson.rng.permutation(width), (-(-width // _SUBSPACE_WIDTH), _SUBSPACE_WIDTH))
             axes = torch.eye(width)[covering]
         else:
             axes = random_directions(_SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
@@ -62,9 +60,7 @@ class Ddks(Part):
         m = windows.shape[2]
         step = max(1, _CHUNK_COUNTS // (max(m, _BANK_CENTRES) << d))
         gaps = [
-            torch.cat(
-                [self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)]
-            )
+            torch.cat([self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)])
             for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
         ]
         amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)

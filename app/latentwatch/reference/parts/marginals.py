@@ -28,9 +28,7 @@ class Distributions(Part):
     def compare(self, *measured: Tensor) -> list[Family]:
         distance = self.encoder.ranked.ks(*measured)[: self.encoder.numeric]
         amplitudes = ks_amplitude(distance, measured[0].shape[-1])
-        families = [
-            Family("distribution", amplitudes, About("shape", np.arange(len(distance))), head_start=-0.4)
-        ]
+        families = [Family("distribution", amplitudes, About("shape", np.arange(len(distance))), head_start=-0.4)]
         if len(distance) > 1:
             together = amplitudes.square().mean(0, keepdim=True).sqrt()
             families.append(
@@ -106,9 +104,7 @@ class Ranges(Part):
         def amplitudes(excess: Tensor) -> Tensor:
             beyond = (excess - _NEAR).clamp_min_(0)
             nats = (beyond * _STEEPNESS).clamp_max_(record) + beyond / 4
-            free = (
-                nats.amax(-1) if self.encoder.bursty else 0
-            )  # its null has too few windows to price one row
+            free = nats.amax(-1) if self.encoder.bursty else 0  # its null has too few windows to price one row
             return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
 
         anywhere = excess.amax(0, keepdim=True)

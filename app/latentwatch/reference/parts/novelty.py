@@ -22,10 +22,7 @@ class Novelty(Part):
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
         training = lesson.training
-        anchors = (
-            choose_anchors(points, lesson.rng)
-            for points in (training.scores.T, lesson.training_latents.values)
-        )
+        anchors = (choose_anchors(points, lesson.rng) for points in (training.scores.T, lesson.training_latents.values))
         blank = cls(lesson.encoder, next(anchors), next(anchors), torch.empty(0))
         return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
 

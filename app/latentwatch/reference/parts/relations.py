@@ -57,9 +57,7 @@ class Relations(Part):
         anchors, _ = whiten(choose_anchors(terms, lesson.rng))
         blank = cls(lesson.encoder, whiten.mean[:, None], whiten.matrix, anchors, *[torch.empty(0)] * 3)
         residuals, distances = blank._features(lesson.bank)
-        return replace(
-            blank, bank_residuals=residuals, bank_distances=distances, usual_rest=blank._rest(lesson.bank)
-        )
+        return replace(blank, bank_residuals=residuals, bank_distances=distances, usual_rest=blank._rest(lesson.bank))
 
     @classmethod
     def _terms(cls, encoder: Encoder, rows: Rows) -> Tensor:
@@ -69,9 +67,7 @@ class Relations(Part):
     def _columns(self) -> np.ndarray:
         """The column behind each residual."""
         numeric, categories = self.encoder.numeric, len(self.encoder.coders)
-        numeric_terms = np.resize(
-            np.arange(numeric), len(self.whitening) - sum(indicator_widths(self.encoder))
-        )
+        numeric_terms = np.resize(np.arange(numeric), len(self.whitening) - sum(indicator_widths(self.encoder)))
         return np.concatenate([numeric_terms, numeric + np.arange(categories)])
 
     @cached_property
@@ -144,9 +140,7 @@ class Relations(Part):
         columns = self._term_columns
         partial = (self._to_residuals @ self._to_residuals.T).abs().cpu().numpy()
         partial[columns[:, None] == columns] = -1
-        return np.array(
-            [columns[partial[columns == own].max(0).argmax()] for own in range(len(self.encoder.names))]
-        )
+        return np.array([columns[partial[columns == own].max(0).argmax()] for own in range(len(self.encoder.names))])
 
     def oddness(self, *measured: Tensor) -> Tensor:
         return measured[1].mean(0) / 2

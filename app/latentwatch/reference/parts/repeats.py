@@ -20,9 +20,7 @@ class Repeats(Part):
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
-        return cls(
-            lesson.encoder, torch.tensor(most_repeated(lesson.bank.hashes[None])[0] / len(lesson.bank))
-        )
+        return cls(lesson.encoder, torch.tensor(most_repeated(lesson.bank.hashes[None])[0] / len(lesson.bank)))
 
     def _keys(self, rows: Rows, is_new: Tensor) -> tuple[Tensor, ...]:
         """NaN equals nothing, so it stands for the values that do not count."""
@@ -37,9 +35,7 @@ class Repeats(Part):
         """A value is as good as new if no other stretch has it: so is a customer's own, during their burst."""
         ranks = self.encoder.ranked.rank(self.encoder.scaling.values)[0].long()
         numbered = torch.from_numpy(np.abs(blocks)).to(ranks.device).expand_as(ranks)
-        first, last = (
-            ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax")
-        )
+        first, last = (ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax"))
         return self._keys(rows, (first == last).gather(1, rows.below.long()))
 
     def compare(self, *measured: Tensor) -> list[Family]:

@@ -56,9 +56,7 @@ class Shares(Part):
         ]
         if self.encoder.coders:
             numeric = self.encoder.numeric
-            per_column = (present - share + expected)[numeric:].split(
-                [coder.levels for coder in self.encoder.coders]
-            )
+            per_column = (present - share + expected)[numeric:].split([coder.levels for coder in self.encoder.coders])
             mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
             families.append(Family("mix", mix, About("share", numeric + np.arange(len(mix)))))
         return families
@@ -71,9 +69,7 @@ class Shares(Part):
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
         gaps = missing.any(2).any(1)
         counts = self.counts[: self.encoder.numeric, :, None][gaps]
-        return torch.cat(
-            [coded, torch.where(missing[gaps], counts, self.size), self.size.expand(1, *codes.shape[1:])]
-        )
+        return torch.cat([coded, torch.where(missing[gaps], counts, self.size), self.size.expand(1, *codes.shape[1:])])
 
     def oddness(self, *measured: Tensor) -> Tensor:
         return ((self.size + 1) / (self._row_counts(*measured).amin(0) + 1)).log()

@@ -23,9 +23,7 @@ def indicators(encoder: Encoder, rows: Rows) -> Tensor:
     """(terms, rows). Two categories that differ are as far apart as two typical standardised numbers."""
     widths = indicator_widths(encoder)
     starts = rows.codes.new_tensor(np.cumsum([0, *widths])[:-1])
-    return rows.values.new_zeros((sum(widths), len(rows))).scatter_(
-        0, level_of(rows.codes) + starts[:, None], 1.4
-    )
+    return rows.values.new_zeros((sum(widths), len(rows))).scatter_(0, level_of(rows.codes) + starts[:, None], 1.4)
 
 
 def score_terms(encoder: Encoder, rows: Rows) -> Tensor:

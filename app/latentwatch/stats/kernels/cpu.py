@@ -66,9 +66,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(
-            prefetch, [address, flag(0), flag(3), flag(1)]
-        )  # to read, into the nearest cache, as data
+        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # to read, into the nearest cache, as data
 
     return types.void(array, types.int64), generate
 
@@ -86,10 +84,7 @@ def _count_ahead(_: Any, bank: Any, start: Any, value: Any) -> Any:
         repeated = vector(ir.Undefined)
         for index in range(_SCAN):
             repeated = builder.insert_element(repeated, scalar, lane(index))
-        masks = (
-            builder.bitcast(builder.fcmp_ordered(op, ahead, repeated), ir.IntType(_SCAN))
-            for op in ("<", "<=")
-        )
+        masks = (builder.bitcast(builder.fcmp_ordered(op, ahead, repeated), ir.IntType(_SCAN)) for op in ("<", "<="))
         counts = [builder.ctpop(builder.zext(mask, lane)) for mask in masks]
         return context.make_tuple(builder, signature.return_type, counts)
 
@@ -137,9 +132,7 @@ def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
     """NumPy sorts short runs of int32 in vector registers, which beats bucketing them several times over."""
     m = below.shape[-1]
     tiles = (ranks.reshape(-1, m).split(max(1, _SORT_TILE // m)) for ranks in (below, upto))
-    gaps = [
-        _ks_gaps(np.sort(low.numpy()), np.sort(high.numpy()), n) for low, high in zip(*tiles, strict=True)
-    ]
+    gaps = [_ks_gaps(np.sort(low.numpy()), np.sort(high.numpy()), n) for low, high in zip(*tiles, strict=True)]
     return torch.from_numpy(np.concatenate(gaps)).view(below.shape[:-1])
 
 

@@ -1,0 +1,39 @@
+# Each target does its own set-up: a virtual environment in .venv, and the servers that it needs.
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: install demo test lint benchmarks
+
+install: .venv/.installed
+	@scripts/ensure redis
+
+demo: install
+	@.venv/bin/latentwatch demo
+
+test: install .venv/.dev-installed
+	@scripts/ensure prometheus
+	.venv/bin/pytest
+
+lint: .venv/.dev-installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+benchmarks: install .venv/.dev-installed
+	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
+	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/served.py --data "$(DATA)"
+	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
+	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
+	.venv/bin/python benchmarks/budget.py
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "latentwatch needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/ensure venv
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo]'
+	@touch $@
+
+.venv/.dev-installed: .venv/.installed
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench]'
+	@touch $@
