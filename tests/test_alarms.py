@@ -56,6 +56,11 @@ def test_a_drift_at_the_edge_of_detection_does_not_flap():
     assert len(episodes(np.random.default_rng(1).normal(0.1, size=3000))) == 1
 
 
+def test_a_quiet_night_of_tiny_windows_does_not_resolve_an_incident():
+    day = windows([STRONG] * 5, rows=256, effect=0.6) + windows([CALM] * 24, rows=5)
+    assert len(fold(AlarmState(), day * 3, Budget()).changes) == 1
+
+
 @given(st.lists(st.floats(-4, 10), max_size=60), st.integers(0, 60))
 def test_the_result_does_not_depend_on_batches_or_restarts(evidence, cut):
     scored = windows(evidence)

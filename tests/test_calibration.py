@@ -117,6 +117,17 @@ def test_a_sorted_file_is_not_taken_for_a_time_series(key, ignore):
     assert "x" in schema.numeric
 
 
+@pytest.mark.parametrize("keys", [[], ["store"], ["flag", "x"]])
+def test_many_categories_and_two_sort_keys_are_no_time_series(keys):
+    rng = np.random.default_rng(16)
+    store = rng.integers(0, 100, 3000)
+    rows = pd.DataFrame(
+        {"store": [f"s{n}" for n in store], "flag": rng.integers(0, 2, 3000), "x": rng.normal(size=3000)}
+    )
+    rows["y"] = rng.normal(store % 7 + rows.flag)
+    assert read(rows.sort_values(keys))[2].kind == "shuffle"
+
+
 def test_time_puts_rows_in_order_and_a_year_is_left_out():
     rng = np.random.default_rng(13)
     rows = pd.DataFrame({"x": autoregressive(2000, rng)[:, 0], "at": pd.date_range("2020-01-01", periods=2000)})

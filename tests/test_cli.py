@@ -88,6 +88,13 @@ def test_errors_are_one_line(files, command, message):
     assert "secret-token" not in result.stderr
 
 
+def test_serve_stops_when_its_scorer_cannot_run(files):
+    result = latentwatch("serve", "--port=0", "--device=cuda:99", cwd=files)
+    assert result.returncode == 2
+    assert "no such GPU" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
 def test_demo(tmp_path):
     result = latentwatch("demo", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

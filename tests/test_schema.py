@@ -97,6 +97,14 @@ def test_any_json_is_read_or_refused_with_its_row(rows):
         ("comment", [f"this is note {n}" for n in range(1000)], "ignored"),
         ("nothing", [None] * 1000, "ignored"),
         ("store", [f"{n:04}" for n in RNG.integers(0, 800, 1000)], "category"),
+        ("order", RNG.integers(1, 500, 1000).cumsum(), "id"),
+        ("elapsed", RNG.exponential(size=1000).cumsum(), "time"),
+        ("hour", pd.date_range("2024-01-01", periods=1000, freq="h").strftime("%Y%m%d%H").astype(int), "time"),
+        ("app", RNG.choice(["1.2.10", "2.0.14"], 1000), "category"),
+        ("band", pd.cut(RNG.random(1000), 4), "category"),
+        ("air_quality_index", RNG.integers(0, 500, 1000), "number"),
+        ("lifetime_value", RNG.normal(1e9, 1e7, 1000), "number"),
+        ("wait", pd.to_timedelta(RNG.random(1000), unit="s"), "number"),
         ("income", RNG.integers(0, 10**6, 1000), "number"),
         ("paid", RNG.normal(size=1000), "number"),
         ("hour", np.arange(1000) % 24, "number"),
@@ -148,6 +156,19 @@ def test_every_way_of_saving_a_table_reads_the_same(tmp_path, save):
     assert read(next(tmp_path.iterdir())) == read(frame) == read(records(frame))
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('x,t\n4.983,"1,2"\n5.125,neither\n', (("x", "t"), [[4.983], [5.125]], [["1,2"], ["neither"]])),
+        ("400,410\n0.5,0.25\n0.1,0.2\n", (("400", "410"), [[0.5, 0.25], [0.1, 0.2]], [[], []])),
+        (",2.5\n1,3\n2,4\n", (("x0", "x1"), [[-1, 2.5], [1, 3], [2, 4]], [[], [], []])),
+    ],
+)
+def test_files_that_invite_a_wrong_guess(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text)
+    assert read(tmp_path / "a.csv") == expected
+
+
 def test_arrays_read_the_same_from_every_container(tmp_path):
     array = RNG.normal(size=(50, 3))
     np.save(tmp_path / "a.npy", array)
@@ -174,6 +195,7 @@ def test_arrays_read_the_same_from_every_container(tmp_path):
         ("a.csv", b"a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4"),
         ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "decimals or thousands"),
         ("a.csv", b"a,b\nx,1\ny,2\nTotal,3\n", "last row is a total"),
+        ("a.csv", b'a,b\n1,x\n1,x\n2,"oops\n1,y\n1,y\n', "line 4 opens a quote"),
         ("a.parquet", b"nonsense", "cannot read"),
         ("a.npy", b"nonsense", "cannot read"),
         ("a.npz", b"nonsense", "cannot read"),

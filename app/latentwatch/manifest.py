@@ -37,6 +37,7 @@ class Manifest:
     false_alarm_every: str | None
     detector: str
     flow: str
+    projections: int
     flow_losses: dict[str, float]
     order: Literal["time", "shuffle"]
     order_reason: str

@@ -17,6 +17,7 @@ _LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still ad
 _CALM_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
 _CALM_STEP = 1.5
 _CALM_NEEDED = 4.0
+_PLAIN_TO_SEE = 100.0  # rows × effect²: ten standard errors
 _LINGERING = 0.15  # of the pressure of a lean
 
 
@@ -30,7 +31,8 @@ class Incident:
     resolved_window: int | None = None
     resolved_at: float | None = None
     reference: str
-    score: float  # this and the rest describe the strongest window before it opened
+    rows: int  # this and the rest describe the strongest window before it opened
+    score: float
     p_value: float
     effect: float
     summary: str
@@ -109,6 +111,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
         opened_window=scored.window,
         opened_at=scored.time,
         reference=shown.reference,
+        rows=shown.rows,
         score=shown.score,
         p_value=shown.p_value,
         effect=shown.effect,
@@ -122,7 +125,10 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
 
 def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
     verdict = scored.verdict
-    calm = max(0.0, state.calm + math.sqrt(verdict.weight) * min(_CALM_STEP, -_evidence(verdict) - _CALM_MARGIN))
+    # A window too small to have shown the drift says little about its end.
+    sight = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _PLAIN_TO_SEE))
+    step = math.sqrt(verdict.weight) * min(_CALM_STEP * sight, -_evidence(verdict) - _CALM_MARGIN)
+    calm = max(0.0, state.calm + step)
     # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
     build_up = incident.opened_window - incident.began_window
     needed = _CALM_NEEDED * min(4.0, max(1.0, build_up * verdict.weight / 2))

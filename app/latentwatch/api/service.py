@@ -104,6 +104,7 @@ class Service:
             "alpha": manifest.alpha,
             "detector": manifest.detector,
             "flow": manifest.flow,
+            "named_columns": manifest.schema.named,
         }
 
     async def check_ready(self) -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from latentwatch.alarms import Ledger
-from latentwatch.backtest import replay
+from latentwatch.backtest import Backtest, replay
 from latentwatch.cli.terminal import say
 from latentwatch.manifest import check_name
 from latentwatch.reference import load
@@ -24,11 +23,12 @@ def check_file(models: Path, name: str, file: str, budget: str | None, device: s
     return bool(ledger.incidents)
 
 
-def _tell(ledger: Ledger, size: int, alpha: float) -> None:
+def _tell(ledger: Backtest, size: int, alpha: float) -> None:
     def place(number: int) -> str:
         scored = ledger.windows[number]
         time = "" if scored.time is None else f", {datetime.fromtimestamp(scored.time, UTC):%Y-%m-%d %H:%M} UTC"
-        return f"window {number} (rows {number * size:,}–{number * size + scored.verdict.rows - 1:,}{time})"
+        first, last = ledger.source_rows[[number * size, number * size + scored.verdict.rows - 1]]
+        return f"window {number} (rows {first:,}–{last:,}{time})"
 
     verdicts = [scored.verdict for scored in ledger.windows]
     judged, drifted = sum(v.status == "judged" for v in verdicts), sum(v.drift for v in verdicts)
@@ -42,8 +42,8 @@ def _tell(ledger: Ledger, size: int, alpha: float) -> None:
         say(f"  Began    about {place(incident.began_window)}")
         end = incident.resolved_window
         say(f"  Ended    {'not by the end of the file' if end is None else place(end)}")
-        first = incident.unusual_window * size
-        oddest = (f"row {first + one.row}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows)
+        places = ledger.source_rows[incident.unusual_window * size :]
+        oddest = (f"row {places[one.row]}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows)
         say(f"  Oddest   {', '.join(oddest)}")
     if (strongest := ledger.state.strongest) and ledger.state.pressure > 0.35:
         say(f"At the end, evidence was {ledger.state.pressure:.0%} of the way to a page: {strongest.verdict.summary}")

@@ -1,6 +1,7 @@
 """`send`: a file's rows to a running service."""
 
 import time
+from datetime import timedelta
 from typing import Any
 
 import httpx
@@ -16,18 +17,23 @@ _PATIENCE_SECONDS = 120  # with a full backlog
 
 
 def send_rows(url: str, name: str, rows: Any) -> int:
-    route, table = f"{url.rstrip('/')}/v1/monitors/{check_name(name)}/rows", as_table(rows)
-    step = max(1, _VALUES_PER_REQUEST * len(table) // table.size)
-    with httpx.Client(timeout=60, headers={"content-type": "application/json"}) as client:
-        for sent in range(0, len(table), step):
-            body = msgspec.json.encode({"rows": _as_json_rows(table[sent : sent + step])}, enc_hook=_plain)
-            try:
-                reply = _post(client, route, body)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
-            if reply.status_code != 202:
-                raise LatentwatchError(f"{_reason(reply, sent)}; {sent:,} rows were accepted")
+    monitor, table = f"{url.rstrip('/')}/v1/monitors/{check_name(name)}", as_table(rows)
+    step, sent = max(1, _VALUES_PER_REQUEST * len(table) // table.size), 0
+    try:
+        with httpx.Client(timeout=60, headers={"content-type": "application/json"}) as client:
+            named = has_names(table) and _expect(200, client.get(monitor), 0).json()["named_columns"]
+            for sent in range(0, len(table), step):
+                body = msgspec.json.encode({"rows": _as_json_rows(table[sent : sent + step], named)}, enc_hook=_plain)
+                _expect(202, _post(client, f"{monitor}/rows", body), sent)
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
+        raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
     return len(table)
+
+
+def _expect(status: int, reply: httpx.Response, sent: int) -> httpx.Response:
+    if reply.status_code != status:
+        raise LatentwatchError(f"{_reason(reply, sent)}; {sent:,} rows were accepted")
+    return reply
 
 
 def _post(client: httpx.Client, route: str, body: bytes) -> httpx.Response:
@@ -47,13 +53,15 @@ def _reason(reply: httpx.Response, sent: int) -> str:
         return f"the service answered with status {reply.status_code}"
 
 
-def _as_json_rows(table: Table) -> list[Any]:
+def _as_json_rows(table: Table, named: bool) -> list[Any]:
     if isinstance(table, np.ndarray):
         return table.reshape(len(table), -1).tolist()
     cells = table.to_numpy(object, na_value=None).tolist()
     names = [str(name) for name in table.columns]
-    return [dict(zip(names, row, strict=True)) for row in cells] if has_names(table) else cells
+    return [dict(zip(names, row, strict=True)) for row in cells] if named else cells
 
 
 def _plain(cell: object) -> object:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
     return cell.tolist() if isinstance(cell, np.generic | np.ndarray) else str(cell)

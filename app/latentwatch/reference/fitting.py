@@ -116,6 +116,7 @@ def fit(
         false_alarm_every=None if false_alarm_every is None else str(false_alarm_every),
         detector=detector,
         flow=best.name,
+        projections=int(projections),
         flow_losses={} if flow != "auto" else {name: round(loss, 3) for name, loss in best.losses.items()},
         order=found.kind,
         order_reason=found.reason,

@@ -17,24 +17,39 @@ class Order:
     reason: str
 
 
-def find_order(monitored: dict[str, np.ndarray], others: dict[str, np.ndarray]) -> Order:
-    """Columns come as numbers or category codes. `others` were left out, but the file may be sorted by one."""
+def find_order(
+    numbers: dict[str, np.ndarray], categories: dict[str, np.ndarray], ignored: dict[str, np.ndarray]
+) -> Order:
+    """Text comes as codes in alphabetical order. The file may be sorted by an ignored column too."""
+    monitored = numbers | categories
     names = list(monitored)[:: -(-len(monitored) // _MAX_COLUMNS)]
     scores = np.stack([_normal_scores(monitored[name]) for name in names])
     if not _dependent(scores):
         return Order("shuffle", "neighbouring rows are independent")
-    for name, column in (monitored | others).items():
-        groups = _groups(column)
-        rest = scores[[other != name for other in names]]
-        if groups is not None and not _dependent(rest, groups):
-            return Order("shuffle", f"the file is sorted by {name!r}, and rows are otherwise independent")
+    columns = monitored | ignored
+
+    def groups_of(name: str, within: np.ndarray) -> np.ndarray | None:
+        # Many runs of an ignored or numeric column may be customers who come in bursts, and then it is no key.
+        pieces = [_groups(piece, any_number=name in categories) for piece in np.split(columns[name], within[1:])]
+        found = [start + piece for start, piece in zip(within, pieces, strict=True) if piece is not None]
+        return np.concatenate(found) if len(found) == len(within) and sum(map(len, found)) > len(within) else None
+
+    whole = np.array([0])
+    for first in columns:
+        if (outer := groups_of(first, whole)) is None:
+            continue
+        inner = [([first, second], groups_of(second, outer)) for second in columns if len(outer) <= _MAX_GROUPS]
+        for keys, groups in [([first], outer), *inner]:
+            if groups is not None and not _dependent(scores[[name not in keys for name in names]], groups):
+                by = " and ".join(map(repr, keys))
+                return Order("shuffle", f"the file is sorted by {by}, and rows are otherwise independent")
     return Order("time", "neighbouring rows resemble each other")
 
 
-def only_rises(column: np.ndarray) -> bool:
-    """As a year or a batch number does."""
+def only_rises(name: str, column: np.ndarray) -> bool:
+    """As a year or a batch number does. A flag that turns on once is still worth watching."""
     steps = np.diff(column[np.isfinite(column)])
-    return bool((steps >= 0).all() and steps.any())
+    return bool((steps >= 0).all() and np.count_nonzero(steps) >= (1 if name.lower() in ("year", "yr") else 2))
 
 
 def _normal_scores(column: np.ndarray) -> np.ndarray:
@@ -42,12 +57,12 @@ def _normal_scores(column: np.ndarray) -> np.ndarray:
     return ndtri((counts.cumsum() - counts / 2) / len(column))[level]
 
 
-def _groups(column: np.ndarray) -> np.ndarray | None:
+def _groups(column: np.ndarray, *, any_number: bool) -> np.ndarray | None:
     """Where each group starts, if the rows are sorted by this column."""
     steps = np.diff(np.nan_to_num(column, nan=-1e300, posinf=-1e300, neginf=-1e300))
     starts = np.concatenate([[0], np.flatnonzero(steps) + 1])
-    most = min(_MAX_GROUPS, len(column) // 30)
-    if 1 < len(starts) <= most and len(starts) == len(np.unique(column)):
+    most = max(1, min(_MAX_GROUPS, len(column) // 30))
+    if len(starts) <= (max(1, len(column) // 5) if any_number else most) and len(starts) == len(np.unique(column)):
         return starts
     # Sorted by a measurement, whose values crowd in the middle; a key would step evenly from group to group.
     if len(starts) > most and ((steps >= 0).all() or (steps <= 0).all()) and most > 1:

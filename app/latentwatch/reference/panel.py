@@ -65,7 +65,8 @@ class Panel:
         """(windows,): where most rows are like nothing in the reference, how far out they lie; otherwise 0."""
         views = (part.strangeness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
         strangeness = torch.stack([view for view in views if view is not None]).amax(0)
-        most = (strangeness > 0).sum(1) >= max(_FEWEST_GROSS_ROWS, strangeness.shape[1] / 2)
+        rows = strangeness.shape[1]
+        most = (strangeness > 0).sum(1) >= max(min(_FEWEST_GROSS_ROWS, rows), rows / 2)
         return (strangeness.mean(1) * most).cpu().numpy()
 
     def oddness(self, measured: Measured) -> np.ndarray:

@@ -55,7 +55,9 @@ class Reference:
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
         verdicts: dict[int, Verdict] = {}
-        chunk_rows = _CHUNK_CELLS.get(self.fitted.encoder.device.type, 1 << 24) // (self.manifest.schema.width + 200)
+        chunk_rows = _CHUNK_CELLS.get(self.fitted.encoder.device.type, 1 << 24) // (
+            self.manifest.schema.width + self.manifest.projections
+        )
         for size, positions in by_size.items():
             step = max(1, chunk_rows // max(1, size))
             for start in range(0, len(positions), step):

@@ -28,25 +28,31 @@ def read_reference(
     schema = _require_columns(infer_schema(table, time=time, ignore=ignore, keep=keep))
     by_time, _ = time_order(schema, table)
     batch = batch_from(schema, table)[by_time]
-    columns = [*numeric_columns(schema, batch).T, *(pd.factorize(values)[0] for values in batch.categories.T)]
-    monitored = dict(zip(column_names(schema), columns, strict=True))
+    numbers = dict(zip(column_names(schema), numeric_columns(schema, batch).T, strict=False))
+    categories = dict(zip(schema.categorical, map(_codes, batch.categories.T), strict=True))
 
     if order != "auto":
         found = Order("time" if order == "time" else "shuffle", "as asked")
     else:
         left_out = [column.name for column in schema.columns if column.kind == "ignored"]
         cells = columns_of(schema, table) if left_out else {}
-        found = find_order(monitored, {name: pd.factorize(cells[name].astype(str))[0][by_time] for name in left_out})
+        found = find_order(numbers, categories, {name: _codes(cells[name])[by_time] for name in left_out})
         if time and found.reason.startswith("the file is sorted"):
             found = Order("time", f"rows change with {schema.time!r}")
 
     kept = {fold(name) for name in keep}
-    clocks = [name for name in schema.numeric if fold(name) not in kept and only_rises(monitored[name])]
+    clocks = [name for name in schema.numeric if fold(name) not in kept and only_rises(name, numbers[name])]
     if found.kind == "time" and 0 < len(clocks) < schema.width:
         columns_now = (Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)
         schema = replace(schema, columns=tuple(columns_now))
         batch = batch_from(schema, table)[by_time]
     return schema, Batch(np.ascontiguousarray(batch.numbers), batch.categories), found
+
+
+def _codes(values: Any) -> np.ndarray:
+    """Sorted, since numbering values as they first appear would make any column seem to rise."""
+    cells = pd.Series(values)
+    return pd.factorize(cells if cells.dtype.kind in "biuf" else cells.astype(str), sort=True)[0]
 
 
 def _require_columns(schema: Schema) -> Schema:

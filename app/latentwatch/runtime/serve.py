@@ -16,7 +16,7 @@ import uvloop
 
 from latentwatch.alarms import Budget
 from latentwatch.api import Service, create_app
-from latentwatch.errors import BadInput, BadReference, LatentwatchError, Unavailable
+from latentwatch.errors import BadReference, LatentwatchError, Unavailable
 from latentwatch.logs import start_logging
 from latentwatch.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
 from latentwatch.notify import Webhook
@@ -45,7 +45,7 @@ def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     start_logging()
     Budget.parse(settings.false_alarm_every)
-    _check_device(settings.device)
+
     manifests, broken = _open_models(settings.models)
     for number in signal.SIGINT, signal.SIGTERM:
         # uvicorn raises the signal again once it has drained; this turns it into an orderly exit.
@@ -87,7 +87,7 @@ async def _run(
     if not on_loopback:
         log.warning("there is no authentication: whoever can reach this port can send rows and read verdicts")
     app = create_app(service, on_loopback=on_loopback)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
+    config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=10)
     log.info("serving %s on http://%s:%d", ", ".join(manifests), f"[{host}]" if ":" in host else host, port)
     with Child(
         "the scorer", [sys.executable, "-P", "-m", "latentwatch.scorer"], stdin=msgspec.json.encode(job)
@@ -116,11 +116,6 @@ def _open_models(models: Path) -> tuple[dict[str, Manifest], dict[str, str]]:
     for name, reason in broken.items():
         log.error("%s: %s", name, reason)
     return manifests, broken
-
-
-def _check_device(device: str) -> None:
-    if device.partition(":")[0] not in ("auto", "cpu", "cuda"):
-        raise BadInput(f"device must be auto, cpu, cuda or cuda:N, not {device!r}")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -61,10 +61,14 @@ def _read_delimited(text: str) -> pd.DataFrame:
         raise BadInput("it is not UTF-8 text. Save it as UTF-8 CSV, Parquet, .npy or .npz")
     separator, first_line, first_row = _find_table(text)
     table = _split_cells(text, separator, first_line, len(first_row)).apply(lambda cells: cells.str.strip())
+    if '"' in text and any(cells.str.contains("\n", regex=False).any() for _, cells in table.items()):
+        _check_quotes(text, separator)
     filled = table != ""
+    used = filled.any(axis=0)
     if len(first_row) > 1:
-        table = table.loc[filled.any(axis=1), filled.any(axis=0)]
+        table = table.loc[filled.any(axis=1), : used[used].index[-1]]
     if _is_header(table.iloc[0].tolist(), table.iloc[1:_SNIFFED_ROWS]):
+        table = table.loc[:, used]
         # pandas writes its index under an empty name.
         names = [name or f"Unnamed: {position}" for position, name in enumerate(table.iloc[0])]
         table = table.iloc[1:].set_axis(names, axis=1)
@@ -106,6 +110,16 @@ def _split_cells(text: str, separator: str, first_line: int, width: int) -> pd.D
     return table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get)
 
 
+def _check_quotes(text: str, separator: str) -> None:
+    """A quote that is never closed swallows the rows below it into one cell."""
+    reader, whole_lines = csv.reader(io.StringIO(text), delimiter=separator, strict=True), 0
+    try:
+        for _ in reader:
+            whole_lines = reader.line_num
+    except csv.Error:
+        raise BadInput(f"line {whole_lines + 1} opens a quote that is not closed properly") from None
+
+
 def _ragged(line: int, fields: int, width: int) -> BadInput:
     return BadInput(f"line {line} has {fields} field{'s' * (fields != 1)}, and most lines have {width}")
 
@@ -131,24 +145,35 @@ def _find_table(text: str) -> tuple[str, int, list[str]]:
 
 
 def _is_header(first: list[str], below: pd.DataFrame) -> bool:
-    """A first row is data if it has numbers wherever the rows below do, unless it counts 0, 1, 2, ..."""
+    """A first row is data if it has numbers wherever the rows below do, unless they look like labels."""
 
     def numeral(cell: str) -> bool:
         return is_number(cell.replace(",", ""))
 
     numeric = [position for position in range(len(first)) if all(map(numeral, below.iloc[:, position]))]
     counting = [cell for cell in first if cell] == [str(i) for i in range(sum(map(bool, first)))]
-    return counting or not numeric or not first[0] or not all(numeral(first[position]) for position in numeric)
+    if counting or not numeric or not all(numeral(first[position]) for position in numeric):
+        return True
+    # Years or wavelengths: rising whole numbers, above columns of fractions.
+    labels = [int(first[position]) for position in numeric if first[position].isdecimal()]
+    fractional = all(
+        below.iloc[:, position].str.contains(r"[.,]\d*[1-9]").mean() > 0.8 for position in numeric if len(below)
+    )
+    return len(labels) == len(numeric) > 1 and labels == sorted(set(labels)) and fractional
 
 
 def _with_plain_numerals(table: pd.DataFrame, separator: str) -> pd.DataFrame:
     """Rewrite 1.234,5 or 1,234.5 as 1234.5. One value that can be read only one way settles the file."""
     with_commas = {}
     for position in range(table.shape[1]):
-        cells = table.iloc[:, position]
-        cells = cells[cells.str.contains(",", regex=False)]
+        column = table.iloc[:, position]
+        cells = column[has_comma := column.str.contains(",", regex=False)]
         decimal, grouped = cells.str.fullmatch(_DECIMAL_COMMA), cells.str.fullmatch(_GROUPED)
-        if len(cells) and (decimal | grouped).all():
+        if (
+            len(cells)
+            and (decimal | grouped).all()
+            and all(map(is_number, column[~has_comma].str.replace(".", "").unique()))
+        ):
             with_commas[position] = cells, (decimal & ~grouped).any(), (grouped & ~decimal).any()
     if not with_commas:
         return table
@@ -165,7 +190,7 @@ def _with_plain_numerals(table: pd.DataFrame, separator: str) -> pd.DataFrame:
         cells = table.iloc[:, position]
         if some_grouped and position in with_commas:
             table.isetitem(position, cells.str.replace(",", ""))
-        elif some_decimal and not points[position]:
+        elif some_decimal and not points[position] and (position in with_commas or separator != ","):
             numeral = cells.str.fullmatch(rf"{_DECIMAL_COMMA}|[+-]?[1-9]\d{{0,2}}(\.\d{{3}})+")
             table.isetitem(position, cells.mask(numeral, cells.str.replace(".", "").str.replace(",", ".")))
     return table

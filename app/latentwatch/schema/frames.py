@@ -26,6 +26,8 @@ def as_table(rows: Any) -> Table:
     elif hasattr(rows, "detach"):
         tensor = rows.detach().cpu()
         rows = (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+    elif hasattr(rows, "toarray"):
+        rows = rows.toarray()
     elif hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     try:
@@ -39,6 +41,7 @@ def as_table(rows: Any) -> Table:
     if rows.ndim == 0 or 0 in rows.shape:
         raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
     if isinstance(rows, np.ndarray):
+        rows = np.ma.filled(rows.astype(float), np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
         if rows.dtype.kind not in "biuf":
             return pd.DataFrame(rows.reshape(len(rows), -1)).infer_objects()
         return rows[:, None] if rows.ndim == 1 else rows
@@ -87,6 +90,8 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
 
 
 def read_numbers(cells: pd.Series, name: str) -> np.ndarray:
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)
     if isinstance(cells.dtype, pd.StringDtype):
@@ -124,11 +129,23 @@ def read_times(cells: pd.Series, name: str) -> tuple[np.ndarray, bool]:
             cells = _parse_dates(cells.astype(str), name)
         else:
             _require_all(np.isfinite(numbers), name)
-            unit = epoch_unit(numbers)
-            return (numbers / unit, True) if unit else (numbers, False)
+            if (dates := compact_dates(numbers)) is None:
+                unit = epoch_unit(numbers)
+                return (numbers / unit, True) if unit else (numbers, False)
+            cells = dates
     _require_all(cells.notna().to_numpy(), name)
     since = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
     return since.dt.total_seconds().to_numpy(), True
+
+
+def compact_dates(numbers: np.ndarray) -> pd.Series | None:
+    """The times that numbers like 20240131 or 2024013123 spell, if all of them do."""
+    for digits, spelling in (8, "%Y%m%d"), (10, "%Y%m%d%H"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S"):
+        years = numbers / 10 ** (digits - 4)
+        if years.min() > 1900 and years.max() < 2100 and (numbers % 1 == 0).all():
+            dates = pd.to_datetime(pd.Series(numbers.astype(np.int64)).astype(str), format=spelling, errors="coerce")
+            return dates if dates.notna().all() else None
+    return None
 
 
 def epoch_unit(numbers: np.ndarray) -> float | None:

@@ -9,15 +9,16 @@ import pandas as pd
 
 from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import MAX_WIDTH, Column, Kind, Schema, fold
-from latentwatch.schema.frames import Table, epoch_unit, has_names, read_categories, read_numbers
+from latentwatch.schema.frames import Table, compact_dates, epoch_unit, has_names, read_categories, read_numbers
 from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, is_number
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index)$)|^Unnamed: |[a-z](Id|ID)$")
-_TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(row_?)?index$)|^Unnamed: |[a-z](Id|ID)$")
+_TIME_NAME = re.compile(r"(?i:(^|[\W_])((date)?time(stamp)?|date|epoch|ts|at)($|[\W_]))|[a-z](Time|Date|At$)")
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 _DATE = re.compile(
-    rf"(\w+, )?(\d{{4}}-[01]\d$|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"(\w+, )?(\d{{4}}-[01]\d$|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?"
+    r"|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     rf"|\d\d?[-. ]+{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})($|[T ,])"
 )
 
@@ -70,13 +71,13 @@ def _read_column(name: str, cells: pd.Series, *, kept: bool) -> Column:
     if any(isinstance(cell, list | dict | np.ndarray | bytes) for cell in sample):
         raise BadInput(f"holds lists or objects; spread them over columns, or use --ignore {name!r}", column=name)
     sample = [cell for cell in sample if cell != ""]
-    moments = datetime.date | datetime.time | datetime.timedelta
+    moments = datetime.date | datetime.time
     if any(isinstance(cell, moments) for cell in sample):
         return Column(name, "time", "holds dates or times")
     if not kept and sum(bool(_DATE.match(str(cell))) for cell in sample) > 0.8 * len(sample):
         return Column(name, "time", "holds dates")
 
-    numbers = None if isinstance(cells.dtype, pd.CategoricalDtype) else _numbers_if_any(name, cells)
+    numbers = None if isinstance(cells.dtype, pd.CategoricalDtype) else _numbers_if_any(name, cells, kept=kept)
     if numbers is not None:
         known = numbers[np.isfinite(numbers)]
         if len(known) == 0:
@@ -103,9 +104,9 @@ def _missing_note(present: int, total: int) -> str:
     return f", {total - present:,} missing" if present < total else ""
 
 
-def _numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
+def _numbers_if_any(name: str, cells: pd.Series, *, kept: bool) -> np.ndarray | None:
     """The column as numbers, or None if it holds categories."""
-    if cells.dtype.kind not in "biuf":
+    if cells.dtype.kind not in "biufm":
         text = cells.dropna().astype("string[pyarrow]")
         padded = text[text.str.fullmatch(ZERO_PADDED)]
         if len(padded) and not text.str.contains(".", regex=False).any():
@@ -113,11 +114,13 @@ def _numbers_if_any(name: str, cells: pd.Series) -> np.ndarray | None:
     try:
         return read_numbers(cells, name)
     except BadInput as error:
+        if kept:
+            return None
         counts = cells.value_counts()
         numeric = np.array([is_number(cell) for cell in counts.index])
         # A stray word must not turn a column of measurements into categories.
         if numeric.sum() > 20 and counts[numeric].sum() > 0.9 * counts.sum():
-            hint = f"{error}, among numbers. Correct or empty that cell, or use --ignore {name!r}"
+            hint = f"{error}, among numbers. Correct that cell; or --keep the column as categories, or --ignore it"
             raise BadInput(hint) from None
         dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell))) for cell in counts.index[:200])
         if len(counts) > 30 and dressed > 0.9 * min(200, len(counts)) and not _ID_NAME.search(name):
@@ -133,10 +136,15 @@ def _numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:
     whole = bool((known == np.round(known)).all())
     steps = np.diff(known)
     rising = (steps >= 0).mean() > 0.99 or (steps <= 0).mean() > 0.99
-    if epoch_unit(known) and (rising or _TIME_NAME.search(name)):
-        return "time", "holds Unix times"
-    if whole and _TIME_NAME.search(name) and known.min() > 19_000_000 and known.max() < 21_000_000:
+    if compact_dates(known) is not None:
         return "time", "holds dates"
+    if epoch_unit(known) and (_TIME_NAME.search(name) or (rising and distinct > 0.5 * count)):
+        return "time", "holds Unix times"
+    # A sorted measurement crowds in the middle; a counter or a clock advances at a steady pace.
+    if rising and distinct > 0.5 * count:
+        steady = np.abs(np.linspace(known[0], known[-1], count) - known).max() < 0.12 * np.ptp(known)
+        if steady or _TIME_NAME.search(name):
+            return ("id", "counts the rows") if whole and not _TIME_NAME.search(name) else ("time", "only ever rises")
     if distinct == count and np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() > 0.5:
         return "id", "counts the rows"
     if whole and _ID_NAME.search(name) and distinct > 0.2 * count:

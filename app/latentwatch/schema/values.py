@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+from collections.abc import Sized
 from decimal import Decimal
 from numbers import Real
 
@@ -19,7 +20,7 @@ ZERO_PADDED = r"0\d+"
 
 def as_number(cell: object) -> float:
     """The cell as a float, NaN if missing. Raises ValueError for anything else."""
-    if cell is None:
+    if _is_null(cell):
         return math.nan
     if isinstance(cell, str):
         text = cell.strip().lower()
@@ -46,7 +47,7 @@ def is_number(cell: object) -> bool:
 
 def as_category(cell: object) -> str | None:
     """The cell's canonical text, None if missing: 2, 2.0 and "2" are one value, and "002" is another."""
-    if cell is None:
+    if _is_null(cell):
         return None
     if isinstance(cell, str):
         if len(cell) > MAX_CATEGORY_LENGTH:
@@ -69,4 +70,10 @@ def as_category(cell: object) -> str | None:
         if not math.isfinite(number):
             return None
         return str(int(number)) if number.is_integer() else repr(number)
-    raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
+    if isinstance(cell, Sized):
+        raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
+    return as_category(str(cell))  # a UUID, an interval or the like
+
+
+def _is_null(cell: object) -> bool:
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")  # pandas' own, without importing it

@@ -3,9 +3,17 @@ import sys
 
 import msgspec
 
+from latentwatch.errors import BadInput
 from latentwatch.logs import start_logging
+from latentwatch.reference.fitted import choose_device
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import run
 
 start_logging()
-asyncio.run(run(msgspec.json.decode(sys.stdin.buffer.read(), type=Job)))
+job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
+try:
+    choose_device(job.device)
+except BadInput as error:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)  # tells `serve` not to start another
+asyncio.run(run(job))

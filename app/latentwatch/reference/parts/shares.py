@@ -23,7 +23,14 @@ class Shares(Part):
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
         bank = lesson.bank
-        counts = _count(lesson.encoder, bank.missing[:, None], bank.codes[:, None])
+        counts, trained = (
+            _count(lesson.encoder, r.missing[:, None], r.codes[:, None]) for r in (bank, lesson.training)
+        )
+        # A gap that fell wholly among the training rows is still a part of the reference.
+        gaps = slice(lesson.encoder.numeric)
+        counts[gaps] = torch.where(
+            counts[gaps] > 0, counts[gaps], trained[gaps] * len(bank) / lesson.encoder.ranked.size
+        )
         return cls(lesson.encoder, counts, counts.new_tensor(len(bank)))
 
     @cached_property
