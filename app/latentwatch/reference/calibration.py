@@ -39,14 +39,14 @@ class Null:
     def learn(cls, readings: Readings, size: int, starts: np.ndarray | None, bank_rows: int) -> Self:
         """`starts` are the positions of contiguous windows in the bank; None for windows of random rows."""
         values, spans = readings.values, readings.spans
-        centre, spread = _channel_scales(values, spans)
+        centre, spread = _channel_scales(values, spans, few=starts is not None)
         scaled = (values - centre) / spread
         if starts is not None:
             # Few of these windows are independent, so scales fitted to them flatter them. Fresh windows get
             # no such favour: scale each stretch by the others.
             for fold in np.array_split(np.arange(len(starts)), _FOLDS):
                 others = (starts < starts[fold[0]] - size // 2) | (starts > starts[fold[-1]] + size // 2)
-                fold_centre, fold_spread = _channel_scales(values[others], spans)
+                fold_centre, fold_spread = _channel_scales(values[others], spans, few=True)
                 scaled[fold] = (values[fold] - fold_centre) / fold_spread
         peaks = _peaks(scaled, spans)
         family_centre, family_spread = _scales(peaks)
@@ -54,9 +54,13 @@ class Null:
             [max(_LEAST_FAMILY_SPREAD, s.family.least_spread) for s in spans if s.decides]
         )
         fused = _fuse((peaks - family_centre) / family_spread, spans)
-        independent = len(fused) if starts is None else min(len(fused), 2 * bank_rows / size)
-        weight = 1.0 if starts is None else _weight(fused, starts, size)
-        return cls(centre, spread, family_centre, family_spread, _tabulate(fused, independent), np.array(weight))
+        if starts is None:
+            thresholds, weight = _tabulate(fused, len(fused), trust=1), 1.0
+        else:
+            # Real series have rare events of their own kind, holidays and outages, that a short null has not met.
+            thresholds = _tabulate(fused, min(len(fused), 2 * bank_rows / size), trust=0.5)
+            weight = _weight(fused, starts, size)
+        return cls(centre, spread, family_centre, family_spread, thresholds, np.array(weight))
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,10 +127,12 @@ def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre, (np.partition(values, -top, axis=0)[-top:].mean(0) - centre) / _TOP_TENTH
 
 
-def _channel_scales(values: np.ndarray, spans: list[Span]) -> tuple[np.ndarray, np.ndarray]:
+def _channel_scales(values: np.ndarray, spans: list[Span], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
+    """With few independent windows a calm channel may only have been lucky, so none is calmer than its family."""
     centre, spread = _scales(values)
     for span in spans:
-        spread[span.channels] = spread[span.channels].clip(span.family.least_spread)
+        typical = float(np.median(spread[span.channels])) if few else 0.0
+        spread[span.channels] = spread[span.channels].clip(max(typical, span.family.least_spread))
     return centre, spread
 
 
@@ -140,10 +146,10 @@ def _fuse(families: np.ndarray, spans: list[Span]) -> np.ndarray:
     return np.logaddexp.reduce(_SHARPNESS * (families + head_starts), axis=1) / _SHARPNESS
 
 
-def _tabulate(fused: np.ndarray, independent: float) -> np.ndarray:
+def _tabulate(fused: np.ndarray, independent: float, trust: float) -> np.ndarray:
     """Quantiles where the sample has them, and beyond that an exponential tail whose scale is itself uncertain."""
     tail = float(np.clip(12 / independent, 0.025, 0.25))
-    exceedances = max(6.0, tail * independent)
+    exceedances = max(4.0, trust * tail * independent)
     start = np.quantile(fused, 1 - tail)
     scale = max(_LEAST_TAIL_SCALE, float((fused - start).clip(0).mean()) / tail)
     beyond = _SURPRISES + math.log(tail)
