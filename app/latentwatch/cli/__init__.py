@@ -1,5 +1,6 @@
 """The command line: a thin front door that loads what a command needs only when it runs."""
 
+import os
 import sys
 import traceback
 
@@ -9,6 +10,8 @@ from latentwatch.errors import LatentwatchError
 def main() -> None:
     from latentwatch.cli.commands import app
 
+    # torch's threads spin while they wait, which is many times slower than one thread on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="latentwatch")
     except (LatentwatchError, OSError, MemoryError) as error:
