@@ -1,7 +1,7 @@
 """When to open an incident and when to resolve it: two cumulative sums, one for each direction.
 
 Pressure adds up log-likelihood ratios, so healthy traffic takes at least e^threshold windows to reach the
-threshold (Lorden, 1971). docs/alarms.md gives the reasons for each constant.
+threshold (Lorden, 1971). docs/alarms.md explains the rule.
 """
 
 import math
@@ -90,7 +90,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
     verdict = scored.verdict
     nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
     # No window pages alone. Where windows depend on each other, one burst can span two, so it takes three.
-    most = 0.6 if verdict.weight == 1 else 0.4
+    most = 0.6 if verdict.weight > 0.99 else 0.4
     pressure = state.pressure + min(most, nats / math.log(budget.in_windows(state.pace)))
     began = state.began or (scored.window, scored.time)
     strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
