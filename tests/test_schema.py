@@ -49,7 +49,7 @@ def test_rows_match_by_name_or_position_and_left_out_columns_are_optional(row):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"calls": "three", "tier": "a"}, "row 1, column 'calls': expected a number, got 'three'"),
+        ({"calls": "Three", "tier": "a"}, "row 1, column 'calls': expected a number, got 'Three'"),
         ({"calls": [1], "tier": "a"}, "row 1, column 'calls'"),
         ({"calls": 1, "tier": {}}, "row 1, column 'tier'"),
         ({"calls": 1, "tier": "x" * 1001}, "1,000 characters"),

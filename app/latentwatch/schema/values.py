@@ -28,7 +28,7 @@ def as_number(cell: object) -> float:
             return math.nan
         if text in _TRUTH:
             return _TRUTH[text]
-        cell = text.replace("−", "-")
+        cell = cell.replace("−", "-")
     try:
         return float(cell)  # type: ignore[arg-type]
     except OverflowError:
