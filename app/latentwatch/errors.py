@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user: the CLI prints it as one line, the API as a reply."""
 
+ERROR_STATUS = 2  # of a process that ends on such an error; starting it again would not help
+
 
 class LatentwatchError(Exception):
     """The base of every error that names its own cause."""

@@ -40,7 +40,7 @@ class Service:
         max_age: float,
     ) -> None:
         """`broken` says, by name, why a reference could not be opened."""
-        self._store, self._max_age = store, max_age
+        self._max_age = max_age
         self.broken, self.outboxes = broken, outboxes
         self.monitors: dict[str, Served] = {}
         for name, manifest in manifests.items():
@@ -92,8 +92,8 @@ class Service:
             "state": self.state(snapshot),
             "rows_total": snapshot.rows,
             "windows_total": snapshot.scored,
-            "pending_rows": snapshot.rows - snapshot.cut_rows,
-            "backlog_windows": snapshot.windows - snapshot.scored,
+            "pending_rows": snapshot.pending_rows,
+            "backlog_windows": snapshot.backlog_windows,
             "rejected_requests_total": snapshot.rejected,
             "last_rejected": snapshot.last_rejected,
             "last_extra_columns": snapshot.last_extra_columns,

@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 
-from latentwatch.errors import LatentwatchError
+from latentwatch.errors import ERROR_STATUS, LatentwatchError
 
 
 def main() -> None:
@@ -16,8 +16,8 @@ def main() -> None:
         app(prog_name="latentwatch")
     except (LatentwatchError, OSError, MemoryError) as error:
         print(f"error: {' '.join(str(error).split()) or type(error).__name__}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(ERROR_STATUS)
     except Exception:
         # A fault of ours. Python's own status for it is 1, which from `check` would mean an alarm.
         traceback.print_exc()
-        sys.exit(2)
+        sys.exit(ERROR_STATUS)

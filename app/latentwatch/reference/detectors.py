@@ -21,10 +21,9 @@ _COLUMN_PARTS = Distributions, Ranges, Shares
 class Detector:
     deciding: tuple[type[Part], ...]
 
-    @property
-    def is_plain(self) -> bool:
-        """One statistic on the latents, which learns nothing by itself."""
-        return len(self.deciding) == 1
+    def keeps_ties(self, flow: str) -> bool:
+        """One statistic on the identity learns nothing, so it can take the rows as they are."""
+        return flow == "identity" and len(self.deciding) == 1
 
     def parts(self, encoder: Encoder) -> list[type[Part]]:
         """Every detector has the column parts, to name the culprits and to recognise a gross fault."""

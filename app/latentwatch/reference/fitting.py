@@ -75,7 +75,7 @@ def fit(
     dependent = found.kind == "time"
     vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
     encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
-    plain = flow == "identity" and chosen.is_plain
+    plain = chosen.keeps_ties(flow)
     trained = not plain or any(vocabulary.rare for vocabulary in vocabularies)
     values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes
     split = split_rows(values, hashes, window, rng, dependent=dependent, trained=trained)
@@ -88,8 +88,7 @@ def fit(
 
     inputs = encoder.flow_inputs(training, plain=plain)
     best = train_flow(flow, inputs, int(seed), partial(progress, "Training the flow"))
-    # A plain detector learns nothing else, so with the identity it can take the rows as they are, ties and all.
-    if best.name == "identity" and chosen.is_plain and not plain:
+    if chosen.keeps_ties(best.name) and not plain:  # "auto" chose the identity
         plain, inputs = True, encoder.flow_inputs(training, plain=True)
 
     progress("Calibrating", 0)

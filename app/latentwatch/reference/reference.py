@@ -31,7 +31,7 @@ class Reference:
 
     def __init__(self, manifest: Manifest, fitted: Fitted) -> None:
         self.manifest, self.fitted = manifest, fitted
-        self._plain = manifest.flow == "identity" and DETECTORS[manifest.detector].is_plain
+        self._plain = DETECTORS[manifest.detector].keeps_ties(manifest.flow)
         self._explainer = Explainer(fitted.encoder, fitted.panel)
 
     def __repr__(self) -> str:
@@ -55,7 +55,7 @@ class Reference:
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
         verdicts: dict[int, Verdict] = {}
-        chunk_rows = _CHUNK_CELLS.get(self.fitted.encoder.device.type, 1 << 24) // (
+        chunk_rows = _CHUNK_CELLS[self.fitted.encoder.device.type] // (
             self.manifest.schema.width + self.manifest.projections
         )
         for size, positions in by_size.items():

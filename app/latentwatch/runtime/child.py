@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Self
 
-from latentwatch.errors import Unavailable
+from latentwatch.errors import ERROR_STATUS, Unavailable
 
 log = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG = 1
 _RESTART_SECONDS = 1
-REFUSED = 2  # the status of a child for which another start would not help
 
 
 class Child:
@@ -50,7 +49,7 @@ class Child:
         while True:
             await asyncio.sleep(_RESTART_SECONDS)
             if (status := self.process.poll()) is not None:
-                if status == REFUSED:
+                if status == ERROR_STATUS:
                     raise Unavailable(f"{self._name} cannot run with these settings")
                 log.error("%s ended with status %d; starting it again", self._name, status)
                 self.__enter__()

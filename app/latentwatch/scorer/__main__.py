@@ -3,7 +3,7 @@ import sys
 
 import msgspec
 
-from latentwatch.errors import BadInput
+from latentwatch.errors import ERROR_STATUS, BadInput
 from latentwatch.logs import start_logging
 from latentwatch.reference.fitted import choose_device
 from latentwatch.scorer.job import Job
@@ -15,5 +15,5 @@ try:
     choose_device(job.device)
 except BadInput as error:
     print(f"error: {error}", file=sys.stderr)
-    sys.exit(2)  # tells `serve` not to start another
+    sys.exit(ERROR_STATUS)
 asyncio.run(run(job))

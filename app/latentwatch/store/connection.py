@@ -40,10 +40,6 @@ class Store:
         with reaching_redis():
             return await self._scripts[script]([key(monitor, name) for name in keys.split()], arguments)
 
-    async def ping(self) -> None:
-        with reaching_redis():
-            await self.redis.ping()
-
     async def close(self) -> None:
         await self.redis.aclose()
 

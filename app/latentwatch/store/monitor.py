@@ -73,6 +73,14 @@ class Snapshot:
     last_extra_columns: dict[str, Any] | None = None
     has_scorer: bool = False
 
+    @property
+    def pending_rows(self) -> int:
+        return self.rows - self.cut_rows
+
+    @property
+    def backlog_windows(self) -> int:
+        return self.windows - self.scored
+
 
 class MonitorStore:
     def __init__(self, store: Store, monitor: Monitor) -> None:

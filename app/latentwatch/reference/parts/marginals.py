@@ -66,14 +66,15 @@ class Ranges(Part):
 
     against_all_rows: ClassVar[bool] = True
 
-    @cached_property
     def _known(self) -> Tensor:
+        """A copy of the whole reference, so it is not kept."""
         scaling, numeric = self.encoder.scaling, self.encoder.numeric
         return scaling.values.masked_fill(scaling.values == scaling.stand_in, 0)[:numeric]
 
     @cached_property
-    def limits(self) -> tuple[Tensor, Tensor]:
-        return self._known.amin(1, keepdim=True), self._known.amax(1, keepdim=True)
+    def _limits(self) -> tuple[Tensor, Tensor]:
+        known = self._known()
+        return known.amin(1, keepdim=True), known.amax(1, keepdim=True)
 
     def _excess(self, rows: Rows, low: Tensor, high: Tensor) -> tuple[Tensor]:
         values = rows.values[: self.encoder.numeric]
@@ -81,12 +82,13 @@ class Ranges(Part):
         return (beyond.masked_fill_(rows.missing, 0).add_(1).log_(),)
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return self._excess(rows, *self.limits)
+        return self._excess(rows, *self._limits)
 
     def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
         """Against the range of the other stretches, or no bank row would ever set a record as fresh rows do."""
-        numbered = torch.from_numpy(blocks).to(self._known.device)
-        everywhere = torch.stack([-self._known, self._known])
+        known = self._known()
+        numbered = torch.from_numpy(blocks).to(known.device)
+        everywhere = torch.stack([-known, known])
         tops = everywhere.new_zeros((*everywhere.shape[:2], int(numbered.abs().max()) + 1))
         tops.scatter_reduce_(2, numbered.abs().expand_as(everywhere), everywhere, "amax")
         best, holder = tops.topk(2)

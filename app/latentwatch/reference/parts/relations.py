@@ -79,8 +79,11 @@ class Relations(Part):
         """Rows of the precision matrix, scaled so that each residual has unit variance."""
         return self.whitening / torch.linalg.vector_norm(self.whitening, dim=1, keepdim=True)
 
+    def _whiten(self, rows: Rows) -> Tensor:
+        return self.whitening @ (self._terms(self.encoder, rows) - self.mean)
+
     def _features(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        whitened = self.whitening @ (self._terms(self.encoder, rows) - self.mean)
+        whitened = self._whiten(rows)
         widths = indicator_widths(self.encoder)
         numbers, *categories = (self._to_residuals @ whitened).split([len(whitened) - sum(widths), *widths])
         misfits = (levels.square().sum(0, keepdim=True).sqrt() for levels in categories)
@@ -110,7 +113,7 @@ class Relations(Part):
 
     def _rest(self, rows: Rows) -> Tensor:
         """(columns,): the typical squared Mahalanobis distance of these rows with each column left out."""
-        whitened = (self.whitening @ (self._terms(self.encoder, rows) - self.mean)).double()
+        whitened = self._whiten(rows).double()
         owners = torch.from_numpy(self._term_columns).to(whitened.device)
         explained = whitened.new_zeros((len(self.encoder.names), len(rows)))
         explained.index_add_(0, owners, (self._column_spans @ whitened).square())
