@@ -12,7 +12,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from latentwatch.api.wire import MAX_BODY_BYTES
+from latentwatch.api.ingest.wire import MAX_BODY_BYTES
 from latentwatch.backtest import replay
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis

@@ -22,7 +22,7 @@ def replay(reference: Reference, rows: Any, false_alarm_every: str | int | None 
     table = as_table(rows)
     batch = batch_from(manifest.schema, table)
     order, times = time_order(manifest.schema, table)
-    batch, size = batch[order], manifest.window
+    batch, size = batch[order], manifest.window_rows
     starts = range(0, len(batch), size)
     verdicts = reference.test_many([batch[start : start + size] for start in starts])
     windows = (

@@ -32,7 +32,8 @@ class Manifest:
     version: str  # a digest of what was fitted
     schema: Schema
     vocabularies: tuple[Vocabulary, ...]
-    window: int
+    window: int  # rows, or segments of a signal
+    segment: int = 1  # successive rows that are tested as one; above 1, the rows are the samples of a signal
     alpha: float
     false_alarm_every: str | None
     detector: str
@@ -47,6 +48,10 @@ class Manifest:
     outlook: tuple[str, ...] = ()  # what this reference can promise, in words
     tensors_file: str = ""
     tensors_sha256: str = ""
+
+    @property
+    def window_rows(self) -> int:
+        return self.window * self.segment
 
     def read_tensor_bytes(self, folder: Path) -> bytes:
         path = folder / Path(self.tensors_file).name

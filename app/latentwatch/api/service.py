@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from latentwatch.alarms import incident_document
+from latentwatch.api.ingest.payload import Payload
 from latentwatch.api.intake import Intake
-from latentwatch.api.wire import decode_rows
 from latentwatch.errors import LatentwatchError, Unavailable, UnknownMonitor
 from latentwatch.manifest import Manifest
 from latentwatch.schema import Batch
-from latentwatch.schema.cells import batch_from_rows
 from latentwatch.store import Monitor, MonitorStore, Outbox, Store
 from latentwatch.store.monitor import Snapshot
 
@@ -56,11 +55,14 @@ class Service:
             raise Unavailable(f"monitor {name!r} is not being served: {self.broken[name]}")
         raise UnknownMonitor(f"there is no monitor {name[:80]!r}; GET /v1/monitors lists them")
 
-    async def accept(self, served: Served, body: bytes) -> int:
-        def read() -> tuple[Batch, list[str]]:
-            return batch_from_rows(served.manifest.schema, *decode_rows(body))
+    async def accept(self, name: str, decode: Callable[[], Payload], *, size: int) -> int:
+        """The one ingest path. `size` is the body's, in bytes: a large one is decoded off the event loop."""
+        served = self.find(name)
 
-        batch, extra = read() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(read)
+        def read() -> tuple[Batch, list[str]]:
+            return decode().batch(served.manifest.schema)
+
+        batch, extra = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
         if len(batch):
             await served.intake.accept(batch)
         if extra:

@@ -19,7 +19,7 @@ def check_file(models: Path, name: str, file: str, budget: str | None, device: s
         for document in ledger.window_documents():
             print(msgspec.json.encode(document).decode())
     else:
-        _tell(ledger, reference.manifest.window, reference.manifest.alpha)
+        _tell(ledger, reference.manifest.window_rows, reference.manifest.alpha)
     return bool(ledger.incidents)
 
 

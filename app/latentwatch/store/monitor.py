@@ -35,7 +35,7 @@ class Monitor:
     @classmethod
     def of(cls, name: str, manifest: Manifest, max_age: float) -> Self:
         schema = manifest.schema
-        return cls(name=name, layout=schema.layout, width=schema.width, window=manifest.window, max_age=max_age)
+        return cls(name=name, layout=schema.layout, width=schema.width, window=manifest.window_rows, max_age=max_age)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Wire formats: thin decoders in front of the one ingest path."""

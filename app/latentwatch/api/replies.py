@@ -1,0 +1,25 @@
+"""JSON replies, and the status of each kind of refusal."""
+
+from typing import Any
+
+import msgspec
+from fastapi import Response
+
+from latentwatch import errors
+
+_STATUSES = {
+    errors.BrokenJson: 400,
+    errors.UnknownMonitor: 404,
+    errors.TooLarge: 413,
+    errors.BadInput: 422,
+    errors.BacklogFull: 429,
+    errors.Unavailable: 503,
+}
+
+
+def status_of(error: Exception) -> int:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+
+
+def json_reply(document: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(msgspec.json.encode(document), status, headers, "application/json")
