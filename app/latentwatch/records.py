@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import urlencode
 
 MIN_WINDOW = 2
 
@@ -51,3 +52,14 @@ class Verdict:
     weight: float = 1.0  # how much of this window is news, given that healthy windows follow each other
     gross: bool = False  # most rows lie far outside the reference
     levels: Levels = field(default=Levels(), repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    until: float  # Unix seconds
+    reason: str = ""
+
+
+def page_query(monitor: str, incident: str | None = None) -> str:
+    """What follows the status page's address in a link to a monitor, or to one of its incidents."""
+    return "?" + urlencode({"monitor": monitor} | ({} if incident is None else {"incident": incident}))

@@ -2,6 +2,6 @@
 
 from latentwatch.alarms.budget import Budget
 from latentwatch.alarms.ledger import Ledger, fold, incident_document
-from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow
+from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, start_afresh
 
-__all__ = ["AlarmState", "Budget", "Incident", "Ledger", "ScoredWindow", "fold", "incident_document"]
+__all__ = ["AlarmState", "Budget", "Incident", "Ledger", "ScoredWindow", "fold", "incident_document", "start_afresh"]

@@ -6,7 +6,7 @@ threshold (Lorden, 1971). docs/alarms.md explains the rule.
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from latentwatch.alarms.budget import Budget, Pace
 from latentwatch.alarms.leans import EFFECT_FLOOR, Lean, follow
@@ -30,6 +30,7 @@ class Incident:
     opened_at: float | None
     resolved_window: int | None = None
     resolved_at: float | None = None
+    ending: Literal["recovered", "replaced"] | None = None  # the traffic recovered, or the reference was replaced
     reference: str
     rows: int  # this and the rest describe the strongest window before it opened
     score: float
@@ -78,6 +79,12 @@ def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str
     if state.incident is None:
         return _watch(state, scored, budget, prefix)
     return _await_recovery(state, state.incident, scored)
+
+
+def start_afresh(state: AlarmState, window: int, time: float | None) -> Step:
+    """For a new reference, from `window` on: evidence against the old one says nothing about it."""
+    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending="replaced")
+    return Step(AlarmState(pace=state.pace), ended)
 
 
 def _evidence(verdict: Verdict) -> float:
@@ -135,5 +142,5 @@ def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow)
     leaning = {lean.column for lean in state.leans if lean.pressure > _LINGERING}
     if calm < needed or (build_up > 3 and any(feature.name in leaning for feature in incident.features[:1])):
         return Step(replace(state, calm=calm))
-    resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time)
+    resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time, ending="recovered")
     return Step(AlarmState(pace=state.pace), resolved)

@@ -1,18 +1,30 @@
-"""One receiver's place in one monitor's events."""
+"""Who has been told what: each receiver's place in each monitor's events, its pace, and silences."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
+
+from latentwatch.records import Silence
 from latentwatch.store.connection import Store, key, reaching_redis
 
 Outcome = Literal["delivered", "failed", "abandoned"]
+
+_PIPELINE_LENGTH = 200  # other work gets a turn in between
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     number: int
     body: bytes
-    attempts: int  # that have failed so far
+    # Other than "event", `body` is the start of an incident: one that is still open, or whose end is not in the outbox.
+    reason: Literal["event", "reminder", "recovered", "removed"]
+    attempts: int  # before this one
+    age: float  # seconds since the first attempt
+    reminders: int  # of this incident, so far
+    claim: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,28 +33,128 @@ class Tally:
     delivered: int
     failed: int
     abandoned: int
+    silenced: int
+    attempts: int  # at the message in hand
 
 
 class Outbox:
-    def __init__(self, store: Store, monitor: str, receiver: str) -> None:
+    def __init__(self, store: Store, monitor: str, receiver: str, remind_seconds: float = 0) -> None:
         self._store, self.monitor, self.receiver = store, monitor, receiver
-        self._key = f"receiver:{receiver}"
+        self._key, self._remind_ms = f"receiver:{receiver}", round(remind_seconds * 1000)
 
-    async def subscribe(self) -> None:
-        await self._store.run("subscribe", self.monitor, f"state {self._key}")
+    async def subscribe(self, *, from_first: bool = False) -> None:
+        """A new receiver hears of the open incident, and of earlier ones only with `from_first`."""
+        await self._store.run("subscribe", self.monitor, f"state {self._key}", int(from_first))
+
+    async def due_in(self) -> float:
+        """Seconds until there is something to send, unless an event or a silence comes first."""
+        wait_ms = await self._ask(0)
+        return math.inf if wait_ms < 0 else wait_ms / 1000
 
     async def next_event(self, hold_seconds: float) -> Event | None:
-        reply = await self._store.run(
-            "next_event", self.monitor, f"state {self._key} events", round(hold_seconds * 1000)
-        )
-        return Event(*reply) if reply else None
+        """Other senders are held off until it is settled, or the hold runs out."""
+        reply = await self._ask(round(hold_seconds * 1000))
+        if isinstance(reply, int):
+            return None
+        number, body, reason, attempts, age_ms, reminders, claim = reply
+        return Event(number, body, reason.decode(), attempts, age_ms / 1000, reminders, claim)
+
+    async def _ask(self, hold_ms: int) -> Any:
+        return await self._store.run("next_event", self.monitor, f"state {self._key} events", hold_ms, self._remind_ms)
 
     async def settle(self, event: Event, outcome: Outcome, retry_seconds: float = 0) -> None:
-        await self._store.run(
-            "settle", self.monitor, f"state {self._key}", event.number, outcome, round(retry_seconds * 1000)
-        )
+        details = event.claim, outcome, round(retry_seconds * 1000), event.reason, event.number
+        await self._store.run("settle", self.monitor, f"state {self._key}", *details)
+
+    async def close(self) -> bool:
+        """Forget a removed monitor. False while a resolution is still owed."""
+        return bool(await self._store.run("unsubscribe", self.monitor, f"state {self._key}"))
 
     async def tally(self) -> Tally:
+        return (await read_tallies(self._store, [self]))[0]
+
+
+async def read_tallies(store: Store, outboxes: Sequence[Outbox]) -> list[Tally]:
+    keys = [key(outbox.monitor, f"receiver:{outbox.receiver}") for outbox in outboxes]
+    rows = await _read_hashes(store, keys, list(Tally.__dataclass_fields__))
+    return [Tally(*(int(count or 0) for count in counts)) for counts in rows]
+
+
+class Roster:
+    """The monitors that have receivers. One stays on it after its removal, until its last message has gone out."""
+
+    _KEY = key("(notify)", "monitors")
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def names(self) -> list[str]:
         with reaching_redis():
-            counts = await self._store.redis.hmget(key(self.monitor, self._key), list(Tally.__dataclass_fields__))
-        return Tally(*(int(count or 0) for count in counts))
+            return [name.decode() for name in await self._store.redis.smembers(self._KEY)]
+
+    async def add(self, monitor: str) -> None:
+        with reaching_redis():
+            await self._store.redis.sadd(self._KEY, monitor)
+
+    async def remove(self, monitor: str) -> None:
+        with reaching_redis():
+            await self._store.redis.srem(self._KEY, monitor)
+
+    async def marks(self, monitors: Sequence[str]) -> dict[str, object]:
+        """For each, a value that changes whenever there may be something new to send; None if it has no rows."""
+        keys = [key(monitor, "state") for monitor in monitors]
+        rows = await _read_hashes(self._store, keys, ["epoch", "events", "silence"])
+        return {monitor: row if row[0] else None for monitor, row in zip(monitors, rows, strict=True)}
+
+
+class Throttle:
+    """When a receiver may next be called, by any replica."""
+
+    def __init__(self, store: Store, receiver: str) -> None:
+        self._store, self._tag = store, f"(receiver {receiver})"
+
+    async def take_turn(self, spacing_seconds: float) -> float:
+        """0 if it may be called now; otherwise the seconds to wait."""
+        wait_ms = await self._store.run("take_turn", self._tag, "rest disabled", round(spacing_seconds * 1000), 0)
+        return math.inf if wait_ms < 0 else wait_ms / 1000
+
+    async def rest(self, seconds: float) -> None:
+        await self._store.run("take_turn", self._tag, "rest disabled", round(seconds * 1000), 1)
+
+    async def disable(self) -> None:
+        with reaching_redis():
+            await self._store.redis.set(key(self._tag, "disabled"), 1)
+
+    async def enable(self) -> None:
+        with reaching_redis():
+            await self._store.redis.delete(key(self._tag, "disabled"))
+
+    async def is_disabled(self) -> bool:
+        with reaching_redis():
+            return bool(await self._store.redis.exists(key(self._tag, "disabled")))
+
+
+async def set_silence(store: Store, monitor: str, seconds: float, reason: str = "") -> Silence | None:
+    """From now, in place of any other. 0 seconds ends the one in force."""
+    stored = await store.run("silence", monitor, "state", round(seconds * 1000), msgspec.json.encode(reason))
+    return msgspec.json.decode(stored, type=Silence) if seconds else None
+
+
+async def read_silences(store: Store, monitors: Sequence[str], now: float) -> dict[str, Silence]:
+    """Those in force."""
+    rows = await _read_hashes(store, [key(monitor, "state") for monitor in monitors], ["silence"])
+    stored = {
+        name: msgspec.json.decode(row[0], type=Silence) for name, row in zip(monitors, rows, strict=True) if row[0]
+    }
+    return {name: silence for name, silence in stored.items() if silence.until > now}
+
+
+async def _read_hashes(store: Store, keys: Sequence[str], fields: list[str]) -> list[list[bytes | None]]:
+    rows = []
+    with reaching_redis():
+        for start in range(0, len(keys), _PIPELINE_LENGTH):
+            pipeline = store.redis.pipeline(transaction=False)
+            for name in keys[start : start + _PIPELINE_LENGTH]:
+                pipeline.hmget(name, fields)
+            rows += await pipeline.execute()
+    return rows

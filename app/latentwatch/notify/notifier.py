@@ -1,0 +1,85 @@
+"""Watch every monitor's outbox, and wake the couriers that have something to deliver."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from latentwatch.errors import Unavailable
+from latentwatch.notify.courier import Courier
+from latentwatch.notify.receiver import build_receivers
+from latentwatch.notify.settings import NotifySettings
+from latentwatch.store import Store
+from latentwatch.store.outbox import Outbox, Roster
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_POLL_SECONDS = 0.2
+_POLL_SECONDS_PER_MONITOR = 0.004  # so that looking costs the same share of a core, however many there are
+
+
+class Notifier:
+    def __init__(
+        self,
+        store: Store,
+        settings: NotifySettings,
+        *,
+        webhooks: Iterable[str] = (),
+        monitors: Callable[[], Iterable[str]],
+        url: str,
+    ) -> None:
+        """`monitors` gives the names that are served at the moment. Links go to `url`, unless there is a public one."""
+        self.store, self._monitors, self._roster = store, monitors, Roster(store)
+        self.public_url = (settings.public_url or url).rstrip("/")
+        self.receivers = build_receivers(settings, webhooks)
+        self.couriers = [Courier(store, receiver, self.public_url) for receiver in self.receivers]
+        self._routes: dict[str, list[Courier]] = {}
+        self._marks: dict[str, object] = {}
+
+    def outboxes(self, monitor: str) -> list[Outbox]:
+        return [courier.outbox(monitor) for courier in self.couriers if courier.receiver.follows(monitor)]
+
+    async def subscribe(self) -> None:
+        """Before any scorer starts, so that a new receiver misses nothing."""
+        served = list(self._monitors())
+        for courier in self.couriers:
+            await courier.throttle.enable()
+            for pattern in courier.receiver.monitors:
+                if not set(pattern) & set("*?") and pattern not in served:
+                    log.warning("receiver %s: there is no monitor %s yet", courier.receiver.name, pattern)
+        if self.couriers:
+            # Monitors that were removed meanwhile may still owe a resolution.
+            await self._follow({*served, *await self._roster.names()}, is_new=False)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        await asyncio.gather(*(courier.run() for courier in self.couriers), self._watch())
+
+    async def _watch(self) -> None:
+        while self.couriers:
+            with suppress(Unavailable):
+                await self._look()
+            await asyncio.sleep(max(_SHORTEST_POLL_SECONDS, _POLL_SECONDS_PER_MONITOR * len(self._routes)))
+
+    async def _look(self) -> None:
+        served = set(self._monitors())
+        await self._follow(served - self._routes.keys(), is_new=True)
+        for monitor, mark in (await self._roster.marks(list(self._routes))).items():
+            if monitor not in self._marks or mark != self._marks[monitor]:
+                self._marks[monitor] = mark
+                for courier in self._routes[monitor]:
+                    courier.look_at(monitor)
+            if monitor not in served and mark is None:
+                await self._leave(monitor)
+
+    async def _follow(self, monitors: Iterable[str], *, is_new: bool) -> None:
+        for monitor in monitors:
+            await self._roster.add(monitor)
+            for outbox in self.outboxes(monitor):
+                await outbox.subscribe(from_first=is_new)
+            self._routes[monitor] = [courier for courier in self.couriers if courier.receiver.follows(monitor)]
+
+    async def _leave(self, monitor: str) -> None:
+        if all([await outbox.close() for outbox in self.outboxes(monitor)]):
+            await self._roster.remove(monitor)
+            del self._routes[monitor], self._marks[monitor]
