@@ -17,6 +17,10 @@ class BadInput(LatentwatchError, ValueError):
         self.column = column
 
 
+class MissingColumn(BadInput):
+    """Rows that lack a monitored column."""
+
+
 class BrokenJson(BadInput):
     """A request body that does not parse."""
 

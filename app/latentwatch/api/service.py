@@ -55,8 +55,11 @@ class Service:
             raise Unavailable(f"monitor {name!r} is not being served: {self.broken[name]}")
         raise UnknownMonitor(f"there is no monitor {name[:80]!r}; GET /v1/monitors lists them")
 
-    async def accept(self, name: str, decode: Callable[[], Payload], *, size: int) -> int:
-        """The one ingest path. `size` is the body's, in bytes: a large one is decoded off the event loop."""
+    async def accept(self, name: str, decode: Callable[[], Payload], *, size: int, key: str | None = None) -> int:
+        """The one ingest path. `size` is the body's, in bytes: a large one is decoded off the event loop.
+
+        A request whose `key` was seen before stores nothing, and gets the same answer.
+        """
         served = self.find(name)
 
         def read() -> tuple[Batch, list[str]]:
@@ -64,7 +67,7 @@ class Service:
 
         batch, extra = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
         if len(batch):
-            await served.intake.accept(batch)
+            await served.intake.accept(batch, key)
         if extra:
             with suppress(Unavailable):  # the rows are stored, so the reply must say so
                 await served.store.note("extra_columns", {"time": time.time(), "columns": [n[:80] for n in extra[:20]]})

@@ -1,6 +1,7 @@
 """One monitor's rows, windows, verdicts and incidents."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -91,12 +92,15 @@ class MonitorStore:
     def _key(self, name: str) -> str:
         return key(self.monitor.name, name)
 
-    async def append(self, batch: Batch) -> None:
-        """All of the rows, or none."""
+    async def append(self, batch: Batch, keys: Collection[bytes] = ()) -> list[bytes]:
+        """All of the rows, or none. Returns those of the keys that were seen before, and then stores nothing."""
         monitor = self.monitor
         settings = monitor.layout, monitor.window, self._max_age_ms, self._max_backlog
-        if not await self._store.run("append", monitor.name, "state rows windows", *settings, len(batch), batch.pack()):
+        rows = len(batch), batch.pack()
+        seen = await self._store.run("append", monitor.name, "state rows windows keys", *settings, *rows, *keys)
+        if seen == 0:
             raise BacklogFull(f"{self._max_backlog:,} rows are already waiting to be scored")
+        return seen
 
     async def waiting(self) -> Work | None:
         """The oldest unscored windows, as many as make one batch."""
