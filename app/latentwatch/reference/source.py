@@ -19,7 +19,7 @@ MIN_ROWS = 40
 
 
 def read_reference(
-    rows: Any, *, time: str | None, order: str, ignore: Iterable[str], keep: Iterable[str]
+    rows: Any, *, time: str | None, order: str, ignore: Iterable[str], keep: Iterable[str], segment: int = 1
 ) -> tuple[Schema, Batch, Order]:
     table = as_table(rows)
     if len(table) < MIN_ROWS:
@@ -33,6 +33,8 @@ def read_reference(
 
     if order != "auto":
         found = Order("time" if order == "time" else "shuffle", "as asked")
+    elif segment > 1:
+        found = Order("time", "the rows are the samples of a signal")
     else:
         left_out = [column.name for column in schema.columns if column.kind == "ignored"]
         cells = columns_of(schema, table) if left_out else {}
@@ -41,7 +43,9 @@ def read_reference(
             found = Order("time", f"rows change with {schema.time!r}")
 
     kept = {fold(name) for name in keep}
-    clocks = [name for name in schema.numeric if fold(name) not in kept and only_rises(name, numbers[name])]
+    clocks = [
+        name for name in (c.name for c in schema.scalars) if fold(name) not in kept and only_rises(name, numbers[name])
+    ]
     if found.kind == "time" and 0 < len(clocks) < schema.width:
         columns_now = (Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)
         schema = replace(schema, columns=tuple(columns_now))

@@ -10,8 +10,8 @@ import numpy as np
 
 from latentwatch.errors import BadInput
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.columns import Schema
-from latentwatch.schema.values import as_category, as_number
+from latentwatch.schema.columns import Column, Schema
+from latentwatch.schema.values import as_category, as_number, as_vector
 
 MAX_ID_LENGTH = 200
 
@@ -22,7 +22,7 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     """Rows that are dicts or lists, as a batch; and the names of any columns that the schema lacks."""
     if schema.image:
         return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
-    numbers, categories, own_ids = [], [], []
+    numbers, vectors, categories, own_ids = [], [], [], []
     unknown: dict[str, None] = {}
     layout: object = None
     for index, row in enumerate(rows):
@@ -34,17 +34,42 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
             names = list(row) if isinstance(row, dict) else schema.names_by_position(len(row), index)
             keys: Sequence[Any] = names if isinstance(row, dict) else range(len(row))
             found = {name: keys[position] for name, position in schema.locate(names, index).items()}
-            get_numbers = _getter([found[name] for name in schema.numeric])
+            get_numbers = _getter([found[column.name] for column in schema.scalars])
+            get_vectors = [_vector_getter(column, found) for column in schema.vectors]
             get_categories = _getter([found[name] for name in schema.categorical])
             id_key = found.get(schema.id_column or "")
             if len(found) < len(keys):
                 used = set(found.values())
                 unknown.update((str(key), None) for key in keys if key not in used)
         numbers.append(get_numbers(row))
+        if get_vectors:
+            vectors.append([get(row) for get in get_vectors])
         categories.append(get_categories(row))
         own_ids.append(None if id_key is None else row[id_key])
     named = own_ids_as_text(own_ids) if ids is None else read_ids(ids, len(rows))
-    return Batch(_numbers(schema, numbers), _categories(schema, categories), named), list(unknown)
+    values = _numbers(schema.scalars, numbers)
+    if schema.vectors:
+        lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
+        values = np.hstack([values, *lists])
+    return Batch(as_dtype(values, schema), _categories(schema.labels, categories), named), list(unknown)
+
+
+def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:
+    """(rows, length). A missing cell is missing in every element. `rows` number the cells in an error."""
+    shape = len(cells), column.length
+    try:
+        return np.array(cells, np.float64).reshape(shape)
+    except (TypeError, ValueError, OverflowError):
+        values = np.full(shape, np.nan)
+    for index, cell in enumerate(cells):
+        try:
+            vector = as_vector(cell)
+            if len(vector) not in (0, column.length):
+                raise ValueError(f"expected a list of {column.length:,} numbers, got {len(vector):,}")
+        except ValueError as error:
+            raise BadInput(str(error), row=index if rows is None else rows[index], column=column.name) from None
+        values[index, : len(vector)] = vector
+    return values
 
 
 def read_ids(ids: Any, rows: int) -> np.ndarray | None:
@@ -67,7 +92,10 @@ def own_ids_as_text(ids: Sequence[Any]) -> np.ndarray | None:
 
 
 def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
-    """Cast to the stored type. A finite value too large for it stays finite, or it would read as missing."""
+    """Cast to the stored type, with NaN for a column's own marks of a missing value."""
+    for marks in schema.missing_numbers:
+        numbers = np.where(numbers == marks.astype(np.result_type(numbers, np.float32)), np.nan, numbers)
+    # A finite value too large for float32 stays finite, or it would read as missing.
     if numbers.dtype == np.float64 and schema.dtype == "float32":
         largest = np.finfo(np.float32).max
         numbers = np.where(np.isinf(numbers), numbers, numbers.clip(-largest, largest))
@@ -94,33 +122,50 @@ def _getter(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
     return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
 
 
-def _numbers(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
-    shape = len(cells), len(schema.numeric)
+def _vector_getter(column: Column, found: dict[str, Any]) -> Callable[[Any], Any]:
+    if column.name in found:
+        return itemgetter(found[column.name])
+    return _getter([found[name] for name in column.elements])
+
+
+def _numbers(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:
+    shape = len(cells), len(columns)
     try:
         numbers = np.array(cells, np.float64)
         if numbers.shape == shape:
-            return as_dtype(numbers, schema)
+            return numbers
     except (TypeError, ValueError, OverflowError):
         pass
-    return as_dtype(np.array(_cell_by_cell(as_number, schema.numeric, cells), np.float64).reshape(shape), schema)
+    return np.array(_cell_by_cell(_number, columns, cells), np.float64).reshape(shape)
 
 
-def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
+def _number(cell: Any, column: Column) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return as_number(cell, column.missing)
+
+
+def _categories(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:
     try:
         read = [_cached_category(cell) for row in cells for cell in row]
     except (TypeError, ValueError):
-        read = _cell_by_cell(as_category, schema.categorical, cells)
-    return np.array(read, object).reshape(len(cells), len(schema.categorical))
+        read = _cell_by_cell(lambda cell, _: as_category(cell), columns, cells)
+    values = np.array(read, object).reshape(len(cells), len(columns))
+    for position, column in enumerate(columns):
+        for mark in column.missing:
+            values[values[:, position] == mark, position] = None
+    return values
 
 
-def _cell_by_cell(read: Callable[[object], Any], names: Sequence[str], cells: list[Sequence[Any]]) -> list[Any]:
+def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column], cells: list[Any]) -> list[Any]:
     values = []
     for index, row in enumerate(cells):
-        for name, cell in zip(names, row, strict=True):
+        for column, cell in zip(columns, row, strict=True):
             try:
-                values.append(read(cell))
+                values.append(read(cell, column))
             except ValueError as error:
-                raise BadInput(str(error), row=index, column=name) from None
+                raise BadInput(str(error), row=index, column=column.name) from None
     return values
 
 

@@ -2,21 +2,25 @@
 
 import hashlib
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from latentwatch.errors import BadInput
+import numpy as np
+
+from latentwatch.errors import BadInput, MissingColumn
+from latentwatch.schema.values import as_number, is_number
 
 MAX_WIDTH = 8192  # values in a row; whitening grows with its square
 
-Kind = Literal["number", "category", "id", "time", "ignored"]
+Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 
 
 def fold(name: object) -> str:
     """Column names match whatever their letter case or padding."""
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +28,17 @@ class Column:
     name: str
     kind: Kind
     note: str = ""  # how it was read, or why it was left out
+    length: int = 0  # of a vector, which holds a list of that many numbers in each cell
+    missing: tuple[str, ...] = ()  # values that mean "missing" in this column, beyond the usual ones
 
     @property
     def monitored(self) -> bool:
-        return self.kind in ("number", "category")
+        return self.kind in ("number", "category", "vector")
+
+    @property
+    def elements(self) -> list[str]:
+        """The names under which its values are monitored."""
+        return [f"{self.name}[{i}]" for i in range(self.length)] if self.kind == "vector" else [self.name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +46,34 @@ class Schema:
     columns: tuple[Column, ...]  # every column of the reference, in its order; none for images
     named: bool = True  # False when the names are ours, as for an array
     image: tuple[int, ...] | None = None  # (H, W) or (H, W, 3)
+    resized: bool = False  # the reference's images were scaled to that shape, and so others are
     dtype: Literal["float64", "float32", "uint8"] = "float64"
     time: str | None = None  # the column that orders the rows
+    # What `fit` was told. It settles a later file that could be read either way.
+    decimal: str | None = None
+    dates: str | None = None
+    notes: tuple[str, ...] = ()  # how the reference's file was read
+
+    @cached_property
+    def scalars(self) -> tuple[Column, ...]:
+        return self._of_kind("number")
+
+    @cached_property
+    def vectors(self) -> tuple[Column, ...]:
+        return self._of_kind("vector")
+
+    @cached_property
+    def labels(self) -> tuple[Column, ...]:
+        return self._of_kind("category")
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.columns if column.kind == "number")
+        """Single numbers, then the elements of each vector."""
+        return tuple(name for column in self.scalars + self.vectors for name in column.elements)
 
     @cached_property
     def categorical(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.columns if column.kind == "category")
+        return tuple(column.name for column in self.labels)
 
     @cached_property
     def monitored(self) -> tuple[str, ...]:
@@ -64,34 +93,59 @@ class Schema:
         """Equal for two schemas when a batch stored under one can be read under the other."""
         return hashlib.sha256(repr((self.numeric, self.categorical, self.image)).encode()).hexdigest()[:12]
 
+    @cached_property
+    def missing_numbers(self) -> np.ndarray:
+        """(marks, numeric columns): the numbers that mean "missing" in each column, padded with NaN."""
+        marks = [[as_number(mark) for mark in column.missing if is_number(mark)] for column in self.scalars]
+        table = np.full((max(map(len, marks), default=0), len(self.numeric)), np.nan)
+        for position, own in enumerate(marks):
+            table[: len(own), position] = own
+        return table
+
     def names_by_position(self, width: int, row: int | None = None) -> list[str]:
-        """The names of a row without any: it holds either every column of the reference, or the monitored."""
-        if width == len(self.columns):
-            return [column.name for column in self.columns]
-        if width == self.width:
-            return [column.name for column in self.columns if column.monitored]
-        everything = f" (or {len(self.columns)}, with the left-out columns)" * (len(self.columns) > self.width)
-        names = self.names_by_position(self.width)
-        where = f"it ends before column {names[width]!r}" if width < self.width else f"{names[-1]!r} is the last"
-        raise BadInput(f"expected {self.width} values{everything}, got {width}: {where}", row=row)
+        """The names of a row without any: every column of the reference, or the monitored; vectors may be spread."""
+        if width in self._by_position:
+            return list(self._by_position[width])
+        names = [column.name for column in self.columns if column.monitored]
+        everything = f" (or {len(self.columns)}, with the left-out columns)" * (len(self.columns) > len(names))
+        spread = f" (or {self.width}, with each list spread out)" * (self.width > len(names))
+        problem = f"expected {len(names)} values{everything}{spread}, got {width}"
+        if width >= len(names):
+            raise BadInput(f"{problem}: {names[-1]!r} is the last", row=row)
+        error = MissingColumn(f"{problem}: it ends before column {names[width]!r}", row=row)
+        error.column = names[width]  # the message names it already
+        raise error
 
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:
-        """Where each of our columns stands among `names`. Every monitored column must be there."""
+        """Where each of our columns stands among `names`. A monitored one must be there, or all of its elements."""
         found: dict[str, int] = {}
         for position, name in enumerate(names):
-            ours = name if name in self._exact else self._folded.get(fold(name))
-            if ours is not None and found.setdefault(str(ours), position) != position:
-                raise BadInput("given twice", row=row, column=str(ours))
-        for name in self.monitored:
-            if name not in found:
-                hint = f"missing. Send null for an unknown value; if traffic never has it, fit with --ignore {name!r}"
-                raise BadInput(hint, row=row, column=name)
+            ours = self.own_name(name)
+            if ours is not None and found.setdefault(ours, position) != position:
+                raise BadInput("given twice", row=row, column=ours)
+        for column in self.columns:
+            if column.name not in found and column.monitored and not all(e in found for e in column.elements):
+                advice = f"if traffic never has it, fit with --ignore {column.name!r}"
+                raise MissingColumn(f"missing. Send null for an unknown value; {advice}", row=row, column=column.name)
         return found
 
+    def own_name(self, name: object) -> str | None:
+        return str(name) if name in self._exact else self._folded.get(fold(name))
+
+    def _of_kind(self, kind: Kind) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.kind == kind)
+
     @cached_property
-    def _exact(self) -> frozenset[str]:
-        return frozenset(column.name for column in self.columns)
+    def _by_position(self) -> dict[int, list[str]]:
+        monitored = [column for column in self.columns if column.monitored]
+        spread = [[name for column in some for name in column.elements] for some in (self.columns, monitored)]
+        whole = [[column.name for column in some] for some in (monitored, self.columns)]
+        return {len(names): names for names in spread + whole}  # of two that are equally long, the later
+
+    @cached_property
+    def _exact(self) -> dict[str, None]:
+        return dict.fromkeys([*self.numeric, *(column.name for column in self.columns)])
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        return {fold(column.name): column.name for column in self.columns}
+        return {fold(name): name for name in self._exact}

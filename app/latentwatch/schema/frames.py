@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from latentwatch.errors import BadInput
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, as_pixels, batch_from_rows, own_ids_as_text
+from latentwatch.schema.cells import as_dtype, as_pixels, batch_from_rows, own_ids_as_text, read_vectors
 from latentwatch.schema.columns import Schema
 from latentwatch.schema.files import read_file
 from latentwatch.schema.values import as_category, as_number
@@ -65,12 +65,17 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
         return Batch.of_numbers(as_pixels(np.asarray(table), schema))
     if isinstance(table, np.ndarray):
         table = table.reshape(len(table), -1)
-        if table.shape[1] == len(schema.numeric) == schema.width:
+        if table.shape[1] == len(schema.scalars) == schema.width:
             return Batch.of_numbers(as_dtype(table, schema))
     found = columns_of(schema, table)
     numbers = np.empty((len(table), len(schema.numeric)), np.float64)
     for position, name in enumerate(schema.numeric):
-        numbers[:, position] = read_numbers(found[name], name)
+        if name in found:
+            numbers[:, position] = read_numbers(found[name], name)
+    for column in schema.vectors:
+        if column.name in found:
+            start = schema.numeric.index(column.elements[0])
+            numbers[:, start : start + column.length] = read_vectors(column, found[column.name].tolist())
     categories = np.empty((len(table), len(schema.categorical)), object)
     for position, name in enumerate(schema.categorical):
         categories[:, position] = read_categories(found[name], name)

@@ -10,7 +10,7 @@ import pandas as pd
 from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import MAX_WIDTH, Column, Kind, Schema, fold
 from latentwatch.schema.frames import Table, compact_dates, epoch_unit, has_names, read_categories, read_numbers
-from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, is_number
+from latentwatch.schema.values import MAX_CATEGORY_LENGTH, ZERO_PADDED, as_vector, is_number
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(row_?)?index$)|^Unnamed: |[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i:(^|[\W_])((date)?time(stamp)?|date|epoch|ts|at)($|[\W_]))|[a-z](Time|Date|At$)")
@@ -68,6 +68,8 @@ def find_column(wanted: str, names: list[str], option: str) -> str:
 def _read_column(name: str, cells: pd.Series, *, kept: bool) -> Column:
     present = cells.dropna()
     sample = present.iloc[:: max(1, len(present) // 200)].tolist()
+    if sample and isinstance(sample[0], list | np.ndarray):
+        return Column(name, "vector", length=len(as_vector(sample[0])))
     if any(isinstance(cell, list | dict | np.ndarray | bytes) for cell in sample):
         raise BadInput(f"holds lists or objects; spread them over columns, or use --ignore {name!r}", column=name)
     sample = [cell for cell in sample if cell != ""]

@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+import unicodedata
 from collections.abc import Sized
 from decimal import Decimal
 from numbers import Real
@@ -11,20 +12,22 @@ import numpy as np
 
 MAX_CATEGORY_LENGTH = 1000
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?"})
+_SPREADSHEET_ERRORS = "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
+_MISSING = frozenset({"", "na", "n/a", "<na>", "nan", "null", "none", "\\n", "?", *_SPREADSHEET_ERRORS})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
+_LIST_ITEM = re.compile(r"[^\s,;\[\]{}]+")
 ZERO_PADDED = r"0\d+"
 
 
-def as_number(cell: object) -> float:
-    """The cell as a float, NaN if missing. Raises ValueError for anything else."""
+def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
+    """The cell as a float, NaN if missing or one of the `missing` words. Raises ValueError for anything else."""
     if _is_null(cell):
         return math.nan
     if isinstance(cell, str):
         text = cell.strip().lower()
-        if text in _MISSING or _PLACEHOLDER.fullmatch(text):
+        if text in _MISSING or _PLACEHOLDER.fullmatch(text) or (missing and cell.strip() in missing):
             return math.nan
         if text in _TRUTH:
             return _TRUTH[text]
@@ -59,7 +62,7 @@ def as_category(cell: object) -> str | None:
         if lowered in _TRUTH:
             return as_category(_TRUTH[lowered])
         if not _NUMERAL.fullmatch(text):
-            return text
+            return unicodedata.normalize("NFC", text)
         if text.lstrip("+-").isdigit():
             return str(int(text))
         return as_category(float(text)) or text
@@ -69,10 +72,33 @@ def as_category(cell: object) -> str | None:
         number = float(str(cell))  # by way of text, so that float32 0.1 stays 0.1
         if not math.isfinite(number):
             return None
-        return str(int(number)) if number.is_integer() else repr(number)
+        return str(int(number)) if number.is_integer() and abs(number) < 1e21 else repr(number)
     if isinstance(cell, Sized):
         raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
     return as_category(str(cell))  # a UUID, an interval or the like
+
+
+def as_vector(cell: object) -> np.ndarray:
+    """A list of numbers, or one written out in brackets, as a flat array; an empty one if the cell is missing."""
+    items = cell
+    if isinstance(cell, str) and is_list_text(cell):
+        if "..." in cell:
+            raise ValueError("this list was cut short with '...' when it was saved")
+        items = _LIST_ITEM.findall(cell)
+    elif not isinstance(cell, list | tuple | np.ndarray):
+        if is_number(cell) and math.isnan(as_number(cell)):
+            return np.empty(0)
+        raise ValueError(f"expected a list of numbers, got {reprlib.repr(cell)}")
+    try:
+        return np.array(items, np.float64).ravel()
+    except (TypeError, ValueError, OverflowError):
+        return np.array([as_number(item) for item in items], np.float64)  # type: ignore[attr-defined]
+
+
+def is_list_text(text: str) -> bool:
+    """As JSON, NumPy and PostgreSQL write a list."""
+    text = text.strip()
+    return text[:1] + text[-1:] in ("[]", "{}")
 
 
 def _is_null(cell: object) -> bool:
