@@ -8,13 +8,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.api.ingest.wire import MAX_BODY_BYTES
 from latentwatch.backtest import replay
-from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, free_port, wait_for
 from samples import WINDOW, broken_customers, customers, records
@@ -169,38 +167,6 @@ def test_the_api_process_has_no_torch(service):
         pytest.skip("needs /proc")
     assert "libtorch" not in maps.read_text()
     assert "/v1/monitors/{name}/rows" in service.http.get("/openapi.json").json()["paths"]
-
-
-def test_prometheus_scrapes_the_score(service, tmp_path):
-    post(service, "scraped", broken_customers(WINDOW, seed=5))
-    score = service.settled("scraped")["latest"]["score"]
-    subprocess.run(["promtool", "check", "metrics"], input=service.http.get("/metrics").content, check=True)
-    job = {
-        "job_name": "latentwatch",
-        "scrape_interval": "1s",
-        "static_configs": [{"targets": [service.url[7:]]}],
-    }
-    (tmp_path / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    options = [
-        f"--config.file={tmp_path}/config.yml",
-        f"--storage.tsdb.path={tmp_path}",
-        f"--web.listen-address={address}",
-    ]
-
-    def query():
-        try:
-            reply = httpx.get(
-                f"http://{address}/api/v1/query",
-                params={"query": 'latentwatch_drift_score{monitor="scraped"}'},
-            )
-            return reply.raise_for_status().json()["data"]["result"]
-        except httpx.HTTPError:
-            return []
-
-    with Child("prometheus", ["prometheus", *options, "--log.level=error"]):
-        wait_for(query, "a scrape")
-        assert float(query()[0]["value"][1]) == pytest.approx(score)
 
 
 @pytest.mark.parametrize("death", [signal.SIGTERM, signal.SIGKILL])

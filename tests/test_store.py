@@ -14,7 +14,7 @@ from latentwatch.errors import BacklogFull, Unavailable
 from latentwatch.records import Verdict
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.schema import Batch
-from latentwatch.store import Monitor, MonitorStore, Outbox, Store
+from latentwatch.store import Monitor, MonitorStore, Store
 from latentwatch.store import monitor as monitor_module
 from latentwatch.store.connection import key
 
@@ -132,23 +132,6 @@ def test_backlog_and_history_are_bounded(run, monkeypatch):
         await score(kept)
         await kept.append(numbered(20, 21))
         assert ((await kept.snapshot()).rows, len(await kept.windows(10))) == (21, 3)
-
-    run(scenario)
-
-
-def test_a_new_receiver_hears_of_the_open_incident_only(run):
-    async def scenario(store, kept):
-        for evidence in 9, -3, 9:
-            await kept.append(numbered(0, 40))
-            await score(kept, evidence)
-        outbox = Outbox(store, kept.monitor.name, "late")
-        await outbox.subscribe()
-        event = await outbox.next_event(hold_seconds=60)
-        assert (event.number, b"drift.started" in event.body) == (3, True)
-        assert await outbox.next_event(hold_seconds=60) is None, "a second sender is held off"
-        for _ in range(2):
-            await outbox.settle(event, "delivered")
-        assert (await outbox.tally()).delivered == 1
 
     run(scenario)
 

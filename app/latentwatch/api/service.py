@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,8 +12,9 @@ from latentwatch.api.ingest.payload import Payload
 from latentwatch.api.intake import Intake
 from latentwatch.errors import LatentwatchError, Unavailable, UnknownMonitor
 from latentwatch.manifest import Manifest
+from latentwatch.notify import Notifier
 from latentwatch.schema import Batch
-from latentwatch.store import Monitor, MonitorStore, Outbox, Store
+from latentwatch.store import Monitor, MonitorStore, Store
 from latentwatch.store.monitor import Snapshot
 
 UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
@@ -35,12 +36,13 @@ class Service:
         store: Store,
         manifests: dict[str, Manifest],
         broken: dict[str, str],
-        outboxes: Sequence[Outbox],
+        notifier: Notifier,
         max_age: float,
     ) -> None:
         """`broken` says, by name, why a reference could not be opened."""
         self._max_age = max_age
-        self.broken, self.outboxes = broken, outboxes
+        self.broken, self.notifier = broken, notifier
+        self.outboxes = [outbox for name in manifests for outbox in notifier.outboxes(name)]
         self.monitors: dict[str, Served] = {}
         for name, manifest in manifests.items():
             kept = MonitorStore(store, Monitor.of(name, manifest, max_age))
@@ -88,6 +90,12 @@ class Service:
         if snapshot.latest is None:
             return "waiting"
         return "stale" if time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age else "ok"
+
+    async def snapshots(self) -> dict[str, Snapshot]:
+        return {name: await served.store.snapshot() for name, served in self.monitors.items()}
+
+    async def statuses(self) -> list[dict[str, Any]]:
+        return [await self.status(name) for name in self.monitors]
 
     async def status(self, name: str) -> dict[str, Any]:
         served = self.find(name)

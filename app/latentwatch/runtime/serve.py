@@ -7,54 +7,38 @@ import signal
 import socket
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import uvicorn
 import uvloop
 
-from latentwatch.alarms import Budget
 from latentwatch.api import Service, create_app
 from latentwatch.errors import BadReference, LatentwatchError, Unavailable
 from latentwatch.logs import start_logging
 from latentwatch.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
-from latentwatch.notify import Webhook
+from latentwatch.notify import Notifier
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
+from latentwatch.runtime.settings import Settings
 from latentwatch.scorer.job import Job
 from latentwatch.store import Store
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
-    models: Path
-    host: str
-    port: int
-    redis: str | None
-    state: Path
-    webhooks: list[str]
-    max_window_age: float
-    false_alarm_every: str | None
-    device: str
-
-
 def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     start_logging()
-    Budget.parse(settings.false_alarm_every)
-
-    manifests, broken = _open_models(settings.models)
+    manifests, broken = _open_models(Path(settings.models))
     for number in signal.SIGINT, signal.SIGTERM:
         # uvicorn raises the signal again once it has drained; this turns it into an orderly exit.
         signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
-        url, children = settings.redis, []
+        url, children = next(iter(settings.secrets("redis")), None), []
         if url is None:
-            url, server = stack.enter_context(private_redis(settings.state))
+            url, server = stack.enter_context(private_redis(Path(settings.state)))
             children.append(server)
         uvloop.run(_run(settings, url, listener, children, manifests, broken))
 
@@ -68,21 +52,20 @@ async def _run(
     broken: dict[str, str],
 ) -> None:
     store = Store(url)
-    webhooks = [Webhook(webhook, store, manifests) for webhook in dict.fromkeys(settings.webhooks)]
-    outboxes = [outbox for webhook in webhooks for outbox in webhook.outboxes]
-    service = Service(store, manifests, broken, outboxes, settings.max_window_age)
+    host, port = listener.getsockname()[:2]
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    notifier = Notifier(store, settings, webhooks=settings.secrets("webhook"), monitors=manifests.keys, url=address)
+    service = Service(store, manifests, broken, notifier, settings.seconds("max_window_age"))
     for served in service.monitors.values():
         await served.store.forget_scorer()
-    for webhook in webhooks:
-        await webhook.subscribe()
+    await notifier.subscribe()
     job = Job(
         redis=url,
-        folders={name: str(settings.models / name) for name in manifests},
-        max_age=settings.max_window_age,
+        folders={name: str(Path(settings.models, name)) for name in manifests},
+        max_age=settings.seconds("max_window_age"),
         false_alarm_every=settings.false_alarm_every,
         device=settings.device,
     )
-    host, port = listener.getsockname()[:2]
     on_loopback = ipaddress.ip_address(host).is_loopback
     if not on_loopback:
         log.warning("there is no authentication: whoever can reach this port can send rows and read verdicts")
@@ -96,7 +79,7 @@ async def _run(
         await asyncio.gather(
             uvicorn.Server(config).serve([listener]),
             *(child.supervise() for child in (*children, scorer)),
-            *(webhook.run() for webhook in webhooks),
+            notifier.run(),
         )
 
 

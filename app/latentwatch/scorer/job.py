@@ -8,5 +8,5 @@ class Job:
     redis: str
     folders: dict[str, str]  # by monitor
     max_age: float
-    false_alarm_every: str | None
+    false_alarm_every: str | int | None
     device: str

@@ -12,6 +12,7 @@ import msgspec
 from latentwatch.alarms import AlarmState, Incident, Ledger, incident_document
 from latentwatch.errors import BacklogFull
 from latentwatch.manifest import Manifest
+from latentwatch.records import Silence
 from latentwatch.schema import Batch
 from latentwatch.store.connection import Store, key, reaching_redis
 
@@ -72,6 +73,7 @@ class Snapshot:
     latest: dict[str, Any] | None = None
     last_rejected: dict[str, Any] | None = None
     last_extra_columns: dict[str, Any] | None = None
+    silence: Silence | None = None
     has_scorer: bool = False
 
     @property

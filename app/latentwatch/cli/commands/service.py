@@ -5,21 +5,21 @@ from typing import Annotated
 
 import typer
 
-from latentwatch.cli.commands.options import (
-    Device,
-    FalseAlarmEvery,
-    Models,
-    setting,
-)
+from latentwatch.cli.commands.options import Device, FalseAlarmEvery, Models, setting
 
 app = typer.Typer()
+
+Config = Annotated[Path | None, setting("config", "A TOML file of receivers, and of any option of `serve`.", "FILE")]
+Token = Annotated[str | None, setting("token", "For a service that has tokens.", "TOKEN")]
 
 
 @app.command()
 def serve(
+    context: typer.Context,
+    config: Config = None,
     models: Models = Path("models"),
     host: Annotated[str, setting("host", "The address to listen on.", "HOST")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(envvar="LATENTWATCH_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: Annotated[int, setting("port", "0 picks a free one.", "PORT")] = 8000,
     redis: Annotated[
         str | None, setting("redis", "Your own Redis. By default a private one is started.", "URL")
     ] = None,
@@ -32,22 +32,15 @@ def serve(
     device: Device = "auto",
 ) -> None:
     """Serve every monitor in the models folder."""
-    from latentwatch.durations import parse_duration
-    from latentwatch.runtime.serve import Settings, serve
+    from latentwatch.runtime.serve import serve
+    from latentwatch.runtime.settings import read_settings
 
-    serve(
-        Settings(
-            models=models,
-            host=host,
-            port=port,
-            redis=redis,
-            state=state,
-            webhooks=webhook or [],
-            max_window_age=parse_duration(max_window_age),
-            false_alarm_every=false_alarm_every,
-            device=device,
-        )
-    )
+    given = {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in context.params.items()
+        if name != "config" and getattr(context.get_parameter_source(name), "name", None) != "DEFAULT"
+    }
+    serve(read_settings(config, given))
 
 
 @app.command()
