@@ -38,7 +38,7 @@ class Verdict:
 
     rows: int
     reference: str  # the version of the reference that it was compared with
-    status: Literal["judged", "too_small", "other_schema"] = "judged"
+    status: Literal["judged", "too_small", "other_schema", "parked", "learned"] = "judged"
     score: float = 0.0  # −log10 of the p-value before its floor, so it keeps growing
     p_value: float = 1.0
     drift: bool = False  # p_value <= alpha

@@ -107,6 +107,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
         culprit = Feature(lean.column, round(lean.score, 2), lean.change)
         began, summary = lean.began, f"{lean.column}: {lean.change}"
         shown = replace(strongest.verdict, effect=lean.shift, summary=summary, features=(culprit,))
+        strongest = scored  # for its rows, which are still at hand to be drawn with this column first
     elif pressure > 0:
         return Step(replace(state, pressure=pressure, began=began, strongest=strongest))
     else:
@@ -125,7 +126,7 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str)
         summary=shown.summary,
         features=shown.features[:5],
         unusual_window=strongest.window,
-        unusual_rows=shown.unusual_rows,
+        unusual_rows=strongest.verdict.unusual_rows,
     )
     return Step(AlarmState(pace=state.pace, leans=state.leans, pressure=1.0, incident=incident), incident)
 

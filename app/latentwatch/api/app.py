@@ -11,6 +11,7 @@ import latentwatch
 from latentwatch import errors
 from latentwatch.api.browsers import BrowserGuard
 from latentwatch.api.ingest.routes import ingest_routes
+from latentwatch.api.notices import notice_routes
 from latentwatch.api.pages import page_routes
 from latentwatch.api.replies import json_reply, status_of
 from latentwatch.api.service import Service
@@ -24,6 +25,7 @@ def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
 
     app.include_router(ingest_routes(service))
     app.include_router(page_routes(service))
+    app.include_router(notice_routes(service))
 
     @app.get("/v1/monitors")
     async def list_monitors() -> Response:

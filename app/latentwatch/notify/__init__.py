@@ -2,6 +2,5 @@
 
 from latentwatch.notify.notifier import Notifier
 from latentwatch.notify.settings import NotifySettings
-from latentwatch.notify.webhook import Webhook
 
-__all__ = ["Notifier", "NotifySettings", "Webhook"]
+__all__ = ["Notifier", "NotifySettings"]

@@ -39,6 +39,10 @@ class Notifier:
     def outboxes(self, monitor: str) -> list[Outbox]:
         return [courier.outbox(monitor) for courier in self.couriers if courier.receiver.follows(monitor)]
 
+    async def disabled(self) -> list[str]:
+        """The receivers that have said that they are gone."""
+        return [courier.receiver.name for courier in self.couriers if await courier.throttle.is_disabled()]
+
     async def subscribe(self) -> None:
         """Before any scorer starts, so that a new receiver misses nothing."""
         served = list(self._monitors())

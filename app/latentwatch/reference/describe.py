@@ -15,7 +15,7 @@ from latentwatch.schema import Batch
 
 _NOTABLE = 3.0  # standard deviations of the null
 _SHOWN_LENGTH = 60
-
+_APART, _OUT_OF_STEP = " no longer move together", ", out of step with "
 
 T = TypeVar("T")
 
@@ -41,8 +41,8 @@ class Describer:
         if self._relations and own < _NOTABLE < max(strengths):
             partner = names[self._relations.partner(column)]
             if strengths.scatter > strengths.offset or column >= numeric:
-                return f"{names[column]} and {partner} no longer move together"
-            aside = f", out of step with {partner}"
+                return f"{names[column]} and {partner}{_APART}"
+            aside = _OUT_OF_STEP + partner
         if column >= numeric:
             return self._category(batch.categories[:, column - numeric], column)
         return self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths) + aside
@@ -138,5 +138,13 @@ def _share(share: float) -> str:
 
 
 def _text(value: str | None) -> str:
-    value = value or ""
-    return repr(value if len(value) <= _SHOWN_LENGTH else value[:_SHOWN_LENGTH] + "…")
+    return repr(shorten(value or ""))
+
+
+def shorten(text: str, length: int = _SHOWN_LENGTH) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def names_a_partner(change: str) -> bool:
+    """Whether the change is in how the column goes with another, and so does not show in the column alone."""
+    return change.endswith(_APART) or _OUT_OF_STEP in change

@@ -1,0 +1,53 @@
+"""Silences, and test messages. Receivers come from the operator's config alone: no route takes a URL."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from latentwatch.api.replies import json_reply
+from latentwatch.api.service import Service
+from latentwatch.durations import parse_duration
+from latentwatch.errors import BadInput
+from latentwatch.notify.receiver import send_test
+from latentwatch.store.outbox import read_silences, set_silence
+
+_LONGEST_SILENCE_DAYS = 90
+
+
+class SilenceRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    length: str = Field(alias="for", max_length=40, examples=["4h"])
+    reason: str = Field("", max_length=200)
+
+
+def notice_routes(service: Service) -> APIRouter:
+    router, notifier = APIRouter(tags=["receivers"]), service.notifier
+
+    @router.put("/v1/monitors/{name}/silence")
+    async def silence(name: str, request: SilenceRequest) -> Response:
+        """Hold back the monitor's pages for a while, in place of any other silence."""
+        service.find(name)
+        seconds = parse_duration(request.length)
+        if not 1 <= seconds <= _LONGEST_SILENCE_DAYS * 86_400:
+            raise BadInput(f"a silence lasts from a second to {_LONGEST_SILENCE_DAYS} days")
+        return json_reply({"silence": await set_silence(notifier.store, name, seconds, request.reason)})
+
+    @router.delete("/v1/monitors/{name}/silence")
+    async def end_silence(name: str) -> Response:
+        service.find(name)
+        return json_reply({"silence": await set_silence(notifier.store, name, 0)})
+
+    @router.get("/v1/silences")
+    async def list_silences() -> Response:
+        """Those in force, by monitor."""
+        return json_reply({"silences": await read_silences(notifier.store, list(service.monitors), time.time())})
+
+    @router.post("/v1/receivers/test")
+    async def test_receivers(name: Annotated[list[str] | None, Query()] = None) -> Response:
+        """Send one test message to each named receiver, or to all."""
+        return json_reply({"receivers": await send_test(notifier.receivers, name or (), notifier.public_url)})
+
+    return router

@@ -1,0 +1,60 @@
+"""`notify test` and `silence`."""
+
+import asyncio
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from latentwatch.cli.remote import call
+from latentwatch.cli.terminal import say
+from latentwatch.errors import BadInput
+from latentwatch.notify.receiver import build_receivers, send_test
+from latentwatch.runtime.settings import read_settings
+from latentwatch.views.words import clock
+
+
+def try_receivers(names: list[str], config: Path | None, webhooks: list[str], url: str, token: str | None) -> bool:
+    """Whether all of them took the message."""
+    if config or webhooks:
+        settings = read_settings(config, {"webhook": webhooks} if webhooks else {})
+        receivers = build_receivers(settings, settings.secrets("webhook"))
+        results = asyncio.run(send_test(receivers, names, (settings.public_url or url).rstrip("/")))
+    else:
+        results = call(url, token, "POST", "/v1/receivers/test", params={"name": names})["receivers"]
+    for one in results:
+        outcome, style = ("delivered", "green") if one["delivered"] else (f"FAILED: {one['problem']}", "bold red")
+        say(f"{one['name']} ({one['type']}): {outcome}", style)
+    return all(one["delivered"] for one in results)
+
+
+def change_silences(
+    patterns: list[str], length: str | None, reason: str, url: str, token: str | None, *, end: bool
+) -> None:
+    if not patterns:
+        raise BadInput("name the monitor, or give '*' for all of them")
+    if end == (length is not None):
+        raise BadInput("give either --for TIME, like --for 4h, or --end")
+    served = [monitor["name"] for monitor in call(url, token, "GET", "/v1/monitors")["monitors"]]
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in served):
+            raise BadInput(f"no monitor matches {pattern!r}, so nothing was changed")
+    for name in served:
+        if any(fnmatchcase(name, pattern) for pattern in patterns):
+            method, body = ("DELETE", None) if end else ("PUT", {"for": length, "reason": reason})
+            _show(name, call(url, token, method, f"/v1/monitors/{name}/silence", json=body)["silence"])
+
+
+def list_silences(url: str, token: str | None) -> None:
+    silences = call(url, token, "GET", "/v1/silences")["silences"]
+    for name, silence in silences.items():
+        _show(name, silence)
+    if not silences:
+        say("No monitor is silenced.")
+
+
+def _show(name: str, silence: dict[str, Any] | None) -> None:
+    if silence is None:
+        say(f"{name} is not silenced.")
+    else:
+        why = f": {silence['reason']}" if silence["reason"] else "."
+        say(f"{name} is silenced until {clock(silence['until'])}{why}")

@@ -1,0 +1,44 @@
+"""What the view of one monitor is made from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from latentwatch.alarms import Incident
+from latentwatch.exhibits import Exhibit, OddRow
+from latentwatch.manifest import Manifest
+from latentwatch.records import Silence
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Point:
+    """The little of a verdict that the chart of scores needs."""
+
+    window: int
+    time: float | None
+    status: str
+    score: float
+    drift: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """An incident, or with none, the latest window."""
+
+    incident: Incident | None
+    exhibit: Exhibit | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MonitorView:
+    name: str
+    state: str
+    headline: str
+    figures: Sequence[tuple[str, str]]  # a label and its value
+    manifest: Manifest | None  # None until there is a reference
+    points: Sequence[Point] = ()  # oldest first
+    incidents: Sequence[Incident] = ()
+    cases: Sequence[Case] = ()
+    warnings: Sequence[str] = ()
+    silence: Silence | None = None
+    command_options: str = ""  # what a command needs in order to reach this service
+    place: Callable[[Exhibit, OddRow], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id

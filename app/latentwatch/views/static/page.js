@@ -1,0 +1,108 @@
+"use strict";
+// Draws the charts, and on the live page keeps everything up to date. All text is written by the server.
+
+const REFRESH_MS = 5000;
+const main = document.querySelector("main");
+const served = new WeakMap([...main.children].map((part) => [part, part.outerHTML]));
+let loading;
+
+function loadLibrary() {
+  loading ??= new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    Object.assign(script, { src: document.getElementById("library").dataset.source, onload: resolve });
+    script.onerror = () => {
+      loading = undefined;
+      reject(new Error("cannot load the plotting library"));
+    };
+    document.head.append(script);
+  });
+  return loading;
+}
+
+async function draw() {
+  const charts = main.querySelectorAll(".chart");
+  if (charts.length && !window.Plotly) await loadLibrary();
+  const theme = getComputedStyle(document.documentElement);
+  const colour = (key, value) => (key.endsWith("color") ? theme.getPropertyValue(value).trim() : value);
+  for (const chart of charts) {
+    const wanted = theme.getPropertyValue("--card") + chart.dataset.figure;
+    if (chart.drawn === wanted) continue;
+    chart.drawn = wanted;
+    const figure = JSON.parse(chart.dataset.figure, colour);
+    await Plotly.react(chart, figure.data, figure.layout, { displayModeBar: false, responsive: true, showTips: false });
+  }
+}
+
+// Replaces only what has changed, so that a zoom or a selection survives.
+function show(page) {
+  document.title = page.title;
+  const before = new Map([...main.children].map((part) => [part.id, part]));
+  const charts = new Map([...main.querySelectorAll(".chart")].map((chart) => [chart.id, chart]));
+  const parts = [...page.querySelector("main").children].map((part) => {
+    const old = before.get(part.id);
+    if (old && served.get(old) === part.outerHTML) return old;
+    served.set(part, part.outerHTML);
+    for (const chart of part.querySelectorAll(".chart")) {
+      const drawn = charts.get(chart.id);
+      if (!drawn) continue;
+      drawn.dataset.figure = chart.dataset.figure;
+      drawn.ariaLabel = chart.ariaLabel;
+      chart.replaceWith(drawn);
+    }
+    return part;
+  });
+  for (const part of before.values()) if (!parts.includes(part)) part.remove();
+  parts.forEach((part, position) => {
+    if (main.children[position] !== part) main.insertBefore(part, main.children[position] ?? null);
+  });
+  for (const chart of charts.values()) if (!chart.isConnected && chart.drawn) Plotly.purge(chart);
+}
+
+// The browser adds the credentials with which the page was opened. An address that holds them cannot be fetched.
+function request(path, options = {}) {
+  const url = new URL(path, location.origin + location.pathname);
+  return fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(3 * REFRESH_MS) });
+}
+
+async function refresh() {
+  let page;
+  try {
+    page = new DOMParser().parseFromString(await (await request(location.search)).text(), "text/html");
+  } catch {
+    // Shown below, as is the error page of a proxy.
+  }
+  const isOurs = Boolean(page?.body.hasAttribute("data-live"));
+  document.getElementById("offline").hidden = isOurs;
+  if (isOurs) show(page);
+  await draw();
+}
+
+async function keepRefreshing() {
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(keepRefreshing, REFRESH_MS);
+  }
+}
+
+async function silence(monitor, length, token) {
+  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token.trim()}` }) };
+  const options = length ? { method: "PUT", body: JSON.stringify({ for: length }) } : { method: "DELETE" };
+  const reply = await request(`v1/monitors/${monitor}/silence`, { ...options, headers });
+  if (reply.status === 403 && !token) {
+    token = prompt("This takes an admin token:");
+    return token && silence(monitor, length, token);
+  }
+  if (!reply.ok) throw new Error((await reply.json()).error);
+  await refresh();
+}
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+draw();
+if (document.body.hasAttribute("data-live")) {
+  main.addEventListener("click", ({ target: { dataset } }) => {
+    if ("silence" in dataset) silence(dataset.monitor, dataset.silence).catch((error) => alert(error.message));
+  });
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  setTimeout(keepRefreshing, REFRESH_MS);
+}

@@ -1,0 +1,38 @@
+"""States, times and numbers as people read them."""
+
+import time
+from datetime import UTC, datetime
+
+_SPANS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
+_TONES = {"alarm": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
+_URGENCY = "bad", "unsure", "quiet", "good"
+
+
+def tone(state: str) -> str:
+    """Only a monitor that is known to be healthy looks healthy."""
+    return _TONES.get(state, "unsure")
+
+
+def urgency(state: str) -> int:
+    return _URGENCY.index(tone(state))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    unit, length = next((one for one in _SPANS if seconds >= 2 * one[1]), _SPANS[-1])
+    return plural(round(max(0, seconds) / length), unit)
+
+
+def ago(moment: float) -> str:
+    return "just now" if (age := time.time() - moment) < 10 else f"{span(age)} ago"
+
+
+def clock(moment: float | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    """Empty for no time, or for one outside the calendar: a file's time column may be a mere counter."""
+    try:
+        return "" if moment is None else f"{datetime.fromtimestamp(moment, UTC):{pattern}}"
+    except (OverflowError, ValueError, OSError):
+        return ""
