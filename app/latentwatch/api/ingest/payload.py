@@ -1,21 +1,183 @@
 """A request's rows, decoded but not yet read under a schema."""
 
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from latentwatch.api.ingest import limits
+from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Schema
-from latentwatch.schema.cells import batch_from_rows
+from latentwatch.schema.arrays import (
+    as_rows,
+    batch_from_array,
+    batch_from_columns,
+    goes_by_name,
+    is_column,
+    plain_cells,
+)
+from latentwatch.schema.cells import MAX_ID_LENGTH, batch_from_rows
 
 
-@dataclass(frozen=True, slots=True)
-class Payload:
-    rows: list[Any]
-    ids: Any = None
+@dataclass(slots=True, kw_only=True)
+class Payload(ABC):
+    ids: Any = None  # one for each row, as the sender gave them
+    request_id: str | None = None  # names the rows, unless they have ids of their own
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
         """The rows, and the names of any columns that the schema lacks."""
-        return batch_from_rows(schema, self.rows, self.ids)
+        batch, extra = self._read(schema)
+        if self.request_id and batch.ids is None:
+            stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
+            ids = [stem] if len(batch) == 1 else [f"{stem}[{row}]" for row in range(len(batch))]
+            batch = Batch(batch.numbers, batch.categories, np.array(ids, object))
+        return batch, extra
 
+    @abstractmethod
     def records(self) -> list[Any]:
         """The rows as plain dicts or lists, for a monitor that has no schema yet."""
+
+    @abstractmethod
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]: ...
+
+
+@dataclass(slots=True)
+class Rows(Payload):
+    """Each row is a dict or a list."""
+
+    rows: list[Any]
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.rows), limits.MAX_ROWS, "rows")
+        for row in self.rows:
+            if isinstance(row, dict) and len(row) > limits.MAX_COLUMNS:
+                limits.check(len(row), limits.MAX_COLUMNS, "columns")
+
+    def records(self) -> list[Any]:
         return self.rows
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        _check_values(len(self.rows), schema)
+        return batch_from_rows(schema, self.rows, self.ids)
+
+
+@dataclass(slots=True)
+class Split(Payload):
+    """Rows that are lists, under one list of names."""
+
+    names: list[str]
+    rows: list[Any]
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.rows), limits.MAX_ROWS, "rows")
+        check_names(self.names)
+        for index, row in enumerate(self.rows):
+            if not isinstance(row, list) or len(row) != len(self.names):
+                raise BadInput(f"expected a list of {len(self.names)} values, one for each name", row=index)
+
+    def records(self) -> list[Any]:
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        return Rows(self.records() if goes_by_name(schema, self.names) else self.rows).batch(schema)
+
+
+@dataclass(slots=True)
+class Array(Payload):
+    """One tensor whose first axis counts the rows, or which is itself one row. `name` may be that of a column."""
+
+    values: np.ndarray
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        check_shape(self.values.shape)
+
+    def records(self) -> list[Any]:
+        return plain_cells(np.atleast_2d(self.values)) if self.values.size else []
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        if self.name is not None and is_column(schema, self.name, self.values):
+            return Columns([self.name], [self.values]).batch(schema)
+        table = as_rows(schema, self.values)
+        _check_values(len(table), schema)
+        return batch_from_array(schema, table), []
+
+
+@dataclass(slots=True)
+class Columns(Payload):
+    """One array for each name, with the rows along its first axis."""
+
+    names: list[str]
+    columns: list[np.ndarray]
+
+    def __post_init__(self) -> None:
+        check_names(self.names)
+        limits.check(sum(column.size for column in self.columns), limits.MAX_VALUES, "values")
+        self.columns = [np.atleast_1d(column) for column in self.columns]
+        for name, column in zip(self.names, self.columns, strict=True):
+            check_shape(column.shape)
+            if len(column) != len(self.columns[0]):
+                raise BadInput(f"has {len(column)} rows, and {self.names[0]!r} has {len(self.columns[0])}", column=name)
+
+    def records(self) -> list[Any]:
+        flat = [column.reshape(-1) if column.size == len(column) else column for column in self.columns]
+        return [dict(zip(self.names, row, strict=True)) for row in zip(*map(plain_cells, flat), strict=True)]
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        _check_values(len(self.columns[0]), schema)
+        return batch_from_columns(schema, self.names, self.columns)
+
+
+def _check_values(rows: int, schema: Schema) -> None:
+    """Rows may grow as they are read: one null stands for a whole embedding."""
+    limits.check(rows * schema.width, limits.MAX_VALUES, "values")
+
+
+def check_names(names: list[str]) -> None:
+    limits.check(len(names), limits.MAX_COLUMNS, "columns")
+    limits.check(max(map(len, names), default=0), limits.MAX_NAME_LENGTH, "characters in a column's name")
+    if len(set(names)) < len(names):
+        raise BadInput("given twice", column=Counter(names).most_common(1)[0][0])
+
+
+def check_shape(shape: Any) -> tuple[int, ...]:
+    """A tensor's declared shape, before anything of that size is made."""
+    if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
+        raise BadInput("a shape must be a list of whole numbers, none below 0")
+    limits.check(len(shape), limits.MAX_AXES, "axes")
+    limits.check(shape[0] if shape else 1, limits.MAX_ROWS, "rows")
+    # An empty axis must not hide a vast one.
+    limits.check(math.prod(size or 1 for size in shape), limits.MAX_VALUES, "values")
+    return tuple(shape)
+
+
+def array_of(cells: Any, shape: Any) -> np.ndarray:
+    """JSON cells, flat or nested, in a declared shape. They stay as written, to be read by the one rule for cells."""
+    shape = check_shape(shape)
+    values = cells if isinstance(cells, list) else [cells]
+    try:
+        array = np.array(values, object)
+    except ValueError:
+        raise BadInput("the nested lists are not all of one length") from None
+    if array.size != math.prod(shape):
+        raise BadInput(f"the shape {list(shape)} needs {math.prod(shape)} values, and there are {array.size}")
+    return array.reshape(shape)
+
+
+def names_of(names: Any) -> list[str]:
+    """Column names as a sender gives them; none if they are absent, or merely count from 0 as pandas' defaults do."""
+    if names is None:
+        return []
+    if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
+        raise BadInput("the column names must be a list of text")
+    limits.check(len(names), limits.MAX_COLUMNS, "columns")
+    return [] if names == list(range(len(names))) else [str(name) for name in names]
+
+
+def id_of(request_id: Any) -> str | None:
+    if request_id is not None and not isinstance(request_id, str):
+        raise BadInput("the request's id must be text")
+    return request_id

@@ -1,0 +1,106 @@
+"""Our own route's bodies: JSON rows, JSON Lines, CSV and .npy."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from latentwatch.api.ingest import limits
+from latentwatch.api.ingest.message import Message, check_json_size, parse_json
+from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, check_shape
+from latentwatch.errors import BadInput, BrokenJson
+from latentwatch.schema import Batch, Schema
+
+NPY_MAGIC = b"\x93NUMPY"
+CSV_TYPES = "text/csv", "text/tab-separated-values"
+LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
+
+_NPY_HEADER_BYTES = 256 << 10
+_SEPARATORS = b",;\t|"
+
+
+def decode(message: Message) -> Payload:
+    """Any other Content-Type is taken for JSON, since tools such as curl put their own default there."""
+    if message.body.startswith(NPY_MAGIC) or message.media_type == "application/x-npy":
+        return from_npy(message.body)
+    if message.media_type in CSV_TYPES:
+        return from_csv(message.body)
+    if message.media_type in LINES_TYPES:
+        return from_lines(message.body)
+    return from_document(parse_json(message.body))
+
+
+def from_document(document: Any) -> Payload:
+    rows = document.get("rows") if isinstance(document, dict) else None
+    if not isinstance(rows, list):
+        raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
+    return Rows(rows, ids=document.get("ids"))
+
+
+def from_lines(body: bytes) -> Payload:
+    _check_lines(body, headers=0)
+    check_json_size(body)
+    return Rows([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.split(b"\n")))])
+
+
+def from_npy(body: bytes) -> Payload:
+    """Not np.load, which makes an array of the declared size before it looks for the bytes."""
+    stream = io.BytesIO(body)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            version = npy.read_magic(stream)
+            read_header: Callable[..., Any] = npy.read_array_header_1_0 if version < (2,) else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(stream, max_header_size=_NPY_HEADER_BYTES)
+    except Exception:  # the header is Python source, and its parser has many ways to fail
+        raise BrokenJson("the body is not a .npy file; write it with numpy.save") from None
+    if dtype.hasobject:
+        raise BadInput("an array of objects is a pickle, which is never read; send numbers, text or a structured array")
+    fields = [dtype[name] for name in dtype.names or ()] or [dtype]
+    count = math.prod(check_shape(shape))
+    limits.check(count * sum(math.prod(field.shape) for field in fields), limits.MAX_VALUES, "values")
+    if dtype.shape or not all(field.base.itemsize and field.base.kind in "biufSUmM" for field in fields):
+        raise BadInput("a .npy body must hold numbers, text or times")
+    if (size := len(body) - stream.tell()) != count * dtype.itemsize:
+        raise BrokenJson(f"the shape {list(shape)} needs {count * dtype.itemsize:,} bytes, and there are {size:,}")
+    values = np.frombuffer(body, dtype, count, stream.tell()).reshape(shape, order="F" if fortran else "C")
+    if not dtype.names:
+        return Array(values)
+    # Version 3 differs from 2 only in that its header is UTF-8.
+    names = [name.encode("latin-1" if version >= (3,) else "utf-8", "replace") for name in dtype.names]
+    return Columns([name.decode(errors="replace") for name in names], [values.ravel()[name] for name in dtype.names])
+
+
+def from_csv(body: bytes) -> Payload:
+    _check_lines(body, headers=1)
+    limits.check(max(map(body.count, _SEPARATORS)), limits.MAX_VALUES, "values")
+    for line in body.splitlines():
+        if len(line) > limits.MAX_COLUMNS:
+            limits.check(max(map(line.count, _SEPARATORS)) + 1, limits.MAX_COLUMNS, "columns")
+    return Csv(body)
+
+
+@dataclass(slots=True)
+class Csv(Payload):
+    """Read by the rules for files, in which the schema settles whether there is a header."""
+
+    body: bytes
+
+    def records(self) -> list[Any]:
+        return self._rows(None).records()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        return self._rows(schema).batch(schema)
+
+    def _rows(self, schema: Schema | None) -> Rows:
+        from latentwatch.schema.delimited import rows_from_text  # it brings pandas, which only a worker should hold
+
+        return Rows(rows_from_text(self.body, schema))
+
+
+def _check_lines(body: bytes, headers: int) -> None:
+    limits.check(max(body.count(b"\n"), body.count(b"\r")) - headers, limits.MAX_ROWS, "rows")

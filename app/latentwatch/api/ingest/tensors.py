@@ -1,0 +1,127 @@
+"""The Open Inference Protocol (v2), with its extension for binary tensors."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from latentwatch.api.ingest import limits
+from latentwatch.api.ingest.message import Message, parse_json
+from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, check_names, check_shape, id_of
+from latentwatch.errors import BadInput, BrokenJson
+from latentwatch.schema import Schema
+
+JSON_LENGTH = "inference-header-content-length"
+
+DTYPES = {
+    "BOOL": "u1",
+    "BF16": "<u2",
+    "BYTES": "O",
+    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+_LENGTH = struct.Struct("<I")
+
+
+def decode(message: Message) -> Payload:
+    body, declared = message.body, message.headers.get(JSON_LENGTH)
+    if declared is None:
+        return from_document(parse_json(body))
+    if not (declared.isdecimal() and len(declared) < 12 and int(declared) <= len(body)):
+        raise BrokenJson(f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes")
+    return from_document(parse_json(body[: int(declared)]), memoryview(body)[int(declared) :])
+
+
+def is_request(inputs: Any) -> bool:
+    """KServe's V1 also has a list called `inputs`."""
+    return (
+        isinstance(inputs, list)
+        and bool(inputs)
+        and all(isinstance(one, dict) and one.keys() >= {"name", "shape", "datatype"} for one in inputs)
+    )
+
+
+def from_document(document: Any, binary: memoryview | None = None) -> Payload:
+    if not isinstance(document, dict) or not is_request(inputs := document.get("inputs", ())):
+        raise BadInput('expected {"inputs": [{"name": ..., "shape": ..., "datatype": ..., "data": ...}]}')
+    limits.check(len(inputs), limits.MAX_COLUMNS, "columns")
+    names = [one["name"] for one in inputs]
+    if not all(isinstance(name, str) for name in names):
+        raise BadInput("an input's name must be text")
+    check_names(names)
+    limits.check(sum(math.prod(check_shape(one["shape"])) for one in inputs), limits.MAX_VALUES, "values")
+    tensors, rest = [], binary or memoryview(b"")
+    for name, one in zip(names, inputs, strict=True):
+        try:
+            tensor, rest = _take_tensor(one, rest)
+        except BadInput as error:
+            raise BadInput(str(error), column=name) from None
+        tensors.append(tensor)
+    if len(rest):
+        raise BadInput(f"{len(rest):,} bytes are left after the last tensor")
+    request_id = id_of(document.get("id"))
+    if len(tensors) == 1:
+        return Array(tensors[0], names[0], request_id=request_id)
+    return Columns(names, tensors, request_id=request_id)
+
+
+def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, memoryview]:
+    """The tensor, and the bytes that follow it."""
+    shape, datatype, parameters = spec["shape"], spec["datatype"], spec.get("parameters")
+    if not isinstance(datatype, str) or datatype not in DTYPES:
+        raise BadInput(f"the datatype must be one of {', '.join(DTYPES)}")
+    parameters = parameters if isinstance(parameters, dict) else {}
+    if "shared_memory_region" in parameters:
+        raise BadInput("a tensor in shared memory cannot be read; send its data in the request")
+    if (size := parameters.get("binary_data_size")) is None:
+        if "data" not in spec:
+            raise BadInput("it has neither data nor a binary_data_size")
+        return array_of(spec["data"], shape), binary
+    if type(size) is not int or not 0 <= size <= len(binary):
+        raise BadInput(f"binary_data_size must be a number of bytes, and {len(binary):,} follow the JSON")
+    return _from_bytes(binary[:size], datatype, math.prod(shape)).reshape(shape), binary[size:]
+
+
+def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:
+    if datatype == "BYTES":
+        return np.fromiter(_strings(bytes(data), count), object, count)
+    dtype = np.dtype(DTYPES[datatype])
+    if len(data) != count * dtype.itemsize:
+        raise BadInput(f"{count:,} values of {datatype} take {count * dtype.itemsize:,} bytes, not {len(data):,}")
+    values = np.frombuffer(data, dtype)
+    if datatype == "BF16":  # the upper half of a float32
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values != 0 if datatype == "BOOL" else values
+
+
+def _strings(data: bytes, count: int) -> list[str]:
+    """Each starts with its length, so there is no finding one without reading the one before."""
+    strings, end = [], 0
+    while len(strings) < count and end + _LENGTH.size <= len(data):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(data, end)[0]
+        strings.append(data[start:end].decode(errors="backslashreplace"))
+    if len(strings) != count or end != len(data):
+        raise BadInput(f"its bytes are not {count:,} strings, each after its length")
+    return strings
+
+
+def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
+    """The tensors that a client should send, as a model's metadata lists them."""
+    if not (schema.columns or schema.image):  # it is still learning
+        return []
+    if schema.image:
+        return [{"name": "images", "datatype": "UINT8", "shape": [-1, *schema.image]}]
+    if not (schema.named or schema.categorical):
+        return [{"name": "rows", "datatype": "FP64", "shape": [-1, schema.width]}]
+    return [
+        {
+            "name": column.name,
+            "datatype": "BYTES" if column.kind == "category" else "FP64",
+            "shape": [-1, column.length or 1],
+        }
+        for column in schema.columns
+        if column.monitored
+    ]
