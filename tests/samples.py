@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import strategies as st
 
 WINDOW = 100
 
@@ -43,3 +44,18 @@ def autoregressive(rows, rng, correlation=0.95, width=3):
     for row in range(1, rows):
         values[row] = correlation * values[row - 1] + np.sqrt(1 - correlation**2) * values[row]
     return values
+
+
+seeds = st.integers(0, 2**32 - 1)
+sizes = st.integers(1, 70)
+kinds = st.sampled_from(["smooth", "tied", "mostly zero", "heavy", "constant"])
+
+
+def draw(rng, kind, shape):
+    return {
+        "smooth": lambda: rng.normal(size=shape),
+        "tied": lambda: rng.integers(0, 3, shape).astype(float),
+        "mostly zero": lambda: rng.normal(size=shape) * (rng.random(shape) < 0.1),
+        "heavy": lambda: rng.standard_cauchy(shape) ** 3,
+        "constant": lambda: np.full(shape, 2.5),
+    }[kind]()

@@ -1,9 +1,12 @@
 """Flows with a closed form."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
-from latentwatch.flows.base import Flow, Progress
+from latentwatch.flows.base import Flow, Shape
+from latentwatch.flows.training import Trainer, hold_out
 
 
 class Identity(Flow):
@@ -21,11 +24,17 @@ class Whiten(Flow):
     matrix: Tensor
     log_det: Tensor
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width)
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("matrix", torch.eye(width))
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.register_buffer("mean", torch.zeros(self.width))
+        self.register_buffer("matrix", torch.eye(self.width))
         self.register_buffer("log_det", torch.zeros(()))
+
+    @classmethod
+    def of(cls, rows: Tensor) -> Self:
+        whiten = cls(rows.shape[1])
+        whiten.learn(*hold_out(rows), Trainer(torch.Generator()))
+        return whiten
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return (rows - self.mean) @ self.matrix, self.log_det.expand(len(rows))
@@ -33,7 +42,7 @@ class Whiten(Flow):
     def inverse(self, latents: Tensor) -> Tensor:
         return torch.linalg.solve(self.matrix, latents, left=False) + self.mean
 
-    def learn(self, rows: Tensor, held_out: Tensor, generator: torch.Generator, progress: Progress) -> None:
+    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         self.mean = rows.mean(0)
         centred = (rows - self.mean).double()
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(rows))

@@ -11,18 +11,27 @@ from torch import Tensor
 from latentwatch.errors import BadInput
 from latentwatch.stats.kernels import kernels_for
 from latentwatch.stats.kernels.portable import orthant_codes
-from latentwatch.stats.samples import CHUNK_CELLS, Sample, Seed, permutation_pvalue, pool
+from latentwatch.stats.ranks import sort_last
+from latentwatch.stats.samples import (
+    CHUNK_CELLS,
+    Result,
+    Sample,
+    Seed,
+    as_given,
+    check_count,
+    permutation_pvalue,
+    pool,
+    smaller_group,
+)
 
 _TABLE_COLUMNS = 9  # up to here, counting all 2^d orthants beats finding the occupied ones
 _CODE_BITS = 32
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DdksResult:
-    statistic: float
+class DdksResult(Result):
     d1: float  # the largest gap around the rows of x
     d2: float  # the largest gap around the rows of y
-    pvalue: float | None  # None when permutations=0
 
 
 def ddks(
@@ -30,47 +39,68 @@ def ddks(
     y: Sample,
     *,
     combine: Literal["max", "mean"] = "max",
+    centres: int | None = None,
     permutations: int = 199,
     rng: Seed = None,
 ) -> DdksResult:
     """Compare samples of shape (n, d) and (m, d). A row that ties with a centre counts as above it.
 
     The statistic is max(d1, d2), which for d = 1 is the KS distance, or the poster's mean of the two.
+    `centres` subsamples: so many rows of each sample serve as centres, and all are still counted.
     The p-value assumes that rows are exchangeable under the null.
     """
     if combine not in ("max", "mean"):
         raise BadInput(f"combine must be 'max' or 'mean', not {combine!r}")
     pooled, n = pool(x, y)
-    total, width = pooled.shape
-    gaps = partial(_gaps_by_table if width <= _TABLE_COLUMNS else _gaps_by_sorting, pooled, n)
-
-    def halves(orders: Tensor) -> Tensor:
-        around = gaps(orders).gather(1, orders)
-        return torch.stack([around[:, :n].amax(1), around[:, n:].amax(1)])
+    generator, given = np.random.default_rng(rng), as_given(pooled)
+    halves = partial(largest_gaps, pooled, n)
+    if centres is not None:
+        check_count("centres", centres)
+        halves = partial(_largest_gaps_around_some, pooled, n, centres)
+        # The centres are the first rows of each group, so they are random in every permutation, and here.
+        shuffled = [generator.permutation(n), n + generator.permutation(len(pooled) - n)]
+        given = given[:, np.concatenate(shuffled)]
 
     def combined(both: Tensor) -> Tensor:
         return both.amax(0) if combine == "max" else both.sum(0)
 
-    observed = halves(torch.arange(total, device=pooled.device)[None])
-    pvalue = permutation_pvalue(
-        lambda orders: combined(halves(orders)),
-        combined(observed),
-        pooled,
-        permutations,
-        np.random.default_rng(rng),
-    )
-    d1, d2 = (gap / (n * (total - n)) for gap in observed[:, 0].tolist())
+    observed = halves(given)
+    pvalue = permutation_pvalue(lambda o: combined(halves(o)), combined(observed), pooled, permutations, generator)
+    d1, d2 = (gap / (n * (len(pooled) - n)) for gap in observed[:, 0].tolist())
     return DdksResult(statistic=max(d1, d2) if combine == "max" else (d1 + d2) / 2, d1=d1, d2=d2, pvalue=pvalue)
 
 
-def _gaps_by_table(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
-    """(orders, rows): the largest |A·m − B·n| around each pooled row, when an order's first n rows are x."""
+def largest_gaps(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
+    """(2, orders): n·m times d1 and d2, when an order's first n rows are x."""
+    around = _gaps(pooled, pooled, n, orders).gather(1, orders)
+    return torch.stack([around[:, :n].amax(1), around[:, n:].amax(1)])
+
+
+def _largest_gaps_around_some(pooled: Tensor, n: int, count: int, orders: Tensor) -> Tensor:
+    first = min(count, n)
+    chosen = torch.cat([orders[:, :first], orders[:, n : n + count]], 1)
+    # Small samples share their centres between orders, which then go together.
+    step = max(1, 64 // chosen.shape[1]) if len(pooled) > 8 * chosen.shape[1] else len(orders)
+    gaps = []
+    for some, theirs in zip(orders.split(step), chosen.split(step), strict=True):
+        distinct, position = theirs.unique(return_inverse=True)
+        gaps.append(_gaps(pooled, pooled[distinct], n, some).gather(1, position))
+    around = torch.cat(gaps)
+    return torch.stack([around[:, :first].amax(1), around[:, first:].amax(1)])
+
+
+def _gaps(pooled: Tensor, centres: Tensor, n: int, orders: Tensor) -> Tensor:
+    """(orders, centres): the largest |A·m − B·n| around each centre."""
+    by_table = pooled.shape[1] <= _TABLE_COLUMNS
+    return (_gaps_by_table if by_table else _gaps_by_sorting)(pooled, centres, n, orders)
+
+
+def _gaps_by_table(pooled: Tensor, around: Tensor, n: int, orders: Tensor) -> Tensor:
     kernels = kernels_for(pooled)
     total, width = pooled.shape
-    smaller = orders[:, :n] if 2 * n <= total else orders[:, n:]
+    smaller = smaller_group(orders, n)
     gaps = []
-    for centres in pooled[None].split(CHUNK_CELLS >> width, dim=1):
-        # A group's gap to the pool, in integers, equals its gap to the rest.
+    for centres in around[None].split(CHUNK_CELLS >> width, dim=1):
         everyone = kernels.orthant_counts(pooled[None], centres)
         counts = (
             kernels.orthant_counts(pooled[groups], centres)
@@ -80,17 +110,37 @@ def _gaps_by_table(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
     return torch.cat(gaps, 1)
 
 
-def _gaps_by_sorting(pooled: Tensor, n: int, orders: Tensor) -> Tensor:
-    """As `_gaps_by_table`, for any width: at most `rows` orthants are occupied, so number those."""
-    total, width = pooled.shape
-    weights = torch.full_like(orders, -n).scatter_(1, orders[:, :n], total - n)
+def _gaps_by_sorting(pooled: Tensor, around: Tensor, n: int, orders: Tensor) -> Tensor:
+    return weighted_gaps(pooled, around, signed_weights(orders, n))
+
+
+def signed_weights(orders: Tensor, n: int) -> Tensor:
+    """(orders, rows): m for a row of x and −n for a row of y, so that a sum of them is A·m − B·n."""
+    return torch.full_like(orders, -n).scatter_(1, orders[:, :n], orders.shape[1] - n)
+
+
+def weighted_gaps(points: Tensor, around: Tensor, weights: Tensor) -> Tensor:
+    """(sets, centres): the largest total of any orthant, for each set of weights. It takes any width."""
+    total, width = points.shape
     gaps = []
-    for centres in pooled.split(max(1, CHUNK_CELLS // 4 // total)):
-        orthants = orders.new_zeros((len(centres), total))
-        for start in range(0, width, _CODE_BITS):
-            some = slice(start, start + _CODE_BITS)
-            codes = (orthants << _CODE_BITS) | orthant_codes(pooled[:, some], centres[:, some])
-            orthants = torch.searchsorted(codes.sort().values, codes)
-        sums = (torch.zeros_like(orthants).scatter_add_(1, orthants, w.expand_as(orthants)) for w in weights)
-        gaps.append(torch.stack([signed.abs().amax(1) for signed in sums]))
+    for centres in around.split(max(1, CHUNK_CELLS // 4 // total)):
+        orthants = orthant_codes(points[:, :_CODE_BITS], centres[:, :_CODE_BITS])
+        if 1 << width > total:  # at most `total` orthants are occupied, so number those
+            for start in range(0, width, _CODE_BITS):
+                some = slice(start, start + _CODE_BITS)
+                codes = (
+                    (orthants << _CODE_BITS) | orthant_codes(points[:, some], centres[:, some]) if start else orthants
+                )
+                orthants = torch.searchsorted(sort_last(codes), codes)
+        gaps.append(torch.cat([_largest_totals(orthants, some) for some in weights.split(_sets_at_once(orthants))]))
     return torch.cat(gaps, 1)
+
+
+def _sets_at_once(orthants: Tensor) -> int:
+    return max(1, CHUNK_CELLS // 4 // orthants.numel())
+
+
+def _largest_totals(orthants: Tensor, weights: Tensor) -> Tensor:
+    shape = len(weights), *orthants.shape
+    totals = weights.new_zeros((*shape[:2], int(orthants.max()) + 1))
+    return totals.scatter_add_(2, orthants.expand(shape), weights[:, None].expand(shape)).abs_().amax(2)

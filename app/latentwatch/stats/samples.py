@@ -1,6 +1,7 @@
-"""What every two-sample test shares: checked input, and the permutation p-value."""
+"""What every test shares: checked input, and p-values by permutation or by simulation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +14,14 @@ Sample = ArrayLike | Tensor
 Seed = int | np.random.Generator | None
 
 CHUNK_CELLS = 1 << 22
+
+_ROUNDING = 1e-10  # relative; floats this close are one value, summed in another order
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    statistic: float  # larger means further apart
+    pvalue: float | None  # None when permutations=0
 
 
 def as_matrix(sample: Sample, name: str) -> Tensor:
@@ -38,6 +47,29 @@ def pool(x: Sample, y: Sample) -> tuple[Tensor, int]:
     return torch.cat([first, second.to(first.device)]), len(first)
 
 
+def as_given(pooled: Tensor) -> Tensor:
+    """The order of the pooled rows that was observed, as a batch of one."""
+    return torch.arange(len(pooled), device=pooled.device)[None]
+
+
+def smaller_group(orders: Tensor, n: int) -> Tensor:
+    """A group's gap to the pool, in integers, equals its gap to the rest; so only the smaller need be counted."""
+    return orders[:, :n] if 2 * n <= orders.shape[1] else orders[:, n:]
+
+
+def in_steps(statistic: Callable[[Tensor], Tensor], orders: Tensor, cells_each: int) -> Tensor:
+    return torch.cat([statistic(some) for some in orders.split(max(1, CHUNK_CELLS // cells_each))])
+
+
+def permutation_test(
+    statistic: Callable[[Tensor], Tensor], pooled: Tensor, permutations: int, rng: Seed, unit: float = 1
+) -> Result:
+    """`statistic` maps orders of the pooled rows, (count, rows), to its values times `unit`."""
+    observed = statistic(as_given(pooled))
+    pvalue = permutation_pvalue(statistic, observed, pooled, permutations, np.random.default_rng(rng))
+    return Result(statistic=observed.item() / unit, pvalue=pvalue)
+
+
 def permutation_pvalue(
     statistic: Callable[[Tensor], Tensor],
     observed: Tensor,
@@ -45,17 +77,41 @@ def permutation_pvalue(
     permutations: int,
     rng: np.random.Generator,
 ) -> float | None:
-    """(1 + #{permuted >= observed}) / (permutations + 1), or None for no permutations.
+    """The first n rows of an order stand for x, so the groups keep their sizes."""
+    orders = (np.stack([rng.permutation(len(pooled)) for _ in range(n)]) for n in _counts(permutations, len(pooled)))
+    return pvalue_among([statistic(torch.from_numpy(some).to(pooled.device)) for some in orders], observed)
 
-    `statistic` maps orders of the pooled rows, (count, rows), to integers, so rounding cannot break a tie.
-    """
-    if permutations < 0:
-        raise BadInput(f"permutations must be 0 or more, not {permutations}")
-    if permutations == 0:
+
+def gaussian_pvalue(
+    statistic: Callable[[Tensor], Tensor],
+    observed: Tensor,
+    shape: tuple[int, ...],
+    draws: int,
+    rng: np.random.Generator,
+    cells_each: int = 0,
+) -> float | None:
+    """For a one-sample test. `statistic` maps samples of N(0, 1) values, (count, *shape), to its values."""
+    samples = (rng.normal(size=(n, *shape)) for n in _counts(draws, max(cells_each, int(np.prod(shape)))))
+    return pvalue_among([statistic(torch.from_numpy(some).to(observed.device)) for some in samples], observed)
+
+
+def pvalue_among(null: list[Tensor], observed: Tensor) -> float | None:
+    """(1 + #{null >= observed}) / (1 + #null), or None for an empty null. Ties count against rejection."""
+    if not null:
         return None
-    rows, as_large = len(pooled), 0
-    step = max(1, CHUNK_CELLS // 16 // rows)
-    for done in range(0, permutations, step):
-        orders = np.stack([rng.permutation(rows) for _ in range(min(step, permutations - done))])
-        as_large += int((statistic(torch.from_numpy(orders).to(pooled.device)) >= observed).sum())
-    return (1 + as_large) / (permutations + 1)
+    values = torch.cat(null)
+    as_large = values >= observed
+    if values.is_floating_point():
+        as_large |= torch.isclose(values, observed, rtol=_ROUNDING, atol=1e-14)
+    return (1 + int(as_large.sum())) / (1 + len(values))
+
+
+def check_count(name: str, value: int, least: int = 1) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise BadInput(f"{name} must be a whole number, {least} or more, not {value!r}")
+
+
+def _counts(total: int, cells_each: int) -> Iterator[int]:
+    check_count("permutations", total, 0)
+    step = max(1, CHUNK_CELLS // 16 // cells_each)
+    return (min(step, total - done) for done in range(0, total, step))

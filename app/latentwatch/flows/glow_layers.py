@@ -1,0 +1,105 @@
+"""The layers of Glow. Each maps (n, channels, height, width) to the same, with its log-determinant."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, logsigmoid
+
+
+class ActNorm(nn.Module):
+    """Per channel. While `settling`, it sets itself so that its input comes out standardised."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(channels))
+        self.log_scale = nn.Parameter(torch.zeros(channels))
+        self.settling = False
+
+    def settle(self, grid: Tensor) -> None:
+        variance, mean = torch.var_mean(grid, (0, 2, 3), correction=0)
+        self.shift.data, self.log_scale.data = -mean, -0.5 * (variance + 1e-4).log()
+
+    def after(self, grid: Tensor, weight: Tensor, padding: tuple[int, int] = (0, 0)) -> Tensor:
+        """Applied to a convolution's output, by folding it into the weights."""
+        if self.settling:
+            self.settle(conv2d(grid, weight, padding=padding))
+        scale = self.log_scale.exp()
+        return conv2d(grid, weight * scale[:, None, None, None], self.shift * scale, padding=padding)
+
+
+class Mix(nn.Module):
+    """Actnorm, and an invertible 1×1 convolution in LU form."""
+
+    order: Tensor
+    signs: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        order, lower, upper = torch.linalg.lu(nn.init.orthogonal_(torch.empty(channels, channels)))
+        self.norm = ActNorm(channels)
+        self.register_buffer("order", order.contiguous())
+        self.register_buffer("signs", upper.diag().sign())
+        self.triangles = nn.Parameter((lower.tril(-1) + upper.triu(1)).contiguous())
+        self.log_diagonal = nn.Parameter(upper.diag().abs().log())
+
+    def _matrix(self) -> Tensor:
+        lower = self.triangles.tril(-1) + torch.ones_like(self.signs).diag()
+        upper = self.triangles.triu(1) + (self.signs * self.log_diagonal.exp()).diag()
+        return self.order @ lower @ upper * self.norm.log_scale.exp()
+
+    def forward(self, grid: Tensor) -> tuple[Tensor, Tensor]:
+        if self.norm.settling:
+            self.norm.settle(grid)
+        matrix, places = self._matrix(), grid.shape[2] * grid.shape[3]
+        log_det = places * (self.log_diagonal + self.norm.log_scale).sum()
+        return conv2d(grid, matrix[:, :, None, None], matrix @ self.norm.shift), log_det
+
+    def inverse(self, grid: Tensor) -> Tensor:
+        return conv2d(grid, self._matrix().inverse()[:, :, None, None], -self.norm.shift)
+
+
+def _zero_convolution(inputs: int, outputs: int, kernel: tuple[int, int]) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=(kernel[0] // 2, kernel[1] // 2))
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Coupling(nn.Module):
+    """Shifts and shrinks the second half of the channels, given the first."""
+
+    def __init__(self, channels: int, hidden: int, kernel: tuple[int, int]) -> None:
+        super().__init__()
+        self.halves = [channels // 2, channels - channels // 2]
+        self.first = nn.Parameter(0.05 * torch.randn(hidden, self.halves[0], *kernel))
+        self.second = nn.Parameter(0.05 * torch.randn(hidden, hidden, 1, 1))
+        self.first_norm, self.second_norm = ActNorm(hidden), ActNorm(hidden)
+        self.last = _zero_convolution(hidden, 2 * self.halves[1], kernel)
+        self._padding = kernel[0] // 2, kernel[1] // 2
+
+    def _affine(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.first_norm.after(given, self.first, self._padding).relu_()
+        shift, gate = self.last(self.second_norm.after(hidden, self.second).relu_()).chunk(2, 1)
+        return shift, logsigmoid(gate + 2)
+
+    def forward(self, grid: Tensor) -> tuple[Tensor, Tensor]:
+        given, moved = grid.split(self.halves, 1)
+        shift, log_scale = self._affine(given)
+        return torch.cat([given, (moved + shift) * log_scale.exp()], 1), log_scale.sum((1, 2, 3))
+
+    def inverse(self, grid: Tensor) -> Tensor:
+        given, moved = grid.split(self.halves, 1)
+        shift, log_scale = self._affine(given)
+        return torch.cat([given, moved * (-log_scale).exp() - shift], 1)
+
+
+class Prior(Coupling):
+    """Standardises the half that is about to be split off by its learned Gaussian, given the other half."""
+
+    def __init__(self, channels: int, kernel: tuple[int, int]) -> None:
+        nn.Module.__init__(self)
+        self.halves = [channels // 2, channels - channels // 2]
+        self.last = _zero_convolution(self.halves[0], 2 * self.halves[1], kernel)
+
+    def _affine(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        shift, log_scale = self.last(given).chunk(2, 1)
+        return shift, 8 * (log_scale / 8).tanh()  # bounded, or a strange row could overflow

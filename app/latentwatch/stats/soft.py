@@ -1,0 +1,49 @@
+"""ddKS as a loss."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from latentwatch.errors import BadInput, TooLarge
+from latentwatch.stats.samples import CHUNK_CELLS, pool
+
+MAX_COLUMNS = 12
+
+
+def soft_ddks(x: Tensor, y: Tensor, *, sharpness: float = 10.0, temperature: float = 0.1) -> Tensor:
+    """A differentiable ddKS of float tensors (n, d) and (m, d). It is 0 for equal samples.
+
+    A row is above a centre to the degree (1 + tanh(`sharpness` × difference)) / 2, so standardise the columns,
+    and lower `sharpness` while the samples are far apart. The largest gap gives way to a log-mean-exp at
+    `temperature`. As the one grows and the other falls, this tends to `ddks`.
+    """
+    if not (sharpness > 0 and temperature > 0):
+        raise BadInput(f"sharpness and temperature must be above 0, not {sharpness} and {temperature}")
+    if (width := pool(x, y)[0].shape[1]) > MAX_COLUMNS:
+        raise TooLarge(f"soft_ddks takes {MAX_COLUMNS} columns, not {width}; sum it over small sets of them")
+    points = torch.cat([torch.as_tensor(sample).reshape(-1, width) for sample in (x, y)])
+    points = points if points.is_floating_point() else points.float()
+    weights = torch.cat([points.new_full((len(x),), 1 / len(x)), points.new_full((len(y),), -1 / len(y))])
+
+    def soft_largest(centres: Tensor) -> Tensor:
+        steps = points - centres[:, None]
+        above = torch.where(steps == 0, 1, torch.sigmoid(2 * sharpness * steps))
+        # An orthant is a pair of half-orthants, so one matrix product counts all of them.
+        first, second = (_memberships(half) for half in above.tensor_split(2, 2))
+        gaps = (first * weights[:, None]).mT @ second / temperature
+        return torch.stack([gaps, -gaps]).flatten().logsumexp(0)
+
+    chunks = points.split(max(1, CHUNK_CELLS // len(points) >> (width + 1) // 2))
+    # Several chunks are computed again in the backward pass, so that memory stays linear in the rows.
+    parts = [checkpoint(soft_largest, c, use_reentrant=False) if len(chunks) > 1 else soft_largest(c) for c in chunks]
+    return temperature * (torch.stack(parts).logsumexp(0) - math.log(2 * len(points) << width))
+
+
+def _memberships(above: Tensor) -> Tensor:
+    """(centres, points, k) to (centres, points, 2^k)."""
+    shares = above.new_ones((*above.shape[:2], 1))
+    for bit in above.unbind(2):
+        shares = torch.cat([shares * (1 - bit[..., None]), shares * bit[..., None]], 2)
+    return shares
