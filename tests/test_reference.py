@@ -8,21 +8,33 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from scipy.stats import ks_2samp
+from scipy.stats import binom, ks_2samp
 
 import latentwatch
 from latentwatch.errors import BadInput, BadReference
+from latentwatch.flows import FLOWS
 from latentwatch.reference import DETECTORS, calibration
 from samples import DEVICES, WINDOW, broken_customers, customers, needs_cuda
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("flow", "width"), [("identity", 1), ("whiten", 10), ("realnvp", 3)])
-@pytest.mark.parametrize("detector", DETECTORS)
-def test_detector_contract(detector, flow, width, device, tmp_path):
+@pytest.mark.parametrize(
+    ("detector", "flow", "width"),
+    [
+        *((detector, "whiten", 7) for detector in DETECTORS),
+        *((detector, "identity", 1) for detector in ("auto", "god2ks", "god1js", "klod", "tytest", "vdks", "rdks")),
+        *(("auto" if flow == "realnvp" else "god2ks", flow, 3) for flow in FLOWS if FLOWS[flow].schedule),
+    ],
+)
+def test_detector_contract(detector, flow, width, device, tmp_path, brief_training):
     rng = np.random.default_rng(11)
-    reference = latentwatch.fit(rng.normal(size=(1500, width)), window=64, detector=detector, flow=flow, device=device)
+    reference = latentwatch.fit(
+        rng.normal(size=(1500, width)), window=64, detector=detector, flow=flow, projections=20, device=device
+    )
     windows = [rng.normal(mean, size=(rows, width)) for mean, rows in [(0, 64), (3, 64), (0, 9), (0, 64), (3, 3000)]]
+    # Sizes between those that are calibrated, and beyond them. The bank is shared, so the windows are not independent.
+    healthy = reference.test_many([rng.normal(size=(rows, width)) for rows in [24, 45, 180] * 40 + [5000] * 3])
+    assert sum(verdict.drift for verdict in healthy) <= binom.ppf(0.9999, len(healthy), 0.02)
     verdicts = reference.test_many(windows)
     assert [verdict.rows for verdict in verdicts] == [64, 64, 9, 64, 3000]
     assert verdicts[1].drift
@@ -102,7 +114,7 @@ def test_no_nan_is_stored(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (6, 6, 3)])
-def test_images(shape):
+def test_images(shape, brief_training):
     rng = np.random.default_rng(2)
     reference = latentwatch.fit(rng.integers(0, 200, (600, *shape), np.uint8), window=32)
     brighter = rng.integers(40, 240, (32, *shape), np.uint8)
@@ -126,7 +138,7 @@ def test_a_table_of_categories_alone():
     [
         ({"window": 1}, "window"),
         ({"alpha": 0}, "alpha"),
-        ({"detector": "mmd"}, "auto, god2ks, ddks"),
+        ({"detector": "mmd"}, "one of auto, ddks, "),
         ({"flow": "maf"}, "flow"),
         ({"device": "tpu"}, "device"),
         ({"ignore": ["nope"]}, "--ignore names 'nope'"),

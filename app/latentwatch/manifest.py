@@ -42,7 +42,7 @@ class Manifest:
     flow_losses: dict[str, float]
     order: Literal["time", "shuffle"]
     order_reason: str
-    rows: int
+    rows: int  # these two count segments, if it is a signal
     bank_rows: int
     seed: int
     outlook: tuple[str, ...] = ()  # what this reference can promise, in words

@@ -3,38 +3,33 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.flows.base import Flow, negative_log_likelihood
+from latentwatch.flows.training import in_chunks
 from latentwatch.manifest import Vocabulary
+from latentwatch.reference.grids import grid_of, summaries, summary_names, without_gaps
 from latentwatch.reference.scores import RankedBank
 from latentwatch.reference.vocabulary import Coder
 from latentwatch.schema import Batch, Schema
 
 _LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
-_IMAGE_COLUMNS = ("brightness", "contrast", "roughness", "red - green", "blue - green")
+_LARGEST_SAMPLE = 1e3  # of a signal, in standard deviations
+_LEVELS_PER_UNIT, _MIDDLE_LEVEL = 64, 128  # between grey levels and a flow's inputs
+
+Inputs = Literal["spread", "plain", "raw"]
 
 
 def column_names(schema: Schema) -> tuple[str, ...]:
-    """Images are described by a few summaries, which say more than any one pixel."""
-    return _IMAGE_COLUMNS[: 5 if len(schema.image) == 3 else 3] if schema.image else schema.monitored
+    return summary_names(schema) if grid_of(schema) else schema.monitored
 
 
 def numeric_columns(schema: Schema, batch: Batch) -> np.ndarray:
-    if not schema.image:
-        return batch.numbers
-    images = batch.numbers.reshape(len(batch), *schema.image[:2], -1)
-    summaries = []
-    for start in range(0, len(images), 1024):
-        some = images[start : start + 1024].astype(np.float32)
-        flat, colours = some.reshape(len(some), -1), some.mean((1, 2))
-        steps = sum(np.abs(np.diff(some, axis=axis)).reshape(len(some), -1).sum(1) for axis in (1, 2))
-        tints = [colours[:, 0] - colours[:, 1], colours[:, 2] - colours[:, 1]] if some.shape[3] == 3 else []
-        summaries.append(np.stack([flat.mean(1), flat.std(1), steps / (2 * flat.shape[1]), *tints], 1))
-    return np.concatenate(summaries)
+    return summaries(schema, batch) if grid_of(schema) else batch.numbers
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,8 @@ class Rows:
     below: Tensor  # ranks in the whole reference
     upto: Tensor
     ranked: RankedBank
-    pixels: np.ndarray | None
+    pixels: np.ndarray | None  # (rows, values), in grey levels: of images, or of segments scaled to match
+    numbers: np.ndarray  # (rows, values), as they came
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
     salt: int = 0
 
@@ -71,7 +67,8 @@ class Rows:
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        return row_hashes(self.values.cpu().numpy().view(np.uint32).T if self.pixels is None else self.pixels)
+        words = self.values.cpu().numpy().T if self.pixels is None else self.pixels
+        return row_hashes(words if words.dtype == np.uint8 else words.view(np.uint32))
 
     def noise(self, width: int) -> Tensor:
         """(rows, width), uniform on [0, 1)."""
@@ -84,7 +81,7 @@ class Rows:
 class Encoder:
     def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool) -> None:
         self.schema, self.scaling, self.bursty = schema, scaling, bursty
-        self.names = column_names(schema)
+        self.names, self.grid = column_names(schema), grid_of(schema)
         self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.coders)
         self.device = scaling.values.device
@@ -120,9 +117,18 @@ class Encoder:
     def __call__(self, batch: Batch, window: int) -> Rows:
         raw = _raw_columns(self.schema, self.coders, batch).to(self.device)
         values, missing = _standardise(raw, self.scaling)
-        pixels = batch.numbers if self.schema.image else None
-        codes = raw[self.numeric :].long()
-        return Rows(values, missing[: self.numeric], codes, *self.ranked.rank(values), self.ranked, pixels, window)
+        pixels = None if self.grid is None else batch.numbers if self.schema.image else self._as_pixels(batch)
+        codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
+        return Rows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
+
+    def _as_pixels(self, segments: Batch) -> np.ndarray:
+        channels, scaling = len(self.schema.numeric), self.scaling
+        (level, spread), (wander, _) = (
+            s[: 2 * channels].view(2, -1).cpu().numpy() for s in (scaling.centre, scaling.scale)
+        )
+        samples = without_gaps(segments.numbers.reshape(len(segments), -1, channels), level)
+        standard = ((samples - level) / np.hypot(spread, wander)).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
+        return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
 
     def steady_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
@@ -134,15 +140,22 @@ class Encoder:
         eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
         return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
 
-    def flow_inputs(self, rows: Rows, *, plain: bool) -> Tensor:
-        """(rows, width). Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
+    def flow_inputs(self, rows: Rows, kind: Inputs) -> Tensor:
+        """Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
 
-        Otherwise ties are spread out: a flow cannot fit them, and its rounding would break them one way.
+        Spread ones have theirs broken by noise: a flow cannot fit ties, and its rounding would break them one way.
+        Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
         """
+        if kind == "raw":
+            raw = torch.tensor(rows.numbers, device=self.device).float()
+            if self.schema.image:
+                return raw.unflatten(1, self.schema.image)
+            return torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
         if rows.pixels is not None:
             pixels = torch.tensor(rows.pixels, device=self.device)
-            return pixels.double() if plain else (pixels + rows.noise(pixels.shape[1])) / 64 - 2
-        if plain:
+            levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
+            return levels.div_(_LEVELS_PER_UNIT).sub_(_MIDDLE_LEVEL / _LEVELS_PER_UNIT)
+        if kind == "plain":
             return rows.values.T.double()
         span = (rows.upto - rows.below + 1).T
         share = (rows.below.T + span * rows.noise(span.shape[1])) / (self.ranked.size + 1)
@@ -154,11 +167,20 @@ class Encoder:
 class Latents:
     values: Tensor  # (rows, width)
     log_det: Tensor
+    inputs: Tensor
+
+    @classmethod
+    def of(cls, flow: Flow, inputs: Tensor) -> Self:
+        """A strange row may overflow a flow. It then stands far out, not at NaN."""
+        chunks = [flow(some) for some in in_chunks(inputs)]
+        values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(kind) for kind in zip(*chunks, strict=True))
+        if not (values.square().sum() + log_det.sum()).isfinite():
+            values, log_det = values.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST), log_det.nan_to_num(0, 0, 0)
+        return cls(values, log_det, inputs)
 
     @property
     def loss(self) -> Tensor:
-        """The negative log-likelihood of each row, up to a constant."""
-        return 0.5 * self.values.square().sum(1) - self.log_det
+        return negative_log_likelihood(self.values, self.log_det)
 
 
 def row_hashes(words: np.ndarray) -> np.ndarray:

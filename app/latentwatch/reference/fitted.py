@@ -1,6 +1,7 @@
 """All that `fit` learns, and its form as named tensors."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -9,15 +10,20 @@ from torch import Tensor
 
 from latentwatch.errors import BadInput
 from latentwatch.flows import FLOWS, Flow
+from latentwatch.flows.own import OWN, OwnFlow
 from latentwatch.manifest import Manifest
 from latentwatch.reference.calibration import Calibration
+from latentwatch.reference.copies import SpareImages
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Encoder, Scaling
+from latentwatch.reference.grids import segmented
 from latentwatch.reference.levels import Leveller
 from latentwatch.reference.panel import Panel
+from latentwatch.reference.parts.base import Part
+from latentwatch.reference.singles import Singles
 from latentwatch.reference.stand_ins import StandIns
 
-_ON_THE_HOST = "Calibration", "StandIns"
+_ON_THE_HOST = "Calibration", "StandIns", "SpareImages", "Singles"
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Fitted:
     calibration: Calibration
     leveller: Leveller
     stand_ins: StandIns
+    row_parts: list[Part]  # the panel's, and `Novelty` if it lacks that
+    singles: Singles
+    spare_images: SpareImages
 
     def tensors(self) -> dict[str, Tensor]:
         """Named `Class/field`. These names are part of the stored format."""
@@ -35,7 +44,14 @@ class Fitted:
             "Flow": self.flow.state_dict(),
             "Calibration": {name: torch.from_numpy(array) for name, array in self.calibration.arrays.items()},
         }
-        pieces: list[Any] = [self.encoder.scaling, *self.panel.parts, self.leveller, self.stand_ins]
+        pieces: list[Any] = [
+            self.encoder.scaling,
+            *self.row_parts,
+            self.leveller,
+            self.stand_ins,
+            self.singles,
+            self.spare_images,
+        ]
         for piece in pieces:
             groups[type(piece).__name__] = {
                 f.name: getattr(piece, f.name) for f in fields(piece) if f.name != "encoder"
@@ -43,28 +59,38 @@ class Fitted:
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     @classmethod
-    def from_tensors(cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device) -> Self:
+    def from_tensors(
+        cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device, own_flow: Callable | None = None
+    ) -> Self:
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
         encoder = Encoder(
-            manifest.schema,
+            segmented(manifest.schema, manifest.segment),
             manifest.vocabularies,
             Scaling(**groups["Scaling"]),
             bursty=manifest.order == "time",
         )
-        flow = FLOWS[manifest.flow](manifest.schema.width).to(device).requires_grad_(False)
-        flow.load_state_dict(groups["Flow"])
+        if manifest.flow == OWN:
+            flow: Flow = OwnFlow.restore(own_flow, groups["Flow"])
+        elif own_flow is not None:
+            raise BadInput(f"this reference has its own flow, {manifest.flow}, so it takes no other")
+        else:
+            flow = FLOWS[manifest.flow](encoder.grid or encoder.schema.width).to(device).requires_grad_(False)
+            flow.load_state_dict(groups["Flow"])
         detector = DETECTORS[manifest.detector]
-        parts = [part(encoder, **groups[part.__name__]) for part in detector.parts(encoder)]
+        parts = [part(encoder, **groups[part.__name__]) for part in detector.row_parts(encoder)]
         return cls(
             encoder,
             flow,
-            Panel(parts, detector.deciding, manifest.rows, manifest.bank_rows),
+            detector.panel(parts, manifest.rows, manifest.bank_rows, flow.width),
             Calibration({name: tensor.numpy() for name, tensor in groups["Calibration"].items()}),
             Leveller(encoder, **groups["Leveller"]),
             StandIns(**groups["StandIns"]),
+            parts,
+            Singles(**groups["Singles"]),
+            SpareImages(**groups["SpareImages"]),
         )
 
 

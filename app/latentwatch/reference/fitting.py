@@ -1,46 +1,41 @@
-"""`fit`: rows to a calibrated reference."""
+"""`fit` and `refit`: check the options, read the rows, and hand them to `learning`."""
 
-import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
-import torch
 
 from latentwatch.alarms import Budget
+from latentwatch.durations import parse_duration
 from latentwatch.errors import BadInput
-from latentwatch.flows import FLOWS, train_flow
+from latentwatch.flows import FLOWS
+from latentwatch.flows.own import OWN
 from latentwatch.manifest import Manifest
 from latentwatch.records import MIN_WINDOW
-from latentwatch.reference import storage
 from latentwatch.reference.detectors import DETECTORS
-from latentwatch.reference.encoding import Encoder, Latents
-from latentwatch.reference.fitted import Fitted, choose_device
-from latentwatch.reference.levels import Leveller
-from latentwatch.reference.nulls import calibrate
-from latentwatch.reference.outlook import outlook
-from latentwatch.reference.panel import Panel
-from latentwatch.reference.parts.base import Lesson
+from latentwatch.reference.encoding import column_names, numeric_columns
+from latentwatch.reference.fitted import choose_device
+from latentwatch.reference.grids import cut, segmented
+from latentwatch.reference.learning import Stages, learn
+from latentwatch.reference.order import find_order
 from latentwatch.reference.reference import Reference
-from latentwatch.reference.source import read_reference
-from latentwatch.reference.split import split_rows
-from latentwatch.reference.stand_ins import StandIns
-from latentwatch.reference.vocabulary import learn_vocabulary
+from latentwatch.reference.source import MIN_ROWS, read_reference
+from latentwatch.schema import Batch
+from latentwatch.schema.columns import MAX_WIDTH
 
 MAX_WINDOW = 1_000_000
 MAX_PROJECTIONS = 10_000
 MIN_ALPHA = 1e-6
 
+_WINDOW_ROWS = 256
+_WINDOW_SEGMENTS = 16
 
-@torch.no_grad()
+
 def fit(
     rows: Any,
-    window: int = 256,
+    window: int | None = None,
     detector: str = "auto",
-    flow: str = "auto",
+    flow: str | Callable = "auto",
     alpha: float = 0.01,
     seed: int = 0,
     device: str = "auto",
@@ -50,87 +45,87 @@ def fit(
     order: str = "auto",
     ignore: Iterable[str] = (),
     keep: Iterable[str] = (),
+    segment: int = 1,
+    train_for: str | float | None = None,
     false_alarm_every: str | int | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
+    progress: Stages = lambda stage, done: None,
+    **reading: Any,
 ) -> Reference:
     """Learn what healthy windows look like from `rows`: a DataFrame, an array, a tensor or a path.
 
+    `window` is 256 rows by default. With `segment`, the rows are the samples of a signal, so many of them are
+    tested as one, and `window` counts those: 16 by default. `flow` is a name, or a flow of your own that has not
+    seen these rows. `train_for` gives a flow's training a budget in time, in seconds or like "10m".
+
     `time` names the column that orders the rows. `order` says whether neighbouring rows depend on each other
     ("time") or not ("shuffle"). `ignore` leaves columns out, and `keep` monitors ones that look like ids or
-    times. `progress` is called with a stage's name and the share of it that is done.
+    times. `progress` is called with a stage's name and the share of it that is done. The options for reading a
+    file are `types`, `missing`, `decimal`, `dates`, `header`, `sheet` and `encoding`.
     """
+    _check_count("segment", segment, 1, MAX_WIDTH)
+    window = (_WINDOW_ROWS if segment == 1 else _WINDOW_SEGMENTS) if window is None else window
     _check_choice("detector", detector, DETECTORS)
-    _check_choice("flow", flow, ["auto", *FLOWS])
+    if not callable(flow):
+        _check_choice("flow", flow, ["auto", *FLOWS])
     _check_choice("order", order, ["auto", "time", "shuffle"])
-    _check_count("window", window, MIN_WINDOW, MAX_WINDOW)
+    _check_count("window", window, MIN_WINDOW, MAX_WINDOW // segment)
     _check_count("projections", projections, 1, MAX_PROJECTIONS)
     _check_count("seed", seed, 0, 2**63 - 1)
     if not MIN_ALPHA <= alpha < 1:
         raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {alpha}")
     Budget.parse(false_alarm_every)
-    target, rng, chosen = choose_device(device), np.random.default_rng(seed), DETECTORS[detector]
+    target, seconds = choose_device(device), None if train_for is None else parse_duration(str(train_for))
 
     progress("Reading the rows", 0)
-    schema, batch, found = read_reference(rows, time=time, order=order, ignore=ignore, keep=keep)
-    dependent = found.kind == "time"
-    vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
-    encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
-    plain = chosen.keeps_ties(flow)
-    trained = not plain or any(vocabulary.rare for vocabulary in vocabularies)
-    values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes
-    split = split_rows(values, hashes, window, rng, dependent=dependent, trained=trained)
-    if trained and vocabularies:
-        vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
-        encoder = Encoder.learn(schema, vocabularies, batch, target, bursty=dependent)
-    training, bank = (encoder(batch[side], int(side.sum())) for side in (split.in_training, split.in_bank))
-
-    training = replace(training, salt=1)  # or a bank with the same contents would get the same noise
-
-    inputs = encoder.flow_inputs(training, plain=plain)
-    best = train_flow(flow, inputs, int(seed), partial(progress, "Training the flow"))
-    if chosen.keeps_ties(best.name) and not plain:  # "auto" chose the identity
-        plain, inputs = True, encoder.flow_inputs(training, plain=True)
-
-    progress("Calibrating", 0)
-    lesson = Lesson(
-        encoder=encoder,
-        training=training,
-        training_latents=Latents(*best.flow(inputs)),
-        bank=bank,
-        bank_latents=Latents(*best.flow(encoder.flow_inputs(bank, plain=plain))),
-        projections=projections,
-        rng=rng,
+    schema, batch, found = read_reference(
+        rows, time=time, order=order, ignore=ignore, keep=keep, segment=segment, **reading
     )
-    parts = [part.learn(lesson) for part in chosen.parts(encoder)]
-    panel = Panel(parts, chosen.deciding, len(batch), len(bank))
-    measured = [part.measure_bank(bank, lesson.bank_latents, split.blocks) for part in parts]
-    calibration = calibrate(panel, measured, split, int(window), rng, partial(progress, "Calibrating"))
-
-    manifest = Manifest(
+    if callable(flow) and (schema.categorical or segment > 1):
+        raise BadInput("a flow of your own takes numbers or images; fit on its latents to add categories or segments")
+    if segment > 1:
+        segments, batch = segmented(schema, segment), cut(batch, segment)
+        if len(batch) < MIN_ROWS:
+            raise BadInput(f"a reference needs at least {MIN_ROWS} segments, and this signal makes {len(batch)}")
+        if order == "auto":
+            found = find_order(
+                dict(zip(column_names(segments), numeric_columns(segments, batch).T, strict=True)), {}, {}
+            )
+    plan = Manifest(
         version="",
         schema=schema,
-        vocabularies=vocabularies,
+        vocabularies=(),
         window=int(window),
+        segment=int(segment),
         alpha=float(alpha),
         false_alarm_every=None if false_alarm_every is None else str(false_alarm_every),
         detector=detector,
-        flow=best.name,
+        flow=OWN if callable(flow) else flow,
         projections=int(projections),
-        flow_losses={} if flow != "auto" else {name: round(loss, 3) for name, loss in best.losses.items()},
+        flow_losses={},
         order=found.kind,
         order_reason=found.reason,
         rows=len(batch),
-        bank_rows=len(bank),
+        bank_rows=0,
         seed=int(seed),
     )
-    leveller = Leveller.learn(encoder, split.copies)
-    stand_ins = StandIns.learn(batch[split.in_training], batch[split.in_bank])
-    reference = Reference(manifest, Fitted(encoder, best.flow, panel, calibration, leveller, stand_ins))
-    version = hashlib.sha256(msgspec.json.encode(manifest) + storage.serialise(reference.fitted.tensors())).hexdigest()
-    progress("Trying faults", 0)
-    lines = outlook(reference, batch[split.in_bank], rng)
-    reference.manifest = replace(manifest, version=version[:12], outlook=lines)
-    return reference
+    return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
+
+
+def refit(manifest: Manifest, batch: Batch, device: str = "auto") -> Reference:
+    """The same columns and settings, on other rows. What "auto" chose is chosen afresh."""
+    return fit(
+        (manifest.schema, batch),
+        manifest.window,
+        manifest.detector,
+        "auto" if manifest.flow_losses else manifest.flow,
+        manifest.alpha,
+        manifest.seed,
+        device,
+        projections=manifest.projections,
+        order=manifest.order if manifest.order_reason == "as asked" else "auto",
+        segment=manifest.segment,
+        false_alarm_every=manifest.false_alarm_every,
+    )
 
 
 def _check_choice(option: str, value: str, choices: Iterable[str]) -> None:

@@ -3,7 +3,9 @@
 import numpy as np
 import torch
 
-from latentwatch.flows.base import Progress
+from latentwatch.errors import BadInput
+from latentwatch.flows.training import Progress
+from latentwatch.records import MIN_WINDOW
 from latentwatch.reference.calibration import Calibration, Null
 from latentwatch.reference.panel import Measured, Panel, Readings
 from latentwatch.reference.split import Split
@@ -23,7 +25,13 @@ def calibrate(
     """`bank` holds each part's measurements of the bank's rows, with shape (k, bank rows)."""
     n = panel.bank_rows
     largest = max(2, min(n // 8, split.block_rows) if split.dependent else _SETTLED_SIZE)
-    grid = {*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window}
+    fewest = panel.fewest_rows
+    if min(window, largest, n // 4) < fewest > MIN_WINDOW:
+        raise BadInput(
+            f"on {panel.width:,} latents this detector needs windows of {fewest:,} rows or more, and a reference of "
+            f"{'many' if split.dependent else 'eight'} such windows; klod-mean and the others take any size"
+        )
+    grid = {size for size in (*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window, fewest) if size >= fewest}
     sizes = sorted({size for size in grid if size < largest * 0.8 or size == window <= largest} | {largest})
     plan = {size: min(_WINDOWS, max(_FEWEST_WINDOWS, _ROWS // size)) for size in sizes}
     plan[min(window, largest)] *= _EFFORT_AT_OWN_SIZE

@@ -20,10 +20,14 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
     soonest = 3 if manifest.order == "time" else 2
     lines = [
         f"Traffic like the reference should page less than once in {budget}.",
-        f"A gross fault pages after {soonest} windows ({soonest * manifest.window:,} rows).",
+        f"A gross fault pages after {soonest} windows ({soonest * manifest.window_rows:,} rows).",
     ]
-    size = min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS)
-    varying = [j for j in range(len(manifest.schema.numeric)) if len(np.unique(bank.numbers[:, j])) > 2]
+    size = max(reference.fitted.panel.fewest_rows, min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS))
+    varying = [
+        j
+        for j in range(len(manifest.schema.numeric) * (manifest.segment == 1))
+        if len(np.unique(bank.numbers[:, j])) > 2
+    ]
     if varying:
         columns = rng.permutation(varying)[:_COLUMNS]
         shift = float(np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns]))
@@ -35,9 +39,10 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
         )
     needed = _WINDOWS_FOR_A_NULL[manifest.order]
     if len(bank) < needed * manifest.window:
-        rows = -(-needed * manifest.window * manifest.rows // len(bank))
+        rows = -(-needed * manifest.window_rows * manifest.rows // len(bank))
+        unit = "rows" if manifest.segment == 1 else "segments"
         lines.append(
-            f"The reference is short: it supports windows of {max(2, len(bank) // needed):,} rows. "
+            f"The reference is short: it supports windows of {max(2, len(bank) // needed):,} {unit}. "
             f"At {manifest.window:,}, p-values are rough and slight drift may not page. About {rows:,} rows would do."
         )
     return tuple(lines)

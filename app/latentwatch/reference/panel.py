@@ -40,6 +40,11 @@ class Panel:
     deciding: tuple[type[Part], ...]
     rows: int
     bank_rows: int
+    width: int  # of the latents
+
+    @property
+    def fewest_rows(self) -> int:
+        return max(part.fewest_rows(self.width) for part in self.parts)
 
     def find(self, kind: type[P]) -> P | None:
         return next((part for part in self.parts if isinstance(part, kind)), None)
@@ -56,7 +61,7 @@ class Panel:
             for family in part.compare(*tensors):
                 if count := len(family.amplitudes):
                     channels, start = slice(start, start + count), start + count
-                    decides = isinstance(part, self.deciding)
+                    decides = type(part) in self.deciding
                     spans.append(Span(family, channels, decides))
                     values.append(family.amplitudes / math.sqrt(variance))
         return Readings(torch.cat(values).T.cpu().numpy(), spans)
@@ -71,5 +76,9 @@ class Panel:
 
     def oddness(self, measured: Measured) -> np.ndarray:
         """(windows, rows)"""
-        nats = (part.oddness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
-        return torch.stack([some for some in nats if some is not None]).sum(0).cpu().numpy()
+        return oddness(self.parts, measured)
+
+
+def oddness(parts: list[Part], measured: Measured) -> np.ndarray:
+    nats = (part.oddness(*tensors) for part, tensors in zip(parts, measured, strict=True))
+    return torch.stack([some for some in nats if some is not None]).sum(0).cpu().numpy()

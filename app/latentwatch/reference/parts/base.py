@@ -6,6 +6,8 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from latentwatch.flows import Flow
+from latentwatch.records import MIN_WINDOW
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 
 
@@ -14,6 +16,7 @@ class Lesson:
     """What a part learns from. Only `bank` may be compared with traffic: the flow has seen `training`."""
 
     encoder: Encoder
+    flow: Flow
     training: Rows
     training_latents: Latents
     bank: Rows
@@ -51,11 +54,18 @@ class Part:
     """
 
     encoder: Encoder
+    detector: ClassVar[str] = ""  # set it, and the part can be chosen by itself under this name
+    trains: ClassVar[bool] = False  # on the training rows, so that a bank must be held out whatever the flow
     against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
 
     @classmethod
     def suits(cls, encoder: Encoder) -> bool:
         return True
+
+    @classmethod
+    def fewest_rows(cls, width: int) -> int:
+        """In a window that it can judge, for latents of this width."""
+        return MIN_WINDOW
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
@@ -72,6 +82,10 @@ class Part:
     def compare(self, *measured: Tensor) -> list[Family]:
         """From the measured tensors, reshaped to (k, windows, rows)."""
         raise NotImplementedError
+
+    def family(self, amplitudes: Tensor) -> list[Family]:
+        """For a detector of one statistic, with shape (windows,)."""
+        return [Family(self.detector, amplitudes[None].float(), least_spread=0.02)]
 
     def oddness(self, *measured: Tensor) -> Tensor | None:
         """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentwatch.flows.training import hold_out, maximise_likelihood
+from latentwatch.flows.training import Schedule, Trainer, hold_out
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.parts.novelty import novelty_amplitudes
@@ -22,13 +22,15 @@ from latentwatch.reference.scores import RankedBank, broad_excess
 _MAX_COLUMNS = 32
 _BINS = 24
 _HIDDEN = 48
-_STEPS = 600
+
 _LARGEST_MISFIT = 2.0  # nats; with these two, no single row can carry a window
 _LEAST_SPREAD = 0.5
 
 
 class _Networks(nn.Module):
     """Trains all the networks at once. A row holds the terms, and then each column's bin."""
+
+    schedule = Schedule(steps=600)
 
     def __init__(self, encoder: Encoder, bins: Tensor, generator: torch.Generator) -> None:
         super().__init__()
@@ -86,7 +88,7 @@ class Conditionals(Part):
         bins = _bins(encoder, lesson.training)
         networks = _Networks(encoder, bins, generator)
         rows = torch.cat([score_terms(encoder, lesson.training), bins]).T.contiguous()
-        maximise_likelihood(networks, *hold_out(rows), generator, lambda done: None, steps=_STEPS)
+        Trainer(generator).run(networks, *hold_out(rows))
         blank = cls(encoder, *networks.requires_grad_(False).weights(), torch.empty(0))
         return replace(blank, bank=blank._misfits(lesson.bank))
 

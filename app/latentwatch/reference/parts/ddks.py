@@ -2,29 +2,32 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.god2ks import ks_amplitude
+from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
 from latentwatch.stats.kernels import kernels_for
 from latentwatch.stats.projections import random_directions
 
 _WHOLE_WIDTH = 6
-_SUBSPACE_WIDTH = 3
+
 _MAX_SUBSPACES = 12
-_BANK_CENTRES = 1024  # a larger bank lends this many centres; all of its rows are still counted
+
 _CHUNK_COUNTS = 1 << 18
 
 
 @dataclass(frozen=True)
 class Ddks(Part):
+    detector = "ddks"
+    bank_centres: ClassVar[int] = 1024  # a larger bank lends this many; all of its rows are still counted
+
     axes: Tensor  # (subspaces, d, width)
-    points: Tensor  # (subspaces, bank rows, d)
+    projected: Tensor  # (subspaces, bank rows, d)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
@@ -32,25 +35,35 @@ class Ddks(Part):
         width = latents.shape[1]
         if width <= _WHOLE_WIDTH:
             axes = torch.eye(width)[None]
-        elif width <= _SUBSPACE_WIDTH * _MAX_SUBSPACES:
-            covering = np.resize(lesson.rng.permutation(width), (-(-width // _SUBSPACE_WIDTH), _SUBSPACE_WIDTH))
-            axes = torch.eye(width)[covering]
+        elif width <= SUBSPACE_WIDTH * _MAX_SUBSPACES:
+            axes = torch.eye(width)[covering_sets(width, SUBSPACE_WIDTH, lesson.rng)]
         else:
-            axes = random_directions(_SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
-            axes = axes.view(_MAX_SUBSPACES, _SUBSPACE_WIDTH, width)
+            axes = random_directions(SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
+            axes = axes.view(_MAX_SUBSPACES, SUBSPACE_WIDTH, width)
         axes = axes.to(latents)
         return cls(lesson.encoder, axes, (axes @ latents.T).float().transpose(1, 2))
+
+    def coarsen(self, points: Tensor) -> Tensor:
+        return points
+
+    @cached_property
+    def points(self) -> Tensor:
+        return self.coarsen(self.projected)
+
+    def place(self, latents: Tensor) -> Tensor:
+        """(subspaces, d, rows)"""
+        return self.coarsen((self.axes @ latents.T).float().mT).mT
 
     @cached_property
     def _centres(self) -> tuple[Tensor, Tensor]:
         """Centres from the bank, and the bank's own counts around them."""
         size = self.points.shape[1]
-        count = min(size, _BANK_CENTRES)
+        count = min(size, self.bank_centres)
         centres = self.points[:, torch.arange(count) * size // count]
         return centres, kernels_for(centres).orthant_counts(self.points, centres)
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        points = (self.axes @ latents.values.T).float()
+        points = self.place(latents.values)
         bank_counts = kernels_for(points).orthant_counts(self.points, points.transpose(1, 2))
         return points.flatten(0, 1), bank_counts.transpose(1, 2).flatten(0, 1)
 
@@ -58,18 +71,35 @@ class Ddks(Part):
         subspaces, n, d = self.points.shape
         windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in measured)
         m = windows.shape[2]
-        step = max(1, _CHUNK_COUNTS // (max(m, _BANK_CENTRES) << d))
+        step = max(1, _CHUNK_COUNTS // (max(m, self.bank_centres) << d))
         gaps = [
             torch.cat([self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)])
             for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
         ]
         amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)
         # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
-        return [Family("ddks", torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)]
+        return [Family(self.detector, torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)]
 
-    def _gap(self, space: int, windows: Tensor, bank_counts: Tensor) -> Tensor:
+    def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """The windows' centres, and the bank's counts around them. `known` is the second thing measured."""
+        return windows, known
+
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.maximum(first, second)
+
+    def _gap(self, space: int, windows: Tensor, known: Tensor) -> Tensor:
         kernels, sizes = kernels_for(windows), (self.points.shape[1], windows.shape[1])
         centres, own_counts = (some[space : space + 1] for some in self._centres)
         around_bank = kernels.orthant_gaps(own_counts, kernels.orthant_counts(windows, centres), *sizes)
-        around_window = kernels.orthant_gaps(bank_counts, kernels.orthant_counts(windows, windows), *sizes)
-        return torch.maximum(around_bank.amax(1), around_window.amax(1))
+        centres, bank_counts = self.around_window(space, windows, known)
+        around_window = kernels.orthant_gaps(bank_counts, kernels.orthant_counts(windows, centres), *sizes)
+        return self.combine(around_bank.amax(1), around_window.amax(1))
+
+
+class MeanDdks(Ddks):
+    """The poster's form."""
+
+    detector = "ddks-mean"
+
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first + second).double() / 2

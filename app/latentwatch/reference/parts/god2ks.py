@@ -1,4 +1,4 @@
-"""GOD2KS on the latents."""
+"""GOD2KS on the latents, and its Cramér–von Mises and Jensen–Shannon variants."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,13 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
 
 
 @dataclass(frozen=True)
-class God2ks(Part):
+class Projected(Part):
     directions: Tensor  # (k, width)
     latents: Tensor  # (bank rows, width)
 
@@ -24,20 +25,52 @@ class God2ks(Part):
         return cls(lesson.encoder, directions, latents.float())
 
     @cached_property
-    def _bank(self) -> SortedBank:
-        return SortedBank(self._project(self.latents.to(self.directions)))
+    def bank(self) -> SortedBank:
+        return SortedBank(self.project(self.latents))
 
-    def _project(self, latents: Tensor) -> Tensor:
-        return (self.directions @ latents.T).float()
+    def project(self, latents: Tensor) -> Tensor:
+        return (self.directions @ latents.to(self.directions).T).float()
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return self._bank.rank(self._project(latents.values))
+        return (self.project(latents.values),)
+
+
+class God2ks(Projected):
+    detector = "god2ks"
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return self.bank.rank(self.project(latents.values))
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        distance = self._bank.ks(*measured).mean(0, keepdim=True)
-        return [Family("god2ks", ks_amplitude(distance, measured[0].shape[-1]), least_spread=0.02)]
+        return self.family(ks_amplitude(self.bank.ks(*measured).mean(0), measured[0].shape[-1]))
+
+
+class God2cvm(God2ks):
+    detector = "god2cvm"
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        n, m = self.bank.size, measured[0].shape[-1]
+        return self.family(cvm_amplitude(cramer_von_mises(measured[0], measured[1], n).mean(0) * (n + m) / n, m))
+
+
+class God2js(Projected):
+    detector = "god2js"
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        divergence = jensen_shannon(measured[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
+        return self.family(js_amplitude(divergence.mean(0)))
 
 
 def ks_amplitude(distance: Tensor, rows: int) -> Tensor:
     """The tail of a KS distance is exp(−2·rows·D²); the small term keeps its law the same at every size."""
     return 2 * distance.float() + 1 / (3 * rows)
+
+
+def cvm_amplitude(statistic: Tensor, rows: int) -> Tensor:
+    """A shift of δ gives about rows × δ² / 11."""
+    return (11 * statistic.clamp_min(0) / rows).sqrt()
+
+
+def js_amplitude(divergence: Tensor) -> Tensor:
+    """A shift of δ gives about δ² / 8."""
+    return (8 * divergence).sqrt()

@@ -31,9 +31,8 @@ class Novelty(Part):
         return RankedBank(self.bank)
 
     def _distances(self, rows: Rows, latents: Latents) -> Tensor:
-
         neighbours = nearest(rows.scores.T, self.column_anchors), nearest(latents.values, self.latent_anchors)
-        return torch.stack([latents.loss, *neighbours])
+        return torch.stack([latents.loss, *neighbours]).float()
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         return (self._ranked.surprise(self._distances(rows, latents)),)

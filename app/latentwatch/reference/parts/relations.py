@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from latentwatch.flows import Whiten
-from latentwatch.flows.training import hold_out
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
@@ -52,8 +51,7 @@ class Relations(Part):
 
         usual = terms.abs().amax(1) < _WILD  # one wild row would hide every relation
         usual |= usual.float().mean() < 0.9
-        whiten = Whiten(terms.shape[1])
-        whiten.learn(*hold_out(terms[usual]), torch.Generator(), lambda done: None)
+        whiten = Whiten.of(terms[usual])
         anchors, _ = whiten(choose_anchors(terms, lesson.rng))
         blank = cls(lesson.encoder, whiten.mean[:, None], whiten.matrix, anchors, *[torch.empty(0)] * 3)
         residuals, distances = blank._features(lesson.bank)

@@ -1,0 +1,107 @@
+"""From typed rows to a calibrated reference: split them, train the flow, teach the parts, and draw the null."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
+import torch
+
+from latentwatch.errors import BadInput
+from latentwatch.flows import TrainedFlow, train_flow
+from latentwatch.flows.own import OWN, OwnFlow
+from latentwatch.manifest import Manifest
+from latentwatch.reference import storage
+from latentwatch.reference.copies import SpareImages
+from latentwatch.reference.detectors import DETECTORS
+from latentwatch.reference.encoding import Encoder, Latents
+from latentwatch.reference.fitted import Fitted
+from latentwatch.reference.grids import segmented
+from latentwatch.reference.levels import Leveller
+from latentwatch.reference.nulls import calibrate
+from latentwatch.reference.outlook import outlook
+from latentwatch.reference.parts.base import Lesson
+from latentwatch.reference.reference import Reference
+from latentwatch.reference.singles import Singles
+from latentwatch.reference.split import split_rows
+from latentwatch.reference.stand_ins import StandIns
+from latentwatch.reference.vocabulary import learn_vocabulary
+from latentwatch.schema import Batch
+
+Stages = Callable[[str, float], None]  # called with a stage's name, and the share of it that is done
+
+
+@torch.no_grad()
+def learn(
+    plan: Manifest, batch: Batch, device: torch.device, progress: Stages, seconds: float | None, own: Callable | None
+) -> Reference:
+    """`plan` holds the settings. `batch` is already cut, if it is a signal."""
+    rng, detector, dependent = np.random.default_rng(plan.seed), DETECTORS[plan.detector], plan.order == "time"
+    schema = segmented(plan.schema, plan.segment)
+    vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
+    encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
+    kind = detector.inputs(plan.flow)
+    trained = kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
+    values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes
+    split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained)
+    if trained and vocabularies:
+        vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
+        encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
+    training, bank = (encoder(batch[side], int(side.sum())) for side in (split.in_training, split.in_bank))
+    training = replace(training, salt=1)  # or a bank with the same contents would get the same noise
+
+    inputs = encoder.flow_inputs(training, kind)
+    if own is None:
+        report = partial(progress, "Training the flow")
+        best = train_flow(plan.flow, inputs, plan.seed, report, shape=encoder.grid, seconds=seconds)
+    else:
+        best = TrainedFlow(OWN, OwnFlow(own, inputs), {})
+    if kind != (kind := detector.inputs(best.name)):  # "auto" chose the identity
+        inputs = encoder.flow_inputs(training, kind)
+
+    progress("Calibrating", 0)
+    lesson = Lesson(
+        encoder=encoder,
+        flow=best.flow,
+        training=training,
+        training_latents=Latents.of(best.flow, inputs),
+        bank=bank,
+        bank_latents=Latents.of(best.flow, encoder.flow_inputs(bank, kind)),
+        projections=plan.projections,
+        rng=rng,
+    )
+    parts = [part.learn(lesson) for part in detector.row_parts(encoder)]
+    panel = detector.panel(parts, len(batch), len(bank), best.flow.width)
+    measured = [part.measure_bank(bank, lesson.bank_latents, split.blocks) for part in parts]
+    calibration = calibrate(
+        panel, measured[: len(panel.parts)], split, plan.window, rng, partial(progress, "Calibrating")
+    )
+    if not all(np.isfinite(table).all() for table in calibration.arrays.values()):
+        raise BadInput(f"the {best.name} flow and the {plan.detector} detector give these rows no finite scores")
+
+    manifest = replace(
+        plan,
+        vocabularies=vocabularies,
+        flow=best.name,
+        flow_losses={} if plan.flow != "auto" else {name: round(loss, 3) for name, loss in best.losses.items()},
+        bank_rows=len(bank),
+    )
+    held_out = batch[split.in_bank]
+    fitted = Fitted(
+        encoder,
+        best.flow,
+        panel,
+        calibration,
+        Leveller.learn(encoder, split.copies),
+        StandIns.learn(batch[split.in_training], held_out),
+        parts,
+        Singles.learn(parts, measured),
+        SpareImages.learn(held_out, schema.image, plan.seed),
+    )
+    reference = Reference(manifest, fitted)
+    version = hashlib.sha256(msgspec.json.encode(manifest) + storage.serialise(fitted.tensors())).hexdigest()
+    progress("Trying faults", 0)
+    reference.manifest = replace(manifest, version=version[:12], outlook=outlook(reference, held_out, rng))
+    return reference

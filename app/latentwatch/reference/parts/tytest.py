@@ -1,0 +1,28 @@
+"""TyTest: the window's mean log-likelihood against the bank's."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.parts.base import Family, Lesson, Part
+
+
+@dataclass(frozen=True)
+class TyTest(Part):
+    detector = "tytest"
+
+    mean: Tensor
+    spread: Tensor
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        losses = lesson.bank_latents.loss.double()
+        return cls(lesson.encoder, losses.mean(), losses.std().clamp_min(1e-3))
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return (((latents.loss - self.mean) / self.spread)[None],)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        return self.family(measured[0][0].mean(-1).abs())
