@@ -48,7 +48,7 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         ("Score", f"{newest['score']:.1f}" if newest else "–"),
         ("Latest window", ago(newest["time"]) if newest else "–"),
         ("Rows", f"{status['rows_total']:,}"),
-        ("Backlog", plural(status["backlog_windows"], "window")),
+        ("Backlog", f"{status['backlog_windows']:,}"),
     ]
     return MonitorView(
         name=name,
@@ -61,7 +61,7 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         cases=[Case(incident, exhibit)] if incident or exhibit else [],
         warnings=[*(problem["message"] for problem in status.get("problems", ())), *warnings],
         silence=status.get("silence"),
-        command_options=f" --url {shlex.quote(url)}",
+        command_options=f"--url {shlex.quote(url)}",
     )
 
 
@@ -74,7 +74,7 @@ def _story(status: dict[str, Any]) -> str:
         case "learning":
             return "Learning its reference: {rows:,} of {needed:,} rows.".format(**status["learning"])
         case "waiting":
-            return f"No window has been judged yet; the open one has {plural(status['pending_rows'], 'row')}."
+            return f"No window has been judged yet. It has had {plural(status['rows_total'], 'row')}."
         case "stale":
             return "No window has been judged lately, so it cannot tell. Is the traffic still being sent?"
     if status["latest"]["drift"]:

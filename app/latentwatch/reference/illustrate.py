@@ -14,7 +14,7 @@ from latentwatch.alarms import ScoredWindow
 from latentwatch.exhibits import Bar, Cell, Comparison, Exhibit, Histogram, OddRow, Scatter
 from latentwatch.records import Feature
 from latentwatch.reference.describe import names_a_partner, shorten
-from latentwatch.reference.encoding import Encoder
+from latentwatch.reference.encoding import Encoder, numeric_columns
 from latentwatch.reference.parts.relations import Relations
 from latentwatch.reference.reference import Reference
 from latentwatch.reference.vocabulary import FIRST_COMMON, MISSING
@@ -54,18 +54,21 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
         return Comparison(name=name, change=change, histogram=histogram, bars=bars)
 
     shape, odd = reference.manifest.schema.image, scored.verdict.unusual_rows
+    numbers = numeric_columns(reference.manifest.schema, batch)
+    # A constant that is still the same makes no chart.
+    comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
     return Exhibit(
         window=scored.window,
         time=scored.time,
         rows=scored.verdict.rows,
-        comparisons=tuple(map(compare, features[:_CHARTS], columns)),
+        comparisons=tuple(comparisons[:_CHARTS]),
         columns=tuple(shorten(feature.name) for feature in features if odd),
         usual=tuple(column.usual() for column in columns if odd),
         odd_rows=tuple(
             OddRow(
                 row=one.row,
                 id=one.id and shorten(one.id),
-                cells=tuple(column.cell(one.row) for column in columns),
+                cells=tuple(column.cell(one.row, numbers) for column in columns),
                 png=_thumbnail(batch.numbers[one.row].reshape(shape)) if shape else None,
             )
             for one in odd
@@ -79,16 +82,16 @@ class _Numbers:
     def __init__(self, encoder: Encoder, position: int, window: Tensor) -> None:
         scaling, self.position = encoder.scaling, position
         centre, scale = float(scaling.centre[position]), float(scaling.scale[position])
-        stand_in, decimals = float(scaling.stand_in[position]), 4 - math.floor(math.log10(scale))
+        stand_in, self._magnitude = float(scaling.stand_in[position]), math.floor(math.log10(scale))
 
-        def restore(standardised: Tensor) -> np.ndarray:
-            values = standardised.double().cpu().numpy()
-            return np.where(values == stand_in, np.nan, values * scale + centre).round(decimals) + 0.0
+        def restore(standardised: np.ndarray) -> np.ndarray:
+            values = np.where(standardised == stand_in, np.nan, standardised.astype(float) * scale + centre)
+            return values.round(4 - self._magnitude) + 0.0
 
-        self._everything = restore(scaling.values[position])
-        self.before, self.now = _thin(self._everything, _SAMPLED_ROWS), restore(window[position])
-        if np.isnan(self.before).all():
-            self.before = self._everything
+        everything = scaling.values[position].cpu().numpy()
+        known = everything[everything != stand_in]
+        self._has_gaps, self._limits = len(known) < len(everything), restore(np.array([known.min(), known.max()]))
+        self.before, self.now = restore(_thin(everything, _SAMPLED_ROWS)), restore(window[position].cpu().numpy())
 
     def distribution(self) -> tuple[Histogram | None, tuple[Bar, ...]]:
         before, now = (np.sort(side[~np.isnan(side)]) for side in (self.before, self.now))
@@ -99,7 +102,7 @@ class _Numbers:
         missing = bar("missing", len(self.before) - len(before), len(self.now) - len(now))
         distinct = np.union1d(before, now)
         if len(distinct) <= _BARS:
-            bars = [bar(_number(value), int((before == value).sum()), int((now == value).sum())) for value in distinct]
+            bars = [bar(self._text(v), int((before == v).sum()), int((now == v).sum())) for v in distinct]
             return None, (*bars, *([missing] if missing.reference or missing.current else []))
         edges, logarithmic = _edges(before, now, distinct)
         low, high = edges[0], edges[-1]
@@ -120,17 +123,26 @@ class _Numbers:
             pairs = np.stack([across, up], 1)
             return _thin(pairs[~np.isnan(pairs).any(1)], _POINTS).T.tolist()
 
-        return Scatter(name, points(partner._everything, self._everything), points(partner.now, self.now))
+        return Scatter(name, points(partner.before, self.before), points(partner.now, self.now))
 
     def usual(self) -> str:
-        low, high = map(_number, np.nanquantile(self.before, [0.05, 0.95], method="nearest"))
+        known = self.before[~np.isnan(self.before)]
+        low, high = map(self._text, np.quantile(known, [0.05, 0.95], method="nearest") if len(known) else self._limits)
         return low if low == high else f"{low} to {high}"
 
-    def cell(self, row: int) -> Cell:
-        value, known = self.now[row], self._everything
-        if np.isnan(value):
-            return Cell(None, not np.isnan(known).any())
-        return Cell(_number(value), not np.nanmin(known) <= value <= np.nanmax(known))
+    def cell(self, row: int, numbers: np.ndarray) -> Cell:
+        """Written from `numbers`, since standardising blurs a wild value."""
+        if np.isnan(self.now[row]):
+            return Cell(None, not self._has_gaps)
+        text = self._text(float(numbers[row, self.position]))
+        return Cell(text, not self._limits[0] <= self.now[row] <= self._limits[1])
+
+    def _text(self, value: float) -> str:
+        """To about a hundredth of the column's spread, and at least to three digits."""
+        if not 1e-4 <= abs(value) < 1e15:
+            return f"{value:.4g}"
+        decimals = max(0, 2 - min(self._magnitude, math.floor(math.log10(abs(value)))))
+        return f"{value:,.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:,.0f}"
 
 
 class _Categories:
@@ -159,7 +171,7 @@ class _Categories:
         commonest = max(self._before, key=self._before.__getitem__)
         return f"{'missing' if commonest is None else shorten(commonest)} ({self._before[commonest]:.0%})"
 
-    def cell(self, row: int) -> Cell:
+    def cell(self, row: int, numbers: np.ndarray) -> Cell:
         value = self._now[row]
         return Cell(None, not self._before[None]) if value is None else Cell(shorten(value), self._coder.is_new(value))
 
@@ -189,10 +201,6 @@ def _edges(before: np.ndarray, now: np.ndarray, distinct: np.ndarray) -> tuple[n
 def _thin(values: np.ndarray, most: int) -> np.ndarray:
     """At random: a stride could fall in step with a daily cycle."""
     return values if len(values) <= most else values[np.random.default_rng(0).integers(len(values), size=most)]
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
 
 
 def _thumbnail(pixels: np.ndarray) -> bytes:

@@ -64,7 +64,7 @@ def score_figure(points: Sequence[Point], incidents: Sequence[Incident], thresho
     top = 1.08 * max(*heights, 1.5 * level)
     ticks = _SCORE_TICKS if top < 4.5 else (0, 2, 10, 100, 1000, 10_000, 100_000)
     scale = {"tickvals": [math.log1p(tick) for tick in ticks], "ticktext": [f"{tick:,}" for tick in ticks]}
-    x_axis = _axis(showgrid=False, title={"text": "UTC" if by_time else "window", "standoff": 4})
+    x_axis = _axis(showgrid=False, tickprefix="" if by_time else "#")
     y_axis = _axis(range=[-0.04 * top, top], fixedrange=True, **scale)
     return _figure([line, marks], xaxis=x_axis, yaxis=y_axis, shapes=shapes, hovermode="x")
 
@@ -132,7 +132,9 @@ def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
         for side in _SIDES
     ]
     labels = [_plain(b.label if len(b.label) <= _LABEL_LENGTH else b.label[:_LABEL_LENGTH] + "…") for b in bars]
-    return traces, _axis(showgrid=False, fixedrange=True, tickvals=positions, ticktext=labels)
+    return traces, _axis(
+        showgrid=False, fixedrange=True, tickvals=positions, ticktext=labels, ticklabeloverflow="allow"
+    )
 
 
 def _scatter(scatter: Scatter) -> Figure:
@@ -146,7 +148,9 @@ def _scatter(scatter: Scatter) -> Figure:
         }
         for side in _SIDES
     ]
-    across = _axis(title={"text": _plain(scatter.partner), "standoff": 4}, fixedrange=True, nticks=6)
+    across = _axis(
+        title={"text": _plain(scatter.partner), "standoff": 4, "font": {"size": 11}}, fixedrange=True, nticks=6
+    )
     return _figure(traces, xaxis=across, yaxis=_axis(fixedrange=True, nticks=5), dragmode=False)
 
 
@@ -156,7 +160,7 @@ def _plain(text: str) -> str:
 
 
 def _axis(**settings: Any) -> Figure:
-    return {"gridcolor": "--line", "zeroline": False, "automargin": True, **settings}
+    return {"gridcolor": "--line", "zeroline": False, "automargin": True, "ticklabelstandoff": 3, **settings}
 
 
 def _figure(traces: list[Figure], **layout: Any) -> Figure:
