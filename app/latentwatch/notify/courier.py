@@ -84,8 +84,10 @@ class Courier:
     async def _deliver(self, client: httpx.AsyncClient, monitor: str, event: Event) -> None:
         """An event is recorded as sent only afterwards, so a crash may repeat it but not lose it."""
         try:
-            with suppress(Unavailable):  # then the hold runs out, and the event is sent again
-                await self._attempt(client, self.outbox(monitor), event)
+            await self._attempt(client, self.outbox(monitor), event)
+        except Exception as error:
+            # The hold runs out, and it is sent again. The error's text might quote the URL.
+            log.error("receiver %s: %s while delivering for %s", self.receiver.name, type(error).__name__, monitor)
         finally:
             self._slots.release()
             self.look_at(monitor)

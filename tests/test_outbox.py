@@ -1,0 +1,144 @@
+"""Who is owed which message, whatever the order of events, silences and failures."""
+
+import asyncio
+import json
+import math
+import random
+import uuid
+
+import pytest
+
+from latentwatch.runtime.embedded import private_redis
+from latentwatch.store import Store
+from latentwatch.store.outbox import Outbox, set_silence
+from outboxes import publish, remove
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs a coroutine function with the store and the outbox of a fresh monitor."""
+    with private_redis(tmp_path_factory.mktemp("state")) as (url, _), asyncio.Runner() as runner:
+        store = Store(url)
+        yield lambda scenario: runner.run(scenario(store, Outbox(store, uuid.uuid4().hex, "someone")))
+        runner.run(store.close())
+
+
+async def drain(outbox):
+    sent = []
+    while event := await outbox.next_event(60):
+        sent.append((event.number, event.reason))
+        await outbox.settle(event, "delivered")
+    return sent
+
+
+def test_a_new_receiver_hears_only_of_the_open_incident_and_only_once(run):
+    async def scenario(store, outbox):
+        for _ in range(3):
+            await publish(store, outbox.monitor)
+        await outbox.subscribe()
+        event = await outbox.next_event(60)
+        assert event.number == 3
+        await outbox.subscribe()
+        assert await outbox.next_event(60) is None, "a second replica is held off, even one that has just started"
+        for _ in range(2):
+            await outbox.settle(event, "delivered")
+        assert ((await outbox.tally()).delivered, await outbox.due_in()) == (1, math.inf)
+
+    run(scenario)
+
+
+def test_a_sender_that_outlives_its_hold_changes_nothing(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        slow = await outbox.next_event(0.001)
+        while not (fresh := await outbox.next_event(60)):
+            pass
+        await outbox.settle(slow, "delivered")
+        assert (fresh.number, fresh.attempts, (await outbox.tally()).cursor) == (1, 1, 0)
+
+    run(scenario)
+
+
+def test_a_silence_holds_starts_but_no_resolution_that_is_owed(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        assert await drain(outbox) == [(1, "event")]
+        await set_silence(store, outbox.monitor, 600)
+        for _ in range(4):
+            await publish(store, outbox.monitor)
+        assert await drain(outbox) == [(2, "event")]
+        assert 500 < await outbox.due_in() <= 600
+        await set_silence(store, outbox.monitor, 0)
+        assert await drain(outbox) == [(5, "event")], "the incident within the silence is never told"
+        assert (await outbox.tally()).silenced == 2
+
+    run(scenario)
+
+
+def test_a_start_that_may_have_arrived_is_resolved(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        await outbox.settle(await outbox.next_event(60), "failed")
+        await set_silence(store, outbox.monitor, 600)
+        await publish(store, outbox.monitor)
+        assert await drain(outbox) == [(2, "event")]
+
+    run(scenario)
+
+
+def test_an_outbox_that_overflows_still_resolves_what_was_told(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        await drain(outbox)
+        for _ in range(6):
+            await publish(store, outbox.monitor, keep=2)
+        assert await drain(outbox) == [(1, "recovered"), (7, "event")]
+        assert (await outbox.tally()).abandoned == 5
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_history_leaves_the_receiver_with_the_truth(run, seed):
+    """The receiver is modelled as the set of incidents that it believes to be open."""
+
+    async def scenario(store, outbox):
+        rng, believed, closed, events, silent = random.Random(seed), set(), set(), 0, False
+        lives = 0
+
+        async def attempt(outcome):
+            if (event := await outbox.next_event(60)) is None:
+                return False
+            data = json.loads(event.body)["data"]
+            incident = data["summary"], data["incident"]
+            opens = data["state"] == "open" and event.reason in ("event", "reminder")
+            assert not (opens and (silent or incident in closed))
+            if outcome == "delivered" or rng.random() < 0.5:  # a failed attempt may have arrived
+                if opens:
+                    believed.add(incident)
+                else:
+                    believed.discard(incident)
+                    closed.add(incident)
+            assert len(believed) <= 1
+            await outbox.settle(event, outcome)
+            return True
+
+        for action in rng.choices(["event", "silence", "remove", "delivered", "failed"], [6, 2, 1, 5, 3], k=80):
+            if action == "event":
+                await publish(store, outbox.monitor, f"life {lives}", keep=4)
+                events += 1
+            elif action == "silence":
+                silent = not silent
+                await set_silence(store, outbox.monitor, 600 * silent)
+            elif action == "remove":
+                await remove(store, outbox.monitor)
+                events, silent, lives = 0, False, lives + 1
+            else:
+                await attempt(action)
+        await set_silence(store, outbox.monitor, 0)
+        silent = False
+        while await attempt("delivered"):
+            pass
+        assert [name for _, name in believed] == [f"{outbox.monitor}-{(events + 1) // 2}"] * (events % 2)
+
+    run(scenario)
