@@ -27,7 +27,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         return Case(incident, None if rows is None else illustrate(reference, rows, backtest.windows[window], culprits))
 
     def place(exhibit: Exhibit, odd: OddRow) -> str:
-        return f"row {backtest.source_rows[exhibit.window * size + odd.row * manifest.segment]}"
+        return f"row {backtest.source_rows[exhibit.window * size + odd.row]}"
 
     if incidents:
         strongest = sorted(incidents, key=lambda incident: -incident.score)[:_INCIDENTS_DRAWN]

@@ -15,6 +15,7 @@ from latentwatch.exhibits import Bar, Cell, Comparison, Exhibit, Histogram, OddR
 from latentwatch.records import Feature
 from latentwatch.reference.describe import names_a_partner, shorten
 from latentwatch.reference.encoding import Encoder, numeric_columns
+from latentwatch.reference.grids import cut
 from latentwatch.reference.parts.relations import Relations
 from latentwatch.reference.reference import Reference
 from latentwatch.reference.vocabulary import FIRST_COMMON, MISSING
@@ -35,6 +36,8 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
     encoder, relations = reference.fitted.encoder, reference.fitted.panel.find(Relations)
     others = [one for one in scored.verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features = [*culprits, *others][:_TABLE_COLUMNS]
+    segment = reference.manifest.segment
+    batch = cut(batch, segment)
     values = encoder(batch, len(batch)).values
     columns = [
         _Numbers(encoder, position, values) if position < encoder.numeric else _Categories(encoder, position, batch)
@@ -54,7 +57,7 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
         return Comparison(name=name, change=change, histogram=histogram, bars=bars)
 
     shape, odd = reference.manifest.schema.image, scored.verdict.unusual_rows
-    numbers = numeric_columns(reference.manifest.schema, batch)
+    numbers = numeric_columns(encoder.schema, batch)
     # A constant that is still the same makes no chart.
     comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
     return Exhibit(
@@ -68,7 +71,7 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
             OddRow(
                 row=one.row,
                 id=one.id and shorten(one.id),
-                cells=tuple(column.cell(one.row, numbers) for column in columns),
+                cells=tuple(column.cell(one.row // segment, numbers) for column in columns),
                 png=_thumbnail(batch.numbers[one.row].reshape(shape)) if shape else None,
             )
             for one in odd
