@@ -20,7 +20,7 @@ _SETTLING_ROWS = 256
 
 
 class Glow(Flow):
-    schedule = Schedule(steps=600, batch=32, rate=3e-3, weight_decay=0, check_every=50, checked_rows=128)
+    schedule = Schedule(steps=1200, batch=32, rate=3e-3, weight_decay=0, check_every=50, checked_rows=128)
 
     order: Tensor
 

@@ -38,7 +38,9 @@ class Novelty(Part):
         return (self._ranked.surprise(self._distances(rows, latents)),)
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        return [Family("novelty", novelty_amplitudes(self.encoder, measured[0]), head_start=-0.5)]
+        # In a table, other parts see most of what this one does. On a grid it is the one that sees most often.
+        head_start = 1.5 if self.encoder.grid else -0.5
+        return [Family("novelty", novelty_amplitudes(self.encoder, measured[0]), head_start=head_start)]
 
     def oddness(self, *measured: Tensor) -> Tensor:
         return measured[0].mean(0)

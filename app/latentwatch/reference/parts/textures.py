@@ -36,7 +36,7 @@ class Texture(Part):
     bank_mean: Tensor  # (figures, 1)
     bank_distances: Tensor  # (2, bank rows)
 
-    head_start: ClassVar[float] = 0.5
+    head_start: ClassVar[float] = 0.0
 
     @classmethod
     def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
@@ -75,7 +75,7 @@ class Texture(Part):
         name, (directions, surprise) = type(self).__name__.lower(), measured
         moved = (directions.mean(-1) - self.bank_mean).square().mean(0, keepdim=True).sqrt()
         return [
-            Family(f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5),
+            Family(f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, head_start=self.head_start),
             Family(f"{name} novelty", novelty_amplitudes(self.encoder, surprise), head_start=self.head_start),
         ]
 
@@ -97,6 +97,8 @@ class Energies(Texture):
 @dataclass(frozen=True)
 class Bands(Texture):
     """Of the differences between neighbours, at every halving of the grid."""
+
+    head_start = 1.0
 
     @classmethod
     def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
