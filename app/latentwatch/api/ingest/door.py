@@ -22,7 +22,7 @@ Decoder = Callable[[Message], Payload]
 BODY_ROOM = 128 << 20
 WORKERS = 2
 
-_OWN_STATUSES = {limits.SlowBody: 408, limits.UnsupportedMedia: 415}
+_OWN_STATUSES: dict[type, int] = {limits.SlowBody: 408, limits.UnsupportedMedia: 415}
 _EXTRA_NAMES = 100
 
 

@@ -98,7 +98,8 @@ def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:
 
 def _strings(data: bytes, count: int) -> list[str]:
     """Each starts with its length, so there is no finding one without reading the one before."""
-    strings, end = [], 0
+    strings: list[str] = []
+    end = 0
     while len(strings) < count and end + _LENGTH.size <= len(data):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(data, end)[0]

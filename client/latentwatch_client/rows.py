@@ -1,0 +1,98 @@
+"""The caller's rows as plain dicts and lists. NumPy, pandas and the like are known by their methods, never imported."""
+
+import dataclasses
+import datetime
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+SCALARS = frozenset({str, float, int, bool, type(None)})
+
+
+def is_table(value: Any) -> bool:
+    """Whether this holds rows, rather than being one. An array of uint8 with several axes is an image."""
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(row, dict | list) for row in value)
+    if len(getattr(value, "shape", ())) < 2:
+        return False
+    return not hasattr(type(value), "dtype") or not str(value.dtype).endswith("uint8")
+
+
+def rows_of(table: Any) -> Iterable[Any]:
+    kind = type(table)
+    for method in "to_dicts", "to_pylist":  # polars, Arrow
+        if hasattr(kind, method):
+            return getattr(table, method)()
+    if hasattr(kind, "iloc"):
+        names = list(table.columns)
+        return [_labelled(names, row) for row in table.to_numpy(object).tolist()]
+    if hasattr(kind, "toarray"):
+        return table.toarray()
+    if isinstance(table, str | bytes | Mapping):
+        raise TypeError(f"a {kind.__name__} is no list of rows")
+    return table
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold. The result may share lists and dicts with `value`."""
+    kind: Any = type(value)
+    return value if kind in SCALARS else _converter(kind)(value)
+
+
+@lru_cache(maxsize=256)
+def _converter(kind: Any) -> Callable[[Any], Any]:
+    if kind.__name__ in ("NAType", "NaTType"):
+        return lambda _: None
+    if issubclass(kind, enum.Enum):
+        return lambda member: plain(member.value)
+    if issubclass(kind, float):
+        return float
+    if issubclass(kind, Mapping):
+        return _from_mapping
+    if hasattr(kind, "model_dump"):
+        return lambda model: plain(model.model_dump(by_alias=True))
+    if hasattr(kind, "_asdict"):
+        return lambda row: plain(row._asdict())
+    if dataclasses.is_dataclass(kind):
+        return lambda row: {field.name: plain(getattr(row, field.name)) for field in dataclasses.fields(row)}
+    if hasattr(kind, "iloc"):
+        return lambda series: plain(_labelled(list(series.index), series.tolist()))
+    if hasattr(kind, "tolist"):
+        return _from_array
+    if issubclass(kind, datetime.timedelta):
+        return datetime.timedelta.total_seconds
+    if issubclass(kind, bytes | bytearray):
+        return lambda text: text.decode(errors="backslashreplace")
+    if issubclass(kind, Sequence) and not issubclass(kind, str):
+        return _from_sequence
+    return str  # a date, a Decimal, a UUID
+
+
+def _from_mapping(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    if type(row) is dict and SCALARS.issuperset(map(type, row.values())):
+        return row
+    return {name: plain(cell) for name, cell in row.items()}
+
+
+def _from_sequence(cells: Sequence[Any]) -> list[Any]:
+    if type(cells) is list and SCALARS.issuperset(map(type, cells)):
+        return cells
+    return [plain(cell) for cell in cells]
+
+
+def _from_array(array: Any) -> Any:
+    dtype: Any = getattr(array, "dtype", None)
+    match getattr(dtype, "kind", None):
+        case "b" | "i" | "u" | "f":
+            return array.tolist()
+        case "m" | "M" as kind:  # in nanoseconds they would come out as bare integers
+            return plain(array.astype(f"{kind}8[us]").tolist())
+        case "V" if dtype.names and not array.shape:
+            return {name: plain(array[name]) for name in dtype.names}
+    return plain(array.tolist())
+
+
+def _labelled(names: list[Any], cells: list[Any]) -> Any:
+    """pandas' default labels only count, so such a row goes by position."""
+    return cells if names[:1] == [0] and names == list(range(len(names))) else dict(zip(names, cells, strict=True))

@@ -1,0 +1,160 @@
+"""The thread that empties the backlog, and its care at a fork and at exit."""
+
+import atexit
+import json
+import logging
+import os
+import pickle
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+
+from latentwatch_client.backlog import Backlog, Entry, Mirrored
+from latentwatch_client.delivery import Delivery, Encoded
+from latentwatch_client.rows import is_table, plain, rows_of
+
+log = logging.getLogger("latentwatch_client")
+
+EXIT_SECONDS = 5.0
+
+_BATCH_BYTES = 100_000  # as queued; as JSON that is still a body that the service decodes at once
+_IDLE_SECONDS = 30
+_WARNING_SECONDS = 60
+_TURN_SECONDS = 0.0002
+_ID_LENGTH = 200
+_ENVELOPES = frozenset({"instances", "inputs", "dataframe_split", "dataframe_records", "data", "rows"})
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Sender:
+    def __init__(self, monitor: str, connect: Callable[[], httpx.Client], interval: float, max_bytes: int) -> None:
+        self._monitor, self._interval = monitor, interval
+        self.backlog = Backlog(max_bytes, self._start)
+        self._delivery = Delivery(self.backlog, connect)
+        self._warned: dict[str, int] = {}
+        self._next_warning = 0.0
+        _senders.add(self)
+
+    def close(self, timeout: float) -> None:
+        self.backlog.flush(timeout)
+        self.backlog.close()
+        self._delivery.disconnect()
+        self._warn()
+
+    def forget_parent(self) -> None:
+        self.backlog.reset()
+        self._delivery.forget_connections()
+        self._warned = {}
+
+    def _start(self) -> None:
+        # A child of multiprocessing ends without atexit, but runs these.
+        if (util := sys.modules.get("multiprocessing.util")) and os.getpid() not in _finalized:
+            _finalized.add(os.getpid())
+            util.Finalize(None, _close_all, exitpriority=0)
+        threading.Thread(target=self._run, name="latentwatch-sender", daemon=True).start()
+
+    def _run(self) -> None:
+        """Ends when idle, so that a client which is no longer used can be collected."""
+        backlog = self.backlog
+        busy = round_began = time.monotonic()
+        while not backlog.closed and not (time.monotonic() - busy > _IDLE_SECONDS and backlog.release_sender()):
+            backlog.hurry.wait(max(0.0, round_began + self._interval - time.monotonic()))
+            round_began = time.monotonic()
+            backlog.hurry.clear()
+            # Only what is there now: chasing each new row would send many tiny batches.
+            due = len(backlog)
+            while due > 0 and (entries := backlog.take(_BATCH_BYTES)):
+                self._send(entries)
+                backlog.finish(entries)
+                due, busy = due - len(entries), time.monotonic()
+            if time.monotonic() > self._next_warning:
+                self._warn()
+
+    def _send(self, entries: list[Entry]) -> None:
+        rows: list[Encoded] = []
+        turn = time.perf_counter()
+        for entry in entries:
+            for row, row_id in self._unpickle(entry) if isinstance(entry, bytes) else self._unwrap(entry):
+                try:
+                    rows.append((_to_json(row), "null" if row_id is None else _to_json(row_id[:_ID_LENGTH])))
+                except Exception as error:
+                    self._drop_unreadable(error)
+                # Python would make the model's thread wait 5 ms for the GIL. Only a filling queue comes first.
+                if time.perf_counter() - turn > _TURN_SECONDS and not self.backlog.is_filling():
+                    time.sleep(1e-6)
+                    turn = time.perf_counter()
+        self._delivery.send_rows(rows)
+
+    def _unpickle(self, entry: bytes) -> list[tuple[Any, str | None]]:
+        try:
+            return [pickle.loads(entry)]
+        except Exception as error:  # a key of the caller's own class
+            self._drop_unreadable(error)
+            return []
+
+    def _unwrap(self, request: Mirrored) -> list[tuple[Any, str | None]]:
+        """A mirrored request's rows, if they can join a batch. Any other is sent as it is."""
+        try:
+            found = request.extract(json.loads(request.body)) if request.extract else _bare_rows(request.body)
+            rows = [] if found is None else [plain(row) for row in (rows_of(found) if is_table(found) else [found])]
+        except Exception as error:
+            self._drop_unreadable(error)
+            return []
+        if found is None and not request.extract:
+            self._delivery.send_request(request)
+            return []
+        self.backlog.expand(len(rows))
+        return list(zip(rows, row_ids(request.headers.get("x-request-id"), len(rows)), strict=True))
+
+    def _drop_unreadable(self, error: Exception) -> None:
+        self.backlog.last_error = f"cannot read a row: {error!r}"
+        self.backlog.settle(1, "unreadable")
+
+    def _warn(self) -> None:
+        """Without the error's text, which may quote a value."""
+        dropped = self.backlog.stats().dropped
+        if dropped != self._warned:
+            self._warned, self._next_warning = dropped, time.monotonic() + _WARNING_SECONDS
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+            log.warning("latentwatch dropped rows for %s (so far: %s); see client.stats()", self._monitor, counts)
+
+
+def row_ids(request_id: Any, rows: int) -> list[str | None]:
+    if request_id is None or rows == 1:
+        return [request_id] * rows
+    return [f"{request_id}[{row}]" for row in range(rows)]
+
+
+def _bare_rows(body: bytes) -> Any:
+    """A row or a list of rows. None for a serving protocol's request, and for one that would take long to parse."""
+    try:
+        document = json.loads(body) if len(body) <= _BATCH_BYTES else None
+    except (ValueError, RecursionError):
+        return None
+    is_row = isinstance(document, dict) and _ENVELOPES.isdisjoint(document)
+    return document if is_row or is_table(document) else None
+
+
+def _close_all() -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    for sender in list(_senders):
+        sender.close(max(0.1, deadline - time.monotonic()))
+
+
+def _forget_parent() -> None:
+    for sender in list(_senders):
+        sender.forget_parent()
+
+
+_senders: weakref.WeakSet[Sender] = weakref.WeakSet()
+_finalized: set[int] = set()
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)
