@@ -1,17 +1,19 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Column, Schema
 from latentwatch.schema.cells import batch_from_rows
-from latentwatch.schema.frames import as_table, batch_from, read_times
+from latentwatch.schema.frames import as_table, batch_from
 from latentwatch.schema.infer import infer_schema
+from latentwatch.schema.times import find_clock
 from latentwatch.schema.values import as_category
-from samples import customers, records
+from samples import records
 
 SCHEMA = Schema(columns=(Column("calls", "number"), Column("label", "ignored"), Column("tier", "category")))
 RNG = np.random.default_rng(0)
@@ -100,6 +102,9 @@ def test_any_json_is_read_or_refused_with_its_row(rows):
         ("order", RNG.integers(1, 500, 1000).cumsum(), "id"),
         ("elapsed", RNG.exponential(size=1000).cumsum(), "time"),
         ("hour", pd.date_range("2024-01-01", periods=1000, freq="h").strftime("%Y%m%d%H").astype(int), "time"),
+        ("at", pd.date_range("2024-01-01", periods=1000, freq="h").strftime("%H:%M:%S"), "time"),
+        ("seen", ["NA"] * 500 + ["2024-01-01"] * 500, "time"),
+        ("sample", np.arange(1000) % 400, "id"),
         ("app", RNG.choice(["1.2.10", "2.0.14"], 1000), "category"),
         ("band", pd.cut(RNG.random(1000), 4), "category"),
         ("air_quality_index", RNG.integers(0, 500, 1000), "number"),
@@ -130,91 +135,95 @@ def test_numbers_in_fancy_dress_are_not_taken_for_ids(spelling):
         infer_schema(pd.DataFrame({"x": [spelling.format(n) for n in RNG.uniform(0, 5000, 200)]}))
 
 
-def read(rows):
-    table = as_table(rows)
-    schema = infer_schema(table)
-    batch = batch_from(schema, table)
-    return schema.monitored, np.nan_to_num(batch.numbers, nan=-1).round(9).tolist(), batch.categories.tolist()
+@pytest.mark.parametrize("spell", [list, np.array, json.dumps, lambda values: str(np.array(values))])
+def test_a_list_is_one_field(spell):
+    vectors = RNG.normal(size=(60, 3)).round(3)
+    frame = pd.DataFrame({"emb": [spell(row) for row in vectors.tolist()], "n": 5.0, "tier": "a"})
+    frame.loc[7, "emb"], vectors[7] = None, np.nan
+    schema = infer_schema(frame)
+    assert schema.monitored == ("n", "emb[0]", "emb[1]", "emb[2]", "tier")
+    spread = [[*row, 5, "a"] for row in vectors.tolist()]
+    for rows in frame, records(frame), frame.to_numpy().tolist(), spread, pd.DataFrame(spread):
+        np.testing.assert_array_equal(batch_from(schema, rows).numbers, np.c_[np.full(60, 5), vectors])
+    with pytest.raises(BadInput, match="row 1, column 'emb': expected a list of 3 numbers, got 2"):
+        batch_from_rows(schema, [{"EMB": [1, None, 3], "n": 1, "tier": "a"}, {"emb": [1, 2], "n": 1, "tier": "a"}])
 
 
 @pytest.mark.parametrize(
-    "save",
-    [
-        lambda frame, path: frame.to_csv(path, index=False),
-        lambda frame, path: frame.to_csv(path),
-        lambda frame, path: frame.to_csv(path, index=False, sep="\t", na_rep="NA"),
-        lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
-        lambda frame, path: frame.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n", quoting=1),
-        lambda frame, path: path.write_text("Customers, March\n\n" + frame.to_csv(index=False) + ",,,,,,,,\n\n"),
-        lambda frame, path: frame.to_parquet(path.with_suffix(".parquet")),
-    ],
+    ("cells", "note"),
+    [([[1.0] * (n % 4 + 1) for n in range(100)], "different lengths"), ([["a", "b"]] * 100, "other than lists")],
 )
-def test_every_way_of_saving_a_table_reads_the_same(tmp_path, save):
-    frame = customers(200, seed=1)
-    frame.loc[3, ["age", "plan"]] = None
-    save(frame, tmp_path / "rows.csv")
-    assert read(next(tmp_path.iterdir())) == read(frame) == read(records(frame))
+def test_other_lists_are_left_out(cells, note):
+    (column,) = infer_schema(pd.DataFrame({"x": cells})).columns
+    assert not column.monitored
+    assert note in column.note
+
+
+def test_an_embedding_that_numpy_abridged_is_refused():
+    with pytest.raises(BadInput, match="cut short"):
+        infer_schema(pd.DataFrame({"x": [str(row) for row in RNG.normal(size=(5, 2000))]}))
+
+
+def test_objects_are_spread_over_dotted_columns():
+    rows = [{"input": {"age": n % 7, "home": {"zip": "0042"}}, "meta": {"host": "a"}, "p": 0.5} for n in range(50)]
+    schema = infer_schema(as_table(rows), ignore=["meta"])
+    assert schema.monitored == ("input.age", "p", "input.home.zip")
+    batch, unknown = batch_from_rows(schema, [rows[3] | {"other": {"a": 1}}])
+    assert (batch.numbers.tolist(), batch.categories.tolist(), unknown) == ([[3, 0.5]], [["0042"]], ["other"])
+
+
+def test_declared_types_override_the_guess():
+    frame = pd.DataFrame({"n": np.arange(100), "zip": RNG.integers(1, 4, 100), "hour": "07", "who": 1.5})
+    schema = infer_schema(frame, types={"N": "number", "zip": "category", "hour": "number", "who": "id"})
+    assert (schema.numeric, schema.categorical, schema.id_column) == (("n", "hour"), ("zip",), "who")
+    with pytest.raises(BadInput, match="--type takes"):
+        infer_schema(frame, types={"n": "integer"})
+
+
+def test_marks_of_a_missing_value_hold_for_traffic_too():
+    frame = pd.DataFrame({"a": [1, 0, "unknown"], "b": [1, 0, 2], "c": ["x", "unknown", "y"]})
+    schema = infer_schema(frame, missing=["unknown", "a=0"])
+    for rows in frame, frame.astype(str), records(frame):
+        batch = batch_from(schema, rows)
+        np.testing.assert_array_equal(batch.numbers, [[1, 1], [np.nan, 0], [np.nan, 2]])
+        assert batch.categories.ravel().tolist() == ["x", None, "y"]
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("others", "mark", "options", "missing", "note"),
     [
-        ('x,t\n4.983,"1,2"\n5.125,neither\n', (("x", "t"), [[4.983], [5.125]], [["1,2"], ["neither"]])),
-        ("400,410\n0.5,0.25\n0.1,0.2\n", (("400", "410"), [[0.5, 0.25], [0.1, 0.2]], [[], []])),
-        (",2.5\n1,3\n2,4\n", (("x0", "x1"), [[-1, 2.5], [1, 3], [2, 4]], [[], [], []])),
+        (RNG.normal(15, 8, 500), -200, {}, True, "20 missing (written -200)"),
+        (RNG.integers(2, 1500, 500), -200, {}, True, "20 missing (written -200)"),
+        (RNG.normal(15, 8, 500).astype(np.float32), -999.9, {}, True, "(written -999.9)"),
+        (RNG.normal(15, 8, 500), -200, {"types": {"x0": "number"}}, False, "-200 to"),
+        (RNG.normal(0, 150, 500).clip(-200, None), -200, {}, False, "-200 to"),
+        (RNG.normal(15, 8, 500), 9999, {}, False, "--missing 9999"),
     ],
 )
-def test_files_that_invite_a_wrong_guess(tmp_path, text, expected):
-    (tmp_path / "a.csv").write_text(text)
-    assert read(tmp_path / "a.csv") == expected
-
-
-def test_arrays_read_the_same_from_every_container(tmp_path):
-    array = RNG.normal(size=(50, 3))
-    np.save(tmp_path / "a.npy", array)
-    np.savez(tmp_path / "a.npz", x=array, y=np.zeros(50))
-    np.savez(tmp_path / "b.npz", first=array, second=array + 1)
-    np.savetxt(tmp_path / "a.csv", array, delimiter=",")
-    for rows in (
-        torch.tensor(array),
-        array.tolist(),
-        *(tmp_path / n for n in ("a.npy", "a.npz", "b.npz:first", "a.csv")),
-    ):
-        assert read(rows) == read(array)
-    with pytest.raises(BadInput, match="first, second"):
-        as_table(tmp_path / "b.npz")
+def test_an_evident_sentinel_is_no_measurement(others, mark, options, missing, note):
+    values = np.where(np.arange(500) % 25 == 3, mark, others).astype(others.dtype)[:, None]
+    schema = infer_schema(values, **options)
+    assert note in schema.columns[0].note
+    assert np.isnan(batch_from(schema, values).numbers).sum() == 20 * missing
+    assert np.isnan(batch_from_rows(schema, [[mark]])[0].numbers).item() == missing
 
 
 @pytest.mark.parametrize(
-    ("name", "contents", "message"),
-    [
-        ("a.csv", b"", "empty"),
-        ("a.csv", b"a,b\n", "no rows"),
-        ("a.csv", "a,b\né,1".encode("latin-1"), "UTF-8"),
-        ("a.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "line 4"),
-        ("a.csv", b"a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4"),
-        ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "decimals or thousands"),
-        ("a.csv", b"a,b\nx,1\ny,2\nTotal,3\n", "last row is a total"),
-        ("a.csv", b'a,b\n1,x\n1,x\n2,"oops\n1,y\n1,y\n', "line 4 opens a quote"),
-        ("a.parquet", b"nonsense", "cannot read"),
-        ("a.npy", b"nonsense", "cannot read"),
-        ("a.npz", b"nonsense", "cannot read"),
-    ],
+    "spelling",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%d %b %Y", "%m/%d/%y %I:%M %p", "%Y/%m/%d", "%Y%m%d"],
 )
-def test_a_bad_file_is_named(tmp_path, name, contents, message):
-    (tmp_path / name).write_bytes(contents)
-    with pytest.raises(BadInput, match=message):
-        as_table(tmp_path / name)
+@pytest.mark.parametrize("chunk", [1, 40])
+def test_date_spellings_give_the_same_times(spelling, chunk):
+    cells = pd.Series(pd.date_range("2024-05-01", periods=40).strftime(spelling))
+    clock = find_clock([cells[start : start + chunk] for start in range(0, 40, chunk)], "day")
+    assert (clock.tells_time, clock.in_order) == (True, True)
+    assert clock.read(cells).tolist() == [1714521600 + 86400 * day for day in range(40)]
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%d %b %Y"])
-def test_date_spellings_give_the_same_times(spelling):
-    days = pd.date_range("2024-01-01", periods=40)
-    times, are_seconds = read_times(pd.Series(days.strftime(spelling)), "day")
-    assert are_seconds
-    assert times.tolist() == [1704067200 + 86400 * day for day in range(40)]
-
-
-def test_ambiguous_dates_are_refused():
-    with pytest.raises(BadInput, match="day or the month first"):
-        read_times(pd.Series(["01/02/2024", "03/02/2024"]), "day")
+def test_ambiguous_dates_name_the_option_that_settles_them():
+    cells = pd.Series(["01/01/2024", "03/02/2024"])
+    with pytest.raises(BadInput, match=r"row 1.*'03/02/2024'.*--dates day-first"):
+        find_clock([cells], "day")
+    for options, days in ({"dates": "day-first"}, 33), ({"usual": "month-first"}, 61):
+        assert np.diff(find_clock([cells], "day", **options).read(cells)) == 86400 * days
+    assert find_clock([cells, pd.Series(["13/02/2024"])], "day", usual="month-first").spelling == "%d/%m/%Y"

@@ -1,5 +1,6 @@
 """What `serve` would have made of some rows: the same windows, verdicts and incidents, offline."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,27 +8,62 @@ import numpy as np
 
 from latentwatch.alarms import AlarmState, Budget, Ledger, ScoredWindow, fold
 from latentwatch.reference import Reference
-from latentwatch.schema.frames import as_table, batch_from, time_order
+from latentwatch.schema import Batch
+from latentwatch.schema.streams import read_stretches
+
+_PART_VALUES = 1 << 20
+_PART_WINDOWS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Backtest(Ledger):
     source_rows: np.ndarray  # for each row as it was tested, its position in the input
+    kept: dict[int, Batch]  # the rows of the windows worth showing: each incident's strongest, and the last
+
+    def rows_of(self, window: int) -> Batch | None:
+        return self.kept.get(window)
 
 
-def replay(reference: Reference, rows: Any, false_alarm_every: str | int | None = None) -> Backtest:
-    """Rows left over at the end form a short window, as they would by growing old."""
-    manifest = reference.manifest
-    budget = Budget.parse(false_alarm_every or manifest.false_alarm_every)
-    table = as_table(rows)
-    batch = batch_from(manifest.schema, table)
-    order, times = time_order(manifest.schema, table)
-    batch, size = batch[order], manifest.window_rows
-    starts = range(0, len(batch), size)
-    verdicts = reference.test_many([batch[start : start + size] for start in starts])
-    windows = (
-        ScoredWindow(window=i, time=None if times is None else float(times[start + verdict.rows - 1]), verdict=verdict)
-        for i, (start, verdict) in enumerate(zip(starts, verdicts, strict=True))
-    )
-    ledger = fold(AlarmState(), windows, budget)
-    return Backtest(ledger.state, ledger.windows, ledger.alarms, ledger.changes, np.arange(len(batch))[order])
+def replay(reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **reading: Any) -> Backtest:
+    """Rows left over at the end form a short window, as they would by growing old.
+
+    The options for reading a file are `decimal`, `dates`, `header`, `sheet` and `encoding`.
+    """
+    return join_parts(replay_in_parts(reference, rows, false_alarm_every, **reading))
+
+
+def replay_in_parts(
+    reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **reading: Any
+) -> Iterator[Backtest]:
+    """The same, some windows at a time and in constant memory. Each part has only its own windows and changes."""
+    manifest, state, first = reference.manifest, AlarmState(), 0
+    budget, size = Budget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
+    windows_at_once = max(1, min(_PART_WINDOWS, _PART_VALUES // (size * manifest.schema.width)))
+    for stretch in read_stretches(manifest.schema, rows, windows_at_once * size, **reading):
+        windows = [stretch[start : start + size] for start in range(0, len(stretch), size)]
+        verdicts = reference.test_many([window.batch for window in windows])
+        scored = (
+            ScoredWindow(window=first + i, time=None if np.isnan(end := w.times[-1]) else float(end), verdict=verdict)
+            for i, (w, verdict) in enumerate(zip(windows, verdicts, strict=True))
+        )
+        ledger = fold(state, scored, budget)
+        shown = {incident.unusual_window - first for incident in ledger.changes}
+        shown |= {ledger.state.strongest.window - first} if ledger.state.strongest else set()
+        shown.add(max(0, len(stretch) // size - 1))
+        kept = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}  # copies
+        yield Backtest(ledger.state, ledger.windows, ledger.alarms, ledger.changes, stretch.rows, kept)
+        state, first = ledger.state, first + len(windows)
+
+
+def join_parts(parts: Iterable[Backtest]) -> Backtest:
+    state, windows, alarms, changes, positions = AlarmState(), [], [], [], []
+    kept: dict[int, Batch] = {}
+    for part in parts:
+        state = part.state
+        windows += part.windows
+        alarms += part.alarms
+        changes += part.changes
+        positions.append(part.source_rows)
+        wanted = {incident.unusual_window for incident in changes} | {state.strongest and state.strongest.window}
+        kept = {window: rows for window, rows in kept.items() if window in wanted or window == max(kept)} | part.kept
+    return Backtest(state, windows, alarms, changes, np.concatenate(positions), kept)

@@ -45,19 +45,23 @@ def _summarise(manifest: Manifest) -> None:
     if schema.image:
         say(f"Read {manifest.rows:,} images of {' × '.join(map(str, schema.image))}.")
     else:
-        unlisted = set(schema.numeric[5:]) if len(schema.numeric) > _LISTED_NUMBERS and not schema.named else set()
+        many = len(schema.scalars) > _LISTED_NUMBERS and not schema.named
+        unlisted = {column.name for column in schema.scalars[5:] if many and not column.missing}
         rows = [
             [column.name, column.kind if column.monitored else "left out", column.note]
             for column in schema.columns
             if column.name not in unlisted
         ]
         table(["Column", "Read as", ""], rows + [[f"{len(unlisted):,} more", "number", ""]] * bool(unlisted))
+    for note in schema.notes:
+        say(note)
+    unit = "rows" if manifest.segment == 1 else f"segments of {manifest.segment:,} rows"
     losses = ", ".join(f"{name} {loss:,.2f}" for name, loss in manifest.flow_losses.items())
     say()
-    say(f"Rows      {manifest.rows:,}, of which {manifest.bank_rows:,} form the bank")
+    say(f"Reference {manifest.rows:,} {unit}, of which {manifest.bank_rows:,} form the bank")
     say(f"Order     {manifest.order}: {manifest.order_reason} (--order overrides this)")
     say(f"Flow      {manifest.flow}" + f" (held-out loss: {losses})" * bool(losses))
-    say(f"Detector  {manifest.detector}, on windows of {manifest.window:,} rows, at alpha {manifest.alpha:g}")
+    say(f"Detector  {manifest.detector}, on windows of {manifest.window:,} {unit}, at alpha {manifest.alpha:g}")
     say()
     for line in manifest.outlook:
         say(line)

@@ -1,16 +1,16 @@
 """Python lists and dicts to a batch. This is the path of a request, so it avoids pandas."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from latentwatch.errors import BadInput
+from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.columns import Column, Schema
+from latentwatch.schema.columns import Column, Schema, fold
 from latentwatch.schema.values import as_category, as_number, as_vector
 
 MAX_ID_LENGTH = 200
@@ -22,6 +22,29 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     """Rows that are dicts or lists, as a batch; and the names of any columns that the schema lacks."""
     if schema.image:
         return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
+    try:
+        return _table(schema, rows, ids)
+    except MissingColumn:
+        if not schema.objects:
+            raise
+    return _table(schema, [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows], ids)
+
+
+def flattened(row: dict[Any, Any], only: Container[str] | None = None, prefix: str = "") -> dict[Any, Any]:
+    """{"user": {"age": 41}} as {"user.age": 41}. `only` has the folded names of the objects to open."""
+    if not prefix and dict not in map(type, row.values()):
+        return row
+    flat = {}
+    for key, cell in row.items():
+        name = f"{prefix}{key}"
+        if isinstance(cell, dict) and (only is None or fold(name) in only):
+            flat.update(flattened(cell, only, f"{name}."))
+        else:
+            flat[name] = cell
+    return flat
+
+
+def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
     numbers, vectors, categories, own_ids = [], [], [], []
     unknown: dict[str, None] = {}
     layout: object = None
@@ -67,7 +90,7 @@ def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | Non
             if len(vector) not in (0, column.length):
                 raise ValueError(f"expected a list of {column.length:,} numbers, got {len(vector):,}")
         except ValueError as error:
-            raise BadInput(str(error), row=index if rows is None else rows[index], column=column.name) from None
+            raise BadInput(str(error), row=index if rows is None else int(rows[index]), column=column.name) from None
         values[index, : len(vector)] = vector
     return values
 
@@ -104,6 +127,12 @@ def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
 
 def as_pixels(images: np.ndarray, schema: Schema) -> np.ndarray:
     """(rows, ...) to (rows, values) of uint8."""
+    is_picture = images.ndim >= 3 and images.shape[3:] in ((), (3,)) and images.size > len(images) * schema.width
+    if schema.resized and schema.image and is_picture:
+        from latentwatch.schema.files.images import to_shape  # Pillow, which few monitors need
+
+        whole = as_pixels(images, Schema(columns=(), image=images.shape[1:])).reshape(images.shape)
+        images = np.stack([to_shape(image, schema.image) for image in whole])
     if images.shape[1:] not in (schema.image, (schema.width,), (*(schema.image or ()), 1)):
         raise BadInput(f"expected images of shape {schema.image}, got {images.shape[1:]}")
     flat = images.reshape(len(images), schema.width)

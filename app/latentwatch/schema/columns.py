@@ -94,6 +94,12 @@ class Schema:
         return hashlib.sha256(repr((self.numeric, self.categorical, self.image)).encode()).hexdigest()[:12]
 
     @cached_property
+    def objects(self) -> frozenset[str]:
+        """The folded names of the objects that columns like "user.age" may arrive in."""
+        paths = [fold(column.name).split(".") for column in self.columns]
+        return frozenset(".".join(path[:end]) for path in paths for end in range(1, len(path)))
+
+    @cached_property
     def missing_numbers(self) -> np.ndarray:
         """(marks, numeric columns): the numbers that mean "missing" in each column, padded with NaN."""
         marks = [[as_number(mark) for mark in column.missing if is_number(mark)] for column in self.scalars]

@@ -15,7 +15,14 @@ def setting(name: str, help: str, metavar: str) -> Any:
     return option(name, help, metavar, from_environment=True)
 
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="CSV, Parquet, .npy or .npz (FILE.npz:KEY picks an array).")]
+File = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="CSV, TSV, JSON Lines, Parquet, xlsx, .npy or .npz (FILE.npz:KEY picks an array), gzipped or not; "
+        "a folder of images; or - for standard input.",
+    ),
+]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor.")]
 Models = Annotated[Path, setting("models", "The folder of fitted references.", "DIR")]
 Device = Annotated[str, setting("device", "auto, cpu or cuda.", "DEVICE")]

@@ -1,0 +1,58 @@
+"""Parquet, .npy and .npz."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from latentwatch.errors import BadInput
+from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.stored import Stored
+
+
+def read_parquet(path: Path, reading: Reading) -> Source:
+    def chunks() -> Iterator[pd.DataFrame]:
+        # Buffered, or a whole row group would be read at once, and a file may have only one.
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+            if not file.metadata.num_rows:
+                return
+            group = max(map(file.metadata.row_group, range(file.num_row_groups)), key=lambda group: group.num_rows)
+            values = sum(group.column(position).num_values for position in range(group.num_columns))
+            row_bytes = max(8 * values, group.total_byte_size) / group.num_rows
+            for batch in file.iter_batches(max(1, int(reading.chunk_bytes / row_bytes)), use_threads=False):
+                table = pa.table(batch)
+                while any(map(pa.types.is_struct, table.schema.types)):
+                    table = table.flatten()
+                table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+                yield table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
+
+    return Source(chunks)
+
+
+def read_array(path: Path, reading: Reading) -> Source:
+    def mapped() -> np.ndarray:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+    def chunks() -> Iterator[np.ndarray]:
+        whole = mapped()
+        if whole.ndim and whole.size:
+            step = max(1, reading.chunk_bytes * len(whole) // whole.nbytes)
+            for start in range(0, len(whole), step):
+                yield np.array(mapped()[start : start + step], order="C")  # a new map, so that old pages are let go
+
+    return Source(chunks)
+
+
+def read_archive(stored: Stored, archive: zipfile.ZipFile, reading: Reading) -> Source:
+    names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    if not names:
+        raise BadInput("it is a zip archive, but neither xlsx nor .npz; unpack it first")
+    candidates = [reading.sheet] if reading.sheet else [name for name in names if name.lower() == "x"] or names
+    if len(candidates) != 1 or candidates[0] not in names:
+        raise BadInput(f"it holds the arrays {', '.join(names)}; pick one as FILE.npz:NAME")
+    with archive.open(f"{candidates[0]}.npy") as member:
+        return read_array(stored.copy(member), reading)

@@ -1,0 +1,83 @@
+"""Which reader a file takes. Its first bytes decide, since standard input has no name and names can mislead."""
+
+import csv
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError
+
+from latentwatch.errors import BadInput
+from latentwatch.schema.files.binary import read_archive, read_array, read_parquet
+from latentwatch.schema.files.delimited import read_delimited
+from latentwatch.schema.files.images import read_images
+from latentwatch.schema.files.jsonl import looks_like_json, read_json
+from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.sheets import read_workbook
+from latentwatch.schema.files.stored import Stored, Text
+
+_BINARY_SUFFIXES = ".parquet", ".pq", ".npy", ".npz", ".xlsx"
+_DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException, CalamineError
+
+
+@contextmanager
+def open_file(name: str, reading: Reading) -> Iterator[Source]:
+    """`-` is standard input, and `data.npz:x` one array of an archive."""
+    if member := re.fullmatch(r"(.+\.npz):([^/]+)", name, re.IGNORECASE):
+        name, reading = member[1], replace(reading, sheet=member[2])
+    with ExitStack() as cleanup:
+        with _naming(name):
+            source = _choose_reader(name, reading, cleanup)
+
+        def chunks() -> Iterator[Any]:
+            with _naming(name):
+                yield from (chunk for chunk in source.chunks() if len(chunk))
+
+        yield replace(source, chunks=chunks)
+
+
+def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
+    if name not in ("", "-") and Path(name).is_dir():
+        return read_images(Path(name), reading)
+    stored = Stored.at(name, cleanup)
+    with stored.open() as file:
+        magic = file.read(8)
+    if magic.startswith(b"PAR1\x15"):
+        return read_parquet(stored.plain_path(), reading)
+    if magic.startswith(b"\x93NUMPY"):
+        return read_array(stored.plain_path(), reading)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):  # .xls
+        return read_workbook(stored.plain_path(), reading)
+    if magic.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(path := stored.plain_path()) as archive:
+            if {"[Content_Types].xml", "content.xml"}.isdisjoint(archive.namelist()):
+                return read_archive(stored, archive, reading)
+        return read_workbook(path, reading)
+    if name.lower().endswith(_BINARY_SUFFIXES):
+        raise BadInput(f"it is not a {Path(name).suffix} file, or is damaged")
+    text = Text(stored.open, reading.encoding)
+    is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
+    source = read_json(text, reading) if is_json else read_delimited(text, reading)
+    if text.encoding == "cp1252" and not reading.encoding:
+        source.notes["Read the text as Windows-1252, or Latin-1 (--encoding overrides this)."] = None
+    return source
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    failure = f"cannot read {'standard input' if name == '-' else name}"
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        around = error.object[max(0, error.start - 12) : error.end + 12]
+        raise BadInput(f"{failure}: {around!r} is not {error.encoding}; give the file's --encoding") from None
+    except OSError as error:
+        raise BadInput(f"{failure}: {error.strerror or error}") from None
+    except _DAMAGE as error:
+        raise BadInput(f"{failure}: {' '.join(str(error).split())}") from None

@@ -1,0 +1,113 @@
+"""Cells of text, from a CSV file or a sheet, to rows: without blank lines, repeated headers, totals and footnotes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from latentwatch.schema.files.layout import Layout, Line, is_value, ragged
+from latentwatch.schema.files.numerals import find_marks, plain_numerals
+from latentwatch.schema.files.reading import Reading, Source
+
+_SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
+_TAIL_ROWS = 50
+_TOTALS = "total", "totals", "total:", "grand total", "sum"
+
+
+def block_of(columns: Sequence[pa.Array], lines: ArrayLike, misfits: ArrayLike) -> pa.RecordBatch:
+    """`misfits` has the number of fields of each line that has the wrong number, and 0 for the others."""
+    trimmed = [pc.utf8_trim_whitespace(cells) for cells in columns]
+    counts = [pa.array(np.asarray(numbers, np.int64)) for numbers in (lines, misfits)]
+    return pa.record_batch([*trimmed, *counts], [*map(str, range(len(columns))), "line", "misfit"])
+
+
+def block_of_lines(lines: Iterable[Line], width: int) -> pa.RecordBatch:
+    rows, numbers, misfits, wrong = [], [], [], []
+    for number, cells in lines:
+        misfit = 0
+        if len(cells) != width:
+            if width > 1 and (not "".join(cells).strip() or cells[0].startswith("#")):
+                continue
+            if len(cells) < width or "".join(cells[width:]).strip():
+                misfit = len(cells)
+                wrong += [(number, misfit)] * bool(misfit)
+            if len(wrong) > _TAIL_ROWS:  # too many for footnotes
+                raise ragged(*wrong[0], width)
+            cells = (cells + [""] * width)[:width]
+        rows.append(cells)
+        numbers.append(number)
+        misfits.append(misfit)
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return block_of([pa.array(cells, pa.large_string()) for cells in columns], numbers, misfits)
+
+
+def grid_source(
+    blocks: Callable[[int], Iterable[pa.RecordBatch]], layout: Layout, separator: str, reading: Reading
+) -> Source:
+    """`blocks` gives the lines from `layout.start` on, about so many bytes at a time."""
+    notes = dict.fromkeys(layout.notes)
+    marks = find_marks(_rows(blocks(_SURVEYED_BYTES), layout, reading, notes), layout.names, separator, reading)
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for block in _rows(blocks(reading.chunk_bytes), layout, reading, notes):
+            columns = [plain_numerals(block[j], marks[j]) if j in marks else block[j] for j in layout.names]
+            cells = {j: pd.arrays.ArrowStringArray(column) for j, column in enumerate(columns)}
+            yield pd.DataFrame(cells, copy=False).set_axis(list(layout.names.values()), axis=1)
+
+    return Source(chunks, notes)
+
+
+def _rows(
+    blocks: Iterable[pa.RecordBatch], layout: Layout, reading: Reading, notes: dict[str, None]
+) -> Iterator[pa.RecordBatch]:
+    """The end of each block waits for the next, since the last lines of a file may be no rows."""
+    held, totals = None, 0
+    for block in blocks:
+        block = _without_filler(block, layout)
+        totals += pc.is_in(pc.utf8_lower(block[0]), pa.array(_TOTALS, pa.large_string())).true_count
+        if held is not None and len(held) > 2 * _TAIL_ROWS:
+            yield _checked(held[:-_TAIL_ROWS], layout)
+            held = held[-_TAIL_ROWS:]
+        held = block if held is None else pa.concat_batches([held, block])
+    if held:
+        end = len(held) if reading.every_line else _end_of_table(held, layout, notes, lone_total=totals == 1)
+        yield _checked(held[:end], layout)
+
+
+def _without_filler(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    if layout.width == 1:
+        return block  # where a blank line is a missing value
+    repeated = [layout.header] if layout.header and not all(map(is_value, layout.header)) else []  # by `cat *.csv`
+    for filler in [[""] * layout.width, *repeated]:
+        same = pc.equal(block["misfit"], 0)
+        for position, cell in enumerate(filler):
+            if not (same := pc.and_(same, pc.equal(block[position], cell))).true_count:
+                break
+        else:
+            block = block.filter(pc.invert(same))
+    return block
+
+
+def _checked(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    for row in np.flatnonzero(block["misfit"])[:1]:
+        raise ragged(block["line"][row].as_py(), block["misfit"][row].as_py(), layout.width)
+    return block
+
+
+def _end_of_table(block: pa.RecordBatch, layout: Layout, notes: dict[str, None], *, lone_total: bool) -> int:
+    lines = block["line"].to_numpy()
+    for row in range(len(block) - 1, max(0, len(block) - _TAIL_ROWS), -1):
+        *cells, line, misfit = (column[row].as_py() for column in block.columns)
+        filled, apart = [cell for cell in cells if cell], line > lines[row - 1] + 1
+        worded = not any(map(is_value, filled))
+        lone = layout.width > 2 and filled == cells[:1] and (apart or ": " in cells[0] or cells[0].count(" ") > 2)
+        if lone_total and cells[0].lower() in _TOTALS and layout.width > 1:
+            notes[f"Skipped line {line}, which is a total."] = None
+        elif (misfit and (apart or worded)) or (lone and worded):
+            notes[f"Skipped line {line}, which is a note below the table."] = None
+        elif filled:
+            return row + 1
+    return max(1, len(block) - _TAIL_ROWS + 1)

@@ -1,0 +1,80 @@
+"""JSON Lines, and a JSON list of rows."""
+
+import re
+import reprlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+from pydantic_core import from_json
+
+from latentwatch.errors import BadInput
+from latentwatch.schema.cells import flattened
+from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.stored import Text
+
+_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[-\d"{\[\]]|\[(null|true|false|NaN)\b)')
+_SURVEYED_ROWS = 10_000
+
+
+def looks_like_json(text: Text) -> bool:
+    with text.open() as file:
+        return bool(_OPENING.match(file.read(4096)))
+
+
+def read_json(text: Text, reading: Reading) -> Source:
+    """A writer may omit a key whose value is null, so the columns are the keys of many rows."""
+    document = _list_of_rows(text)
+
+    def groups(size: int) -> Iterator[list[tuple[str, Any]]]:
+        if document is not None:
+            yield [(f"row {number}", row) for number, row in enumerate(document)]
+            return
+        with text.open() as file:
+            first = 1
+            while lines := file.readlines(size):
+                yield [_parse(number, line) for number, line in enumerate(lines, first) if not line.isspace()]
+                first += len(lines)
+
+    keys: dict[Any, None] = {}
+    named = None
+    for _, row in islice((entry for group in groups(1 << 16) for entry in group), _SURVEYED_ROWS):
+        named = isinstance(row, dict) if named is None else named
+        if named and isinstance(row, dict):
+            keys.update(dict.fromkeys(flattened(row)))
+        elif not named:
+            keys = dict.fromkeys(range(len(row) if isinstance(row, list) else 0))
+            break
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for group in groups(reading.chunk_bytes // 2):
+            for place, row in group:
+                if not (isinstance(row, dict) if named else isinstance(row, list) and len(row) == len(keys)):
+                    expected = "an object" if named else f"a list of {len(keys)} values" if keys else "a row"
+                    raise BadInput(f"{place} holds {reprlib.repr(row)}, where {expected} belongs")
+            rows = [flattened(row) if named else row for _, row in group]
+            columns = list(keys | {key: None for row in rows for key in row} if named else keys)
+            yield pd.DataFrame(rows, columns=columns, dtype=object)
+
+    return Source(chunks)
+
+
+def _parse(number: int, line: str) -> tuple[str, Any]:
+    try:
+        return f"line {number}", from_json(line)
+    except ValueError as error:
+        raise BadInput(f"line {number} is not JSON: {str(error).replace('line 1 ', '')}") from None
+
+
+def _list_of_rows(text: Text) -> list[Any] | None:
+    """The rows of a file that is one document, which is read whole; None for JSON Lines."""
+    with text.open() as file:
+        first, *rest = islice((line for line in file if not line.isspace()), 2)
+        try:
+            document = from_json(first)
+        except ValueError:
+            file.seek(0)
+            document, rest = from_json(file.read()), []
+    rows = document.get("rows") if isinstance(document, dict) else document
+    return rows if not rest and isinstance(rows, list) and all(isinstance(row, dict | list) for row in rows) else None

@@ -1,0 +1,71 @@
+"""A file's bytes, whether it is plain, gzipped or a pipe."""
+
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, Self, TextIO
+
+import chardet
+
+from latentwatch.errors import BadInput
+
+# Other code pages cannot be told from Windows-1252 by a few words among numbers, so they take --encoding.
+_ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+_EXAMINED_BYTES = 1 << 23
+
+
+class Stored:
+    """Can be opened again and again. Temporary copies last as long as `cleanup`."""
+
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
+        self._path, self._cleanup = path, cleanup
+        with path.open("rb") as file:
+            self._gzipped = file.read(2) == b"\x1f\x8b"
+
+    @classmethod
+    def at(cls, name: str, cleanup: ExitStack) -> Self:
+        if name == "-":
+            return cls(_copy(sys.stdin.buffer, cleanup), cleanup)
+        if Path(name).is_file():
+            return cls(Path(name), cleanup)
+        with open(name, "rb") as pipe:
+            return cls(_copy(pipe, cleanup), cleanup)
+
+    def open(self) -> Any:
+        return gzip.open(self._path) if self._gzipped else self._path.open("rb")
+
+    def plain_path(self) -> Path:
+        """For a format that is not read from front to back."""
+        if not self._gzipped:
+            return self._path
+        with self.open() as file:
+            return self.copy(file)
+
+    def copy(self, file: IO[bytes]) -> Path:
+        return _copy(file, self._cleanup)
+
+
+class Text:
+    def __init__(self, open_bytes: Any, encoding: str | None) -> None:
+        self._open_bytes = open_bytes
+        if encoding is None:
+            with open_bytes() as file:
+                start = file.read(_EXAMINED_BYTES)
+            found = chardet.detect(start, max_bytes=_EXAMINED_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+            if (encoding := found["encoding"]) is None:
+                raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
+        self.encoding = "utf-8-sig" if encoding.lower() in ("ascii", "utf-8", "utf8") else encoding
+
+    def open(self) -> TextIO:
+        return io.TextIOWrapper(self._open_bytes(), self.encoding)
+
+
+def _copy(file: IO[bytes], cleanup: ExitStack) -> Path:
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-"))) / "rows"
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    return path
