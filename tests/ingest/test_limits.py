@@ -1,0 +1,110 @@
+"""Large and hostile requests."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from latentwatch.api.ingest import limits, room
+from latentwatch.api.ingest.limits import MAX_BODY_BYTES
+from latentwatch.errors import BacklogFull
+from latentwatch.runtime.local import wait_for
+
+from . import oversized
+from .bodies import EVENTS, LOGGED, ROWS, V2, dumps, post, rows_total, tensor
+
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads memory from /proc")
+
+ONE_ROW = dumps({"inputs": [tensor("x", [4], "FP32", [0, 1, 0, 1])]})
+
+
+def workers(service):
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
+    rows = (line.split(None, 2) for line in listing.splitlines())
+    return [int(pid) for pid, parent, args in rows if int(parent) == service.child.process.pid and "ingest" in args]
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_body_at_the_limit_is_taken_and_one_byte_more_is_not(service, chunked):
+    def send(size):
+        body = ONE_ROW.ljust(size)
+        return service.http.post(V2.format("four"), content=iter([body]) if chunked else body)
+
+    before = rows_total(service, "four")
+    assert send(MAX_BODY_BYTES).status_code == 200
+    refusal = send(MAX_BODY_BYTES + 1)
+    assert (refusal.status_code, "33,554,432 bytes" in refusal.json()["error"]) == (413, True)
+    assert rows_total(service, "four") == before + 1
+
+
+def test_a_gzipped_event_has_a_cap_on_its_inflated_size(service):
+    before = service.get("four")["rejected_requests_total"]
+    reply = post(service, EVENTS, "four", oversized.bomb()[:100_000], LOGGED)
+    assert (reply.status_code, "33,554,432 bytes once inflated" in reply.json()["error"]) == (413, True)
+    assert service.get("four")["rejected_requests_total"] == before + 1
+
+
+@needs_proc
+def test_each_limit_holds_under_a_memory_cap():
+    printed = subprocess.check_output([sys.executable, "-P", oversized.__file__], timeout=300)
+    *outcomes, unguarded = json.loads(printed)
+    assert unguarded == "MemoryError()"
+    assert [(case[0], got) for case, got in zip(oversized.CASES, outcomes, strict=True) if case[0] not in got] == []
+
+
+@needs_proc
+def test_many_large_bodies_at_once_take_bounded_memory(service):
+    def kibibytes(field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{service.child.process.pid}/status").read_text())[1])
+
+    bodies = [ONE_ROW.ljust(MAX_BODY_BYTES), b"?" * MAX_BODY_BYTES] * 12
+    before = kibibytes("VmRSS")
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        statuses = list(pool.map(lambda body: post(service, V2, "four", body).status_code, bodies))
+    assert statuses == [200, 400] * 12
+    assert (kibibytes("VmHWM") - before) * 1024 < len(bodies) * MAX_BODY_BYTES / 2
+    assert len(workers(service)) <= 2
+
+
+def test_small_requests_pass_a_large_one_and_a_dead_worker_is_replaced(service):
+    large = ONE_ROW.ljust(4 * limits.SMALL_BYTES)
+    post(service, V2, "four", large).raise_for_status()
+    before, pids = rows_total(service, "four"), workers(service)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            stuck = pool.submit(post, service, V2, "four", large)
+            for _ in range(20):
+                post(service, ROWS, "four", {"rows": [[0, 1, 0, 1]]}).raise_for_status()
+            assert not stuck.done()
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+    assert stuck.result().status_code in (200, 503)  # 200 if it came so late that it got a new worker
+    wait_for(lambda: not set(pids) & set(workers(service)), "the workers to die")
+    post(service, V2, "four", large).raise_for_status()
+    assert rows_total(service, "four") == before + 21 + stuck.result().is_success
+
+
+def test_a_stalled_upload_and_a_long_wait_for_room_are_refused(monkeypatch):
+    monkeypatch.setattr(room, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(room, "ARRIVAL_SECONDS", 0.01)
+
+    async def run():
+        stock = room.Room(10)
+        async with stock.hold(6), stock.hold(4):
+            with pytest.raises(BacklogFull):
+                await stock.hold(1).__aenter__()
+        async with stock.hold(10):
+            with pytest.raises(limits.SlowBody):
+                await room.Body(asyncio.Event().wait, MAX_BODY_BYTES).whole()
+
+    asyncio.run(run())
