@@ -97,7 +97,8 @@ class Csv(Payload):
         return self._rows(schema).batch(schema)
 
     def _rows(self, schema: Schema | None) -> Rows:
-        from latentwatch.schema.delimited import rows_from_text  # it brings pandas, which only a worker should hold
+        # It brings pandas, which only a worker should hold.
+        from latentwatch.schema.files.delimited import rows_from_text
 
         return Rows(rows_from_text(self.body, schema))
 
