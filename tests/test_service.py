@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from latentwatch.api.ingest.wire import MAX_BODY_BYTES
+from latentwatch.api.ingest.limits import MAX_BODY_BYTES
 from latentwatch.backtest import replay
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, free_port, wait_for
@@ -107,7 +107,7 @@ def test_one_episode_gives_one_incident_and_the_verdicts_of_check(service, recei
     [
         ({"rows": [GOOD, GOOD | {"age": "three"}]}, 422, {"row": 1, "column": "age"}),
         ({"rows": [GOOD, {"age": 3}]}, 422, {"row": 1, "column": "score"}),
-        ({"rows": [GOOD, [1, 2, 3]]}, 422, {"row": 1}),
+        ({"rows": [GOOD, [1, 2, 3]]}, 422, {"row": 1, "column": "weight"}),
         ({"rows": [GOOD], "ids": ["a", "b"]}, 422, {}),
         ([GOOD], 422, {}),
         (b'{"rows": [{"age": 4', 400, {}),

@@ -43,3 +43,11 @@ class BacklogFull(LatentwatchError):
 
 class Unavailable(LatentwatchError):
     """Something that the service needs is not there right now."""
+
+
+class RedisFull(Unavailable):
+    """Redis has reached its memory limit."""
+
+
+class Conflict(LatentwatchError):
+    """A request that the monitor's present state does not allow."""

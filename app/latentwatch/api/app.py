@@ -1,5 +1,7 @@
 """The routes. They translate, and leave the work to the service."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -9,7 +11,10 @@ from starlette.exceptions import HTTPException
 
 import latentwatch
 from latentwatch import errors
+from latentwatch.api.access import AccessGuard, Tokens
 from latentwatch.api.browsers import BrowserGuard
+from latentwatch.api.changes import change_routes
+from latentwatch.api.ingest.door import plain_refusal
 from latentwatch.api.ingest.routes import ingest_routes
 from latentwatch.api.notices import notice_routes
 from latentwatch.api.pages import page_routes
@@ -19,18 +24,31 @@ from latentwatch.api.service import Service
 Limit = Annotated[int, Query(ge=1, le=10**9)]
 
 
-def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
+def create_app(service: Service, tokens: Tokens, public_url: str | None) -> FastAPI:
     app = FastAPI(title="latentwatch", version=latentwatch.__version__, redoc_url=None)
-    app.add_middleware(BrowserGuard, on_loopback=on_loopback)
+    for_senders = ingest_routes(service)
 
-    app.include_router(ingest_routes(service))
+    @for_senders.get("/v1/monitors/{name}/columns")
+    async def show_columns(name: str) -> Response:
+        """The schema, without its notes on the reference's values; null while the monitor is learning."""
+        served = service.find(name)
+        columns = tuple(replace(column, note="") for column in served.manifest.schema.columns)
+        return json_reply({"schema": None if served.learning else replace(served.manifest.schema, columns=columns)})
+
+    if tokens:
+        count = partial(service.counts.add, "unauthorized")
+        app.add_middleware(AccessGuard, tokens=tokens, for_senders=for_senders.routes, count_refusal=count)
+    app.add_middleware(BrowserGuard, check_host=not tokens, public_url=public_url)
+
+    app.include_router(for_senders)
+    app.include_router(change_routes(service))
     app.include_router(page_routes(service))
     app.include_router(notice_routes(service))
 
     @app.get("/v1/monitors")
     async def list_monitors() -> Response:
         broken = [{"name": name, "error": reason} for name, reason in service.broken.items()]
-        return json_reply({"monitors": [await service.status(name) for name in service.monitors], "broken": broken})
+        return json_reply({"monitors": await service.statuses(), "broken": broken})
 
     @app.get("/v1/monitors/{name}")
     async def show_monitor(name: str) -> Response:
@@ -52,7 +70,7 @@ def create_app(service: Service, *, on_loopback: bool) -> FastAPI:
 
     @app.get("/readyz")
     async def ready() -> Response:
-        """200 when Redis answers and every monitor has a scorer."""
+        """200 when Redis takes writes and, unless the role is `api`, scorers are at work."""
         await service.check_ready()
         return json_reply({"status": "ready"})
 
@@ -67,5 +85,4 @@ async def _refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return json_reply({"error": "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors())}, 422)
     status = status_of(error)
-    place = {name: value for name in ("row", "column") if (value := getattr(error, name, None)) is not None}
-    return json_reply({"error": str(error), **place}, status, {"retry-after": "1"} if status in (429, 503) else None)
+    return json_reply(plain_refusal(error, status), status, {"retry-after": "1"} if status in (429, 503) else None)

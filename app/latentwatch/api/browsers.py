@@ -2,6 +2,7 @@
 
 import re
 
+import httpx
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -9,16 +10,18 @@ _LOCAL_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORE
 
 
 class BrowserGuard:
-    def __init__(self, app: ASGIApp, *, on_loopback: bool) -> None:
-        self._app, self._on_loopback = app, on_loopback
+    def __init__(self, app: ASGIApp, *, check_host: bool, public_url: str | None) -> None:
+        """Behind a proxy, our own page has the host of `public_url`."""
+        self._app, self._check_host = app, check_host
+        self._public_host = httpx.URL(public_url).netloc if public_url else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope.get("headers", ()))
         host, origin = headers.get(b"host"), headers.get(b"origin")
         app = self._app
-        if origin is not None and origin.partition(b"://")[2] != host:
+        if origin is not None and origin.partition(b"://")[2] not in (host, self._public_host):
             app = JSONResponse({"error": "requests from a web page of another origin are refused"}, 403)
         # A page can point its own name at 127.0.0.1, and so become the same origin.
-        elif self._on_loopback and host is not None and not _LOCAL_HOST.fullmatch(host):
-            app = JSONResponse({"error": "on loopback, the Host header must be localhost or an address"}, 403)
+        elif self._check_host and host not in (None, self._public_host) and not _LOCAL_HOST.fullmatch(host or b""):
+            app = JSONResponse({"error": "without tokens, the Host header must be localhost or an address"}, 403)
         await app(scope, receive, send)

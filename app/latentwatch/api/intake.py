@@ -2,45 +2,89 @@
 
 import asyncio
 import hashlib
+from collections import deque
+from dataclasses import dataclass
 
+from latentwatch.errors import Unavailable
 from latentwatch.schema import Batch
 from latentwatch.store import MonitorStore
+from latentwatch.store.monitor import Delivery, in_chunks
+
+_GROUP_VALUES = 1 << 21
+_GROUP_REQUESTS = 2000
+_INLINE_VALUES = 1 << 17  # more are packed off the event loop
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    batch: Batch
+    key: bytes | None
+    extra_columns: list[str]
+    stored: asyncio.Future[None]
+
+    @property
+    def values(self) -> int:
+        return self.batch.numbers.size + self.batch.categories.size
 
 
 class Intake:
-    def __init__(self, store: MonitorStore) -> None:
-        self._store = store
-        self._queued: list[tuple[Batch, bytes | None, asyncio.Future[None]]] = []
+    """For the rows that are read under one version of a monitor's reference."""
+
+    def __init__(self, store: MonitorStore, version: str, max_age: float) -> None:
+        self._store, self._version, self._max_age = store, version, max_age
+        self._queued: deque[_Request] = deque()
         self._writer: asyncio.Task[None] | None = None
 
-    async def accept(self, batch: Batch, key: str | None) -> None:
+    async def accept(self, batch: Batch, key: str | None, extra_columns: list[str]) -> None:
         """Returns once Redis has the rows. Nothing waits on a timer: a group is whatever came during the last write."""
-        stored = asyncio.get_running_loop().create_future()
-        digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=14).digest() if key else None
-        self._queued.append((batch, digest, stored))
+        digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=14).digest() if key else None
+        request = _Request(batch, digest, extra_columns, asyncio.get_running_loop().create_future())
+        self._queued.append(request)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
-        await stored
+        await request.stored
 
     async def _write(self) -> None:
         while self._queued:
-            group, self._queued = self._queued, []
-            failure = None
+            group: list[_Request] = []
+            values, failure = 0, None
+            while self._queued and values < _GROUP_VALUES and len(group) < _GROUP_REQUESTS:
+                group.append(self._queued.popleft())
+                values += group[-1].values
             try:
-                fresh = {key or position: batch for position, (batch, key, _) in enumerate(group)}
-                while fresh and (
-                    seen := await self._store.append(
-                        Batch.join(list(fresh.values())), [key for key in fresh if isinstance(key, bytes)]
-                    )
-                ):
-                    for key in seen:
-                        del fresh[key]
+                await self._append(group, large=values > _INLINE_VALUES)
             except Exception as error:
                 failure = error
-            for _, _, stored in group:
-                if stored.cancelled():
+                if isinstance(error, Unavailable):  # those that came meanwhile should not wait as long again
+                    group += self._queued
+                    self._queued.clear()
+            for request in group:
+                if request.stored.cancelled():
                     continue
                 if failure:
-                    stored.set_exception(failure)
+                    request.stored.set_exception(failure)
                 else:
-                    stored.set_result(None)
+                    request.stored.set_result(None)
+
+    async def _append(self, group: list[_Request], *, large: bool) -> None:
+        """Repeats are rare, so the rows go as one run; if Redis names any, they go again without those."""
+        fresh: dict[bytes | int, _Request] = {}
+        for position, request in enumerate(group):
+            fresh.setdefault(request.key or position, request)
+        while True:
+            requests = list(fresh.values())
+            delivery = Delivery(
+                chunks=await asyncio.to_thread(_pack, requests) if large else _pack(requests),
+                requests=len(requests),
+                keys=[request.key for request in requests if request.key],
+                extra_columns=[request.extra_columns for request in requests if request.extra_columns],
+                repeats=len(group) - len(requests),
+            )
+            if not (seen := await self._store.append(delivery, self._version, self._max_age)):
+                return
+            for key in seen:
+                del fresh[key]
+
+
+def _pack(requests: list[_Request]) -> list[tuple[int, bytes]]:
+    return in_chunks(Batch.join([request.batch for request in requests])) if requests else []

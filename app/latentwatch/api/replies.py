@@ -10,10 +10,12 @@ from latentwatch import errors
 _STATUSES = {
     errors.BrokenJson: 400,
     errors.UnknownMonitor: 404,
+    errors.Conflict: 409,
     errors.TooLarge: 413,
     errors.BadInput: 422,
     errors.BacklogFull: 429,
     errors.Unavailable: 503,
+    errors.BadReference: 503,
 }
 
 

@@ -1,126 +1,197 @@
 """What the routes do."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 from latentwatch.alarms import incident_document
+from latentwatch.api.catalogue import Catalogue, Served
+from latentwatch.api.counts import Counts
+from latentwatch.api.ingest.limits import SMALL_BYTES
 from latentwatch.api.ingest.payload import Payload
-from latentwatch.api.intake import Intake
-from latentwatch.errors import LatentwatchError, Unavailable, UnknownMonitor
-from latentwatch.manifest import Manifest
+from latentwatch.errors import (
+    BadInput,
+    BrokenJson,
+    LatentwatchError,
+    MissingColumn,
+    RedisFull,
+    TooLarge,
+    Unavailable,
+)
+from latentwatch.lifecycle.learning import as_untyped
+from latentwatch.lifecycle.requests import change_document
 from latentwatch.notify import Notifier
 from latentwatch.schema import Batch
-from latentwatch.store import Monitor, MonitorStore, Store
-from latentwatch.store.monitor import Snapshot
+from latentwatch.store import MonitorStore, Store
+from latentwatch.store.monitor import Swapped
+from latentwatch.store.snapshot import LEARNING, Snapshot, read_states
 
 UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
+STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
 
-_INLINE_BYTES = 256 << 10
 _STALE_AFTER_AGES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Served:
-    manifest: Manifest
-    store: MonitorStore
-    intake: Intake
+_SWAPS_PER_REQUEST = 4
+_FULL_SECONDS = 5
 
 
 class Service:
     def __init__(
-        self,
-        store: Store,
-        manifests: dict[str, Manifest],
-        broken: dict[str, str],
-        notifier: Notifier,
-        max_age: float,
+        self, store: Store, catalogue: Catalogue, notifier: Notifier, counts: Counts, max_age: float, *, scores: bool
     ) -> None:
-        """`broken` says, by name, why a reference could not be opened."""
-        self._max_age = max_age
-        self.broken, self.notifier = broken, notifier
-        self.outboxes = [outbox for name in manifests for outbox in notifier.outboxes(name)]
-        self.monitors: dict[str, Served] = {}
-        for name, manifest in manifests.items():
-            kept = MonitorStore(store, Monitor.of(name, manifest, max_age))
-            self.monitors[name] = Served(manifest, kept, Intake(kept))
-        self.strays = MonitorStore(store, Monitor(name=UNKNOWN, layout="", width=0, window=0, max_age=0))
-        self.unavailable_requests = 0
+        """`scores` says whether this replica has scorers of its own."""
+        self.store, self.catalogue, self.notifier, self.counts = store, catalogue, notifier, counts
+        self.find, self.strays = catalogue.find, MonitorStore(store, UNKNOWN)
+        self._max_age, self._scores = max_age, scores
+        self._started: float | None = None  # by Redis's clock
+        self._was_ready, self._full_at = False, -math.inf
 
-    def find(self, name: str) -> Served:
-        if name in self.monitors:
-            return self.monitors[name]
-        if name in self.broken:
-            raise Unavailable(f"monitor {name!r} is not being served: {self.broken[name]}")
-        raise UnknownMonitor(f"there is no monitor {name[:80]!r}; GET /v1/monitors lists them")
+    @property
+    def monitors(self) -> dict[str, Served]:
+        return self.catalogue.monitors
+
+    @property
+    def broken(self) -> dict[str, str]:
+        return self.catalogue.broken
+
+    @property
+    def unavailable_requests(self) -> int:
+        return self.counts.total("unavailable")
+
+    @property
+    def unauthorized_requests(self) -> int:
+        return self.counts.total("unauthorized")
+
+    async def start(self) -> None:
+        await self.catalogue.refresh_all()
+        with suppress(RedisFull):
+            self._started = await self.store.probe()
 
     async def accept(self, name: str, decode: Callable[[], Payload], *, size: int, key: str | None = None) -> int:
         """The one ingest path. `size` is the body's, in bytes: a large one is decoded off the event loop.
 
         A request whose `key` was seen before stores nothing, and gets the same answer.
         """
-        served = self.find(name)
-
-        def read() -> tuple[Batch, list[str]]:
-            return decode().batch(served.manifest.schema)
-
-        batch, extra = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
-        if len(batch):
-            await served.intake.accept(batch, key)
-        if extra:
-            with suppress(Unavailable):  # the rows are stored, so the reply must say so
-                await served.store.note("extra_columns", {"time": time.time(), "columns": [n[:80] for n in extra[:20]]})
-        return len(batch)
+        for _ in range(_SWAPS_PER_REQUEST):
+            served = self.find(name)
+            try:
+                read = partial(_read, decode, served)
+                batch, extra = read() if size <= SMALL_BYTES else await asyncio.to_thread(read)
+                if len(batch):
+                    await served.intake.accept(batch, key, extra)
+                return len(batch)
+            except Swapped:
+                await self.catalogue.refresh(name)
+            except (BrokenJson, TooLarge):
+                raise
+            except BadInput:  # the rows may suit a reference that this process has yet to hear of
+                with suppress(Unavailable):
+                    await self.catalogue.refresh(name)
+                if self.find(name).manifest.version == served.manifest.version:
+                    raise
+        raise Unavailable(f"the reference of {name!r} is being changed")
 
     async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
         if isinstance(error, Unavailable):
-            self.unavailable_requests += 1
+            self.counts.add("unavailable")
+            self._full_at = time.monotonic() if isinstance(error, RedisFull) else self._full_at
             return
         # Not the message, which may quote a value.
-        details = {"time": time.time(), "status": status, "column": getattr(error, "column", None)}
+        column = getattr(error, "column", None)
+        details = {"time": time.time(), "status": status, "column": column and column[:200]}
+        kept = self.monitors[name].store if name in self.monitors else self.strays
         with suppress(Unavailable):
-            await (self.monitors[name].store if name in self.monitors else self.strays).note("rejected", details)
+            await kept.note_refusal("missing_column" if isinstance(error, MissingColumn) else "rejected", details)
 
-    def state(self, snapshot: Snapshot) -> Literal["waiting", "ok", "alarm", "stale"]:
+    def state(self, snapshot: Snapshot) -> str:
         if snapshot.alarm.incident:
             return "alarm"
+        if snapshot.problems:
+            return "degraded"
+        if snapshot.reference == LEARNING:
+            return "learning"
         if snapshot.latest is None:
             return "waiting"
-        return "stale" if time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age else "ok"
+        return "stale" if self.is_stale(snapshot) else "ok"
+
+    def is_stale(self, snapshot: Snapshot) -> bool:
+        return snapshot.latest is not None and time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
 
     async def snapshots(self) -> dict[str, Snapshot]:
-        return {name: await served.store.snapshot() for name, served in self.monitors.items()}
+        """Of the monitors that are still served when it returns."""
+        found = await read_states(self.store, list(self.monitors), Snapshot)
+        return {name: snapshot for name, snapshot in found.items() if name in self.monitors}
 
     async def statuses(self) -> list[dict[str, Any]]:
-        return [await self.status(name) for name in self.monitors]
+        return [self._describe(name, snapshot) for name, snapshot in (await self.snapshots()).items()]
 
     async def status(self, name: str) -> dict[str, Any]:
         served = self.find(name)
-        snapshot, manifest = await served.store.snapshot(), served.manifest
+        if (snapshot := await served.store.snapshot()).reference != served.manifest.version:
+            await self.catalogue.refresh(name)
+            snapshot = await served.store.snapshot()
+        return self._describe(name, snapshot)
+
+    def _describe(self, name: str, snapshot: Snapshot) -> dict[str, Any]:
+        manifest, silence = self.find(name).manifest, snapshot.silence
+        progress = {"rows": min(len(snapshot.rows_from(0)), manifest.rows), "needed": manifest.rows}
         return {
             "name": name,
             "state": self.state(snapshot),
+            "problems": [{"kind": kind, "message": message} for kind, message in snapshot.problems.items()],
             "rows_total": snapshot.rows,
             "windows_total": snapshot.scored,
             "pending_rows": snapshot.pending_rows,
             "backlog_windows": snapshot.backlog_windows,
+            "kept_rows": snapshot.kept_rows,
+            "parked_windows_total": snapshot.parked,
+            "duplicate_requests_total": snapshot.duplicates,
             "rejected_requests_total": snapshot.rejected,
             "last_rejected": snapshot.last_rejected,
             "last_extra_columns": snapshot.last_extra_columns,
             "incident": snapshot.alarm.incident and incident_document(snapshot.alarm.incident),
+            "silence": silence if silence and silence.until > time.time() else None,
             "latest": snapshot.latest,
+            "learning": progress if LEARNING in (snapshot.reference, manifest.version) else None,
+            "change": snapshot.change and change_document(snapshot.change, snapshot),
             "reference": manifest.version,
+            "reference_error": snapshot.reference_error,
             "window": manifest.window,
+            "segment": manifest.segment,
             "alpha": manifest.alpha,
             "detector": manifest.detector,
             "flow": manifest.flow,
             "named_columns": manifest.schema.named,
         }
 
+    async def redis_full(self) -> bool:
+        """Near its limit Redis may take a small write and refuse a request's rows, so a recent refusal counts too."""
+        try:
+            await self.store.probe()
+        except RedisFull:
+            return True
+        return time.monotonic() - self._full_at < _FULL_SECONDS
+
     async def check_ready(self) -> None:
-        unscored = [name for name, served in self.monitors.items() if not (await served.store.snapshot()).has_scorer]
-        if unscored:
-            raise Unavailable(f"no scorer is ready for {', '.join(unscored)}")
+        """Anyone may ask, so the reasons name no monitor and no address."""
+        try:
+            full, snapshots = await self.redis_full(), await self.snapshots() if self._scores else {}
+        except Unavailable:
+            raise Unavailable("Redis is unavailable") from None
+        if full:
+            raise RedisFull("Redis is full")
+        # At the start every monitor is waited for. Later, one that is being added must not take the replica away.
+        scored = [(one.scorer_seen or 0) > (self._started or 0) for one in snapshots.values() if not one.load_error]
+        if not all(scored) and not (self._was_ready and any(scored)):
+            raise Unavailable(f"no scorer is ready for {scored.count(False):,} of {len(scored):,} monitors")
+        self._was_ready = True
+
+
+def _read(decode: Callable[[], Payload], served: Served) -> tuple[Batch, list[str]]:
+    payload = decode()
+    if served.learning:
+        return as_untyped(payload.records(), payload.ids), []
+    return payload.batch(served.manifest.schema)

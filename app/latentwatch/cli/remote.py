@@ -12,8 +12,9 @@ def call(url: str, token: str | None, method: str, path: str, **options: Any) ->
     if token and not (token.isascii() and token.isprintable()):
         raise LatentwatchError("a token has only printable ASCII characters")
     headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
+    options.setdefault("timeout", 120)
     try:
-        reply = httpx.request(method, url.rstrip("/") + path, headers=headers, **{"timeout": 120} | options)
+        reply = httpx.request(method, url.rstrip("/") + path, headers=headers, **options)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise LatentwatchError(f"cannot reach the service ({error}); is it running, and is --url right?") from None
     try:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -33,12 +34,13 @@ class Child:
             preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM) if linux else None,
         )
         assert self.process.stdin is not None
-        with self.process.stdin:
+        with suppress(BrokenPipeError), self.process.stdin:
             self.process.stdin.write(self._stdin)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)  # in case it was paused
         try:
             self.process.wait(20)
         except subprocess.TimeoutExpired:

@@ -1,110 +1,148 @@
-"""`serve`: Redis, the scorer, the webhooks and the API, started in order and stopped in reverse."""
+"""`serve`: Redis, the keeper, the scorers, the receivers and the API, started in order and stopped in reverse."""
 
-import asyncio
 import ipaddress
 import logging
 import signal
 import socket
 import sys
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
-import uvicorn
 import uvloop
 
-from latentwatch.api import Service, create_app
-from latentwatch.errors import BadReference, LatentwatchError, Unavailable
+from latentwatch.api.counts import counts_file
+from latentwatch.errors import BadInput, Unavailable
+from latentwatch.lifecycle.errand import Errand
+from latentwatch.lifecycle.keeper import Keeper
+from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.logs import start_logging
-from latentwatch.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
-from latentwatch.notify import Notifier
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
+from latentwatch.runtime.front import Post, answer, build_service, stop_on_signals, until_one_ends
 from latentwatch.runtime.settings import Settings
 from latentwatch.scorer.job import Job
 from latentwatch.store import Store
+from latentwatch.store.connection import is_cluster
+from latentwatch.store.work import Policy
 
 log = logging.getLogger(__name__)
+
+_NAMES_LOGGED = 10
 
 
 def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     start_logging()
-    manifests, broken = _open_models(Path(settings.models))
+    url = next(iter(settings.secrets("redis")), None)
+    if url is None and settings.role != "all":
+        raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
     for number in signal.SIGINT, signal.SIGTERM:
-        # uvicorn raises the signal again once it has drained; this turns it into an orderly exit.
-        signal.signal(number, lambda *_: sys.exit(0))
+        signal.signal(number, lambda *_: sys.exit(0))  # until the event loop takes them over
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(settings.host, settings.port))
-        url, children = next(iter(settings.secrets("redis")), None), []
+        listener = None if settings.role == "scorer" else stack.enter_context(_listen(settings))
+        children = []
         if url is None:
             url, server = stack.enter_context(private_redis(Path(settings.state)))
             children.append(server)
-        uvloop.run(_run(settings, url, listener, children, manifests, broken))
+        uvloop.run(_Replica(settings, url, listener, children).run())
 
 
-async def _run(
-    settings: Settings,
-    url: str,
-    listener: socket.socket,
-    children: list[Child],
-    manifests: dict[str, Manifest],
-    broken: dict[str, str],
-) -> None:
-    store = Store(url)
-    host, port = listener.getsockname()[:2]
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    notifier = Notifier(store, settings, webhooks=settings.secrets("webhook"), monitors=manifests.keys, url=address)
-    service = Service(store, manifests, broken, notifier, settings.seconds("max_window_age"))
-    for served in service.monitors.values():
-        await served.store.forget_scorer()
-    await notifier.subscribe()
-    job = Job(
-        redis=url,
-        folders={name: str(Path(settings.models, name)) for name in manifests},
-        max_age=settings.seconds("max_window_age"),
-        false_alarm_every=settings.false_alarm_every,
-        device=settings.device,
-    )
-    on_loopback = ipaddress.ip_address(host).is_loopback
-    if not on_loopback:
-        log.warning("there is no authentication: whoever can reach this port can send rows and read verdicts")
-    app = create_app(service, on_loopback=on_loopback)
-    config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=10)
-    log.info("serving %s on http://%s:%d", ", ".join(manifests), f"[{host}]" if ":" in host else host, port)
-    with Child(
-        "the scorer", [sys.executable, "-P", "-m", "latentwatch.scorer"], stdin=msgspec.json.encode(job)
-    ) as scorer:
-        # A failure in any of these ends the service, which is better than serving without it.
-        await asyncio.gather(
-            uvicorn.Server(config).serve([listener]),
-            *(child.supervise() for child in (*children, scorer)),
-            notifier.run(),
-        )
+class _Replica:
+    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, children: list[Child]) -> None:
+        self._settings, self._url, self._listener = settings, url, listener
+        self._shelf, self._stack = Shelf(Path(settings.models)), ExitStack()
+        self._duties: list[Callable[[], Coroutine[Any, Any, object]]] = [child.supervise for child in children]
 
-
-def _open_models(models: Path) -> tuple[dict[str, Manifest], dict[str, str]]:
-    """The references that can be served, and why each of the others cannot."""
-    manifests, broken = {}, {}
-    for folder in sorted(path.parent for path in models.glob(f"*/{MANIFEST_FILE}")):
+    async def run(self) -> None:
+        cluster = await is_cluster(self._url)
+        store, stop = Store(self._url, cluster=cluster), stop_on_signals()
         try:
-            manifest = read_manifest(folder)
-            manifest.read_tensor_bytes(folder)
-            manifests[check_name(folder.name)] = manifest
-        except LatentwatchError as error:
-            broken[folder.name] = str(error)
-    if not manifests:
-        hint = f"there are no monitors in {models}; make one with `latentwatch fit FILE --name NAME`"
-        raise BadReference("; ".join(broken.values()) or hint)
-    for name, reason in broken.items():
-        log.error("%s: %s", name, reason)
-    return manifests, broken
+            with self._stack:
+                post = self._post(cluster)
+                service = post and build_service(post, store, self._shelf)
+                if self._settings.role != "api":
+                    await until_one_ends(self._start_keeper(store, cluster), stop.wait())
+                if post and service:
+                    await service.start()
+                    await service.notifier.subscribe()
+                    self._duties += [service.notifier.run] * bool(service.notifier.receivers)
+                    self._duties.append(partial(answer, post, service, stop))
+                    for worker in range(1, self._settings.workers):
+                        self._start("an API worker", "runtime.front", replace(post, worker=worker), post)
+                    log.info("serving %s on %s", self._summary(list(service.monitors)), post.url)
+                else:
+                    self._duties.append(stop.wait)
+                    log.info("scoring %s", self._summary(list(self._shelf.scan())))
+                if self._settings.role != "api":
+                    for _ in range(self._settings.workers):
+                        self._start("a scorer", "scorer", self._job(cluster))
+                await until_one_ends(*(duty() for duty in self._duties))
+        finally:
+            await store.close()
 
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+    def _post(self, cluster: bool) -> Post | None:
+        if self._listener is None:
+            return None
+        host, port = self._listener.getsockname()[:2]
+        return Post(
+            settings=self._settings,
+            redis=self._url,
+            cluster=cluster,
+            url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
+            listener=self._listener.fileno(),
+            counts=self._stack.enter_context(counts_file(self._settings.workers)).fileno(),
         )
-    except OSError as error:
-        raise Unavailable(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+    def _job(self, cluster: bool) -> Job:
+        settings = self._settings
+        return Job(
+            redis=self._url,
+            cluster=cluster,
+            models=settings.models,
+            policy=Policy(
+                max_age=settings.seconds("max_window_age"),
+                lease=settings.seconds("lease"),
+                keep_rows=settings.keep_rows,
+                keep_for=settings.seconds("keep_rows_for"),
+            ),
+            false_alarm_every=settings.false_alarm_every,
+            device=settings.device,
+            siblings=settings.workers,
+        )
+
+    async def _start_keeper(self, store: Store, cluster: bool) -> None:
+        settings = self._settings
+        errand = partial(Errand, models=settings.models, redis=self._url, cluster=cluster, device=settings.device)
+        keeper = Keeper(self._shelf, store, errand, settings.seconds("lease"))
+        self._stack.callback(keeper.stop)
+        self._duties.append(keeper.run)
+        await keeper.catch_up()
+
+    def _start(self, name: str, module: str, brief: object, post: Post | None = None) -> None:
+        command, files = [sys.executable, "-P", "-m", f"latentwatch.{module}"], post and (post.listener, post.counts)
+        child = Child(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
+        self._duties.append(self._stack.enter_context(child).supervise)
+
+    def _summary(self, names: list[str]) -> str:
+        if not names:
+            return f"no monitor yet (`latentwatch fit FILE --name NAME` adds one to {self._settings.models})"
+        return ", ".join(names) if len(names) <= _NAMES_LOGGED else f"{len(names):,} monitors"
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        address = socket.getaddrinfo(host or None, port, family, socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0][4]
+        if not settings.tokens() and not ipaddress.ip_address(address[0]).is_loopback:
+            raise BadInput(
+                f"others can reach {address[0]}, so it needs tokens: set --ingest-token, --read-token or --admin-token"
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from latentwatch.alarms import Budget
+from latentwatch.api.access import RIGHTS, Tokens
 from latentwatch.credentials import Secret, reveal
 from latentwatch.durations import parse_duration
 from latentwatch.errors import BadInput
@@ -57,6 +58,9 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
 
     def seconds(self, key: Literal["max_window_age", "lease", "keep_rows_for"]) -> float:
         return parse_duration(str(getattr(self, key)))
+
+    def tokens(self) -> Tokens:
+        return Tokens({right: self.secrets(f"{right}_token") for right in RIGHTS})
 
     def secrets(self, key: str) -> list[str]:
         """The values of a key that holds none, one or several."""

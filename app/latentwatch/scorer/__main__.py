@@ -2,18 +2,22 @@ import asyncio
 import sys
 
 import msgspec
+import torch
 
 from latentwatch.errors import ERROR_STATUS, BadInput
 from latentwatch.logs import start_logging
+from latentwatch.orphans import end_with_parent
 from latentwatch.reference.fitted import choose_device
 from latentwatch.scorer.job import Job
-from latentwatch.scorer.loop import run
+from latentwatch.scorer.loop import Rounds
 
 start_logging()
+end_with_parent()
 job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
 try:
     choose_device(job.device)
 except BadInput as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(ERROR_STATUS)
-asyncio.run(run(job))
+torch.set_num_threads(max(1, torch.get_num_threads() // job.siblings))
+asyncio.run(Rounds(job).run())

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+from latentwatch.store.work import Policy
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     redis: str
-    folders: dict[str, str]  # by monitor
-    max_age: float
+    cluster: bool
+    models: str
+    policy: Policy
     false_alarm_every: str | int | None
     device: str
+    siblings: int  # scorers on this machine, this one included

@@ -1,98 +1,80 @@
-"""Score each monitor's backlog in turn."""
+"""Give each monitor that has work a short turn, round after round, so that a busy one starves no other."""
 
 import asyncio
 import logging
-import os
+import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 
-import numpy as np
-
-from latentwatch.alarms import Budget, ScoredWindow, fold
 from latentwatch.errors import LatentwatchError, Unavailable
-from latentwatch.records import Verdict
-from latentwatch.reference import Reference, load
-from latentwatch.schema import Batch
+from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.scorer.job import Job
-from latentwatch.store import Monitor, MonitorStore, Store
-from latentwatch.store.monitor import HEARTBEAT_SECONDS
+from latentwatch.scorer.monitor import Scorer
+from latentwatch.store import Store
+from latentwatch.store.connection import STATE_FORMAT
+from latentwatch.store.snapshot import LEARNING, Glance, read_states
+from latentwatch.store.work import HEARTBEAT_SECONDS
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.05
-_PAUSE_AFTER_ERROR_SECONDS = 2
+_IDLE_SECONDS_PER_MONITOR = 0.001
+_ROUND_SECONDS = 2
+_TURN_SECONDS = 0.05, 0.25
+_OUTAGE_SECONDS = 0.5
 
 
-class Scorer:
-    def __init__(self, reference: Reference, store: MonitorStore, budget: Budget) -> None:
-        self._reference, self._store, self._budget = reference, store, budget
-        self._next_heartbeat = self._resume_at = 0.0
+class Rounds:
+    def __init__(self, job: Job) -> None:
+        self._job, self._shelf = job, Shelf(Path(job.models))
+        self._store = Store(job.redis, cluster=job.cluster)
+        self._scorers: dict[str, Scorer] = {}
+        self._stopping = False
 
-    async def score_waiting(self) -> bool:
-        """One batch. False if there was nothing to do."""
-        work = await self._store.waiting()
-        if work is None:
-            return False
-        tested = iter(self._reference.test_many([w.batch for w in work.windows if w.batch is not None]))
-        version = self._reference.manifest.version
-        scored = (
-            ScoredWindow(
-                window=window.number,
-                time=window.time,
-                verdict=Verdict(rows=window.rows, reference=version, status="other_schema")
-                if window.batch is None
-                else next(tested),
-            )
-            for window in work.windows
-        )
-        ledger = fold(work.state, scored, self._budget, work.incident_prefix)
-        if await self._store.commit(work, ledger):
-            for change in ledger.changes:
-                verb = "opened" if change.is_open else "resolved"
-                log.info("%s: incident %s %s", self._store.monitor.name, change.id, verb)
-        return True
+    async def run(self) -> None:
+        """Until SIGTERM. The turn in hand is finished, so that no claim is left to lapse."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, setattr, self, "_stopping", True)
+        async with asyncio.TaskGroup() as tasks:
+            tending, outage = tasks.create_task(self._tend()), None
+            while not self._stopping:
+                try:
+                    if not await self._round():
+                        await asyncio.sleep(max(_IDLE_SECONDS, _IDLE_SECONDS_PER_MONITOR * len(self._scorers)))
+                    if outage:
+                        log.info("scoring again")
+                    outage = None
+                except LatentwatchError as error:
+                    if not outage:
+                        log.error("cannot score: %s", error)
+                    outage = error
+                    await asyncio.sleep(_OUTAGE_SECONDS)
+            tending.cancel()
+        await self._store.close()
 
-    async def take_turn(self) -> bool:
-        """As `score_waiting`, but a failure only pauses this monitor, and its heartbeat with it."""
-        if time.monotonic() < self._resume_at:
-            return False
-        try:
-            worked = await self.score_waiting()
-            if time.monotonic() >= self._next_heartbeat:
-                await self._store.heartbeat()
-                self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-            return worked
-        except Exception as error:
-            log.error(
-                "%s: cannot score: %s",
-                self._store.monitor.name,
-                error,
-                exc_info=not isinstance(error, Unavailable),
-            )
-            self._resume_at = time.monotonic() + _PAUSE_AFTER_ERROR_SECONDS
-            return False
+    async def _round(self) -> bool:
+        """False if there was nothing to do."""
+        states = await read_states(self._store, self._shelf.folders(), Glance)
+        served = {name: one.reference for name, one in states.items() if one.reference and one.format == STATE_FORMAT}
+        self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._job) for name in served}
+        due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_ready(served[name])]
+        shortest, longest = _TURN_SECONDS
+        seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
+        for name in due:
+            if not self._stopping:
+                worked |= await self._scorers[name].take_turn(served[name], seconds)
+        return worked
 
-
-async def run(job: Job) -> None:
-    """Until the parent process is gone."""
-    parent, store, scorers = os.getppid(), Store(job.redis), []
-    for name, folder in job.folders.items():
-        try:
-            reference = load(folder, job.device)
-        except LatentwatchError as error:
-            log.error("%s: %s", name, error)
-            continue
-        _warm_up(reference)
-        monitor = MonitorStore(store, Monitor.of(name, reference.manifest, job.max_age))
-        budget = Budget.parse(job.false_alarm_every or reference.manifest.false_alarm_every)
-        scorers.append(Scorer(reference, monitor, budget))
-    log.info("scoring %d of %d monitors", len(scorers), len(job.folders))
-    while os.getppid() == parent:
-        if not sum([await scorer.take_turn() for scorer in scorers]):
-            await asyncio.sleep(_IDLE_SECONDS)
+    async def _tend(self) -> None:
+        pause = min(HEARTBEAT_SECONDS / 2, self._job.policy.max_age / 10)
+        while True:
+            started = time.monotonic()
+            for scorer in list(self._scorers.values()):
+                with suppress(Unavailable):
+                    await scorer.tend()
+            spent = time.monotonic() - started
+            await asyncio.sleep(max(_IDLE_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
 
 
-def _warm_up(reference: Reference) -> None:
-    """Compile the kernels and sort the bank before saying that we are ready."""
-    schema = reference.manifest.schema
-    numbers = np.zeros((8, schema.width - len(schema.categorical)), schema.dtype)
-    reference.test(Batch(numbers, np.full((8, len(schema.categorical)), None)))
+def _has_work(state: Glance) -> bool:
+    return state.reference != LEARNING and (state.windows > state.scored or state.alarm_reference != state.reference)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import latentwatch
-from latentwatch.cli.commands import files, notices, service
+from latentwatch.cli.commands import files, monitors, notices, service
 
 app = typer.Typer(
     help="Watch the inputs of a production model, and say when and how they change.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in files, service, notices:
+for group in files, service, notices, monitors:
     app.add_typer(group.app)
 
 

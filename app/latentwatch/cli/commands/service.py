@@ -30,6 +30,17 @@ def serve(
     max_window_age: Annotated[str, setting("max-window-age", "A window this old closes, full or not.", "TIME")] = "15m",
     false_alarm_every: FalseAlarmEvery = None,
     device: Device = "auto",
+    role: Annotated[str, setting("role", "all, or api or scorer with a shared --redis.", "ROLE")] = "all",
+    workers: Annotated[int, setting("workers", "Processes for each of this replica's roles.", "N")] = 1,
+    lease: Annotated[str, setting("lease", "A silent scorer's work passes on after this long.", "TIME")] = "10s",
+    keep_rows: Annotated[int, setting("keep-rows", "Scored rows that a monitor keeps, for a refit.", "N")] = 20_000,
+    keep_rows_for: Annotated[str, setting("keep-rows-for", "And for how long at most.", "TIME")] = "7d",
+    ingest_token: Annotated[list[str] | None, setting("ingest-token", "May send rows. Repeatable.", "TOKEN")] = None,
+    read_token: Annotated[list[str] | None, setting("read-token", "May read results. Repeatable.", "TOKEN")] = None,
+    admin_token: Annotated[list[str] | None, setting("admin-token", "May do everything. Repeatable.", "TOKEN")] = None,
+    url_token: Annotated[
+        list[str] | None, setting("url-token", "May send events, given as ?token= in the URL. Repeatable.", "TOKEN")
+    ] = None,
 ) -> None:
     """Serve every monitor in the models folder."""
     from latentwatch.runtime.serve import serve

@@ -3,6 +3,7 @@
 -- ARGV     1 how long to hold other senders off, in ms, or 0 only to look; 2 ms between reminders, or 0 for none
 -- Returns  the ms until something is due (0 now, -1 never), or, once claimed,
 --          {number, event, reason, earlier attempts, ms since the first, reminders so far, claim}
+ignore_full()
 local now, hold, remind_every = now_ms(), tonumber(ARGV[1]), tonumber(ARGV[2])
 local state = redis.call('HMGET', KEYS[1], 'epoch', 'events', 'silence')
 local epoch, events = state[1] or '', tonumber(state[2]) or 0

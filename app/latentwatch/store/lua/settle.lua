@@ -1,6 +1,7 @@
 -- settle: record an attempt to deliver what `next_event` gave. A late or repeated call changes nothing.
 -- KEYS     1 state, 2 the receiver's hash
 -- ARGV     1 claim, 2 "delivered", "failed" or "abandoned", 3 ms until the next attempt, 4 reason, 5 event number
+ignore_full()
 local f = redis.call('HMGET', KEYS[2], 'claim', 'held_ms')
 if f[1] ~= ARGV[1] or not f[2] then return end
 local now, reason = now_ms(), ARGV[4]

@@ -1,5 +1,7 @@
--- Put in front of every script. KEYS[1] is always the monitor's state hash.
+-- Put in front of every script. KEYS[1] is the monitor's state hash.
 -- Redis does not undo a script that fails midway, so in each one every check precedes the first write.
+
+local LEARNING = 'learning' -- the version of a reference that has yet to be fitted
 
 local function now_ms()
   local time = redis.call('TIME')
@@ -11,37 +13,93 @@ local function whole(number)
   return string.format('%d', number)
 end
 
+-- A full Redis refuses a script only if its first write needs memory. This write needs none.
+local function ignore_full()
+  redis.call('HDEL', KEYS[1], '')
+end
+
 local function read_state()
-  local f = redis.call('HMGET', KEYS[1], 'format', 'rows', 'cut_rows', 'scored_rows', 'windows', 'scored', 'events',
-    'opened_ms', 'layout')
+  local counts = {
+    'rows',         -- ever accepted
+    'cut_rows',     -- of those, in closed windows
+    'scored_rows',  -- of those, in scored windows
+    'dropped_rows', -- of those, no longer kept
+    'bytes', 'scored_bytes',
+    'windows',      -- ever closed
+    'claimed',      -- of those, handed to a scorer
+    'scored',       -- of those, committed
+    'fence',        -- rises with every claim and commit
+    'events',       -- ever put in the outbox
+    'requests', 'extra_columns',
+    'opened_ms',    -- when the oldest row of the open window arrived
+    'window_rows', 'segment',
+  }
+  local f = redis.call('HMGET', KEYS[1], 'format', 'epoch', 'reference', 'layout', 'alarm_reference', unpack(counts))
   if f[1] and tonumber(f[1]) ~= FORMAT then
     error({err = 'FORMAT the stored state has format ' .. f[1] .. ', and this release reads format ' .. FORMAT})
   end
-  local function count(index) return tonumber(f[index]) or 0 end
-  return {
-    rows = count(2),        -- ever accepted
-    cut_rows = count(3),    -- of those, in closed windows
-    scored_rows = count(4), -- of those, in scored windows
-    windows = count(5),     -- ever closed
-    scored = count(6),      -- of those, scored
-    events = count(7),      -- ever put in the outbox
-    opened_ms = count(8),   -- when the oldest row of the open window arrived
-    layout = f[9],          -- of the rows in the open window
-  }
+  local state = {epoch = f[2], reference = f[3], layout = f[4], alarm_reference = f[5]}
+  for i, name in ipairs(counts) do state[name] = tonumber(f[5 + i]) or 0 end
+  return state
 end
 
--- A window is a range of row numbers. 'through' is the id of the chunk that holds its last row.
+local function save(state, ...)
+  local fields = {}
+  for i, name in ipairs({...}) do fields[2 * i - 1], fields[2 * i] = name, whole(state[name]) end
+  redis.call('HSET', KEYS[1], unpack(fields))
+end
+
+local function read_json(field)
+  local text = redis.call('HGET', KEYS[1], field)
+  return text and cjson.decode(text)
+end
+
+-- A window is a range of row numbers. 'through' is the id of a chunk that holds or follows its last row.
 local function close_window(windows_key, state, stop, now)
   state.windows = state.windows + 1
   redis.call('XADD', windows_key, whole(state.windows) .. '-0', 'start', whole(state.cut_rows), 'stop', whole(stop),
-    'through', whole(state.rows), 'closed_ms', whole(now), 'layout', state.layout)
+    'through', whole(state.rows), 'closed_ms', whole(now), 'bytes', whole(state.bytes), 'reference', state.reference,
+    'layout', state.layout)
   state.cut_rows, state.opened_ms = stop, now
-  redis.call('HSET', KEYS[1], 'windows', whole(state.windows), 'cut_rows', whole(stop))
+  save(state, 'windows', 'cut_rows', 'opened_ms')
 end
 
+-- Rows short of a whole segment stay for the next window.
 local function close_if_old(windows_key, state, max_age_ms, now)
-  if state.rows > state.cut_rows and now - state.opened_ms >= max_age_ms then
-    close_window(windows_key, state, state.rows, now)
+  local pending = state.rows - state.cut_rows
+  if pending >= state.segment and now - state.opened_ms >= max_age_ms then
+    close_window(windows_key, state, state.rows - pending % state.segment, now)
   end
+end
+
+-- Drop the scored windows, with their rows, that are past the retention. A refit holds on to the rows that it needs.
+local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, keep_ms)
+  local change, oldest_ms, before = read_json('change'), now_ms() - keep_ms, state.dropped_rows
+  if keep_ms > 0 and change and change.kind == 'refit' and (change.state == 'waiting' or change.state == 'running') then
+    keep_rows, keep_bytes, oldest_ms = math.max(keep_rows, change.rows), math.huge, 0
+  end
+  while state.dropped_rows < state.scored_rows do
+    local id, f = unpack(redis.call('XRANGE', windows_key, '-', '+', 'COUNT', 1)[1])
+    if state.scored_rows - f[4] < keep_rows and state.scored_bytes - f[10] < keep_bytes and tonumber(f[8]) > oldest_ms then
+      break
+    end
+    redis.call('XTRIM', windows_key, 'MINID', whole(string.match(id, '%d+') + 1))
+    state.dropped_rows = tonumber(f[4])
+  end
+  if state.dropped_rows == before then return end
+  redis.call('XTRIM', rows_key, 'MINID', whole(state.dropped_rows + 1))
+  save(state, 'dropped_rows')
+end
+
+-- Record `count` requests with one kind of fault; `clean` counts those without it. Where only some senders are at
+-- fault, clean requests come in between, so it takes several times as many in a row to show that all are mended.
+local function record_fault(kind, count, clean, details)
+  local last, time = read_json(kind .. '_fault'), now_ms() / 1000
+  local fault = {run = count, clean = clean, mended_after = 0, time = time}
+  local gap = last and clean - last.clean
+  if gap and (gap == 0 or gap <= 100 and time - last.time < 300) then
+    fault.run, fault.mended_after = last.run + count, math.max(4 * gap, math.floor(0.9 * last.mended_after))
+  end
+  redis.call('HSET', KEYS[1], kind .. '_fault', cjson.encode(fault), 'last_' .. kind, details)
 end
 

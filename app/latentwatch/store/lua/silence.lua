@@ -3,6 +3,7 @@
 -- KEYS     1 state
 -- ARGV     1 its length in ms, or 0 to end it, 2 the reason, as JSON
 -- Returns  the silence as JSON, or nothing if there was none to end
+ignore_full()
 local now, length = now_ms(), tonumber(ARGV[1])
 local before = redis.call('HGET', KEYS[1], 'silence')
 if length == 0 and (not before or cjson.decode(before)['until'] * 1000 <= now) then return false end

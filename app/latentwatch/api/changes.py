@@ -1,0 +1,150 @@
+"""The routes of the life cycle."""
+
+import asyncio
+import tempfile
+import time
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from starlette.requests import ClientDisconnect
+
+from latentwatch.api.replies import json_reply
+from latentwatch.api.service import Service
+from latentwatch.errors import BadInput, BrokenJson, Conflict, TooLarge, UnknownMonitor
+from latentwatch.lifecycle import requests
+from latentwatch.lifecycle.learning import MOST_ROWS, Lesson
+from latentwatch.manifest import check_name
+from latentwatch.store import MonitorStore
+from latentwatch.store.snapshot import Change
+
+Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
+
+_OPTIONS_BYTES = 1 << 20
+_Options = TypeVar("_Options", bound=msgspec.Struct)
+
+
+class Refit(msgspec.Struct, forbid_unknown_fields=True):
+    rows: Annotated[int, msgspec.Meta(ge=40, le=MOST_ROWS)] | None = None
+
+
+class Rollback(msgspec.Struct, forbid_unknown_fields=True):
+    version: str | None = None
+
+
+def change_routes(service: Service) -> APIRouter:
+    router, shelf = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.catalogue.shelf
+
+    def store_of(name: str) -> MonitorStore:
+        return MonitorStore(service.store, check_name(name))
+
+    def existing(name: str) -> MonitorStore:
+        """A broken monitor too, since these routes can mend it."""
+        return store_of(name) if name in service.broken else service.find(name).store
+
+    async def outcome(kept: MonitorStore, asked: Change, wait: float) -> Response:
+        deadline = time.monotonic() + wait
+        while True:
+            state = await kept.snapshot()
+            if (change := state.change) is None or change.id != asked.id or change.state == "cancelled":
+                raise Conflict(f"the {asked.kind} was cancelled, or overtaken by a later change")
+            if change.state == "failed":
+                raise BadInput(f"the {asked.kind} failed, and nothing has changed: {change.error}")
+            if not change.is_pending:
+                await service.catalogue.refresh(kept.name)
+            if not change.is_pending or time.monotonic() >= deadline:
+                return json_reply(requests.change_document(change, state), 202 if change.is_pending else 200)
+            await asyncio.sleep(0.1)
+
+    @router.put("", openapi_extra=_body("application/zip", {"type": "string", "format": "binary"}))
+    async def publish(name: str, request: Request, wait: Wait = 60) -> Response:
+        """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
+        kept = store_of(name)
+        with tempfile.TemporaryFile() as archive:
+            await _receive(request, archive.write, requests.MAX_REFERENCE_BYTES)
+            change = await requests.publish(shelf, kept, archive)
+        return await outcome(kept, change, wait)
+
+    @router.post("/rollback", openapi_extra=_options_body(Rollback))
+    async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
+        """Serve a kept version; by default the one that was served before this."""
+        kept, options = existing(name), await _read_options(request, Rollback)
+        return await outcome(kept, await requests.roll_back(shelf, kept, options.version), wait)
+
+    @router.post("/refit", openapi_extra=_options_body(Refit))
+    async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
+        """Accept the new normal: fit on the rows since the traffic last changed, once there are enough."""
+        served, options = service.find(name), await _read_options(request, Refit)
+        return await outcome(
+            served.store, await requests.refit(shelf, served.store, served.manifest, options.rows), wait
+        )
+
+    @router.post("/learn", status_code=202, openapi_extra=_options_body(Lesson))
+    async def learn(name: str, request: Request) -> Response:
+        """Add a monitor that fits its reference on the first rows that it is sent."""
+        await requests.learn(shelf, store_of(name), await _read_options(request, Lesson))
+        await service.catalogue.refresh(name)
+        return json_reply(await service.status(name), 202)
+
+    @router.get("/change")
+    async def show_change(name: str) -> Response:
+        """The latest change of reference, and how far it has come."""
+        if (state := await store_of(name).snapshot()).change is None:
+            raise UnknownMonitor(f"no change of reference was asked for {name!r}")
+        return json_reply(requests.change_document(state.change, state))
+
+    @router.delete("/change")
+    async def cancel(name: str) -> Response:
+        kept = store_of(name)
+        return json_reply(requests.change_document(await requests.cancel(kept), await kept.snapshot()))
+
+    @router.get("/versions")
+    async def list_versions(name: str) -> Response:
+        """Those that a roll-back can reach, the last served first."""
+        served, kept = (await existing(name).snapshot()).reference, await asyncio.to_thread(shelf.versions, name)
+        versions = [
+            {"version": one.version, "served": one.version == served, "served_from": since}
+            | {field: getattr(one, field) for field in ("rows", "window", "detector", "flow")}
+            for since, one in kept
+        ]
+        return json_reply({"versions": versions})
+
+    @router.delete("")
+    async def remove(name: str) -> Response:
+        """Delete its rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
+        await requests.remove(shelf, store_of(name))
+        await service.catalogue.refresh(name)
+        return json_reply({"removed": name})
+
+    return router
+
+
+async def _receive(request: Request, write: Any, limit: int) -> None:
+    size, refusal = 0, TooLarge(f"this request's body may have {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    try:
+        async for part in request.stream():
+            if (size := size + len(part)) > limit:
+                raise refusal
+            write(part)
+    except ClientDisconnect:
+        raise BrokenJson("the connection closed before the body was complete") from None
+
+
+async def _read_options(request: Request, kind: type[_Options]) -> _Options:
+    await _receive(request, (body := bytearray()).extend, _OPTIONS_BYTES)
+    try:
+        return msgspec.json.decode(body or b"{}", type=kind)
+    except msgspec.ValidationError as error:
+        raise BadInput(str(error)) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BrokenJson(f"the body is not valid JSON: {error}") from None
+
+
+def _options_body(kind: type) -> dict[str, Any]:
+    return _body("application/json", msgspec.json.schema_components([kind])[1][kind.__name__])
+
+
+def _body(media_type: str, schema: Any) -> dict[str, Any]:
+    return {"requestBody": {"content": {media_type: {"schema": schema}}}}

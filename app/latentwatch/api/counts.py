@@ -1,0 +1,29 @@
+"""Refusals that cannot be counted in Redis. The workers behind one port share them, or a scrape would see any one's."""
+
+import mmap
+import os
+import tempfile
+from typing import IO, Literal
+
+import numpy as np
+
+Kind = Literal["unavailable", "unauthorized"]
+_KINDS = "unavailable", "unauthorized"
+
+
+def counts_file(workers: int) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    os.ftruncate(file.fileno(), 8 * len(_KINDS) * workers)
+    return file
+
+
+class Counts:
+    def __init__(self, descriptor: int, worker: int) -> None:
+        self._all = np.frombuffer(mmap.mmap(descriptor, 0), np.int64).reshape(-1, len(_KINDS))
+        self._worker = worker
+
+    def add(self, kind: Kind) -> None:
+        self._all[self._worker, _KINDS.index(kind)] += 1
+
+    def total(self, kind: Kind) -> int:
+        return int(self._all[:, _KINDS.index(kind)].sum())

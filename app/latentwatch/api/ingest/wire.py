@@ -1,3 +1,0 @@
-from latentwatch.api.ingest.limits import MAX_BODY_BYTES
-
-__all__ = ["MAX_BODY_BYTES"]

@@ -1,0 +1,95 @@
+"""The commands that change what a running service monitors."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from latentwatch.cli.commands.options import DEFAULT_URL, Name, Url, option
+from latentwatch.cli.commands.service import Token
+
+if TYPE_CHECKING:
+    from latentwatch.cli.monitors import Remote
+
+app = typer.Typer(name="monitors", help="List, add, refit, roll back and remove monitors, with no restart.")
+
+
+def _remote(url: str, token: str | None) -> "Remote":
+    from latentwatch.cli.monitors import Remote
+
+    return Remote(url, token)
+
+
+@app.command("list")
+def list_monitors(url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Show every monitor and its state."""
+    _remote(url, token).show_monitors()
+
+
+@app.command()
+def versions(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Show the versions that a roll-back can reach."""
+    _remote(url, token).show_versions(name)
+
+
+@app.command()
+def publish(
+    name: Name,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A reference, such as models/NAME.")],
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Add a monitor, or swap in a new reference once it is checked."""
+    _remote(url, token).publish(name, folder)
+
+
+@app.command()
+def rollback(
+    name: Name,
+    to: Annotated[str | None, option("to", "By default, the one that was served before.", "VERSION")] = None,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Serve an earlier version again."""
+    _remote(url, token).roll_back(name, to)
+
+
+@app.command()
+def refit(
+    name: Name,
+    rows: Annotated[int | None, option("rows", "Fit on exactly this many recent rows.", "N")] = None,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Accept the new normal: refit on the rows since the traffic changed."""
+    _remote(url, token).refit(name, rows)
+
+
+@app.command()
+def learn(
+    name: Name,
+    rows: Annotated[int | None, option("rows", "How many to learn from: 5,000, or 20 windows.", "N")] = None,
+    window: Annotated[int | None, option("window", "Tested together: 256 rows, or 16 segments.", "N")] = None,
+    segment: Annotated[int, option("segment", "Successive rows of a signal that are tested as one.", "N")] = 1,
+    alpha: Annotated[float, option("alpha", "As for `fit`.", "A")] = 0.01,
+    order: Annotated[str, option("order", "As for `fit`.", "ORDER")] = "auto",
+    ignore: Annotated[list[str] | None, option("ignore", "Leave a column out. Repeatable.", "COL")] = None,
+    keep: Annotated[list[str] | None, option("keep", "Monitor a column that looks like an id.", "COL")] = None,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Add a monitor that learns from the next rows that it is sent."""
+    options = {"rows": rows, "window": window, "segment": segment, "alpha": alpha, "order": order}
+    _remote(url, token).learn(name, options | {"ignore": ignore or [], "keep": keep or []})
+
+
+@app.command()
+def cancel(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Call off a refit, or another change that is under way."""
+    _remote(url, token).cancel(name)
+
+
+@app.command()
+def remove(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Stop a monitor, and delete its rows, verdicts and incidents."""
+    _remote(url, token).remove(name)

@@ -1,0 +1,108 @@
+"""`monitors`: the life cycle of a running service's monitors."""
+
+import tempfile
+import time
+import zipfile
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from latentwatch.cli.remote import call
+from latentwatch.cli.terminal import say, table
+from latentwatch.errors import LatentwatchError
+from latentwatch.manifest import MANIFEST_FILE, check_name, read_manifest
+
+_PATIENCE_SECONDS = 120  # for a scorer to take a change up
+
+
+class Remote:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url, self._token = url, token
+
+    def _call(self, method: str, name: str, route: str = "", **options: Any) -> Any:
+        return call(self._url, self._token, method, f"/v1/monitors/{check_name(name)}{route}", **options)
+
+    def show_monitors(self) -> None:
+        listing = call(self._url, self._token, "GET", "/v1/monitors")
+        rows = [
+            [one["name"], one["state"], one["reference"], f"{one['rows_total']:,}", _remarks(one)]
+            for one in listing["monitors"]
+        ] + [[one["name"], "broken", "", "", one["error"]] for one in listing["broken"]]
+        if rows:
+            table(["Monitor", "State", "Version", "Rows", ""], rows)
+        else:
+            say("There are no monitors. `fit`, `monitors publish` and `monitors learn` each add one.")
+
+    def show_versions(self, name: str) -> None:
+        rows = [
+            [
+                one["version"],
+                f"{datetime.fromtimestamp(one['served_from']):%Y-%m-%d %H:%M:%S}",
+                f"{one['rows']:,}",
+                f"{one['window']:,}",
+                "serving" * one["served"],
+            ]
+            for one in self._call("GET", name, "/versions")["versions"]
+        ]
+        table(["Version", "Served from", "Rows", "Window", ""], rows)
+
+    def publish(self, name: str, folder: Path) -> None:
+        manifest = read_manifest(folder)
+        with tempfile.TemporaryFile() as archive:
+            with zipfile.ZipFile(archive, "w") as files:
+                files.writestr(MANIFEST_FILE, (folder / MANIFEST_FILE).read_bytes())
+                files.writestr(manifest.tensors_file, manifest.read_tensor_bytes(folder))
+            archive.seek(0)
+            self._see_through(name, self._call("PUT", name, content=archive, params={"wait": 0}))
+
+    def roll_back(self, name: str, version: str | None) -> None:
+        self._see_through(name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0}))
+
+    def refit(self, name: str, rows: int | None) -> None:
+        change = self._call("POST", name, "/refit", json={"rows": rows})
+        if change.get("rows", 0) < change.get("needed", 0):
+            say(f"{name} has {change['rows']:,} of the {change['needed']:,} rows that a refit needs.")
+            say("It will refit by itself when the rest have come. `latentwatch monitors list` shows how far it is.")
+        else:
+            say("Fitting...")
+            self._see_through(name, change)
+
+    def learn(self, name: str, options: dict[str, Any]) -> None:
+        needed = self._call("POST", name, "/learn", json=options)["learning"]["needed"]
+        say(f"{name} will learn from the next {needed:,} rows sent to {self._url.rstrip('/')}/v1/monitors/{name}/rows")
+
+    def cancel(self, name: str) -> None:
+        say(f"The {self._call('DELETE', name, '/change')['kind']} of {name} is cancelled.")
+
+    def remove(self, name: str) -> None:
+        self._call("DELETE", name)
+        say(f"{name} is removed. Its references are now under .removed in the models folder.")
+
+    def _see_through(self, name: str, asked: dict[str, Any]) -> None:
+        change, deadline = asked, time.monotonic() + _PATIENCE_SECONDS
+        while change["id"] == asked["id"] and change["state"] in ("waiting", "running"):
+            if change["state"] == "waiting" and time.monotonic() > deadline:
+                raise LatentwatchError(f"no scorer has taken up the {asked['kind']} yet; it stays in line")
+            time.sleep(0.2)
+            change = self._call("GET", name, "/change")
+        if change["id"] != asked["id"] or change["state"] == "cancelled":
+            raise LatentwatchError(f"the {asked['kind']} was cancelled, or overtaken by a later change")
+        if change["state"] == "failed":
+            raise LatentwatchError(f"the {asked['kind']} failed, and nothing has changed: {change['error']}")
+        say(f"{name} now serves version {change['version']}.", "bold green")
+
+
+def _remarks(status: dict[str, Any]) -> str:
+    remarks = [problem["message"] for problem in status["problems"]]
+    if status["incident"]:
+        remarks.append(status["incident"]["summary"])
+    if status["learning"]:
+        remarks.append("{rows:,} of {needed:,} rows".format(**status["learning"]))
+    if status["reference_error"]:
+        remarks.append(status["reference_error"])
+    elif (change := status["change"]) and change["kind"] != "learn" and change["state"] not in ("done", "cancelled"):
+        progress = ": {rows:,} of {needed:,} rows".format(**change) if "needed" in change else ""
+        remarks.append(
+            f"{change['kind']} {change['state']}" + (f": {change['error']}" if change["error"] else progress)
+        )
+    return "; ".join(dict.fromkeys(remarks))

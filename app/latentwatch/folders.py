@@ -1,0 +1,43 @@
+"""Writing a reference's two files so that a reader, or a crash, finds the old reference or the new one whole."""
+
+import fcntl
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from latentwatch.errors import BadReference
+from latentwatch.manifest import MANIFEST_FILE
+
+
+def write_reference(folder: Path, manifest: bytes, tensors_file: str, tensors: bytes) -> None:
+    """The manifest names the tensors, so it is replaced last."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            # Two writers would delete each other's tensors. Some network file systems cannot lock a folder.
+            with suppress(OSError):
+                fcntl.flock(handle, fcntl.LOCK_EX)
+            for name, contents in (tensors_file, tensors), (MANIFEST_FILE, manifest):
+                replace_file(folder / name, contents)
+                os.fsync(handle)
+            for old in folder.glob("tensors-????????????.safetensors"):
+                if old.name != tensors_file:
+                    old.unlink()
+        finally:
+            os.close(handle)
+    except OSError as error:
+        raise BadReference(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,69 @@
+"""Handing work to a `worker` process, which is started when needed and ends when idle."""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from latentwatch.store.snapshot import Change
+
+_IDLE_SECONDS = 20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Errand:
+    """Check the change's version or, if it has none, fit one."""
+
+    models: str
+    redis: str
+    cluster: bool
+    device: str
+    monitor: str
+    change: Change
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    version: str = ""
+    place: str = ""  # the folder that was checked
+    error: str | None = None
+    again: bool = False  # the error was Redis's, and will pass
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self._process: Process | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def ask(self, errand: Errand) -> Outcome:
+        """Hold `turn` meanwhile. Cancelling this ends the work."""
+        if self._timer:
+            self._timer.cancel()
+        if self._process is None or self._process.returncode is not None:
+            command = sys.executable, "-P", "-m", "latentwatch.lifecycle.worker"
+            self._process = await asyncio.create_subprocess_exec(
+                *command, stdin=PIPE, stdout=PIPE, start_new_session=True, limit=1 << 24
+            )
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            process.stdin.write(msgspec.json.encode(errand) + b"\n")
+            line = await process.stdout.readline()
+        except asyncio.CancelledError:
+            self.stop()
+            raise
+        if not line:
+            return Outcome(error=f"its process ended with status {await process.wait()}; was it out of memory?")
+        self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
+        return msgspec.json.decode(line, type=Outcome)
+
+    def stop(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+        self._process = None

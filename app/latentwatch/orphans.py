@@ -1,0 +1,17 @@
+"""A child process does not outlive its parent, even one that was killed."""
+
+import os
+import signal
+import threading
+import time
+
+
+def end_with_parent() -> None:
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,109 @@
+"""One API worker. `serve` is itself the first; with `--workers`, it starts the others as this module."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvicorn
+import uvloop
+
+from latentwatch.api import Service, create_app
+from latentwatch.api.catalogue import Catalogue
+from latentwatch.api.counts import Counts
+from latentwatch.errors import Unavailable
+from latentwatch.lifecycle.shelf import Shelf
+from latentwatch.logs import start_logging
+from latentwatch.notify import Notifier
+from latentwatch.orphans import end_with_parent
+from latentwatch.runtime.settings import Settings
+from latentwatch.store import Store
+
+_DRAIN_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Post:
+    """What an API worker is handed, on standard input."""
+
+    settings: Settings
+    redis: str
+    cluster: bool
+    url: str
+    listener: int  # this and `counts` are file descriptors
+    counts: int
+    worker: int = 0
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `stop_on_signals` has them
+
+
+def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
+    settings, max_age = post.settings, post.settings.seconds("max_window_age")
+    catalogue = Catalogue(shelf, store, max_age)
+    webhooks = settings.secrets("webhook")
+    notifier = Notifier(store, settings, webhooks=webhooks, monitors=lambda: catalogue.monitors, url=post.url)
+    return Service(store, catalogue, notifier, Counts(post.counts, post.worker), max_age, scores=settings.role == "all")
+
+
+async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
+    """Until `stop` is set, and the requests in hand are answered."""
+    app = create_app(service, post.settings.tokens(), post.settings.public_url)
+    server = _Server(
+        uvicorn.Config(
+            app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+        )
+    )
+
+    async def drain_when_asked() -> None:
+        await stop.wait()
+        server.should_exit = True
+        await asyncio.Future()
+
+    await until_one_ends(
+        server.serve([socket.socket(fileno=os.dup(post.listener))]), drain_when_asked(), service.catalogue.follow()
+    )
+
+
+def stop_on_signals() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+    """Until one of these ends or fails. To go on without it would be to fail quietly."""
+    tasks = [asyncio.create_task(one) for one in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for task in done:
+        task.result()
+
+
+async def _work(post: Post) -> None:
+    service = build_service(post, Store(post.redis, cluster=post.cluster), Shelf(Path(post.settings.models)))
+    try:
+        await service.start()
+    except Unavailable:
+        sys.exit(1)  # and be started again
+    await answer(post, service, stop_on_signals())
+
+
+if __name__ == "__main__":
+    start_logging()
+    end_with_parent()
+    uvloop.run(_work(msgspec.json.decode(sys.stdin.buffer.read(), type=Post)))

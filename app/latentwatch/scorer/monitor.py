@@ -1,0 +1,157 @@
+"""One monitor's turn: claim some windows, test them, and commit the verdicts."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold, start_afresh
+from latentwatch.errors import BadReference, Unavailable
+from latentwatch.lifecycle.shelf import Shelf
+from latentwatch.logs import describe
+from latentwatch.records import Verdict
+from latentwatch.reference import Reference
+from latentwatch.schema import Batch
+from latentwatch.scorer.bench import Bench, readable
+from latentwatch.scorer.illustrator import Illustrator
+from latentwatch.scorer.job import Job
+from latentwatch.store import MonitorStore, Store
+from latentwatch.store.snapshot import LEARNING
+from latentwatch.store.work import Work, WorkQueue
+
+log = logging.getLogger(__name__)
+
+_MOST_WINDOWS = 2000
+_PAUSE_SECONDS = 1
+_RELOAD_SECONDS = 5
+_STUCK_SECONDS = 600
+
+_Result = TypeVar("_Result")
+_computer = ThreadPoolExecutor(1)  # beside the event loop, which renews the lease meanwhile
+
+
+class Scorer:
+    def __init__(self, store: Store, name: str, job: Job) -> None:
+        self._name, self._job = name, job
+        self._kept, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
+        self._bench, self._illustrator = Bench(Shelf(Path(job.models)), name, job.device), Illustrator(store, name)
+        self._served = ""  # the version that was last opened, or tried
+        self._error: str | None = None
+        self._most = 4
+        self._resume_at = 0.0
+
+    async def tend(self) -> None:
+        await self._queue.tend(self._served, self._error)
+
+    def has_ready(self, version: str) -> bool:
+        return self._served == version and self._error is None
+
+    async def take_turn(self, served: str, seconds: float) -> bool:
+        """About `seconds` of work at most. False if there was none."""
+        if time.monotonic() < self._resume_at and served == self._served:
+            return False
+        if not self.has_ready(served) and not await self._prepare(served):
+            return False
+        if (work := await self._queue.claim(self._most)) is None:
+            return False
+        started = time.monotonic()
+        try:
+            await self._score(work)
+        except Unavailable:
+            raise
+        except Exception as error:
+            log.error("%s: cannot score from window %d: %s", self._name, work.first, describe(error))
+            self._resume_at = time.monotonic() + _PAUSE_SECONDS
+            await self._queue.give_up(work)
+            if "CUDA error" in str(error):  # the device stays unusable in this process
+                os._exit(1)
+            return False
+        if work.windows and work.verdicts is None:
+            affordable = int(len(work.windows) * seconds / (time.monotonic() - started))
+            if affordable > self._most or len(work.windows) > affordable:
+                self._most = max(1, min(affordable, 4 * self._most, _MOST_WINDOWS))
+        if work.reference == served:
+            self._bench.close_all_but(served)
+        return True
+
+    async def _prepare(self, version: str) -> bool:
+        error = None
+        try:
+            if version != LEARNING:
+                await self._compute(partial(self._bench.open, version))
+            self._bench.close_all_but(version, self._served)
+        except BadReference as failure:
+            error, self._resume_at = str(failure), time.monotonic() + _RELOAD_SECONDS
+            if error != self._error:
+                log.error("%s: %s", self._name, error)
+        self._served, self._error = version, error
+        await self.tend()
+        return error is None
+
+    async def _score(self, work: Work) -> None:
+        reference, verdicts = await self._reference_for(work), work.verdicts
+        if work.park:
+            log.error("%s: window %d is parked, as scorers keep failing on it", self._name, work.first)
+            verdicts = [Verdict(rows=work.windows[0].rows, reference=work.reference, status="parked")]
+        elif verdicts is None and work.windows:
+            if (rows := await self._queue.rows(work)) is None:
+                return
+            verdicts = await self._compute(partial(self._bench.judge, reference, work, rows), work)
+        if work.state is None:
+            await self._queue.leave(work, verdicts or [])
+        else:
+            await self._commit(work, work.state, reference, verdicts or [])
+
+    async def _reference_for(self, work: Work) -> Reference:
+        """The one that was served when the windows closed or, if that is gone, the present one."""
+        if reference := self._bench.references.get(work.reference):
+            return reference
+        try:
+            return await self._compute(partial(self._bench.open, work.reference), work)
+        except BadReference:
+            served = (await self._kept.snapshot()).reference
+            if served is None or served == work.reference:
+                raise
+            return await self._compute(partial(self._bench.open, served), work)
+
+    async def _commit(self, work: Work, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
+        ended = None
+        if work.is_new_reference:
+            state, ended = start_afresh(state, work.first, work.windows[0].time if work.windows else work.time)
+        scored = (
+            ScoredWindow(window=window.number, time=window.time, verdict=verdict)
+            for window, verdict in zip(work.windows, verdicts, strict=True)
+        )
+        budget = Budget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
+        ledger = fold(state, scored, budget, work.incident_prefix)
+
+        async def rows_of(number: int) -> Batch | None:
+            layout = next((w.layout for w in work.windows if w.number == number), work.windows[0].layout)
+            rows = await self._kept.window_rows(number)
+            return None if rows is None else readable(rows, layout, reference.manifest.schema)
+
+        if work.windows:
+            await self._illustrator.keep(reference, rows_of, ledger)
+        if ended:
+            ledger = replace(ledger, changes=[ended, *ledger.changes])
+        if await self._queue.commit(work, ledger):
+            for change in ledger.changes:
+                log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
+
+    async def _compute(self, compute: Callable[[], _Result], work: Work | None = None) -> _Result:
+        result, started = asyncio.get_running_loop().run_in_executor(_computer, compute), time.monotonic()
+        while not (await asyncio.wait([result], timeout=self._job.policy.lease / 4))[0]:
+            if time.monotonic() - started > _STUCK_SECONDS:
+                log.error("%s: the scorer is stuck, and ends", self._name)
+                os._exit(1)
+            if work:
+                with suppress(Unavailable):
+                    await self._queue.renew(work)
+        return result.result()

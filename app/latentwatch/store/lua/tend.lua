@@ -1,0 +1,20 @@
+-- tend: what a scorer does for a monitor as time passes: close an old window, drop old data, and say that it is there.
+-- KEYS     1 state, 2 rows, 3 windows, 4 request keys, 5 the scorers' heartbeat
+-- ARGV     1 the reference that it has tried to load, 2 why that failed, or "", 3 maximum age in ms, 4 rows kept,
+--          5 bytes kept, 6 ms kept, 7 ms that keys are kept, 8 ms that a heartbeat lasts
+local state, now = read_state(), now_ms()
+if not state.reference then return end
+-- In a full Redis, rows that are only kept for a refit make way for new ones.
+local full = type(redis.pcall('HSETNX', KEYS[1], 'format', FORMAT)) == 'table'
+ignore_full()
+close_if_old(KEYS[3], state, tonumber(ARGV[3]), now)
+drop_old(KEYS[2], KEYS[3], state, full and 0 or tonumber(ARGV[4]), tonumber(ARGV[5]), full and 0 or tonumber(ARGV[6]))
+redis.call('ZREMRANGEBYSCORE', KEYS[4], 0, whole(now - ARGV[7]))
+if state.reference ~= ARGV[1] then return end
+if ARGV[2] == '' then
+  redis.call('SET', KEYS[5], whole(now), 'PX', ARGV[8])
+  redis.call('HDEL', KEYS[1], 'load_error')
+elseif now - (tonumber(redis.call('GET', KEYS[5])) or 0) > ARGV[8] / 3 then -- and no other scorer has it either
+  redis.call('DEL', KEYS[5])
+  redis.call('HSET', KEYS[1], 'load_error', ARGV[2])
+end

@@ -1,0 +1,166 @@
+"""A scorer's side of one monitor. Any number of scorers test ranges of its windows at once; they commit in order."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from latentwatch.alarms import AlarmState, Incident, Ledger, incident_document
+from latentwatch.records import Verdict
+from latentwatch.schema import Batch
+from latentwatch.store import monitor
+from latentwatch.store.connection import Store
+
+HEARTBEAT_SECONDS = 5
+TRIES_BEFORE_PARKING = 3
+
+_BATCH_BYTES = 64 << 20
+_MOST_CLAIMS = 256
+_KEPT_BYTES_PER_ROW = 3 << 10  # of larger rows, fewer are kept
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """Times are in seconds."""
+
+    max_age: float
+    lease: float
+    keep_rows: int
+    keep_for: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClosedWindow:
+    number: int
+    time: float
+    start: int
+    stop: int
+    through: int
+    layout: str
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Work:
+    """A claim on some windows of one reference. With no windows, it only brings the alarm state to a new reference."""
+
+    first: int
+    windows: list[ClosedWindow]
+    reference: str
+    is_new_reference: bool
+    learned_rows: int  # those before this number became the first reference
+    state: AlarmState | None  # None while earlier windows are uncommitted
+    verdicts: list[Verdict] | None  # if a scorer has left them
+    park: bool  # scorers keep failing on this one window
+    time: float
+    incident_prefix: str
+    epoch: bytes  # when this state began; tells it from one that was started afresh since
+    fence: int
+
+
+class WorkQueue:
+    def __init__(self, store: Store, name: str, policy: Policy) -> None:
+        self._store, self.name, self._policy = store, name, policy
+        self._retention = policy.keep_rows, policy.keep_rows * _KEPT_BYTES_PER_ROW, _ms(policy.keep_for)
+
+    async def claim(self, most: int) -> Work | None:
+        """Work whose lease has lapsed comes first, and keeps its size."""
+        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, TRIES_BEFORE_PARKING
+        reply = await self._store.run("claim", self.name, "state windows claims verdicts", *limits)
+        if not reply:
+            return None
+        first, fence, epoch, now_ms, reference, alarm_reference, learned, entries, alarm, verdicts, park = reply
+        windows = [
+            ClosedWindow(
+                number=number,
+                time=int(f[7]) / 1000,
+                start=int(f[1]),
+                stop=int(f[3]),
+                through=int(f[5]),
+                layout=f[13].decode(),
+            )
+            for number, (_, f) in enumerate(entries, first)
+        ]
+        return Work(
+            first=first,
+            windows=windows,
+            reference=reference.decode(),
+            is_new_reference=reference != alarm_reference,
+            learned_rows=learned,
+            state=alarm and msgspec.json.decode(alarm, type=AlarmState),
+            verdicts=verdicts and msgspec.msgpack.decode(verdicts, type=list[Verdict]),
+            park=bool(park),
+            time=now_ms / 1000,
+            incident_prefix=hashlib.sha256(self.name.encode() + epoch).hexdigest()[:10] + "-",
+            epoch=epoch,
+            fence=fence,
+        )
+
+    async def rows(self, work: Work) -> list[Batch] | None:
+        """Of each window. None if they are gone, which means that the work is stale."""
+        start, last = work.windows[0].start, work.windows[-1]
+        first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through)
+        if rows is None or first != start or len(rows) < last.stop - start:
+            return None
+        return [rows[window.start - start : window.stop - start] for window in work.windows]
+
+    async def renew(self, work: Work) -> bool:
+        return await self._hold(work, self._policy.lease)
+
+    async def give_up(self, work: Work) -> None:
+        """It counts as a try, as a lapsed lease does."""
+        await self._hold(work, 0)
+
+    async def leave(self, work: Work, verdicts: Sequence[Verdict]) -> None:
+        """For whoever commits the windows before these."""
+        await self._hold(work, 0, msgspec.msgpack.encode(verdicts))
+
+    async def _hold(self, work: Work, seconds: float, verdicts: bytes = b"") -> bool:
+        claim = work.epoch, work.first, work.fence
+        return bool(await self._store.run("hold", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts))
+
+    async def commit(self, work: Work, ledger: Ledger) -> bool:
+        """False if this work was stale, in which case nothing changed."""
+        encode, documents = msgspec.json.encode, ledger.window_documents()
+        latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
+        parked = sum(document["status"] == "parked" for document in documents)
+        changes = (
+            field
+            for incident in ledger.changes
+            for field in (incident.opened_window, encode(incident_document(incident)), encode(self._event(incident)))
+        )
+        return bool(
+            await self._store.run(
+                "commit",
+                self.name,
+                "state rows windows history incidents events claims verdicts",
+                *(work.epoch, work.first, work.fence, work.reference, encode(ledger.state), latest, parked),
+                *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS),
+                *(len(documents), *map(encode, documents), *changes),
+            )
+        )
+
+    def _event(self, incident: Incident) -> dict[str, Any]:
+        details = incident_document(incident)
+        time = incident.opened_at if incident.is_open else incident.resolved_at
+        return {
+            "type": "drift.started" if incident.is_open else "drift.resolved",
+            "timestamp": datetime.fromtimestamp(time or 0, UTC).isoformat(timespec="milliseconds"),
+            "data": {"monitor": self.name, "incident": details.pop("id"), **details},
+        }
+
+    async def tend(self, version: str, error: str | None = None) -> None:
+        """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot."""
+        times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
+        arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times
+        await self._store.run("tend", self.name, "state rows windows keys scorer", *arguments)
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)

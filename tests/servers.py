@@ -1,0 +1,61 @@
+"""Real Redis servers on loopback."""
+
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import redis
+
+from latentwatch.runtime.child import Child
+from latentwatch.runtime.embedded import find_server
+from latentwatch.runtime.local import free_port, wait_for
+
+PASSWORD = "open/sesame"
+_SLOTS = 16_384
+
+
+def answers(client):
+    try:
+        return client.ping()
+    except redis.ConnectionError:
+        return False
+
+
+@contextmanager
+def redis_cluster(folder):
+    """Three nodes, with TLS and a password. Gives a URL, and the nodes' processes."""
+    certificate, private_key = folder / "certificate.pem", folder / "key.pem"
+    request = "openssl req -x509 -nodes -newkey rsa:2048 -days 2 -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", certificate, "-keyout", private_key], check=True, capture_output=True)
+    with ExitStack() as stack:
+        urls, clients, nodes = [], [], []
+        for node in range(3):
+            port, bus = free_port(), free_port()
+            (home := folder / str(node)).mkdir()
+            options = {
+                "bind": "127.0.0.1",
+                "port": 0,
+                "tls-port": port,
+                "tls-cert-file": certificate,
+                "tls-key-file": private_key,
+                "tls-ca-cert-file": certificate,
+                "tls-auth-clients": "no",
+                "tls-cluster": "yes",
+                "requirepass": PASSWORD,
+                "cluster-enabled": "yes",
+                "cluster-port": bus,
+                "cluster-announce-ip": "127.0.0.1",
+                "dir": home,
+                "logfile": home / "log",
+                "appendonly": "yes",
+                "save": "",
+            }
+            words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+            nodes.append(stack.enter_context(Child("redis-server", [find_server(), *words])))
+            urls.append(f"rediss://:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{port}?ssl_ca_certs={certificate}")
+            clients.append(client := stack.enter_context(redis.Redis.from_url(urls[-1], protocol=2)))
+            wait_for(lambda client=client: answers(client), "a node")
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", node * _SLOTS // 3, (node + 1) * _SLOTS // 3 - 1)
+            for earlier in clients[:-1]:
+                earlier.execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus)
+        wait_for(lambda: all(b"state:ok" in one.execute_command("CLUSTER", "INFO") for one in clients), "the cluster")
+        yield urls[0], nodes
