@@ -24,5 +24,7 @@ def service(tmp_path_factory, models):
         reference = latentwatch.fit(table, window=50, detector="god2ks", flow="identity", projections=8)
         reference.save(folder / "models" / name)
     shutil.copytree(models / "churn", folder / "models" / "customers")
+    for name in "fuzzed", "doomed":
+        shutil.copytree(folder / "models" / "churn", folder / "models" / name)
     with LocalService(folder / "models", folder / "state") as service:
         yield service

@@ -221,3 +221,14 @@ def test_a_tensor_with_or_without_an_axis_for_its_rows_is_one_row(service, shape
     post(service, SELDON, "four", {"data": {"tensor": {"shape": shape, "values": values}}}).raise_for_status()
     post(service, ROWS, "four", npy(np.reshape(values, shape))).raise_for_status()
     assert rows_total(service, "four") == before + 4
+
+
+def test_a_learning_monitor_takes_every_format(service):
+    service.http.post("/v1/monitors/pupil/learn", json={"rows": 5000}).raise_for_status()
+    formats = every_format(pd.DataFrame([ROW] * 8))
+    for name, (route, body, headers) in formats.items():
+        assert post(service, route, "pupil", body, headers).is_success, name
+    assert rows_total(service, "pupil") == 8 * len(formats)
+    assert service.http.get("/v2/models/pupil").json()["inputs"] == []
+    swelling = {"columns": [f"{i:01000}" for i in range(100)], "data": [[0] * 100] * 400}
+    assert post(service, MLFLOW, "pupil", {"dataframe_split": swelling}).status_code == 413

@@ -90,7 +90,7 @@ class Csv(Payload):
 
     body: bytes
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         return self._rows(None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:

@@ -145,7 +145,7 @@ class _Elsewhere(Payload):
     decode: Decoder
     message: Message
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         records, self.ids, self.request_id = self.workers.call(_read_records, self.decode, self.message)
         return records
 

@@ -30,7 +30,7 @@ class Instances(Payload):
 
     given: list[Any] | dict[str, Any]
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         return _lay_out(self.given, None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:

@@ -36,9 +36,16 @@ class Payload(ABC):
             batch = Batch(batch.numbers, batch.categories, np.array(ids, object))
         return batch, extra
 
-    @abstractmethod
     def records(self) -> list[Any]:
         """The rows as plain dicts or lists, for a monitor that has no schema yet."""
+        records = self._records()
+        # It stores each row with its names, which the request may have given only once.
+        names = sum(sum(map(len, row)) for row in records if isinstance(row, dict))
+        limits.check(names, limits.MAX_BODY_BYTES, "bytes once each row carries its columns' names")
+        return records
+
+    @abstractmethod
+    def _records(self) -> list[Any]: ...
 
     @abstractmethod
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]: ...
@@ -56,7 +63,7 @@ class Rows(Payload):
             if isinstance(row, dict) and len(row) > limits.MAX_COLUMNS:
                 limits.check(len(row), limits.MAX_COLUMNS, "columns")
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         return self.rows
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
@@ -78,11 +85,11 @@ class Split(Payload):
             if not isinstance(row, list) or len(row) != len(self.names):
                 raise BadInput(f"expected a list of {len(self.names)} values, one for each name", row=index)
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return Rows(self.records() if goes_by_name(schema, self.names) else self.rows).batch(schema)
+        return Rows(self._records() if goes_by_name(schema, self.names) else self.rows).batch(schema)
 
 
 @dataclass(slots=True)
@@ -95,7 +102,7 @@ class Array(Payload):
     def __post_init__(self) -> None:
         check_shape(self.values.shape)
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         return plain_cells(np.atleast_2d(self.values)) if self.values.size else []
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
@@ -122,7 +129,7 @@ class Columns(Payload):
             if len(column) != len(self.columns[0]):
                 raise BadInput(f"has {len(column)} rows, and {self.names[0]!r} has {len(self.columns[0])}", column=name)
 
-    def records(self) -> list[Any]:
+    def _records(self) -> list[Any]:
         flat = [column.reshape(-1) if column.size == len(column) else column for column in self.columns]
         return [dict(zip(self.names, row, strict=True)) for row in zip(*map(plain_cells, flat), strict=True)]
 
