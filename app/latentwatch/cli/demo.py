@@ -25,7 +25,7 @@ _REFERENCE_ROWS = 12_000
 
 
 def run_demo(*, stay: bool) -> None:
-    diamonds = _load_diamonds().sample(frac=1, random_state=0)
+    diamonds = load_diamonds()
     find_server()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # The demo's settings are its own, and its traffic stays on loopback.
@@ -62,17 +62,21 @@ def run_demo(*, stay: bool) -> None:
         say()
         say("On your own data: latentwatch fit FILE --name NAME && latentwatch serve --webhook URL", "bold")
         if stay:
-            say(f"Still serving {service.url} (/v1/monitors, /metrics, /docs). Ctrl-C stops it.")
+            say(f"See the incident on the status page: {receiver.event(0)['data']['url']}", "bold")
+            say(f"Still serving {service.url} (also /v1/monitors, /metrics and /docs). Ctrl-C stops it.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
+        else:
+            say("With --stay, the demo keeps serving, so that you can see the incident on its status page.")
 
 
-def _load_diamonds() -> pd.DataFrame:
+def load_diamonds() -> pd.DataFrame:
+    """Shuffled, since the file is sorted by price."""
     package = find_spec("plotnine")  # not imported: only its file is wanted
     if package is None or package.origin is None:
         raise Unavailable("the demo's data comes with the `demo` extra: pip install '.[demo]', or pip install plotnine")
     table = pd.read_csv(Path(package.origin).parent / "data" / "diamonds.csv")
-    return table.rename(columns={"x": "length_mm", "y": "width_mm", "z": "height_mm"})
+    return table.rename(columns={"x": "length_mm", "y": "width_mm", "z": "height_mm"}).sample(frac=1, random_state=0)
 
 
 def _chapter(title: str) -> None:

@@ -1,0 +1,221 @@
+"""Write the dashboards: python docker/grafana/generate.py [FOLDER]. Shared series are combined over replicas by max."""
+
+import json
+import sys
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import (
+    common,
+    dashboard,
+    heatmap,
+    prometheus,
+    stat,
+    statetimeline,
+    table,
+    timeseries,
+)
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as kinds
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${source}")
+ONE = 'monitor="$monitor"'
+# A state's number is its place here, so that the largest is the most urgent.
+STATES = {"ok": "green", "learning": "blue", "waiting": "gray", "stale": "orange", "degraded": "orange", "alarm": "red"}
+
+
+def shared(metric, selector="", by="monitor"):
+    return f"max by ({by}) (latentwatch_{metric}{{{selector}}})"
+
+
+def rate(metric, selector="", by="monitor"):
+    return f"max by ({by}) (rate(latentwatch_{metric}_total{{{selector}}}[$__rate_interval]))"
+
+
+def state(selector=""):
+    selectors = (", ".join(filter(None, [f'state="{name}"', selector])) for name in STATES)
+    terms = (f"(latentwatch_state{{{one}}} == 1) * {number}" for number, one in enumerate(selectors))
+    return f"max by (monitor) ({' or '.join(terms)})"
+
+
+def while_fresh(expression):
+    """The last score of a monitor that has gone quiet says nothing about now."""
+    return f"{expression} unless on (monitor) latentwatch_stale == 1"
+
+
+def state_names():
+    names = {
+        str(number): model.ValueMappingResult(text=name, color=colour, index=number)
+        for number, (name, colour) in enumerate(STATES.items())
+    }
+    return [model.ValueMap(options=names)]
+
+
+def colours(base, above=None):
+    steps = [model.Threshold(color=base), *([model.Threshold(value=0.5, color=above)] if above else [])]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
+
+
+def panel(kind, title, queries, *, width, height=8, now=False):
+    """`queries` maps each legend to its expression."""
+    built = kind.Panel().title(title).datasource(SOURCE).span(width).height(height).no_value("cannot tell")
+    for letter, (legend, expression) in zip("ABCDEFGH", queries.items(), strict=False):
+        query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend).datasource(SOURCE)
+        if kind is table:
+            query.format(PromQueryFormat.TABLE)
+        built.with_target(query.instant() if now else query.range())
+    return built
+
+
+def number(title, expression, *, unit="short", bad=None, legend=""):
+    """Never green: an absent series would be green too."""
+    return (
+        panel(stat, title, {legend or title: expression}, width=4, height=4, now=True)
+        .unit(unit)
+        .thresholds(colours("text", bad))
+        .graph_mode(kinds.BigValueGraphMode.NONE)
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+    )
+
+
+def graph(title, queries, *, unit="short", width=8):
+    legend = common.VizLegendOptions().show_legend(True).placement(kinds.LegendPlacement.BOTTOM)
+    return panel(timeseries, title, queries, width=width).unit(unit).min(0).fill_opacity(8).legend(legend)
+
+
+def timeline(title, expression, *, height):
+    return (
+        panel(statetimeline, title, {"{{monitor}}": expression}, width=24, height=height)
+        .mappings(state_names())
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color("gray"))
+        .merge_values(True)
+        .per_page(20)
+    )
+
+
+def setting(name, value):
+    return model.DynamicConfigValue(id_val=name, value=value)
+
+
+def monitor_table():
+    columns = {
+        "State": state(),
+        "Score": while_fresh(shared("drift_score")),
+        "Towards an incident": shared("alarm_pressure_ratio"),
+        "Rows/s": rate("rows"),
+        "Backlog": shared("backlog_windows"),
+    }
+    names = {f"Value #{letter}": name for letter, name in zip("ABCDE", columns, strict=True)}
+    link = {"title": "Open", "url": "/d/latentwatch-monitor?var-monitor=${__value.raw}&${source:queryparam}"}
+    layout = {"excludeByName": {"Time": True}, "renameByName": names | {"monitor": "Monitor"}}
+    return (
+        panel(table, "Monitors", columns, width=24, height=9, now=True)
+        .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
+        .with_transformation(model.DataTransformerConfig(id_val="organize", options=layout))
+        .sort_by([common.TableSortByFieldState().display_name("State").desc(True)])
+        .override_by_name("Monitor", [setting("links", [link])])
+        .override_by_name(
+            "State", [setting("mappings", state_names()), setting("custom.cellOptions", {"type": "color-text"})]
+        )
+        .override_by_name("Score", [setting("decimals", 1)])
+        .override_by_name("Towards an incident", [setting("unit", "percentunit"), setting("decimals", 0)])
+    )
+
+
+def board(name, title, panels):
+    source = dashboard.DatasourceVariable("source").label("Data source").type("prometheus")
+    siblings = dashboard.DashboardLink("latentwatch").type(model.DashboardLinkType.DASHBOARDS).tags(["latentwatch"])
+    built = dashboard.Dashboard(title).uid(f"latentwatch-{name}").tags(["latentwatch"]).with_variable(source)
+    built.link(siblings.keep_time(True)).refresh("30s").time("now-6h", "now").tooltip(
+        model.DashboardCursorSync.CROSSHAIR
+    )
+    for identifier, one in enumerate(panels, 1):
+        built.with_panel(one.id(identifier))
+    return built
+
+
+def fleet():
+    def count(states):
+        return f"sum({shared('state', f'state=~{json.dumps(states)}')})"
+
+    refusals = {"{{monitor}}": f"topk(10, {rate('rejected_requests')})"} | {
+        name: f"sum(rate(latentwatch_{name}_requests_total[$__rate_interval]))"
+        for name in ("unauthorized", "unavailable")
+    }
+    deliveries = f"sum by (receiver, outcome) ({rate('deliveries', by='monitor, receiver, outcome')}) * 60"
+    panels = [
+        number("In alarm", count("alarm"), bad="red"),
+        number("Cannot tell", count("stale|degraded|waiting"), bad="orange"),
+        number("Healthy", count("ok")),
+        number("Rows a second", f"sum({rate('rows')})"),
+        number(
+            "Undelivered messages",
+            f"sum({shared('outbox_events', by='monitor, receiver')}) or 0 * max(latentwatch_alarm)",
+        ),
+        number("Replicas without Redis", "sum(1 - latentwatch_redis_up)", bad="red"),
+        monitor_table(),
+        timeline("States", state(), height=8),
+        graph("Highest scores", {"{{monitor}}": f"topk(10, {while_fresh(shared('drift_score'))})"}, width=12),
+        graph("Rows a second", {"{{monitor}}": f"topk(10, {rate('rows')})"}, width=12),
+        graph("Windows waiting for a scorer", {"{{monitor}}": f"topk(10, {shared('backlog_windows')})"}),
+        graph("Refused requests", refusals, unit="reqps"),
+        graph("Deliveries a minute", {"{{receiver}}: {{outcome}}": deliveries}),
+    ]
+    return board("fleet", "latentwatch: fleet", panels)
+
+
+def monitor():
+    age = f"time() - {shared('last_window_timestamp_seconds', ONE)}"
+    scores = {"score": while_fresh(shared("drift_score", ONE)), "threshold": shared("drift_threshold", ONE)}
+    dashed = [setting("custom.lineStyle", {"fill": "dash", "dash": [8, 8]}), setting("custom.fillOpacity", 0)]
+    features = f"max by (feature) ({while_fresh(f'latentwatch_feature_drift_score{{{ONE}}}')})"
+    shades = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(32).min(0).max(12)
+    requests = {"accepted": rate("requests", ONE), "refused": rate("rejected_requests", ONE)}
+    panels = [
+        number("State", state(ONE)).mappings(state_names()),
+        number("Score", scores["score"]).decimals(1),
+        number("Towards an incident", shared("alarm_pressure_ratio", ONE), unit="percentunit"),
+        number("Incidents", f"round(max(increase(latentwatch_incidents_total{{{ONE}}}[$__range])))"),
+        number("Since the latest window", age, unit="s"),
+        number("Reference", shared("reference_info", ONE, by="version"), legend="{{version}}").text_mode(
+            kinds.BigValueTextMode.NAME
+        ),
+        graph("Score against its threshold", scores, width=24)
+        .scale_distribution(
+            common.ScaleDistributionConfig().type(kinds.ScaleDistribution.SYMLOG).log(2).linear_threshold(4)
+        )
+        .override_by_name("threshold", dashed),
+        timeline("Incidents and other states", state(ONE), height=4),
+        panel(heatmap, "Columns, in standard deviations", {"{{feature}}": features}, width=24, height=10)
+        .description("About 4 or more stands out.")
+        .calculate(False)
+        .color(shades)
+        .cell_gap(1)
+        .max_data_points(120)
+        .y_axis(heatmap.YAxisConfig().axis_placement(kinds.AxisPlacement.LEFT)),
+        graph("Rows a second", {"rows": rate("rows", ONE)}, width=6),
+        graph("Requests", requests, unit="reqps", width=6),
+        graph("Lag: windows waiting", {"windows": shared("backlog_windows", ONE)}, width=6),
+        graph("Lag: age of the latest verdict", {"age": age}, unit="s", width=6),
+    ]
+    names = (
+        dashboard.QueryVariable("monitor")
+        .label("Monitor")
+        .datasource(SOURCE)
+        .query("label_values(latentwatch_state, monitor)")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+    )
+    incidents = dashboard.AnnotationQuery().name("Incidents").datasource(SOURCE).enable(True).icon_color("red")
+    built = board("monitor", "latentwatch: monitor", panels).with_variable(names)
+    return built.annotation(incidents.expr(f"{shared('alarm', ONE)} == 1"))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "dashboards"
+    for make in fleet, monitor:
+        (folder / f"{make.__name__}.json").write_text(
+            JSONEncoder(sort_keys=True, indent=1).encode(make().build()) + "\n"
+        )

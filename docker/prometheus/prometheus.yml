@@ -1,0 +1,14 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [rules.yml]
+
+alerting:
+  alertmanagers:
+    - static_configs: [{targets: ["alertmanager:9093"]}]
+
+scrape_configs:
+  - job_name: latentwatch
+    authorization: {credentials_file: /run/secrets/read_token}
+    static_configs: [{targets: ["latentwatch:8000"]}]

@@ -1,0 +1,126 @@
+# Alerts for latentwatch. Replicas export the same shared series, so those are combined with max, never with sum.
+groups:
+  - name: latentwatch-drift
+    rules:
+      # The service has already weighed the evidence, so there is no `for`. A silence holds back a new alert. One
+      # that has fired lasts until the incident is known to be over, through a silence or an outage.
+      - alert: LatentwatchDrift
+        expr: |
+          (max by (job, monitor) (latentwatch_alarm) == 1 unless max by (job, monitor) (latentwatch_silenced) == 1)
+          or (
+            max by (job, monitor) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            and max by (job, monitor) (latentwatch_alarm) == 1
+          )
+          or (
+            max by (job, monitor) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            unless on (job) latentwatch_redis_up == 1
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The inputs of {{ $labels.monitor }} have drifted."
+          # Alertmanager passes text to Slack unescaped, where an angle bracket could make a mention.
+          description: >-
+            {{ with printf "topk(1, latentwatch_incident_feature_score{job=%q, monitor=%q})" $labels.job $labels.monitor | query -}}
+            The most changed column is {{ . | first | label "feature" | reReplaceAll "<" "[" | reReplaceAll ">" "]" }}.
+            {{- else }}The service cannot be asked at the moment.{{ end }}
+          link: >-
+            {{ with printf "latentwatch_info{job=%q}" $labels.job | query -}}
+            {{ . | first | label "url" }}/?monitor={{ $labels.monitor }}{{ end }}
+
+  # Each of these means that drift could go unnoticed, or untold.
+  - name: latentwatch-health
+    rules:
+      - alert: LatentwatchMonitorSilent
+        expr: max by (job, monitor) (latentwatch_stale) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} has stopped judging windows. Is its traffic still being sent?"
+
+      - alert: LatentwatchMonitorNotStarted
+        expr: max by (job, monitor) (latentwatch_state{state="waiting"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} has never judged a window."
+
+      - alert: LatentwatchMonitorDegraded
+        expr: max by (job, monitor, kind) (latentwatch_problem{kind!~"extra_columns|refused_requests"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} has the problem {{ $labels.kind }}. Its status page says more."
+
+      - alert: LatentwatchRequestsRefused
+        expr: |
+          max by (job, monitor) (rate(latentwatch_rejected_requests_total[10m]))
+          > 0.01 * (
+            max by (job, monitor) (rate(latentwatch_requests_total[10m]))
+            or 0 * max by (job, monitor) (latentwatch_rejected_requests_total)
+          )
+        for: 15m  # longer than the range, so that one bad request does not fire
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 1% of the requests for {{ $labels.monitor }} are refused."
+
+      - alert: LatentwatchRequestsTurnedAway
+        expr: |
+          sum by (job) (rate(latentwatch_unauthorized_requests_total[10m]))
+          + sum by (job) (rate(latentwatch_unavailable_requests_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests keep being refused for their token, or with status 503."
+
+      - alert: LatentwatchBacklogGrowing
+        expr: |
+          max by (job, monitor) (min_over_time(latentwatch_backlog_windows[5m]))
+          > max by (job, monitor) (min_over_time(latentwatch_backlog_windows[5m] offset 10m))
+          and max by (job, monitor) (latentwatch_backlog_windows) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The windows of {{ $labels.monitor }} come faster than they are scored."
+
+      - alert: LatentwatchDeliveryFailing
+        expr: |
+          max by (job, receiver) (latentwatch_delivery_attempts) >= 3
+          or max by (job, receiver) (latentwatch_receiver_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages to the receiver {{ $labels.receiver }} do not get through."
+
+      - alert: LatentwatchDeliveryAbandoned
+        expr: max by (job, receiver) (increase(latentwatch_deliveries_total{outcome="abandoned"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A message to the receiver {{ $labels.receiver }} was given up. Try `latentwatch notify test`."
+
+      - alert: LatentwatchReferenceBroken
+        expr: min by (job, monitor) (latentwatch_reference_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The reference of {{ $labels.monitor }} in the models folder cannot be used."
+
+      - alert: LatentwatchRedisDown
+        expr: min by (job) (latentwatch_redis_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "latentwatch cannot reach Redis, so it takes no rows and judges nothing."
+
+      - alert: LatentwatchRedisFull
+        expr: max by (job) (latentwatch_redis_full) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis has reached maxmemory, so latentwatch refuses rows."
+
+      - alert: LatentwatchDown
+        expr: max by (job) (up{job=~".*latentwatch.*"}) == 0 or absent(latentwatch_redis_up) unless on () up{job=~".*latentwatch.*"}
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of latentwatch can be scraped."
