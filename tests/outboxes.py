@@ -1,15 +1,19 @@
 """Events put straight into an outbox, so that delivery can be tested without a scorer."""
 
+import itertools
 import json
 import time
 
 from latentwatch.store.connection import key
+from latentwatch.store.outbox import read_tallies
+
+_LIVES = itertools.count(1)  # so that no two epochs are the same
 
 
 async def publish(store, monitor, column="age", keep=1000):
     """The monitor's next event: the start of an incident, or the end of the open one."""
     state = key(monitor, "state")
-    await store.redis.hsetnx(state, "epoch", time.time_ns() // 1000)
+    await store.redis.hsetnx(state, "epoch", int(time.time() * 1000) + next(_LIVES))
     number = int(await store.redis.hget(state, "events") or 0) + 1
     started = number % 2 == 1
     data = {
@@ -28,3 +32,7 @@ async def publish(store, monitor, column="age", keep=1000):
 
 async def remove(store, monitor):
     await store.redis.delete(key(monitor, "state"), key(monitor, "events"))
+
+
+async def tally(store, outbox):
+    return (await read_tallies(store, [outbox]))[0]

@@ -20,7 +20,7 @@ from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import wait_for
 from latentwatch.store import Store
 from latentwatch.store.outbox import Outbox, Roster, set_silence
-from outboxes import publish, remove
+from outboxes import publish, remove, tally
 from receivers import PATH, ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 
 KEYS = {
@@ -84,7 +84,7 @@ class Site:
             self.do(publish(self.store, monitor or self.monitor, **details))
 
     def tally(self, receiver="r0"):
-        return self.do(Outbox(self.store, self.monitor, receiver).tally())
+        return self.do(tally(self.store, Outbox(self.store, self.monitor, receiver)))
 
 
 @pytest.fixture
@@ -134,8 +134,8 @@ def test_a_refusal_is_not_retried_but_an_outage_is(site, kind):
     site.start()
     site.publish(2)
     wait_for(lambda: site.tally().cursor == 2, "the resolution")
-    tally = site.tally()
-    assert (tally.abandoned, tally.failed, tally.delivered, len(endpoint.times)) == (1, 1, 1, 3)
+    counts = site.tally()
+    assert (counts.abandoned, counts.failed, counts.delivered, len(endpoint.times)) == (1, 1, 1, 3)
 
 
 @pytest.mark.parametrize("as_date", [False, True])
@@ -189,6 +189,17 @@ def test_replicas_send_each_message_once_in_order_and_share_a_rate_limit(site):
     assert pagerduty.times[-1] - began >= 3 * 0.5
     assert len(webhook.wait(116)) == len({headers["webhook-id"] for headers in webhook.headers}) == 116
     assert kinds(m for m in webhook.taken if m["data"]["monitor"] == "m7") == ["started", "resolved"] * 2
+
+
+def test_a_full_redis_stops_no_delivery(site):
+    pagerduty = site.add(PagerDuty)
+    site.publish()
+    site.do(site.store.redis.config_set("maxmemory", 1))
+    try:
+        site.start()
+        wait_for(lambda: site.tally().delivered and pagerduty.open, "the page", 60)
+    finally:
+        site.do(site.store.redis.config_set("maxmemory", 0))
 
 
 def test_reminders_go_on_until_the_resolution(site):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import random
+import time
 import uuid
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.store import Store
 from latentwatch.store.outbox import Outbox, set_silence
-from outboxes import publish, remove
+from outboxes import publish, remove, tally
 
 
 @pytest.fixture(scope="module")
@@ -35,14 +36,14 @@ def test_a_new_receiver_hears_only_of_the_open_incident_and_only_once(run):
     async def scenario(store, outbox):
         for _ in range(3):
             await publish(store, outbox.monitor)
-        await outbox.subscribe()
+        await outbox.subscribe(since=time.time() + 600)
         event = await outbox.next_event(60)
         assert event.number == 3
-        await outbox.subscribe()
+        await outbox.subscribe(since=time.time() + 600)
         assert await outbox.next_event(60) is None, "a second replica is held off, even one that has just started"
         for _ in range(2):
             await outbox.settle(event, "delivered")
-        assert ((await outbox.tally()).delivered, await outbox.due_in()) == (1, math.inf)
+        assert ((await tally(store, outbox)).delivered, await outbox.due_in()) == (1, math.inf)
 
     run(scenario)
 
@@ -54,7 +55,7 @@ def test_a_sender_that_outlives_its_hold_changes_nothing(run):
         while not (fresh := await outbox.next_event(60)):
             pass
         await outbox.settle(slow, "delivered")
-        assert (fresh.number, fresh.attempts, (await outbox.tally()).cursor) == (1, 1, 0)
+        assert (fresh.number, fresh.attempts, (await tally(store, outbox)).cursor) == (1, 1, 0)
 
     run(scenario)
 
@@ -70,7 +71,7 @@ def test_a_silence_holds_starts_but_no_resolution_that_is_owed(run):
         assert 500 < await outbox.due_in() <= 600
         await set_silence(store, outbox.monitor, 0)
         assert await drain(outbox) == [(5, "event")], "the incident within the silence is never told"
-        assert (await outbox.tally()).silenced == 2
+        assert (await tally(store, outbox)).silenced == 2
 
     run(scenario)
 
@@ -93,7 +94,7 @@ def test_an_outbox_that_overflows_still_resolves_what_was_told(run):
         for _ in range(6):
             await publish(store, outbox.monitor, keep=2)
         assert await drain(outbox) == [(1, "recovered"), (7, "event")]
-        assert (await outbox.tally()).abandoned == 5
+        assert (await tally(store, outbox)).abandoned == 5
 
     run(scenario)
 

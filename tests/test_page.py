@@ -108,7 +108,7 @@ def test_it_follows_the_service_and_says_when_it_cannot(page, service):
     check_the_incident_is_shown_as_text(page)
     expect(page.locator("#chart-scores .scatterlayer .trace").first.locator(".point")).to_have_count(5)
 
-    page.get_by_role("button", name="4h").click()
+    page.get_by_role("button", name="4h", exact=True).click()
     expect(page.locator("#silence")).to_contain_text("Silenced until")
     assert "403" in page.complaints.pop(), "a reader is asked for the admin token"
     assert service.get("live")["silence"]

@@ -112,7 +112,7 @@ async def _shared(service: Service) -> list[Reading]:
                 readings.append((metric, value, {"monitor": name, **labels}))
 
     outboxes = [outbox for name in snapshots for outbox in notifier.outboxes(name)]
-    for outbox, tally in zip(outboxes, await read_tallies(notifier.store, outboxes), strict=True):
+    for outbox, tally in zip(outboxes, await read_tallies(service.store, outboxes), strict=True):
         labels = {"monitor": outbox.monitor, "receiver": outbox.receiver}
         readings.append(("outbox_events", max(0, snapshots[outbox.monitor].events - tally.cursor), labels))
         readings.append(("delivery_attempts", tally.attempts, labels))

@@ -33,17 +33,17 @@ def notice_routes(service: Service) -> APIRouter:
         seconds = parse_duration(request.length)
         if not 1 <= seconds <= _LONGEST_SILENCE_DAYS * 86_400:
             raise BadInput(f"a silence lasts from a second to {_LONGEST_SILENCE_DAYS} days")
-        return json_reply({"silence": await set_silence(notifier.store, name, seconds, request.reason)})
+        return json_reply({"silence": await set_silence(service.store, name, seconds, request.reason)})
 
     @router.delete("/v1/monitors/{name}/silence")
     async def end_silence(name: str) -> Response:
         service.find(name)
-        return json_reply({"silence": await set_silence(notifier.store, name, 0)})
+        return json_reply({"silence": await set_silence(service.store, name, 0)})
 
     @router.get("/v1/silences")
     async def list_silences() -> Response:
         """Those in force, by monitor."""
-        return json_reply({"silences": await read_silences(notifier.store, list(service.monitors), time.time())})
+        return json_reply({"silences": await read_silences(service.store, list(service.monitors), time.time())})
 
     @router.post("/v1/receivers/test")
     async def test_receivers(name: Annotated[list[str] | None, Query()] = None) -> Response:

@@ -1,6 +1,7 @@
 """What the status page shows, gathered from the service."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,37 +12,42 @@ from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import HISTORY_INCIDENTS
 from latentwatch.store.outbox import read_tallies
 from latentwatch.views import Case, MonitorView, Point
-from latentwatch.views.words import ago, plural
+from latentwatch.views.words import ago, plural, sentence
 
 _WINDOWS_SHOWN = 500
 _WINDOWS_BEFORE = 100  # an old incident
 _INCIDENTS_SHOWN = 20
 _FAILING_ATTEMPTS = 3
+_QUIET = "No window has been judged lately, so it cannot tell. Is the traffic still being sent?"
 
 _decode_point, _decode_incident = msgspec.json.Decoder(Point).decode, msgspec.json.Decoder(Incident).decode
 
 
 async def describe_fleet(service: Service) -> list[dict[str, Any]]:
     served = [status | {"headline": _story(status)} for status in await service.statuses()]
-    return served + [{"name": name, "state": "broken", "headline": why} for name, why in service.broken.items()]
+    return served + [
+        {"name": name, "state": "broken", "headline": sentence(why)} for name, why in service.broken.items()
+    ]
 
 
 async def describe_monitor(service: Service, name: str, incident_id: str | None, *, latest: bool) -> MonitorView:
     """It shows the incident that is asked for, or the open one, or else the latest window."""
-    served, store = service.find(name), service.notifier.store
-    status, warnings = await service.status(name), await _delivery_warnings(service, name)
+    status, served = await service.status(name), service.find(name)
+    warnings = [*_warnings(status), *await _delivery_warnings(service, name)]
+    if status["state"] != "stale" and service.is_stale(await served.store.snapshot()):
+        warnings.append(_QUIET)
     incidents = list(map(_decode_incident, await served.store.incidents(_INCIDENTS_SHOWN)))
     incident = None if latest else next((one for one in incidents if one.is_open), None)
     if incident_id is not None:
         stored = map(_decode_incident, await served.store.incidents(HISTORY_INCIDENTS))
         if (incident := next((one for one in stored if one.id == incident_id), None)) is None:
             warnings.append("That incident is no longer kept. This is the monitor as it is now.")
-    exhibit = await read_exhibit(store, name, incident.unusual_window if incident else None)
+    exhibit = await read_exhibit(service.store, name, incident.unusual_window if incident else None)
 
     skip = 0
     if incident and not incident.is_open:
         skip = max(0, status["windows_total"] - incident.began_window + _WINDOWS_BEFORE - _WINDOWS_SHOWN)
-    history = (await served.store.windows(skip + _WINDOWS_SHOWN))[skip:]
+    history = await served.store.windows(_WINDOWS_SHOWN, skip)
 
     newest, url = status["latest"], service.notifier.public_url
     figures = [
@@ -55,12 +61,12 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         state=status["state"],
         headline="" if status["state"] in ("alarm", "degraded") else _story(status),
         figures=figures,
-        manifest=None if status["state"] == "learning" else served.manifest,
+        manifest=None if served.learning else served.manifest,
         points=[_decode_point(one) for one in reversed(history)],
         incidents=incidents if incident is None or incident in incidents else [*incidents, incident],
         cases=[Case(incident, exhibit)] if incident or exhibit else [],
-        warnings=[*(problem["message"] for problem in status.get("problems", ())), *warnings],
-        silence=status.get("silence"),
+        warnings=warnings,
+        silence=status["silence"],
         command_options=f"--url {shlex.quote(url)}",
     )
 
@@ -70,23 +76,36 @@ def _story(status: dict[str, Any]) -> str:
         case "alarm":
             return str(status["incident"]["summary"])
         case "degraded":
-            return " ".join(problem["message"] for problem in status["problems"])
+            return " ".join(sentence(problem["message"]) for problem in status["problems"])
         case "learning":
             return "Learning its reference: {rows:,} of {needed:,} rows.".format(**status["learning"])
         case "waiting":
             return f"No window has been judged yet. It has had {plural(status['rows_total'], 'row')}."
         case "stale":
-            return "No window has been judged lately, so it cannot tell. Is the traffic still being sent?"
+            return _QUIET
     if status["latest"]["drift"]:
         return "The latest window drifted, which alone is no incident."
     return "Traffic looks like the reference."
+
+
+def _warnings(status: dict[str, Any]) -> Iterator[str]:
+    """What the state, which names only the most urgent thing, leaves unsaid."""
+    yield from (sentence(problem["message"]) for problem in status["problems"])
+    if status["reference_error"]:
+        yield sentence(f"the reference in the models folder cannot be used: {status['reference_error']}")
+    if (change := status["change"]) and change["kind"] != "learn":
+        if change["state"] in ("waiting", "running"):
+            progress = " It has {rows:,} of {needed:,} rows.".format(**change) if "needed" in change else ""
+            yield f"A {change['kind']} is {change['state']}.{progress}"
+        elif change["state"] == "failed":
+            yield sentence(f"a {change['kind']} failed {ago(change['time'])}: {change['error']}")
 
 
 async def _delivery_warnings(service: Service, name: str) -> list[str]:
     notifier = service.notifier
     outboxes, disabled = notifier.outboxes(name), await notifier.disabled()
     warnings = []
-    for outbox, tally in zip(outboxes, await read_tallies(notifier.store, outboxes), strict=True):
+    for outbox, tally in zip(outboxes, await read_tallies(service.store, outboxes), strict=True):
         if outbox.receiver in disabled:
             warnings.append(f"The receiver {outbox.receiver} says that it is gone, and gets nothing until a restart.")
         elif tally.attempts > _FAILING_ATTEMPTS:

@@ -10,6 +10,7 @@ from contextlib import suppress
 import httpx
 
 from latentwatch.errors import Unavailable
+from latentwatch.logs import describe
 from latentwatch.notify.message import Message
 from latentwatch.notify.receiver import TIMEOUT_SECONDS, Receiver, open_client
 from latentwatch.store import Store
@@ -86,8 +87,8 @@ class Courier:
         try:
             await self._attempt(client, self.outbox(monitor), event)
         except Exception as error:
-            # The hold runs out, and it is sent again. The error's text might quote the URL.
-            log.error("receiver %s: %s while delivering for %s", self.receiver.name, type(error).__name__, monitor)
+            # The hold runs out, and it is sent again.
+            log.error("receiver %s: %s while delivering for %s", self.receiver.name, describe(error), monitor)
         finally:
             self._slots.release()
             self.look_at(monitor)

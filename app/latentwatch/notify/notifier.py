@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -29,7 +30,7 @@ class Notifier:
         url: str,
     ) -> None:
         """`monitors` gives the names that are served at the moment. Links go to `url`, unless there is a public one."""
-        self.store, self._monitors, self._roster = store, monitors, Roster(store)
+        self._monitors, self._roster, self._started = monitors, Roster(store), time.time()
         self.public_url = (settings.public_url or url).rstrip("/")
         self.receivers = build_receivers(settings, webhooks)
         self.couriers = [Courier(store, receiver, self.public_url) for receiver in self.receivers]
@@ -44,7 +45,7 @@ class Notifier:
         return [courier.receiver.name for courier in self.couriers if await courier.throttle.is_disabled()]
 
     async def subscribe(self) -> None:
-        """Before any scorer starts, so that a new receiver misses nothing."""
+        """Once, at the start: what was failing or disabled is tried again."""
         served = list(self._monitors())
         for courier in self.couriers:
             await courier.throttle.enable()
@@ -53,7 +54,7 @@ class Notifier:
                     log.warning("receiver %s: there is no monitor %s yet", courier.receiver.name, pattern)
         if self.couriers:
             # Monitors that were removed meanwhile may still owe a resolution.
-            await self._follow({*served, *await self._roster.names()}, is_new=False)
+            await self._follow({*served, *await self._roster.names()})
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -67,7 +68,7 @@ class Notifier:
 
     async def _look(self) -> None:
         served = set(self._monitors())
-        await self._follow(served - self._routes.keys(), is_new=True)
+        await self._follow(served - self._routes.keys())
         for monitor, mark in (await self._roster.marks(list(self._routes))).items():
             if monitor not in self._marks or mark != self._marks[monitor]:
                 self._marks[monitor] = mark
@@ -76,11 +77,11 @@ class Notifier:
             if monitor not in served and mark is None:
                 await self._leave(monitor)
 
-    async def _follow(self, monitors: Iterable[str], *, is_new: bool) -> None:
+    async def _follow(self, monitors: Iterable[str]) -> None:
         for monitor in monitors:
             await self._roster.add(monitor)
             for outbox in self.outboxes(monitor):
-                await outbox.subscribe(from_first=is_new)
+                await outbox.subscribe(self._started)
             self._routes[monitor] = [courier for courier in self.couriers if courier.receiver.follows(monitor)]
 
     async def _leave(self, monitor: str) -> None:

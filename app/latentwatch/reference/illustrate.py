@@ -154,7 +154,7 @@ class _Categories:
         codes = (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu()
         shares = (np.bincount(codes.numpy(), minlength=self._coder.levels) / len(codes)).tolist()
         common = {self._coder.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
-        self._before: dict[str | None, float] = common | {None: shares[MISSING]}  # type: ignore[assignment]
+        self._before: dict[str | None, float] = common | {None: shares[MISSING]}
         self._now: list[str | None] = batch.categories[:, position - encoder.numeric].tolist()
 
     def bars(self) -> tuple[Bar, ...]:

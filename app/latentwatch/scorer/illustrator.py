@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from latentwatch.alarms import Ledger
 from latentwatch.errors import Unavailable
+from latentwatch.logs import describe
 from latentwatch.records import Feature
 from latentwatch.reference import Reference
 from latentwatch.reference.illustrate import illustrate
@@ -32,15 +33,15 @@ class Illustrator:
             await self._keep(reference, rows_of, ledger)
         except Unavailable:
             pass  # a full Redis needs the commit all the more
-        except Exception:
-            log.exception("%s: cannot draw the charts of the status page", self._monitor)
+        except Exception as error:
+            log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe(error))
 
     async def _keep(self, reference: Reference, rows_of: RowsOf, ledger: Ledger) -> None:
         judged = {scored.window: scored for scored in ledger.windows if scored.verdict.status == "judged"}
         if not judged:
             return
         opened = [incident for incident in ledger.changes if incident.is_open][-INCIDENTS_ILLUSTRATED:]
-        last, strongest = judged[max(judged)], ledger.state.strongest and ledger.state.strongest.window
+        last, strongest = judged[max(judged)], ledger.state.strongest.window if ledger.state.strongest else None
         # A busy monitor's latest window is drawn now and then, and whenever it tells another story.
         story = last.verdict.reference, bool(last.verdict.summary)
         is_due = story != self._shown or time.monotonic() > self._shown_at + _FRESH_SECONDS

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 
+from latentwatch.errors import RedisFull
 from latentwatch.records import Silence
 from latentwatch.store.connection import Store, key, reaching_redis
 
 Outcome = Literal["delivered", "failed", "abandoned"]
-
-_PIPELINE_LENGTH = 200  # other work gets a turn in between
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +42,9 @@ class Outbox:
         self._store, self.monitor, self.receiver = store, monitor, receiver
         self._key, self._remind_ms = f"receiver:{receiver}", round(remind_seconds * 1000)
 
-    async def subscribe(self, *, from_first: bool = False) -> None:
-        """A new receiver hears of the open incident, and of earlier ones only with `from_first`."""
-        await self._store.run("subscribe", self.monitor, f"state {self._key}", int(from_first))
+    async def subscribe(self, since: float) -> None:
+        """A new receiver hears of the open incident, and of earlier ones if the monitor was added after `since`."""
+        await self._store.run("subscribe", self.monitor, f"state {self._key}", round(since * 1000))
 
     async def due_in(self) -> float:
         """Seconds until there is something to send, unless an event or a silence comes first."""
@@ -70,13 +70,10 @@ class Outbox:
         """Forget a removed monitor. False while a resolution is still owed."""
         return bool(await self._store.run("unsubscribe", self.monitor, f"state {self._key}"))
 
-    async def tally(self) -> Tally:
-        return (await read_tallies(self._store, [self]))[0]
-
 
 async def read_tallies(store: Store, outboxes: Sequence[Outbox]) -> list[Tally]:
     keys = [key(outbox.monitor, f"receiver:{outbox.receiver}") for outbox in outboxes]
-    rows = await _read_hashes(store, keys, list(Tally.__dataclass_fields__))
+    rows = await store.read_each(keys, lambda pipeline, name: pipeline.hmget(name, list(Tally.__dataclass_fields__)))
     return [Tally(*(int(count or 0) for count in counts)) for counts in rows]
 
 
@@ -93,7 +90,7 @@ class Roster:
             return [name.decode() for name in await self._store.redis.smembers(self._KEY)]
 
     async def add(self, monitor: str) -> None:
-        with reaching_redis():
+        with suppress(RedisFull), reaching_redis():  # delivery must go on without it
             await self._store.redis.sadd(self._KEY, monitor)
 
     async def remove(self, monitor: str) -> None:
@@ -101,10 +98,9 @@ class Roster:
             await self._store.redis.srem(self._KEY, monitor)
 
     async def marks(self, monitors: Sequence[str]) -> dict[str, object]:
-        """For each, a value that changes whenever there may be something new to send; None if it has no rows."""
-        keys = [key(monitor, "state") for monitor in monitors]
-        rows = await _read_hashes(self._store, keys, ["epoch", "events", "silence"])
-        return {monitor: row if row[0] else None for monitor, row in zip(monitors, rows, strict=True)}
+        """For each, a value that changes whenever there may be something new to send; None once it is removed."""
+        states = await _read_states(self._store, monitors, ["epoch", "events", "silence"])
+        return {monitor: fields if fields[0] else None for monitor, fields in states.items()}
 
 
 class Throttle:
@@ -142,19 +138,11 @@ async def set_silence(store: Store, monitor: str, seconds: float, reason: str = 
 
 async def read_silences(store: Store, monitors: Sequence[str], now: float) -> dict[str, Silence]:
     """Those in force."""
-    rows = await _read_hashes(store, [key(monitor, "state") for monitor in monitors], ["silence"])
-    stored = {
-        name: msgspec.json.decode(row[0], type=Silence) for name, row in zip(monitors, rows, strict=True) if row[0]
-    }
+    states = await _read_states(store, monitors, ["silence"])
+    stored = {name: msgspec.json.decode(text, type=Silence) for name, (text,) in states.items() if text}
     return {name: silence for name, silence in stored.items() if silence.until > now}
 
 
-async def _read_hashes(store: Store, keys: Sequence[str], fields: list[str]) -> list[list[bytes | None]]:
-    rows = []
-    with reaching_redis():
-        for start in range(0, len(keys), _PIPELINE_LENGTH):
-            pipeline = store.redis.pipeline(transaction=False)
-            for name in keys[start : start + _PIPELINE_LENGTH]:
-                pipeline.hmget(name, fields)
-            rows += await pipeline.execute()
-    return rows
+async def _read_states(store: Store, monitors: Sequence[str], fields: list[str]) -> dict[str, list[bytes | None]]:
+    rows = await store.read_each(monitors, lambda pipeline, monitor: pipeline.hmget(key(monitor, "state"), fields))
+    return dict(zip(monitors, rows, strict=True))

@@ -21,6 +21,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
 def span(seconds: float) -> str:
     unit, length = next((one for one in _SPANS if seconds >= 2 * one[1]), _SPANS[-1])
     return plural(round(max(0, seconds) / length), unit)
