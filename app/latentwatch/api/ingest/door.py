@@ -62,7 +62,6 @@ class Door:
         self._bytes, self._decoders, self._workers = Room(BODY_ROOM), Room(WORKERS), Workers()
 
     def endpoint(self, protocol: Protocol) -> Callable[[Request], Awaitable[Response]]:
-        # Only the request: FastAPI takes as long over declared parameters as we do over a row.
         async def take_rows(request: Request) -> Response:
             visit = _Visit(protocol, request.path_params.get("name", ""))
             try:
