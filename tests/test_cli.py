@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from latentwatch.runtime.local import LocalService, free_port
+from latentwatch.runtime.local import free_port
 from samples import WINDOW, broken_customers, customers
 
 
-def latentwatch(*arguments, cwd):
+def latentwatch(*arguments, cwd, input=None):
     command = [sys.executable, "-m", "latentwatch", *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True, timeout=300)
 
 
 @pytest.fixture
@@ -29,13 +29,16 @@ def files(tmp_path, models):
 
 def test_fit_says_how_it_read_each_column(tmp_path):
     customers(300, seed=1).rename(columns={"score": "[red]\x1b[2J"}).to_csv(tmp_path / "rows.csv", index=False)
-    result = latentwatch("fit", "rows.csv", "--name=m", "--ignore=churned", cwd=tmp_path)
+    options = "--ignore=churned", "--type=version=category", "--missing", "refund=0", "--flow=whiten"
+    result = latentwatch("fit", "rows.csv", "--name=m", *options, cwd=tmp_path)
     assert result.returncode == 0
     for line in (
         "request_id +left out",
         "plan +category +3 values",
         r"\[red]\\x1b\[2J +number",
         "churned +left out",
+        "version +category",
+        r"refund +number .*, 2\d\d missing",
         "rows would do",
     ):
         assert re.search(line, result.stdout)
@@ -48,23 +51,17 @@ def test_check_tells_what_would_have_paged(files):
     told = latentwatch("check", "churn", "faulty.csv", cwd=files)
     assert told.returncode == 1
     assert re.search(r"(?s)would have paged at window [23] .*age: median.*id r3-", told.stdout)
-    lines = [
-        json.loads(line)
-        for line in latentwatch("check", "churn", "faulty.csv", "--json", cwd=files).stdout.splitlines()
-    ]
+
+
+def test_check_reads_standard_input_and_writes_a_report(files):
+    saved = "Export of March\n" + pd.read_csv(files / "faulty.csv").to_csv(sep=";", decimal=",", index=False)
+    options = "--json", "--report=report.html", "--header=2", "--decimal=comma"
+    lines = latentwatch("check", "churn", "-", *options, cwd=files, input=saved).stdout.splitlines()
+    assert lines == latentwatch("check", "churn", "faulty.csv", "--json", cwd=files).stdout.splitlines()
+    lines = list(map(json.loads, lines))
     assert [line["rows"] for line in lines] == [100] * 5 + [50]
     assert (lines[0]["alarm"], lines[-1]["alarm"], lines[-1]["features"][0]["name"]) == (False, True, "age")
-
-
-def test_send(files):
-    with LocalService(files / "models", files / "state") as service:
-        assert "Sent 550 rows" in latentwatch("send", "churn", "faulty.csv", "--url", service.url, cwd=files).stdout
-        assert service.settled("churn")["state"] == "alarm"
-        refused = latentwatch("send", "churn", "short.csv", "--url", service.url, cwd=files)
-        assert refused.returncode == 2
-        assert "column 'plan': missing" in refused.stderr
-        second = latentwatch("serve", "--port=0", "--state=state", cwd=files)
-        assert "another `latentwatch serve`" in second.stderr
+    assert "1 incident in standard input" in (files / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -156,6 +156,7 @@ def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
         ("a.csv.gz", gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cannot read"),
         ("a.jsonl", b'{"a": 1}\n{"a": 2}\n{"a": \n', "line 3 is not JSON"),
         ("a.jsonl", b'{"a": 1}\n[2]\n', "line 2 holds"),
+        ("a.jsonl", b'// by us\n{"a": 1}\n{"a": 2}\n', "line 1 is not JSON"),
         ("a.parquet", b"nonsense", "cannot read"),
         ("a.parquet", SAVED["Parquet"][:-20], "cannot read"),
         ("a.npy", b"\x93NUMPY nonsense", "cannot read"),

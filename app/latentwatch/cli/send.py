@@ -1,64 +1,126 @@
-"""`send`: a file's rows to a running service."""
+"""`send`: a file's rows to a running service, read just as `check` reads them."""
 
+import io
 import time
+import uuid
+from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import msgspec
 import numpy as np
+import pandas as pd
 
+from latentwatch.cli.remote import call
 from latentwatch.errors import LatentwatchError
 from latentwatch.manifest import check_name
-from latentwatch.schema.frames import Table, as_table, has_names
+from latentwatch.schema import Batch, Schema
+from latentwatch.schema.files.reading import Reading
+from latentwatch.schema.frames import has_names
+from latentwatch.schema.streams import open_rows, read_stretches
 
-_VALUES_PER_REQUEST = 100_000
-_PATIENCE_SECONDS = 120  # with a full backlog
+_VALUES_PER_REQUEST = 250_000
+_ROWS_PER_REQUEST = 20_000
+_BYTES_PER_REQUEST = 16 << 20
+_PATIENCE_SECONDS = 120  # for each request, with a full backlog or a service that is restarting
+_PASSING = 429, 502, 503, 504
 
 
-def send_rows(url: str, name: str, rows: Any) -> int:
-    monitor, table = f"{url.rstrip('/')}/v1/monitors/{check_name(name)}", as_table(rows)
-    step, sent = max(1, _VALUES_PER_REQUEST * len(table) // table.size), 0
+class _Body(NamedTuple):
+    content: bytes
+    media_type: str
+    rows: int
+
+
+def send_rows(url: str, name: str, rows: Any, token: str | None = None, **reading: Any) -> int:
+    monitor, sent = f"/v1/monitors/{check_name(name)}", 0
     try:
-        with httpx.Client(timeout=60, headers={"content-type": "application/json"}) as client:
-            named = has_names(table) and _expect(200, client.get(monitor), 0).json()["named_columns"]
-            for sent in range(0, len(table), step):
-                body = msgspec.json.encode({"rows": _as_json_rows(table[sent : sent + step], named)}, enc_hook=_plain)
-                _expect(202, _post(client, f"{monitor}/rows", body), sent)
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
+        schema = msgspec.convert(call(url, token, "GET", f"{monitor}/columns")["schema"], Schema | None)
+    except (KeyError, TypeError, msgspec.ValidationError):
+        raise LatentwatchError("what answers at --url is not this release of latentwatch") from None
+    try:
+        with httpx.Client(timeout=60, headers={"authorization": f"Bearer {token.strip()}"} if token else {}) as client:
+            for body in _typed_bodies(schema, rows, reading) if schema else _raw_bodies(rows, reading):
+                _require_success(_post(client, f"{url.rstrip('/')}{monitor}/rows", body), sent)
+                sent += body.rows
+    except httpx.HTTPError as error:
         raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
-    return len(table)
+    except LatentwatchError as error:
+        raise LatentwatchError(f"{error}; {sent:,} rows were accepted") from None
+    return sent
 
 
-def _expect(status: int, reply: httpx.Response, sent: int) -> httpx.Response:
-    if reply.status_code != status:
-        raise LatentwatchError(f"{_reason(reply, sent)}; {sent:,} rows were accepted")
-    return reply
-
-
-def _post(client: httpx.Client, route: str, body: bytes) -> httpx.Response:
-    """Only a 429 is retried: after any other failure the rows may have been stored."""
+def _post(client: httpx.Client, route: str, body: _Body) -> httpx.Response:
+    """Under its key, the service stores a request once however often it comes."""
+    headers = {"content-type": body.media_type, "idempotency-key": uuid.uuid4().hex}
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while (reply := client.post(route, content=body)).status_code == 429 and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        try:
+            if (reply := client.post(route, content=body.content, headers=headers)).status_code not in _PASSING:
+                return reply
+        except httpx.TransportError:
+            pass
         time.sleep(1)
-    return reply
+    return client.post(route, content=body.content, headers=headers)
 
 
-def _reason(reply: httpx.Response, sent: int) -> str:
+def _require_success(reply: httpx.Response, sent: int) -> None:
+    if reply.is_success:
+        return
     try:
         refusal = reply.json()
-        row = refusal.get("row", 0)
-        return str(refusal["error"]).replace(f"row {row}", f"row {sent + row}", 1)
+        row = refusal.get("row") or 0
+        reason = str(refusal["error"]).replace(f"row {row}", f"row {sent + row}", 1)
     except (ValueError, KeyError, AttributeError):
-        return f"the service answered with status {reply.status_code}"
+        reason = f"the service answered with status {reply.status_code}"
+    raise LatentwatchError(reason)
 
 
-def _as_json_rows(table: Table, named: bool) -> list[Any]:
-    if isinstance(table, np.ndarray):
-        return table.reshape(len(table), -1).tolist()
-    cells = table.to_numpy(object, na_value=None).tolist()
-    names = [str(name) for name in table.columns]
-    return [dict(zip(names, row, strict=True)) for row in cells] if named else cells
+def _rows_at_once(width: int) -> int:
+    return max(1, min(_ROWS_PER_REQUEST, _VALUES_PER_REQUEST // width))
+
+
+def _typed_bodies(schema: Schema, rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
+    as_array = schema.image or (not schema.labels and schema.names_by_position(schema.width) == list(schema.numeric))
+    for stretch in read_stretches(schema, rows, _rows_at_once(schema.width), **reading):
+        batch = stretch.batch
+        if as_array and batch.ids is None:
+            np.save(content := io.BytesIO(), batch.numbers)
+            yield _Body(content.getvalue(), "application/x-npy", len(batch))
+        else:
+            yield from _json_bodies(_records(schema, batch))
+
+
+def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
+    start = len(schema.scalars)
+    columns = dict(zip(schema.numeric, batch.numbers[:, :start].T, strict=False))
+    for vector in schema.vectors:
+        columns[vector.name] = batch.numbers[:, start : (start := start + vector.length)]
+    columns.update(zip(schema.categorical, batch.categories.T, strict=True))
+    if schema.id_column and batch.ids is not None:
+        columns[schema.id_column] = batch.ids
+    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
+
+
+def _raw_bodies(rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
+    """The cells as they are, for a monitor that has no columns yet."""
+    with open_rows(rows, Reading(**reading)) as source:
+        for table in source.chunks():
+            step = _rows_at_once(table.size // len(table))
+            for some in (table[start : start + step] for start in range(0, len(table), step)):
+                cells = some.to_numpy(object, na_value=None) if isinstance(some, pd.DataFrame) else some
+                names = list(map(str, some.columns)) if isinstance(some, pd.DataFrame) and has_names(some) else None
+                yield from _json_bodies([dict(zip(names, r, strict=True)) if names else r for r in cells.tolist()])
+
+
+def _json_bodies(rows: list[Any]) -> Iterator[_Body]:
+    content = msgspec.json.encode({"rows": rows}, enc_hook=_plain)
+    if len(content) <= _BYTES_PER_REQUEST or len(rows) == 1:
+        yield _Body(content, "application/json", len(rows))
+    else:
+        yield from _json_bodies(rows[: len(rows) // 2])
+        yield from _json_bodies(rows[len(rows) // 2 :])
 
 
 def _plain(cell: object) -> object:

@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.schema.batch import Batch
 from latentwatch.schema.columns import Column, Schema, fold
+from latentwatch.schema.picking import picker_for
 from latentwatch.schema.values import as_category, as_number, as_vector
 
 MAX_ID_LENGTH = 200
@@ -54,16 +54,8 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
         shape = row.keys() if isinstance(row, dict) else len(row)
         if shape != layout:
             layout = shape
-            names = list(row) if isinstance(row, dict) else schema.names_by_position(len(row), index)
-            keys: Sequence[Any] = names if isinstance(row, dict) else range(len(row))
-            found = {name: keys[position] for name, position in schema.locate(names, index).items()}
-            get_numbers = _getter([found[column.name] for column in schema.scalars])
-            get_vectors = [_vector_getter(column, found) for column in schema.vectors]
-            get_categories = _getter([found[name] for name in schema.categorical])
-            id_key = found.get(schema.id_column or "")
-            if len(found) < len(keys):
-                used = set(found.values())
-                unknown.update((str(key), None) for key in keys if key not in used)
+            get_numbers, get_vectors, get_categories, id_key, extra = picker_for(schema, row, index)
+            unknown.update(extra)
         numbers.append(get_numbers(row))
         if get_vectors:
             vectors.append([get(row) for get in get_vectors])
@@ -145,16 +137,6 @@ def as_pixels(images: np.ndarray, schema: Schema) -> np.ndarray:
         row, pixel = wrong[0].tolist()
         raise BadInput(f"pixel {pixel} is {flat[row, pixel]}, not a whole number from 0 to 255", row=row)
     return flat.astype(np.uint8)
-
-
-def _getter(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
-    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
-
-
-def _vector_getter(column: Column, found: dict[str, Any]) -> Callable[[Any], Any]:
-    if column.name in found:
-        return itemgetter(found[column.name])
-    return _getter([found[name] for name in column.elements])
 
 
 def _numbers(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,8 +19,8 @@ Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 
 
 def fold(name: object) -> str:
-    """Column names match whatever their letter case or padding."""
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+    """Column names match whatever their letter case or padding, and with spaces or underscores between words."""
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +107,14 @@ class Schema:
         for position, own in enumerate(marks):
             table[: len(own), position] = own
         return table
+
+    @cached_property
+    def pickers(self) -> dict[object, Any]:
+        """The cache of `picking`."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).copy().items() if name != "pickers"}
 
     def names_by_position(self, width: int, row: int | None = None) -> list[str]:
         """The names of a row without any: every column of the reference, or the monitored; vectors may be spread."""

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from latentwatch.schema.columns import Kind
-from latentwatch.schema.times import compact_dates, epoch_unit
+from latentwatch.schema.times import are_dates, epoch_unit
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(row_?)?index$)|^Unnamed: |[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i:(^|[\W_])((date)?time(stamp)?|date|epoch|ts|at)($|[\W_]))|[a-z](Time|Date|At$)")
@@ -20,7 +20,7 @@ def numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:
     whole = bool((known == np.round(known)).all())
     steps = np.diff(known)
     rising = (steps >= 0).mean() > 0.99 or (steps <= 0).mean() > 0.99
-    if compact_dates(known):
+    if are_dates(known, name):
         return "time", "holds dates"
     if epoch_unit(known) and (_TIME_NAME.search(name) or (rising and distinct > 0.5 * count)):
         return "time", "holds Unix times"

@@ -1,6 +1,7 @@
 """The column that orders the rows. How it spells a time is settled once, over all of its chunks."""
 
 import datetime
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%m/%Y", "%m/%d/%Y"]
 _HOURS = ["", " %H:%M", " %H:%M:%S", " %H.%M.%S", " %I:%M %p", " %I:%M:%S %p"]
 
-_UNIX, _SEQUENCE, _MOMENTS = "Unix time", "sequence", "datetime"
+_UNIX, _SERIAL, _SEQUENCE, _MOMENTS = "Unix time", "spreadsheet date", "sequence", "datetime"
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +67,10 @@ def find_clock(chunks: Iterable[pd.Series], name: str, dates: str | None = None,
     return Clock(name, left[0], left[0] not in unsorted)
 
 
-def compact_dates(numbers: np.ndarray) -> bool:
-    """Whether all of the numbers spell times as 20240131 or 2024013123 do."""
-    return any(np.isfinite(_compact(numbers, digits)).all() for digits in _COMPACT)
+def are_dates(numbers: np.ndarray, name: str) -> bool:
+    """Whether all of the numbers spell times, as 20240131, 2024013123 or a spreadsheet's 45322 do."""
+    readings = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
+    return any(np.isfinite(times).all() for times in readings)
 
 
 def epoch_unit(numbers: np.ndarray) -> float | None:
@@ -77,10 +80,12 @@ def epoch_unit(numbers: np.ndarray) -> float | None:
 
 def _spellings(first: object) -> list[str]:
     """Those that the first cell allows, the likeliest first."""
+    if _is_absent(first):
+        return []
     if isinstance(first, datetime.date | np.datetime64):
         return [_MOMENTS]
     if isinstance(first, datetime.timedelta) or is_number(first):
-        return [*_COMPACT.values(), _UNIX, _SEQUENCE]
+        return [*_COMPACT.values(), _UNIX, _SERIAL, _SEQUENCE]
     text = str(first).strip()
     if _parses(text, "ISO8601"):
         return ["ISO8601"]
@@ -106,11 +111,13 @@ def _read(cells: pd.Series, name: str, spelling: str) -> np.ndarray:
     """NaN for a cell that is not spelled so."""
     if spelling == _MOMENTS:
         return _seconds(pd.to_datetime(cells, utc=True, errors="coerce"))
-    if spelling not in (_UNIX, _SEQUENCE, *_COMPACT.values()):
+    if spelling not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
         return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=spelling, utc=True, errors="coerce"))
     numbers = read_numbers(cells, name)
     if spelling == _UNIX:
         return numbers / (epoch_unit(numbers) or np.nan)
+    if spelling == _SERIAL:
+        return _serial(numbers, name)
     return numbers if spelling == _SEQUENCE else _compact(numbers, len(spelling) + 2)
 
 
@@ -122,12 +129,21 @@ def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
     return _seconds(pd.to_datetime(text, format=_COMPACT[digits], utc=True, errors="coerce"))
 
 
+def _serial(numbers: np.ndarray, name: str) -> np.ndarray:
+    """Days since 1899, from 2000 to 2049. Such numbers are common, so the name must speak of dates too."""
+    likely = _DATE_NAME.search(name) and numbers.min() >= 36526 and numbers.max() < 54789
+    return (numbers - 25569) * (86400 if likely else np.nan)
+
+
 def _seconds(moments: pd.Series) -> np.ndarray:
     return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
 
 
+def _is_absent(cell: object) -> bool:
+    return as_category(str(cell)[:100]) in (None, "NaT")
+
+
 def _unreadable(cells: pd.Series, name: str, position: int) -> BadInput:
     cell = cells.iloc[position]
-    absent = as_category(str(cell)[:100]) in (None, "NaT")
-    problem = "the time is missing" if absent else f"cannot read {cell!r} as a time"
+    problem = "the time is missing" if _is_absent(cell) else f"cannot read {cell!r} as a time"
     return BadInput(problem, row=int(cells.index[position]), column=name)

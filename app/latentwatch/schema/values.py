@@ -17,6 +17,7 @@ _MISSING = frozenset({"", "na", "n/a", "<na>", "nan", "null", "none", "\\n", "?"
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
+_SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs
 _LIST_ITEM = re.compile(r"[^\s,;\[\]{}]+")
 ZERO_PADDED = r"0\d+"
 
@@ -31,7 +32,7 @@ def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
             return math.nan
         if text in _TRUTH:
             return _TRUTH[text]
-        cell = cell.replace("−", "-")
+        cell = cell.translate(_SIGNS)
     try:
         return float(cell)  # type: ignore[arg-type]
     except OverflowError:
@@ -62,7 +63,7 @@ def as_category(cell: object) -> str | None:
         if lowered in _TRUTH:
             return as_category(_TRUTH[lowered])
         if not _NUMERAL.fullmatch(text):
-            return unicodedata.normalize("NFC", text)
+            return unicodedata.normalize("NFC", text).replace("\xa0", " ")
         if text.lstrip("+-").isdigit():
             return str(int(text))
         return as_category(float(text)) or text

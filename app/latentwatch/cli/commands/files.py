@@ -15,6 +15,7 @@ from latentwatch.cli.commands.options import (
     Url,
     option,
 )
+from latentwatch.cli.commands.service import Token
 
 app = typer.Typer()
 
@@ -146,8 +147,17 @@ def send(
     name: Name,
     file: File,
     url: Url = DEFAULT_URL,
+    token: Token = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Send a file's rows to a running service."""
     from latentwatch.cli.send import send_rows
 
-    print(f"Sent {send_rows(url, name, file):,} rows to {name}.")
+    sent = send_rows(
+        url, name, file, token, decimal=decimal, dates=dates, header=header, sheet=sheet, encoding=encoding
+    )
+    print(f"Sent {sent:,} rows to {name}.")

@@ -19,8 +19,10 @@ _SURVEYED_ROWS = 10_000
 
 
 def looks_like_json(text: Text) -> bool:
+    """Also below a stray first line, which is then named rather than taken for a header."""
     with text.open() as file:
-        return bool(_OPENING.match(file.read(4096)))
+        start = file.read(4096)
+    return bool(_OPENING.match(start)) or start.partition("\n")[2].startswith('{"')
 
 
 def read_json(text: Text, reading: Reading) -> Source:
@@ -74,6 +76,8 @@ def _list_of_rows(text: Text) -> list[Any] | None:
         try:
             document = from_json(first)
         except ValueError:
+            if not (first.lstrip().startswith("[") or first.strip() == "{"):
+                return None
             file.seek(0)
             document, rest = from_json(file.read()), []
     rows = document.get("rows") if isinstance(document, dict) else document

@@ -158,10 +158,12 @@ class _Table:
         return next(rows, self._rows[0])
 
     def holds_units(self, line: Line) -> bool:
-        """One word among numbers is more likely a fault in the first row, unless it is in brackets."""
+        """One word among numbers is more likely a fault in the first row, unless it is in brackets or alone."""
         values, words = self._tally(line)
+        if set(line.cells) == {"", "-"}:
+            return True
         bracketed = all(cell[0] in "([" for cell in line.cells if cell)
-        return not values and (words >= max(2, len(self._valued) / 2) or (words > 0 and bracketed))
+        return not values and (words > 1 or (words == 1 and (bracketed or line.filled == 1 < self._half)))
 
     def _tally(self, line: Line) -> tuple[int, int]:
         return _tally([line.cells[position] for position in self._valued if position < len(line.cells)])

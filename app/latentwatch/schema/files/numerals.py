@@ -45,7 +45,7 @@ def find_marks(
                 continue
             point, comma = (pc.match_substring_regex(cells, NUMERAL[mark]) for mark in ".,")
             marks.update(m for m, a, b in ((".", point, comma), (",", comma, point)) if _any(pc.and_not(a, b)))
-            if marks and not commas:
+            if marks == {"."} and not commas:
                 return dict.fromkeys(shown, ".")
             either = pc.and_(point, comma)
             if len(marks) != 1 and _any(doubtful := pc.and_(either, pc.match_substring_regex(cells, "[.,]"))):

@@ -44,7 +44,7 @@ def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
         names = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
     else:
         names = [sheet.name for sheet in worksheets if fold(sheet.name) == fold(wanted)]
-    sheets = [workbook.get_sheet_by_name(name) for name in names]
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     tables = [s for s in sheets if s.height > _NOTES_ROWS] or [s for s in sheets if s.height] or sheets[:1]
     if len(tables) != 1:
         listed = ", ".join(repr(sheet.name) for sheet in tables or worksheets)
