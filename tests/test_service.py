@@ -1,74 +1,46 @@
-"""The real service, with its scorer, Redis and Prometheus, over HTTP."""
+"""The real service, with its scorer, over HTTP: on its private Redis, and on a cluster of three nodes."""
 
 import json
-import os
 import shutil
-import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.api.ingest.limits import MAX_BODY_BYTES
 from latentwatch.backtest import replay
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, Receiver, free_port, wait_for
+from latentwatch.runtime.local import LocalService, Receiver, free_port
 from samples import WINDOW, broken_customers, customers, records
+from servers import redis_cluster
+from serving import metric, post
 
 GOOD = records(customers(1, seed=9))[0]
 
 
-def post(service, name, frame):
-    reply = service.http.post(f"/v1/monitors/{name}/rows", json={"rows": records(frame)})
-    assert (reply.status_code, reply.json()) == (202, {"accepted": len(frame)})
-
-
-def metric(service, name, **labels):
-    samples = (
-        s for family in text_string_to_metric_families(service.http.get("/metrics").text) for s in family.samples
-    )
-    return next(
-        (s.value for s in samples if s.name == f"latentwatch_{name}" and labels.items() <= s.labels.items()),
-        None,
-    )
-
-
-def children(service):
-    """The process ids of the service's own children, by role."""
-    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
-    rows = (line.split(None, 2) for line in listing.splitlines())
-    return {
-        "scorer" if "scorer" in args else "redis": int(pid)
-        for pid, parent, args in rows
-        if int(parent) == service.child.process.pid
-    }
-
-
-def is_gone(pid):
-    return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()[:1] in (
-        "",
-        "Z",
-    )
-
-
-@pytest.fixture(scope="module")
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def service(tmp_path_factory, models, receiver):
-    """Each test has a monitor of its own."""
+@pytest.fixture(scope="module", params=["private", "cluster"])
+def parts(request, tmp_path_factory, models):
+    """Each test has a monitor of its own. Between them, the names reach all three nodes of the cluster."""
     folder = tmp_path_factory.mktemp("service")
-    for name in "story", "strict", "crowd", "scraped", "future":
+    for name in "story", "strict", "crowd", "feed", "retried", "future":
         shutil.copytree(models / "churn", folder / "models" / name)
     (folder / "models" / "future" / "manifest.json").write_text('{"format_version": 99}')
-    dead = f"http://127.0.0.1:{free_port()}/"
-    with LocalService(folder / "models", folder / "state", f"--webhook={dead}", f"--webhook={receiver.url}") as service:
-        yield service
+    with ExitStack() as stack:
+        receiver = stack.enter_context(Receiver())
+        options = [f"--webhook=http://127.0.0.1:{free_port()}/", f"--webhook={receiver.url}"]
+        if request.param == "cluster":
+            options.append(f"--redis={stack.enter_context(redis_cluster(folder))[0]}")
+        yield stack.enter_context(LocalService(folder / "models", folder / "state", *options)), receiver
+
+
+@pytest.fixture
+def service(parts):
+    return parts[0]
+
+
+@pytest.fixture
+def receiver(parts):
+    return parts[1]
 
 
 def test_one_episode_gives_one_incident_and_the_verdicts_of_check(service, receiver, churn):
@@ -132,6 +104,36 @@ def test_missing_values_new_categories_and_extra_columns_are_no_errors(service):
     assert service.get("strict")["last_extra_columns"]["columns"] == ["colour"]
 
 
+@pytest.mark.parametrize(
+    ("row", "requests", "kind", "named"),
+    [
+        ({name: GOOD[name] for name in GOOD if name != "height"}, 1, "missing_column", "'height'"),
+        (GOOD | {"colour": "red"}, 1, "extra_columns", "'colour'"),
+        (GOOD | {"age": "three"}, 5, "refused_requests", "'age'"),
+    ],
+)
+def test_a_schema_break_is_loud_until_it_is_mended(service, row, requests, kind, named):
+    post(service, "feed", customers(WINDOW, seed=1))
+    for _ in range(requests):
+        assert service.settled("feed")["state"] == "ok"
+        service.http.post("/v1/monitors/feed/rows", json={"rows": [row]})
+    status = service.get("feed")
+    (problem,) = status["problems"]
+    assert (status["state"], problem["kind"], named in problem["message"]) == ("degraded", kind, True)
+    assert metric(service, "problem", monitor="feed", kind=kind) == 1
+    post(service, "feed", customers(1, seed=2))
+    assert (service.get("feed")["state"], metric(service, "problem", monitor="feed", kind=kind)) == ("ok", 0)
+
+
+def test_a_retried_request_counts_once(service):
+    def send(key):
+        return service.http.post("/v1/monitors/retried/rows", json={"rows": [GOOD]}, headers={"idempotency-key": key})
+
+    with ThreadPoolExecutor(8) as pool:
+        assert {reply.text for reply in pool.map(send, "aaaabbbb" * 3)} == {'{"accepted":1}'}
+    assert [service.get("retried")[field] for field in ("rows_total", "duplicate_requests_total")] == [2, 22]
+
+
 def test_unknown_monitors_share_one_counter(service):
     for name in "nope", "nada":
         assert service.http.post(f"/v1/monitors/{name}/rows", json={"rows": []}).status_code == 404
@@ -146,7 +148,7 @@ def test_a_web_page_cannot_use_the_service(service, headers):
 
 def test_a_future_reference_is_reported_while_the_others_serve(service):
     listing = service.http.get("/v1/monitors").json()
-    assert len(listing["monitors"]) == 4
+    assert len(listing["monitors"]) == 5
     assert "format version 99" in listing["broken"][0]["error"]
     assert metric(service, "reference_up", monitor="future") == 0
 
@@ -167,59 +169,3 @@ def test_the_api_process_has_no_torch(service):
         pytest.skip("needs /proc")
     assert "libtorch" not in maps.read_text()
     assert "/v1/monitors/{name}/rows" in service.http.get("/openapi.json").json()["paths"]
-
-
-@pytest.mark.parametrize("death", [signal.SIGTERM, signal.SIGKILL])
-def test_a_restart_keeps_the_open_window_the_incident_and_the_undelivered_page(models, tmp_path, death):
-    with Receiver() as receiver:
-        receiver.status = 500
-        with LocalService(models, tmp_path, f"--webhook={receiver.url}") as service:
-            post(service, "churn", broken_customers(3 * WINDOW + 40, seed=6))
-            before, pids = service.settled("churn"), children(service)
-            wait_for(lambda: len(receiver.attempts) >= 2, "a retry")
-            service.child.process.send_signal(death)
-            assert service.child.process.wait(30) == (0 if death == signal.SIGTERM else -death)
-            wait_for(lambda: all(map(is_gone, pids.values())), "the children to stop", 30)
-        receiver.status = 204
-        with LocalService(models, tmp_path, f"--webhook={receiver.url}") as service:
-            assert service.get("churn") == before
-            assert (before["state"], before["pending_rows"], len(pids)) == ("alarm", 40, 2)
-            post(service, "churn", customers(10 * WINDOW - 40, seed=7))
-            assert service.settled("churn")["windows_total"] == 13
-            assert receiver.event(1)["type"] == "drift.resolved"
-            assert len(receiver.events) == len(set(receiver.attempts)) == 2
-
-
-def test_killed_children_come_back_with_every_acknowledged_row(models, tmp_path):
-    with LocalService(models, tmp_path) as service:
-        post(service, "churn", customers(WINDOW + 30, seed=8))
-        for pid in children(service).values():
-            os.kill(pid, signal.SIGKILL)
-        wait_for(service.is_ready, "Redis")
-        post(service, "churn", customers(70, seed=9))
-        assert [service.settled("churn")[field] for field in ("rows_total", "windows_total")] == [200, 2]
-
-
-def test_old_windows_close_by_themselves_and_an_outage_is_shown(models, tmp_path):
-    with (
-        private_redis(tmp_path / "own") as (url, redis),
-        LocalService(models, tmp_path / "unused", f"--redis={url}", "--max-window-age=0.3s") as service,
-    ):
-        for count, rows in enumerate([1, 8], 1):
-            post(service, "churn", customers(rows, seed=rows))
-            wait_for(lambda count=count: service.get("churn")["windows_total"] == count, "the window to close")
-        wait_for(lambda: service.get("churn")["state"] == "stale", "silence to show")
-        assert [(w["rows"], w["status"]) for w in service.get("churn", "/windows")["windows"]] == [
-            (8, "judged"),
-            (1, "too_small"),
-        ]
-        assert not (tmp_path / "unused").exists()
-
-        redis.__exit__()
-        reply = service.http.post("/v1/monitors/churn/rows", json={"rows": [GOOD]})
-        assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
-        assert [service.http.get(route).status_code for route in ("/healthz", "/readyz")] == [200, 503]
-        assert (metric(service, "redis_up"), metric(service, "alarm")) == (0, None)
-        redis.__enter__()
-        wait_for(service.is_ready, "recovery")
-        assert service.get("churn")["rows_total"] == 9

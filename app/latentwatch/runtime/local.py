@@ -2,11 +2,13 @@
 
 import json
 import socket
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +29,13 @@ def wait_for(done: Callable[[], object], what: str, seconds: float = 120) -> Non
         if time.monotonic() > deadline:
             raise Unavailable(f"waited {seconds:g} s for {what}")
         time.sleep(0.05)
+
+
+def children_of(pid: int) -> dict[int, str]:
+    """Each one's command line, by its process id."""
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
+    rows = (line.split(None, 2) for line in listing.splitlines())
+    return {int(child): command for child, parent, command in rows if int(parent) == pid}
 
 
 class LocalService:
@@ -60,6 +69,10 @@ class LocalService:
         except httpx.TransportError:
             return False
 
+    def pids(self, word: str = "") -> list[int]:
+        """Of the children whose command line holds `word`."""
+        return [pid for pid, command in children_of(self.child.process.pid).items() if word in command]
+
     def get(self, monitor: str, route: str = "") -> Any:
         return self.http.get(f"/v1/monitors/{monitor}{route}").raise_for_status().json()
 
@@ -74,6 +87,7 @@ class Receiver:
 
     def __init__(self) -> None:
         self.status = 204
+        self.delay = 0.0  # seconds before it answers
         self.events: list[Any] = []
         self.attempts: list[str] = []  # each request's webhook-id
         receiver = self
@@ -87,10 +101,12 @@ class Receiver:
                 receiver.attempts.append(self.headers["webhook-id"])
                 if status < 300:
                     receiver.events.append(event)
-                self.send_response_only(status)
-                self.end_headers()
+                time.sleep(receiver.delay)
+                with suppress(OSError):  # the sender may have gone
+                    self.send_response_only(status)
+                    self.end_headers()
 
-        self._server = HTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/"
 
     def __enter__(self) -> Self:

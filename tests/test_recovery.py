@@ -1,0 +1,158 @@
+"""Deaths, outages and replicas."""
+
+import os
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pytest
+import redis
+
+from latentwatch.runtime.embedded import private_redis
+from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from samples import records
+from serving import SMALL, cheap_reference, gauges, metric, post, verdicts
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    cheap_reference(gauges(2000, 0)).save(folder / "pump")
+    cheap_reference(gauges(2000, 0), window=200).save(folder / "tank")
+    return folder
+
+
+def is_gone(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] in ("", "Z")
+
+
+def offer(service, rows=1, name="pump"):
+    return service.http.post(f"/v1/monitors/{name}/rows", json={"rows": records(gauges(rows, 1))})
+
+
+def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(models, tmp_path):
+    with Receiver() as receiver:
+        receiver.status, before = 500, None
+        for death, workers in (signal.SIGTERM, 1), (signal.SIGKILL, 2):
+            with LocalService(models, tmp_path, f"--webhook={receiver.url}", f"--workers={workers}") as service:
+                if before is None:
+                    post(service, "pump", gauges(5 * SMALL + 7, 6, shift=9))
+                    before = service.settled("pump")
+                    wait_for(lambda: len(receiver.attempts) >= 2, "a retry")
+                pids = service.pids()
+                assert (service.get("pump"), len(pids)) == (before, 2 * workers)
+                service.child.process.send_signal(death)
+                assert service.child.process.wait(60) == (0 if death == signal.SIGTERM else -death)
+                wait_for(lambda pids=pids: all(map(is_gone, pids)), "the children to stop", 60)
+        receiver.status = 204
+        with LocalService(models, tmp_path, f"--webhook={receiver.url}") as service:
+            assert (service.get("pump"), before["state"], before["pending_rows"]) == (before, "alarm", 7)
+            for pid in service.pids():
+                os.kill(pid, signal.SIGKILL)
+            wait_for(service.is_ready, "Redis")
+            post(service, "pump", gauges(30 * SMALL - 7, 7))
+            assert service.settled("pump")["windows_total"] == 35
+            assert receiver.event(1)["type"] == "drift.resolved"
+            assert len(receiver.events) == len(set(receiver.attempts)) == 2
+
+
+@pytest.fixture(scope="module")
+def shared(models, tmp_path_factory):
+    """A service on a Redis that is not its own; that Redis's process, a client of it, and its URL."""
+    folder = tmp_path_factory.mktemp("shared")
+    with (
+        private_redis(folder / "own") as (url, server),
+        LocalService(models, folder / "unused", f"--redis={url}", "--max-window-age=0.5s") as service,
+        redis.Redis.from_url(url, protocol=2) as client,
+    ):
+        assert not (folder / "unused").exists()
+        yield service, server, client, url
+
+
+def test_old_windows_close_by_themselves_at_their_true_size(shared):
+    service = shared[0]
+    for count, rows in enumerate([1, 8, 120], 1):
+        post(service, "tank", gauges(rows, rows))
+        wait_for(lambda count=count: service.get("tank")["windows_total"] == count, "the window to close")
+    wait_for(lambda: service.get("tank")["state"] == "stale", "silence to show")
+    closed = verdicts(service, "tank")
+    assert [(w["rows"], w["status"]) for w in closed] == [(1, "too_small"), (8, "judged"), (120, "judged")]
+    assert all(0 < window["p_value"] <= 1 for window in closed)
+
+
+def test_an_outage_is_shown_and_passes(shared):
+    service, server, *_ = shared
+    post(service, "pump", gauges(9, 0))
+    before = service.get("pump")["rows_total"]
+    server.__exit__()
+    reply = offer(service)
+    assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+    assert [service.http.get(route).status_code for route in ("/healthz", "/readyz")] == [200, 503]
+    assert [metric(service, name) for name in ("redis_up", "alarm", "unavailable_requests_total")] == [0, None, 1]
+    server.__enter__()
+    wait_for(service.is_ready, "recovery")
+    assert service.get("pump")["rows_total"] == before
+
+
+def test_a_redis_that_hangs_gives_a_503_and_the_retry_counts_once(shared):
+    service, server, *_ = shared
+    post(service, "pump", gauges(1, 0))
+    before = service.get("pump")["rows_total"]
+    request = {"url": "/v1/monitors/pump/rows", "json": {"rows": [[0, 0]]}, "headers": {"idempotency-key": "once"}}
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        assert service.http.post(**request).status_code == 503
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: service.http.post(**request).is_success, "the retry")
+    assert service.get("pump")["rows_total"] == before + 1
+
+
+def test_a_full_redis_refuses_rows_but_scores_its_backlog_and_makes_room(shared):
+    service, _, client, _ = shared
+    (scorer,) = service.pids("scorer")
+    os.kill(scorer, signal.SIGSTOP)
+    try:
+        post(service, "tank", gauges(4000, 2))
+        client.config_set("maxmemory", 1)
+        reply = offer(service)
+        assert (reply.status_code, reply.headers["retry-after"], "full" in reply.text) == (503, "1", True)
+        assert (service.http.get("/readyz").json(), metric(service, "redis_full")) == ({"error": "Redis is full"}, 1)
+        os.kill(scorer, signal.SIGCONT)
+        service.settled("tank")
+        wait_for(lambda: service.get("tank")["kept_rows"] == 0, "the kept rows to make way")
+    finally:
+        os.kill(scorer, signal.SIGCONT)
+        client.config_set("maxmemory", 0)
+    assert offer(service).status_code == 202
+
+
+def test_a_flushed_redis_starts_afresh(shared):
+    service, _, client, _ = shared
+    client.flushall()
+    client.script_flush()
+    post(service, "pump", gauges(2 * SMALL, 3))
+    assert [window["window"] for window in verdicts(service, "pump")] == [0, 1]
+
+
+def test_three_replicas_share_the_rows_while_one_is_killed(shared, models, tmp_path):
+    service, _, client, url = shared
+    client.flushall()
+    rows = gauges(3000, 4, shift=3)
+    with ExitStack() as stack:
+        replicas = [
+            stack.enter_context(LocalService(models, tmp_path, f"--redis={url}", "--role=api")) for _ in range(3)
+        ]
+        assert [replica.pids() for replica in replicas] == [[]] * 3
+        for turn, start in enumerate(range(0, 3000, 200)):  # whole windows, since here they age quickly
+            if turn == 7:
+                replicas[2].child.process.kill()
+                replicas[2].child.process.wait()
+            try:
+                post(replicas[turn % 3], "tank", rows[start : start + 200])
+            except httpx.TransportError:
+                post(replicas[0], "tank", rows[start : start + 200])
+        assert (len(verdicts(service, "tank")), len(service.get("tank", "/incidents")["incidents"])) == (15, 1)
+        assert [metric(one, "rows_total", monitor="tank") for one in replicas[:2]] == [3000, 3000]
