@@ -1,8 +1,9 @@
 # Each target does its own set-up: a virtual environment in .venv, and the servers that it needs.
 PYTHON ?= python3
+SETTING ?= quick
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo test lint benchmarks
+.PHONY: install demo test lint benchmarks reproduce
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -26,6 +27,10 @@ benchmarks: install .venv/.dev-installed
 	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
 	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
 	.venv/bin/python benchmarks/budget.py
+
+reproduce: .venv/.dev-installed
+	@test -n "$(DATA)" || { echo "usage: make reproduce DATA=DIR [SETTING=full] (see docs/papers.md)"; exit 2; }
+	.venv/bin/python benchmarks/reproduce.py --data "$(DATA)" --setting "$(SETTING)"
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "latentwatch needs Python 3.11 or later: make PYTHON=...")'

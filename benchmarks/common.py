@@ -19,7 +19,7 @@ def use_one_core() -> None:
 def in_parallel(work: Callable, jobs: Sequence[tuple]) -> Iterator:
     """One process per core, with results in order. Not for anything that is timed."""
     with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=use_one_core) as pool:
-        yield from pool.map(work, *zip(*jobs, strict=True))
+        yield from pool.map(work, *zip(*jobs, strict=True)) if jobs else ()
 
 
 def parser(description: str | None, *, data: bool = True) -> argparse.ArgumentParser:

@@ -1,0 +1,1 @@
+"""The experiments behind docs/papers.md. `reproduce.py` runs them."""

@@ -1,0 +1,59 @@
+"""Rebuild the tables and plots of docs/papers.md from the recipes in models/."""
+
+import json
+import re
+from pathlib import Path
+
+from common import in_parallel, parser
+from papers import flow_choice, images, orthant_tests, report, signals
+from papers.recipes import ROOT, Run
+
+# The longest first, so that the cores finish together.
+JOBS = {
+    "complex": images.complex_flows,
+    "CIFAR-10": images.table_rows,
+    "flows": flow_choice.compare_flows,
+    "hypersphere": orthant_tests.hypersphere_power,
+    "CIFAR-100": images.table_rows,
+    "Fashion-MNIST": images.table_rows,
+    "default CIFAR-10": images.default_rows,
+    "default CIFAR-100": images.default_rows,
+    "default Fashion-MNIST": images.default_rows,
+    "cones": orthant_tests.cone_power,
+    "sample sizes": orthant_tests.sample_sizes,
+    "signals": signals.signal_pairs,
+}
+
+
+def run_job(run: Run, name: str, path: Path) -> str:
+    path.write_text(json.dumps(JOBS[name](run, name.removeprefix("default "))))
+    return name
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--setting", choices=["quick", "full"], default="quick", help="full is the papers' own")
+    options.add_argument("--only", nargs="*", choices=JOBS, help="run these, and take the rest from the last run")
+    options.add_argument("--results", type=Path, default=ROOT / "build" / "papers", help="where each job's figures go")
+    asked = options.parse_args()
+    run, folder = Run(asked.data, asked.setting), asked.results / asked.setting
+    if not (asked.data / "images").is_dir():
+        options.error(f"{asked.data} has no images/ folder; docs/papers.md lists the files")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {name: folder / f"{name}.json" for name in JOBS}
+    for name in in_parallel(
+        run_job, [(run, name, paths[name]) for name in (JOBS if asked.only is None else asked.only)]
+    ):
+        print("Done:", name, flush=True)
+    if missing := [name for name, path in paths.items() if not path.exists()]:
+        raise SystemExit(f"the page was left as it is, since these have not been run: {', '.join(missing)}")
+
+    page = ROOT / "docs" / "papers.md"
+    sections = report.build({name: json.loads(path.read_text()) for name, path in paths.items()}, page.parent, run)
+    between_markers = re.compile(r"(<!-- (.+) -->\n)(?s:.*?)(<!-- end -->)")
+    page.write_text(between_markers.sub(lambda found: f"{found[1]}{sections[found[2]]}\n{found[3]}", page.read_text()))
+    print("Wrote", page)
+
+
+if __name__ == "__main__":
+    main()
