@@ -14,6 +14,7 @@ Encoded = tuple[str, str]  # a row and its id, as JSON
 
 _RETRY_SECONDS = 300  # well within the time for which the service remembers a key
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
+_OUTAGE_PAUSE = 1.0  # a failure or two is not worth a warning
 _REASONS: dict[int, Reason] = {
     401: "unauthorized",
     403: "unauthorized",
@@ -24,8 +25,8 @@ _ABOUT_ROWS = 400, 413, 422
 
 
 class Delivery:
-    def __init__(self, backlog: Backlog, connect: Callable[[], httpx.Client]) -> None:
-        self._backlog, self._connect = backlog, connect
+    def __init__(self, backlog: Backlog, connect: Callable[[], httpx.Client], on_outage: Callable[[], None]) -> None:
+        self._backlog, self._connect, self._on_outage = backlog, connect, on_outage
         # Now, in the caller's thread: this imports modules, and a fork during an import can hang the child.
         self._http: httpx.Client | None = connect()
         self._jitter = random.SystemRandom()
@@ -91,6 +92,8 @@ class Delivery:
                 self._backlog.last_error = _complaint(reply)
                 asked = reply.headers.get("retry-after", "")
                 least = min(float(asked), 60) if asked.isdecimal() else 0
+            if pause > _OUTAGE_PAUSE:
+                self._on_outage()
             self._backlog.hurry.wait(least + pause * self._jitter.uniform(0.5, 1))
             # A flush cuts the pause short, and keeps the next few short.
             pause = _FIRST_PAUSE if self._backlog.hurry.is_set() else min(2 * pause, _LONGEST_PAUSE)

@@ -11,12 +11,13 @@ SCALARS = frozenset({str, float, int, bool, type(None)})
 
 
 def is_table(value: Any) -> bool:
-    """Whether this holds rows, rather than being one. An array of uint8 with several axes is an image."""
+    """Whether this holds rows, rather than being one. H×W or H×W×3 of uint8 is one image."""
     if isinstance(value, list):
         return bool(value) and all(isinstance(row, dict | list) for row in value)
-    if len(getattr(value, "shape", ())) < 2:
+    if len(shape := getattr(value, "shape", ())) < 2:
         return False
-    return not hasattr(type(value), "dtype") or not str(value.dtype).endswith("uint8")
+    like_image = shape[0] > 1 and tuple(shape[2:]) in ((), (1,), (3,))
+    return not (like_image and hasattr(type(value), "dtype") and str(value.dtype).endswith("uint8"))
 
 
 def rows_of(table: Any) -> Iterable[Any]:

@@ -36,7 +36,7 @@ class Sender:
     def __init__(self, monitor: str, connect: Callable[[], httpx.Client], interval: float, max_bytes: int) -> None:
         self._monitor, self._interval = monitor, interval
         self.backlog = Backlog(max_bytes, self._start)
-        self._delivery = Delivery(self.backlog, connect)
+        self._delivery = Delivery(self.backlog, connect, self._warn_of_outage)
         self._warned: dict[str, int] = {}
         self._next_warning = 0.0
         _senders.add(self)
@@ -45,7 +45,8 @@ class Sender:
         self.backlog.flush(timeout)
         self.backlog.close()
         self._delivery.disconnect()
-        self._warn()
+        self._next_warning = 0.0
+        self._warn_of_drops()
 
     def forget_parent(self) -> None:
         self.backlog.reset()
@@ -73,8 +74,8 @@ class Sender:
                 self._send(entries)
                 backlog.finish(entries)
                 due, busy = due - len(entries), time.monotonic()
-            if time.monotonic() > self._next_warning:
-                self._warn()
+                self._warn_of_drops()
+            self._warn_of_drops()
 
     def _send(self, entries: list[Entry]) -> None:
         rows: list[Encoded] = []
@@ -116,13 +117,21 @@ class Sender:
         self.backlog.last_error = f"cannot read a row: {error!r}"
         self.backlog.settle(1, "unreadable")
 
-    def _warn(self) -> None:
-        """Without the error's text, which may quote a value."""
-        dropped = self.backlog.stats().dropped
-        if dropped != self._warned:
-            self._warned, self._next_warning = dropped, time.monotonic() + _WARNING_SECONDS
+    def _warn_of_outage(self) -> None:
+        self._warn(f"the service is not taking rows; retrying, with {self.backlog.stats().queued:,} queued")
+
+    def _warn_of_drops(self) -> None:
+        if (dropped := self.backlog.stats().dropped) != self._warned:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
-            log.warning("latentwatch dropped rows for %s (so far: %s); see client.stats()", self._monitor, counts)
+            self._warned = dropped if self._warn(f"rows dropped so far: {counts}") else self._warned
+
+    def _warn(self, problem: str) -> bool:
+        """False if it is too soon after the last. Never with the error's own text, which may quote a value."""
+        if time.monotonic() < self._next_warning:
+            return False
+        self._next_warning = time.monotonic() + _WARNING_SECONDS
+        log.warning("latentwatch monitor %s: %s; see client.stats()", self._monitor, problem)
+        return True
 
 
 def row_ids(request_id: Any, rows: int) -> list[str | None]:

@@ -1,6 +1,9 @@
 """One live service for all of these tests."""
 
+import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
@@ -28,3 +31,35 @@ def service(tmp_path_factory, models):
         shutil.copytree(folder / "models" / "churn", folder / "models" / name)
     with LocalService(folder / "models", folder / "state") as service:
         yield service
+
+
+@pytest.fixture
+def relay(service):
+    """In front of the service. `faults` says what happens to the next requests. `accepted` holds the bodies that the service took."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            server.heard.append(self.headers)
+            server.open.wait()
+            fault = server.faults.pop(0) if server.faults else None
+            if isinstance(fault, int):
+                status, content = fault, b"<html>"
+            else:
+                reply = service.http.post(self.path, content=body, headers=dict(self.headers))
+                status, content = reply.status_code, reply.content
+                server.accepted += [body] * reply.is_success
+            if fault != "reply lost":
+                self.send_response_only(status)
+                self.end_headers()
+                self.wfile.write(content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.faults, server.heard, server.accepted, server.open = [], [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.rows = lambda: [row for body in server.accepted for row in json.loads(body)["rows"]]
+        server.open.set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.open.set()
+        server.shutdown()

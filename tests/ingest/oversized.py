@@ -53,6 +53,7 @@ CASES = [
     ("1,000,000 JSON lists and objects", bulk, lambda: b"[" * 30_000_000),
     ("recursion limit", bulk, lambda: b"[" * 900_000),
     ("200,000 rows", bulk, lambda: rows(b"[1]", 200_001)),
+    ("200,000 rows", bulk, lambda: rows(b'{"a": "bc", "d": 1.5}', 999_000)),
     ("200,000 rows", bulk, lambda: b"[]\n" * 10_000_000, LINES),
     ("200,000 rows", bulk, lambda: b"1\r" * 16_000_000, CSV),
     ("200,000 rows", bulk, lambda: npy((10**12, 0))),

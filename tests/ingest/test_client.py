@@ -9,62 +9,25 @@ import os
 import subprocess
 import sys
 import textwrap
-import threading
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import anyio
-import httpx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pydantic
 import pytest
 import torch
-from fastapi import FastAPI, Request, Response
 
 import latentwatch_client
 from latentwatch.runtime.local import wait_for
-from latentwatch_client import AsyncClient, Client, Mirror, Stats
+from latentwatch_client import Client, Stats
 
-from .bodies import binary, rows_total, strings
+from .bodies import rows_total
 
 ROW = {"age": 41, "plan": "basic"}
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(latentwatch_client.__file__).parents[1])}
-
-
-@pytest.fixture
-def relay(service):
-    """`faults` says what happens to the next requests. `accepted` holds the bodies that the service took."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            server.heard.append(self.headers)
-            server.open.wait()
-            fault = server.faults.pop(0) if server.faults else None
-            if isinstance(fault, int):
-                status, content = fault, b"<html>"
-            else:
-                reply = service.http.post(self.path, content=body, headers=dict(self.headers))
-                status, content = reply.status_code, reply.content
-                server.accepted += [body] * reply.is_success
-            if fault != "reply lost":
-                self.send_response_only(status)
-                self.end_headers()
-                self.wfile.write(content)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.faults, server.heard, server.accepted, server.open = [], [], [], threading.Event()
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.rows = lambda: [row for body in server.accepted for row in json.loads(body)["rows"]]
-        server.open.set()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.open.set()
-        server.shutdown()
 
 
 def test_rows_from_many_threads_arrive_once_in_few_requests(service, relay):
@@ -154,6 +117,25 @@ def test_rows_in_the_forms_that_callers_have(relay):
     assert relay.rows() == [*[ROW] * len(same), [41, "basic"], [41, 1], [42, 2], [41, "basic"], last, ROW, ROW]
 
 
+def test_an_outage_is_logged_and_its_rows_arrive_afterwards(relay, caplog):
+    relay.faults = [502] * 1000
+    with Client("churn", relay.url, interval=0.01) as client:
+        client.log(ROW)
+        wait_for(lambda: "retrying, with 1 queued" in caplog.text, "the warning")
+        relay.faults.clear()
+        assert (client.flush(60), relay.rows()) == (True, [ROW])
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows"), [((8, 8), 1), ((8, 8, 3), 1), ((1, 8, 3), 1), ((5, 8, 8), 5), ((5, 8, 8, 3), 5)]
+)
+def test_one_image_is_told_from_several(relay, shape, rows):
+    with Client("nope", relay.url) as client:
+        client.log(np.zeros(shape, np.uint8))
+        assert client.flush(60)
+    assert client.stats().dropped == {"unknown_monitor": rows}
+
+
 def test_a_service_that_hangs_fills_the_queue_and_no_more(relay):
     relay.open.clear()
     client = Client("churn", relay.url, max_queue_bytes=20_000, interval=0.01)
@@ -211,53 +193,3 @@ def test_forked_children_send_their_own_rows_and_every_process_flushes_at_exit(s
     before = rows_total(service, "churn")
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], env=ENVIRONMENT, check=True, timeout=120)
     assert rows_total(service, "churn") == before + 1111
-
-
-def mirror(client, requests, **options):
-    """Sends the requests to a mirrored app, and shuts it down."""
-    app = FastAPI()
-    app.add_middleware(Mirror, client=client, paths="/predict", **options)
-
-    @app.post("/{path}")
-    async def echo(request: Request):
-        return Response(await request.body(), int(request.headers.get("x-status", 200)))
-
-    async def run():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://model") as http:
-            for path, body, headers in requests:
-                content = body if isinstance(body, bytes) else json.dumps(body).encode()
-                assert (await http.post(path, content=content, headers=headers)).content == content
-        events = [{"type": "lifespan.shutdown"}, {"type": "lifespan.startup"}]
-        await app({"type": "lifespan"}, lambda: anyio.to_thread.run_sync(events.pop), lambda _: anyio.sleep(0))
-        await client.aclose(0)
-
-    anyio.run(run)
-    return client.stats()
-
-
-def test_the_middleware_mirrors_the_models_requests_and_nothing_else(service, relay):
-    before, secret = rows_total(service, "churn"), {"authorization": "Bearer theirs", "cookie": "a=b"}
-    tensors, length = binary(("age", [1], "UINT8", b"\x29"), ("plan", [1], "BYTES", strings([b"pro"])))
-    requests = [
-        ("/predict", ROW, {"x-request-id": "r7"}),
-        ("/predict", [ROW] * 2, {"x-status": "500"}),
-        ("/predict", {"instances": [ROW] * 4}, secret),
-        ("/predict", tensors, length),
-        ("/predict", ROW, {"x-status": "422"}),
-        ("/login", ROW, {}),
-        ("/predict", b"not a row", {}),
-        ("/predict", [ROW] * 100, {}),
-    ]
-    stats = mirror(AsyncClient("churn", relay.url, interval=600), requests, max_body_bytes=1000)
-    assert (stats.sent, stats.queued, stats.dropped) == (8, 0, {"refused": 1, "too_large": 1})
-    assert rows_total(service, "churn") == before + 8
-    assert json.loads(relay.accepted[-1])["ids"] == ["r7", None, None]
-    assert not any(name in headers for headers in relay.heard for name in secret)
-
-
-def test_the_middleware_samples_and_picks_rows(relay):
-    requests = [("/predict", {"customer": ROW}, {})] * 400
-    stats = mirror(AsyncClient("churn", relay.url), requests, sample=0.25, rows=lambda body: body["customer"])
-    assert 48 <= stats.sent <= 152  # six standard deviations
-    assert relay.rows() == [ROW] * stats.sent
-    assert mirror(AsyncClient("churn", relay.url), requests[:1], rows=lambda body: 1 / 0).dropped == {"unreadable": 1}

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from latentwatch.api.ingest import limits, room
+from latentwatch.api.ingest import bulk, limits, room
 from latentwatch.api.ingest.limits import MAX_BODY_BYTES
+from latentwatch.api.ingest.message import Message
 from latentwatch.errors import BacklogFull
 from latentwatch.runtime.local import wait_for
 
@@ -42,6 +43,11 @@ def test_a_body_at_the_limit_is_taken_and_one_byte_more_is_not(service, chunked)
     refusal = send(MAX_BODY_BYTES + 1)
     assert (refusal.status_code, "33,554,432 bytes" in refusal.json()["error"]) == (413, True)
     assert rows_total(service, "four") == before + 1
+
+
+def test_the_most_rows_are_taken_though_they_hold_more_lists():
+    body = oversized.rows(b'[[1, 2], [3], "{}"]', limits.MAX_ROWS)
+    assert len(bulk.decode(Message(body, {})).records()) == limits.MAX_ROWS
 
 
 def test_a_gzipped_event_has_a_cap_on_its_inflated_size(service):

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
 from latentwatch.api.ingest import limits
@@ -14,6 +15,8 @@ from latentwatch.errors import BrokenJson
 _COMPRESSED = b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda"
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _PIECE_BYTES = 16 << 10
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ROW_DEPTHS = range(2, 6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +66,21 @@ def _inflate(body: bytes, room: int) -> bytes:
 
 
 def check_json_size(text: bytes) -> None:
-    """By counting marks, which needs no memory. Those inside strings count too, and the limits leave room for that."""
-    if len(text) > limits.MAX_CONTAINERS:
-        limits.check(text.count(b"[") + text.count(b"{"), limits.MAX_CONTAINERS, "JSON lists and objects")
+    """By counting marks, before any parsing. Those inside strings count too, and the limits leave room for that."""
+    if len(text) > limits.MAX_ROWS:
+        containers = text.count(b"[") + text.count(b"{")
+        limits.check(containers, limits.MAX_CONTAINERS, "JSON lists and objects")
         limits.check(text.count(b","), limits.MAX_VALUES, "values")
+        if containers > limits.MAX_ROWS:
+            limits.check(_most_siblings(text.translate(None, _NOT_BRACKETS)[: 2 * containers]), limits.MAX_ROWS, "rows")
+
+
+def _most_siblings(brackets: bytes) -> int:
+    """The most lists and objects that share a parent, at the depths where a format keeps its rows."""
+    opens = np.isin(np.frombuffer(brackets, np.uint8), list(b"[{"))
+    depths = np.cumsum(np.where(opens, 1, -1))[opens]
+    parents = (np.cumsum(depths == depth - 1)[depths == depth] for depth in _ROW_DEPTHS)
+    return max(int(np.bincount(some, minlength=1).max()) for some in parents)
 
 
 def parse_json(text: bytes, row: int | None = None) -> Any:
