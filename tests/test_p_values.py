@@ -86,7 +86,11 @@ def test_the_autoencoder_is_valid_and_rejects(monkeypatch):
 def test_a_large_shift_reaches_the_floor(name):
     x, y = np.random.default_rng(3).normal(size=(2, 60, 3))
     test = partial(TWO_SAMPLE[name], x) if name in TWO_SAMPLE else ONE_SAMPLE[name]
-    assert test(y + 5, permutations=99, rng=0).pvalue == 0.01
+    result = test(y + 5, permutations=99, rng=0)
+    assert result.pvalue == 0.01
+    assert result.rejects(0.01)
+    with pytest.raises(BadInput, match="takes 999 permutations"):
+        result.rejects(0.001)
 
 
 @pytest.mark.parametrize(

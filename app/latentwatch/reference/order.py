@@ -89,7 +89,7 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
         count = rows // run
         squares = series[:, : count * run].reshape(len(series), count, run).sum(2) ** 2 / run
         # Rare values make a few runs extreme by chance, which chi-squared does not allow for.
-        heaviness = 1 + ((series**4).mean(1) - 3).clip(0) / (2 * run)
+        heaviness = 1 + (np.square(np.square(series)).mean(1) - 3).clip(0) / (2 * run)
         freedom = count / heaviness
         limit = chdtri(freedom, _CHANCE / len(series) / len(runs)) / freedom
         # Dependence too slight to matter is found in any long file.

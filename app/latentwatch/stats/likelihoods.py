@@ -71,7 +71,7 @@ def gaussian_divergence(latents: Tensor, ridge: float = 0) -> Tensor:
 def _against_gaussian(statistic: Callable[[Tensor], Tensor], latents: Tensor, draws: int, rng: Seed) -> Result:
     observed = statistic(_moderate(latents))
     pvalue = gaussian_pvalue(statistic, observed, latents.shape, draws, np.random.default_rng(rng))
-    return Result(statistic=float(observed), pvalue=pvalue)
+    return Result(statistic=float(observed), pvalue=pvalue, permutations=draws)
 
 
 def _moderate(values: Tensor) -> Tensor:

@@ -67,7 +67,13 @@ def ddks(
     observed = halves(given)
     pvalue = permutation_pvalue(lambda o: combined(halves(o)), combined(observed), pooled, permutations, generator)
     d1, d2 = (gap / (n * (len(pooled) - n)) for gap in observed[:, 0].tolist())
-    return DdksResult(statistic=max(d1, d2) if combine == "max" else (d1 + d2) / 2, d1=d1, d2=d2, pvalue=pvalue)
+    return DdksResult(
+        statistic=max(d1, d2) if combine == "max" else (d1 + d2) / 2,
+        d1=d1,
+        d2=d2,
+        pvalue=pvalue,
+        permutations=permutations,
+    )
 
 
 def largest_gaps(pooled: Tensor, n: int, orders: Tensor) -> Tensor:

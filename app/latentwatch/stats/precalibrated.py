@@ -40,6 +40,8 @@ def precalibrate(
         if len(sample) != size:
             raise BadInput(f"this test was calibrated for {size:,} rows, and y has {len(sample):,}")
         observed = statistic(rest, sample)
-        return Result(statistic=observed, pvalue=pvalue_among(null, null[0].new_tensor(observed)))
+        return Result(
+            statistic=observed, pvalue=pvalue_among(null, null[0].new_tensor(observed)), permutations=permutations
+        )
 
     return calibrated

@@ -65,7 +65,9 @@ def god1ks(
     pvalue = gaussian_pvalue(
         lambda z: measure(axes @ z).mean(1), distances.mean(), shape, permutations, generator, cells
     )
-    return GodResult(statistic=float(distances.mean()), pvalue=pvalue, distances=distances.cpu().numpy())
+    return GodResult(
+        statistic=float(distances.mean()), pvalue=pvalue, permutations=permutations, distances=distances.cpu().numpy()
+    )
 
 
 def god2ks(
@@ -91,7 +93,7 @@ def god2ks(
         lambda orders: distances_of(orders).sum(1), observed.sum(), pooled, permutations, generator
     )
     distances = observed.cpu().numpy() / unit
-    return GodResult(statistic=float(distances.mean()), pvalue=pvalue, distances=distances)
+    return GodResult(statistic=float(distances.mean()), pvalue=pvalue, permutations=permutations, distances=distances)
 
 
 def split_by_ks(series: Tensor, n: int) -> Splitter:

@@ -1,5 +1,6 @@
 """What every test shares: checked input, and p-values by permutation or by simulation."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,17 @@ _ROUNDING = 1e-10  # relative; floats this close are one value, summed in anothe
 class Result:
     statistic: float  # larger means further apart
     pvalue: float | None  # None when permutations=0
+    permutations: int
+
+    def rejects(self, alpha: float) -> bool:
+        """Whether pvalue <= alpha. An alpha that so few permutations could never reach is refused."""
+        if not 0 < alpha < 1:
+            raise BadInput(f"alpha must lie between 0 and 1, not {alpha}")
+        if self.pvalue is None or alpha < 1 / (self.permutations + 1):
+            raise BadInput(
+                f"alpha {alpha:g} takes {math.ceil(1 / alpha) - 1:,} permutations, not {self.permutations:,}"
+            )
+        return self.pvalue <= alpha
 
 
 def as_matrix(sample: Sample, name: str) -> Tensor:
@@ -67,7 +79,7 @@ def permutation_test(
     """`statistic` maps orders of the pooled rows, (count, rows), to its values times `unit`."""
     observed = statistic(as_given(pooled))
     pvalue = permutation_pvalue(statistic, observed, pooled, permutations, np.random.default_rng(rng))
-    return Result(statistic=observed.item() / unit, pvalue=pvalue)
+    return Result(statistic=observed.item() / unit, pvalue=pvalue, permutations=permutations)
 
 
 def permutation_pvalue(
