@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import hostile
+from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService
 from samples import WINDOW
 
@@ -131,6 +132,20 @@ def test_what_is_not_there_is_said_so(service):
     gone = service.http.get("/", params={"monitor": "shop", "incident": hostile.SCRIPT}).text
     assert ("no longer kept" in gone, hostile.SCRIPT in gone) == (True, False)
     assert service.http.get("/", headers={"authorization": ""}).status_code == 401
+
+
+def test_without_redis_nothing_looks_healthy(tmp_path):
+    with (
+        private_redis(tmp_path / "redis") as (url, redis),
+        LocalService(tmp_path / "models", tmp_path, f"--redis={url}", "--role=api") as service,
+    ):
+        assert "There are no monitors yet" in service.http.get("/").text
+        service.http.post("/v1/monitors/new/learn", json={}).raise_for_status()
+        assert "Learning its reference: 0 of" in service.http.get("/", params={"monitor": "new"}).text
+        redis.__exit__()
+        page, metrics = service.http.get("/"), service.http.get("/metrics").text
+        assert (page.status_code, "Cannot tell" in page.text) == (503, True)
+        assert ("latentwatch_redis_up 0" in metrics, "latentwatch_alarm" in metrics) == (True, False)
 
 
 def test_the_report_is_the_same_view_in_one_file(page, models, tmp_path):
