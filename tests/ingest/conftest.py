@@ -35,7 +35,7 @@ def service(tmp_path_factory, models):
 
 @pytest.fixture
 def relay(service):
-    """In front of the service. `faults` says what happens to the next requests. `accepted` holds the bodies that the service took."""
+    """In front of the service. `faults` befall the next requests; `accepted` has the bodies that the service took."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
