@@ -1,5 +1,6 @@
 """The chart data is true to the rows, and stays small."""
 
+import asyncio
 import io
 
 import msgspec
@@ -15,7 +16,11 @@ from latentwatch.alarms import ScoredWindow
 from latentwatch.exhibits import Bar, Cell, Exhibit
 from latentwatch.records import Feature
 from latentwatch.reference.illustrate import illustrate
+from latentwatch.runtime.embedded import private_redis
 from latentwatch.schema.frames import batch_from
+from latentwatch.store import Store
+from latentwatch.store.connection import key
+from latentwatch.store.exhibits import INCIDENTS_ILLUSTRATED, keep_exhibits, read_exhibit
 from latentwatch.views.figures import comparison_figure
 from samples import WINDOW, customers
 
@@ -101,3 +106,26 @@ def test_a_signal_is_drawn_by_the_summaries_of_its_segments():
     exhibit = exhibit_of(reference, rows, "pump level")
     odd = exhibit.odd_rows[0]
     assert float(odd.cells[0].text) == pytest.approx(rows.pump.to_numpy()[odd.row : odd.row + 8].mean(), abs=0.01)
+
+
+def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path):
+    async def scenario(store):
+        async def keep(windows, first_window=0, **roles):
+            drawn = [
+                Exhibit(window=w, time=None, rows=1, comparisons=(), columns=(), usual=(), odd_rows=()) for w in windows
+            ]
+            roles = {"latest": None, "strongest": None, "incidents": []} | roles
+            await keep_exhibits(store, "m", drawn, first_window=first_window, **roles)
+            return [window for window in range(100) if await read_exhibit(store, "m", window)]
+
+        await store.redis.hset(key("m", "state"), "epoch", 1)
+        assert await keep([0, 1], strongest=0, latest=1) == [0, 1]
+        assert await keep([2], latest=2, incidents=[0]) == [0, 2], "an incident takes over the strongest window"
+        assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
+        many = list(range(10, 10 + INCIDENTS_ILLUSTRATED))
+        assert await keep(many, incidents=many) == [2, *many]
+        assert (await read_exhibit(store, "m")).window == 2
+        await store.close()
+
+    with private_redis(tmp_path) as (url, _):
+        asyncio.run(scenario(Store(url)))

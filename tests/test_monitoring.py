@@ -176,7 +176,7 @@ def test_a_monitor_that_has_judged_nothing_has_no_score_and_is_not_ok(site):
 
 
 def test_every_panel_gets_data_and_counts_replicas_once(site):
-    hostile.send(site.service, "drawn", 1, seed=6, broken=True)
+    hostile.send(site.service, "drawn", 3, seed=6, broken=True)
     answers = {}
     for file in (DOCKER / "grafana/dashboards").glob("*.json"):
         board = json.loads(file.read_text())

@@ -161,7 +161,7 @@ def fleet():
         graph("Rows a second", {"{{monitor}}": f"topk(10, {rate('rows')})"}, width=12),
         graph("Windows waiting for a scorer", {"{{monitor}}": f"topk(10, {shared('backlog_windows')})"}),
         graph("Refused requests", refusals, unit="reqps"),
-        graph("Deliveries a minute", {"{{receiver}}: {{outcome}}": deliveries}),
+        graph("Deliveries a minute", {"{{receiver}}: {{outcome}}": deliveries}).no_value("no receivers, or no data"),
     ]
     return board("fleet", "latentwatch: fleet", panels)
 

@@ -33,6 +33,7 @@ class Strengths(NamedTuple, Generic[T]):
 class Describer:
     def __init__(self, encoder: Encoder, panel: Panel) -> None:
         self._encoder, self._shares, self._relations = encoder, panel.find(Shares), panel.find(Relations)
+        self._unit = "rows" if encoder.grid is None or encoder.schema.image else "segments"
         self._usual = lru_cache(maxsize=None)(self._summarise)
 
     def __call__(self, batch: Batch, column: int, strengths: Strengths[float]) -> str:
@@ -64,9 +65,8 @@ class Describer:
         known = values[np.isfinite(values)].astype(float).clip(-1e150, 1e150)
         changes = []
         if strengths.share > _NOTABLE or not len(known):
-            changes.append(
-                f"missing in {_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))} of rows"
-            )
+            shares = f"{_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))}"
+            changes.append(f"missing in {shares} of {self._unit}")
             if not len(known):
                 return changes[0]
         low, p5, median, p95, high, mean = self._usual(column)
@@ -80,15 +80,16 @@ class Describer:
             return changes[0]
         if low == high:
             value = _number(np.median(outside)) if len(outside) else _number(low)
-            changes.append(f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of rows")
+            changes.append(
+                f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of {self._unit}"
+            )
         elif len(known) >= 8 and now[0] == now[4] and width:
             changes.append(f"stuck at {_number(now[2])} (median was {_number(median)})")
         elif strengths.range > _NOTABLE and 0 < len(outside) < len(known) / 2:
             extreme = outside[np.abs(outside - median).argmax()]
             limits = f"{_number(low)} to {_number(high)}"
-            changes.append(
-                f"{len(outside):,} of {len(values):,} rows outside the usual {limits}, as far as {_number(extreme)}"
-            )
+            count = f"{len(outside):,} of {len(values):,} {self._unit}"
+            changes.append(f"{count} outside the usual {limits}, as far as {_number(extreme)}")
         elif moved > 0.02 * width and (moved > stretched / 5 or len(outside) >= len(known) / 2):
             changes.append(f"median {_pair(median, now[2])}")
         elif stretched > 0.15 * width and _number(now[3]) + _number(now[1]) != _number(p95) + _number(p5):
