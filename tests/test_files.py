@@ -97,6 +97,12 @@ def test_every_way_of_saving_a_table_reads_the_same_in_any_chunks(tmp_path, way)
     assert read(path) == read(path, chunk_bytes=700) == read(FRAME)
 
 
+def test_a_folder_of_parquet_parts(tmp_path):
+    for part in range(12):
+        FRAME[10 * part : 10 * part + 10].to_parquet(tmp_path / f"part-{part}.parquet")
+    assert read(tmp_path) == read(FRAME)
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(SAVED["gzip"])))
     assert read("-") == read(records(FRAME))
@@ -125,6 +131,10 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_asked_for(tmp_path)
         ("a;b\n1.234;1\n274;2\n", {"decimal": "comma"}, "a b", [[1234, 1], [274, 2]]),
         ("a;b\n1.234;1\n274;2\n", {"decimal": "point"}, "a b", [[1.234, 1], [274, 2]]),
         ("app;x\n1.2;0,5\n1.3;1,250\n", {}, "app x", [[1.2, 0.5], [1.3, 1.25]]),
+        (",n,t\n0,unknown,a\n1,2,b\n2,3,a\n3,4,b\n", {}, "Unnamed:_0 n t", [[0], [1], [2], [3]]),
+        ("ip,x\n192.168.100.200,1.234\n172.116.100.100,2.345\n", {}, "x ip", [[1.234], [2.345]]),
+        ("# a b\n1.5 2.5\n3.5 4.5\n", {}, "a b", [[1.5, 2.5], [3.5, 4.5]]),
+        ("a|b\n--|--\n" + "1|2\n" * 6, {}, "a b", [[1, 2]] * 6),
         ("7,3\n1,2\n", {"header": 1}, "7 3", [[1, 2]]),
         ("a,b\nc,d\n1,2\n", {"header": 2}, "c d", [[1, 2]]),
         ("a,b\nc,d\n", {"header": 0}, "x0 x1", [[], []]),
@@ -132,7 +142,15 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_asked_for(tmp_path)
     ],
 )
 def test_files_that_invite_a_wrong_guess(tmp_path, text, options, names, numbers):
-    assert read(write(tmp_path / "a.csv", text), **options)[:2] == (tuple(names.split()), numbers)
+    assert read(write(tmp_path / "a.csv", text), **options)[:2] == (
+        tuple(name.replace("_", " ") for name in names.split()),
+        numbers,
+    )
+
+
+def test_choices_that_look_like_decimal_commas_stay_as_they_are(tmp_path):
+    cells = ["1,2", "2", "1,3", "1,2,3"] * 10
+    assert as_table(write(tmp_path / "a.csv", csv(pd.DataFrame({"picked": cells, "n": 1})))).picked.tolist() == cells
 
 
 def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):

@@ -138,7 +138,9 @@ def test_numbers_in_fancy_dress_are_not_taken_for_ids(spelling):
         infer_schema(pd.DataFrame({"x": [spelling.format(n) for n in RNG.uniform(0, 5000, 200)]}))
 
 
-@pytest.mark.parametrize("spell", [list, np.array, json.dumps, lambda values: str(np.array(values))])
+@pytest.mark.parametrize(
+    "spell", [list, np.array, json.dumps, lambda v: str(np.array(v)), lambda v: str(list(np.array(v)))]
+)
 def test_a_list_is_one_field(spell):
     vectors = RNG.normal(size=(60, 3)).round(3)
     frame = pd.DataFrame({"emb": [spell(row) for row in vectors.tolist()], "n": 5.0, "tier": "a"})
@@ -200,6 +202,8 @@ def test_marks_of_a_missing_value_hold_for_traffic_too():
         (RNG.normal(15, 8, 500).astype(np.float32), -999.9, {}, True, "(written -999.9)"),
         (RNG.normal(15, 8, 500), -200, {"types": {"x0": "number"}}, False, "-200 to"),
         (RNG.normal(0, 150, 500).clip(-200, None), -200, {}, False, "-200 to"),
+        (RNG.integers(1, 6, 500), -999, {"missing": ["unknown"]}, True, "(written -999)"),
+        (RNG.choice([-50, 0, 50, 100], 500), -100, {}, False, "-100 to"),
         (RNG.normal(15, 8, 500), 9999, {}, False, "--missing 9999"),
     ],
 )

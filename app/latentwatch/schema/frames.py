@@ -41,7 +41,9 @@ def as_table(rows: Any, reading: Reading | None = None) -> Table:
             # Not np.array alone, which would turn every cell into text if one is.
             rows = np.stack(rows) if hasattr(rows[0], "shape") else np.array(rows, object)
         if isinstance(rows, np.ndarray) and rows.dtype.names:
-            rows = {name: list(rows[name]) if rows[name].ndim > 1 else rows[name] for name in rows.dtype.names}
+            rows = {
+                name: list(rows[name]) if rows[name].ndim > 1 else _decoded(rows[name]) for name in rows.dtype.names
+            }
         if not isinstance(rows, np.ndarray | pd.DataFrame):
             rows = pd.DataFrame(rows)
     except (TypeError, ValueError) as error:
@@ -51,11 +53,17 @@ def as_table(rows: Any, reading: Reading | None = None) -> Table:
     if isinstance(rows, np.ndarray):
         rows = np.ma.filled(rows.astype(float), np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
         if rows.dtype.kind not in "biuf":
-            return pd.DataFrame(rows.reshape(len(rows), -1)).infer_objects()
+            return pd.DataFrame(_decoded(rows).reshape(len(rows), -1)).infer_objects()
         return rows[:, None] if rows.ndim == 1 else rows
     if _holds_objects(rows):
         return pd.DataFrame([flattened(row) for row in rows.to_dict("records")], dtype=object)
     return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "c":
+        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
+    return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
 
 
 def _holds_objects(frame: pd.DataFrame) -> bool:

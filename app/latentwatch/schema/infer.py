@@ -184,9 +184,9 @@ def _number_column(name: str, numbers: np.ndarray, marks: tuple[str, ...], *, gu
     if guess and (left_out := numeric_role(name, known)):
         return Column(name, *left_out)
     remark = ""
-    if guess and not marks and (odd := sentinel(known)) is not None:
+    if guess and (odd := sentinel(known)) is not None and f"{odd:.7g}" not in marks:
         if odd < 0:
-            column = _number_column(name, numbers, (f"{odd:.7g}",), guess=True)
+            column = _number_column(name, numbers, (*marks, f"{odd:.7g}"), guess=True)
             return replace(column, note=f"{column.note} (written {odd:.7g})") if column.monitored else column
         remark = f"; if {odd:.7g} means missing, give --missing {odd:.7g}"  # it may as well be a cap
     low, high = known.min(), known.max()
@@ -212,6 +212,8 @@ def _numbers_if_any(name: str, cells: pd.Series, marks: tuple[str, ...], *, kept
             raise BadInput(
                 f"{error}, among numbers. If it means missing, give it to --missing; "
                 f"if the column holds codes, give --type {f'{name}=category'!r}"
+                + "; if it is a heading, give --header LINE"
+                * (error.row == 0)
             ) from None
         dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell)[:100])) for cell in counts.index[:200])
         if len(counts) > 30 and dressed > 0.9 * min(200, len(counts)) and not ID_NAME.search(name):

@@ -47,10 +47,11 @@ def sentinel(known: np.ndarray) -> float | None:
         if not _SENTINEL.fullmatch(f"{extreme:.7g}") or (extreme < 0) != (sign > 0):
             continue
         others = np.unique(known[known != extreme] * sign)
-        if len(others) < 10 or (known == extreme).sum() < 2:
+        if len(others) < 2 or (known == extreme).sum() < 2:
             continue
         gap = others[0] - extreme * sign
         # Below a quantity that is never negative, a smaller gap will do.
-        if gap > np.ptp(others) or (sign > 0 and others[0] >= 0 and gap > 3 * (others[9] - others[0])):
+        below_zero = sign > 0 and others[0] >= 0 and gap > 3 * np.ptp(others[:10])
+        if below_zero or gap > np.ptp(others) * (1 if len(others) >= 10 else 10):
             return float(f"{extreme:.7g}")
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from latentwatch.schema.files.reading import Source
 from latentwatch.schema.frames import Table, join_tables
@@ -47,8 +48,17 @@ def take(chunks: Iterable[Any], positions: np.ndarray) -> Iterator[Any]:
     for chunk in chunks:
         low, high = np.searchsorted(positions, [start, start + len(chunk)])
         if high > low:
-            yield getattr(chunk, "iloc", chunk)[positions[low:high] - start]
+            picked = positions[low:high] - start
+            yield _detached(chunk.iloc[picked]) if isinstance(chunk, pd.DataFrame) else chunk[picked]
         start += len(chunk)
+
+
+def _detached(frame: pd.DataFrame) -> pd.DataFrame:
+    """Parquet's lists are views, each of which would keep its whole chunk in memory."""
+    for position in np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object)):
+        cells = [cell.copy() if isinstance(cell, np.ndarray) else cell for cell in frame.iloc[:, position]]
+        frame.isetitem(position, pd.Series(cells, frame.index, object))
+    return frame
 
 
 def _cost(chunk: Table) -> float:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sized
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
 _SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs
-_LIST_ITEM = re.compile(r"[^\s,;\[\]{}]+")
+_LIST_ITEM = re.compile(r"(?:np\.\w+\()?([^\s,()\[\]{}]+)")
 ZERO_PADDED = r"0\d+"
 
 
@@ -81,7 +82,7 @@ def as_category(cell: object) -> str | None:
 
 def as_vector(cell: object) -> np.ndarray:
     """A list of numbers, or one written out in brackets, as a flat array; an empty one if the cell is missing."""
-    items = cell
+    items: Any = cell
     if isinstance(cell, str) and is_list_text(cell):
         if "..." in cell:
             raise ValueError("this list was cut short with '...' when it was saved")
@@ -93,7 +94,7 @@ def as_vector(cell: object) -> np.ndarray:
     try:
         return np.array(items, np.float64).ravel()
     except (TypeError, ValueError, OverflowError):
-        return np.array([as_number(item) for item in items], np.float64)  # type: ignore[attr-defined]
+        return np.hstack([as_vector(i) if isinstance(i, list | np.ndarray) else as_number(i) for i in items])
 
 
 def is_list_text(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.stored import Stored
 
 
-def read_parquet(path: Path, reading: Reading) -> Source:
-    def chunks() -> Iterator[pd.DataFrame]:
+def read_parquet(paths: list[Path], reading: Reading) -> Source:
+    def chunks(path: Path) -> Iterator[pd.DataFrame]:
         # Buffered, or a whole row group would be read at once, and a file may have only one.
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
             if not file.metadata.num_rows:
@@ -30,7 +31,7 @@ def read_parquet(path: Path, reading: Reading) -> Source:
                 table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
                 yield table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
 
-    return Source(chunks)
+    return Source(lambda: chain.from_iterable(map(chunks, paths)))
 
 
 def read_array(path: Path, reading: Reading) -> Source:

@@ -20,7 +20,7 @@ from latentwatch.schema.files.images import read_images
 from latentwatch.schema.files.jsonl import looks_like_json, read_json
 from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.sheets import read_workbook
-from latentwatch.schema.files.stored import Stored, Text
+from latentwatch.schema.files.stored import Stored, Text, files_in
 
 _BINARY_SUFFIXES = ".parquet", ".pq", ".npy", ".npz", ".xlsx"
 _DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException, CalamineError
@@ -44,12 +44,15 @@ def open_file(name: str, reading: Reading) -> Iterator[Source]:
 
 def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
     if name not in ("", "-") and Path(name).is_dir():
-        return read_images(Path(name), reading)
+        if Path(name, "_delta_log").is_dir():
+            raise BadInput("it is a Delta table, whose files hold deleted rows too; export it as Parquet")
+        parts = files_in(Path(name), (".parquet",))
+        return read_parquet(parts, reading) if parts else read_images(Path(name), reading)
     stored = Stored.at(name, cleanup)
     with stored.open() as file:
         magic = file.read(8)
     if magic.startswith(b"PAR1\x15"):
-        return read_parquet(stored.plain_path(), reading)
+        return read_parquet([stored.plain_path()], reading)
     if magic.startswith(b"\x93NUMPY"):
         return read_array(stored.plain_path(), reading)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):  # .xls

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from latentwatch.errors import BadInput
 from latentwatch.schema.columns import MAX_WIDTH
 from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.stored import files_in
 
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"
@@ -54,17 +55,14 @@ def to_shape(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndar
 
 
 def _list(folder: Path) -> tuple[list[Path], list[str]]:
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
-    paths = [path for path in found if not any(part.startswith(".") for part in path.parts)]
-    if not paths:
-        raise BadInput("it is a folder without images")
-    paths.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
-    subfolders, notes = {str(path.parent) for path in paths}, []
+    if not (paths := files_in(folder, _SUFFIXES)):
+        raise BadInput("it is a folder without images or Parquet files")
+    subfolders, notes = {str(path.parent.relative_to(folder)) for path in paths}, []
     # One folder for each class is how images are stored, and not the order in which they arrive.
     if len(subfolders) > 1 and not all(map(_DATED.search, subfolders)):
         paths = [paths[position] for position in np.random.default_rng(0).permutation(len(paths))]
         notes.append(f"Mixed the images of {len(subfolders):,} subfolders.")
-    return [folder / path for path in paths], notes
+    return paths, notes
 
 
 def _common_shape(paths: list[Path]) -> tuple[tuple[int, ...], bool]:

@@ -74,13 +74,15 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)
         return Layout(table.width, start, None, {position: position for position in range(table.width)}, notes)
 
+    if header.cells[0] == "#" and len(header.cells) == table.width + 1:  # above numbers that spaces separate
+        del header.cells[0]
     if header.reach > table.width or len(header.cells) < table.reach:
         raise ragged(header.number, len(header.cells), table.width)
     below = [line for line in lines if line.number > header.number]
     notes = [f"Skipped the lines above the header, which is line {header.number}."] * (header is not lines[0])
     start = next(line.number for line in [*head, Line(head[-1].number + 1, [])] if line.number > header.number)
     if len(below) > 5 and not reading.every_line and table.holds_units(below[0]):
-        notes.append(f"Skipped line {below[0].number}, which seems to hold units.")
+        notes.append(f"Skipped line {below[0].number}, which seems to hold units or a rule.")
         start = below[1].number
     cells = (header.cells + [""] * table.width)[: table.width]
     return Layout(table.width, start, cells, _names(cells, below), notes)
@@ -139,9 +141,10 @@ class _Table:
         candidates, run = [], 0
         for line, following in zip(self._lines, [*self._lines[1:], self._lines[-1]], strict=True):
             values, words = self._tally(line)
-            if line.filled > self._half and (words >= max(values, 1) or (not run and self._holds_labels(line))):
+            labels = not run and self._holds_labels(line)
+            if line.filled > self._half and (labels or words >= max(values, 1)):
                 # A title, a row of groups or a row of units has fewer names than the header, or a gap below it.
-                names = len(set(line.cells) - {""})
+                names = len({cell for cell in line.cells if cell and (labels or not is_value(cell))})
                 candidates.append(((names, following.number == line.number + 1, -line.number), line))
                 run = 0
             elif values and line.filled > self._half and (run := run + 1) == 3:
@@ -160,7 +163,7 @@ class _Table:
     def holds_units(self, line: Line) -> bool:
         """One word among numbers is more likely a fault in the first row, unless it is in brackets or alone."""
         values, words = self._tally(line)
-        if set(line.cells) == {"", "-"}:
+        if not "".join(line.cells).strip("-="):
             return True
         bracketed = all(cell[0] in "([" for cell in line.cells if cell)
         return not values and (words > 1 or (words == 1 and (bracketed or line.filled == 1 < self._half)))

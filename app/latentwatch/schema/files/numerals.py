@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentwatch.errors import BadInput
+from latentwatch.schema.files.layout import is_value
 from latentwatch.schema.files.reading import DECIMAL_MARKS, Reading
 from latentwatch.schema.values import is_number
 
 _GAPS = "'’ \xa0\u202f"  # noqa: RUF001
 _GROUPING = {".": "," + _GAPS, ",": "." + _GAPS}
+_ADDRESS = r"^\d{1,3}(\.[012]\d\d){3}$"  # of the Internet, and no number with points between its thousands
 NUMERAL = {
     mark: rf"^[-+−]?(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?$"
     for mark, grouping in _GROUPING.items()
@@ -40,13 +41,16 @@ def find_marks(
         if reading.decimal:
             return dict.fromkeys(shown, DECIMAL_MARKS[reading.decimal])
         commas = any(_held(block.column(position), ",") for position in shown)
+        only_points = False
         for position, marks in shown.items():
             if not _held(cells := block.column(position), ".,"):
                 continue
+            if only_points and _is_plain(cells):  # spares a wide file the patterns
+                marks.add(".")
+                continue
             point, comma = (pc.match_substring_regex(cells, NUMERAL[mark]) for mark in ".,")
             marks.update(m for m, a, b in ((".", point, comma), (",", comma, point)) if _any(pc.and_not(a, b)))
-            if marks == {"."} and not commas:
-                return dict.fromkeys(shown, ".")
+            only_points |= marks == {"."} and not commas
             either = pc.and_(point, comma)
             if len(marks) != 1 and _any(doubtful := pc.and_(either, pc.match_substring_regex(cells, "[.,]"))):
                 row = pc.index(doubtful, True).as_py()
@@ -74,13 +78,23 @@ def find_marks(
 
 def _holds_numerals(cells: pa.Array) -> bool:
     """A column of text is left as it is, even where it says "1,2"."""
-    with suppress(pa.ArrowInvalid):
-        cells.cast(pa.float64())
+    if _is_plain(cells):
         return True
-    others = cells.filter(pc.invert(pc.match_substring_regex(cells, "|".join(NUMERAL.values()))))
-    counts = pc.value_counts(others).to_pylist()
-    words = sum(entry["counts"] for entry in counts if not is_number(entry["values"]))
-    return not words or words < pc.sum(pc.not_equal(cells, "")).as_py() - len(others)
+    numeral = pc.and_not(*(pc.match_substring_regex(cells, text) for text in ("|".join(NUMERAL.values()), _ADDRESS)))
+    others = cells.filter(pc.invert(numeral))
+    words = {e["values"]: e["counts"] for e in pc.value_counts(others).to_pylist() if not is_number(e["values"])}
+    # A few words such as "unknown" may be frequent among numbers, but not the likes of "1,2,3".
+    marks = len(words) <= 3 and not any(map(is_value, words))
+    weight = int(len(pc.unique(cells)) <= 20) if marks else 20
+    return not words or weight * sum(words.values()) < pc.not_equal(cells, "").true_count - len(others)
+
+
+def _is_plain(cells: pa.Array) -> bool:
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _held(cells: pa.Array, characters: str) -> list[str]:

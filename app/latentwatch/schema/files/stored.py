@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -62,6 +63,14 @@ class Text:
 
     def open(self) -> TextIO:
         return io.TextIOWrapper(self._open_bytes(), self.encoding)
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """At any depth, but not the hidden ones; in order of name, with 2 before 10."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in suffixes)
+    paths = [path for path in found if not any(part.startswith(".") for part in path.parts)]
+    paths.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
+    return [folder / path for path in paths if (folder / path).is_file()]
 
 
 def _copy(file: IO[bytes], cleanup: ExitStack) -> Path:
