@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from latentwatch.api.ingest import bulk, limits, room
@@ -17,9 +18,10 @@ from latentwatch.api.ingest.limits import MAX_BODY_BYTES
 from latentwatch.api.ingest.message import Message
 from latentwatch.errors import BacklogFull
 from latentwatch.runtime.local import wait_for
+from latentwatch.schema import Column, Schema
 
 from . import oversized
-from .bodies import EVENTS, LOGGED, ROWS, V2, dumps, post, rows_total, tensor
+from .bodies import EVENTS, LOGGED, ROWS, V2, dumps, npy, post, rows_total, tensor
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads memory from /proc")
 
@@ -48,6 +50,15 @@ def test_a_body_at_the_limit_is_taken_and_one_byte_more_is_not(service, chunked)
 def test_the_most_rows_are_taken_though_they_hold_more_lists():
     body = oversized.rows(b'[[1, 2], [3], "{}"]', limits.MAX_ROWS)
     assert len(bulk.decode(Message(body, {})).records()) == limits.MAX_ROWS
+
+
+@pytest.mark.parametrize(("dtype", "quick"), [("<f4", True), ("<i8", True), ("U4", False)])
+def test_a_large_array_is_taken_with_or_without_a_worker(service, dtype, quick):
+    body, before = npy(np.ones((1100, 64), dtype)), rows_total(service, "wide")
+    assert bulk.is_quick(Message(body, {}), Schema(columns=(Column("x0", "number"),))) == quick
+    assert post(service, ROWS, "wide", body).json() == {"accepted": 1100}
+    assert post(service, ROWS, "four", body).status_code == 422
+    assert rows_total(service, "wide") == before + 1100
 
 
 def test_a_gzipped_event_has_a_cap_on_its_inflated_size(service):

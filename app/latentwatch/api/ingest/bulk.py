@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ CSV_TYPES = "text/csv", "text/tab-separated-values"
 LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
 
 _NPY_HEADER_BYTES = 256 << 10
+_SHORT_HEADER_BYTES = 4 << 10
+_NUMERIC_NPY = re.compile(
+    NPY_MAGIC + rb"\x01\x00..\{'descr': '[<|][fiu]\d', '\w+': \w+, 'shape': [\d(, )]+}", re.DOTALL
+)
 _SEPARATORS = b",;\t|"
 
 
@@ -33,6 +38,20 @@ def decode(message: Message) -> Payload:
     if message.media_type in LINES_TYPES:
         return from_lines(message.body)
     return from_document(parse_json(message.body))
+
+
+def is_slow(message: Message) -> bool:
+    """However small it is: CSV needs pandas, and a .npy header is parsed as Python."""
+    body = message.body
+    if body.startswith(NPY_MAGIC):
+        return int.from_bytes(body[8:10] if body[6:7] == b"\x01" else body[8:12], "little") > _SHORT_HEADER_BYTES
+    return message.media_type in CSV_TYPES
+
+
+def is_quick(message: Message, schema: Schema) -> bool:
+    """However large it is: numbers for a monitor of numbers are at most cast, which does not hold the GIL."""
+    is_numbers = _NUMERIC_NPY.match(message.body) and not is_slow(message)
+    return bool(is_numbers) and len(schema.scalars) == len(schema.columns) and not schema.resized
 
 
 def from_document(document: Any) -> Payload:

@@ -1,6 +1,7 @@
 """What every route that takes rows does: read the body, have it decoded and stored, and count a refusal."""
 
 import asyncio
+import operator
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -123,11 +124,11 @@ class Door:
 
 
 def _if_light(message: Message) -> Message | None:
-    """The inflated message, if it is quick enough to decode on the event loop. CSV needs pandas, and never is."""
-    if len(message.body) > limits.SMALL_BYTES or message.media_type in bulk.CSV_TYPES:
+    """The inflated message, if it is quick enough to decode on the event loop."""
+    if len(message.body) > limits.SMALL_BYTES:
         return None
     plain = message.inflated_within(limits.SMALL_BYTES)
-    return plain if len(plain.body) <= limits.SMALL_BYTES else None
+    return plain if len(plain.body) <= limits.SMALL_BYTES and not bulk.is_slow(plain) else None
 
 
 def _decode(decode: Decoder, message: Message) -> Payload:
@@ -149,7 +150,9 @@ class _Elsewhere(Payload):
         return records
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        batch, extra, self.request_id = self.workers.call(_read_batch, self.decode, self.message, schema)
+        is_quick = self.decode is bulk.decode and bulk.is_quick(self.message, schema)
+        call = operator.call if is_quick else self.workers.call
+        batch, extra, self.request_id = call(_read_batch, self.decode, self.message, schema)
         return batch, extra
 
 
