@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -12,6 +13,7 @@ import redis
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, wait_for
 from samples import records
+from servers import redis_cluster
 from serving import SMALL, cheap_reference, gauges, metric, post, verdicts
 
 
@@ -42,6 +44,9 @@ def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(mod
                     before = service.settled("pump")
                     wait_for(lambda: len(receiver.attempts) >= 2, "a retry")
                 pids = service.pids()
+                assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("redis/**/*") if path.name != "lock"} == {
+                    0
+                }
                 assert (service.get("pump"), len(pids)) == (before, 2 * workers)
                 service.child.process.send_signal(death)
                 assert service.child.process.wait(60) == (0 if death == signal.SIGTERM else -death)
@@ -156,3 +161,33 @@ def test_three_replicas_share_the_rows_while_one_is_killed(shared, models, tmp_p
                 post(replicas[0], "tank", rows[start : start + 200])
         assert (len(verdicts(service, "tank")), len(service.get("tank", "/incidents")["incidents"])) == (15, 1)
         assert [metric(one, "rows_total", monitor="tank") for one in replicas[:2]] == [3000, 3000]
+
+
+def test_sigterm_lets_a_request_in_hand_finish(shared, models, tmp_path):
+    service, *_, url = shared
+    before, body = service.get("pump")["rows_total"], b'{"rows": [[0, 0]]}'
+    head = f"POST /v1/monitors/pump/rows HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n"
+    with (
+        LocalService(models, tmp_path, f"--redis={url}", "--role=api") as replica,
+        socket.create_connection(("127.0.0.1", httpx.URL(replica.url).port), 60) as sender,
+    ):
+        sender.sendall(f"{head}expect: 100-continue\r\n\r\n".encode())
+        assert b" 100 " in sender.recv(1000)
+        replica.child.process.terminate()
+        wait_for(lambda: not replica.is_ready(), "the port to close")
+        sender.sendall(body)
+        assert (b" 202 " in sender.recv(1000), replica.child.process.wait(60)) == (True, 0)
+    assert service.get("pump")["rows_total"] == before + 1
+
+
+def test_a_cluster_that_lost_its_nodes_serves_again(models, tmp_path):
+    with redis_cluster(tmp_path) as (url, nodes), LocalService(models, tmp_path, f"--redis={url}") as service:
+        post(service, "pump", gauges(SMALL - 1, 0))
+        for node in nodes:
+            node.__exit__()
+        assert (offer(service).status_code, service.is_ready()) == (503, False)
+        for node in nodes:
+            node.__enter__()
+        wait_for(service.is_ready, "the cluster")
+        wait_for(lambda: offer(service).is_success, "a write")
+        assert [window["rows"] for window in verdicts(service, "pump")] == [SMALL]

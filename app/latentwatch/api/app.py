@@ -16,6 +16,7 @@ from latentwatch.api.browsers import BrowserGuard
 from latentwatch.api.changes import change_routes
 from latentwatch.api.ingest.door import plain_refusal
 from latentwatch.api.ingest.routes import ingest_routes
+from latentwatch.api.ingest.shortcut import Shortcut
 from latentwatch.api.notices import notice_routes
 from latentwatch.api.pages import page_routes
 from latentwatch.api.replies import json_reply, status_of
@@ -35,6 +36,7 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         columns = tuple(replace(column, note="") for column in served.manifest.schema.columns)
         return json_reply({"schema": None if served.learning else replace(served.manifest.schema, columns=columns)})
 
+    app.add_middleware(Shortcut, routes=for_senders.routes)  # the first is innermost, so the guards come before it
     if tokens:
         count = partial(service.counts.add, "unauthorized")
         app.add_middleware(AccessGuard, tokens=tokens, for_senders=for_senders.routes, count_refusal=count)

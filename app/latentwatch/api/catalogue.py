@@ -55,6 +55,7 @@ class Catalogue:
     async def refresh_all(self) -> None:
         known, entries = {*self.monitors, *self.broken}, await asyncio.to_thread(self.shelf.scan)
         for name in known - entries.keys():
+            log.info("%s: no longer served, as its folder is gone", name)
             self._set(name, None)
         states = await read_states(self._store, list(filter(is_name, entries)), Glance)
         for name, entry in entries.items():

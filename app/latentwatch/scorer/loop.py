@@ -34,7 +34,7 @@ class Rounds:
 
     async def run(self) -> None:
         """Until SIGTERM. The turn in hand is finished, so that no claim is left to lapse."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, setattr, self, "_stopping", True)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with asyncio.TaskGroup() as tasks:
             tending, outage = tasks.create_task(self._tend()), None
             while not self._stopping:
@@ -51,6 +51,9 @@ class Rounds:
                     await asyncio.sleep(_OUTAGE_SECONDS)
             tending.cancel()
         await self._store.close()
+
+    def stop(self) -> None:
+        self._stopping = True
 
     async def _round(self) -> bool:
         """False if there was nothing to do."""

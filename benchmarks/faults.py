@@ -1,0 +1,163 @@
+"""Two API and two scorer replicas under load, through random faults. Then the books must balance by row id.
+
+`--without fencing` or `--without idempotency` runs a copy of the package with that guard cut out, which must fail.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+import latentwatch
+from common import parser
+from fault_site import BUDGET, MONITORS, Site
+from latentwatch.backtest import replay
+from latentwatch.errors import Unavailable
+from latentwatch.store import MonitorStore, Store
+
+WINDOW = 64
+SENDERS = 4
+GUARDS = {  # by script: the text that is replaced, and with what
+    "fencing": {
+        "commit": (" or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2])", ""),
+        "hold": (" or claim.fence ~= tonumber(ARGV[3])", ""),
+    },
+    "idempotency": {"append": ("if #seen > 0 then return seen end", "")},
+}
+
+
+def send(site: Site, sender: int, seed: int, stop: threading.Event) -> dict[str, dict[str, list]]:
+    """By monitor and id, the rows that were acknowledged. A request is retried, under its key, until it is."""
+    rng, acknowledged = np.random.default_rng([seed, sender]), {name: {} for name in MONITORS}
+    with httpx.Client(timeout=0.7, trust_env=False) as http:
+        for request in itertools.takewhile(lambda _: not stop.wait(0.04), itertools.count()):
+            name, drifting = MONITORS[rng.integers(2)], time.monotonic() % 6 < 1.5
+            rows = rng.normal([9 * drifting, 0], size=(rng.integers(1, 30), 2)).tolist()
+            ids = [f"{sender}-{request}-{row}" for row in range(len(rows))]
+            for port in itertools.islice(itertools.cycle(rng.permutation(site.ports)), 3000):
+                with suppress(httpx.TransportError):
+                    url, headers = f"http://127.0.0.1:{port}/v1/monitors/{name}/rows", {"idempotency-key": ids[0]}
+                    reply = http.post(url, json={"rows": rows, "ids": ids}, headers=headers)
+                    if reply.status_code not in (429, 503):
+                        reply.raise_for_status()
+                        acknowledged[name].update(zip(ids, rows, strict=True))
+                        break
+                time.sleep(0.05)
+            else:
+                raise TimeoutError("a request was never acknowledged")
+    return acknowledged
+
+
+async def read_back(url: str, name: str) -> tuple:
+    kept = MonitorStore(store := Store(url), name)
+    state = await kept.snapshot()
+    windows = [await kept.window_rows(number) for number in range(state.windows)]
+    _, pending = await kept.rows(state.cut_rows)
+    documents = [[json.loads(one) for one in await read(10**6)][::-1] for read in (kept.windows, kept.incidents)]
+    await store.close()
+    return windows, [] if pending is None else list(pending.ids), *documents
+
+
+def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged: dict[str, list]) -> Iterator[str]:
+    """What is wrong with one monitor's books."""
+    windows, pending, verdicts, incidents = asyncio.run(read_back(site.url, name))
+    cut = [one for window in windows for one in window.ids]
+    stored = Counter(cut + pending)
+    print(f"{name}: {len(acknowledged):,} rows acknowledged, {len(windows):,} windows, {len(incidents)} incidents")
+    if lost := acknowledged.keys() - stored.keys():
+        yield f"{len(lost):,} acknowledged rows are lost"
+    if twice := [one for one, count in stored.items() if count > 1]:
+        yield f"{len(twice):,} rows are stored twice"
+    if [verdict["window"] for verdict in verdicts] != list(range(len(windows))):
+        yield f"{len(windows):,} windows have {len(verdicts):,} verdicts, or have them out of order"
+        return
+
+    offline = replay(reference, np.array([acknowledged[one] for one in cut]), BUDGET)
+    for served, expected in zip(verdicts, offline.window_documents(), strict=True):
+        same = all(served[field] == expected[field] for field in ("rows", "status", "drift", "alarm"))
+        if not same or abs(served["score"] - expected["score"]) > 1e-3:
+            yield f"window {served['window']} has another verdict than `check` gives"
+    spans = [(one.opened_window, one.resolved_window) for one in offline.incidents]
+    if not spans or spans != [(one["opened_window"], one["resolved_window"]) for one in incidents]:
+        yield "there are no incidents, or others than `check` gives"
+
+    def told() -> list[tuple]:
+        """Each once, in the order in which they first came."""
+        events = [event for event in site.receiver.events if event["data"]["monitor"] == name]
+        return list(dict.fromkeys((event["data"]["incident"], event["type"]) for event in events))
+
+    owed = [(one["id"], f"drift.{kind}") for one in incidents for kind in ("started", "resolved")]
+    owed = owed[:-1] if incidents and incidents[-1]["state"] == "open" else owed
+    with suppress(Unavailable):
+        site.wait(lambda: len(told()) >= len(owed), "the receiver")
+    if told() != owed:
+        yield f"the receiver heard {len(told())} events for the {len(owed)} that it was owed, or out of order"
+
+
+def cut_out(guard: str, folder: Path) -> None:
+    """The replicas import the copy, while this process keeps the original."""
+    copy = shutil.copytree(Path(latentwatch.__file__).parent, folder / "latentwatch")
+    for script, (text, replacement) in GUARDS[guard].items():
+        source = (path := copy / "store" / "lua" / f"{script}.lua").read_text()
+        assert text in source, f"{script}.lua has changed"
+        path.write_text(source.replace(text, replacement))
+    os.environ["PYTHONPATH"] = str(folder)
+
+
+def main() -> None:
+    options = parser(__doc__, data=False)
+    options.add_argument("--faults", type=int, default=200, help="each kind comes once in every 11")
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--without", choices=GUARDS)
+    asked = options.parse_args()
+    rng, stop, met, errors = random.Random(asked.seed), threading.Event(), Counter(), []
+    rows = np.random.default_rng(asked.seed).normal(size=(4000, 2))
+    reference = latentwatch.fit(rows, WINDOW, "god2ks", "identity", projections=4, device="cpu")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name in MONITORS:
+            reference.save(folder / "models" / name)
+        if asked.without:
+            cut_out(asked.without, folder / "copy")
+        site, pool = Site(stack, folder, rng), stack.enter_context(ThreadPoolExecutor(SENDERS))
+        stack.callback(stop.set)
+        senders = [pool.submit(send, site, sender, asked.seed, stop) for sender in range(SENDERS)]
+        site.wait(lambda: site.count("scored").all(), "the first verdicts")
+        kinds = (kind for _ in itertools.count() for kind in rng.sample(list(site.faults()), len(site.faults())))
+        try:
+            for kind in itertools.islice(kinds, asked.faults):
+                site.faults()[kind]()
+                met[kind] += 1
+                site.rest(0.2, 1.2)
+            site.await_scoring()
+            stop.set()
+            site.wait(lambda: all(sender.done() for sender in senders), "the senders")
+            site.wait(lambda: (site.count("windows") == site.count("scored")).all(), "the last verdicts")
+        except Unavailable as stuck:
+            stop.set()
+            errors.append(str(stuck))
+        print(f"{met.total()} faults: " + ", ".join(f"{kind} × {count}" for kind, count in sorted(met.items())))
+        print(f"{site.count('duplicates').sum():,} retried requests were recognised")
+        for name in MONITORS:
+            acknowledged = {one: row for sender in senders for one, row in sender.result()[name].items()}
+            errors += [f"{name}: {error}" for error in audit(site, reference, name, acknowledged)]
+    print("\n".join(f"FAILED {error}" for error in errors[:20]) or "The books balance.")
+    sys.exit(bool(errors))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""The scorer's loop in this process, on a real Redis, with references that are made to fail or dawdle."""
+
+import asyncio
+import json
+import time
+import uuid
+
+import numpy as np
+import pytest
+import torch
+
+from latentwatch.lifecycle import shelf
+from latentwatch.lifecycle.keeper import adopt
+from latentwatch.reference import Reference
+from latentwatch.runtime.embedded import private_redis
+from latentwatch.schema import Batch
+from latentwatch.scorer import monitor
+from latentwatch.scorer.job import Job
+from latentwatch.scorer.loop import Rounds
+from latentwatch.store import MonitorStore, Store
+from latentwatch.store.monitor import Delivery, in_chunks
+from latentwatch.store.work import Policy
+from samples import needs_cuda
+from serving import SMALL, cheap_reference, gauges
+
+POISON = 123456.0
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return cheap_reference(gauges(500, 0), device="cpu")
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
+        yield url
+
+
+@pytest.fixture
+def score(url, reference, tmp_path):
+    """Gives each array to a monitor of its own, and scores until the last of those is done."""
+
+    async def scenario(arrays, device):
+        store, monitors = Store(url), []
+        for position, rows in enumerate(arrays):
+            monitors.append(kept := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
+            reference.save(tmp_path / kept.name)
+            await adopt(shelf.Shelf(tmp_path), kept)
+            await kept.append(Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600)
+        policy = Policy(max_age=600, lease=600, keep_rows=0, keep_for=1)
+        job = Job(
+            redis=url,
+            cluster=False,
+            models=str(tmp_path),
+            policy=policy,
+            false_alarm_every=None,
+            device=device,
+            siblings=1,
+        )
+        rounds = Rounds(job)
+        running = asyncio.create_task(rounds.run())
+        async with asyncio.timeout(120):
+            while (await kept.snapshot()).backlog_windows:
+                await asyncio.sleep(0.02)
+            rounds.stop()
+            await running
+        results = [(await one.snapshot(), [json.loads(w) for w in await one.windows(9999)][::-1]) for one in monitors]
+        await store.close()
+        return results
+
+    return lambda *arrays, device="cpu": asyncio.run(scenario(arrays, device))
+
+
+def windows_of(count):
+    return gauges(count * SMALL, count).to_numpy().copy()
+
+
+def before_testing(monkeypatch, interfere):
+    test_many = Reference.test_many
+
+    def replacement(self, windows):
+        interfere(windows)
+        return test_many(self, windows)
+
+    monkeypatch.setattr(Reference, "test_many", replacement)
+
+
+def test_a_window_that_cannot_be_scored_is_parked_and_no_value_is_logged(score, monkeypatch, caplog):
+    def choke(windows):
+        if any(POISON in window.numbers for window in windows):
+            raise ValueError(f"cannot digest {POISON}")
+
+    before_testing(monkeypatch, choke)
+    monkeypatch.setattr(monitor, "_PAUSE_SECONDS", 0)
+    rows = windows_of(6)
+    rows[2 * SMALL + 3] = POISON
+    ((snapshot, windows),) = score(rows)
+    assert [window["status"] for window in windows] == ["judged"] * 2 + ["parked"] + ["judged"] * 3
+    assert (snapshot.parked, snapshot.problems["parked_window"][:9]) == (1, "window 2 ")
+    assert ("ValueError" in caplog.text, "123456" in caplog.text) == (True, False)
+
+
+def test_running_out_of_memory_shrinks_the_batch(score, reference, monkeypatch):
+    rows, sizes = windows_of(40), []
+    expected = [verdict.score for verdict in reference.test_many(np.split(rows, 40))]
+
+    def overflow(windows):
+        sizes.append(len(windows))
+        if len(windows) > 3:
+            raise torch.OutOfMemoryError
+
+    before_testing(monkeypatch, overflow)
+    ((_, windows),) = score(rows)
+    assert [window["score"] for window in windows] == pytest.approx(expected, abs=0.02)
+    assert sum(size > 3 for size in sizes) == 1
+
+
+@needs_cuda
+def test_a_gpu_with_no_memory_left_hands_the_windows_to_the_cpu(score, monkeypatch, caplog):
+    hoard = []
+
+    def take_all_memory(windows):
+        if len(windows[0]) == SMALL and not hoard:
+            torch.cuda.set_per_process_memory_fraction(0.0)
+            for size in 1 << 20, 512:
+                with pytest.raises(torch.OutOfMemoryError):
+                    hoard.extend(torch.empty(size, dtype=torch.uint8, device="cuda") for _ in range(10**7))
+
+    before_testing(monkeypatch, take_all_memory)
+    try:
+        ((_, windows),) = score(windows_of(8), device="cuda")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert ([window["status"] for window in windows], "out of memory" in caplog.text) == (["judged"] * 8, True)
+
+
+def test_a_busy_monitor_does_not_starve_another(score, monkeypatch):
+    before_testing(monkeypatch, lambda windows: time.sleep(0.05 * len(windows)))
+    (busy, _), (quiet, _) = score(windows_of(2000), windows_of(10))
+    assert (quiet.scored, busy.scored < 200) == (10, True)
+
+
+def test_there_is_a_limit_on_monitors_and_newcomers_displace_none(reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_MONITORS", 2)
+    models = shelf.Shelf(tmp_path)
+    for name in "cba":
+        reference.save(tmp_path / name)
+        entries = models.scan()
+    assert {name: entry.error for name, entry in entries.items()} == {
+        "a": "a service may have 2 monitors",
+        "b": None,
+        "c": None,
+    }
