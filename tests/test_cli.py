@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from latentwatch.cli.check import check_file
+from latentwatch.cli.fit import fit_and_save
 from latentwatch.runtime.local import free_port
 from samples import WINDOW, broken_customers, customers
 
@@ -64,6 +67,15 @@ def test_check_reads_standard_input_and_writes_a_report(files):
     assert "1 incident in standard input" in (files / "report.html").read_text()
 
 
+def test_check_names_the_first_row_of_a_signals_oddest_segment(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    fit_and_save(rng.normal(size=4000), tmp_path, "hum", segment=8, flow="whiten", projections=10)
+    assert "500 segments of 8 rows" in capsys.readouterr().out
+    np.save(tmp_path / "a.npy", rng.normal(size=512) * np.where(np.arange(512) % 128 // 8 == 5, 50, 3))
+    assert check_file(tmp_path, "hum", str(tmp_path / "a.npy"), None, "cpu", as_json=False, report=None)
+    assert int(re.search(r"Oddest +row (\d+)", capsys.readouterr().out)[1]) % 128 == 40
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -102,7 +114,7 @@ def test_demo(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/statistics.md"])
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parent.parent / page).read_text(), re.DOTALL)
     assert blocks

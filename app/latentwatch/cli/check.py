@@ -93,7 +93,7 @@ class _Story:
             say(f"  Began    about {self._place(incident.began_window)}")
             end = incident.resolved_window
             say(f"  Ended    {'not by the end of the file' if end is None else self._place(end)}")
-            places = self._positions[incident.unusual_window][:: self._manifest.segment]
+            places = self._positions[incident.unusual_window]
             oddest = [f"row {places[one.row]}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows]
             if oddest:
                 say(f"  Oddest   {', '.join(oddest)}")
