@@ -64,12 +64,20 @@ def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(mod
 
 
 @pytest.fixture(scope="module")
-def shared(models, tmp_path_factory):
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="module")
+def shared(models, receiver, tmp_path_factory):
     """A service on a Redis that is not its own; that Redis's process, a client of it, and its URL."""
     folder = tmp_path_factory.mktemp("shared")
     with (
         private_redis(folder / "own") as (url, server),
-        LocalService(models, folder / "unused", f"--redis={url}", "--max-window-age=0.5s") as service,
+        LocalService(
+            models, folder / "unused", f"--redis={url}", "--max-window-age=0.5s", f"--webhook={receiver.url}"
+        ) as service,
         redis.Redis.from_url(url, protocol=2) as client,
     ):
         assert not (folder / "unused").exists()
@@ -115,18 +123,18 @@ def test_a_redis_that_hangs_gives_a_503_and_the_retry_counts_once(shared):
     assert service.get("pump")["rows_total"] == before + 1
 
 
-def test_a_full_redis_refuses_rows_but_scores_its_backlog_and_makes_room(shared):
+def test_a_full_redis_refuses_rows_but_scores_its_backlog_and_makes_room(shared, receiver):
     service, _, client, _ = shared
     (scorer,) = service.pids("scorer")
     os.kill(scorer, signal.SIGSTOP)
     try:
-        post(service, "tank", gauges(4000, 2))
+        post(service, "tank", gauges(4000, 2, shift=9))
         client.config_set("maxmemory", 1)
         reply = offer(service)
         assert (reply.status_code, reply.headers["retry-after"], "full" in reply.text) == (503, "1", True)
         assert (service.http.get("/readyz").json(), metric(service, "redis_full")) == ({"error": "Redis is full"}, 1)
         os.kill(scorer, signal.SIGCONT)
-        service.settled("tank")
+        assert service.settled("tank")["incident"]["id"] == receiver.event(0)["data"]["incident"]
         wait_for(lambda: service.get("tank")["kept_rows"] == 0, "the kept rows to make way")
     finally:
         os.kill(scorer, signal.SIGCONT)

@@ -1,7 +1,6 @@
 """One API worker. `serve` is itself the first; with `--workers`, it starts the others as this module."""
 
 import asyncio
-import os
 import signal
 import socket
 import sys
@@ -57,7 +56,7 @@ def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
 
 
 async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
-    """Until `stop` is set, and the requests in hand are answered."""
+    """Until `stop` is set, which closes the listener, and the requests in hand are answered."""
     app = create_app(service, post.settings.tokens(), post.settings.public_url)
     server = _Server(
         uvicorn.Config(
@@ -71,7 +70,7 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
         await asyncio.Future()
 
     await until_one_ends(
-        server.serve([socket.socket(fileno=os.dup(post.listener))]), drain_when_asked(), service.catalogue.follow()
+        server.serve([socket.socket(fileno=post.listener)]), drain_when_asked(), service.catalogue.follow()
     )
 
 

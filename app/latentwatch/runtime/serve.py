@@ -1,12 +1,13 @@
 """`serve`: Redis, the keeper, the scorers, the receivers and the API, started in order and stopped in reverse."""
 
+import asyncio
 import ipaddress
 import logging
 import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ import msgspec
 import uvloop
 
 from latentwatch.api.counts import counts_file
-from latentwatch.errors import BadInput, Unavailable
+from latentwatch.errors import BadInput, RedisFull, Unavailable
 from latentwatch.lifecycle.errand import Errand
 from latentwatch.lifecycle.keeper import Keeper
 from latentwatch.lifecycle.shelf import Shelf
@@ -69,18 +70,19 @@ class _Replica:
                     await until_one_ends(self._start_keeper(store, cluster), stop.wait())
                 if post and service:
                     await service.start()
-                    await service.notifier.subscribe()
+                    with suppress(RedisFull):  # it may take our scorers to make room
+                        await service.notifier.subscribe()
                     self._duties += [service.notifier.run] * bool(service.notifier.receivers)
                     self._duties.append(partial(answer, post, service, stop))
                     for worker in range(1, self._settings.workers):
-                        self._start("an API worker", "runtime.front", replace(post, worker=worker), post)
+                        self._start("an API worker", "runtime.front", replace(post, worker=worker), stop, post)
                     log.info("serving %s on %s", self._summary(list(service.monitors)), post.url)
                 else:
                     self._duties.append(stop.wait)
                     log.info("scoring %s", self._summary(list(self._shelf.scan())))
                 if self._settings.role != "api":
                     for _ in range(self._settings.workers):
-                        self._start("a scorer", "scorer", self._job(cluster))
+                        self._start("a scorer", "scorer", self._job(cluster), stop)
                 await until_one_ends(*(duty() for duty in self._duties))
         finally:
             await store.close()
@@ -94,7 +96,7 @@ class _Replica:
             redis=self._url,
             cluster=cluster,
             url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
-            listener=self._listener.fileno(),
+            listener=self._listener.detach(),
             counts=self._stack.enter_context(counts_file(self._settings.workers)).fileno(),
         )
 
@@ -121,12 +123,20 @@ class _Replica:
         keeper = Keeper(self._shelf, store, errand, settings.seconds("lease"))
         self._stack.callback(keeper.stop)
         self._duties.append(keeper.run)
-        await keeper.catch_up()
+        with suppress(RedisFull):
+            await keeper.catch_up()
 
-    def _start(self, name: str, module: str, brief: object, post: Post | None = None) -> None:
+    def _start(self, name: str, module: str, brief: object, stop: asyncio.Event, post: Post | None = None) -> None:
         command, files = [sys.executable, "-P", "-m", f"latentwatch.{module}"], post and (post.listener, post.counts)
         child = Child(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
-        self._duties.append(self._stack.enter_context(child).supervise)
+        self._stack.enter_context(child)
+
+        async def supervise() -> None:
+            await until_one_ends(child.supervise(), stop.wait())
+            child.process.terminate()  # so that all drain at once
+            await asyncio.Future()
+
+        self._duties.append(supervise)
 
     def _summary(self, names: list[str]) -> str:
         if not names:
