@@ -40,5 +40,5 @@ reproduce: .venv/.dev-installed
 	@touch $@
 
 .venv/.dev-installed: .venv/.installed
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench,gpu]'
 	@touch $@

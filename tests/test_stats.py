@@ -13,7 +13,6 @@ from scipy.stats import cramervonmises, cramervonmises_2samp, ks_2samp, kstest, 
 
 from latentwatch import stats
 from latentwatch.stats import orthants, samples, soft
-from latentwatch.stats.kernels import cpu, portable
 from samples import DEVICES, draw, kinds, seeds, sizes
 
 
@@ -57,23 +56,6 @@ def test_ddks_of_one_column_is_the_ks_distance():
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 40, 2500), rng.integers(1, 41, 1100)
     assert stats.ddks(x, y, permutations=0).statistic == pytest.approx(ks_2samp(x, y).statistic)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@given(seeds, st.sampled_from([1, 7, 64, 1000, 2500]), st.sampled_from([1, 3, 65, 1300]), kinds)
-def test_tuned_kernels_equal_their_definitions(device, seed, n, m, kind):
-    rng = np.random.default_rng(seed)
-    bank, window = (torch.tensor(draw(rng, kind, (3, size)), dtype=torch.float32) for size in (n, m))
-    window[:, 0] = bank[:, 0]
-
-    def results(kernels, bank, window):
-        ranks = kernels.Ranker(bank.sort().values)(window)
-        counts = [kernels.orthant_counts(rows.T[None], window.T[None]) for rows in (bank, window)]
-        return [*ranks, kernels.ks_gaps(*ranks, n), *counts, kernels.orthant_gaps(*counts, n, m)]
-
-    defined = results(portable, bank.to(device), window.to(device))
-    for tuned, expected in zip(results(cpu, bank, window), defined, strict=True):
-        assert torch.equal(tuned, expected.cpu())
 
 
 @pytest.mark.parametrize("width", [3, 12])

@@ -20,6 +20,9 @@ class RealNVP(Flow):
     schedule = Schedule(steps=1200)
     _coupling: ClassVar[dict[str, Any]] = {}
 
+    orders: Tensor  # for each coupling, the columns that it is given, and then those that it moves
+    backs: Tensor
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         width = self.width
@@ -28,15 +31,23 @@ class RealNVP(Flow):
         # Two ways to halve the columns, so that more pairs meet across a mask. One column has no halves.
         halves = position % 2 == 0, position < width // 2
         masks = [halves[layer // 2 % 2] ^ bool(layer % 2) for layer in range(_COUPLINGS if width > 1 else 1)]
+        self._given = [int(mask.sum()) for mask in masks]
+        self.register_buffer("orders", (~torch.stack(masks)).argsort(stable=True), persistent=False)
+        self.register_buffer("backs", self.orders.argsort(), persistent=False)
         with torch.random.fork_rng(devices=[]):  # leave the caller's generator as it was
-            self.couplings = nn.ModuleList(
+            self.couplings: Any = nn.ModuleList(
                 GeneralCouplingTransform(width, mask=mask, hidden_features=_HIDDEN, **self._coupling) for mask in masks
             )
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         latents, log_det = self.whiten(rows)
-        for coupling in self.couplings:
-            latents, step = coupling().call_and_ladj(latents)
+        for coupling, order, back, given in zip(self.couplings, self.orders, self.backs, self._given, strict=True):
+            if self.width == 1:
+                latents, step = coupling().call_and_ladj(latents)
+            else:  # zuko would look the mask up on every call, which makes a GPU wait
+                kept, moved = latents.index_select(1, order[:given]), latents.index_select(1, order[given:])
+                moved, step = coupling.meta(None, kept).call_and_ladj(moved)
+                latents = torch.cat([kept, moved], 1).index_select(1, back)
             log_det = log_det + step
         return latents, log_det
 

@@ -1,6 +1,5 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -12,10 +11,12 @@ from torch import Tensor
 from latentwatch.flows.base import Flow, negative_log_likelihood
 from latentwatch.flows.training import in_chunks
 from latentwatch.manifest import Vocabulary
-from latentwatch.reference.grids import grid_of, summaries, summary_names, without_gaps
+from latentwatch.reference.grids import grid_of, image_summaries, summaries, summary_names, without_gaps
 from latentwatch.reference.scores import RankedBank
+from latentwatch.reference.transfers import surely, upload
 from latentwatch.reference.vocabulary import Coder
 from latentwatch.schema import Batch, Schema
+from latentwatch.stats.kernels import kernels_for
 
 _LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
 _LARGEST_SAMPLE = 1e3  # of a signal, in standard deviations
@@ -53,7 +54,7 @@ class Rows:
     below: Tensor  # ranks in the whole reference
     upto: Tensor
     ranked: RankedBank
-    pixels: np.ndarray | None  # (rows, values), in grey levels: of images, or of segments scaled to match
+    pixels: Tensor | None  # (rows, values), in grey levels: of images, or of segments scaled to match
     numbers: np.ndarray  # (rows, values), as they came
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
     salt: int = 0
@@ -66,16 +67,14 @@ class Rows:
         return self.ranked.normal_scores(self.below, self.upto)
 
     @cached_property
-    def hashes(self) -> np.ndarray:
-        words = self.values.cpu().numpy().T if self.pixels is None else self.pixels
-        return row_hashes(words if words.dtype == np.uint8 else words.view(np.uint32))
+    def hashes(self) -> Tensor:
+        words = self.values.T if self.pixels is None else self.pixels
+        return kernels_for(words).hash_rows(words if words.dtype == torch.uint8 else words.view(torch.int32))
 
     def noise(self, width: int) -> Tensor:
         """(rows, width), uniform on [0, 1)."""
-        noise = np.empty((len(self) // self.window, self.window, width), np.float32)
-        for seed, part in zip(self.hashes.view(np.uint64).reshape(-1, self.window).sum(1), noise, strict=True):
-            np.random.default_rng(int(seed) + self.salt).random(dtype=np.float32, out=part)
-        return torch.from_numpy(noise.reshape(-1, width)).to(self.values.device)
+        seeds = self.hashes.view(-1, self.window).sum(1) + self.salt
+        return kernels_for(seeds).uniform_noise(seeds, self.window * width).view(-1, width)
 
 
 class Encoder:
@@ -100,9 +99,10 @@ class Encoder:
         *,
         bursty: bool,
     ) -> Self:
-        raw = _raw_columns(schema, [Coder(vocabulary) for vocabulary in vocabularies], batch).to(device)
+        coders, (numbers, _) = [Coder(vocabulary) for vocabulary in vocabularies], _numbers(schema, batch, device)
+        raw = _with_codes(numbers, coders, batch)
         centre, scale, single, stand_in = torch.tensor(
-            [_measure(column[column.isfinite()].cpu().numpy()) for column in raw],
+            [_measure(column[np.isfinite(column)]) for column in raw.cpu().numpy()],
             dtype=torch.float64,
             device=device,
         ).T[:, :, None]
@@ -115,19 +115,25 @@ class Encoder:
         )
 
     def __call__(self, batch: Batch, window: int) -> Rows:
-        raw = _raw_columns(self.schema, self.coders, batch).to(self.device)
+        numbers, pixels = _numbers(self.schema, batch, self.device)
+        raw = _with_codes(numbers, self.coders, batch)
         values, missing = _standardise(raw, self.scaling)
-        pixels = None if self.grid is None else batch.numbers if self.schema.image else self._as_pixels(batch)
+        if self.grid and pixels is None:
+            pixels = upload(self._as_pixels(batch), self.device)
         codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
         return Rows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
 
+    @cached_property
+    def _channels(self) -> tuple[np.ndarray, np.ndarray]:
+        """A signal's usual levels and spreads, from its first two summaries."""
+        count, scaling = len(self.schema.numeric), self.scaling
+        centre, scale = (figures[: 2 * count].view(2, -1).cpu().numpy() for figures in (scaling.centre, scaling.scale))
+        return centre[0], np.hypot(centre[1], scale[0])
+
     def _as_pixels(self, segments: Batch) -> np.ndarray:
-        channels, scaling = len(self.schema.numeric), self.scaling
-        (level, spread), (wander, _) = (
-            s[: 2 * channels].view(2, -1).cpu().numpy() for s in (scaling.centre, scaling.scale)
-        )
-        samples = without_gaps(segments.numbers.reshape(len(segments), -1, channels), level)
-        standard = ((samples - level) / np.hypot(spread, wander)).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
+        level, spread = self._channels
+        samples = without_gaps(segments.numbers.reshape(len(segments), -1, len(level)), level)
+        standard = ((samples - level) / spread).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
         return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
 
     def steady_mean(self, values: Tensor) -> Tensor:
@@ -147,12 +153,12 @@ class Encoder:
         Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
         """
         if kind == "raw":
-            raw = torch.tensor(rows.numbers, device=self.device).float()
+            raw = upload(rows.numbers, self.device).float()
             if self.schema.image:
                 return raw.unflatten(1, self.schema.image)
             return torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
         if rows.pixels is not None:
-            pixels = torch.tensor(rows.pixels, device=self.device)
+            pixels = rows.pixels
             levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
             return levels.div_(_LEVELS_PER_UNIT).sub_(_MIDDLE_LEVEL / _LEVELS_PER_UNIT)
         if kind == "plain":
@@ -174,7 +180,7 @@ class Latents:
         """A strange row may overflow a flow. It then stands far out, not at NaN."""
         chunks = [flow(some) for some in in_chunks(inputs)]
         values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(kind) for kind in zip(*chunks, strict=True))
-        if not (values.square().sum() + log_det.sum()).isfinite():
+        if not surely((values.square().sum() + log_det.sum()).isfinite()):
             values, log_det = values.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST), log_det.nan_to_num(0, 0, 0)
         return cls(values, log_det, inputs)
 
@@ -183,20 +189,24 @@ class Latents:
         return negative_log_likelihood(self.values, self.log_det)
 
 
-def row_hashes(words: np.ndarray) -> np.ndarray:
-    """One int64 for each row of unsigned integers, the same on every machine and in every release."""
-    multipliers = np.frombuffer(hashlib.shake_128(b"latentwatch").digest(8 * words.shape[1]), "<u8") | 1
-    return np.einsum("ij,j->i", words, multipliers).view(np.int64)
+def _numbers(schema: Schema, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """The numeric columns, (rows, columns), and the pixels of images."""
+    if not schema.image:
+        return upload(numeric_columns(schema, batch), device), None
+    pixels = upload(batch.numbers, device)
+    return image_summaries(pixels, grid_of(schema) or ()), pixels
 
 
-def _raw_columns(schema: Schema, coders: list[Coder], batch: Batch) -> Tensor:
-    numbers = numeric_columns(schema, batch)
-    raw = np.empty((numbers.shape[1] + len(coders), len(batch)))
-    for start in range(0, len(batch), 128):  # in tiles that fit the cache
-        raw[: numbers.shape[1], start : start + 128] = numbers[start : start + 128].T
-    for position, coder in enumerate(coders):
-        raw[numbers.shape[1] + position] = coder(batch.categories[:, position])
-    return torch.from_numpy(raw)
+def _with_codes(numbers: Tensor, coders: list[Coder], batch: Batch) -> Tensor:
+    """(columns, rows), in float64."""
+    count, step = numbers.shape[1], 256 if numbers.is_cpu else len(batch)
+    raw = numbers.new_empty((count + len(coders), len(batch)), dtype=torch.float64)
+    for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # tiles that fit the cache
+        columns.copy_(rows.T)
+    if coders:
+        codes = np.stack([coder(values) for coder, values in zip(coders, batch.categories.T, strict=True)])
+        raw[count:] = upload(codes, raw.device)
+    return raw
 
 
 def _measure(known: np.ndarray) -> tuple[float, float, bool, float]:
@@ -210,10 +220,10 @@ def _measure(known: np.ndarray) -> tuple[float, float, bool, float]:
 
 def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
     rounded = raw.float().double()
-    if not scaling.single.all():
+    if not surely(scaling.single.all()):
         rounded = torch.where(scaling.single, rounded, raw)
     values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
-    if raw.sum().isfinite():
+    if surely(raw.sum().isfinite()):
         return values, torch.zeros_like(values, dtype=torch.bool)
     missing = ~raw.isfinite()
     return torch.where(missing, scaling.stand_in, values), missing

@@ -20,6 +20,7 @@ from latentwatch.reference.learning import Stages, learn
 from latentwatch.reference.order import find_order
 from latentwatch.reference.reference import Reference
 from latentwatch.reference.source import MIN_ROWS, read_reference
+from latentwatch.reference.transfers import exact_arithmetic
 from latentwatch.schema import Batch
 from latentwatch.schema.columns import MAX_WIDTH
 
@@ -108,7 +109,8 @@ def fit(
         bank_rows=0,
         seed=int(seed),
     )
-    return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
+    with exact_arithmetic(target):
+        return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
 
 
 def refit(manifest: Manifest, batch: Batch, device: str = "auto") -> Reference:

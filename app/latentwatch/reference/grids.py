@@ -5,8 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from latentwatch.errors import BadInput, TooLarge
+from latentwatch.flows.training import in_chunks
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.columns import MAX_WIDTH
 
@@ -63,19 +66,25 @@ def summary_names(schema: Schema) -> tuple[str, ...]:
 
 def summaries(schema: Schema, batch: Batch) -> np.ndarray:
     """(rows, summaries), which say more than any one pixel or sample."""
-    grids, summarise = (
-        batch.numbers.reshape(len(batch), *grid_of(schema) or ()),
-        _of_images if schema.image else _of_segments,
-    )
-    return np.concatenate([summarise(grids[start : start + 1024]) for start in range(0, len(grids), 1024)])
+    grid = grid_of(schema) or ()
+    if schema.image:
+        return image_summaries(torch.tensor(batch.numbers), grid).numpy()
+    segments = batch.numbers.reshape(len(batch), *grid)
+    return np.concatenate([_of_segments(segments[start : start + 1024]) for start in range(0, len(batch), 1024)])
 
 
-def _of_images(images: np.ndarray) -> np.ndarray:
-    images = images.astype(np.float32)
-    flat, colours = images.reshape(len(images), -1), np.einsum("nhwc->nc", images) / np.prod(images.shape[1:3])
-    steps = sum(np.abs(np.diff(images, axis=axis)).reshape(len(images), -1).sum(1) for axis in (1, 2))
-    tints = [colours[:, 0] - colours[:, 1], colours[:, 2] - colours[:, 1]] if images.shape[3] == 3 else []
-    return np.stack([flat.mean(1), flat.std(1), steps / (2 * flat.shape[1]), *tints], 1)
+def image_summaries(pixels: Tensor, grid: tuple[int, ...]) -> Tensor:
+    return torch.cat([_of_images(some.unflatten(1, grid).permute(0, 3, 1, 2)) for some in in_chunks(pixels)])
+
+
+def _of_images(images: Tensor) -> Tensor:
+    images = images.contiguous().float()
+    colours, values = images.mean((2, 3)), images[0].numel()
+    brightness = colours.mean(1)
+    contrast = torch.linalg.vector_norm(images.flatten(1) - brightness[:, None], dim=1) / values**0.5
+    steps = images.diff(dim=2).abs_().sum((1, 2, 3)) + images.diff(dim=3).abs_().sum((1, 2, 3))
+    tints = [colours[:, 0] - colours[:, 1], colours[:, 2] - colours[:, 1]] if images.shape[1] == 3 else []
+    return torch.stack([brightness, contrast, steps / (2 * values), *tints], 1)
 
 
 def _of_segments(segments: np.ndarray) -> np.ndarray:

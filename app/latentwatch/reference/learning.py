@@ -44,7 +44,7 @@ def learn(
     encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
     kind = detector.inputs(plan.flow)
     trained = kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
-    values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes
+    values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes.cpu().numpy()
     split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained)
     if trained and vocabularies:
         vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,14 +42,19 @@ class Leveller:
         return cls(encoder, settled.nonzero()[:, 0], variance, _STANDARD_ERRORS * (copies * variance / rows).sqrt())
 
     @cached_property
-    def _constants(self) -> tuple[tuple[str, ...], tuple[float, ...]]:
-        return tuple(self.encoder.names[column] for column in self.columns.tolist()), tuple(self.error.tolist())
+    def _constants(self) -> tuple[tuple[str, ...], np.ndarray, tuple[float, ...]]:
+        names = tuple(self.encoder.names[column] for column in self.columns.tolist())
+        return names, self.variance.cpu().numpy(), tuple(self.error.tolist())
 
-    def __call__(self, rows: Rows) -> list[Levels]:
-        doubled = (rows.below + rows.upto)[self.columns].unflatten(1, (len(rows) // rows.window, rows.window))
-        shifts = _level(doubled.sum(2, dtype=torch.float32) / rows.window, self.encoder.ranked.size)
-        (names, errors), noise = self._constants, tuple((self.variance / rows.window).sqrt().tolist())
-        return [Levels(names, tuple(shift), noise, errors) for shift in shifts.T.tolist()]
+    def shifts(self, rows: Rows) -> Tensor:
+        """(windows, columns)"""
+        doubled = (rows.below + rows.upto).unflatten(1, (-1, rows.window)).sum(2, dtype=torch.float32)
+        return _level(doubled[self.columns] / rows.window, self.encoder.ranked.size).T
+
+    def levels(self, shifts: np.ndarray, window: int) -> list[Levels]:
+        names, variance, errors = self._constants
+        noise = tuple(np.sqrt(variance / window).tolist())
+        return [Levels(names, tuple(shift), noise, errors) for shift in shifts.tolist()]
 
 
 def _level(doubled_ranks: Tensor, size: int) -> Tensor:

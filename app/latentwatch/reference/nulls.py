@@ -9,6 +9,7 @@ from latentwatch.records import MIN_WINDOW
 from latentwatch.reference.calibration import Calibration, Null
 from latentwatch.reference.panel import Measured, Panel, Readings
 from latentwatch.reference.split import Split
+from latentwatch.reference.transfers import upload
 
 _SMALL_SIZES = 2, 3, 4, 6, 8, 12
 _SETTLED_SIZE = 2048  # with independent rows, larger windows have the same null
@@ -45,14 +46,16 @@ def calibrate(
             windows = starts[:, None] + np.arange(size)
         else:
             starts, windows = None, _random_windows(n, size, count, rng)
-        readings = []
-        for some in torch.from_numpy(windows).split(max(1, _CHUNK_ROWS // size)):
+        readings, device = [], bank[0][0].device
+        chunk_rows = _CHUNK_ROWS if device.type == "cpu" else 16 * _CHUNK_ROWS
+        for some in upload(windows, device).split(max(1, chunk_rows // size)):
             drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
-            readings.append(panel.read(drawn, "stretch" if split.dependent else "urn"))
+            values, spans = panel.read(drawn, "stretch" if split.dependent else "urn")
+            readings.append(values)
             progress((done := done + some.numel()) / work)
         # Fresh rows fall between the bank's, which takes a KS distance half a step further than these reach.
         between = 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
-        together = Readings(between * np.concatenate([some.values for some in readings]), readings[0].spans)
+        together = Readings(between * torch.cat(readings).cpu().numpy(), spans)
         nulls[size] = Null.learn(together, size, starts, n)
     return Calibration.of(nulls, n, split.copies, dependent=split.dependent)
 
@@ -73,5 +76,5 @@ def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> 
 
 
 def _take(measured: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    index = windows.reshape(1, -1).to(measured.device).expand(len(measured), -1)
+    index = windows.reshape(1, -1).expand(len(measured), -1)
     return measured.gather(1, index).view(len(measured), *windows.shape)

@@ -52,8 +52,13 @@ class Panel:
     def measure(self, rows: Rows, latents: Latents) -> Measured:
         return [tuple(t.unflatten(1, (-1, rows.window)) for t in part.measure(rows, latents)) for part in self.parts]
 
-    def read(self, measured: Measured, source: Literal["traffic", "stretch", "urn"] = "traffic") -> Readings:
-        """Null windows are a stretch of the bank, or drawn from it, and that changes their sampling error."""
+    def read(
+        self, measured: Measured, source: Literal["traffic", "stretch", "urn"] = "traffic"
+    ) -> tuple[Tensor, list[Span]]:
+        """The makings of `Readings`.
+
+        Null windows are a stretch of the bank, or drawn from it, and that changes their sampling error.
+        """
         values, spans, start = [], [], 0
         for part, tensors in zip(self.parts, measured, strict=True):
             m, n = tensors[0].shape[-1], self.rows if part.against_all_rows else self.bank_rows
@@ -64,15 +69,15 @@ class Panel:
                     decides = type(part) in self.deciding
                     spans.append(Span(family, channels, decides))
                     values.append(family.amplitudes / math.sqrt(variance))
-        return Readings(torch.cat(values).T.cpu().numpy(), spans)
+        return torch.cat(values).T, spans
 
-    def grossness(self, measured: Measured) -> np.ndarray:
+    def grossness(self, measured: Measured) -> Tensor:
         """(windows,): where most rows are like nothing in the reference, how far out they lie; otherwise 0."""
         views = (part.strangeness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
         strangeness = torch.stack([view for view in views if view is not None]).amax(0)
         rows = strangeness.shape[1]
         most = (strangeness > 0).sum(1) >= max(min(_FEWEST_GROSS_ROWS, rows), rows / 2)
-        return (strangeness.mean(1) * most).cpu().numpy()
+        return strangeness.mean(1) * most
 
     def oddness(self, measured: Measured) -> np.ndarray:
         """(windows, rows)"""

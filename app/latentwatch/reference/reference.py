@@ -5,29 +5,37 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from latentwatch.errors import BadInput
+from latentwatch.flows.own import OWN
 from latentwatch.manifest import Manifest, read_manifest
 from latentwatch.records import Verdict
 from latentwatch.reference import storage
 from latentwatch.reference.copies import CopyTest
+from latentwatch.reference.cores import on_every_core
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.explain import Explainer
 from latentwatch.reference.fitted import Fitted, choose_device
 from latentwatch.reference.grids import cut
+from latentwatch.reference.panel import Measured, Readings, Span
+from latentwatch.reference.transfers import download, exact_arithmetic
 from latentwatch.schema import Batch
 from latentwatch.schema.cells import read_ids
 from latentwatch.schema.frames import batch_from
 
 P_FLOOR = 1e-12
 
-_CHUNK_CELLS = {"cpu": 1 << 21, "cuda": 1 << 26}  # rows × (columns + directions): the cache, or the card
+# Of rows × (columns + directions): what the cache holds, or the card.
+_CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 1 << 21, 1 << 27
+_LEAST_CHUNK_ROWS = 2048  # fewer are not worth another core
 
 
 class Reference:
@@ -36,7 +44,7 @@ class Reference:
     def __init__(self, manifest: Manifest, fitted: Fitted) -> None:
         self.manifest, self.fitted = manifest, fitted
         self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
-        self._explainer = Explainer(fitted.encoder, fitted.panel)
+        self._explainer, self._device = Explainer(fitted.encoder, fitted.panel), fitted.encoder.device
 
     def __repr__(self) -> str:
         m = self.manifest
@@ -49,7 +57,6 @@ class Reference:
             batch = Batch(batch.numbers, batch.categories, read_ids(list(ids), len(batch)))
         return self.test_many([batch])[0]
 
-    @torch.inference_mode()
     def test_many(self, windows: Iterable[Any]) -> list[Verdict]:
         """Test a list of windows, or one array of shape (windows, rows, ...), in one batch."""
         if isinstance(windows, str | Path) or hasattr(windows, "columns"):
@@ -58,13 +65,14 @@ class Reference:
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
-        verdicts: dict[int, Verdict] = {}
-        chunk_rows = self._chunk_rows * self.manifest.segment
+        threads = torch.get_num_threads() if self._device.type == "cpu" and self.manifest.flow != OWN else 1
+        chunks = []
         for size, positions in by_size.items():
-            step = max(1, chunk_rows // max(1, size))
-            for start in range(0, len(positions), step):
-                some = positions[start : start + step]
-                verdicts.update(zip(some, self._test_equal([batches[position] for position in some]), strict=True))
+            rows = min(self._chunk_rows, max(_LEAST_CHUNK_ROWS, size * len(positions) // threads))
+            count = -(-len(positions) // max(1, rows * self.manifest.segment // max(1, size)))
+            chunks += [some.tolist() for some in np.array_split(positions, count)]
+        tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
+        verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
         return [verdicts[position] for position in range(len(batches))]
 
     @torch.inference_mode()
@@ -77,10 +85,13 @@ class Reference:
         batch = self.fitted.stand_ins(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
         if not len(batch):
             raise BadInput(f"a segment takes {self.manifest.segment:,} rows")
-        if copies:
-            return self._copy_test(batch)
         chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
-        return np.concatenate([self.fitted.singles(self.fitted.row_parts, *self._encode(some, 1)) for some in chunks])
+        with exact_arithmetic(self._device):
+            if copies:
+                return self._copy_test(batch)
+            return np.concatenate(
+                [self.fitted.singles(self.fitted.row_parts, *self._encode(some, 1)) for some in chunks]
+            )
 
     @cached_property
     def _copy_test(self) -> CopyTest:
@@ -90,30 +101,37 @@ class Reference:
 
     @cached_property
     def _chunk_rows(self) -> int:
-        encoder = self.fitted.encoder
-        return _CHUNK_CELLS[encoder.device.type] // (encoder.schema.width + self.manifest.projections)
+        cells = _CPU_CHUNK_CELLS if self._device.type == "cpu" else _GPU_CHUNK_CELLS
+        return cells // (self.fitted.encoder.schema.width + self.manifest.projections)
 
     def _encode(self, batch: Batch, window: int) -> tuple[Rows, Latents]:
         rows = self.fitted.encoder(batch, window)
         return rows, Latents.of(self.fitted.flow, self.fitted.encoder.flow_inputs(rows, self._inputs))
 
+    def _on_device(self, batch: Batch, size: int) -> tuple[Rows, Measured, list[Span], list[Tensor]]:
+        """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
+        panel, (rows, latents) = self.fitted.panel, self._encode(batch, size)
+        measured = panel.measure(rows, latents)
+        values, spans = panel.read(measured)
+        return rows, measured, spans, [values, panel.grossness(measured), self.fitted.leveller.shifts(rows)]
+
+    @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
         given, version, segment = len(batches[0]), self.manifest.version, self.manifest.segment
         size, batches = given // segment, [cut(batch, segment) for batch in batches]
         if size < self.fitted.panel.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
-        rows, latents = self._encode(self.fitted.stand_ins(Batch.join(batches)), size)
-        measured = self.fitted.panel.measure(rows, latents)
-        readings = self.fitted.panel.read(measured)
-        judgement = self.fitted.calibration.judge(readings, size)
-        grossness = self.fitted.panel.grossness(measured)
+        with exact_arithmetic(self._device):
+            rows, measured, spans, results = self._on_device(self.fitted.stand_ins(Batch.join(batches)), size)
+        values, grossness, shifts = download(*results)
+        judgement = self.fitted.calibration.judge(Readings(values, spans), size)
         # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
         surprise, gross = judgement.surprise + grossness, grossness > 0
         p_values = np.exp(-surprise).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
         suspect = drift | gross | (judgement.evidence > 0)
-        levels = self.fitted.leveller(rows)
-        explanations = self._explainer(batches, rows, measured, judgement.channels, readings.spans, suspect)
+        levels = self.fitted.leveller.levels(shifts, size)
+        explanations = self._explainer(batches, rows, measured, judgement.channels, spans, suspect)
         return [
             Verdict(
                 rows=given,

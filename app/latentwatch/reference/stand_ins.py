@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.reference.encoding import row_hashes
 from latentwatch.schema import Batch
+from latentwatch.stats.kernels.cpu import hash_rows
 
 _LEAST_WIDTH = 512
 
@@ -43,6 +43,5 @@ class StandIns:
 
 
 def _hashes(numbers: np.ndarray) -> np.ndarray:
-    if numbers.dtype == np.uint8:
-        return row_hashes(numbers)
-    return row_hashes(numbers.clip(-1e38, 1e38).astype(np.float32).view(np.uint32))
+    words = numbers if numbers.dtype == np.uint8 else numbers.clip(-1e38, 1e38).astype(np.float32).view(np.int32)
+    return hash_rows(torch.tensor(words)).numpy()

@@ -25,7 +25,7 @@ class SubsampledDdks(Ddks):
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         """Each row draws a lot by its contents, so that the centres do not depend on the order of a window."""
         points = self.place(latents.values).flatten(0, 1)
-        return points, torch.from_numpy(rows.hashes).to(points.device).expand(len(self.points), -1)
+        return points, rows.hashes.expand(len(self.points), -1)
 
     def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         drawn = known.topk(min(_CENTRES, windows.shape[1]), 1).indices

@@ -71,7 +71,7 @@ class Ddks(Part):
         subspaces, n, d = self.points.shape
         windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in measured)
         m = windows.shape[2]
-        step = max(1, _CHUNK_COUNTS // (max(m, self.bank_centres) << d))
+        step = max(1, _CHUNK_COUNTS * (1 if windows.is_cpu else 256) // (max(m, self.bank_centres) << d))
         gaps = [
             torch.cat([self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)])
             for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))

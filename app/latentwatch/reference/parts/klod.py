@@ -1,6 +1,7 @@
 """KLOD: the KL divergence from a Gaussian fitted to the window's latents to N(0, I), whole or by its mean alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,11 +35,15 @@ class KlodMean(Part):
         latents = lesson.bank_latents.values.double()
         return cls(lesson.encoder, latents.new_tensor([float(cls.divergence(latents)), *latents.shape]))
 
+    @cached_property
+    def _bank(self) -> list[float]:
+        return self.bank.tolist()
+
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         return (latents.values.T,)
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        misfit, rows, width = self.bank.tolist()
+        misfit, rows, width = self._bank
         # Less what healthy windows of this size show, so that the null is much the same at every size.
         usual = misfit + self.by_chance(measured[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
         divergence = self.divergence(measured[0].permute(1, 2, 0).double()).clamp(0, 1e30)

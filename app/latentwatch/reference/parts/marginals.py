@@ -12,6 +12,7 @@ from torch import Tensor
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Part
 from latentwatch.reference.parts.god2ks import ks_amplitude
+from latentwatch.reference.transfers import surely
 
 _NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
 _FAR = 0.4  # about half a span
@@ -110,7 +111,7 @@ class Ranges(Part):
             return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
 
         anywhere = excess.amax(0, keepdim=True)
-        each = amplitudes(excess) if anywhere.max() > _NEAR else excess.new_zeros(excess.shape[:2])
+        each = excess.new_zeros(excess.shape[:2]) if surely(anywhere.max() <= _NEAR) else amplitudes(excess)
         return [
             Family("range", each, About("range", np.arange(len(each))), least_spread=1),
             Family("wild rows", amplitudes(anywhere), least_spread=1),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
+from latentwatch.stats.kernels import kernels_for
 
 _FREE_COPIES = 2  # a retry or two is no fault
 
@@ -20,13 +21,13 @@ class Repeats(Part):
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
-        return cls(lesson.encoder, torch.tensor(most_repeated(lesson.bank.hashes[None])[0] / len(lesson.bank)))
+        return cls(lesson.encoder, most_repeated(lesson.bank.hashes) / len(lesson.bank))
 
     def _keys(self, rows: Rows, is_new: Tensor) -> tuple[Tensor, ...]:
         """NaN equals nothing, so it stands for the values that do not count."""
         numeric = self.encoder.numeric
         new_values = rows.values[:numeric].masked_fill(~is_new[:numeric] | rows.missing, torch.nan)
-        return torch.from_numpy(rows.hashes)[None], new_values.cpu()
+        return rows.hashes[None], new_values
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         return self._keys(rows, rows.below == rows.upto)
@@ -39,12 +40,11 @@ class Repeats(Part):
         return self._keys(rows, (first == last).gather(1, rows.below.long()))
 
     def compare(self, *measured: Tensor) -> list[Family]:
-        def amplitudes(keys: Tensor, usual: float) -> Tensor:
-            share = ((most_repeated(keys.numpy()) - _FREE_COPIES) / keys.shape[-1] - usual).clip(0)
-            return torch.from_numpy(2.5 * share).float().to(self.encoder.device)
+        def amplitudes(keys: Tensor, usual: Tensor | float) -> Tensor:
+            return 2.5 * ((most_repeated(keys) - _FREE_COPIES) / keys.shape[-1] - usual).clamp_min(0)
 
         return [
-            Family("repeats", amplitudes(measured[0], float(self.usual)), least_spread=1),
+            Family("repeats", amplitudes(measured[0], self.usual), least_spread=1),
             Family(
                 "filled",
                 amplitudes(measured[1], 0),
@@ -54,11 +54,5 @@ class Repeats(Part):
         ]
 
 
-def most_repeated(keys: np.ndarray) -> np.ndarray:
-    """How often the most frequent key occurs, along the last axis."""
-    ordered = np.sort(keys)
-    continues = ordered[..., 1:] == ordered[..., :-1]
-    longest, some = np.ones(keys.shape[:-1], int), continues.any(-1)
-    position = np.arange(1, keys.shape[-1], dtype=np.int32)
-    longest[some] += (position - np.maximum.accumulate(position * ~continues[some], axis=1)).max(1, initial=0)
-    return longest
+def most_repeated(keys: Tensor) -> Tensor:
+    return kernels_for(keys).most_repeated(keys)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
+from latentwatch.reference.transfers import constant
 from latentwatch.reference.vocabulary import FIRST_COMMON
 
 
@@ -71,10 +72,10 @@ class Shares(Part):
     def _row_counts(self, missing: Tensor, codes: Tensor) -> Tensor:
         """(columns, windows, rows): the bank's count of each cell's code, or its size for a number."""
         starts = np.searchsorted(self.columns, np.arange(self.encoder.numeric, len(self.encoder.names)))
-        coded = self.counts[codes + codes.new_tensor(starts)[:, None, None], 0]
+        coded = self.counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None, None]]
         # A common value that the bank lacks was still seen, in training.
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
-        gaps = missing.any(2).any(1)
+        gaps = missing.any(2).any(1) if missing.is_cpu else slice(None)  # picking columns would make a GPU wait
         counts = self.counts[: self.encoder.numeric, :, None][gaps]
         return torch.cat([coded, torch.where(missing[gaps], counts, self.size), self.size.expand(1, *codes.shape[1:])])
 

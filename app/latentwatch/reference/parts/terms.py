@@ -1,10 +1,13 @@
 """Rows as the inputs of a regression: numbers first, then a set of indicators for each category."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Encoder, Rows
+from latentwatch.reference.transfers import constant
 from latentwatch.reference.vocabulary import FIRST_COMMON
 
 _LEVELS = 20  # the most frequent values, each with an indicator; the rest share one
@@ -22,7 +25,7 @@ def indicator_widths(encoder: Encoder) -> list[int]:
 def indicators(encoder: Encoder, rows: Rows) -> Tensor:
     """(terms, rows). Two categories that differ are as far apart as two typical standardised numbers."""
     widths = indicator_widths(encoder)
-    starts = rows.codes.new_tensor(np.cumsum([0, *widths])[:-1])
+    starts = constant(tuple(accumulate(widths, initial=0))[:-1], encoder.device)
     return rows.values.new_zeros((sum(widths), len(rows))).scatter_(0, level_of(rows.codes) + starts[:, None], 1.4)
 
 

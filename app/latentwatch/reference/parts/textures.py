@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, one_hot
 
 from latentwatch.flows import Whiten
 from latentwatch.flows.training import in_chunks
@@ -19,7 +19,6 @@ from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
 from latentwatch.reference.scores import RankedBank
 
-_OPPONENT_COLOURS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [-0.5, -0.5, 1]])
 _FINE_SIDE = 7  # from this many places up, a scale has enough of them for second differences and for sparsity
 
 
@@ -27,7 +26,7 @@ _FINE_SIDE = 7  # from this many places up, a scale has enough of them for secon
 class Texture(Part):
     """Some figures for each row, whitened: their mean over a window, and how far each row lies out."""
 
-    groups: Tensor  # (latents,): the flow's own grouping
+    groups: Tensor  # (latents, groups): takes the mean of each of the flow's own groups
     scale: Tensor  # (figures,)
     mean: Tensor
     whitening: Tensor
@@ -45,7 +44,8 @@ class Texture(Part):
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
-        groups = lesson.flow.groups().to(lesson.encoder.device)
+        members = one_hot(lesson.flow.groups()).to(lesson.encoder.device)
+        groups = members / members.sum(0)
         figures = cls.figures(lesson.encoder, lesson.training, lesson.training_latents, groups)
         together, energies = torch.cat(figures, 1), figures[0].shape[1]
         scale = together.std(0).clamp_min(0.02)
@@ -89,9 +89,7 @@ class Energies(Texture):
 
     @classmethod
     def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
-        sizes = groups.bincount()
-        sums = latents.values.new_zeros((len(rows), len(sizes))).index_add_(1, groups, latents.values.square())
-        return [(sums / sizes + 1e-3).log()]
+        return [(latents.values.square() @ groups + 1e-3).log()]
 
 
 @dataclass(frozen=True)
@@ -103,12 +101,14 @@ class Bands(Texture):
     @classmethod
     def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
         assert encoder.grid is not None
+        assert rows.pixels is not None
         found = []
-        for some in in_chunks(torch.tensor(rows.pixels, device=encoder.device)):
-            grid = some.float().unflatten(1, encoder.grid)
+        for some in in_chunks(rows.pixels):
+            grid = some.unflatten(1, encoder.grid).permute(0, 3, 1, 2).contiguous().float()
             if encoder.schema.image and encoder.grid[2] == 3:
-                grid = grid @ _OPPONENT_COLOURS.T.to(grid)
-            found.append(_band_figures(grid.permute(0, 3, 1, 2).contiguous()))
+                red, green, blue = grid.unbind(1)
+                grid = torch.stack([grid.mean(1), red - green, blue - (red + green) / 2], 1)
+            found.append(_band_figures(grid))
         return [torch.cat(kind) for kind in zip(*found, strict=True)]
 
 

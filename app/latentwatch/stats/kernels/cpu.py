@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import njit, types, uint64
+from numba import types, uint64
 from numba.extending import intrinsic
 from torch import Tensor
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+from latentwatch.stats.kernels.cpu_rows import compiled, hash_rows, most_repeated, uniform_noise
+
+__all__ = ["Ranker", "hash_rows", "ks_gaps", "most_repeated", "orthant_counts", "orthant_gaps", "uniform_noise"]
 
 _SCAN = 16  # bank values compared at once after a table look-up: one vector
 _PER_CELL = 3  # bank values on average; where they are densest, a cell still fits one scan
@@ -40,14 +42,14 @@ class Ranker:
         return below, upto
 
 
-@_compiled
+@compiled
 def _cell(value: float, origin: float, density: float, last: float) -> int:
     position = (value - origin) * density
     position = position if position > 0.0 else 0.0
     return np.int32(position if position < last else last)  # type: ignore[return-value]
 
 
-@_compiled
+@compiled
 def _cell_starts(ordered: np.ndarray, origin: np.ndarray, density: np.ndarray, cells: int) -> np.ndarray:
     starts = np.zeros((len(ordered), cells + 1), np.uint32)
     for series in range(len(ordered)):
@@ -91,7 +93,7 @@ def _count_ahead(_: Any, bank: Any, start: Any, value: Any) -> Any:
     return types.UniTuple(types.uint32, 2)(bank, types.uint32, bank.dtype), generate
 
 
-@_compiled
+@compiled
 def _rank(
     ordered: np.ndarray,
     origin: np.ndarray,
@@ -136,7 +138,7 @@ def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
     return torch.from_numpy(np.concatenate(gaps)).view(below.shape[:-1])
 
 
-@_compiled
+@compiled
 def _ks_gaps(below: np.ndarray, upto: np.ndarray, n: int) -> np.ndarray:
     samples, m = below.shape
     gaps = np.empty(samples, np.int64)
@@ -164,7 +166,7 @@ def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
     return torch.from_numpy(counts).transpose(1, 2)
 
 
-@_compiled
+@compiled
 def _add_upper_counts(points: np.ndarray, order: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> None:
     """For each set of columns, count the points that are >= the centre in all of them.
 
@@ -215,7 +217,7 @@ def _add_upper_counts(points: np.ndarray, order: np.ndarray, centres: np.ndarray
                             counts[s, uint64(bit + rest), uint64(first + c)] += np.int32(_popcount(mask))
 
 
-@_compiled
+@compiled
 def _to_orthants(counts: np.ndarray) -> None:
     """Inclusion and exclusion: from 'upper in at least these columns' to 'in exactly these'."""
     sets, orthants, centres = counts.shape
@@ -235,7 +237,7 @@ def orthant_gaps(first: Tensor, second: Tensor, n: int, m: int) -> Tensor:
     return torch.from_numpy(_orthant_gaps(*by_orthant, n, m))
 
 
-@_compiled
+@compiled
 def _orthant_gaps(first: np.ndarray, second: np.ndarray, n: int, m: int) -> np.ndarray:
     sets, orthants, centres = second.shape
     gaps = np.zeros((sets, centres), np.int64)

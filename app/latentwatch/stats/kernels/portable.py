@@ -1,9 +1,17 @@
-"""The definition of each inner loop, in batched torch. All results are integers, so every device agrees."""
+"""The definition of each inner loop, in batched torch. They compute in integers, so every device agrees."""
 
+import hashlib
+from functools import cache
+
+import numpy as np
 import torch
 from torch import Tensor
 
 _CHUNK_CELLS = 1 << 24
+
+# As signed integers, which wrap around alike.
+SPLITMIX_STEP = 0x9E3779B97F4A7C15 - (1 << 64)
+SPLITMIX_ROUNDS = (30, 0xBF58476D1CE4E5B9 - (1 << 64)), (27, 0x94D049BB133111EB - (1 << 64))
 
 
 class Ranker:
@@ -52,3 +60,28 @@ def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
 def orthant_gaps(first: Tensor, second: Tensor, n: int, m: int) -> Tensor:
     """(sets, c): the largest |A·m − B·n| over orthants, for counts (sets or 1, c, 2^d) and (sets, c, 2^d)."""
     return (first.long() * m - second.long() * n).abs().amax(-1)
+
+
+@cache
+def hash_multipliers(width: int, device: torch.device) -> Tensor:
+    digest = hashlib.shake_128(b"latentwatch").digest(8 * width)
+    return torch.from_numpy(np.frombuffer(digest, "<i8") | 1).to(device)
+
+
+def hash_rows(words: Tensor) -> Tensor:
+    """One int64 for each row of uint8 or int32, the same on every machine and in every release."""
+    return (words * hash_multipliers(words.shape[1], words.device)).sum(1)
+
+
+def uniform_noise(seeds: Tensor, count: int) -> Tensor:
+    """(seeds, count), uniform on [0, 1), by SplitMix64: a function of the seed and the place, so it needs no state."""
+    state = seeds[:, None] + torch.arange(1, count + 1, device=seeds.device) * SPLITMIX_STEP
+    for shift, multiplier in SPLITMIX_ROUNDS:
+        state = (state ^ (state >> shift & (1 << 64 - shift) - 1)) * multiplier
+    return (state >> 40 & 0xFFFFFF).float() / (1 << 24)
+
+
+def most_repeated(keys: Tensor) -> Tensor:
+    """How often the most frequent key occurs, along the last axis. NaN equals nothing."""
+    ordered, position = keys.sort().values, torch.arange(keys.shape[-1], device=keys.device)
+    return (position - (position * (ordered != ordered.roll(1, -1))).cummax(-1).values).amax(-1) + 1

@@ -1,0 +1,51 @@
+"""Between the host and the device. A batch goes up once and comes down once, and nothing waits in between."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy, by way of pinned memory for a GPU."""
+    kind = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    staged = torch.empty(array.shape, dtype=kind, pin_memory=device.type == "cuda")
+    staged.numpy()[...] = array
+    return staged.to(device, non_blocking=True)
+
+
+def download(*tensors: Tensor) -> list[np.ndarray]:
+    copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+    if tensors[0].is_cuda:
+        torch.cuda.current_stream(tensors[0].device).synchronize()
+    return [copy.numpy() for copy in copies]
+
+
+@lru_cache(maxsize=4096)
+def constant(values: tuple[int, ...], device: torch.device) -> Tensor:
+    """Uploaded once."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.int64, device=device)
+
+
+def surely(condition: Tensor) -> bool:
+    """For a shortcut. On a GPU it is quicker to do the work than to wait and learn that it was not needed."""
+    return condition.is_cpu and bool(condition)
+
+
+@contextmanager
+def exact_arithmetic(device: torch.device) -> Iterator[None]:
+    """No TF32 or half precision, whatever the caller has set: they would move ranks."""
+    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
