@@ -199,3 +199,22 @@ def test_a_cluster_that_lost_its_nodes_serves_again(models, tmp_path):
         wait_for(service.is_ready, "the cluster")
         wait_for(lambda: offer(service).is_success, "a write")
         assert [window["rows"] for window in verdicts(service, "pump")] == [SMALL]
+
+
+def test_changes_of_reference_survive_a_restart(tmp_path):
+    """One monitor's refit is cut short by a kill, and the other is refitted on disk while the service is down."""
+    models, renamed = tmp_path / "models", gauges(200, 1).add_prefix("new_")
+    for name in "pump", "tank":
+        cheap_reference(gauges(200, 0)).save(models / name)
+    with LocalService(models, tmp_path, "--lease=1s") as service:
+        post(service, "pump", gauges(200, 2))
+        service.http.post("/v1/monitors/pump/refit").raise_for_status()
+        wait_for(lambda: service.pids("lifecycle.worker"), "the fit to start")
+        pids, before = service.pids(), service.get("pump")
+        service.child.process.kill()
+        wait_for(lambda: all(map(is_gone, pids)), "the children to stop")
+    cheap_reference(renamed).save(models / "tank")
+    with LocalService(models, tmp_path, "--lease=1s") as service:
+        post(service, "tank", renamed)
+        wait_for(lambda: service.get("pump")["change"]["state"] == "done", "the refit")
+        assert (before["change"]["state"], service.get("pump")["reference"] != before["reference"]) == ("running", True)

@@ -76,7 +76,7 @@ class _Replica:
                     self._duties.append(partial(answer, post, service, stop))
                     for worker in range(1, self._settings.workers):
                         self._start("an API worker", "runtime.front", replace(post, worker=worker), stop, post)
-                    log.info("serving %s on %s", self._summary(list(service.monitors)), post.url)
+                    log.info("listening on %s, with %s", post.url, self._summary(list(service.monitors)))
                 else:
                     self._duties.append(stop.wait)
                     log.info("scoring %s", self._summary(list(self._shelf.scan())))

@@ -61,7 +61,7 @@ def refit(
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Accept the new normal: refit on the rows since the traffic changed."""
+    """Accept the new normal, by refitting on recent rows."""
     _remote(url, token).refit(name, rows)
 
 
