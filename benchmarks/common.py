@@ -1,14 +1,18 @@
 """What the benchmarks share: the command line, timing, and tables."""
 
 import argparse
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def use_one_core() -> None:
@@ -40,6 +44,29 @@ def fastest(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
             job()
             best[position] = min(best[position], time.perf_counter() - started)
     return best
+
+
+def bent_rows(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+    """Mixed and curved columns, so that `auto` has a reason to train its slowest flow. All draws share one law."""
+    hidden = rng.standard_normal((rows, columns), np.float32)
+    hidden[:, 1::2] += hidden[:, :-1:2] ** 2
+    return hidden + hidden @ (
+        0.8 / columns**0.5 * np.random.default_rng(0).standard_normal((columns, columns), np.float32)
+    )
+
+
+def as_time(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def fill_page(page: Path, sections: dict[str, str]) -> None:
+    """Replace what stands between `<!-- NAME -->` and `<!-- end -->`."""
+    text = page.read_text()
+    for name, section in sections.items():
+        before, marker, rest = re.split(f"(<!-- {name} -->\n)", text)
+        text = f"{before}{marker}{section}\n{rest[rest.index('<!-- end -->') :]}"
+    page.write_text(text)
 
 
 def print_header(*names: str) -> None:

@@ -1,12 +1,11 @@
 """Rebuild the tables and plots of docs/papers.md from the recipes in models/."""
 
 import json
-import re
 from pathlib import Path
 
-from common import in_parallel, parser
+from common import ROOT, fill_page, in_parallel, parser
 from papers import flow_choice, images, orthant_tests, report, signals
-from papers.recipes import ROOT, Run
+from papers.recipes import Run
 
 # The longest first, so that the cores finish together.
 JOBS = {
@@ -50,8 +49,7 @@ def main() -> None:
 
     page = ROOT / "docs" / "papers.md"
     sections = report.build({name: json.loads(path.read_text()) for name, path in paths.items()}, page.parent, run)
-    between_markers = re.compile(r"(<!-- (.+) -->\n)(?s:.*?)(<!-- end -->)")
-    page.write_text(between_markers.sub(lambda found: f"{found[1]}{sections[found[2]]}\n{found[3]}", page.read_text()))
+    fill_page(page, sections)
     print("Wrote", page)
 
 

@@ -1,137 +1,131 @@
-"""Scoring speed on one core, through `Reference.test_many`, beside scipy and plain torch in the same run."""
+"""Scoring speed beside the peers, taking turns in one run: on one core, or with --device cuda on a GPU."""
 
-import time
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.stats import ks_2samp
+from torch import Tensor
 
 import latentwatch
-from common import fastest, parser, print_header, print_row
+import peers
+import plain_torch
+from common import as_time, bent_rows, fastest, parser, print_header, print_row
+from latentwatch.reference.encoding import Latents
+from latentwatch.reference.parts.base import Part
+from latentwatch.reference.parts.ddks import Ddks
+from latentwatch.reference.parts.god2ks import God2ks
 
-WINDOWS = 64
-
-
-def torch_god2ks(sorted_bank: torch.Tensor, directions: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    """The bank is projected and sorted beforehand, as ours is."""
-    (k, n), (count, m, _) = sorted_bank.shape, windows.shape
-    projected = (directions @ windows.flatten(0, 1).T).view(k, count, m).sort().values.view(k, -1)
-    below, upto = (
-        torch.searchsorted(sorted_bank, projected, right=right).view(k, count, m) / n for right in (False, True)
-    )
-    steps = torch.arange(m, device=windows.device) / m
-    return torch.maximum(steps + 1 / m - upto, below - steps).amax(2).mean(0)
-
-
-def torch_orthant_shares(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
-    codes = sum((points[:, j] >= centres[:, j, None]) * (1 << j) for j in range(points.shape[1]))
-    counts = points.new_zeros((len(centres), 1 << points.shape[1]))
-    return counts.scatter_add_(1, codes, counts.new_ones(()).expand(codes.shape)) / len(points)
+# Bank, columns and window.
+SIZES = [
+    (10_000, 64, 256),
+    (1000, 3, 8),
+    (10_000, 64, 8),
+    (100_000, 64, 1024),
+    (1_000_000, 3, 256),
+    (10_000, 3072, 256),
+    (10_000, 64, 100_000),
+]
 
 
-def torch_ddks(bank: torch.Tensor, own_shares: torch.Tensor, window: torch.Tensor) -> torch.Tensor:
-    """The bank's counts around its own rows are found beforehand, as ours are."""
-    d1 = (own_shares - torch_orthant_shares(window, bank)).abs().max()
-    return d1.maximum((torch_orthant_shares(bank, window) - torch_orthant_shares(window, window)).abs().max())
+def rows_at_once(device: str) -> int:
+    return 16_384 if device == "cpu" else 524_288
 
 
-def row(work: str, ours: float, peer: str, theirs: float) -> None:
-    print_row(work, f"{ours * 1e3:,.2f} ms", peer, f"{theirs * 1e3:,.1f} ms", f"{theirs / ours:,.1f}×")
+def report(work: str, ours: float, peer: str, theirs: float, target: str = "") -> None:
+    print_row(work, as_time(ours), peer, as_time(theirs), f"{theirs / ours:,.1f}×", target)
+
+
+def in_batches(statistic: Callable[[Tensor], Tensor], windows: Tensor, count: int) -> Tensor:
+    return torch.cat([statistic(some) for some in windows.split(max(1, count))]).cpu()
+
+
+def by_part(part: Part, windows: Tensor) -> Tensor:
+    """The statistic alone, as plain torch gives it: no encoding, p-value or explanation."""
+    m = windows.shape[1]
+    measured = part.measure(None, Latents(windows.flatten(0, 1), None, None))
+    return (part.compare(*(some.unflatten(1, (-1, m)) for some in measured))[0].amplitudes[0] - 1 / (3 * m)) / 2
+
+
+def race(ours: Callable, theirs: Callable, windows: Tensor, counts: list[int]) -> tuple[float, float]:
+    """Seconds a window for each, at its better batch size. They must agree."""
+    jobs = [partial(in_batches, statistic, windows, count) for statistic in (ours, theirs) for count in counts]
+    torch.testing.assert_close(jobs[0](), jobs[-1](), atol=1e-3, rtol=0)
+    return tuple(np.reshape(fastest(*jobs, repeats=3), (2, -1)).min(1) / len(windows))
 
 
 def god2ks(rng: np.random.Generator, device: str) -> None:
-    bank, windows, directions = (
-        rng.normal(size=(10_000, 64)),
-        rng.normal(size=(WINDOWS, 256, 64)),
-        rng.normal(size=(200, 64)),
-    )
-    reference = latentwatch.fit(bank, detector="god2ks", flow="identity", device=device)
-    sorted_bank = np.sort(directions @ bank.T)
-    tensors = [torch.tensor(array, dtype=torch.float32, device=device) for array in (sorted_bank, directions, windows)]
-
-    def by_scipy(method: str) -> float:
-        return ks_2samp(sorted_bank, directions @ windows[0].T, axis=1, method=method).statistic.mean()
-
-    np.testing.assert_allclose(by_scipy("asymp"), torch_god2ks(*tensors)[0].item(), rtol=1e-3)
-    ours, scipy, asymptotic, batched, singly = fastest(
-        lambda: reference.test_many(windows),
-        lambda: by_scipy("auto"),
-        lambda: by_scipy("asymp"),
-        lambda: torch_god2ks(*tensors).cpu(),
-        lambda: [torch_god2ks(*tensors[:2], window[None]).cpu() for window in tensors[2]],
-    )
-    work = "GOD2KS, bank 10,000 × 64, window 256, 200 directions"
-    row(work, ours / WINDOWS, "scipy", scipy)
-    row(work, ours / WINDOWS, 'scipy, `method="asymp"`', asymptotic)
-    row(work, ours / WINDOWS, "plain torch", min(batched, singly) / WINDOWS)
+    targets = ("8×", "1×") if device == "cpu" else ("5×", "2×")
+    for bank_rows, width, size in SIZES:
+        shapes = (bank_rows, width), (200, width), (max(1, rows_at_once(device) // max(size, width // 4)), size, width)
+        bank, directions, windows = (
+            torch.tensor(rng.standard_normal(shape, np.float32), device=device) for shape in shapes
+        )
+        plain = partial(plain_torch.god2ks, (directions @ bank.T).sort().values, directions)
+        ours, theirs = race(
+            partial(by_part, God2ks(None, directions, bank)), plain, windows, [len(windows), len(windows) // 8]
+        )
+        work = f"GOD2KS, bank {bank_rows:,} × {width:,}, window {size:,}"
+        report(work, ours, "plain torch", theirs, targets[(bank_rows, width, size) != SIZES[0]])
+    if device == "cpu":
+        bank, windows, directions = (rng.normal(size=shape) for shape in [(10_000, 64), (64, 256, 64), (200, 64)])
+        reference = latentwatch.fit(bank, detector="god2ks", flow="identity", device=device)
+        by_scipy = partial(ks_2samp, np.sort(directions @ bank.T), directions @ windows[0].T, axis=1)
+        ours, *theirs = fastest(partial(reference.test_many, windows), by_scipy, partial(by_scipy, method="asymp"))
+        report("The first of those, as whole verdicts", ours / 64, "scipy", theirs[0], "150×")
+        report("", ours / 64, 'scipy, `method="asymp"`', theirs[1])
 
 
 def ddks(rng: np.random.Generator, device: str) -> None:
-    bank, windows = rng.normal(size=(1000, 3)), rng.normal(size=(WINDOWS, 1000, 3))
-    reference = latentwatch.fit(bank, window=1000, detector="ddks", flow="identity", device=device)
-    points, samples = (torch.tensor(array, dtype=torch.float32, device=device) for array in (bank, windows))
-    own = torch_orthant_shares(points, points)
-    exact = latentwatch.stats.ddks(points, samples[0], permutations=0).statistic
-    np.testing.assert_allclose(exact, torch_ddks(points, own, samples[0]).item(), rtol=1e-4)
-    ours, plain = fastest(
-        lambda: reference.test_many(windows), lambda: [torch_ddks(points, own, s).cpu() for s in samples]
+    shapes = (1, 1000, 3), (rows_at_once(device) // 1000, 1000, 3)
+    bank, windows = (torch.tensor(rng.standard_normal(shape, np.float32), device=device) for shape in shapes)
+    part, plain = (
+        Ddks(None, torch.eye(3, device=device)[None], bank),
+        partial(plain_torch.ddks, bank, plain_torch.orthant_shares(bank, bank)),
     )
-    row("ddKS, 1,000 against 1,000, d = 3", ours / WINDOWS, "plain torch", plain / WINDOWS)
+    ours, theirs = race(partial(by_part, part), plain, windows, [len(windows), len(windows) // 16])
+    report("ddKS, 1,000 against 1,000, d = 3", ours, "plain torch", theirs, "40×" if device == "cpu" else "30×")
 
 
 def default_detector(rng: np.random.Generator, device: str) -> None:
-    """Mixed and bent columns, so that `auto` has a reason to train its slowest flow, and to keep it."""
-    hidden = rng.normal(size=(100_000 + WINDOWS * 256, 64))
-    hidden[:, 1::2] += hidden[:, ::2] ** 2
-    rows = hidden @ (np.eye(64) + 0.1 * rng.normal(size=(64, 64)))
-    windows = rows[100_000:].reshape(WINDOWS, 256, 64)
-    started = time.perf_counter()
-    large = latentwatch.fit(rows[:100_000], device=device)
-    fitting = time.perf_counter() - started
-    small = latentwatch.fit(rows[:10_000], device=device)
-    per_column, asymptotic, *ours = fastest(
-        lambda: [ks_2samp(rows[:10_000, j], windows[0, :, j]) for j in range(64)],
-        lambda: [ks_2samp(rows[:10_000, j], windows[0, :, j], method="asymp") for j in range(64)],
-        lambda: small.test_many(windows),
-        lambda: large.test_many(windows),
-        lambda: [small.test(window) for window in windows],
-        lambda: small.test_many(windows + rows.std(0)),
-    )
-    labels = (
-        "10,000 × 64",
-        "100,000 × 64",
-        "10,000 × 64, one window per call",
-        "10,000 × 64, drifted and explained",
-    )
-    for label, seconds, fitted in zip(labels, ours, (small, large, small, small), strict=True):
-        row(
-            f"Default detector ({fitted.manifest.flow}), {label}",
-            seconds / WINDOWS,
-            "scipy KS per column",
-            per_column,
+    rows, windows = np.split(bent_rows(10_000 + rows_at_once(device), 64, rng), [10_000])
+    reference, windows = latentwatch.fit(rows, device=device), windows.reshape(-1, 256, 64)
+    work, drifted = f"Default detector with `{reference.manifest.flow}`, 10,000 × 64, window 256", windows + rows.std(0)
+    if device != "cpu":
+        with tempfile.TemporaryDirectory() as folder:
+            reference.save(folder)
+            on_cpu = latentwatch.load(folder, "cpu")
+        ours, one_core = fastest(partial(reference.test_many, windows), partial(on_cpu.test_many, windows[:64]))
+        report(work, ours / len(windows), "itself on one core", one_core / 64, "100×")
+        return
+    with ExitStack() as stack:
+        names = ("alibi", "ks_drift"), ("alibi", "mmd_drift"), ("evidently", "evidently")
+        ks, *slow = (stack.enter_context(peers.detector(*name, rows, windows[0])) for name in names)
+        jobs = (
+            partial(reference.test_many, windows),
+            partial(reference.test_many, drifted),
+            lambda: list(map(reference.test, windows)),
         )
-    row(
-        f"Default detector ({small.manifest.flow}), {labels[0]}",
-        ours[0] / WINDOWS,
-        'the same, `method="asymp"`',
-        asymptotic,
-    )
-    print_row(
-        "`fit` on 100,000 × 64",
-        f"{fitting:.0f} s",
-        "1,000 of those",
-        f"{per_column * 1000:.0f} s",
-        f"{per_column * 1000 / fitting:.1f}×",
-    )
+        by_ks, *ours = fastest(ks, *jobs, repeats=9)
+        by_mmd, by_evidently = fastest(*slow, repeats=2)
+    healthy, explained, alone = np.divide(ours, len(windows))
+    report(work, healthy, "alibi-detect KSDrift", by_ks, "15×")
+    report("", healthy, "its MMDDrift, on 2,000 rows", by_mmd)
+    report("", healthy, "Evidently DataDriftPreset", by_evidently)
+    report("The same, drifted and explained", explained, "KSDrift", by_ks)
+    report("The same, one window to a call", alone, "KSDrift", by_ks)
 
 
 def main() -> None:
     options = parser(__doc__, data=False)
     options.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    jobs = {job.__name__: job for job in (god2ks, ddks, default_detector)}
+    jobs = {job.__name__: job for job in (default_detector, god2ks, ddks)}
     options.add_argument("--only", nargs="+", default=list(jobs), choices=list(jobs))
     arguments = options.parse_args()
-    print_header("Work", "latentwatch", "Peer", "Peer's time", "Ratio")
+    print_header("Work, per window", "latentwatch", "Peer", "Its time", "Ratio", "Target")
     for name in arguments.only:
         jobs[name](np.random.default_rng(0), arguments.device)
 

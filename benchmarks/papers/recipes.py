@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from common import ROOT
 from latentwatch.flows import FLOWS, Flow, Schedule, Trainer
 from latentwatch.reference.fitted import choose_device
 
-ROOT = Path(__file__).resolve().parents[2]
 JIANG, HAGEN = (tomllib.loads((ROOT / "models" / f"{name}.toml").read_text()) for name in ("jiang_2022", "hagen_2020"))
 DEVICE = choose_device("auto")
 

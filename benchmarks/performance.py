@@ -1,0 +1,38 @@
+"""Run every timing, each in a process of its own, and write the tables of docs/performance.md."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from common import ROOT, fill_page, parser
+
+# By their place in the page.
+ON_ANY_MACHINE = {
+    "scoring": "speed.py",
+    "requests": "requests_served.py",
+    "growth": "growth.py",
+    "features": "features.py",
+    "formats": "ingest.py",
+    "client": "client.py",
+    "files": "files.py",
+    "fleet": "fleet.py",
+    "sizing": "sizing.py",
+}
+ON_A_GPU = {f"gpu {name}": f"{ON_ANY_MACHINE[name]} --device cuda" for name in ("scoring", "growth", "features")}
+
+
+def main() -> None:
+    scripts = ON_ANY_MACHINE | (ON_A_GPU if torch.cuda.is_available() else {})
+    options = parser(__doc__, data=False)
+    options.add_argument("--only", nargs="+", default=list(scripts), choices=list(scripts))
+    for name in options.parse_args().only:
+        output = subprocess.check_output([sys.executable, *scripts[name].split()], cwd=Path(__file__).parent, text=True)
+        card = f"On one {torch.cuda.get_device_name()}.\n\n" if name in ON_A_GPU else ""
+        fill_page(ROOT / "docs" / "performance.md", {name: card + output.strip()})
+        print(output, flush=True)
+
+
+if __name__ == "__main__":
+    main()
