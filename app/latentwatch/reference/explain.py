@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +20,10 @@ _MAX_UNUSUAL_ROWS = 5
 _FAINT = 3.0
 _STANDS_OUT = 4.5
 _CERTAIN = 5.5
+_MOST_RUNS = 4
+
+# Healthy windows repeat a few hundred rounded scores for each column, and a look-up is quicker than a new record.
+_plain_feature = lru_cache(maxsize=1 << 15)(Feature)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,8 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, encoder: Encoder, panel: Panel) -> None:
+    def __init__(self, encoder: Encoder, panel: Panel, segment: int) -> None:
+        self._segment = segment
         self._encoder, self._names, self._panel = encoder, encoder.names, panel
         self._describe = Describer(encoder, panel)
 
@@ -55,13 +61,13 @@ class Explainer:
         ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
         oddness = self._panel.oddness(measured) if suspect.any() else np.empty(0)
 
-        for i, batch in enumerate(batches):
-            columns, shown = ranking[i].tolist(), scores[i, ranking[i]].tolist()
-            features = [Feature(self._names[column], score) for column, score in zip(columns, shown, strict=True)]
+        names, ranked = np.array(self._names, object)[ranking].tolist(), np.take_along_axis(scores, ranking, 1).tolist()
+        for i, (batch, shown) in enumerate(zip(batches, ranked, strict=True)):
+            features = list(map(_plain_feature, names[i], shown))
             if not suspect[i]:
                 yield Explanation(tuple(features))
                 continue
-            lines = []
+            lines, columns = [], ranking[i].tolist()
             culprits = [rank for rank, column in enumerate(columns) if rank == 0 or own[i, column] > _STANDS_OUT]
             for rank in culprits[:_MAX_DESCRIBED]:
                 name = self._names[columns[rank]]
@@ -78,7 +84,9 @@ class Explainer:
                 copies = most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0]
                 lines.insert(0, f"one row is repeated {copies:,} times in {len(batch):,} rows")
             oddest = np.argsort(-oddness[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()
-            unusual = tuple(UnusualRow(row, None if batch.ids is None else batch.ids[row]) for row in oddest)
+            unusual = tuple(
+                UnusualRow(row * self._segment, None if batch.ids is None else batch.ids[row]) for row in oddest
+            )
             yield Explanation(tuple(features), "; ".join(lines), unusual)
 
     def _strengths(self, channels: np.ndarray, spans: list[Span]) -> Strengths[np.ndarray]:
@@ -87,10 +95,13 @@ class Explainer:
         for span in spans:
             if (about := span.family.about) is not None:
                 kind, values = largest[Strengths._fields.index(about.kind)], channels[:, span.channels].T
-                if (np.diff(about.columns) > 0).all():
-                    kind[about.columns] = np.maximum(kind[about.columns], values)
-                else:
+                # Several channels may be about one column. Each rising run has no repeats, and so can go at once.
+                breaks = np.flatnonzero(np.diff(about.columns) <= 0) + 1
+                if len(breaks) > _MOST_RUNS:
                     np.maximum.at(kind, about.columns, values)
+                    continue
+                for columns, some in zip(np.split(about.columns, breaks), np.split(values, breaks), strict=True):
+                    kind[columns] = np.maximum(kind[columns], some)
         return Strengths(*largest.transpose(0, 2, 1))
 
     def _shares_of_blame(self, batch: Batch) -> np.ndarray:

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -44,7 +43,8 @@ class Reference:
     def __init__(self, manifest: Manifest, fitted: Fitted) -> None:
         self.manifest, self.fitted = manifest, fitted
         self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
-        self._explainer, self._device = Explainer(fitted.encoder, fitted.panel), fitted.encoder.device
+        self._explainer = Explainer(fitted.encoder, fitted.panel, manifest.segment)
+        self._device = fitted.encoder.device
 
     def __repr__(self) -> str:
         m = self.manifest
@@ -61,7 +61,7 @@ class Reference:
         """Test a list of windows, or one array of shape (windows, rows, ...), in one batch."""
         if isinstance(windows, str | Path) or hasattr(windows, "columns"):
             raise BadInput("test_many takes a list of windows; use test for a single one")
-        batches = [batch_from(self.manifest.schema, window) for window in windows]
+        batches = self._batches(windows)
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
@@ -74,6 +74,13 @@ class Reference:
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
         verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
         return [verdicts[position] for position in range(len(batches))]
+
+    def _batches(self, windows: Any) -> list[Batch]:
+        schema = self.manifest.schema
+        if not isinstance(windows, np.ndarray | Tensor) or windows.ndim < 3 or 0 in windows.shape:
+            return [batch_from(schema, window) for window in windows]
+        whole, size = batch_from(schema, windows.reshape(-1, *windows.shape[2:])), windows.shape[1]
+        return [whole[start : start + size] for start in range(0, len(whole), size)]
 
     @torch.inference_mode()
     def novelty(self, rows: Any, *, copies: bool = False) -> np.ndarray:
@@ -143,7 +150,7 @@ class Reference:
                 approximate=bool(judgement.approximate),
                 features=explanation.features,
                 summary=explanation.summary,
-                unusual_rows=tuple(replace(one, row=one.row * segment) for one in explanation.unusual_rows),
+                unusual_rows=explanation.unusual_rows,
                 evidence=float(judgement.evidence[i]),
                 weight=judgement.weight,
                 gross=bool(gross[i]),
