@@ -122,7 +122,7 @@ def test_a_schema_break_is_loud_until_it_is_mended(service, row, requests, kind,
     assert (status["state"], problem["kind"], named in problem["message"]) == ("degraded", kind, True)
     assert metric(service, "problem", monitor="feed", kind=kind) == 1
     post(service, "feed", customers(1, seed=2))
-    assert (service.get("feed")["state"], metric(service, "problem", monitor="feed", kind=kind)) == ("ok", 0)
+    assert (service.get("feed")["state"], metric(service, "problem", monitor="feed", kind=kind)) == ("ok", None)
 
 
 def test_a_retried_request_counts_once(service):

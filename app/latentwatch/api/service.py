@@ -164,7 +164,6 @@ class Service:
             "alpha": manifest.alpha,
             "detector": manifest.detector,
             "flow": manifest.flow,
-            "named_columns": manifest.schema.named,
         }
 
     async def redis_full(self) -> bool:

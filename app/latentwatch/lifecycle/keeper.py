@@ -68,11 +68,12 @@ class Keeper:
         entries = await asyncio.to_thread(self._shelf.scan)
         self._tasks = {name: held for name, held in self._tasks.items() if not held[1].done()}
         self._offered = {name: stamp for name, stamp in self._offered.items() if name in entries}
+        states = {name: state for name, state in states.items() if state.format == STATE_FORMAT}
+        new = [name for name, state in states.items() if state.reference is None and name in entries]
+        await asyncio.gather(*(adopt(self._shelf, MonitorStore(self._store, name)) for name in new))
         for name, state in states.items():
-            if state.format != STATE_FORMAT:
-                continue
             kept, change = MonitorStore(self._store, name), state.change
-            if entry := entries.get(name):
+            if state.reference and (entry := entries.get(name)):
                 change = await self._follow_folder(kept, entry, state) or change
             if change and name not in self._tasks and self._is_ready(name, change, state):
                 self._tasks[name] = change, asyncio.create_task(self._attempt(kept, change))
@@ -80,9 +81,6 @@ class Keeper:
     async def _follow_folder(self, kept: MonitorStore, entry: Entry, state: Progress) -> Change | None:
         """The change that the folder calls for, if any."""
         change, wanted = state.change, entry.manifest
-        if state.reference is None:
-            await adopt(self._shelf, kept)
-            return None
         is_new = wanted is not None and wanted.version not in (state.reference, LEARNING)
         in_hand = change if change and wanted and change.version == wanted.version else None
         error = entry.error or (in_hand.error if is_new and in_hand else None)

@@ -55,15 +55,10 @@ class MonitorStore:
         extra, details = delivery.extra_columns, b""
         if extra:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
-        chunks: list[Any] = [field for chunk in delivery.chunks for field in chunk]
-        reply = await self._store.run(
-            "append",
-            self.name,
-            "state rows windows keys",
-            *(version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests, len(extra), details),
-            *(delivery.repeats, len(delivery.keys), *delivery.keys),
-            *chunks,
-        )
+        arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests]
+        arguments += len(extra), details, delivery.repeats, len(delivery.keys), *delivery.keys
+        arguments += (field for chunk in delivery.chunks for field in chunk)
+        reply = await self._store.run("append", self.name, "state rows windows keys", *arguments)
         if reply == b"swapped":
             raise Swapped
         if reply == b"backlog":
