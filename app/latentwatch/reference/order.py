@@ -15,6 +15,7 @@ _CHANCE = 1e-3  # of calling independent rows dependent
 class Order:
     kind: Literal["time", "shuffle"]
     reason: str
+    sorted_by: tuple[str, ...] = ()  # the columns whose order explains all dependence
 
 
 def find_order(
@@ -41,8 +42,8 @@ def find_order(
         inner = [([first, second], groups_of(second, outer)) for second in columns if len(outer) <= _MAX_GROUPS]
         for keys, groups in [([first], outer), *inner]:
             if groups is not None and not _dependent(scores[[name not in keys for name in names]], groups):
-                by = " and ".join(map(repr, keys))
-                return Order("shuffle", f"the file is sorted by {by}, and rows are otherwise independent")
+                reason = f"the file is sorted by {' and '.join(map(repr, keys))}, and rows are otherwise independent"
+                return Order("shuffle", reason, tuple(keys))
     return Order("time", "neighbouring rows resemble each other")
 
 
