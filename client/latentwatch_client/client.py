@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from latentwatch_client.backlog import Mirrored, Stats
-from latentwatch_client.rows import SCALARS, is_table, plain, rows_of
+from latentwatch_client.rows import SCALARS, is_plain, is_table, plain, rows_of
 from latentwatch_client.sender import EXIT_SECONDS, Sender, row_ids
 
 _all_scalars = SCALARS.issuperset
@@ -56,9 +56,7 @@ class BaseClient:
         """Queue a copy of the row, or of each row of a table. Never waits, and never raises."""
         try:
             kind = type(row)
-            if not (kind is dict and _all_scalars(map(type, row.values()))) and not (
-                kind is list and _all_scalars(map(type, row))
-            ):
+            if not (is_plain(row.values()) if kind is dict else kind in (list, tuple) and _all_scalars(map(type, row))):
                 if is_table(row):
                     rows = list(rows_of(row))
                     return self.log_many(rows, row_ids(id, len(rows)))

@@ -3,11 +3,24 @@
 import dataclasses
 import datetime
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 SCALARS = frozenset({str, float, int, bool, type(None)})
+
+_FEW_CELLS = 6  # up to here a loop is the quicker
+
+
+def is_plain(cells: Collection[Any]) -> bool:
+    """Whether JSON can hold these as they are."""
+    if len(cells) > _FEW_CELLS and SCALARS.issuperset(map(type, cells)):
+        return True
+    for cell in cells:
+        kind = type(cell)
+        if kind not in SCALARS and not (is_plain(cell) if kind is list else kind is dict and is_plain(cell.values())):
+            return False
+    return True
 
 
 def is_table(value: Any) -> bool:
