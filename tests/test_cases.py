@@ -61,7 +61,7 @@ def test_one_rule_of_equality_holds_in_every_format(reference, tmp_path):
     frame.to_excel(tmp_path / "a.xlsx", index=False)
     frame.astype({"tier": str}).to_parquet(tmp_path / "a.parquet")
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    for form in rows, frame, rows_from_text((tmp_path / "a.csv").read_bytes(), schema), *tmp_path.iterdir():
+    for form in rows, frame, rows_from_text((tmp_path / "a.csv").read_bytes(), schema)[1], *tmp_path.iterdir():
         assert batch_from(schema, form).categories.tolist() == [["0042", t] for t in ("gold", "2", "2", "2", "1")]
 
 

@@ -51,8 +51,8 @@ def test_fit_says_how_it_read_each_column(tmp_path):
 
 def test_check_tells_what_would_have_paged(files):
     assert latentwatch("check", "churn", "healthy.csv", cwd=files).returncode == 0
-    told = latentwatch("check", "churn", "faulty.csv", cwd=files)
-    assert told.returncode == 1
+    told = latentwatch("check", "churn", "-", cwd=files, input=(files / "faulty.csv").read_text() + "\nBy our shop\n")
+    assert (told.returncode, told.stderr) == (1, "Skipped line 553, which is a note below the table.\n")
     assert re.search(r"(?s)would have paged at window [23] .*age: median.*id r3-", told.stdout)
 
 

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from latentwatch.api.ingest.bulk import Csv
 from latentwatch.errors import BadInput
 from latentwatch.reference.source import read_reference
 from latentwatch.schema import Column, Schema
@@ -20,6 +21,7 @@ from latentwatch.schema.files.delimited import rows_from_text
 from latentwatch.schema.files.reading import Reading
 from latentwatch.schema.frames import as_table, batch_from
 from latentwatch.schema.infer import infer_schema
+from latentwatch.schema.streams import read_stretches
 from samples import customers, records
 
 RNG = np.random.default_rng(0)
@@ -137,6 +139,7 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_asked_for(tmp_path)
         ("a|b\n--|--\n" + "1|2\n" * 6, {}, "a b", [[1, 2]] * 6),
         ("7,3\n1,2\n", {"header": 1}, "7 3", [[1, 2]]),
         ("a,b\nc,d\n1,2\n", {"header": 2}, "c d", [[1, 2]]),
+        ("u1,a\nu2,b\nu3,b\nu4,a\nu5,a\n", {}, "x0 x1", [[]] * 5),
         ("a,b\nc,d\n", {"header": 0}, "x0 x1", [[], []]),
         ("Łódź,b\n1,2\n".encode("cp1250"), {"encoding": "cp1250"}, "Łódź b", [[1, 2]]),
     ],
@@ -167,6 +170,7 @@ def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
         ("a.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "line 4"),
         ("a.csv", b"a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4"),
         ("a.csv", b"a,b,c\n1,2\n4,5,6\n7,8,9\n4,5,6\n", "line 2"),
+        ("a.csv", b"n,b\n#1,2\n#2,3,4\n#3,4\n", "line 3"),
         ("a.csv", b"a,b\n1,2\noops\n3,4\n", "line 3"),
         ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "line 2, column 'a'.*decimals or thousands.*--decimal"),
         ("a.csv", b"a\tb\n274\tx\n5.678\ty\n", "line 3, column 'a'.*--decimal"),
@@ -195,23 +199,54 @@ SCHEMA = Schema(columns=(Column("tier", "category"), Column("calls", "number")))
     [
         (b"gold,three", [["gold", "three"]]),
         (b"0,1\n", [["0", "1"]]),
-        (b"Calls;tier\n1,5;gold", [{"Calls": "1.5", "tier": "gold"}]),
+        (b"Calls;tier\n1,5;gold", [["1.5", "gold"]]),
+        (b"calls,1", [["calls", "1"]]),
         (b"a,1\nb,2\nTotal,3\n", [["a", "1"], ["b", "2"], ["Total", "3"]]),
         (b"a,\nb,2\n", [["a", ""], ["b", "2"]]),
     ],
 )
 def test_every_line_of_a_request_is_a_row(body, rows):
-    assert rows_from_text(body, SCHEMA) == rows
+    assert rows_from_text(body, SCHEMA)[1] == rows
 
 
 @given(st.text('a1 ,;."\n\t#', max_size=40), st.sampled_from([None, SCHEMA]))
 def test_any_text_is_read_or_refused(text, schema):
     try:
-        rows = rows_from_text(text.encode(), schema)
+        _, rows = rows_from_text(text.encode(), schema)
     except BadInput:
         return
     assert len(rows) <= text.count("\n") + 1
     assert len(set(map(len, rows))) <= 1
+
+
+LINES = 'tier,calls|Calls, tier,more|,tier,calls|x0,x1|0,1|,|a,1.5|a,|calls,NA|1,a|a,2,3|Title||# a|"a,b",2|a,"1,5"'
+
+
+@given(st.lists(st.sampled_from(LINES.split("|")), min_size=1, max_size=4))
+def test_the_quick_reading_of_a_request_is_that_of_the_rules_for_files(lines):
+    request = Csv("\n".join(lines).encode())
+    try:
+        by_the_rules, extra = request._rows(SCHEMA).batch(SCHEMA)
+    except BadInput:
+        return
+    batch, unknown = request.batch(SCHEMA)
+    np.testing.assert_array_equal(batch.numbers, by_the_rules.numbers)
+    assert batch.categories.tolist() == by_the_rules.categories.tolist()
+    assert unknown == extra or not len(batch)
+
+
+def test_whatever_is_left_out_of_a_file_is_logged(tmp_path, caplog):
+    text = "March\ntier,calls,more\n" + "a,1,2\n,,\n# note\n" * 9 + "tier,calls,more\nb,2,3\nTotal,11,21\n"
+    (stretch,) = read_stretches(SCHEMA, write(tmp_path / "a.csv", text), 99, chunk_bytes=30)
+    assert len(stretch) == 10
+    assert sorted(caplog.messages) == [
+        "Ignored columns that the reference lacks: 'more'.",
+        "Skipped line 30, which repeats the header.",
+        "Skipped line 32, which is a total.",
+        "Skipped line 4, which has no values, and 8 more like it.",
+        "Skipped line 5, which is a comment, and 8 more like it.",
+        "Skipped the lines above the header, which is line 2.",
+    ]
 
 
 def test_arrays_read_the_same_from_every_container(tmp_path):

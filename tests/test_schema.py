@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from latentwatch.api.ingest.instances import Instances
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Column, Schema
 from latentwatch.schema.cells import batch_from_rows
@@ -175,6 +176,25 @@ def test_objects_are_spread_over_dotted_columns():
     assert schema.monitored == ("input.age", "p", "input.home.zip")
     batch, unknown = batch_from_rows(schema, [rows[3] | {"other": {"a": 1}}])
     assert (batch.numbers.tolist(), batch.categories.tolist(), unknown) == ([[3, 0.5]], [["0042"]], ["other"])
+    batch, unknown = batch_from_rows(schema, [{"input": None, "p": 0.5}])
+    assert (np.isnan(batch.numbers).tolist(), batch.categories.tolist(), unknown) == ([[True, False]], [[None]], [])
+    instances = Instances([{"input": {"age": 3, "home": {"zip": "0042"}}}])
+    assert instances.batch(infer_schema(as_table(rows), ignore=["meta", "p"]))[0].numbers.tolist() == [[3]]
+
+
+def test_names_match_however_their_words_are_joined():
+    schema = Schema(columns=tuple(Column(name, "number") for name in ("study_name", "hours-per-week", "x1_1", "x11")))
+    row = {"X11": 4, "X1 1": 3, "hoursPerWeek": 2, "studyName": 1}
+    assert batch_from(schema, [row]).numbers.tolist() == [[1, 2, 3, 4]]
+    batch, unknown = batch_from_rows(schema, [row | {"study_name": 9, "x-11": 8}])
+    assert (batch.numbers.tolist(), unknown) == ([[9, 2, 3, 4]], ["studyName", "x-11"])
+
+
+def test_one_row_or_image_needs_no_axis_for_the_rows():
+    for rows in RNG.normal(size=(5, 3)), RNG.integers(0, 256, (5, 4, 6), np.uint8):
+        assert batch_from(infer_schema(rows), rows[0]).numbers.tolist() == [rows[0].ravel().tolist()]
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    assert batch_from(infer_schema(frame), frame.iloc[1]).numbers.tolist() == [[2, 4]]
 
 
 def test_declared_types_override_the_guess():

@@ -59,6 +59,7 @@ def every_format(frame):
     text = [name for name in names if frame[name].dtype.kind not in "iuf"]
     documents = {
         "objects": (ROWS, {"rows": named}),
+        "bare list": (ROWS, named),
         "nulls": (ROWS, {"rows": records(frame)}),
         "lists": (ROWS, {"rows": rows}),
         "v1 lists": (V1, {"instances": rows}),

@@ -203,6 +203,10 @@ def test_calls_of_three_in_words_is_refused_by_name_in_every_format(service):
     assert (after["rows_total"], after["last_rejected"]["column"]) == (before["rows_total"], "calls")
 
 
+def test_a_bare_row_with_a_field_called_data_is_no_seldon_message(service):
+    assert post(service, EVENTS, "fuzzed", ROW | {"data": {"page": 3}}, LOGGED).json() == {"accepted": 1}
+
+
 def test_a_row_of_63_values_is_refused_alone(service):
     rows = np.random.default_rng(1).normal(size=(50, 64))
     padding = -rows_total(service, "wide") % 50

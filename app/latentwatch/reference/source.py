@@ -38,7 +38,7 @@ def read_reference(
         _require_rows(len(batch))
         return schema, _bare(batch), _find_order(schema, batch, {}, order, segment)
 
-    keep, reading = _listed(keep), Reading(**options)
+    keep, reading = _listed(keep), Reading(**options, warns=False)  # the notes go in the summary
     columns = {"time": time, "ignore": _listed(ignore), "keep": keep, "types": types, "missing": _listed(missing)}
     with open_rows(rows, reading) as source:
         reader = _Reader(source, reading.dates, columns, order, segment)
@@ -67,7 +67,7 @@ class _Reader:
         positions = sampling.spread_runs(total, most, sampling.RUNS, self.segment)
         how = f"{sampling.RUNS} contiguous runs spread over the whole file"
         schema, batch, found = self._read(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
-        if found.kind == "shuffle" and self.segment == 1 and "neighbouring" not in found.reason:
+        if (found.sorted_by or self.order == "shuffle") and self.segment == 1:
             # Runs of a sorted file would be lumps, with nothing in between.
             positions, how = sampling.spread_runs(total, most, most), "single rows spread over the whole file"
             schema, batch, _ = self._read(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
@@ -98,7 +98,7 @@ def _find_order(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray], or
     numbers = dict(zip(column_names(schema), numeric_columns(schema, batch).T, strict=False))
     categories = dict(zip(schema.categorical, map(_codes, batch.categories.T), strict=True))
     found = find_order(numbers, categories, ignored)
-    if schema.time and found.reason.startswith("the file is sorted"):
+    if schema.time and found.sorted_by:
         return Order("time", f"rows change with {schema.time!r}")
     return found
 

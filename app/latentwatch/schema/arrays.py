@@ -10,17 +10,10 @@ import numpy as np
 from latentwatch.errors import BadInput
 from latentwatch.schema.batch import Batch
 from latentwatch.schema.cells import as_dtype, as_pixels, own_ids_as_text, read_vectors
-from latentwatch.schema.columns import Column, Schema
+from latentwatch.schema.columns import Column, Schema, left_over
 from latentwatch.schema.values import as_category, as_number, is_number
 
 _NUMERIC = "biuf"
-
-
-def goes_by_name(schema: Schema, names: Sequence[str]) -> bool:
-    """A reference that was an array has only our names, so other columns are matched to it by position."""
-    if schema.image:
-        return False
-    return schema.named or (len(names) >= schema.width and set(schema.monitored) <= set(names))
 
 
 def is_list_valued(schema: Schema, name: str) -> bool:
@@ -61,10 +54,11 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
     if schema.image:
         raise BadInput(f"expected one tensor of images of shape {schema.image}, got {len(columns)} tensors")
     rows = len(columns[0])
-    if not goes_by_name(schema, names):
+    if not schema.goes_by_name(names):
         names = schema.names_by_position(sum(math.prod(column.shape[1:]) for column in columns))
         columns = [one for column in columns for one in column.reshape(rows, math.prod(column.shape[1:])).T]
-    found = {name: columns[position] for name, position in schema.locate(names).items()}
+    positions = schema.locate(names)
+    found = {name: columns[position] for name, position in positions.items()}
     numbers = np.empty((len(schema.numeric), rows))
     for position, column in enumerate(schema.scalars):
         numbers[position] = _numbers(found[column.name], column)
@@ -76,7 +70,7 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
         categories[:, position] = _categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None or ids.size != rows else own_ids_as_text(plain_cells(ids.reshape(rows)))
-    extra = [name for name in names if schema.own_name(name) is None] if len(found) < len(names) else []
+    extra = left_over(names, positions)
     return Batch(as_dtype(np.ascontiguousarray(numbers.T), schema), categories, named), extra
 
 

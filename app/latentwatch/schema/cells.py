@@ -1,7 +1,7 @@
 """Python lists and dicts to a batch. This is the path of a request, so it avoids pandas."""
 
 import reprlib
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.columns import Column, Schema, fold
+from latentwatch.schema.columns import Column, Schema, squeeze
 from latentwatch.schema.picking import picker_for
 from latentwatch.schema.values import as_category, as_number, as_vector
 
@@ -30,15 +30,17 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     return _table(schema, [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows], ids)
 
 
-def flattened(row: dict[Any, Any], only: Container[str] | None = None, prefix: str = "") -> dict[Any, Any]:
-    """{"user": {"age": 41}} as {"user.age": 41}. `only` has the folded names of the objects to open."""
-    if not prefix and dict not in map(type, row.values()):
+def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, prefix: str = "") -> dict[Any, Any]:
+    """{"user": {"age": 41}} as {"user.age": 41}. `only` is a schema's `objects`: those to open, even if null."""
+    if not prefix and only is None and dict not in map(type, row.values()):
         return row
     flat = {}
     for key, cell in row.items():
         name = f"{prefix}{key}"
-        if isinstance(cell, dict) and (only is None or fold(name) in only):
+        if isinstance(cell, dict) and (only is None or squeeze(name) in only):
             flat.update(flattened(cell, only, f"{name}."))
+        elif cell is None and only and (members := only.get(squeeze(name))):
+            flat = dict.fromkeys(members) | flat
         else:
             flat[name] = cell
     return flat

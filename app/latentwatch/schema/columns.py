@@ -3,6 +3,7 @@
 import hashlib
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,22 @@ Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 def fold(name: object) -> str:
     """Column names match whatever their letter case or padding, and with spaces or underscores between words."""
     return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def squeeze(name: object) -> str:
+    """Equal for studyName, study_name and study-name."""
+    return fold(name).replace("_", "").replace("-", "")
+
+
+def are_positions(names: Sequence[object]) -> bool:
+    """Whether they merely count from 0, as pandas names an array's columns."""
+    return all(str(name) == str(position) for position, name in enumerate(names))
+
+
+def left_over(names: Sequence[object], positions: dict[str, int]) -> list[str]:
+    """The names that `Schema.locate` found no place for."""
+    used = set(positions.values())
+    return [str(name) for position, name in enumerate(names) if position not in used]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +111,14 @@ class Schema:
         return hashlib.sha256(repr((self.numeric, self.categorical, self.image)).encode()).hexdigest()[:12]
 
     @cached_property
-    def objects(self) -> frozenset[str]:
-        """The folded names of the objects that columns like "user.age" may arrive in."""
-        paths = [fold(column.name).split(".") for column in self.columns]
-        return frozenset(".".join(path[:end]) for path in paths for end in range(1, len(path)))
+    def objects(self) -> dict[str, list[str]]:
+        """The columns, like "user.age", that may arrive in each object, by its squeezed name."""
+        members: dict[str, list[str]] = {}
+        for column in self.columns:
+            path = squeeze(column.name).split(".")
+            for end in range(1, len(path)):
+                members.setdefault(".".join(path[:end]), []).append(column.name)
+        return members
 
     @cached_property
     def missing_numbers(self) -> np.ndarray:
@@ -133,9 +154,11 @@ class Schema:
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:
         """Where each of our columns stands among `names`. A monitored one must be there, or all of its elements."""
         found: dict[str, int] = {}
+        exact = self._exact.keys() & names
         for position, name in enumerate(names):
-            ours = self.own_name(name)
-            if ours is not None and found.setdefault(ours, position) != position:
+            if (ours := self.own_name(name)) is None or (ours in exact and fold(ours) != fold(name)):
+                continue  # studyName beside study_name is another column
+            if found.setdefault(ours, position) != position:
                 raise BadInput("given twice", row=row, column=ours)
         for column in self.columns:
             if column.name not in found and column.monitored and not all(e in found for e in column.elements):
@@ -144,7 +167,13 @@ class Schema:
         return found
 
     def own_name(self, name: object) -> str | None:
-        return str(name) if name in self._exact else self._folded.get(fold(name))
+        return str(name) if name in self._exact else self._folded.get(fold(name)) or self._squeezed.get(squeeze(name))
+
+    def goes_by_name(self, names: Sequence[object]) -> bool:
+        """A reference that was an array has only our names, so other columns are matched to it by position."""
+        if self.image or self.named:
+            return not self.image
+        return set(map(self.own_name, names)).issuperset(column.name for column in self.columns if column.monitored)
 
     def _of_kind(self, kind: Kind) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.kind == kind)
@@ -163,3 +192,9 @@ class Schema:
     @cached_property
     def _folded(self) -> dict[str, str]:
         return {fold(name): name for name in self._exact}
+
+    @cached_property
+    def _squeezed(self) -> dict[str, str]:
+        """But for names such as x1_1 and x11, which it would confuse."""
+        counts = Counter(map(squeeze, self._exact))
+        return {short: name for name in self._exact if counts[short := squeeze(name)] == 1}

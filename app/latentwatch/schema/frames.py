@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentwatch.errors import BadInput
+from latentwatch.schema.arrays import as_rows
 from latentwatch.schema.batch import Batch
 from latentwatch.schema.cells import as_dtype, as_pixels, batch_from_rows, flattened, own_ids_as_text, read_vectors
-from latentwatch.schema.columns import Schema
+from latentwatch.schema.columns import Schema, are_positions, left_over
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading
 from latentwatch.schema.values import as_category, as_number
@@ -85,24 +86,26 @@ def join_tables(tables: Sequence[Table]) -> Table:
 
 def has_names(table: Table) -> bool:
     """False for arrays, and for frames whose columns merely count from 0."""
-    if isinstance(table, np.ndarray):
-        return False
-    return [str(name) for name in table.columns] != [str(position) for position in range(table.shape[1])]
+    return isinstance(table, pd.DataFrame) and not are_positions(list(table.columns))
 
 
 def batch_from(schema: Schema, rows: Any) -> Batch:
     if isinstance(rows, Batch):
         return rows
+    if isinstance(rows, pd.Series) and any(map(schema.own_name, rows.index[: len(schema.columns)])):
+        rows = [rows.to_dict()]  # a frame's row, rather than its column
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple):
         return batch_from_rows(schema, rows)[0]
-    return batch_of_table(schema, as_table(rows, Reading(schema=schema)))
+    table = as_table(rows, Reading(schema=schema))
+    is_one_row = schema.width > 1 and isinstance(table, np.ndarray) and getattr(rows, "ndim", None) == 1
+    return batch_of_table(schema, table.T if is_one_row else table)
 
 
 def batch_of_table(schema: Schema, table: Table) -> Batch:
     if schema.image:
         if isinstance(table, pd.DataFrame):
             table = np.column_stack([read_numbers(cells, str(name)) for name, cells in table.items()])
-        return Batch.of_numbers(as_pixels(table, schema))
+        return Batch.of_numbers(as_pixels(as_rows(schema, table), schema))
     if isinstance(table, np.ndarray):
         table = table.reshape(len(table), -1)
         if schema.names_by_position(table.shape[1]) == list(schema.monitored) and not schema.labels:
@@ -126,11 +129,16 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
     """The table's columns under the schema's names."""
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table.reshape(len(table), -1))
     names = list(frame.columns)
-    ours = set(map(schema.own_name, names))
-    if not has_names(table) or not (schema.named or all(c.name in ours for c in schema.columns if c.monitored)):
+    if not (has_names(table) and schema.goes_by_name(names)):
         names = schema.names_by_position(len(names))
     cells = [column for _, column in frame.items()]
     return {name: cells[position] for name, position in schema.locate(names).items()}
+
+
+def extra_columns(schema: Schema, table: Table) -> list[str]:
+    if isinstance(table, np.ndarray) or not has_names(table) or not schema.goes_by_name(names := list(table.columns)):
+        return []
+    return left_over(names, schema.locate(names))
 
 
 def read_numbers(cells: pd.Series, name: str, missing: tuple[str, ...] = ()) -> np.ndarray:

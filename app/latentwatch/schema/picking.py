@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from latentwatch.schema.columns import Schema
+from latentwatch.schema.columns import Schema, left_over
 
 _REMEMBERED_SHAPES = 64
 _REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
@@ -32,8 +32,8 @@ def picker_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) 
 def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picker:
     names = schema.names_by_position(shape, index) if isinstance(shape, int) else shape
     keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
-    found = {name: keys[position] for name, position in schema.locate(names, index).items()}
-    used = set(found.values())
+    positions = schema.locate(names, index)
+    found = {name: keys[position] for name, position in positions.items()}
     return Picker(
         numbers=_getter([found[column.name] for column in schema.scalars]),
         vectors=[
@@ -42,7 +42,7 @@ def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picke
         ],
         categories=_getter([found[name] for name in schema.categorical]),
         id_key=found.get(schema.id_column or ""),
-        unknown=dict.fromkeys(str(key) for key in keys if key not in used),
+        unknown=dict.fromkeys(left_over(names, positions)),
     )
 
 

@@ -17,10 +17,11 @@ from latentwatch.schema.batch import Batch
 from latentwatch.schema.columns import Schema
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading, Source
-from latentwatch.schema.frames import Table, as_table, batch_of_table, columns_of, is_path
+from latentwatch.schema.frames import Table, as_table, batch_of_table, columns_of, extra_columns, is_path
 from latentwatch.schema.times import Clock, find_clock
 
 _SORTED_VALUES = 1 << 17  # fetched at a time
+_NAMED_COLUMNS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,9 @@ def read_stretches(schema: Schema, rows: Any, size: int, **options: Any) -> Iter
 def _as_stored(schema: Schema, source: Source, clock: Clock | None) -> Iterator[Stretch]:
     start = 0
     for chunk in source.chunks():
+        if not start and (extra := extra_columns(schema, chunk)):
+            shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + ", ..." * (len(extra) > _NAMED_COLUMNS)
+            source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
         times = clock.read(columns_of(schema, chunk)[clock.name]) if clock else np.zeros(len(chunk))
         yield Stretch(batch_of_table(schema, chunk), np.arange(start, start + len(chunk)), times)
         start += len(chunk)

@@ -1,10 +1,12 @@
 """Our own route's bodies: JSON rows, JSON Lines, CSV and .npy."""
 
+import csv
 import io
 import math
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +15,10 @@ from numpy.lib import format as npy
 
 from latentwatch.api.ingest import limits
 from latentwatch.api.ingest.message import Message, check_json_size, parse_json
-from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, check_shape
+from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, check_shape, table_of
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Batch, Schema
+from latentwatch.schema.columns import are_positions
 
 NPY_MAGIC = b"\x93NUMPY"
 CSV_TYPES = "text/csv", "text/tab-separated-values"
@@ -27,6 +30,7 @@ _NUMERIC_NPY = re.compile(
     NPY_MAGIC + rb"\x01\x00..\{'descr': '[<|][fiu]\d', '\w+': \w+, 'shape': [\d(, )]+}", re.DOTALL
 )
 _SEPARATORS = b",;\t|"
+_ONLY_COMMAS = re.compile(rb"[^,;\t|\r\n]*+,[^;\t|\r\n]*+([\r\n]|$)")
 
 
 def decode(message: Message) -> Payload:
@@ -37,11 +41,14 @@ def decode(message: Message) -> Payload:
         return from_csv(message.body)
     if message.media_type in LINES_TYPES:
         return from_lines(message.body)
-    return from_document(parse_json(message.body))
+    try:
+        return from_document(parse_json(message.body))
+    except BrokenJson as error:
+        raise BrokenJson(f"{error}; CSV and JSON Lines need their Content-Type") from None
 
 
 def is_slow(message: Message) -> bool:
-    """However small it is: CSV needs pandas, and a .npy header is parsed as Python."""
+    """However small it is: CSV may need pandas, and a .npy header is parsed as Python."""
     body = message.body
     if body.startswith(NPY_MAGIC):
         return int.from_bytes(body[8:10] if body[6:7] == b"\x01" else body[8:12], "little") > _SHORT_HEADER_BYTES
@@ -55,6 +62,8 @@ def is_quick(message: Message, schema: Schema) -> bool:
 
 
 def from_document(document: Any) -> Payload:
+    if isinstance(document, list):
+        return Rows(document)
     rows = document.get("rows") if isinstance(document, dict) else None
     if not isinstance(rows, list):
         raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
@@ -113,13 +122,30 @@ class Csv(Payload):
         return self._rows(None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        # Among numbers, anything that takes those rules is an error here: a title, a second header, a decimal comma.
+        with suppress(BadInput, UnicodeError, csv.Error):
+            if (schema.scalars or schema.image) and (plain := self._plain(schema)):
+                return plain.batch(schema)
         return self._rows(schema).batch(schema)
 
-    def _rows(self, schema: Schema | None) -> Rows:
+    def _plain(self, schema: Schema) -> Payload | None:
+        """CSV as programs write it, at a fraction of the cost."""
+        if not _ONLY_COMMAS.match(self.body):
+            return None
+        lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
+        table = np.array(list(filter(any, csv.reader(lines, skipinitialspace=True, strict=True))), object)
+        if table.ndim != 2 or are_positions(list(filter(None, first := table[0].tolist()))):
+            return None
+        table[table == ""] = None
+        if not any(map(schema.own_name, first)):
+            return Array(table)
+        return Columns(first, list(table[1:].T)) if all(first) and schema.goes_by_name(first) else None
+
+    def _rows(self, schema: Schema | None) -> Payload:
         # It brings pandas, which only a worker should hold.
         from latentwatch.schema.files.delimited import rows_from_text
 
-        return Rows(rows_from_text(self.body, schema))
+        return table_of(*rows_from_text(self.body, schema))
 
 
 def _check_lines(body: bytes, headers: int) -> None:

@@ -104,7 +104,7 @@ def _from_document(document: Any) -> Payload:
         return mlflow.from_document(document)
     if not parts.isdisjoint(("instances", "inputs")):
         return instances.from_document(document)
-    if isinstance(document.get("data"), dict) or not document.keys().isdisjoint(seldon.OTHER_PAYLOADS):
+    if seldon.is_request(document):
         return seldon.from_document(document)
     return bulk.from_document(document) if "rows" in parts else Rows([document])
 

@@ -10,7 +10,8 @@ from latentwatch.api.ingest.message import Message, parse_json
 from latentwatch.api.ingest.payload import Array, Payload, Rows, check_names
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Schema
-from latentwatch.schema.arrays import goes_by_name, is_list_valued
+from latentwatch.schema.arrays import is_list_valued
+from latentwatch.schema.columns import squeeze
 
 
 def decode(message: Message) -> Payload:
@@ -52,7 +53,7 @@ def _lay_out(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payloa
 
 def _without_tensor_name(given: Any, schema: Schema | None) -> Any:
     """A model's one input has a name, even where its columns have none."""
-    if schema and isinstance(given, dict) and len(given) == 1 and not goes_by_name(schema, list(given)):
+    if schema and isinstance(given, dict) and len(given) == 1 and not schema.goes_by_name(list(given)):
         (tensor,) = given.values()
         return tensor if isinstance(tensor, list) else given
     return given
@@ -68,8 +69,10 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
     if not isinstance(instance, dict) or not instance:
         return [instance]
     columns = list(instance.values())
-    if all(isinstance(column, dict) for column in columns):  # from row label to value
-        labels = dict.fromkeys(label for column in columns for label in column)
+    if all(isinstance(column, dict) for column in columns):
+        if schema and all(squeeze(name) in schema.objects for name in instance):
+            return [instance]
+        labels = dict.fromkeys(label for column in columns for label in column)  # of rows, as pandas writes them
         limits.check(len(labels) * len(columns), limits.MAX_VALUES, "values")
         columns = [list(map(column.get, labels)) for column in columns]
     elif not all(isinstance(column, list) for column in columns) or _holds_one_vector(instance, schema):

@@ -4,7 +4,7 @@ from typing import Any
 
 from latentwatch.api.ingest import bulk, instances, limits
 from latentwatch.api.ingest.message import Message, parse_json
-from latentwatch.api.ingest.payload import Payload, Rows, Split, names_of
+from latentwatch.api.ingest.payload import Payload, Rows, names_of, table_of
 from latentwatch.errors import BadInput
 
 FRAME_KEYS = "dataframe_split", "dataframe_records"
@@ -34,8 +34,7 @@ def from_document(document: Any) -> Payload:
         case "dataframe_records", _:
             raise BadInput("dataframe_records must be a list of objects")
         case "dataframe_split", {"data": list(rows), **split}:
-            names = names_of(split.get("columns"))
-            return Split(names, rows) if names else Rows(rows)
+            return table_of(names_of(split.get("columns")), rows)
         case "dataframe_split", _:
             raise BadInput('dataframe_split must be {"columns": [...], "data": [[...], ...]}')
     return instances.from_document(document)

@@ -15,11 +15,11 @@ from latentwatch.schema.arrays import (
     as_rows,
     batch_from_array,
     batch_from_columns,
-    goes_by_name,
     is_column,
     plain_cells,
 )
 from latentwatch.schema.cells import MAX_ID_LENGTH, batch_from_rows
+from latentwatch.schema.columns import are_positions
 
 
 @dataclass(slots=True, kw_only=True)
@@ -89,7 +89,11 @@ class Split(Payload):
         return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return Rows(self._records() if goes_by_name(schema, self.names) else self.rows).batch(schema)
+        return Rows(self._records() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+
+
+def table_of(names: list[str], rows: list[Any]) -> Payload:
+    return Split(names, rows) if names else Rows(rows)
 
 
 @dataclass(slots=True)
@@ -181,7 +185,7 @@ def names_of(names: Any) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
         raise BadInput("the column names must be a list of text")
     limits.check(len(names), limits.MAX_COLUMNS, "columns")
-    return [] if names == list(range(len(names))) else [str(name) for name in names]
+    return [] if are_positions(names) else [str(name) for name in names]
 
 
 def id_of(request_id: Any) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentwatch.api.ingest.message import Message, parse_json
-from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, Split, array_of, id_of, names_of
+from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, id_of, names_of, table_of
 from latentwatch.errors import BadInput
 
 OTHER_PAYLOADS = "binData", "strData", "jsonData", "customData"
@@ -14,6 +14,13 @@ OTHER_PAYLOADS = "binData", "strData", "jsonData", "customData"
 
 def decode(message: Message) -> Payload:
     return from_document(parse_json(message.body))
+
+
+def is_request(document: dict[str, Any]) -> bool:
+    """A bare row may have a field called `data` too."""
+    data = document.get("data")
+    has_data = isinstance(data, dict) and not data.keys().isdisjoint(("ndarray", "tensor", "tftensor"))
+    return has_data or not document.keys().isdisjoint(OTHER_PAYLOADS)
 
 
 def from_document(document: Any) -> Payload:
@@ -40,7 +47,7 @@ def _length(values: Any) -> int:
 def _from_ndarray(names: list[str], rows: list[Any]) -> Payload:
     if rows and not isinstance(rows[0], list | dict):
         return _from_tensor(names, array_of(rows, [len(rows)]))
-    return Split(names, rows) if names else Rows(rows)
+    return table_of(names, rows)
 
 
 def _from_tensor(names: list[str], values: np.ndarray) -> Payload:

@@ -5,14 +5,14 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from latentwatch.errors import BadInput, TooLarge
-from latentwatch.schema.columns import Schema
+from latentwatch.schema.columns import Schema, are_positions
 from latentwatch.schema.files.grid import block_of, block_of_lines, grid_source
 from latentwatch.schema.files.layout import HEAD_LINES, Line, find_layout, is_value, usual_width
 from latentwatch.schema.files.numerals import NUMERAL
@@ -28,22 +28,20 @@ _LEAST_LINES = 256  # in a block, or a wide file would spend its time on the ove
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 22))  # a cell may hold an embedding
 
 
-def rows_from_text(body: bytes, schema: Schema | None = None) -> list[Any]:
-    """A request's body by the rules for files: dicts of text, or lists if there is no header."""
-    rows: list[Any] = []
+def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str], list[list[str]]]:
+    """A request's body by the rules for files: the columns' names, if it has a header, and the rows."""
+    names: list[str] = []
+    rows: list[list[str]] = []
     reading = Reading(schema=schema, every_line=True)
     try:
         for chunk in read_delimited(Text(lambda: io.BytesIO(body), None), reading).chunks():
             if (len(rows) + len(chunk)) * chunk.shape[1] > MAX_BODY_CELLS:
                 raise TooLarge(f"a request may have {MAX_BODY_CELLS:,} cells; send the rows in several requests")
-            names, cells = list(chunk.columns), chunk.to_numpy(object).tolist()
-            if len(set(names)) < len(names):
-                raise BadInput("given twice", column=chunk.columns[chunk.columns.duplicated()][0])
-            counted = list(map(str, names)) == list(map(str, range(len(names))))
-            rows += cells if counted else [dict(zip(names, row, strict=True)) for row in cells]
+            names = list(map(str, chunk.columns))
+            rows += chunk.to_numpy(object).tolist()
     except (UnicodeError, csv.Error) as error:
         raise BadInput(f"the body is not CSV: {error}") from None
-    return rows
+    return [] if are_positions(names) else names, rows
 
 
 def read_delimited(text: Text, reading: Reading) -> Source:

@@ -1,6 +1,7 @@
 """Which reader a file takes. Its first bytes decide, since standard input has no name and names can mislead."""
 
 import csv
+import logging
 import re
 import zipfile
 import zlib
@@ -22,6 +23,8 @@ from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.sheets import read_workbook
 from latentwatch.schema.files.stored import Stored, Text, files_in
 
+log = logging.getLogger(__name__)
+
 _BINARY_SUFFIXES = ".parquet", ".pq", ".npy", ".npz", ".xlsx"
 _DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException, CalamineError
 
@@ -39,7 +42,11 @@ def open_file(name: str, reading: Reading) -> Iterator[Source]:
             with _naming(name):
                 yield from (chunk for chunk in source.chunks() if len(chunk))
 
-        yield replace(source, chunks=chunks)
+        try:
+            yield replace(source, chunks=chunks)
+        finally:
+            for note in source.notes if reading.warns else ():
+                log.warning("%s", note)
 
 
 def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:

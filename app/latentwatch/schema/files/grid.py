@@ -1,6 +1,7 @@
 """Cells of text, from a CSV file or a sheet, to rows: without blank lines, repeated headers, totals and footnotes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,12 @@ from latentwatch.schema.files.reading import Reading, Source
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
+_COMMENT = -1
 _TOTALS = "total", "totals", "total:", "grand total", "sum"
 
 
 def block_of(columns: Sequence[pa.Array], lines: ArrayLike, misfits: ArrayLike) -> pa.RecordBatch:
-    """`misfits` has the number of fields of each line that has the wrong number, and 0 for the others."""
+    """`misfits` has the number of fields of each line that has the wrong number, or `_COMMENT`, or else 0."""
     trimmed = [pc.utf8_trim_whitespace(cells) for cells in columns]
     counts = [pa.array(np.asarray(numbers, np.int64)) for numbers in (lines, misfits)]
     return pa.record_batch([*trimmed, *counts], [*map(str, range(len(columns))), "line", "misfit"])
@@ -29,9 +31,11 @@ def block_of_lines(lines: Iterable[Line], width: int) -> pa.RecordBatch:
     for number, cells in lines:
         misfit = 0
         if len(cells) != width:
-            if width > 1 and (not "".join(cells).strip() or cells[0].startswith("#")):
+            if width > 1 and not "".join(cells).strip():
                 continue
-            if len(cells) < width or "".join(cells[width:]).strip():
+            if width > 1 and cells[0].startswith("#" if len(cells) == 1 else ("# ", "##")):
+                misfit = _COMMENT
+            elif len(cells) < width or "".join(cells[width:]).strip():
                 misfit = len(cells)
                 wrong += [(number, misfit)] * bool(misfit)
             if len(wrong) > _TAIL_ROWS:  # too many for footnotes
@@ -64,31 +68,45 @@ def _rows(
     blocks: Iterable[pa.RecordBatch], layout: Layout, reading: Reading, notes: dict[str, None]
 ) -> Iterator[pa.RecordBatch]:
     """The end of each block waits for the next, since the last lines of a file may be no rows."""
-    held, totals = None, 0
+    held, totals, fillers = None, 0, _fillers(layout)
+    skipped: dict[str, tuple[int, int]] = {}  # the first line of each kind, and their number
     for block in blocks:
-        block = _without_filler(block, layout)
+        for kind, find in fillers.items():
+            if count := (mask := find(block)).true_count:
+                first, before = skipped.get(kind, (block["line"].filter(mask)[0].as_py(), 0))
+                skipped[kind] = first, before + count
+                block = block.filter(pc.invert(mask))
         totals += pc.is_in(pc.utf8_lower(block[0]), pa.array(_TOTALS, pa.large_string())).true_count
         if held is not None and len(held) > 2 * _TAIL_ROWS:
             yield _checked(held[:-_TAIL_ROWS], layout)
             held = held[-_TAIL_ROWS:]
         held = block if held is None else pa.concat_batches([held, block])
+    for kind, (first, count) in skipped.items():
+        notes[f"Skipped line {first}, which {kind}{f', and {count - 1:,} more like it' * (count > 1)}."] = None
     if held:
         end = len(held) if reading.every_line else _end_of_table(held, layout, notes, lone_total=totals == 1)
         yield _checked(held[:end], layout)
 
 
-def _without_filler(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+def _fillers(layout: Layout) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
+    """How to find each kind of line that is no row."""
     if layout.width == 1:
-        return block  # where a blank line is a missing value
-    repeated = [layout.header] if layout.header and not all(map(is_value, layout.header)) else []  # by `cat *.csv`
-    for filler in [[""] * layout.width, *repeated]:
-        same = pc.equal(block["misfit"], 0)
-        for position, cell in enumerate(filler):
-            if not (same := pc.and_(same, pc.equal(block[position], cell))).true_count:
-                break
-        else:
-            block = block.filter(pc.invert(same))
-    return block
+        return {}  # where a blank line is a missing value
+    fillers: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {
+        "is a comment": lambda block: pc.equal(block["misfit"], _COMMENT),
+        "has no values": partial(_equal_to, [""] * layout.width),
+    }
+    if layout.header and not all(map(is_value, layout.header)):  # as after `cat *.csv`
+        fillers["repeats the header"] = partial(_equal_to, layout.header)
+    return fillers
+
+
+def _equal_to(cells: list[str], block: pa.RecordBatch) -> pa.Array:
+    same = pc.equal(block["misfit"], 0)
+    for position, cell in enumerate(cells):
+        if not (same := pc.and_(same, pc.equal(block[position], cell))).true_count:
+            break
+    return same
 
 
 def _checked(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:

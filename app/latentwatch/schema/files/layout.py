@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from latentwatch.errors import BadInput
-from latentwatch.schema.columns import Schema
+from latentwatch.schema.columns import Schema, are_positions
 from latentwatch.schema.files.reading import Reading
 from latentwatch.schema.values import is_number
 
@@ -70,7 +70,8 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         header = lines[0] if reading.header else None
     if header is None:
         start = (lines[0] if reading.every_line else table.first_row()).number
-        notes = ["No line names the columns, so they are x0, x1, ... (--header LINE overrides this)."]
+        instead = "go by position" if reading.schema else "are x0, x1, ..."
+        notes = [f"No line names the columns, so they {instead} (--header LINE overrides this)."]
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)
         return Layout(table.width, start, None, {position: position for position in range(table.width)}, notes)
 
@@ -92,7 +93,10 @@ def _guess_header(table: "_Table", lines: list[Line], reading: Reading) -> Line 
     if not reading.every_line:
         return table.likely_header(reading.schema)
     if reading.schema and reading.schema.named:
-        return lines[0] if any(map(reading.schema.own_name, lines[0].cells)) else None
+        # It names too few of the columns, unless it is a row with a category that is spelled like one.
+        cells = lines[0].cells
+        named = len(lines) > 1 and any(map(reading.schema.own_name, cells)) and not any(map(is_value, cells))
+        return lines[0] if named else None
     return lines[0] if len(lines) > 1 and table.likely_header(reading.schema) is lines[0] else None
 
 
@@ -101,13 +105,9 @@ def _names(header: list[str], below: list[Line]) -> dict[int, str | int]:
     for position, name in enumerate([header[0].removeprefix("# "), *header[1:]]):  # as numpy.savetxt writes it
         if name or any(line.cells[position : position + 1] not in ([], [""]) for line in below):
             names[position] = name or f"Unnamed: {position}"  # pandas writes its index under an empty name
-    if len(header) > 1 and not header[0] and _counts(header[1:]):  # and an array's columns under their positions
+    if len(header) > 1 and not header[0] and are_positions(header[1:]):  # and an array's columns under their positions
         names.pop(0, None)
     return names
-
-
-def _counts(cells: list[str]) -> bool:
-    return cells == [str(position) for position in range(len(cells))]
 
 
 class _Table:
@@ -136,8 +136,10 @@ class _Table:
         if not self._valued:
             first = self.first_row()
             below = [line for line in self._rows if line is not first]
-            recurring = sum(any(line.cells[j] == cell for line in below) for j, cell in enumerate(first.cells) if cell)
-            return None if recurring > first.filled / 2 or (schema and not schema.named) else first
+            seen = [(cell, {line.cells[j] for line in below}) for j, cell in enumerate(first.cells[: self.width])]
+            # A row's categories recur below it. Its id does not, and so has no say.
+            recur = [cell in others for cell, others in seen if cell and (cell in others or len(others) < len(below))]
+            return None if sum(recur) > len(recur) / 2 or (schema and not schema.named) else first
         candidates, run = [], 0
         for line, following in zip(self._lines, [*self._lines[1:], self._lines[-1]], strict=True):
             values, words = self._tally(line)
@@ -181,7 +183,7 @@ class _Table:
         if not cells or labels != sorted(set(labels)):
             return False
         fractional = sum(bool(_FRACTION.search(cell)) for cell in cells) > 0.8 * len(cells)
-        if _counts([cell for cell in line.cells if cell]):
+        if are_positions([cell for cell in line.cells if cell]):
             return fractional or len(labels) > 3
         years = {str(year) for year in range(1900, 2100)}
         dated = {str(label) for label in labels} <= years and sum(cell in years for cell in cells) < len(cells) / 4

@@ -22,6 +22,7 @@ class Reading:
     encoding: str | None = None
     schema: Schema | None = None  # of the monitor that the rows are for
     every_line: bool = False  # below the header, each line is a row: none is taken for units, a total or a note
+    warns: bool = True  # logs the notes on how the file was read
     chunk_bytes: int = 1 << 22
 
     def __post_init__(self) -> None:
