@@ -12,7 +12,7 @@ JOBS = {
     "complex": images.complex_flows,
     "CIFAR-10": images.table_rows,
     "flows": flow_choice.compare_flows,
-    "hypersphere": orthant_tests.hypersphere_power,
+    "hypersphere": orthant_tests.power_by_width,
     "CIFAR-100": images.table_rows,
     "Fashion-MNIST": images.table_rows,
     "default CIFAR-10": images.default_rows,
@@ -20,6 +20,7 @@ JOBS = {
     "default Fashion-MNIST": images.default_rows,
     "cones": orthant_tests.cone_power,
     "sample sizes": orthant_tests.sample_sizes,
+    "small_shift": orthant_tests.power_by_width,
     "signals": signals.signal_pairs,
 }
 

@@ -16,9 +16,12 @@ def _stat(pid: int) -> list[str]:
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
+def cpu_of(pid: int) -> float:
+    return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
 def cpu_seconds(service: LocalService) -> dict[str, float]:
-    ticks = {role: sum(int(n) for pid in pids for n in _stat(pid)[11:13]) for role, pids in processes(service).items()}
-    return {role: count / os.sysconf("SC_CLK_TCK") for role, count in ticks.items()}
+    return {role: sum(map(cpu_of, pids)) for role, pids in processes(service).items()}
 
 
 def resident_mib(service: LocalService) -> dict[str, float]:

@@ -66,3 +66,8 @@ def hypersphere(n, rng, width):
         return np.vstack([surface, rng.uniform(-100, 100, (n - n // 2, width))])
 
     return one(50), one(45)
+
+
+def small_shift(n, rng, width):
+    """Ours, not the poster's: a quarter of a standard deviation in every column."""
+    return rng.normal(0, 1, (n, width)), rng.normal(0.25, 1, (n, width))

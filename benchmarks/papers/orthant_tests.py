@@ -77,7 +77,7 @@ def cone_power(run: Run, _: str) -> dict:
     }
 
 
-def hypersphere_power(run: Run, _: str) -> dict:
-    recipe, tests = HAGEN["hypersphere"], {"ddKS": stats.ddks, "subspace ddKS": stats.subspace_ddks, "rdKS": stats.rdks}
-    draws = [partial(generators.hypersphere, recipe["rows"], width=width) for width in recipe["widths"]]
+def power_by_width(run: Run, name: str) -> dict:
+    recipe, tests = HAGEN[name], {"ddKS": stats.ddks, "subspace ddKS": stats.subspace_ddks, "rdKS": stats.rdks}
+    draws = [partial(getattr(generators, name), recipe["rows"], width=width) for width in recipe["widths"]]
     return _power(run, recipe, tests | _BASELINES, draws)

@@ -53,7 +53,7 @@ def saturation(results: dict, path: Path) -> None:
 
 
 def power(results: dict, path: Path) -> None:
-    figure, sphere = Figure((12, 4.3), layout="constrained"), HAGEN["hypersphere"]
+    figure, sphere, shift = Figure((10, 7.4), layout="constrained"), HAGEN["hypersphere"], HAGEN["small_shift"]
     panels = [
         ("Cone against its shuffled columns", "rows", HAGEN["cone"]["rows"], results["cones"]["cone"]),
         (
@@ -63,11 +63,17 @@ def power(results: dict, path: Path) -> None:
             results["cones"]["cone_with_background"],
         ),
         (f"Hyperspheres, {sphere['rows']:,} rows", "dimensions", sphere["widths"], results["hypersphere"]),
+        (
+            f"Gaussians 0.25 apart in each column, {shift['rows']} rows",
+            "dimensions",
+            shift["widths"],
+            results["small_shift"],
+        ),
     ]
-    for axes, (title, label, ticks, curves) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):
+    for axes, (title, label, ticks, curves) in zip(figure.subplots(2, 2, sharey=True).flat, panels, strict=True):
         for name, shares in curves.items():
             axes.plot(ticks, np.array(shares, float), _STYLES[name], label=name, markersize=5)
         axes.axhline(0.05, color="black", linewidth=0.6)
         _dress(axes, title, label, ticks)
-    figure.axes[0].set_ylabel("share of trials with p ≤ 0.05")
+    figure.supylabel("share of trials with p ≤ 0.05", fontsize="medium")
     _save(figure, path)

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import torch
 
-Chunk, Result = TypeVar("Chunk"), TypeVar("Result")
+Chunk = TypeVar("Chunk")
+Result = TypeVar("Result")
 
 
 def on_every_core(work: Callable[[Chunk], Result], chunks: Sequence[Chunk], threads: int) -> list[Result]:

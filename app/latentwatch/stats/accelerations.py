@@ -51,7 +51,7 @@ def subspace_ddks(
 ) -> Result:
     """The mean of ddKS over random sets of `width` columns that cover them all.
 
-    In many dimensions nearly every row has an orthant to itself, and ddKS on all columns has no power.
+    In many dimensions most rows have an orthant to themselves, and ddKS on all columns misses a broad shift.
     """
     check_count("width", width)
     pooled, n = pool(x, y)
