@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.flows.base import Flow, Shape
+from latentwatch.flows.products import dense
 from latentwatch.flows.training import Trainer, hold_out
 
 
@@ -37,7 +38,7 @@ class Whiten(Flow):
         return whiten
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return (rows - self.mean) @ self.matrix, self.log_det.expand(len(rows))
+        return dense(rows - self.mean, self.matrix.T), self.log_det.expand(len(rows))
 
     def inverse(self, latents: Tensor) -> Tensor:
         return torch.linalg.solve(self.matrix, latents, left=False) + self.mean

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 from zuko.flows import GeneralCouplingTransform
 from zuko.transforms import MonotonicRQSTransform
+from zuko.utils import unpack
 
 from latentwatch.flows.affine import Whiten
 from latentwatch.flows.base import Flow, Shape
+from latentwatch.flows.products import dense
 from latentwatch.flows.training import Schedule, Trainer
 
 _COUPLINGS = 4
@@ -44,9 +46,10 @@ class RealNVP(Flow):
         for coupling, order, back, given in zip(self.couplings, self.orders, self.backs, self._given, strict=True):
             if self.width == 1:
                 latents, step = coupling().call_and_ladj(latents)
-            else:  # zuko would look the mask up on every call, which makes a GPU wait
+            else:
                 kept, moved = latents.index_select(1, order[:given]), latents.index_select(1, order[given:])
-                moved, step = coupling.meta(None, kept).call_and_ladj(moved)
+                moved, step = _transform(coupling, kept).call_and_ladj(moved)
+                step = step.sum(1)
                 latents = torch.cat([kept, moved], 1).index_select(1, back)
             log_det = log_det + step
         return latents, log_det
@@ -67,6 +70,15 @@ class RealNVP(Flow):
                 spread = 0.0 if weight is parameters[-2] else weight.shape[1] ** -0.5
                 weight.data.copy_(spread * torch.randn(weight.shape, generator=trainer.generator))
         trainer.run(self, rows, held_out)
+
+
+def _transform(coupling: Any, given: Tensor) -> Any:
+    """zuko's coupling, without its look-up of the mask, which makes a GPU wait, and with our products."""
+    *hidden, last = (layer for layer in coupling.hyper if hasattr(layer, "weight"))
+    for layer in hidden:
+        given = dense(given, layer.weight, layer.bias, relu=True)
+    parameters = dense(given, last.weight, last.bias).unflatten(1, (-1, coupling.total))
+    return coupling.univariate(*unpack(parameters, coupling.shapes))
 
 
 class Spline(RealNVP):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from latentwatch.flows.base import Flow, Shape
+from latentwatch.flows.products import dense
 from latentwatch.flows.training import Schedule, Trainer, in_chunks
 
 _EPSILON = 1e-5
@@ -42,7 +43,7 @@ class _Block(nn.Module):
             values = rows[:, self.given]
             for layer in range(first, first + 3):
                 values = values if layer == first else activation(values)
-                values = nn.functional.linear(values, self.weights[layer], self.biases[layer])
+                values = dense(values, self.weights[layer], self.biases[layer])
             outputs.append(values)
         return outputs
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from torch import Tensor
 
+from latentwatch.flows.products import dense
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
@@ -29,7 +30,7 @@ class Projected(Part):
         return SortedBank(self.project(self.latents))
 
     def project(self, latents: Tensor) -> Tensor:
-        return (self.directions @ latents.to(self.directions).T).float()
+        return dense(self.directions, latents.to(self.directions)).float()
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         return (self.project(latents.values),)

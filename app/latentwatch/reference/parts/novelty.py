@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.flows.products import dense
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
@@ -61,6 +62,6 @@ def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
 
 def nearest(points: Tensor, anchors: Tensor) -> Tensor:
     """The squared distance from each point to its nearest anchor."""
-    lengths = anchors.square().sum(1)
-    closest = [torch.addmm(lengths, some, anchors.T, alpha=-2).amin(1) for some in points.split(256)]
-    return torch.cat(closest) + points.square().sum(1)
+    lengths, doubled = anchors.square().sum(1), -2 * anchors
+    closest = [dense(some, doubled, lengths).amin(1) for some in points.split(512 if points.is_cpu else 1 << 17)]
+    return torch.cat(closest) + torch.linalg.vecdot(points, points)

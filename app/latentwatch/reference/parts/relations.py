@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.flows import Whiten
+from latentwatch.flows.products import dense
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
@@ -78,12 +79,12 @@ class Relations(Part):
         return self.whitening / torch.linalg.vector_norm(self.whitening, dim=1, keepdim=True)
 
     def _whiten(self, rows: Rows) -> Tensor:
-        return self.whitening @ (self._terms(self.encoder, rows) - self.mean)
+        return dense(self.whitening, self._terms(self.encoder, rows).sub_(self.mean).T)
 
     def _features(self, rows: Rows) -> tuple[Tensor, Tensor]:
         whitened = self._whiten(rows)
         widths = indicator_widths(self.encoder)
-        numbers, *categories = (self._to_residuals @ whitened).split([len(whitened) - sum(widths), *widths])
+        numbers, *categories = dense(self._to_residuals, whitened.T).split([len(whitened) - sum(widths), *widths])
         misfits = (levels.square().sum(0, keepdim=True).sqrt() for levels in categories)
         distances = whitened.square().sum(0), nearest(whitened.T, self.anchors)
         return torch.cat([numbers, *misfits]), torch.stack(distances)
