@@ -42,6 +42,7 @@ def redis_cluster(folder):
                 "tls-cluster": "yes",
                 "requirepass": PASSWORD,
                 "cluster-enabled": "yes",
+                "cluster-require-full-coverage": "no",
                 "cluster-port": bus,
                 "cluster-announce-ip": "127.0.0.1",
                 "dir": home,

@@ -205,6 +205,17 @@ def test_a_waiting_refit_can_be_cancelled(site, old):
     assert site.service.get("undecided")["change"]["state"] == "cancelled"
 
 
+def test_a_waiting_refit_fails_if_the_traffic_changes_again(site, old):
+    old.save(site.models / "fickle")
+    post(site.service, "fickle", gauges(1, 0))
+    for shift, windows, cause in (9, 5, "an incident opened"), (0, 20, "the incident ended"):
+        site.replica.http.post("/v1/monitors/fickle/refit").raise_for_status()
+        post(site.service, "fickle", gauges(windows * SMALL, 2, shift))
+        wait_for(lambda: site.service.get("fickle")["change"]["state"] == "failed", "the refit to fail")
+        assert cause in site.service.get("fickle")["change"]["error"]
+    assert site.service.get("fickle")["reference"] == old.manifest.version
+
+
 def test_a_monitor_learns_from_its_first_rows_and_tests_the_rest(site):
     assert "400 rows" in monitors(site, "learn", "pupil", "--rows=390", f"--window={SMALL}", "--ignore=label")
     rows = records(gauges(400, 0).assign(label=1))

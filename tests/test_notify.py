@@ -14,11 +14,12 @@ import msgspec
 import pytest
 
 from latentwatch.errors import BadInput
-from latentwatch.notify import Notifier, NotifySettings
+from latentwatch.notify import Notifier, NotifySettings, courier
 from latentwatch.notify.receiver import build_receivers
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import wait_for
 from latentwatch.store import Store
+from latentwatch.store.connection import key
 from latentwatch.store.outbox import Outbox, Roster, set_silence
 from outboxes import publish, remove, tally
 from receivers import PATH, ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
@@ -136,6 +137,32 @@ def test_a_refusal_is_not_retried_but_an_outage_is(site, kind):
     wait_for(lambda: site.tally().cursor == 2, "the resolution")
     counts = site.tally()
     assert (counts.abandoned, counts.failed, counts.delivered, len(endpoint.times)) == (1, 1, 1, 3)
+
+
+def test_a_message_is_given_up_after_three_days_and_the_next_goes_out(site, monkeypatch):
+    monkeypatch.setattr(courier, "_LONGEST_PAUSE_SECONDS", 0.01)
+    webhook = site.add(SignedWebhook)
+    webhook.replies = [500] * 10_000
+    site.start()
+    site.publish(2)
+    wait_for(lambda: site.tally().attempts > 11, "the retries")
+    assert site.tally().abandoned == 0
+    site.do(site.store.redis.hincrby(key(site.monitor, "receiver:r0"), "first_ms", -3 * 86_400_000))
+    wait_for(lambda: site.tally().abandoned, "the last attempt")
+    webhook.replies = []
+    assert (kinds(webhook.wait(1)), site.tally().abandoned) == (["resolved"], 1)
+
+
+def test_an_incident_that_redis_has_lost_is_resolved_once_before_the_next_opens(site):
+    webhook = site.add(SignedWebhook)
+    site.start()
+    site.start()
+    site.publish(3)
+    wait_for(lambda: site.tally().cursor == 3, "the start")
+    site.do(site.store.redis.flushall())
+    site.publish()
+    told = [(message["data"]["incident"][-1], message["data"].get("ending")) for message in webhook.wait(5)[2:]]
+    assert (told, kinds(webhook.taken[3:])) == ([("2", None), ("2", "lost"), ("1", None)], ["resolved", "started"])
 
 
 @pytest.mark.parametrize("as_date", [False, True])

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 import redis
+from redis.crc import key_slot
 
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, wait_for
@@ -188,9 +189,19 @@ def test_sigterm_lets_a_request_in_hand_finish(shared, models, tmp_path):
     assert service.get("pump")["rows_total"] == before + 1
 
 
-def test_a_cluster_that_lost_its_nodes_serves_again(models, tmp_path):
-    with redis_cluster(tmp_path) as (url, nodes), LocalService(models, tmp_path, f"--redis={url}") as service:
+def test_a_cluster_serves_the_monitors_on_its_live_nodes_and_recovers(models, tmp_path):
+    home = {name: key_slot(name.encode()) * 3 // 16_384 for name in ("pump", "tank")}
+    assert home["pump"] != home["tank"]
+    with (
+        redis_cluster(tmp_path) as (url, nodes),
+        Receiver() as receiver,
+        LocalService(models, tmp_path, f"--redis={url}", f"--webhook={receiver.url}") as service,
+    ):
         post(service, "pump", gauges(SMALL - 1, 0))
+        for node in {0, 1, 2} - {home["tank"]}:
+            nodes[node].__exit__()
+        post(service, "tank", gauges(1000, 0, shift=9))
+        assert (receiver.event(0)["data"]["monitor"], service.settled("tank")["windows_total"]) == ("tank", 5)
         for node in nodes:
             node.__exit__()
         assert (offer(service).status_code, service.is_ready()) == (503, False)

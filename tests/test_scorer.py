@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import time
 import uuid
 
@@ -14,16 +15,18 @@ from latentwatch.lifecycle.keeper import adopt
 from latentwatch.reference import Reference
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.schema import Batch
-from latentwatch.scorer import monitor
+from latentwatch.scorer import deserted, loop, monitor
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 from latentwatch.store import MonitorStore, Store
+from latentwatch.store.connection import key
 from latentwatch.store.monitor import Delivery, in_chunks
 from latentwatch.store.work import Policy
 from samples import needs_cuda
 from serving import SMALL, cheap_reference, gauges
 
 POISON = 123456.0
+POLICY = Policy(max_age=600, lease=600, keep_rows=0, keep_for=1)
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +51,11 @@ def score(url, reference, tmp_path):
             reference.save(tmp_path / kept.name)
             await adopt(shelf.Shelf(tmp_path), kept)
             await kept.append(Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600)
-        policy = Policy(max_age=600, lease=600, keep_rows=0, keep_for=1)
         job = Job(
             redis=url,
             cluster=False,
             models=str(tmp_path),
-            policy=policy,
+            policy=POLICY,
             false_alarm_every=None,
             device=device,
             siblings=1,
@@ -139,6 +141,35 @@ def test_a_busy_monitor_does_not_starve_another(score, monkeypatch):
     before_testing(monkeypatch, lambda windows: time.sleep(0.05 * len(windows)))
     (busy, _), (quiet, _) = score(windows_of(2000), windows_of(10))
     assert (quiet.scored, busy.scored < 200) == (10, True)
+
+
+def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, url, tmp_path, monkeypatch):
+    monkeypatch.setattr(deserted, "_GRACE_SECONDS", 0)
+    score(windows_of(6) + 9)
+    (folder,) = tmp_path.iterdir()
+    shutil.rmtree(folder)
+
+    async def scenario():
+        kept = MonitorStore(store := Store(url), folder.name)
+        watcher = deserted.Deserted(shelf.Shelf(tmp_path), store, POLICY)
+        await watcher.look()
+        assert (await kept.snapshot()).alarm.incident, "some scorer may still have the folder"
+        await store.redis.delete(key(folder.name, "scorer"))
+        for _ in range(2):
+            await watcher.look()
+        state, (incident,) = await kept.snapshot(), await kept.incidents(9)
+        assert (state.events, state.scored, json.loads(incident)["ending"]) == (2, 6, "removed")
+        await store.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_backlog_is_tested_in_ever_larger_batches(score, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(loop, "_TURN_SECONDS", (600, 600))
+    before_testing(monkeypatch, lambda windows: sizes.append(len(windows)))
+    score(windows_of(340))
+    assert sizes[-4:] == [4, 16, 64, 256]
 
 
 def test_there_is_a_limit_on_monitors_and_newcomers_displace_none(reference, tmp_path, monkeypatch):

@@ -103,6 +103,30 @@ def test_a_large_request_is_stored_in_chunks_and_read_back_whole(run):
     run(scenario, window=5000)
 
 
+def test_a_huge_request_is_staged_while_others_pass_and_leaves_nothing_behind(run, monkeypatch):
+    monkeypatch.setattr(monitor, "_AT_ONCE_BYTES", 1000)
+
+    async def scenario(rig):
+        async def staged():
+            return await rig.store.redis.hlen(key(rig.kept.name, "staged"))
+
+        intake, small, huge = Intake(rig.kept, "a", 600), rig.rows(2), rig.rows(99_998)
+        await asyncio.gather(intake.accept(huge, "once", [], large=True), intake.accept(small, None, []))
+        chunks = await staged()
+        await intake.accept(huge, "once", [], large=True)
+        assert await staged() == chunks > 4
+        assert await rig.score() == np.arange(100_000).reshape(-1, 5000).tolist()
+        assert await staged() == 0
+
+        await rig.store.run("stage", rig.kept.name, f"state {monitor.STAGED_KEYS}", 1, "cut short", "rows")
+        for age_ms, left in (0, 1), (61_000, 0):
+            await rig.store.redis.zincrby(key(rig.kept.name, "staged_order"), age_ms, "cut short")
+            await rig.queue.tend("a")
+            assert await staged() == left
+
+    run(scenario, window=5000)
+
+
 def test_concurrent_repeats_on_two_replicas_are_stored_once(run):
     async def scenario(rig):
         replicas, batches = [Intake(rig.kept, "a", 600) for _ in range(2)], [rig.rows(2) for _ in range(20)]

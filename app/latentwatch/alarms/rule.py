@@ -20,6 +20,8 @@ _CALM_NEEDED = 4.0
 _PLAIN_TO_SEE = 100.0  # rows × effect²: ten standard errors
 _LINGERING = 0.15  # of the pressure of a lean
 
+Ending = Literal["recovered", "replaced", "removed"]  # said of the traffic, the reference and the monitor
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Incident:
@@ -30,7 +32,7 @@ class Incident:
     opened_at: float | None
     resolved_window: int | None = None
     resolved_at: float | None = None
-    ending: Literal["recovered", "replaced"] | None = None  # the traffic recovered, or the reference was replaced
+    ending: Ending | None = None
     reference: str
     rows: int  # this and the rest describe the strongest window before it opened
     score: float
@@ -81,9 +83,9 @@ def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str
     return _await_recovery(state, state.incident, scored)
 
 
-def start_afresh(state: AlarmState, window: int, time: float | None) -> Step:
+def start_afresh(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> Step:
     """For a new reference, from `window` on: evidence against the old one says nothing about it."""
-    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending="replaced")
+    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
     return Step(AlarmState(pace=state.pace), ended)
 
 

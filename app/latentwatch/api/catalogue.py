@@ -12,6 +12,7 @@ from latentwatch.lifecycle.shelf import Entry, Shelf, is_name
 from latentwatch.manifest import Manifest
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import STATE_FORMAT
+from latentwatch.store.nodes import Nodes
 from latentwatch.store.snapshot import LEARNING, Glance, read_states
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Catalogue:
 
     def __init__(self, shelf: Shelf, store: Store, max_age: float) -> None:
         self.shelf, self._store, self._max_age = shelf, store, max_age
+        self._nodes = Nodes(store)
         self.monitors: dict[str, Served] = {}
         self.broken: dict[str, str] = {}  # why each is not being served
 
@@ -57,9 +59,12 @@ class Catalogue:
         for name in known - entries.keys():
             log.info("%s: no longer served, as its folder is gone", name)
             self._set(name, None)
-        states = await read_states(self._store, list(filter(is_name, entries)), Glance)
+        states = await self._nodes.states(list(filter(is_name, entries)), Glance)
         for name, entry in entries.items():
-            self._set(name, await self._resolve(name, entry, states[name]) if name in states else entry.error)
+            if name in states:
+                self._set(name, await self._resolve(name, entry, states[name]))
+            elif name not in self.monitors:  # its name is not allowed, or its node is down
+                self._set(name, entry.manifest or entry.error)
 
     async def refresh(self, name: str) -> None:
         state = (await read_states(self._store, [name], Glance))[name]

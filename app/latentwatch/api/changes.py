@@ -3,15 +3,15 @@
 import asyncio
 import tempfile
 import time
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from starlette.requests import ClientDisconnect
 
+from latentwatch.api.bodies import body_of, options_body, read_options, receive
 from latentwatch.api.replies import json_reply
 from latentwatch.api.service import Service
-from latentwatch.errors import BadInput, BrokenJson, Conflict, TooLarge, UnknownMonitor
+from latentwatch.errors import BadInput, Conflict, UnknownMonitor
 from latentwatch.lifecycle import requests
 from latentwatch.lifecycle.learning import MOST_ROWS, Lesson
 from latentwatch.manifest import check_name
@@ -19,9 +19,6 @@ from latentwatch.store import MonitorStore
 from latentwatch.store.snapshot import Change
 
 Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
-
-_OPTIONS_BYTES = 1 << 20
-_Options = TypeVar("_Options", bound=msgspec.Struct)
 
 
 class Refit(msgspec.Struct, forbid_unknown_fields=True):
@@ -56,33 +53,33 @@ def change_routes(service: Service) -> APIRouter:
                 return json_reply(requests.change_document(change, state), 202 if change.is_pending else 200)
             await asyncio.sleep(0.1)
 
-    @router.put("", openapi_extra=_body("application/zip", {"type": "string", "format": "binary"}))
+    @router.put("", openapi_extra=body_of("application/zip", {"type": "string", "format": "binary"}))
     async def publish(name: str, request: Request, wait: Wait = 60) -> Response:
         """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
         kept = store_of(name)
         with tempfile.TemporaryFile() as archive:
-            await _receive(request, archive.write, requests.MAX_REFERENCE_BYTES)
+            await receive(request, archive.write, requests.MAX_REFERENCE_BYTES)
             change = await requests.publish(shelf, kept, archive)
         return await outcome(kept, change, wait)
 
-    @router.post("/rollback", openapi_extra=_options_body(Rollback))
+    @router.post("/rollback", openapi_extra=options_body(Rollback))
     async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
         """Serve a kept version; by default the one that was served before this."""
-        kept, options = existing(name), await _read_options(request, Rollback)
+        kept, options = existing(name), await read_options(request, Rollback)
         return await outcome(kept, await requests.roll_back(shelf, kept, options.version), wait)
 
-    @router.post("/refit", openapi_extra=_options_body(Refit))
+    @router.post("/refit", openapi_extra=options_body(Refit))
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
         """Accept the new normal: fit on the rows since the traffic last changed, once there are enough."""
-        served, options = service.find(name), await _read_options(request, Refit)
+        served, options = service.find(name), await read_options(request, Refit)
         return await outcome(
             served.store, await requests.refit(shelf, served.store, served.manifest, options.rows), wait
         )
 
-    @router.post("/learn", status_code=202, openapi_extra=_options_body(Lesson))
+    @router.post("/learn", status_code=202, openapi_extra=options_body(Lesson))
     async def learn(name: str, request: Request) -> Response:
         """Add a monitor that fits its reference on the first rows that it is sent."""
-        await requests.learn(shelf, store_of(name), await _read_options(request, Lesson))
+        await requests.learn(shelf, store_of(name), await read_options(request, Lesson))
         await service.catalogue.refresh(name)
         return json_reply(await service.status(name), 202)
 
@@ -117,34 +114,3 @@ def change_routes(service: Service) -> APIRouter:
         return json_reply({"removed": name})
 
     return router
-
-
-async def _receive(request: Request, write: Any, limit: int) -> None:
-    size, refusal = 0, TooLarge(f"this request's body may have {limit:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    try:
-        async for part in request.stream():
-            if (size := size + len(part)) > limit:
-                raise refusal
-            write(part)
-    except ClientDisconnect:
-        raise BrokenJson("the connection closed before the body was complete") from None
-
-
-async def _read_options(request: Request, kind: type[_Options]) -> _Options:
-    await _receive(request, (body := bytearray()).extend, _OPTIONS_BYTES)
-    try:
-        return msgspec.json.decode(body or b"{}", type=kind)
-    except msgspec.ValidationError as error:
-        raise BadInput(str(error)) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BrokenJson(f"the body is not valid JSON: {error}") from None
-
-
-def _options_body(kind: type) -> dict[str, Any]:
-    return _body("application/json", msgspec.json.schema_components([kind])[1][kind.__name__])
-
-
-def _body(media_type: str, schema: Any) -> dict[str, Any]:
-    return {"requestBody": {"content": {media_type: {"schema": schema}}}}

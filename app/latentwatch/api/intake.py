@@ -10,9 +10,8 @@ from latentwatch.schema import Batch
 from latentwatch.store import MonitorStore
 from latentwatch.store.monitor import Delivery, in_chunks
 
-_GROUP_VALUES = 1 << 21
+_GROUP_VALUES = 1 << 18
 _GROUP_REQUESTS = 2000
-_INLINE_VALUES = 1 << 17  # more are packed off the event loop
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +34,12 @@ class Intake:
         self._queued: deque[_Request] = deque()
         self._writer: asyncio.Task[None] | None = None
 
-    async def accept(self, batch: Batch, key: str | None, extra_columns: list[str]) -> None:
+    async def accept(self, batch: Batch, key: str | None, extra_columns: list[str], *, large: bool = False) -> None:
         """Returns once Redis has the rows. Nothing waits on a timer: a group is whatever came during the last write."""
         digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=14).digest() if key else None
         request = _Request(batch, digest, extra_columns, asyncio.get_running_loop().create_future())
+        if large:  # by itself, so that no other waits for it
+            return await self._append([request], large=True)
         self._queued.append(request)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
@@ -52,7 +53,7 @@ class Intake:
                 group.append(self._queued.popleft())
                 values += group[-1].values
             try:
-                await self._append(group, large=values > _INLINE_VALUES)
+                await self._append(group, large=False)
             except Exception as error:
                 failure = error
                 if isinstance(error, Unavailable):  # those that came meanwhile should not wait as long again

@@ -3,9 +3,10 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
 
+from latentwatch.api.bodies import options_body, read_options
 from latentwatch.api.replies import json_reply
 from latentwatch.api.service import Service
 from latentwatch.durations import parse_duration
@@ -16,24 +17,23 @@ from latentwatch.store.outbox import read_silences, set_silence
 _LONGEST_SILENCE_DAYS = 90
 
 
-class SilenceRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    length: str = Field(alias="for", max_length=40, examples=["4h"])
-    reason: str = Field("", max_length=200)
+class SilenceRequest(msgspec.Struct, forbid_unknown_fields=True):
+    length: Annotated[str, msgspec.Meta(max_length=40, examples=["4h"])] | float = msgspec.field(name="for")
+    reason: Annotated[str, msgspec.Meta(max_length=200)] = ""
 
 
 def notice_routes(service: Service) -> APIRouter:
     router, notifier = APIRouter(tags=["receivers"]), service.notifier
 
-    @router.put("/v1/monitors/{name}/silence")
-    async def silence(name: str, request: SilenceRequest) -> Response:
+    @router.put("/v1/monitors/{name}/silence", openapi_extra=options_body(SilenceRequest))
+    async def silence(name: str, request: Request) -> Response:
         """Hold back the monitor's pages for a while, in place of any other silence."""
         service.find(name)
-        seconds = parse_duration(request.length)
+        asked = await read_options(request, SilenceRequest)
+        seconds = parse_duration(str(asked.length))
         if not 1 <= seconds <= _LONGEST_SILENCE_DAYS * 86_400:
             raise BadInput(f"a silence lasts from a second to {_LONGEST_SILENCE_DAYS} days")
-        return json_reply({"silence": await set_silence(service.store, name, seconds, request.reason)})
+        return json_reply({"silence": await set_silence(service.store, name, seconds, asked.reason)})
 
     @router.delete("/v1/monitors/{name}/silence")
     async def end_silence(name: str) -> Response:

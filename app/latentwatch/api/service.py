@@ -75,13 +75,14 @@ class Service:
 
         A request whose `key` was seen before stores nothing, and gets the same answer.
         """
+        large = size > SMALL_BYTES
         for _ in range(_SWAPS_PER_REQUEST):
             served = self.find(name)
             try:
                 read = partial(_read, decode, served)
-                batch, extra = read() if size <= SMALL_BYTES else await asyncio.to_thread(read)
+                batch, extra = await asyncio.to_thread(read) if large else read()
                 if len(batch):
-                    await served.intake.accept(batch, key, extra)
+                    await served.intake.accept(batch, key, extra, large=large)
                 return len(batch)
             except Swapped:
                 await self.catalogue.refresh(name)

@@ -1,6 +1,7 @@
 """Handing work to a `worker` process, which is started when needed and ends when idle."""
 
 import asyncio
+import os
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
@@ -11,6 +12,7 @@ import msgspec
 from latentwatch.store.snapshot import Change
 
 _IDLE_SECONDS = 20
+_NICENESS = 15  # ingest and scoring come first
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,8 +47,9 @@ class Worker:
             self._timer.cancel()
         if self._process is None or self._process.returncode is not None:
             command = sys.executable, "-P", "-m", "latentwatch.lifecycle.worker"
+            # uvloop has no `process_group`; `Child` says why it is not a session.
             self._process = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, start_new_session=True, limit=1 << 24
+                *command, stdin=PIPE, stdout=PIPE, preexec_fn=_step_aside, limit=1 << 24
             )
         process = self._process
         assert process.stdin is not None
@@ -67,3 +70,8 @@ class Worker:
             with suppress(ProcessLookupError):
                 self._process.kill()
         self._process = None
+
+
+def _step_aside() -> None:
+    os.setpgid(0, 0)
+    os.nice(_NICENESS)

@@ -16,7 +16,8 @@ from latentwatch.manifest import read_manifest
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import STATE_FORMAT
 from latentwatch.store.monitor import BACKLOG_BYTES
-from latentwatch.store.snapshot import LEARNING, Change, Progress, read_states
+from latentwatch.store.nodes import Nodes
+from latentwatch.store.snapshot import LEARNING, Change, Progress
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Keeper:
     def __init__(self, shelf: Shelf, store: Store, errand: Callable[..., Errand], lease: float) -> None:
         """`errand` makes one from a monitor and a change."""
         self._shelf, self._store, self._errand, self._lease = shelf, store, errand, lease
+        self._nodes = Nodes(store)
         self._checker, self._fitter = Worker(), Worker()  # so that a long fit holds up no roll-back
         self._tasks: dict[str, tuple[Change, asyncio.Task[None]]] = {}
         self._offered: dict[str, object] = {}  # a folder is offered once, or replicas with different ones would fight
@@ -64,7 +66,7 @@ class Keeper:
 
     async def _look(self) -> None:
         # Redis first: if the folder turns out to be newer, the change's token will have moved on.
-        states = await read_states(self._store, await asyncio.to_thread(self._shelf.folders), Progress)
+        states = await self._nodes.states(await asyncio.to_thread(self._shelf.folders), Progress)
         entries = await asyncio.to_thread(self._shelf.scan)
         self._tasks = {name: held for name, held in self._tasks.items() if not held[1].done()}
         self._offered = {name: stamp for name, stamp in self._offered.items() if name in entries}
@@ -110,11 +112,13 @@ class Keeper:
             return False
         if change.version:  # another replica may have the files of a change that it found in its own folder
             return not change.in_place or self._shelf.models / name in self._shelf.places(name, change.version)
-        return len(state.rows_from(change.first_row)) >= change.rows
+        return len(state.rows_from(change.first_row)) >= change.rows or change.objection(state) is not None
 
     async def _attempt(self, kept: MonitorStore, seen: Change) -> None:
         worker, change = self._checker if seen.version else self._fitter, seen.step(state="running")
         with suppress(Unavailable):  # the lease lapses, and the change is taken up again
+            if error := seen.objection(await kept.snapshot()):
+                return await self._finish(kept, seen, Outcome(error=error))
             async with worker.turn:
                 if not await kept.replace_change(seen, change, idle=self._lease * (seen.state == "running")):
                     return
@@ -136,6 +140,7 @@ class Keeper:
 
     async def _finish(self, kept: MonitorStore, running: Change, outcome: Outcome) -> None:
         name, place, error = kept.name, Path(outcome.place), outcome.error
+        error = error or running.objection(await kept.snapshot())
         change = running.step(version=outcome.version or running.version)
         if not await kept.replace_change(running, change):
             return

@@ -1,7 +1,6 @@
 """The process that loads a new reference to check it, or fits one. If it dies, only that change fails."""
 
 import asyncio
-import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -20,8 +19,6 @@ from latentwatch.orphans import end_with_parent
 from latentwatch.schema import Batch
 from latentwatch.schema.columns import fold
 from latentwatch.store import MonitorStore, Store
-
-_NICENESS = 10  # ingest and scoring come first
 
 
 def _carry_out(errand: Errand) -> tuple[str, Path]:
@@ -71,7 +68,6 @@ async def _read_rows(errand: Errand) -> tuple[Manifest, Batch]:
 def main() -> None:
     """One errand a line, and one outcome for each."""
     end_with_parent()
-    os.nice(_NICENESS)
     for line in sys.stdin.buffer:
         try:
             with redirect_stdout(sys.stderr):

@@ -32,6 +32,7 @@ class Courier:
         self._store, self.receiver, self._public_url = store, receiver, public_url
         self.throttle = Throttle(store, receiver.name)
         self._due: dict[str, float] = {}  # when to look at a monitor's outbox again
+        self._told: dict[str, bytes | None] = {}  # a copy of what Redis knows, in case that is emptied
         self._woken, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
 
     def outbox(self, monitor: str) -> Outbox:
@@ -41,6 +42,10 @@ class Courier:
         if after < math.inf:
             self._due[monitor] = min(self._due.get(monitor, math.inf), time.monotonic() + after)
             self._woken.set()
+
+    def forget(self, monitor: str) -> None:
+        self._told.pop(monitor, None)
+        self._due.pop(monitor, None)
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -52,8 +57,8 @@ class Courier:
                     event = await self._claim(monitor)
                 except Unavailable:  # /readyz and the metrics report it
                     event = None
-                    self.look_at(monitor)
-                    await asyncio.sleep(_PAUSE_WITHOUT_REDIS_SECONDS)
+                    self.look_at(monitor, _PAUSE_WITHOUT_REDIS_SECONDS)
+                    await asyncio.sleep(_PAUSE_WITHOUT_REDIS_SECONDS / 10)  # others may be on a node that is up
                 if event is None:
                     self._slots.release()
                 else:
@@ -74,13 +79,23 @@ class Courier:
     async def _claim(self, monitor: str) -> Event | None:
         """The event is claimed only once the receiver may be called, so that waiting does not use up the hold."""
         outbox = self.outbox(monitor)
-        while not (wait := await outbox.due_in()):
-            if rest := await self.throttle.take_turn(self.receiver.protocol.spacing):
+        while True:
+            self._told[monitor] = await outbox.recall(self._told.get(monitor))
+            if wait := await outbox.due_in():
+                self.look_at(monitor, wait)
+                return None
+            if rest := await self._take_turn():
                 await asyncio.sleep(min(rest, _LONGEST_SLEEP_SECONDS))
             elif event := await outbox.next_event(_HOLD_SECONDS):
+                self._told[monitor] = await outbox.recall(self._told.get(monitor))
                 return event
-        self.look_at(monitor, wait)
-        return None
+
+    async def _take_turn(self) -> float:
+        try:
+            return await self.throttle.take_turn(self.receiver.protocol.spacing)
+        except Unavailable:  # in a cluster, its node may be the only one that is down
+            await asyncio.sleep(self.receiver.protocol.spacing)
+            return 0
 
     async def _deliver(self, client: httpx.AsyncClient, monitor: str, event: Event) -> None:
         """An event is recorded as sent only afterwards, so a crash may repeat it but not lose it."""

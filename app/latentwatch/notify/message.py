@@ -14,6 +14,7 @@ _ENDINGS = {
     "recovered": "Its inputs look like the reference again.",
     "replaced": "The monitor has a new reference.",
     "removed": "The monitor was removed.",
+    "lost": "Redis lost the monitor's state. If the drift goes on, a new incident opens.",
 }
 
 

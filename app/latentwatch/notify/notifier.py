@@ -11,6 +11,7 @@ from latentwatch.notify.courier import Courier
 from latentwatch.notify.receiver import build_receivers
 from latentwatch.notify.settings import NotifySettings
 from latentwatch.store import Store
+from latentwatch.store.nodes import Nodes
 from latentwatch.store.outbox import Outbox, Roster
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Notifier:
     ) -> None:
         """`monitors` gives the names that are served at the moment. Links go to `url`, unless there is a public one."""
         self._monitors, self._roster, self._started = monitors, Roster(store), time.time()
+        self._nodes = Nodes(store)
         self.public_url = (settings.public_url or url).rstrip("/")
         self.receivers = build_receivers(settings, webhooks)
         self.couriers = [Courier(store, receiver, self.public_url) for receiver in self.receivers]
@@ -68,18 +70,20 @@ class Notifier:
 
     async def _look(self) -> None:
         served = set(self._monitors())
-        await self._follow(served - self._routes.keys())
-        for monitor, mark in (await self._roster.marks(list(self._routes))).items():
-            if monitor not in self._marks or mark != self._marks[monitor]:
-                self._marks[monitor] = mark
-                for courier in self._routes[monitor]:
-                    courier.look_at(monitor)
+        marks = await self._nodes.poll(list(served | self._routes.keys()), self._roster.marks)
+        await self._follow(marks.keys() - self._routes.keys())
+        changed = [name for name, mark in marks.items() if name not in self._marks or mark != self._marks[name]]
+        self._marks |= marks
+        for monitor in changed:
+            for courier in self._routes[monitor]:
+                courier.look_at(monitor)
+        await self._roster.add(*changed)  # again, in case Redis was emptied
+        for monitor, mark in marks.items():
             if monitor not in served and mark is None:
                 await self._leave(monitor)
 
     async def _follow(self, monitors: Iterable[str]) -> None:
         for monitor in monitors:
-            await self._roster.add(monitor)
             for outbox in self.outboxes(monitor):
                 await outbox.subscribe(self._started)
             self._routes[monitor] = [courier for courier in self.couriers if courier.receiver.follows(monitor)]
@@ -87,4 +91,6 @@ class Notifier:
     async def _leave(self, monitor: str) -> None:
         if all([await outbox.close() for outbox in self.outboxes(monitor)]):
             await self._roster.remove(monitor)
-            del self._routes[monitor], self._marks[monitor]
+            del self._marks[monitor]
+            for courier in self._routes.pop(monitor):
+                courier.forget(monitor)

@@ -30,7 +30,9 @@ class Child:
             stdin=subprocess.PIPE,
             pass_fds=self._keep_fds,
             umask=0o077,
-            start_new_session=True,  # Ctrl-C must reach only the parent, which stops things in order
+            # Ctrl-C must reach only the parent, which stops things in order. A new session would do that too, but
+            # Linux shares the cores equally between sessions, whatever their niceness.
+            process_group=0,
             preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM) if linux else None,
         )
         assert self.process.stdin is not None

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import signal
 import socket
 import sys
@@ -39,6 +40,7 @@ _NAMES_LOGGED = 10
 def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     start_logging()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in our children, torch's threads already fill the cores
     url = next(iter(settings.secrets("redis")), None)
     if url is None and settings.role != "all":
         raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")

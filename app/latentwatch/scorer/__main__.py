@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sys
 
 import msgspec
@@ -11,6 +12,9 @@ from latentwatch.reference.fitted import choose_device
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 
+_NICENESS = 5  # ingest comes first, but on a full core a quarter is left for the verdicts
+
+os.nice(_NICENESS)
 start_logging()
 end_with_parent()
 job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)

@@ -1,13 +1,16 @@
 """One monitor's rows, verdicts, incidents and served reference."""
 
 import time
+import uuid
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 import msgspec
 
-from latentwatch.errors import BacklogFull, BadReference
+from latentwatch.errors import BacklogFull, BadReference, Unavailable
 from latentwatch.manifest import Manifest
 from latentwatch.schema import Batch
 from latentwatch.store.connection import Store, key, reaching_redis
@@ -18,9 +21,12 @@ HISTORY_INCIDENTS = 1000
 BACKLOG_BYTES = 512 << 20
 KEYS_KEPT = 200_000
 KEY_SECONDS = 86_400
+STAGED_KEYS = "staged staged_order"
 
 _CHUNK_VALUES = 1 << 16  # a scorer reads whole chunks, so they should not be much larger than windows
-_ALL_KEYS = "state manifest rows windows claims verdicts history incidents events keys scorer exhibits"
+_AT_ONCE_BYTES = 4 << 20  # more would keep Redis from other requests for too long
+_STAGED_AT_ONCE = 4
+_ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
 
 
 class Swapped(Exception):
@@ -56,14 +62,31 @@ class MonitorStore:
         if extra:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
         arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests]
-        arguments += len(extra), details, delivery.repeats, len(delivery.keys), *delivery.keys
-        arguments += (field for chunk in delivery.chunks for field in chunk)
-        reply = await self._store.run("append", self.name, "state rows windows keys", *arguments)
+        staged = sum(len(chunk) for _, chunk in delivery.chunks) > _AT_ONCE_BYTES
+        chunks = await self._stage(delivery.chunks) if staged else delivery.chunks
+        arguments += len(extra), details, delivery.repeats, "staged" if staged else "batch"
+        arguments += len(delivery.keys), *delivery.keys, *(field for chunk in chunks for field in chunk)
+        reply = await self._store.run("append", self.name, f"state rows windows keys {STAGED_KEYS}", *arguments)
+        if staged and reply != b"stored":
+            with suppress(Unavailable), reaching_redis():  # or `tend` drops them
+                await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
+        if reply == b"unstaged":
+            raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
         if reply == b"swapped":
             raise Swapped
         if reply == b"backlog":
             raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
         return [] if reply == b"stored" else reply
+
+    async def _stage(self, chunks: Sequence[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+        """Each one's number of rows, and its name."""
+        named = [(rows, uuid.uuid4().hex.encode()) for rows, _ in chunks]
+        for start in range(0, len(chunks), _STAGED_AT_ONCE):
+            pairs = zip(named[start : start + _STAGED_AT_ONCE], chunks[start:], strict=False)
+            fields = (field for (_, name), (_, chunk) in pairs for field in (name, chunk))
+            if not await self._store.run("stage", self.name, f"state {STAGED_KEYS}", BACKLOG_BYTES, *fields):
+                break  # `append` says why
+        return named
 
     async def note_refusal(self, kind: Literal["rejected", "missing_column"], details: dict[str, Any]) -> None:
         await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))
@@ -85,6 +108,11 @@ class MonitorStore:
         """Those from number `start` on that are still kept, up to the chunk `through`; and the number of the first."""
         with reaching_redis():
             chunks = await self._redis.xrange(self._key("rows"), start + 1, "+" if through is None else through)
+            for _, fields in chunks:
+                if b"staged" in fields:
+                    fields[b"batch"] = await self._redis.hget(self._key("staged"), fields[b"staged"])
+        # Staged ones may have been dropped meanwhile, and with them all that came earlier.
+        chunks = list(takewhile(lambda chunk: chunk[1][b"batch"], reversed(chunks)))[::-1]
         if not chunks:
             return start, None
         batches = [Batch.unpack(fields[b"batch"]) for _, fields in chunks]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from latentwatch.errors import RedisFull
+from latentwatch.errors import Unavailable
 from latentwatch.records import Silence
 from latentwatch.store.connection import Store, key, reaching_redis
 
@@ -20,7 +20,7 @@ class Event:
     number: int
     body: bytes
     # Other than "event", `body` is the start of an incident: one that is still open, or whose end is not in the outbox.
-    reason: Literal["event", "reminder", "recovered", "removed"]
+    reason: Literal["event", "reminder", "recovered", "removed", "lost"]
     attempts: int  # before this one
     age: float  # seconds since the first attempt
     reminders: int  # of this incident, so far
@@ -45,6 +45,10 @@ class Outbox:
     async def subscribe(self, since: float) -> None:
         """A new receiver hears of the open incident, and of earlier ones if the monitor was added after `since`."""
         await self._store.run("subscribe", self.monitor, f"state {self._key}", round(since * 1000))
+
+    async def recall(self, remembered: bytes | None) -> bytes | None:
+        """The start of the incident that the receiver may believe open. If Redis has lost that one, it is put back."""
+        return await self._store.run("recall", self.monitor, f"state {self._key}", remembered or b"")
 
     async def due_in(self) -> float:
         """Seconds until there is something to send, unless an event or a silence comes first."""
@@ -78,24 +82,23 @@ async def read_tallies(store: Store, outboxes: Sequence[Outbox]) -> list[Tally]:
 
 
 class Roster:
-    """The monitors that have receivers. One stays on it after its removal, until its last message has gone out."""
+    """The monitors that `owner` looks after. One stays on it after its removal, until nothing is left to do for it."""
 
-    _KEY = key("(notify)", "monitors")
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, owner: Literal["notify", "scorer"] = "notify") -> None:
+        self._store, self._key = store, key(f"({owner})", "monitors")
 
     async def names(self) -> list[str]:
         with reaching_redis():
-            return [name.decode() for name in await self._store.redis.smembers(self._KEY)]
+            return [name.decode() for name in await self._store.redis.smembers(self._key)]
 
-    async def add(self, monitor: str) -> None:
-        with suppress(RedisFull), reaching_redis():  # delivery must go on without it
-            await self._store.redis.sadd(self._KEY, monitor)
+    async def add(self, *monitors: str) -> None:
+        if monitors:
+            with suppress(Unavailable), reaching_redis():  # the work must go on without it
+                await self._store.redis.sadd(self._key, *monitors)
 
     async def remove(self, monitor: str) -> None:
         with reaching_redis():
-            await self._store.redis.srem(self._KEY, monitor)
+            await self._store.redis.srem(self._key, monitor)
 
     async def marks(self, monitors: Sequence[str]) -> dict[str, object]:
         """For each, a value that changes whenever there may be something new to send; None once it is removed."""

@@ -38,12 +38,21 @@ class Change:
     rows: int = 0  # that a fit needs
     most_rows: int | None = None
     first_row: int = 0  # earlier ones are not to be fitted on
+    events: int = 0  # that the monitor had had when a refit was asked for
     error: str | None = None
     token: str = field(default_factory=_new_token)  # new with every step, which fences off whoever took the last
 
     @property
     def is_pending(self) -> bool:
         return self.state in ("waiting", "running")
+
+    def objection(self, state: "Progress") -> str | None:
+        """Why a refit must not go ahead: its rows would be of two kinds."""
+        if self.kind != "refit" or self.version or state.events == self.events:
+            return None
+        if state.events % 2:
+            return "an incident opened meanwhile; refit again if that traffic is the new normal"
+        return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
 
     def step(self, **changes: Any) -> Self:
         return replace(self, token=_new_token(), **changes)
@@ -84,6 +93,7 @@ class Progress(Glance):
     reference_from: int = 0
     bytes: int = 0
     scored_bytes: int = 0
+    events: int = 0
     change: Change | None = None
     folder_error: str | None = None
 
@@ -100,7 +110,6 @@ class Progress(Glance):
 class Snapshot(Progress):
     cut_rows: int = 0
     scored_rows: int = 0
-    events: int = 0
     parked: int = 0
     requests: int = 0
     duplicates: int = 0

@@ -1,6 +1,7 @@
 """A scorer's side of one monitor. Any number of scorers test ranges of its windows at once; they commit in order."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from latentwatch.alarms import AlarmState, Incident, Ledger, incident_document
+from latentwatch.alarms import AlarmState, Incident, Ledger, incident_document, start_afresh
 from latentwatch.records import Verdict
 from latentwatch.schema import Batch
 from latentwatch.store import monitor
-from latentwatch.store.connection import Store
+from latentwatch.store.connection import Store, key, reaching_redis
 
 HEARTBEAT_SECONDS = 5
 TRIES_BEFORE_PARKING = 3
@@ -127,6 +128,19 @@ class WorkQueue:
 
     async def commit(self, work: Work, ledger: Ledger) -> bool:
         """False if this work was stale, in which case nothing changed."""
+        return await self._commit((work.epoch, work.first, work.fence, work.reference), ledger)
+
+    async def end_incident(self) -> bool:
+        """Of a monitor that is no longer scored. False if none is open, or the state has just changed."""
+        with reaching_redis():
+            fields = "alarm", "epoch", "scored", "fence", "alarm_reference"
+            alarm, *seen = await self._store.redis.hmget(key(self.name, "state"), fields)
+        if not alarm:
+            return False
+        state, ended = start_afresh(msgspec.json.decode(alarm, type=AlarmState), int(seen[1]), time.time(), "removed")
+        return ended is not None and await self._commit(seen, Ledger(state, [], [], [ended]))
+
+    async def _commit(self, seen: Sequence[bytes | str | int], ledger: Ledger) -> bool:
         encode, documents = msgspec.json.encode, ledger.window_documents()
         latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
         parked = sum(document["status"] == "parked" for document in documents)
@@ -139,8 +153,8 @@ class WorkQueue:
             await self._store.run(
                 "commit",
                 self.name,
-                "state rows windows history incidents events claims verdicts",
-                *(work.epoch, work.first, work.fence, work.reference, encode(ledger.state), latest, parked),
+                f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}",
+                *(*seen, encode(ledger.state), latest, parked),
                 *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS),
                 *(len(documents), *map(encode, documents), *changes),
             )
@@ -148,10 +162,10 @@ class WorkQueue:
 
     def _event(self, incident: Incident) -> dict[str, Any]:
         details = incident_document(incident)
-        time = incident.opened_at if incident.is_open else incident.resolved_at
+        moment = incident.opened_at if incident.is_open else incident.resolved_at
         return {
             "type": "drift.started" if incident.is_open else "drift.resolved",
-            "timestamp": datetime.fromtimestamp(time or 0, UTC).isoformat(timespec="milliseconds"),
+            "timestamp": datetime.fromtimestamp(moment or 0, UTC).isoformat(timespec="milliseconds"),
             "data": {"monitor": self.name, "incident": details.pop("id"), **details},
         }
 
@@ -159,7 +173,7 @@ class WorkQueue:
         """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot."""
         times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
         arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times
-        await self._store.run("tend", self.name, "state rows windows keys scorer", *arguments)
+        await self._store.run("tend", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments)
 
 
 def _ms(seconds: float) -> int:

@@ -1,5 +1,6 @@
 -- commit: save verdicts, alarm state, incidents and their events, and end the claim, as one step.
--- KEYS     1 state, 2 rows, 3 windows, 4 history, 5 incidents, 6 events, 7 claims, 8 verdicts that wait
+-- KEYS     1 state, 2 rows, 3 windows, 4 history, 5 incidents, 6 events, 7 claims, 8 verdicts that wait,
+--          9 staged chunks, 10 their order
 -- ARGV     1 epoch, 2 first window, 3 fence, 4 reference, 5 alarm state, 6 latest judged window or "",
 --          7 windows parked, 8 rows kept, 9 bytes kept, 10 ms kept, 11 verdicts kept, 12 incidents and events kept,
 --          13 number of verdicts, the verdicts,
@@ -10,8 +11,14 @@ local fence = count == 0 and state.fence or claim and cjson.decode(claim).fence
 if state.epoch ~= ARGV[1] or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2]) then return 0 end
 
 ignore_full()
-redis.call('HDEL', KEYS[7], ARGV[2])
-redis.call('HDEL', KEYS[8], ARGV[2])
+if count > 0 then
+  redis.call('HDEL', KEYS[7], ARGV[2])
+  redis.call('HDEL', KEYS[8], ARGV[2])
+elseif claim then -- its holder has an alarm state that is now out of date
+  local lapsed = cjson.decode(claim)
+  lapsed.fence, lapsed.ends_ms = 0, 0
+  redis.call('HSET', KEYS[7], ARGV[2], cjson.encode(lapsed))
+end
 for i = 14, 13 + count do
   redis.call('LPUSH', KEYS[4], ARGV[i])
 end

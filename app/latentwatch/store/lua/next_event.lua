@@ -34,9 +34,9 @@ local function pass_over(count, counter)
   redis.call('HINCRBY', KEYS[2], counter, whole(count))
 end
 
--- The monitor was removed, and has perhaps been added again.
+-- The monitor was removed, and has perhaps been added again; or `recall` found that Redis was emptied.
 if (f[1] or '') ~= epoch then
-  if told then return offer(cursor, told, 'removed') end
+  if told then return offer(cursor, told, f[1] == 'lost' and 'lost' or 'removed') end
   cursor, f[7] = 0, false
   redis.call('HDEL', KEYS[2], 'message', 'attempts')
   redis.call('HSET', KEYS[2], 'epoch', epoch, 'cursor', 0)

@@ -72,6 +72,18 @@ local function close_if_old(windows_key, state, max_age_ms, now)
   end
 end
 
+local function is_backlogged(state, most_bytes)
+  return state.windows > state.scored and state.bytes - state.scored_bytes >= tonumber(most_bytes)
+end
+
+-- The last two keys of a script that calls this, or `drop_old`, are the staged chunks and their order.
+local function drop_staged(first, last)
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[#KEYS], whole(first), whole(last))) do
+    redis.call('HDEL', KEYS[#KEYS - 1], name)
+    redis.call('ZREM', KEYS[#KEYS], name)
+  end
+end
+
 -- Drop the scored windows, with their rows, that are past the retention. A refit holds on to the rows that it needs.
 local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, keep_ms)
   local change, oldest_ms, before = read_json('change'), now_ms() - keep_ms, state.dropped_rows
@@ -88,6 +100,7 @@ local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, kee
   end
   if state.dropped_rows == before then return end
   redis.call('XTRIM', rows_key, 'MINID', whole(state.dropped_rows + 1))
+  drop_staged(0, state.dropped_rows)
   save(state, 'dropped_rows')
 end
 
