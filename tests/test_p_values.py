@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import binom
@@ -113,6 +114,14 @@ def test_bad_samples_are_named(test):
             test([[0.0, 1.0]], y)
 
 
+def test_neither_units_nor_the_order_of_named_columns_matter():
+    x, y = np.random.default_rng(8).normal([[0], [1]], size=(2, 30))
+    assert stats.tytest(x * 1e-16, y * 1e-16, rng=0).pvalue == stats.tytest(x, y, rng=0).pvalue < 0.05
+    frame = pd.DataFrame({"a": x, "b": y + 9})
+    assert tuple(stats.ddks(frame, frame[["b", "a"]])) == (0, 1)
+    assert stats.soft_ddks(frame, frame[["b", "a"]]).item() == pytest.approx(0, abs=1e-12)
+
+
 WIDE = np.random.default_rng(7).normal(size=(20, 40))
 
 
@@ -130,6 +139,9 @@ WIDE = np.random.default_rng(7).normal(size=(20, 40))
         (lambda: stats.god2ks(WIDE, WIDE, distance="l2"), "distance must be"),
         (lambda: stats.ddks(WIDE, WIDE, centres=0), "centres must be"),
         (lambda: stats.ddks(WIDE, WIDE, permutations=-1), "permutations must be"),
+        (lambda: stats.ddks(WIDE + 1j, WIDE), "complex"),
+        (lambda: stats.god2ks(WIDE, WIDE, directions=50.5), "whole number"),
+        (lambda: stats.precalibrate(stats.klod, WIDE, 5), "two-sample"),
         (lambda: stats.ks_diag([1, 2], [3]), "two columns"),
         (lambda: stats.tytest(WIDE, WIDE), "one log-likelihood"),
     ],

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_LEAST_WORK = 1 << 21  # multiplications; a smaller product does not pay for the call
+_LEAST_WORK = 1 << 22  # multiplications; a smaller product does not pay for the call
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 

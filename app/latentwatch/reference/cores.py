@@ -1,4 +1,4 @@
-"""Chunks of windows, spread over torch's threads. That beats spreading each operation, most of which are small."""
+"""Getting the most from a CPU: its cores, and its memory."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from functools import cache
 from threading import Barrier
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 Chunk = TypeVar("Chunk")
@@ -14,9 +15,19 @@ Result = TypeVar("Result")
 
 
 def on_every_core(work: Callable[[Chunk], Result], chunks: Sequence[Chunk], threads: int) -> list[Result]:
+    """Whole chunks go to each core. That beats spreading each operation, most of which are small."""
     if min(threads, len(chunks)) < 2:
         return list(map(work, chunks))
     return list(_pool(threads, os.getpid()).map(work, chunks))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands freed memory back, and faults it in again for the next batch, at a fifth of the time of scoring.
+
+    It stops doing so below the size of the largest block that it has seen freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 @cache

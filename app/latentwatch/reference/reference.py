@@ -18,7 +18,7 @@ from latentwatch.manifest import Manifest, read_manifest
 from latentwatch.records import Verdict
 from latentwatch.reference import storage
 from latentwatch.reference.copies import CopyTest
-from latentwatch.reference.cores import on_every_core
+from latentwatch.reference.cores import keep_freed_memory, on_every_core
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.explain import Explainer
@@ -45,6 +45,7 @@ class Reference:
         self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
         self._explainer = Explainer(fitted.encoder, fitted.panel, manifest.segment)
         self._device = fitted.encoder.device
+        keep_freed_memory()
 
     def __repr__(self) -> str:
         m = self.manifest
@@ -88,7 +89,9 @@ class Reference:
 
         With `copies`, an image is judged by GOD2KS on a batch of its shifted and mirrored copies.
         """
-        rows = [rows] if isinstance(rows, dict) and not any(map(np.ndim, rows.values())) else rows
+        if isinstance(rows, dict):  # one record, unless every column comes as a list of cells
+            depths = [np.ndim(cell) for cell in rows.values()]
+            rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
         batch = self.fitted.stand_ins(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
         if not len(batch):
             raise BadInput(f"a segment takes {self.manifest.segment:,} rows")

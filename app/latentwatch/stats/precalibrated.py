@@ -1,6 +1,7 @@
 """Significance without permutations at test time: the null is drawn once, from the reference."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ def precalibrate(
     `permutations` random splits of x into `size` rows and the rest. A sample is compared with one such rest,
     so its statistic has the same law as those.
     """
+    if "y" not in signature(test).parameters:
+        raise BadInput("precalibrate takes a two-sample test, such as ddks; a test against N(0, I) has no reference")
     reference, generator = as_matrix(x, "x"), np.random.default_rng(rng)
     check_count("size", size)
     check_count("permutations", permutations)

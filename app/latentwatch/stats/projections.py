@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -55,8 +56,7 @@ def god1ks(
     latents, generator = as_matrix(z, "z"), np.random.default_rng(rng)
     axes = _axes(directions, latents, generator)
     lengths = torch.linalg.vector_norm(axes, dim=1, keepdim=True)
-    if not lengths.all():
-        raise BadInput("one of the directions is zero")
+
     axes, measure = axes / lengths, NORMAL_DISTANCES[distance]
     distances = measure(_project(latents, axes))
     if permutations and axes.shape[1] > len(axes):  # only the span of the directions matters
@@ -149,11 +149,17 @@ def _check_distance(distance: str) -> None:
 
 
 def _axes(directions: int | Sample, rows: Tensor, rng: np.random.Generator) -> Tensor:
-    if isinstance(directions, int | np.integer):
-        return random_directions(int(directions), rows.shape[1], rng).to(rows.device)
+    if isinstance(directions, Real):
+        return random_directions(
+            directions,
+            rows.shape[1],
+            rng,
+        ).to(rows.device)
     axes = as_matrix(directions, "directions")
     if axes.shape[1] != rows.shape[1]:
         raise BadInput(f"directions must have shape (k, {rows.shape[1]}), not {tuple(axes.shape)}")
+    if not axes.any(1).all():
+        raise BadInput("one of the directions is zero")
     return axes.to(rows.device)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -25,6 +26,10 @@ class Result:
     pvalue: float | None  # None when permutations=0
     permutations: int
 
+    def __iter__(self) -> Iterator[float | None]:
+        """So that it unpacks as scipy's results do."""
+        return iter((self.statistic, self.pvalue))
+
     def rejects(self, alpha: float) -> bool:
         """Whether pvalue <= alpha. An alpha that so few permutations could never reach is refused."""
         if not 0 < alpha < 1:
@@ -39,6 +44,8 @@ class Result:
 def as_matrix(sample: Sample, name: str) -> Tensor:
     """A finite float64 matrix; a vector is one column."""
     try:
+        if sample.is_complex() if isinstance(sample, Tensor) else np.iscomplexobj(sample):
+            raise TypeError("complex ones have no order")
         matrix = sample.detach() if isinstance(sample, Tensor) else torch.from_numpy(np.array(sample, float))
     except (TypeError, ValueError) as error:
         raise BadInput(f"{name} is not an array of numbers: {error}") from None
@@ -52,7 +59,10 @@ def as_matrix(sample: Sample, name: str) -> Tensor:
 
 
 def pool(x: Sample, y: Sample) -> tuple[Tensor, int]:
-    """The rows of x, then those of y, and how many belong to x."""
+    """The rows of x, then those of y, and how many belong to x. Frames with the same columns match by name."""
+    names, others = (list(getattr(sample, "columns", ())) for sample in (x, y))
+    if names != others and set(names) == set(others):
+        y = cast(Any, y)[names]
     first, second = as_matrix(x, "x"), as_matrix(y, "y")
     if first.shape[1] != second.shape[1]:
         raise BadInput(f"x has {first.shape[1]} columns and y has {second.shape[1]}")
@@ -114,7 +124,9 @@ def pvalue_among(null: list[Tensor], observed: Tensor) -> float | None:
     values = torch.cat(null)
     as_large = values >= observed
     if values.is_floating_point():
-        as_large |= torch.isclose(values, observed, rtol=_ROUNDING, atol=1e-14)
+        as_large |= torch.isclose(
+            values, observed, rtol=_ROUNDING, atol=_ROUNDING * float(values.nan_to_num(posinf=0).abs().mean())
+        )
     return (1 + int(as_large.sum())) / (1 + len(values))
 
 

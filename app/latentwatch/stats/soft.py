@@ -21,10 +21,15 @@ def soft_ddks(x: Tensor, y: Tensor, *, sharpness: float = 10.0, temperature: flo
     """
     if not (sharpness > 0 and temperature > 0):
         raise BadInput(f"sharpness and temperature must be above 0, not {sharpness} and {temperature}")
-    if (width := pool(x, y)[0].shape[1]) > MAX_COLUMNS:
+    pooled, _ = pool(x, y)
+    if (width := pooled.shape[1]) > MAX_COLUMNS:
         raise TooLarge(f"soft_ddks takes {MAX_COLUMNS} columns, not {width}; sum it over small sets of them")
-    points = torch.cat([torch.as_tensor(sample).reshape(-1, width) for sample in (x, y)])
-    points = points if points.is_floating_point() else points.float()
+    # The pool is checked, but carries no gradient.
+    halves = zip((x, y), pooled.tensor_split([len(x)]), strict=True)
+    points = torch.cat(
+        [own.reshape(-1, width) if getattr(own, "requires_grad", False) else plain for own, plain in halves]
+    )
+    points = points.to(next((own.dtype for own in (x, y) if getattr(own, "requires_grad", False)), points.dtype))
     weights = torch.cat([points.new_full((len(x),), 1 / len(x)), points.new_full((len(y),), -1 / len(y))])
 
     def soft_largest(centres: Tensor) -> Tensor:
