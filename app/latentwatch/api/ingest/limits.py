@@ -11,7 +11,7 @@ MAX_AXES = 8
 MAX_GZIP_MEMBERS = 1000
 MAX_NAME_LENGTH = 1000
 
-SMALL_BYTES = 256 << 10  # up to here a body is decoded on the event loop, in a few milliseconds
+SMALL_BYTES = 512 << 10  # up to here a body is decoded on the event loop, in a few milliseconds
 
 
 class UnsupportedMedia(BadInput):

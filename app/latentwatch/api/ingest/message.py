@@ -67,7 +67,7 @@ def _inflate(body: bytes, room: int) -> bytes:
 
 def check_json_size(text: bytes) -> None:
     """By counting marks, before any parsing. Those inside strings count too, and the limits leave room for that."""
-    if len(text) > limits.MAX_ROWS:
+    if len(text) > 3 * limits.MAX_ROWS:  # a shorter one can pass no limit: the least row is "[],"
         containers = text.count(b"[") + text.count(b"{")
         limits.check(containers, limits.MAX_CONTAINERS, "JSON lists and objects")
         limits.check(text.count(b","), limits.MAX_VALUES, "values")

@@ -11,6 +11,7 @@ from latentwatch.api.ingest.message import Message, parse_json
 from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, check_names, check_shape, id_of
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Schema
+from latentwatch.schema.cells import plain_floats
 
 JSON_LENGTH = "inference-header-content-length"
 
@@ -78,6 +79,8 @@ def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, 
     if (size := parameters.get("binary_data_size")) is None:
         if "data" not in spec:
             raise BadInput("it has neither data nor a binary_data_size")
+        if datatype.startswith("FP") and (floats := plain_floats([spec["data"]], math.prod(shape))) is not None:
+            return floats.reshape(shape), binary
         return array_of(spec["data"], shape), binary
     if type(size) is not int or not 0 <= size <= len(binary):
         raise BadInput(f"binary_data_size must be a number of bytes, and {len(binary):,} follow the JSON")
