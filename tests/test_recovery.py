@@ -212,6 +212,27 @@ def test_a_cluster_serves_the_monitors_on_its_live_nodes_and_recovers(models, tm
         assert [window["rows"] for window in verdicts(service, "pump")] == [SMALL]
 
 
+def test_a_read_only_folder_is_served_and_followed(tmp_path):
+    versions = []
+    for seed in 0, 1:
+        (reference := cheap_reference(gauges(200, seed))).save(tmp_path / str(seed) / "pump")
+        versions.append(reference.manifest.version)
+        subprocess.run(["chmod", "-R", "a-w", tmp_path / str(seed)], check=True)
+    (models := tmp_path / "models").symlink_to("0")
+    service = LocalService(models, tmp_path)
+    if os.geteuid() == 0:  # root may write anywhere
+        service.child._command[:0] = "setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"
+    with service:
+        post(service, "pump", gauges(SMALL, 2))
+        assert [service.http.post(f"/v1/monitors/pump/{ask}").status_code for ask in ("refit", "rollback")] == [409] * 2
+        assert service.http.delete("/v1/monitors/pump").status_code == 409
+        (tmp_path / "next").symlink_to("1")
+        (tmp_path / "next").replace(models)
+        wait_for(lambda: service.get("pump")["reference"] == versions[1], "the swap")
+        post(service, "pump", gauges(SMALL, 3))
+        assert [window["reference"] for window in verdicts(service, "pump")] == versions
+
+
 def test_changes_of_reference_survive_a_restart(tmp_path):
     """One monitor's refit is cut short by a kill, and the other is refitted on disk while the service is down."""
     models, renamed = tmp_path / "models", gauges(200, 1).add_prefix("new_")

@@ -148,6 +148,7 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, url
     score(windows_of(6) + 9)
     (folder,) = tmp_path.iterdir()
     shutil.rmtree(folder)
+    folder.mkdir()  # as a volume leaves it, when it is unmounted
 
     async def scenario():
         kept = MonitorStore(store := Store(url), folder.name)

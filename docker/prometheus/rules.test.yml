@@ -53,6 +53,10 @@ tests:
       - {series: 'latentwatch_stale{job="lw", monitor="churn"}', values: 1x70}
       - {series: 'latentwatch_stale{job="lw", monitor="busy"}', values: 0x70}
       - {series: 'latentwatch_state{job="lw", monitor="churn", state="waiting"}', values: 1x70}
+      - {series: 'latentwatch_state{job="lw", monitor="busy", state="learning"}', values: 1x70}
+      - {series: 'latentwatch_rows_total{job="lw", monitor="busy"}', values: 0+5x70}
+      - {series: 'latentwatch_state{job="lw", monitor="unfed", state="learning"}', values: 1x70}
+      - {series: 'latentwatch_rows_total{job="lw", monitor="unfed"}', values: 5x70}
       - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="no_scorer"}', values: 1x70}
       - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="extra_columns"}', values: 1x70}
       - {series: 'latentwatch_reference_up{job="lw", instance="a", monitor="churn"}', values: 0x70}
@@ -67,7 +71,10 @@ tests:
       - {alertname: LatentwatchMonitorNotStarted, eval_time: 59m}
       - alertname: LatentwatchMonitorNotStarted
         eval_time: 60m
-        exp_alerts: [{exp_labels: *churn_warning, exp_annotations: {summary: churn has never judged a window.}}]
+        exp_alerts:
+          - {exp_labels: *churn_warning, exp_annotations: {summary: churn has never judged a window.}}
+          - exp_labels: {job: lw, monitor: unfed, severity: warning}
+            exp_annotations: {summary: unfed has never judged a window.}
       - alertname: LatentwatchMonitorDegraded
         eval_time: 5m
         exp_alerts:

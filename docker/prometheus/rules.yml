@@ -38,7 +38,10 @@ groups:
           summary: "{{ $labels.monitor }} has stopped judging windows. Is its traffic still being sent?"
 
       - alert: LatentwatchMonitorNotStarted
-        expr: max by (job, monitor) (latentwatch_state{state="waiting"}) == 1
+        expr: |
+          max by (job, monitor) (latentwatch_state{state="waiting"}) == 1
+          or max by (job, monitor) (latentwatch_state{state="learning"}) == 1
+          unless max by (job, monitor) (changes(latentwatch_rows_total[1h])) > 0
         for: 1h
         labels: {severity: warning}
         annotations:

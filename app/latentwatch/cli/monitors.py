@@ -44,7 +44,10 @@ class Remote:
             ]
             for one in self._call("GET", name, "/versions")["versions"]
         ]
-        table(["Version", "Served from", "Rows", "Window", ""], rows)
+        if rows:
+            table(["Version", "Served from", "Rows", "Window", ""], rows)
+        else:
+            say(f"No version of {name} is kept: it is still learning, or its folder is read-only.")
 
     def publish(self, name: str, folder: Path) -> None:
         manifest = read_manifest(folder)

@@ -48,8 +48,8 @@ class Shelf:
         self._entries: dict[str, Entry] = {}
 
     def folders(self) -> list[str]:
-        """The names that a monitor could have, whatever their folders hold."""
-        return [name for name in self._list() if is_name(name)]
+        """The names that a monitor could have, whatever their folders hold. An empty one counts as gone."""
+        return [name for name in self._list() if is_name(name) and not _is_empty(self.models / name)]
 
     def _list(self) -> list[str]:
         try:
@@ -193,6 +193,13 @@ def is_name(text: str) -> bool:
     try:
         return bool(check_name(text))
     except LatentwatchError:
+        return False
+
+
+def _is_empty(folder: Path) -> bool:
+    try:
+        return not os.listdir(folder)
+    except OSError:  # `look` reports it
         return False
 
 

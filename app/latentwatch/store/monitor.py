@@ -70,6 +70,7 @@ class MonitorStore:
         if staged and reply != b"stored":
             with suppress(Unavailable), reaching_redis():  # or `tend` drops them
                 await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
+                await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
         if reply == b"unstaged":
             raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
         if reply == b"swapped":
