@@ -3,7 +3,7 @@ PYTHON ?= python3
 SETTING ?= quick
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo test lint benchmarks reproduce
+.PHONY: install demo test lint benchmarks performance reproduce
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -12,22 +12,27 @@ demo: install
 	@.venv/bin/latentwatch demo
 
 test: install .venv/.dev-installed
-	@scripts/ensure prometheus
-	.venv/bin/pytest
+	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev-installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/lint-imports --no-cache
+	.venv/bin/lint-imports --no-cache --no-logo
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
-	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/messy.py --data "$(DATA)"
 	.venv/bin/python benchmarks/served.py --data "$(DATA)"
 	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
 	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
 	.venv/bin/python benchmarks/budget.py
+
+performance: install .venv/.dev-installed
+	@scripts/ensure ps
+	@PYTHON=$(PYTHON) scripts/peers
+	.venv/bin/python benchmarks/performance.py
 
 reproduce: .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make reproduce DATA=DIR [SETTING=full] (see docs/papers.md)"; exit 2; }
@@ -37,7 +42,7 @@ reproduce: .venv/.dev-installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "latentwatch needs Python 3.11 or later: make PYTHON=...")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/ensure venv
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo]' --editable client
 	@touch $@
 
 .venv/.dev-installed: .venv/.installed
