@@ -81,7 +81,7 @@ def test_one_episode_gives_one_incident_and_the_verdicts_of_check(service, recei
         ({"rows": [GOOD, {"age": 3}]}, 422, {"row": 1, "column": "score"}),
         ({"rows": [GOOD, [1, 2, 3]]}, 422, {"row": 1, "column": "weight"}),
         ({"rows": [GOOD], "ids": ["a", "b"]}, 422, {}),
-        ([GOOD], 422, {}),
+        ({"rows": 3}, 422, {}),
         (b'{"rows": [{"age": 4', 400, {}),
         (b'{"rows": [["\\ud800"]]}', 400, {}),
         pytest.param(b"[" * 100_000, 400, {}, id="deep"),
