@@ -17,7 +17,7 @@ _WINDOWS = 1000
 _ROWS = 300_000  # at most, over all the windows of one size
 _FEWEST_WINDOWS = 300
 _EFFORT_AT_OWN_SIZE = 3
-_CHUNK_ROWS = 4096
+_CHUNK_CELLS = 1 << 22  # of measurements: what the cache holds
 
 
 def calibrate(
@@ -39,6 +39,8 @@ def calibrate(
     if split.dependent:  # windows that overlap more than this add nothing
         plan = {size: min(count, n - size + 1, 16 * n // size) for size, count in plan.items()}
 
+    device, per_row = bank[0][0].device, sum(len(measured) for part in bank for measured in part)
+    chunk_rows = min(4096, _CHUNK_CELLS // per_row) * (1 if device.type == "cpu" else 16)
     nulls, done, work = {}, 0, sum(size * count for size, count in plan.items())
     for size, count in plan.items():
         if split.dependent:
@@ -46,8 +48,7 @@ def calibrate(
             windows = starts[:, None] + np.arange(size)
         else:
             starts, windows = None, _random_windows(n, size, count, rng)
-        readings, device = [], bank[0][0].device
-        chunk_rows = _CHUNK_ROWS if device.type == "cpu" else 16 * _CHUNK_ROWS
+        readings = []
         for some in upload(windows, device).split(max(1, chunk_rows // size)):
             drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
             values, spans = panel.read(drawn, "stretch" if split.dependent else "urn")
