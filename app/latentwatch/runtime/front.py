@@ -60,7 +60,14 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
     app = create_app(service, post.settings.tokens(), post.settings.public_url)
     server = _Server(
         uvicorn.Config(
-            app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
     )
 

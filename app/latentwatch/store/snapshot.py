@@ -13,7 +13,6 @@ from latentwatch.records import Silence
 from latentwatch.store.connection import STATE_FORMAT, Store, key
 
 LEARNING = "learning"  # the version of a reference that has yet to be fitted
-PROBLEMS = "missing_column", "extra_columns", "refused_requests", "parked_window", "no_scorer", "learning_failed"
 
 _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the other fields hold JSON
 _REFUSALS_IN_A_RUN = 5
