@@ -1,6 +1,7 @@
 """What a request costs, all CPU counted, and how long it waits: beside MLServer with KSDrift and an empty route."""
 
 import asyncio
+import gc
 import json
 import sys
 import tempfile
@@ -81,6 +82,7 @@ class Server:
 
     def load(self, requests: list[bytes], count: int, rate: float = np.inf) -> tuple[float, float, float]:
         """CPU seconds for each request, requests a second until all are scored, and the p99 of the waits."""
+        gc.freeze()  # so that the sender's own pauses are not counted as waits
         before, started = self.cpu(), time.perf_counter()
         waits = uvloop.run(send(self.port, list(islice(cycle(requests), count)), rate))
         self.settle()

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import httpx
@@ -250,3 +251,16 @@ def test_changes_of_reference_survive_a_restart(tmp_path):
         post(service, "tank", renamed)
         wait_for(lambda: service.get("pump")["change"]["state"] == "done", "the refit")
         assert (before["change"]["state"], service.get("pump")["reference"] != before["reference"]) == ("running", True)
+
+
+def test_an_orphan_that_cannot_stop_is_killed():
+    stubborn = (
+        "import signal, time; from latentwatch.orphans import end_with_parent; "
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN); end_with_parent(0.1); "
+        "print(flush=True); time.sleep(60); print(1)"
+    )
+    launch = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
+    with subprocess.Popen([sys.executable, "-c", launch, stubborn], stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        parent.kill()
+        assert parent.stdout.read() == b""  # the pipe closed before the sleep was over

@@ -12,7 +12,7 @@ import msgspec
 from latentwatch.store.snapshot import Change
 
 _IDLE_SECONDS = 20
-_NICENESS = 10  # ingest and scoring come first
+_NICENESS = 15  # ingest and scoring come first
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

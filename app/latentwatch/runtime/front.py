@@ -1,6 +1,7 @@
 """One API worker. `serve` is itself the first; with `--workers`, it starts the others as this module."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -71,6 +72,8 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
         )
     )
 
+    gc.freeze()  # or a full collection would walk all that was imported, while requests wait
+
     async def drain_when_asked() -> None:
         await stop.wait()
         server.should_exit = True
@@ -94,8 +97,8 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
+        while [task for task in tasks if task.cancel()]:  # again, if a failing call to Redis swallowed it
+            await asyncio.wait(tasks, timeout=5)
     for task in done:
         task.result()
 

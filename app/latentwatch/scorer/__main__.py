@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import sys
 
@@ -12,7 +13,7 @@ from latentwatch.reference.fitted import choose_device
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 
-_NICENESS = 5  # ingest comes first, but on a full core a quarter is left for the verdicts
+_NICENESS = 10  # ingest comes first, but on a full core a tenth is left for the verdicts
 
 os.nice(_NICENESS)
 start_logging()
@@ -24,4 +25,5 @@ except BadInput as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(ERROR_STATUS)
 torch.set_num_threads(max(1, torch.get_num_threads() // job.siblings))
+gc.freeze()
 asyncio.run(Rounds(job).run())

@@ -55,8 +55,9 @@ class Rounds:
                         log.error("cannot score: %s", error)
                     outage = error
                     await asyncio.sleep(_OUTAGE_SECONDS)
-            for chore in chores:
-                chore.cancel()
+            # A cancellation that meets a failing call to Redis can come out as that failure, which a chore outlives.
+            while [chore for chore in chores if chore.cancel()]:
+                await asyncio.wait(chores, timeout=_IDLE_SECONDS)
         await self._store.close()
 
     def stop(self) -> None:
