@@ -66,7 +66,7 @@ def run(folder: Path, *arguments: str) -> tuple[float, float, float]:
 
 def main() -> None:
     options = parser(__doc__, data=False)
-    options.add_argument("--rows", type=int, default=300_000, help="in the smaller file; 20000 is quick")
+    options.add_argument("--rows", type=int, default=100_000, help="in the smaller file")
     options.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as name:
