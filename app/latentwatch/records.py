@@ -5,6 +5,13 @@ from typing import Literal
 from urllib.parse import urlencode
 
 MIN_WINDOW = 2
+MIN_ALPHA = 1e-6
+OWN_FLOW = "own"  # what a manifest calls a flow that the user brought
+
+
+def usual_window(segment: int) -> int:
+    """In rows, or in segments of a signal."""
+    return 256 if segment == 1 else 16
 
 
 @dataclass(frozen=True, slots=True)

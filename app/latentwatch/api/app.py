@@ -19,7 +19,7 @@ from latentwatch.api.ingest.routes import ingest_routes
 from latentwatch.api.ingest.shortcut import Shortcut
 from latentwatch.api.notices import notice_routes
 from latentwatch.api.pages import page_routes
-from latentwatch.api.replies import json_reply, status_of
+from latentwatch.api.replies import json_reply, refusal_reply, status_of
 from latentwatch.api.service import Service
 
 Limit = Annotated[int, Query(ge=1, le=10**9)]
@@ -87,4 +87,4 @@ async def _refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return json_reply({"error": "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors())}, 422)
     status = status_of(error)
-    return json_reply(plain_refusal(error, status), status, {"retry-after": "1"} if status in (429, 503) else None)
+    return refusal_reply(plain_refusal(error, status), status)

@@ -6,12 +6,15 @@ import msgspec
 from fastapi import Response
 
 from latentwatch import errors
+from latentwatch.api.ingest.limits import SlowBody, UnsupportedMedia
 
 _STATUSES = {
     errors.BrokenJson: 400,
     errors.UnknownMonitor: 404,
+    SlowBody: 408,
     errors.Conflict: 409,
     errors.TooLarge: 413,
+    UnsupportedMedia: 415,
     errors.BadInput: 422,
     errors.BacklogFull: 429,
     errors.Unavailable: 503,
@@ -25,3 +28,7 @@ def status_of(error: Exception) -> int:
 
 def json_reply(document: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(msgspec.json.encode(document), status, headers, "application/json")
+
+
+def refusal_reply(document: Any, status: int) -> Response:
+    return json_reply(document, status, {"retry-after": "1"} if status in (429, 503) else None)

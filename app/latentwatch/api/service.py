@@ -3,15 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from latentwatch.alarms import incident_document
 from latentwatch.api.catalogue import Catalogue, Served
 from latentwatch.api.counts import Counts
-from latentwatch.api.ingest.limits import SMALL_BYTES
 from latentwatch.api.ingest.payload import Payload
 from latentwatch.errors import (
     BadInput,
@@ -70,17 +67,15 @@ class Service:
         with suppress(RedisFull):
             self._started = await self.store.probe()
 
-    async def accept(self, name: str, decode: Callable[[], Payload], *, size: int, key: str | None = None) -> int:
-        """The one ingest path. `size` is the body's, in bytes: a large one is decoded off the event loop.
+    async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
+        """The one ingest path. A `large` payload is read off the event loop, and stored by itself.
 
         A request whose `key` was seen before stores nothing, and gets the same answer.
         """
-        large = size > SMALL_BYTES
         for _ in range(_SWAPS_PER_REQUEST):
             served = self.find(name)
             try:
-                read = partial(_read, decode, served)
-                batch, extra = await asyncio.to_thread(read) if large else read()
+                batch, extra = await asyncio.to_thread(_read, payload, served) if large else _read(payload, served)
                 if len(batch):
                     await served.intake.accept(batch, key, extra, large=large)
                 return len(batch)
@@ -190,8 +185,7 @@ class Service:
         self._was_ready = True
 
 
-def _read(decode: Callable[[], Payload], served: Served) -> tuple[Batch, list[str]]:
-    payload = decode()
+def _read(payload: Payload, served: Served) -> tuple[Batch, list[str]]:
     if served.learning:
         return as_untyped(payload.records(), payload.ids), []
     return payload.batch(served.manifest.schema)

@@ -9,8 +9,6 @@ from torch import Tensor
 from latentwatch.errors import BadInput, BadReference
 from latentwatch.flows.base import Flow
 
-OWN = "own"
-
 _PROBES = 8
 
 

@@ -11,8 +11,10 @@ import numpy as np
 from latentwatch.alarms import Budget
 from latentwatch.errors import BadInput, BadReference
 from latentwatch.manifest import Manifest
+from latentwatch.records import MIN_ALPHA, MIN_WINDOW, usual_window
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.cells import batch_from_rows, read_ids
+from latentwatch.schema.columns import MAX_WIDTH
 from latentwatch.store.snapshot import LEARNING
 
 LESSON_FILE = "learn.json"
@@ -28,9 +30,9 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """How many rows to learn from, and options of `fit`."""
 
     rows: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)] | None = None
-    window: Annotated[int, msgspec.Meta(ge=2, le=MOST_ROWS)] | None = None
-    segment: Annotated[int, msgspec.Meta(ge=1, le=8192)] = 1
-    alpha: Annotated[float, msgspec.Meta(ge=1e-6, lt=1)] = 0.01
+    window: Annotated[int, msgspec.Meta(ge=MIN_WINDOW, le=MOST_ROWS)] | None = None
+    segment: Annotated[int, msgspec.Meta(ge=1, le=MAX_WIDTH)] = 1
+    alpha: Annotated[float, msgspec.Meta(ge=MIN_ALPHA, lt=1)] = 0.01
     order: Literal["auto", "time", "shuffle"] = "auto"
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
@@ -44,7 +46,7 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def _window(self) -> int:
-        return self.window or (256 if self.segment == 1 else 16)
+        return self.window or usual_window(self.segment)
 
     def stand_in(self) -> Manifest:
         """What is served meanwhile. Its rows are rounded up to whole windows."""

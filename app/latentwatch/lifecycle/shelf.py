@@ -22,6 +22,7 @@ from latentwatch.errors import BadReference, Conflict, LatentwatchError
 from latentwatch.folders import replace_file, write_reference
 from latentwatch.lifecycle.learning import LESSON_FILE, Lesson, read_lesson
 from latentwatch.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
+from latentwatch.records import OWN_FLOW
 from latentwatch.store.snapshot import LEARNING
 
 log = logging.getLogger(__name__)
@@ -215,7 +216,7 @@ def _read_whole(folder: Path) -> tuple[Manifest, bytes]:
     manifest = read_manifest(folder)
     if not is_name(manifest.version) or manifest.version == LEARNING or min(manifest.window, manifest.segment) < 1:
         raise BadReference(f"{folder / MANIFEST_FILE} is damaged: `fit` writes no such version, window or segment")
-    if manifest.flow == "own":
+    if manifest.flow == OWN_FLOW:
         raise BadReference(f"{folder} was fitted with a flow of your own, which is code, and the service runs none")
     return manifest, manifest.read_tensor_bytes(folder)
 

@@ -7,7 +7,7 @@ import pkgutil
 from dataclasses import dataclass
 from importlib import import_module
 
-from latentwatch.flows.own import OWN
+from latentwatch.records import OWN_FLOW
 from latentwatch.reference import parts
 from latentwatch.reference.encoding import Encoder, Inputs
 from latentwatch.reference.panel import Panel
@@ -38,7 +38,7 @@ class Detector:
         """One statistic on the identity learns nothing, so it can take the rows as they are."""
         if flow == "identity" and self.alone is not None and not self.alone.trains:
             return "plain"
-        return "raw" if flow == OWN else "spread"
+        return "raw" if flow == OWN_FLOW else "spread"
 
     def parts(self, encoder: Encoder) -> list[type[Part]]:
         """Every detector has the column parts, to name the culprits and to recognise a gross fault."""

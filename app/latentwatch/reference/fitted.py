@@ -10,8 +10,9 @@ from torch import Tensor
 
 from latentwatch.errors import BadInput
 from latentwatch.flows import FLOWS, Flow
-from latentwatch.flows.own import OWN, OwnFlow
+from latentwatch.flows.own import OwnFlow
 from latentwatch.manifest import Manifest
+from latentwatch.records import OWN_FLOW
 from latentwatch.reference.calibration import Calibration
 from latentwatch.reference.copies import SpareImages
 from latentwatch.reference.detectors import DETECTORS
@@ -72,7 +73,7 @@ class Fitted:
             Scaling(**groups["Scaling"]),
             bursty=manifest.order == "time",
         )
-        if manifest.flow == OWN:
+        if manifest.flow == OWN_FLOW:
             flow: Flow = OwnFlow.restore(own_flow, groups["Flow"])
         elif own_flow is not None:
             raise BadInput(f"this reference has its own flow, {manifest.flow}, so it takes no other")

@@ -9,9 +9,8 @@ from latentwatch.alarms import Budget
 from latentwatch.durations import parse_duration
 from latentwatch.errors import BadInput
 from latentwatch.flows import FLOWS
-from latentwatch.flows.own import OWN
 from latentwatch.manifest import Manifest
-from latentwatch.records import MIN_WINDOW
+from latentwatch.records import MIN_ALPHA, MIN_WINDOW, OWN_FLOW, usual_window
 from latentwatch.reference.detectors import DETECTORS
 from latentwatch.reference.encoding import column_names, numeric_columns
 from latentwatch.reference.fitted import choose_device
@@ -26,10 +25,6 @@ from latentwatch.schema.columns import MAX_WIDTH
 
 MAX_WINDOW = 1_000_000
 MAX_PROJECTIONS = 10_000
-MIN_ALPHA = 1e-6
-
-_WINDOW_ROWS = 256
-_WINDOW_SEGMENTS = 16
 
 
 def fit(
@@ -64,7 +59,7 @@ def fit(
     file are `types`, `missing`, `decimal`, `dates`, `header`, `sheet` and `encoding`.
     """
     _check_count("segment", segment, 1, MAX_WIDTH)
-    window = (_WINDOW_ROWS if segment == 1 else _WINDOW_SEGMENTS) if window is None else window
+    window = usual_window(segment) if window is None else window
     _check_choice("detector", detector, DETECTORS)
     if not callable(flow):
         _check_choice("flow", flow, ["auto", *FLOWS])
@@ -100,7 +95,7 @@ def fit(
         alpha=float(alpha),
         false_alarm_every=None if false_alarm_every is None else str(false_alarm_every),
         detector=detector,
-        flow=OWN if callable(flow) else flow,
+        flow=OWN_FLOW if callable(flow) else flow,
         projections=int(projections),
         flow_losses={},
         order=found.kind,

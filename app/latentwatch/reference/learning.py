@@ -11,8 +11,9 @@ import torch
 
 from latentwatch.errors import BadInput
 from latentwatch.flows import TrainedFlow, train_flow
-from latentwatch.flows.own import OWN, OwnFlow
+from latentwatch.flows.own import OwnFlow
 from latentwatch.manifest import Manifest
+from latentwatch.records import OWN_FLOW
 from latentwatch.reference import storage
 from latentwatch.reference.copies import SpareImages
 from latentwatch.reference.detectors import DETECTORS
@@ -57,8 +58,9 @@ def learn(
         report = partial(progress, "Training the flow")
         best = train_flow(plan.flow, inputs, plan.seed, report, shape=encoder.grid, seconds=seconds)
     else:
-        best = TrainedFlow(OWN, OwnFlow(own, inputs), {})
-    if kind != (kind := detector.inputs(best.name)):  # "auto" chose the identity
+        best = TrainedFlow(OWN_FLOW, OwnFlow(own, inputs), {})
+    if detector.inputs(best.name) != kind:  # "auto" chose the identity
+        kind = detector.inputs(best.name)
         inputs = encoder.flow_inputs(training, kind)
 
     progress("Calibrating", 0)

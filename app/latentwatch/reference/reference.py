@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from latentwatch.errors import BadInput
-from latentwatch.flows.own import OWN
 from latentwatch.manifest import Manifest, read_manifest
-from latentwatch.records import Verdict
+from latentwatch.records import OWN_FLOW, Verdict
 from latentwatch.reference import storage
 from latentwatch.reference.copies import CopyTest
 from latentwatch.reference.cores import keep_freed_memory, on_every_core
@@ -66,7 +65,7 @@ class Reference:
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
-        threads = torch.get_num_threads() if self._device.type == "cpu" and self.manifest.flow != OWN else 1
+        threads = torch.get_num_threads() if self._device.type == "cpu" and self.manifest.flow != OWN_FLOW else 1
         chunks = []
         for size, positions in by_size.items():
             rows = min(self._chunk_rows, max(_LEAST_CHUNK_ROWS, size * len(positions) // threads))

@@ -97,8 +97,9 @@ def _largest_gaps_around_some(pooled: Tensor, n: int, count: int, orders: Tensor
 
 def _gaps(pooled: Tensor, centres: Tensor, n: int, orders: Tensor) -> Tensor:
     """(orders, centres): the largest |A·m − B·n| around each centre."""
-    by_table = pooled.shape[1] <= _TABLE_COLUMNS
-    return (_gaps_by_table if by_table else _gaps_by_sorting)(pooled, centres, n, orders)
+    if pooled.shape[1] <= _TABLE_COLUMNS:
+        return _gaps_by_table(pooled, centres, n, orders)
+    return weighted_gaps(pooled, centres, signed_weights(orders, n))
 
 
 def _gaps_by_table(pooled: Tensor, around: Tensor, n: int, orders: Tensor) -> Tensor:
@@ -114,10 +115,6 @@ def _gaps_by_table(pooled: Tensor, around: Tensor, n: int, orders: Tensor) -> Te
         )
         gaps.append(torch.cat([kernels.orthant_gaps(everyone, some, total, smaller.shape[1]) for some in counts]))
     return torch.cat(gaps, 1)
-
-
-def _gaps_by_sorting(pooled: Tensor, around: Tensor, n: int, orders: Tensor) -> Tensor:
-    return weighted_gaps(pooled, around, signed_weights(orders, n))
 
 
 def signed_weights(orders: Tensor, n: int) -> Tensor:

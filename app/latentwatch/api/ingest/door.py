@@ -13,7 +13,7 @@ from latentwatch.api.ingest.message import Message
 from latentwatch.api.ingest.payload import Payload
 from latentwatch.api.ingest.room import Body, Room
 from latentwatch.api.ingest.worker import Workers
-from latentwatch.api.replies import json_reply, status_of
+from latentwatch.api.replies import json_reply, refusal_reply, status_of
 from latentwatch.api.service import Service
 from latentwatch.errors import BadInput, LatentwatchError
 from latentwatch.schema import Batch, Schema
@@ -23,7 +23,7 @@ Decoder = Callable[[Message], Payload]
 BODY_ROOM = 128 << 20
 WORKERS = 2
 
-_OWN_STATUSES: dict[type, int] = {limits.SlowBody: 408, limits.UnsupportedMedia: 415}
+
 _EXTRA_NAMES = 100
 
 
@@ -74,12 +74,11 @@ class Door:
         return take_rows
 
     async def _refuse(self, visit: _Visit, error: LatentwatchError) -> Response:
-        status = _OWN_STATUSES.get(type(error)) or status_of(error)
+        status = status_of(error)
         status = visit.protocol.unreadable_status if status == 422 else status
         error.__context__ = error.__traceback__ = None  # their frames hold the body, which has given up its room
         await self._service.count_refusal(visit.monitor, error, status)
-        headers = {"retry-after": "1"} if status in (429, 503) else None
-        return json_reply(visit.protocol.refusal(error, status), status, headers)
+        return refusal_reply(visit.protocol.refusal(error, status), status)
 
     async def _admit(self, visit: _Visit, request: Request) -> Receipt:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.scope["headers"]}
@@ -118,8 +117,7 @@ class Door:
                 events.delivery_key(message) if here else await asyncio.to_thread(events.delivery_key, message)
             )
         payload = _decode(decode, message) if here else _Elsewhere(self._workers, decode, message)
-        size = len(message.body) if here else limits.MAX_BODY_BYTES
-        accepted = await self._service.accept(visit.monitor, lambda: payload, size=size, key=key)
+        accepted = await self._service.accept(visit.monitor, payload, large=not here, key=key)
         return Receipt(monitor=visit.monitor, accepted=accepted, request_id=payload.request_id)
 
 
