@@ -60,9 +60,9 @@ class Site:
         self.receivers.append({"name": f"r{len(self.receivers)}", "url": endpoint.url} | KEYS[kind] | keys)
         return endpoint
 
-    def start(self):
+    def start(self, notifier=None):
         settings = msgspec.convert({"public_url": "http://localhost/lw/", "receivers": self.receivers}, NotifySettings)
-        notifier = Notifier(self.store, settings, monitors=lambda: list(self.served), url="")
+        notifier = notifier or Notifier(self.store, settings, monitors=lambda: list(self.served), url="")
 
         async def start():
             await notifier.subscribe()
@@ -153,16 +153,21 @@ def test_a_message_is_given_up_after_three_days_and_the_next_goes_out(site, monk
     assert (kinds(webhook.wait(1)), site.tally().abandoned) == (["resolved"], 1)
 
 
-def test_an_incident_that_redis_has_lost_is_resolved_once_before_the_next_opens(site):
+@pytest.mark.parametrize("newcomer_first", [False, True])
+def test_an_incident_that_redis_has_lost_is_resolved_by_the_replica_that_remembers_it(site, newcomer_first):
     webhook = site.add(SignedWebhook)
-    site.start()
-    site.start()
+    witness = site.start()
     site.publish(3)
     wait_for(lambda: site.tally().cursor == 3, "the start")
+    site.stop()
     site.do(site.store.redis.flushall())
     site.publish()
-    told = [(message["data"]["incident"][-1], message["data"].get("ending")) for message in webhook.wait(5)[2:]]
-    assert (told, kinds(webhook.taken[3:])) == ([("2", None), ("2", "lost"), ("1", None)], ["resolved", "started"])
+    if newcomer_first:
+        site.start()
+        webhook.wait(4)
+    site.start(witness)
+    told = [(message["data"]["incident"][-1], message["data"].get("ending")) for message in webhook.wait(5)[3:]]
+    assert told == ([("1", None), ("2", "lost")] if newcomer_first else [("2", "lost"), ("1", None)])
 
 
 @pytest.mark.parametrize("as_date", [False, True])

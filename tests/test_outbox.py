@@ -6,6 +6,7 @@ import math
 import random
 import time
 import uuid
+from itertools import permutations
 
 import pytest
 
@@ -95,6 +96,50 @@ def test_an_outbox_that_overflows_still_resolves_what_was_told(run):
             await publish(store, outbox.monitor, keep=2)
         assert await drain(outbox) == [(1, "recovered"), (7, "event")]
         assert (await tally(store, outbox)).abandoned == 5
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(4))))
+def test_an_incident_that_redis_has_lost_is_resolved_once_whichever_sender_comes_first(run, order):
+    async def scenario(store, sender):
+        behind, witness, newcomer = (Outbox(store, sender.monitor, sender.receiver) for _ in range(3))
+        for onlooker, events in (behind, 1), (witness, 2):
+            for _ in range(events):
+                await publish(store, sender.monitor, "before")
+            await drain(sender)
+            await onlooker.due_in()
+        await store.redis.flushall()
+        await publish(store, sender.monitor, "after")
+        sent = []
+        for turn in order:
+            outbox = (sender, behind, witness, newcomer)[turn]
+            while event := await outbox.next_event(60):
+                data = json.loads(event.body)["data"]
+                sent.append((data["features"][0]["name"], data["incident"][-1], event.reason))
+                await outbox.settle(event, "delivered")
+        assert sorted(sent) == [("after", "1", "event"), ("before", "1", "lost"), ("before", "2", "lost")]
+
+    run(scenario)
+
+
+def test_redis_may_be_emptied_again_and_in_the_middle_of_an_attempt(run):
+    async def scenario(store, outbox):
+        other = Outbox(store, outbox.monitor, outbox.receiver)
+        await publish(store, outbox.monitor, "before")
+        in_hand = await outbox.next_event(60)
+        await store.redis.flushall()
+        await publish(store, outbox.monitor, "after")
+        later = await other.next_event(60)
+        await outbox.settle(in_hand, "delivered")
+        assert (await tally(store, outbox)).delivered == 0, "the other sender's claim is not settled by it"
+        await other.settle(later, "delivered")
+        await outbox.due_in()
+        await store.redis.flushall()
+        await outbox.due_in()
+        assert not await outbox.close()
+        assert await drain(outbox) == [(0, "lost")] * 2
+        assert await outbox.close()
 
     run(scenario)
 

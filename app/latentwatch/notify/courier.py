@@ -32,11 +32,13 @@ class Courier:
         self._store, self.receiver, self._public_url = store, receiver, public_url
         self.throttle = Throttle(store, receiver.name)
         self._due: dict[str, float] = {}  # when to look at a monitor's outbox again
-        self._told: dict[str, bytes | None] = {}  # a copy of what Redis knows, in case that is emptied
+        self._outboxes: dict[str, Outbox] = {}
         self._woken, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
 
     def outbox(self, monitor: str) -> Outbox:
-        return Outbox(self._store, monitor, self.receiver.name, self.receiver.remind_seconds)
+        if monitor not in self._outboxes:
+            self._outboxes[monitor] = Outbox(self._store, monitor, self.receiver.name, self.receiver.remind_seconds)
+        return self._outboxes[monitor]
 
     def look_at(self, monitor: str, after: float = 0) -> None:
         if after < math.inf:
@@ -44,7 +46,7 @@ class Courier:
             self._woken.set()
 
     def forget(self, monitor: str) -> None:
-        self._told.pop(monitor, None)
+        self._outboxes.pop(monitor, None)
         self._due.pop(monitor, None)
 
     async def run(self) -> None:
@@ -80,14 +82,12 @@ class Courier:
         """The event is claimed only once the receiver may be called, so that waiting does not use up the hold."""
         outbox = self.outbox(monitor)
         while True:
-            self._told[monitor] = await outbox.recall(self._told.get(monitor))
             if wait := await outbox.due_in():
                 self.look_at(monitor, wait)
                 return None
             if rest := await self._take_turn():
                 await asyncio.sleep(min(rest, _LONGEST_SLEEP_SECONDS))
             elif event := await outbox.next_event(_HOLD_SECONDS):
-                self._told[monitor] = await outbox.recall(self._told.get(monitor))
                 return event
 
     async def _take_turn(self) -> float:

@@ -38,20 +38,19 @@ class Tally:
 
 
 class Outbox:
+    """One sender's view. It remembers what the receiver may believe open, in case Redis is emptied."""
+
     def __init__(self, store: Store, monitor: str, receiver: str, remind_seconds: float = 0) -> None:
         self._store, self.monitor, self.receiver = store, monitor, receiver
         self._key, self._remind_ms = f"receiver:{receiver}", round(remind_seconds * 1000)
+        self._memory: list[bytes] = []
 
     async def subscribe(self, since: float) -> None:
         """A new receiver hears of the open incident, and of earlier ones if the monitor was added after `since`."""
         await self._store.run("subscribe", self.monitor, f"state {self._key}", round(since * 1000))
 
-    async def recall(self, remembered: bytes | None) -> bytes | None:
-        """The start of the incident that the receiver may believe open. If Redis has lost that one, it is put back."""
-        return await self._store.run("recall", self.monitor, f"state {self._key}", remembered or b"")
-
     async def due_in(self) -> float:
-        """Seconds until there is something to send, unless an event or a silence comes first."""
+        """Seconds until there may be something to send, unless an event or a silence comes first."""
         wait_ms = await self._ask(0)
         return math.inf if wait_ms < 0 else wait_ms / 1000
 
@@ -64,7 +63,9 @@ class Outbox:
         return Event(number, body, reason.decode(), attempts, age_ms / 1000, reminders, claim)
 
     async def _ask(self, hold_ms: int) -> Any:
-        return await self._store.run("next_event", self.monitor, f"state {self._key} events", hold_ms, self._remind_ms)
+        arguments = hold_ms, self._remind_ms, *self._memory
+        self._memory, reply = await self._store.run("next_event", self.monitor, f"state {self._key} events", *arguments)
+        return reply
 
     async def settle(self, event: Event, outcome: Outcome, retry_seconds: float = 0) -> None:
         details = event.claim, outcome, round(retry_seconds * 1000), event.reason, event.number
