@@ -24,13 +24,13 @@ def is_plain(cells: Collection[Any]) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """Whether this holds rows, rather than being one. H×W or H×W×3 of uint8 is one image."""
+    """Whether this holds rows, rather than being one. H×W, H×W×3 or 3×H×W of uint8 is one image."""
     if isinstance(value, list):
         return bool(value) and all(isinstance(row, dict | list) for row in value)
     shape: Any = getattr(value, "shape", ())
     if len(shape) < 2:
         return False
-    like_image = shape[0] > 1 and tuple(shape[2:]) in ((), (1,), (3,))
+    like_image = shape[0] > 1 and (tuple(shape[2:]) in ((), (1,), (3,)) or (len(shape) == 3 and shape[0] == 3))
     return not (like_image and hasattr(type(value), "dtype") and str(value.dtype).endswith("uint8"))
 
 

@@ -86,7 +86,7 @@ def _typed_bodies(schema: Schema, rows: Any, reading: dict[str, Any]) -> Iterato
     for stretch in read_stretches(schema, rows, _rows_at_once(schema.width), **reading):
         batch = stretch.batch
         if as_array and batch.ids is None:
-            np.save(content := io.BytesIO(), batch.numbers)
+            np.save(content := io.BytesIO(), batch.numbers.reshape(len(batch), *schema.image or [-1]))
             yield _Body(content.getvalue(), "application/x-npy", len(batch))
         else:
             yield from _json_bodies(_records(schema, batch))

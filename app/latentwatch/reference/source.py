@@ -15,6 +15,7 @@ from latentwatch.schema.columns import fold
 from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.frames import Table, batch_of_table, columns_of, join_tables
 from latentwatch.schema.infer import infer_schema
+from latentwatch.schema.shapes import THUMBNAIL
 from latentwatch.schema.streams import clock_of, in_time_order, open_rows
 
 MIN_ROWS = 40
@@ -43,9 +44,9 @@ def read_reference(
     with open_rows(rows, reading) as source:
         reader = _Reader(source, reading.dates, columns, order, segment)
         schema, batch, found = reader.read_all_or_sample()
-    schema = replace(
-        schema, resized=source.resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(source.notes)
-    )
+    resized, notes = schema.resized or source.resized, [*source.notes, *schema.notes]
+    notes += [f"Scaled the images to {THUMBNAIL[0]} × {THUMBNAIL[1]}, as later ones will be."] * resized
+    schema = replace(schema, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes))
     if found.kind == "time":
         schema, batch = _without_clocks(schema, batch, {fold(name) for name in [*keep, *(types or ())]})
     return schema, _bare(batch), found

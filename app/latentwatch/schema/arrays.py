@@ -9,8 +9,9 @@ import numpy as np
 
 from latentwatch.errors import BadInput
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, as_pixels, own_ids_as_text, read_vectors
+from latentwatch.schema.cells import as_dtype, own_ids_as_text, read_vectors
 from latentwatch.schema.columns import Column, Schema, left_over
+from latentwatch.schema.shapes import as_flat, as_pixels, is_one_row
 from latentwatch.schema.values import as_category, as_number, is_number
 
 _NUMERIC = "biuf"
@@ -29,11 +30,10 @@ def is_column(schema: Schema, name: str, values: np.ndarray) -> bool:
 
 def as_rows(schema: Schema, values: np.ndarray) -> np.ndarray:
     """With an axis for the rows, which a tensor of one row or of one column may lack."""
-    if schema.image:
-        return values[None] if values.shape == schema.image or (values.ndim < 2 and values.size) else values
-    if values.ndim < 2:
-        return values.reshape(-1, 1) if schema.width == 1 or not values.size else values.reshape(1, -1)
-    return values.reshape(len(values), math.prod(values.shape[1:]))
+    if values.ndim > 1:
+        values = values[None] if is_one_row(schema, values) else values
+        return values if schema.image else as_flat(values, schema)
+    return values.reshape(-1, 1) if schema.width == 1 or not values.size else values.reshape(1, -1)
 
 
 def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:

@@ -13,6 +13,7 @@ from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.schema.batch import Batch
 from latentwatch.schema.columns import Column, Schema, squeeze
 from latentwatch.schema.picking import picker_for
+from latentwatch.schema.shapes import as_flat, as_pixels
 from latentwatch.schema.values import as_category, as_number, as_vector
 
 MAX_ID_LENGTH = 200
@@ -24,6 +25,8 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     """Rows that are dicts or lists, as a batch; and the names of any columns that the schema lacks."""
     if schema.image:
         return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
+    if schema.shape:
+        rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
     try:
         return _table(schema, rows, ids)
     except MissingColumn:
@@ -121,28 +124,6 @@ def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
     return numbers.astype(schema.dtype, copy=False)
 
 
-def as_pixels(images: np.ndarray, schema: Schema) -> np.ndarray:
-    """(rows, ...) to (rows, values) of uint8."""
-    is_picture = images.ndim >= 3 and images.shape[3:] in ((), (3,)) and images.size > len(images) * schema.width
-    if schema.resized and schema.image and is_picture:
-        from latentwatch.schema.files.images import to_shape  # Pillow, which few monitors need
-
-        whole = as_pixels(images, Schema(columns=(), image=images.shape[1:])).reshape(images.shape)
-        images = np.stack([to_shape(image, schema.image) for image in whole])
-    if images.shape[1:] not in (schema.image, (schema.width,), (*(schema.image or ()), 1)):
-        raise BadInput(f"expected images of shape {schema.image}, got {images.shape[1:]}")
-    flat = images.reshape(len(images), schema.width)
-    if flat.dtype == np.uint8:
-        return flat
-    if flat.dtype.kind not in "iuf":
-        raise BadInput("pixels must be whole numbers from 0 to 255")
-    wrong = np.argwhere(flat != flat.clip(0, 255).round())
-    if len(wrong):
-        row, pixel = wrong[0].tolist()
-        raise BadInput(f"pixel {pixel} is {flat[row, pixel]}, not a whole number from 0 to 255", row=row)
-    return flat.astype(np.uint8)
-
-
 def plain_floats(rows: Sequence[Sequence[Any]], width: int) -> np.ndarray | None:
     """None unless every row holds `width` numbers. `struct` reads those three times as fast as NumPy."""
     pack = struct.Struct(f"{width}d").pack
@@ -198,11 +179,20 @@ def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column],
 def _pixels(schema: Schema, rows: Sequence[Any]) -> np.ndarray:
     pixels = np.empty((len(rows), schema.width), np.uint8)
     for index, row in enumerate(rows):
-        try:
-            # An explicit dtype, or one long string would be allotted its length in every cell.
-            pixels[index] = as_pixels(np.array([row], np.float64), schema)
-        except BadInput as error:
-            raise BadInput(str(error).removeprefix("row 0: "), row=index) from None
-        except (TypeError, ValueError, OverflowError):
-            raise BadInput(f"expected nested lists of numbers, of shape {schema.image}", row=index) from None
+        pixels[index] = as_pixels(as_tensor(schema, row, index), schema, index)
     return pixels
+
+
+def _unnested(schema: Schema, row: Any, index: int) -> Any:
+    is_nested = isinstance(row, list | tuple) and row and isinstance(row[0], list | tuple)
+    return as_flat(as_tensor(schema, row, index), schema, index)[0].tolist() if is_nested else row
+
+
+def as_tensor(schema: Schema, row: Any, index: int) -> np.ndarray:
+    """Nested lists, as an array of one row."""
+    try:
+        # An explicit dtype, or one long string would be allotted its length in every cell.
+        return np.array([row], np.float64)
+    except (TypeError, ValueError, OverflowError):
+        shape = schema.shape or schema.image
+        raise BadInput(f"expected nested lists of numbers, of shape {shape}", row=index) from None

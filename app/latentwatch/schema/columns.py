@@ -62,7 +62,9 @@ class Column:
 class Schema:
     columns: tuple[Column, ...]  # every column of the reference, in its order; none for images
     named: bool = True  # False when the names are ours, as for an array
+    shape: tuple[int, ...] = ()  # of one of the reference's rows as it was given, if it had several axes
     image: tuple[int, ...] | None = None  # (H, W) or (H, W, 3)
+    white: int = 255  # a white pixel, in images of any type but uint8: 255 or 1
     resized: bool = False  # the reference's images were scaled to that shape, and so others are
     dtype: Literal["float64", "float32", "uint8"] = "float64"
     time: str | None = None  # the column that orders the rows

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from latentwatch.errors import BadInput
 from latentwatch.schema.arrays import as_rows
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, as_pixels, batch_from_rows, flattened, own_ids_as_text, read_vectors
+from latentwatch.schema.cells import as_dtype, as_tensor, batch_from_rows, flattened, own_ids_as_text, read_vectors
 from latentwatch.schema.columns import Schema, are_positions, left_over
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading
+from latentwatch.schema.shapes import as_flat, as_pixels
 from latentwatch.schema.values import as_category, as_number
 
 Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
@@ -40,7 +41,10 @@ def as_table(rows: Any, reading: Reading | None = None) -> Table:
     try:
         if isinstance(rows, list | tuple) and rows and not isinstance(rows[0], dict):
             # Not np.array alone, which would turn every cell into text if one is.
-            rows = np.stack(rows) if hasattr(rows[0], "shape") else np.array(rows, object)
+            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # or Pillow's images
+            rows = np.stack(rows) if are_arrays else np.array(rows, object)
+            if rows.ndim > 2 and rows.dtype == object:
+                rows = rows.astype(np.float64)
         if isinstance(rows, np.ndarray) and rows.dtype.names:
             rows = {
                 name: list(rows[name]) if rows[name].ndim > 1 else _decoded(rows[name]) for name in rows.dtype.names
@@ -97,17 +101,23 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple):
         return batch_from_rows(schema, rows)[0]
     table = as_table(rows, Reading(schema=schema))
-    is_one_row = schema.width > 1 and isinstance(table, np.ndarray) and getattr(rows, "ndim", None) == 1
-    return batch_of_table(schema, table.T if is_one_row else table)
+    if isinstance(table, np.ndarray):
+        is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
+        table = as_rows(schema, table[:, 0] if is_flat else table)
+    return batch_of_table(schema, table)
 
 
-def batch_of_table(schema: Schema, table: Table) -> Batch:
+def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
+    """`first` is the number of an array's first row in an error."""
+    if isinstance(table, pd.DataFrame) and (schema.image or schema.shape) and isinstance(table.iloc[0, 0], list):
+        rows = zip(table.index, table.to_numpy().tolist(), strict=True)  # nested lists, from a JSON file
+        return Batch.join([batch_of_table(schema, as_tensor(schema, row, index), index) for index, row in rows])
     if schema.image:
         if isinstance(table, pd.DataFrame):
             table = np.column_stack([read_numbers(cells, str(name)) for name, cells in table.items()])
-        return Batch.of_numbers(as_pixels(as_rows(schema, table), schema))
+        return Batch.of_numbers(as_pixels(table, schema, first))
     if isinstance(table, np.ndarray):
-        table = table.reshape(len(table), -1)
+        table = as_flat(table, schema)
         if schema.names_by_position(table.shape[1]) == list(schema.monitored) and not schema.labels:
             return Batch.of_numbers(as_dtype(table, schema))
     found = columns_of(schema, table)

@@ -13,9 +13,9 @@ from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import MAX_WIDTH, Column, Schema, fold
 from latentwatch.schema.frames import Table, has_names, read_categories, read_numbers
 from latentwatch.schema.roles import ID_NAME, numeric_role, sentinel
+from latentwatch.schema.shapes import has_channels, image_schema
 from latentwatch.schema.values import (
     MAX_CATEGORY_LENGTH,
-    ZERO_PADDED,
     as_category,
     as_number,
     as_vector,
@@ -25,7 +25,9 @@ from latentwatch.schema.values import (
 
 TYPES = "number", "category", "id"
 
+_NO_IMAGES = "Read the values as plain numbers. If they are images, give them as uint8, before any normalising."
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
+_CODE = r"0\d+|\d+(_\d+)+"  # float() would read 007 and 18_24
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 _DATE = re.compile(
     rf"(\w+, )?(\d{{4}}-[01]\d$|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?"
@@ -47,14 +49,15 @@ def infer_schema(
 
     `missing` has further marks of a missing value, each for every column or, as "COLUMN=VALUE", for one.
     """
+    if isinstance(table, np.ndarray) and (images := image_schema(table)):
+        if time or ignore or keep or types or missing:
+            raise BadInput("images have no columns for --time, --ignore, --keep, --type or --missing")
+        return images
     width = _check_width(int(np.prod(table.shape[1:])))
     single = isinstance(table, np.ndarray) and table.dtype.kind == "f" and table.dtype.itemsize <= 4
-    named = has_names(table)
+    named, shape = has_names(table), table.shape[1:] if table.ndim > 2 else ()
+    notes = (_NO_IMAGES,) if isinstance(table, np.ndarray) and has_channels(table) else ()
     if isinstance(table, np.ndarray):
-        if table.dtype == np.uint8 and (table.ndim == 3 or table.shape[3:] in ((1,), (3,))):
-            if time or ignore or keep or types or missing:
-                raise BadInput("images have no columns for --time, --ignore, --keep, --type or --missing")
-            return Schema(columns=(), image=table.shape[1 : 4 if table.shape[3:] == (3,) else 3], dtype="uint8")
         table = pd.DataFrame(table.reshape(len(table), -1), dtype=np.float64)
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     _check_distinct(names)
@@ -75,7 +78,14 @@ def infer_schema(
             columns.append(Column(name, "ignored" if name in ignored else "id", "as asked"))
         else:
             columns.append(_read_column(name, cells, declared.get(name), tuple(marks[name])))
-    schema = Schema(columns=tuple(columns), named=named, dtype="float32" if single else "float64", time=time)
+    schema = Schema(
+        columns=tuple(columns),
+        named=named,
+        shape=shape,
+        dtype="float32" if single else "float64",
+        time=time,
+        notes=notes,
+    )
     _check_width(schema.width)
     _check_distinct(list(schema.monitored))
     return schema
@@ -198,7 +208,7 @@ def _numbers_if_any(name: str, cells: pd.Series, marks: tuple[str, ...], *, kept
     """The column as numbers, or None if it holds categories."""
     if cells.dtype.kind not in "biufm" and pd.api.types.infer_dtype(cells) not in ("floating", "integer"):
         text = cells.dropna().astype("string[pyarrow]")
-        if text.str.fullmatch(ZERO_PADDED).any() and not text.str.contains(r"\d\.|\.\d").any():
+        if text.str.fullmatch(_CODE).any() and not text.str.contains(r"\d\.|\.\d").any():
             return None
     try:
         return read_numbers(cells, name, marks)

@@ -102,7 +102,7 @@ def _as_stored(schema: Schema, source: Source, clock: Clock | None) -> Iterator[
             shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + ", ..." * (len(extra) > _NAMED_COLUMNS)
             source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
         times = clock.read(columns_of(schema, chunk)[clock.name]) if clock else np.zeros(len(chunk))
-        yield Stretch(batch_of_table(schema, chunk), np.arange(start, start + len(chunk)), times)
+        yield Stretch(batch_of_table(schema, chunk, start), np.arange(start, start + len(chunk)), times)
         start += len(chunk)
 
 

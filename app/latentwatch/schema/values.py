@@ -20,7 +20,6 @@ _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
 _SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs
 _LIST_ITEM = re.compile(r"(?:np\.\w+\()?([^\s,()\[\]{}]+)")
-ZERO_PADDED = r"0\d+"
 
 
 def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:

@@ -12,10 +12,10 @@ from latentwatch.errors import BadInput
 from latentwatch.schema.columns import MAX_WIDTH
 from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.stored import files_in
+from latentwatch.schema.shapes import THUMBNAIL
 
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"
-_THUMBNAIL = 32, 32
 _DATED = re.compile(r"(?<!\d)(19|20)\d\d(\D|[01]\d|$)")
 
 
@@ -23,7 +23,6 @@ def read_images(folder: Path, reading: Reading) -> Source:
     paths, notes = _list(folder)
     if reading.schema is None:
         shape, resized = _common_shape(paths)
-        notes += [f"Scaled the images to {shape[0]} × {shape[1]}, as later ones will be."] * resized
     elif reading.schema.image:
         shape, resized = reading.schema.image, reading.schema.resized
     else:
@@ -74,7 +73,7 @@ def _common_shape(paths: list[Path]) -> tuple[tuple[int, ...], bool]:
             colour |= Image.getmodebase(image.mode) != "L"
     channels = (3,) * colour
     shape = *min(sizes), *channels
-    return (shape, False) if len(sizes) == 1 and math.prod(shape) <= MAX_WIDTH else ((*_THUMBNAIL, *channels), True)
+    return (shape, False) if len(sizes) == 1 and math.prod(shape) <= MAX_WIDTH else ((*THUMBNAIL, *channels), True)
 
 
 def _open(path: Path) -> Image.Image:
