@@ -1,28 +1,21 @@
 """The bodies of the operator's requests, read within a limit whatever their Content-Type."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Request
-from starlette.requests import ClientDisconnect
 
-from latentwatch.errors import BadInput, BrokenJson, TooLarge
+from latentwatch.api.ingest.room import Body
+from latentwatch.errors import BadInput, BrokenJson
 
 _OPTIONS_BYTES = 1 << 20
 _Options = TypeVar("_Options", bound=msgspec.Struct)
 
 
-async def receive(request: Request, write: Any, limit: int) -> None:
-    size, refusal = 0, TooLarge(f"this request's body may have {limit:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    try:
-        async for part in request.stream():
-            if (size := size + len(part)) > limit:
-                raise refusal
-            write(part)
-    except ClientDisconnect:
-        raise BrokenJson("the connection closed before the body was complete") from None
+async def receive(request: Request, write: Callable[[bytes], object], limit: int) -> None:
+    declared = request.headers.get("content-length")
+    await Body(request.receive, None if declared is None else int(declared), limit).copy(write)
 
 
 async def read_options(request: Request, kind: type[_Options]) -> _Options:

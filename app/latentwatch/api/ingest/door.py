@@ -23,7 +23,6 @@ Decoder = Callable[[Message], Payload]
 BODY_ROOM = 128 << 20
 WORKERS = 2
 
-
 _EXTRA_NAMES = 100
 
 

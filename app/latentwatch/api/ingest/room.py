@@ -1,16 +1,17 @@
 """Read request bodies, and bound the memory that large ones hold together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from starlette.types import Receive
 
 from latentwatch.api.ingest import limits
-from latentwatch.errors import BacklogFull, BrokenJson
+from latentwatch.errors import BacklogFull, BrokenJson, TooLarge
 
 WAIT_SECONDS = 30
-ARRIVAL_SECONDS = 60
+ARRIVAL_SECONDS = 60  # for each MAX_BODY_BYTES that a body may have
 
 
 class Room:
@@ -41,37 +42,48 @@ class Room:
 class Body:
     """Read in two steps, so that a small one needs neither room nor a timer."""
 
-    def __init__(self, receive: Receive, declared: int | None) -> None:
-        limits.check(declared or 0, limits.MAX_BODY_BYTES, "bytes")
-        self.most = limits.MAX_BODY_BYTES if declared is None else declared
-        self._receive, self._declared = receive, declared
+    def __init__(self, receive: Receive, declared: int | None, limit: int = limits.MAX_BODY_BYTES) -> None:
+        self._receive, self._declared, self._limit = receive, declared, limit
+        self._check(declared or 0)
+        self.most = limit if declared is None else declared
         self._parts: list[bytes] = []
         self._size = 0
         self._complete = False
 
     async def small(self) -> bytes | None:
         """None if the body is large."""
-        return None if (self._declared or 0) > limits.SMALL_BYTES else await self._read(limits.SMALL_BYTES)
+        if (self._declared or 0) > limits.SMALL_BYTES:
+            return None
+        await self._read(self._parts.append, limits.SMALL_BYTES)
+        return self._joined() if self._size <= limits.SMALL_BYTES else None
 
     async def whole(self) -> bytes:
-        try:
-            async with asyncio.timeout(ARRIVAL_SECONDS):
-                body = await self._read(limits.MAX_BODY_BYTES)
-        except TimeoutError:
-            raise limits.SlowBody(f"the body did not arrive within {ARRIVAL_SECONDS} s") from None
-        limits.check(self._size, limits.MAX_BODY_BYTES, "bytes")
-        assert body is not None
-        return body
+        await self.copy(self._parts.append)
+        return self._joined()
 
-    async def _read(self, most: int) -> bytes | None:
-        while not self._complete and self._size <= most:
+    async def copy(self, write: Callable[[bytes], object]) -> None:
+        """What has not been read yet."""
+        seconds = ARRIVAL_SECONDS * max(1, math.ceil(self.most / limits.MAX_BODY_BYTES))
+        try:
+            async with asyncio.timeout(seconds):
+                await self._read(write, self._limit)
+        except TimeoutError:
+            raise limits.SlowBody(f"the body did not arrive within {seconds:,} s") from None
+
+    async def _read(self, write: Callable[[bytes], object], enough: int) -> None:
+        while not self._complete and self._size <= enough:
             event = await self._receive()
             if event["type"] == "http.disconnect":
                 raise BrokenJson("the connection closed before the body was complete")
-            self._parts.append(event.get("body", b""))
-            self._size += len(self._parts[-1])
-            self._complete = not event.get("more_body")
-        if self._size > most:
-            return None
+            part, self._complete = event.get("body", b""), not event.get("more_body")
+            self._size += len(part)
+            self._check(self._size)
+            write(part)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge(f"this request's body may have {self._limit:,} bytes, and it has more")
+
+    def _joined(self) -> bytes:
         body, self._parts = b"".join(self._parts), []
         return body
