@@ -133,7 +133,10 @@ class Csv(Payload):
         if not _ONLY_COMMAS.match(self.body):
             return None
         lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
-        table = np.array(list(filter(any, csv.reader(lines, skipinitialspace=True, strict=True))), object)
+        rows = list(filter(None, csv.reader(lines, skipinitialspace=True, strict=True)))
+        if not all(map(any, rows)):  # the rules tell a row of missing values from padding
+            return None
+        table = np.array(rows, object)
         if table.ndim != 2 or are_positions(list(filter(None, first := table[0].tolist()))):
             return None
         table[table == ""] = None

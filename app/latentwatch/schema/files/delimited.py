@@ -120,7 +120,7 @@ def _parse_regular(lines: list[str], separator: str, width: int, first: int) -> 
         table = pyarrow.csv.read_csv(
             pa.BufferReader(raw),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(raw) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=width > 1),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid:

@@ -15,12 +15,13 @@ from latentwatch.schema.files.reading import Reading, Source
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
-_COMMENT = -1
+_LONGEST_GAP = 9  # in a file; more empty rows in succession are a feed that failed, and no spacing
+_COMMENT, _BLANK = -1, -2
 _TOTALS = "total", "totals", "total:", "grand total", "sum"
 
 
 def block_of(columns: Sequence[pa.Array], lines: ArrayLike, misfits: ArrayLike) -> pa.RecordBatch:
-    """`misfits` has the number of fields of each line that has the wrong number, or `_COMMENT`, or else 0."""
+    """`misfits` has the number of fields of each line that has the wrong number, `_COMMENT`, `_BLANK` or 0."""
     trimmed = [pc.utf8_trim_whitespace(cells) for cells in columns]
     counts = [pa.array(np.asarray(numbers, np.int64)) for numbers in (lines, misfits)]
     return pa.record_batch([*trimmed, *counts], [*map(str, range(len(columns))), "line", "misfit"])
@@ -35,9 +36,11 @@ def block_of_lines(lines: Iterable[Line], width: int) -> pa.RecordBatch:
                 continue
             if width > 1 and cells[0].startswith("#" if len(cells) == 1 else ("# ", "##")):
                 misfit = _COMMENT
+            elif not cells:
+                misfit = _BLANK
             elif len(cells) < width or "".join(cells[width:]).strip():
                 misfit = len(cells)
-                wrong += [(number, misfit)] * bool(misfit)
+                wrong.append((number, misfit))
             if len(wrong) > _TAIL_ROWS:  # too many for footnotes
                 raise ragged(*wrong[0], width)
             cells = (cells + [""] * width)[:width]
@@ -68,35 +71,92 @@ def _rows(
     blocks: Iterable[pa.RecordBatch], layout: Layout, reading: Reading, notes: dict[str, None]
 ) -> Iterator[pa.RecordBatch]:
     """The end of each block waits for the next, since the last lines of a file may be no rows."""
-    held, totals, fillers = None, 0, _fillers(layout)
-    skipped: dict[str, tuple[int, int]] = {}  # the first line of each kind, and their number
-    for block in blocks:
+    held, totals, fillers, tally = None, 0, _fillers(layout), _Tally()
+    gaps = _Gaps(layout.width, reading, tally)
+    for block in map(gaps.take_out, blocks):
         for kind, find in fillers.items():
-            if count := (mask := find(block)).true_count:
-                first, before = skipped.get(kind, (block["line"].filter(mask)[0].as_py(), 0))
-                skipped[kind] = first, before + count
+            if (mask := find(block)).true_count:
+                tally.add(f"Skipped line {{}}, which {kind}", block["line"].filter(mask).to_numpy())
                 block = block.filter(pc.invert(mask))
         totals += pc.is_in(pc.utf8_lower(block[0]), pa.array(_TOTALS, pa.large_string())).true_count
         if held is not None and len(held) > 2 * _TAIL_ROWS:
-            yield _checked(held[:-_TAIL_ROWS], layout)
+            yield from gaps.put_back(_checked(held[:-_TAIL_ROWS], layout))
             held = held[-_TAIL_ROWS:]
         held = block if held is None else pa.concat_batches([held, block])
-    for kind, (first, count) in skipped.items():
-        notes[f"Skipped line {first}, which {kind}{f', and {count - 1:,} more like it' * (count > 1)}."] = None
     if held:
         end = len(held) if reading.every_line else _end_of_table(held, layout, notes, lone_total=totals == 1)
-        yield _checked(held[:end], layout)
+        yield from gaps.put_back(_checked(held[:end], layout))
+    yield from gaps.last(alone=not held)
+    notes.update(dict.fromkeys(tally.notes()))
+
+
+class _Tally:
+    """For each remark, the first line that it is about, and how many there are."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, tuple[int, int]] = {}
+
+    def add(self, remark: str, lines: np.ndarray) -> None:
+        if len(lines):
+            first, before = self._counts.get(remark, (int(lines[0]), 0))
+            self._counts[remark] = first, before + len(lines)
+
+    def notes(self) -> Iterator[str]:
+        for remark, (first, count) in self._counts.items():
+            yield f"{remark.format(first)}{f', and {count - 1:,} more like it' * (count > 1)}."
+
+
+class _Gaps:
+    """Lines without any value. Only what follows them tells rows of missing values from spacing or padding."""
+
+    _SKIPPED = "Skipped line {}, which has no values"
+
+    def __init__(self, width: int, reading: Reading, tally: _Tally) -> None:
+        self._width, self._is_request, self._tally = width, reading.every_line, tally
+        self._empty_row = block_of_lines([Line(0, [""] * width)], width)
+        self._lines = [np.empty(0, np.int64)]
+
+    def take_out(self, block: pa.RecordBatch) -> pa.RecordBatch:
+        """In a table of one column, a written "" is a row wherever it stands."""
+        empty = pc.equal(block["misfit"], _BLANK) if self._width == 1 else _equal_to([""] * self._width, block)
+        if not empty.true_count:
+            return block
+        self._lines.append(block["line"].filter(empty).to_numpy())
+        return block.filter(pc.invert(empty))
+
+    def put_back(self, block: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """The block, with the rows that belong above any of its own."""
+        waiting, lines = np.concatenate(self._lines), block["line"].to_numpy()
+        due, *self._lines = np.split(waiting, [np.searchsorted(waiting, lines[-1])])
+        places = np.searchsorted(lines, due)
+        are_rows = np.bincount(places)[places] > (0 if self._is_request or self._width == 1 else _LONGEST_GAP)
+        self._tally.add(self._SKIPPED, due[~are_rows])
+        self._tally.add("Read line {}, which has no values, as a row of missing values", due[are_rows])
+        if are_rows.any():
+            order = np.insert(np.arange(len(block)), places[are_rows], len(block))
+            yield from self._pieces(pa.concat_batches([block, self._empty_row]), order)
+        else:
+            yield block
+
+    def last(self, *, alone: bool) -> Iterator[pa.RecordBatch]:
+        """Those at the end are a spreadsheet's padding, unless a request has nothing else."""
+        lines = np.concatenate(self._lines)
+        if alone and self._is_request:
+            yield from self._pieces(self._empty_row, np.zeros(len(lines), int))
+        else:
+            self._tally.add(self._SKIPPED, lines)
+
+    def _pieces(self, block: pa.RecordBatch, order: np.ndarray) -> Iterator[pa.RecordBatch]:
+        step = len(block) + max(1, _SURVEYED_BYTES // self._width)
+        return (block.take(order[start : start + step]) for start in range(0, len(order), step))
 
 
 def _fillers(layout: Layout) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
     """How to find each kind of line that is no row."""
-    if layout.width == 1:
-        return {}  # where a blank line is a missing value
     fillers: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {
-        "is a comment": lambda block: pc.equal(block["misfit"], _COMMENT),
-        "has no values": partial(_equal_to, [""] * layout.width),
+        "is a comment": lambda block: pc.equal(block["misfit"], _COMMENT)
     }
-    if layout.header and not all(map(is_value, layout.header)):  # as after `cat *.csv`
+    if layout.width > 1 and layout.header and not all(map(is_value, layout.header)):  # as after `cat *.csv`
         fillers["repeats the header"] = partial(_equal_to, layout.header)
     return fillers
 
@@ -126,6 +186,6 @@ def _end_of_table(block: pa.RecordBatch, layout: Layout, notes: dict[str, None],
             notes[f"Skipped line {line}, which is a total."] = None
         elif (misfit and (apart or worded)) or (lone and worded):
             notes[f"Skipped line {line}, which is a note below the table."] = None
-        elif filled:
+        else:
             return row + 1
     return max(1, len(block) - _TAIL_ROWS + 1)

@@ -62,14 +62,16 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         if not lines or lines[0].number != reading.header:
             raise BadInput(f"--header names line {reading.header}, which is empty")
     if not lines:
-        raise BadInput("it is empty")
+        if not (reading.every_line and (width := max((len(line.cells) for line in head), default=0))):
+            raise BadInput("it is empty")
+        return Layout(width, 1, None, {position: position for position in range(width)}, [])
     table = _Table(lines)
     if reading.header is None:
         header = table.line_that_names(reading.schema) or _guess_header(table, lines, reading)
     else:
         header = lines[0] if reading.header else None
     if header is None:
-        start = (lines[0] if reading.every_line else table.first_row()).number
+        start = (head[0] if reading.every_line else table.first_row()).number
         instead = "go by position" if reading.schema else "are x0, x1, ..."
         notes = [f"No line names the columns, so they {instead} (--header LINE overrides this)."]
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)

@@ -1,0 +1,57 @@
+"""Lines of a table that hold no value: spacing, padding, or rows in which everything is missing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from latentwatch.api.ingest import bulk
+from latentwatch.schema import Column, Schema
+from latentwatch.schema.streams import read_stretches
+
+ONE = Schema(columns=(Column("a", "number"),))
+TWO = Schema(columns=(Column("a", "number"), Column("b", "category")))
+
+
+def first_column(batch):
+    return np.nan_to_num(batch.numbers[:, 0], nan=-1).tolist()
+
+
+def from_file(schema, path, **options):
+    return first_column(next(read_stretches(schema, path, 10**6, **options)).batch)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "in_a_file", "in_a_request"),
+    [
+        (TWO, "a,b\n\n1,x\n\n2,y\n,\n,\n\n", [1, 2], [1, 2]),
+        (TWO, "a,b\n1,x\n" + ",\n" * 9 + "2,y\n", [1, 2], [1, *[-1] * 9, 2]),
+        (TWO, "a;b\n1;x\n" + ";\n" * 10 + "2;y\n" + ";\n" * 300, [1, *[-1] * 10, 2], [1, *[-1] * 10, 2]),
+        (TWO, ",\n1,x\n2,x\n", [1, 2], [-1, 1, 2]),
+        (TWO, "a,b\n,\n,\n", None, [-1, -1]),
+        (TWO, ",\n", None, [-1]),
+        (TWO, "a,b\n1,x\n2,y\n" + ",\n" * 20 + "Total,\n", [1, 2], None),
+        (ONE, "a\n1\n\n2\n" + "\n" * 300, [1, -1, 2], [1, -1, 2]),
+        (ONE, 'a\n""\n1\n""\n""\n', [-1, 1, -1, -1], [-1, 1, -1, -1]),
+        (ONE, 'a\n""\n', [-1], [-1]),
+        (ONE, '""\n', None, [-1]),
+        (ONE, "a\n\n", None, [-1]),
+    ],
+)
+def test_padding_is_skipped_and_missing_rows_are_kept(tmp_path, schema, text, in_a_file, in_a_request):
+    if in_a_file:
+        (path := tmp_path / "a.csv").write_text(text)
+        assert from_file(schema, path) == from_file(schema, path, chunk_bytes=8) == in_a_file
+    if in_a_request:
+        assert first_column(bulk.from_csv(text.encode()).batch(schema)[0]) == in_a_request
+
+
+def test_an_outage_is_in_its_place_in_every_format(tmp_path, caplog):
+    frame = pd.DataFrame({"a": np.arange(1000.0), "b": "x"})
+    frame[290:700] = None
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for name in "a.csv", "a.xlsx", "a.parquet":
+        assert from_file(TWO, tmp_path / name, chunk_bytes=500) == frame.a.fillna(-1).tolist()
+    note = "Read line 292, which has no values, as a row of missing values, and 409 more like it."
+    assert caplog.messages == [note] * 2
