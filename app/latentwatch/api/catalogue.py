@@ -68,7 +68,7 @@ class Catalogue:
 
     async def refresh(self, name: str) -> None:
         state = (await read_states(self._store, [name], Glance))[name]
-        if name in self.monitors and self.monitors[name].manifest.version == state.reference:
+        if name in self.monitors and self.monitors[name].manifest.version == state.reference != LEARNING:
             return
         entry = await asyncio.to_thread(self.shelf.look, name)
         self._set(name, await self._resolve(name, entry, state) if entry else None)
@@ -76,7 +76,10 @@ class Catalogue:
     async def _resolve(self, name: str, entry: Entry, state: Glance) -> Manifest | str | None:
         if state.format != STATE_FORMAT:
             return f"its state in Redis has format {state.format}, and this release reads format {STATE_FORMAT}"
-        if (served := self.monitors.get(name)) and served.manifest.version == state.reference:
+        served = self.monitors.get(name)
+        # Learning may have been started again with other options, and all its stand-ins have the one version.
+        is_relearning = served and served.learning and served.manifest != entry.manifest
+        if served and served.manifest.version == state.reference and not is_relearning:
             return served.manifest
         kept = MonitorStore(self._store, name)
         if state.reference is None:
@@ -90,9 +93,9 @@ class Catalogue:
 
     def _set(self, name: str, found: Manifest | str | None) -> None:
         """A manifest to serve, an error, or None for a monitor that is gone."""
-        if found is (self.monitors[name].manifest if name in self.monitors else self.broken.get(name)):
+        if found == (self.monitors[name].manifest if name in self.monitors else self.broken.get(name)):
             return
-        if isinstance(found, str) and found != self.broken.get(name):
+        if isinstance(found, str):
             log.error("%s: %s", name, found)
         monitors, broken = self.monitors.copy(), self.broken.copy()
         monitors.pop(name, None)

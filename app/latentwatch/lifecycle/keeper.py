@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from latentwatch.errors import LatentwatchError, Unavailable
@@ -91,8 +92,11 @@ class Keeper:
             if error:
                 log.error("%s: version %s goes on being served: %s", kept.name, state.reference, error)
         if wanted and is_new and self._offered.get(kept.name) != entry.stamp:
-            if in_hand and in_hand.is_pending:
+            if in_hand and in_hand.is_pending:  # another replica has offered it
+                self._offered[kept.name] = entry.stamp
                 return None
+            if kept.name not in self._offered and change and change.is_pending and change.time > entry.written:
+                return None  # it is new only to this replica, which has just started
             new = Change(kind="publish", version=wanted.version, in_place=True)
         elif wanted and state.reference == wanted.version == LEARNING and _lacks_lesson(change):
             rows = len(state.rows_from(0))
@@ -139,8 +143,8 @@ class Keeper:
             work.cancel()
 
     async def _finish(self, kept: MonitorStore, running: Change, outcome: Outcome) -> None:
-        name, place, error = kept.name, Path(outcome.place), outcome.error
-        error = error or running.objection(await kept.snapshot())
+        name, place, state = kept.name, Path(outcome.place), await kept.snapshot()
+        error = outcome.error or running.objection(state)
         change = running.step(version=outcome.version or running.version)
         if not await kept.replace_change(running, change):
             return
@@ -151,7 +155,7 @@ class Keeper:
                     await kept.replace_change(change, change.step(state="cancelled"))
                     return
                 # The folder first: after a crash in between, the change is still pending, and is done again.
-                save = self._shelf.keep if change.in_place else self._shelf.install
+                save = self._shelf.keep if change.in_place else partial(self._shelf.install, served=state.reference)
                 await asyncio.to_thread(save, name, place, outcome.version)
             except LatentwatchError as failure:
                 error = str(failure)

@@ -77,9 +77,11 @@ async def learn(shelf: Shelf, kept: MonitorStore, lesson: Lesson) -> None:
     _require_room(shelf, kept.name)
     if (entry := shelf.look(kept.name)) and (entry.manifest is None or entry.manifest.version != LEARNING):
         raise Conflict(f"{kept.name} has a reference already; refit it, or remove it first")
-    await kept.snapshot()  # nothing changes while Redis is down
+    # Rows are taken once the lesson is there, so a new monitor is cleared first. Nothing changes while Redis is down.
+    await (kept.snapshot() if entry else kept.remove())
     shelf.start_learning(kept.name, lesson)
-    await kept.remove()
+    if entry:
+        await kept.remove()
 
 
 async def cancel(kept: MonitorStore) -> Change:

@@ -4,6 +4,7 @@ NAME/manifest.json and its tensors   the reference that is to be served, which `
 NAME/learn.json                      in their place: how to learn one from live rows
 NAME/versions/VERSION/               those that have been served
 NAME/incoming/VERSION/               one that has yet to be checked
+NAME/displaced/                      the last one that was replaced without having been served
 .removed/NAME/                       a monitor as it was when it was removed
 """
 
@@ -41,6 +42,7 @@ class Entry:
     stamp: object  # changes whenever a file does
     manifest: Manifest | None = None
     error: str | None = None
+    written: float = 0  # when the manifest was put there
 
 
 class Shelf:
@@ -49,8 +51,8 @@ class Shelf:
         self._entries: dict[str, Entry] = {}
 
     def folders(self) -> list[str]:
-        """The names that a monitor could have, whatever their folders hold. An empty one counts as gone."""
-        return [name for name in self._list() if is_name(name) and not _is_empty(self.models / name)]
+        """Those of monitors, broken or about to be added too. One with only stray files left counts as gone."""
+        return [name for name in self._list() if is_name(name) and _is_in_use(self.models / name)]
 
     def _list(self) -> list[str]:
         try:
@@ -75,7 +77,7 @@ class Shelf:
         folder = self.models / name
         try:
             with os.scandir(folder) as found:
-                files = {one.name: one.is_dir() or _stamp(one) for one in found if one.name[0] != "."}
+                files = {one.name: None if one.is_dir() else _stamp(one) for one in found if one.name[0] != "."}
         except (FileNotFoundError, NotADirectoryError):
             files = {}
         except OSError as error:
@@ -85,12 +87,13 @@ class Shelf:
             return None
         if name not in self._entries and self.is_full():
             return Entry("full", error=f"a service may have {MAX_MONITORS:,} monitors")
-        stamp = {file: mark for file, mark in files.items() if mark is not True}
+        stamp = {file: mark for file, mark in files.items() if mark}
         if (entry := self._entries.get(name)) is None or entry.stamp != stamp:
             try:
                 check_name(name)
                 learning = LESSON_FILE in files and MANIFEST_FILE not in files
-                entry = Entry(stamp, read_lesson(folder).stand_in() if learning else _read_whole(folder)[0])
+                manifest = read_lesson(folder).stand_in() if learning else _read_whole(folder)[0]
+                entry = Entry(stamp, manifest, written=(stamp.get(MANIFEST_FILE) or (0,))[-1] / 1e9)
             except LatentwatchError as error:
                 entry = Entry(stamp, error=str(error))
             self._entries[name] = entry
@@ -132,13 +135,14 @@ class Shelf:
         except (BadReference, OSError) as error:
             log.warning("%s: version %s is not kept for a roll-back: %s", name, version, error)
 
-    def install(self, name: str, source: Path, version: str) -> None:
-        """Make a checked version the one that is to be served."""
-        folder, outgoing = self.models / name, self.look(name)
-        if outgoing and outgoing.manifest and outgoing.manifest.version != LEARNING:
-            with suppress(BadReference):  # one that was saved a moment ago, and never served, must not be lost
-                if not (spare := folder / "versions" / outgoing.manifest.version).exists():
-                    _copy(folder, spare, outgoing.manifest.version)
+    def install(self, name: str, source: Path, version: str, served: str | None) -> None:
+        """Make a checked version the one that is to be served. The one in its way is never lost."""
+        folder, entry = self.models / name, self.look(name)
+        if entry and entry.manifest and (outgoing := entry.manifest.version) not in (version, LEARNING):
+            with suppress(BadReference):
+                if not (spare := folder / "versions" / outgoing).exists():
+                    # A roll-back must not land on one that was never served.
+                    _copy(folder, spare if outgoing == served else folder / "displaced", outgoing)
         if source != folder:
             _copy(source, folder, version)
         self.keep(name, source, version)
@@ -197,14 +201,14 @@ def is_name(text: str) -> bool:
         return False
 
 
-def _is_empty(folder: Path) -> bool:
+def _is_in_use(folder: Path) -> bool:
     try:
-        return not os.listdir(folder)
+        return not {*_MARKS, "incoming"}.isdisjoint(os.listdir(folder))
     except OSError:  # `look` reports it
-        return False
+        return True
 
 
-def _stamp(file: os.DirEntry[str]) -> object:
+def _stamp(file: os.DirEntry[str]) -> tuple[int, int, int] | None:
     try:
         status = file.stat()
     except FileNotFoundError:  # replaced since it was listed

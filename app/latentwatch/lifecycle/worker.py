@@ -11,8 +11,8 @@ from latentwatch import reference as references
 from latentwatch.errors import BadInput, LatentwatchError, Unavailable
 from latentwatch.lifecycle.errand import Errand, Outcome
 from latentwatch.lifecycle.learning import as_lesson_rows, read_lesson
+from latentwatch.lifecycle.opening import open_version
 from latentwatch.lifecycle.shelf import Shelf
-from latentwatch.lifecycle.trial import load_and_try
 from latentwatch.logs import describe
 from latentwatch.manifest import Manifest
 from latentwatch.orphans import end_with_parent
@@ -27,10 +27,9 @@ def _carry_out(errand: Errand) -> tuple[str, Path]:
         reference = _fit(errand)
         version = reference.manifest.version
         reference.save(shelf.incoming(name, version))
-    place = shelf.models / name if errand.change.in_place else next(shelf.places(name, version), None)
-    if place is None or load_and_try(place, errand.device).manifest.version != version:
-        raise BadInput(f"version {version} is no longer in {shelf.models / name}")
-    return version, place
+    places = [shelf.models / name] if errand.change.in_place else list(shelf.places(name, version))
+    # A new copy must itself pass. A roll-back may be there to mend the first copy, so it takes any.
+    return version, open_version(version, places if errand.change.kind == "rollback" else places[:1], errand.device)[1]
 
 
 def _fit(errand: Errand) -> references.Reference:

@@ -18,6 +18,7 @@ _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the ot
 _REFUSALS_IN_A_RUN = 5
 _FAULT_SECONDS = 300
 _PARKED_SECONDS = 3600
+_FIRST_HEARTBEAT_SECONDS = 30
 
 
 def _new_token() -> str:
@@ -107,6 +108,7 @@ class Progress(Glance):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot(Progress):
+    epoch: int = 0  # when it was added, in ms
     cut_rows: int = 0
     scored_rows: int = 0
     parked: int = 0
@@ -168,7 +170,8 @@ class Snapshot(Progress):
             )
         if self.last_parked and time.time() - self.last_parked["time"] < _PARKED_SECONDS:
             found["parked_window"] = f"window {self.last_parked['window']} was set aside, as scorers kept failing on it"
-        if not self.has_scorer and (self.backlog_windows or self.load_error):
+        is_new_learner = self.reference == LEARNING and time.time() - self.epoch / 1000 < _FIRST_HEARTBEAT_SECONDS
+        if not self.has_scorer and (self.load_error or (self.windows > self.scored and not is_new_learner)):
             found["no_scorer"] = self.load_error or "windows are waiting, and no scorer is at work on them"
         if self.reference == LEARNING and self.change and (self.change.kind, self.change.state) == ("learn", "failed"):
             found["learning_failed"] = f"no reference could be fitted: {self.change.error}"
