@@ -16,7 +16,6 @@ from latentwatch.lifecycle import requests
 from latentwatch.lifecycle.learning import MOST_ROWS, Lesson
 from latentwatch.manifest import check_name
 from latentwatch.store import MonitorStore
-from latentwatch.store.snapshot import Change
 
 Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
 
@@ -39,14 +38,18 @@ def change_routes(service: Service) -> APIRouter:
         """A broken monitor too, since these routes can mend it."""
         return store_of(name) if name in service.broken else service.find(name).store
 
-    async def outcome(kept: MonitorStore, asked: Change, wait: float) -> Response:
+    async def outcome(kept: MonitorStore, asked: str, wait: float) -> Response:
         deadline = time.monotonic() + wait
         while True:
             state = await kept.snapshot()
-            if (change := state.change) is None or change.id != asked.id or change.state == "cancelled":
-                raise Conflict(f"the {asked.kind} was cancelled, or overtaken by a later change")
+            if (change := state.change) is None:
+                raise Conflict("the change is gone: the monitor was removed, or Redis was emptied")
+            if change.id != asked:
+                raise Conflict(f"the change was overtaken by a later {change.kind}")
+            if change.state == "cancelled":
+                raise Conflict(f"the {change.kind} was cancelled")
             if change.state == "failed":
-                raise BadInput(f"the {asked.kind} failed, and nothing has changed: {change.error}")
+                raise BadInput(f"the {change.kind} failed, and nothing has changed: {change.error}")
             if not change.is_pending:
                 await service.catalogue.refresh(kept.name)
             if not change.is_pending or time.monotonic() >= deadline:
@@ -60,21 +63,21 @@ def change_routes(service: Service) -> APIRouter:
         with tempfile.TemporaryFile() as archive:
             await receive(request, archive.write, requests.MAX_REFERENCE_BYTES)
             change = await requests.publish(shelf, kept, archive)
-        return await outcome(kept, change, wait)
+        return await outcome(kept, change.id, wait)
 
     @router.post("/rollback", openapi_extra=options_body(Rollback))
     async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
         """Serve a kept version; by default the one that was served before this."""
         kept, options = existing(name), await read_options(request, Rollback)
-        return await outcome(kept, await requests.roll_back(shelf, kept, options.version), wait)
+        change = await requests.roll_back(shelf, kept, options.version)
+        return await outcome(kept, change.id, wait)
 
     @router.post("/refit", openapi_extra=options_body(Refit))
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
         """Accept the new normal: fit on the rows since the traffic last changed, once there are enough."""
         served, options = service.find(name), await read_options(request, Refit)
-        return await outcome(
-            served.store, await requests.refit(shelf, served.store, served.manifest, options.rows), wait
-        )
+        change = await requests.refit(shelf, served.store, served.manifest, options.rows)
+        return await outcome(served.store, change.id, wait)
 
     @router.post("/learn", status_code=202, openapi_extra=options_body(Lesson))
     async def learn(name: str, request: Request) -> Response:
@@ -84,8 +87,10 @@ def change_routes(service: Service) -> APIRouter:
         return json_reply(await service.status(name), 202)
 
     @router.get("/change")
-    async def show_change(name: str) -> Response:
-        """The latest change of reference, and how far it has come."""
+    async def show_change(name: str, id: str | None = None, wait: Wait = 0) -> Response:
+        """The latest change of reference. With an `id`, the outcome of that one, as the request for it gives it."""
+        if id is not None:
+            return await outcome(store_of(name), id, wait)
         if (state := await store_of(name).snapshot()).change is None:
             raise UnknownMonitor(f"no change of reference was asked for {name!r}")
         return json_reply(requests.change_document(state.change, state))

@@ -81,17 +81,13 @@ class Remote:
         self._call("DELETE", name)
         say(f"{name} is removed. Its references are now under .removed in the models folder.")
 
-    def _see_through(self, name: str, asked: dict[str, Any]) -> None:
-        change, deadline = asked, time.monotonic() + _PATIENCE_SECONDS
-        while change["id"] == asked["id"] and change["state"] in ("waiting", "running"):
+    def _see_through(self, name: str, change: dict[str, Any]) -> None:
+        """The service refuses the call if the change fails, is cancelled or is overtaken."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while change["state"] != "done":
             if change["state"] == "waiting" and time.monotonic() > deadline:
-                raise LatentwatchError(f"no scorer has taken up the {asked['kind']} yet; it stays in line")
-            time.sleep(0.2)
-            change = self._call("GET", name, "/change")
-        if change["id"] != asked["id"] or change["state"] == "cancelled":
-            raise LatentwatchError(f"the {asked['kind']} was cancelled, or overtaken by a later change")
-        if change["state"] == "failed":
-            raise LatentwatchError(f"the {asked['kind']} failed, and nothing has changed: {change['error']}")
+                raise LatentwatchError(f"no scorer has taken up the {change['kind']} yet; it stays in line")
+            change = self._call("GET", name, "/change", params={"id": change["id"], "wait": 2})
         say(f"{name} now serves version {change['version']}.", "bold green")
 
 
