@@ -95,8 +95,8 @@ async def render(service: Service) -> bytes:
         readings = [("redis_up", 0, {})]  # a false 0 would read as healthy, or as a counter reset
     readings += [
         ("info", 1, {"version": latentwatch.__version__, "url": service.notifier.public_url}),
-        ("unavailable_requests_total", service.unavailable_requests, {}),
-        ("unauthorized_requests_total", service.unauthorized_requests, {}),
+        ("unavailable_requests_total", service.counts.total("unavailable"), {}),
+        ("unauthorized_requests_total", service.counts.total("unauthorized"), {}),
     ]
     return await asyncio.to_thread(generate_latest, _Scrape(readings))
 

@@ -34,15 +34,15 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
     """It shows the incident that is asked for, or the open one, or else the latest window."""
     status, served = await service.status(name), service.find(name)
     warnings = [*_warnings(status), *await _delivery_warnings(service, name)]
-    if status["state"] != "stale" and service.is_stale(await served.store.snapshot()):
-        warnings.append(_QUIET)
-    incidents = list(map(_decode_incident, await served.store.incidents(_INCIDENTS_SHOWN)))
-    incident = None if latest else next((one for one in incidents if one.is_open), None)
-    if incident_id is not None:
-        stored = map(_decode_incident, await served.store.incidents(HISTORY_INCIDENTS))
-        if (incident := next((one for one in stored if one.id == incident_id), None)) is None:
-            warnings.append("That incident is no longer kept. This is the monitor as it is now.")
-    exhibit = await read_exhibit(service.store, name, incident.unusual_window if incident else None)
+    stored = _as_of(status, await served.store.incidents(HISTORY_INCIDENTS if incident_id else _INCIDENTS_SHOWN))
+    incidents, incident = stored[:_INCIDENTS_SHOWN], next((one for one in stored if one.id == incident_id), None)
+    if incident_id and incident is None:
+        warnings.append("That incident is no longer kept. This is the monitor as it is now.")
+    if incident is None and not latest:
+        incident = next((one for one in incidents if one.is_open), None)
+    exhibit = None
+    if incident or status["latest"]:  # until then, the latest one is of an earlier reference
+        exhibit = await read_exhibit(service.store, name, incident.unusual_window if incident else None)
 
     skip = 0
     if incident and not incident.is_open:
@@ -71,6 +71,13 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
     )
 
 
+def _as_of(status: dict[str, Any], stored: list[bytes]) -> list[Incident]:
+    """Newest first, as they stood when the status was read, so that the page tells one story."""
+    current = [msgspec.convert(status["incident"], Incident)] if status["incident"] else []
+    before = current[0].opened_window if current else status["windows_total"]
+    return current + [one for one in map(_decode_incident, stored) if one.opened_window < before]
+
+
 def _story(status: dict[str, Any]) -> str:
     match status["state"]:
         case "alarm":
@@ -91,6 +98,8 @@ def _story(status: dict[str, Any]) -> str:
 def _warnings(status: dict[str, Any]) -> Iterator[str]:
     """What the state, which names only the most urgent thing, leaves unsaid."""
     yield from (sentence(problem["message"]) for problem in status["problems"])
+    if status["stale"] and status["state"] != "stale":
+        yield _QUIET
     if status["reference_error"]:
         yield sentence(f"the reference in the models folder cannot be used: {status['reference_error']}")
     if (change := status["change"]) and change["kind"] != "learn":

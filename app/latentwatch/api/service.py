@@ -54,14 +54,6 @@ class Service:
     def broken(self) -> dict[str, str]:
         return self.catalogue.broken
 
-    @property
-    def unavailable_requests(self) -> int:
-        return self.counts.total("unavailable")
-
-    @property
-    def unauthorized_requests(self) -> int:
-        return self.counts.total("unauthorized")
-
     async def start(self) -> None:
         await self.catalogue.refresh_all()
         with suppress(RedisFull):
@@ -137,6 +129,7 @@ class Service:
         return {
             "name": name,
             "state": self.state(snapshot),
+            "stale": self.is_stale(snapshot),
             "problems": [{"kind": kind, "message": message} for kind, message in snapshot.problems.items()],
             "rows_total": snapshot.rows,
             "windows_total": snapshot.scored,

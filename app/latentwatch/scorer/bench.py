@@ -1,14 +1,14 @@
 """One monitor's references in memory, and the testing of claimed windows. It all blocks, and none of it needs Redis."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 import torch
 
-from latentwatch.errors import BadReference
 from latentwatch.lifecycle.learning import as_typed
+from latentwatch.lifecycle.opening import open_version
 from latentwatch.lifecycle.shelf import Shelf
-from latentwatch.lifecycle.trial import load_and_try
 from latentwatch.records import Verdict
 from latentwatch.reference import Reference
 from latentwatch.schema import Batch, Schema
@@ -17,6 +17,8 @@ from latentwatch.store.work import Work
 
 log = logging.getLogger(__name__)
 
+_SHORTAGE_SECONDS = 300  # whoever took the GPU's memory may have given it back by then
+
 
 class Bench:
     def __init__(self, shelf: Shelf, name: str, device: str) -> None:
@@ -24,6 +26,7 @@ class Bench:
         self.references: dict[str, Reference] = {}
         self._on_cpu: dict[str, Reference] = {}
         self._most_at_once: int | None = None  # since the GPU ran out of memory
+        self._shortage_ends = 0.0
 
     def open(self, version: str) -> Reference:
         if version not in self.references:
@@ -35,14 +38,7 @@ class Bench:
         self._on_cpu = {one: kept for one, kept in self._on_cpu.items() if one in versions}
 
     def _load(self, version: str, device: str) -> Reference:
-        failure = BadReference(f"version {version} is not in {self._shelf.models / self._name}")
-        for place in self._shelf.places(self._name, version):
-            try:
-                if (reference := load_and_try(place, device)).manifest.version == version:
-                    return reference
-            except BadReference as error:
-                failure = error
-        raise failure
+        return open_version(version, self._shelf.places(self._name, version), device)[0]
 
     def judge(self, reference: Reference, work: Work, stored: Sequence[Batch]) -> list[Verdict]:
         version, schema = reference.manifest.version, reference.manifest.schema
@@ -61,6 +57,8 @@ class Bench:
 
     def _test(self, reference: Reference, batches: list[Batch]) -> list[Verdict]:
         """In ever smaller batches while the GPU runs out of memory; a window that never fits is tested on the CPU."""
+        if time.monotonic() >= self._shortage_ends:
+            self._most_at_once = None
         verdicts: list[Verdict] = []
         while some := batches[len(verdicts) :][: self._most_at_once]:
             try:
@@ -69,7 +67,7 @@ class Bench:
             except torch.OutOfMemoryError:
                 pass  # the error holds on to the tensors, so nothing is done in here
             torch.cuda.empty_cache()
-            self._most_at_once = max(1, len(some) // 2)
+            self._most_at_once, self._shortage_ends = max(1, len(some) // 2), time.monotonic() + _SHORTAGE_SECONDS
             log.warning("%s: the GPU ran out of memory on %d windows at once", self._name, len(some))
             if len(some) == 1:
                 if (version := reference.manifest.version) not in self._on_cpu:

@@ -5,13 +5,11 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from latentwatch.alarms import Ledger
+from latentwatch.alarms import Ledger, ScoredWindow
 from latentwatch.errors import Unavailable
+from latentwatch.exhibits import Exhibit
 from latentwatch.logs import describe
 from latentwatch.records import Feature
-from latentwatch.reference import Reference
-from latentwatch.reference.illustrate import illustrate
-from latentwatch.schema import Batch
 from latentwatch.store import Store
 from latentwatch.store.exhibits import INCIDENTS_ILLUSTRATED, keep_exhibits
 
@@ -19,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 10
 
-RowsOf = Callable[[int], Awaitable[Batch | None]]  # a window's rows, by its number
+Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[Exhibit | None]]  # with those columns first
 
 
 class Illustrator:
@@ -27,16 +25,16 @@ class Illustrator:
         self._store, self._monitor = store, monitor
         self._shown_at, self._shown = -math.inf, ("", False)
 
-    async def keep(self, reference: Reference, rows_of: RowsOf, ledger: Ledger) -> None:
+    async def keep(self, draw: Draw, ledger: Ledger) -> None:
         """Before the ledger is committed. No failure here may cost a verdict."""
         try:
-            await self._keep(reference, rows_of, ledger)
+            await self._keep(draw, ledger)
         except Unavailable:
             pass  # a full Redis needs the commit all the more
         except Exception as error:
             log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe(error))
 
-    async def _keep(self, reference: Reference, rows_of: RowsOf, ledger: Ledger) -> None:
+    async def _keep(self, draw: Draw, ledger: Ledger) -> None:
         judged = {scored.window: scored for scored in ledger.windows if scored.verdict.status == "judged"}
         if not judged:
             return
@@ -48,19 +46,20 @@ class Illustrator:
         wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
         wanted |= {incident.unusual_window: incident.features for incident in opened}
         exhibits = [
-            illustrate(reference, batch, scored, wanted[window])
+            exhibit
             for window, scored in judged.items()
-            if window in wanted and (batch := await rows_of(window)) is not None
+            if window in wanted and (exhibit := await draw(scored, wanted[window]))
         ]
+        shows_last = is_due and any(exhibit.window == last.window for exhibit in exhibits)
         if exhibits or opened:
             await keep_exhibits(
                 self._store,
                 self._monitor,
                 exhibits,
                 first_window=ledger.windows[0].window,
-                latest=last.window if is_due else None,
+                latest=last.window if shows_last else None,
                 strongest=strongest,
                 incidents=[incident.unusual_window for incident in opened],
             )
-        if is_due:
+        if shows_last:
             self._shown_at, self._shown = time.monotonic(), story

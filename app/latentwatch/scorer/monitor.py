@@ -14,11 +14,12 @@ from typing import TypeVar
 
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold, start_afresh
 from latentwatch.errors import BadReference, Unavailable
+from latentwatch.exhibits import Exhibit
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.logs import describe
-from latentwatch.records import Verdict
+from latentwatch.records import Feature, Verdict
 from latentwatch.reference import Reference
-from latentwatch.schema import Batch
+from latentwatch.reference.illustrate import illustrate
 from latentwatch.scorer.bench import Bench, readable
 from latentwatch.scorer.illustrator import Illustrator
 from latentwatch.scorer.job import Job
@@ -131,19 +132,23 @@ class Scorer:
         )
         budget = Budget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
         ledger = fold(state, scored, budget, work.incident_prefix)
-
-        async def rows_of(number: int) -> Batch | None:
-            layout = next((w.layout for w in work.windows if w.number == number), work.windows[0].layout)
-            rows = await self._kept.window_rows(number)
-            return None if rows is None else readable(rows, layout, reference.manifest.schema)
-
-        if work.windows:
-            await self._illustrator.keep(reference, rows_of, ledger)
+        await self._illustrator.keep(partial(self._draw, work, reference), ledger)
         if ended:
             ledger = replace(ledger, changes=[ended, *ledger.changes])
         if await self._queue.commit(work, ledger):
             for change in ledger.changes:
                 log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
+
+    async def _draw(
+        self, work: Work, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
+    ) -> Exhibit | None:
+        """Only at the first try. Drawing may be what killed the last scorer, and must not get a window parked."""
+        if work.tries > 1 or (stored := await self._kept.window_rows(scored.window)) is None:
+            return None
+        rows = readable(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
+        return (
+            None if rows is None else await self._compute(partial(illustrate, reference, rows, scored, culprits), work)
+        )
 
     async def _compute(self, compute: Callable[[], _Result], work: Work | None = None) -> _Result:
         result, started = asyncio.get_running_loop().run_in_executor(_computer, compute), time.monotonic()

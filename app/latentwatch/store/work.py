@@ -16,8 +16,8 @@ from latentwatch.store import monitor
 from latentwatch.store.connection import Store, key, reaching_redis
 
 HEARTBEAT_SECONDS = 5
-TRIES_BEFORE_PARKING = 3
 
+_TRIES_BEFORE_PARKING = 3
 _BATCH_BYTES = 64 << 20
 _MOST_CLAIMS = 256
 _KEPT_BYTES_PER_ROW = 3 << 10  # of larger rows, fewer are kept
@@ -58,11 +58,16 @@ class Work:
     learned_rows: int  # those before this number became the first reference
     state: AlarmState | None  # None while earlier windows are uncommitted
     verdicts: list[Verdict] | None  # if a scorer has left them
-    park: bool  # scorers keep failing on this one window
+    tries: int  # this one included
     time: float
     incident_prefix: str
     epoch: bytes  # when this state began; tells it from one that was started afresh since
     fence: int
+
+    @property
+    def park(self) -> bool:
+        """Scorers keep failing on this one window."""
+        return self.verdicts is None and self.tries > _TRIES_BEFORE_PARKING
 
 
 class WorkQueue:
@@ -72,11 +77,11 @@ class WorkQueue:
 
     async def claim(self, most: int) -> Work | None:
         """Work whose lease has lapsed comes first, and keeps its size."""
-        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, TRIES_BEFORE_PARKING
+        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS
         reply = await self._store.run("claim", self.name, "state windows claims verdicts", *limits)
         if not reply:
             return None
-        first, fence, epoch, now_ms, reference, alarm_reference, learned, entries, alarm, verdicts, park = reply
+        first, fence, epoch, now_ms, reference, alarm_reference, learned, entries, alarm, verdicts, tries = reply
         windows = [
             ClosedWindow(
                 number=number,
@@ -96,7 +101,7 @@ class WorkQueue:
             learned_rows=learned,
             state=alarm and msgspec.json.decode(alarm, type=AlarmState),
             verdicts=verdicts and msgspec.msgpack.decode(verdicts, type=list[Verdict]),
-            park=bool(park),
+            tries=tries,
             time=now_ms / 1000,
             incident_prefix=hashlib.sha256(self.name.encode() + epoch).hexdigest()[:10] + "-",
             epoch=epoch,

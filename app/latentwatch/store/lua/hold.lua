@@ -7,6 +7,9 @@ local claim = stored and cjson.decode(stored)
 if read_state().epoch ~= ARGV[1] or not claim or claim.fence ~= tonumber(ARGV[3]) then return 0 end
 ignore_full()
 claim.ends_ms = now_ms() + ARGV[4]
+if ARGV[5] ~= '' then
+  claim.tries = 0
+  redis.call('HSET', KEYS[3], ARGV[2], ARGV[5])
+end
 redis.call('HSET', KEYS[2], ARGV[2], cjson.encode(claim))
-if ARGV[5] ~= '' then redis.call('HSET', KEYS[3], ARGV[2], ARGV[5]) end
 return 1
