@@ -3,7 +3,6 @@
 import tempfile
 import time
 import zipfile
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say, table
 from latentwatch.errors import LatentwatchError
 from latentwatch.manifest import MANIFEST_FILE, check_name, read_manifest
+from latentwatch.views.words import clock
 
 _PATIENCE_SECONDS = 120  # for a scorer to take a change up
 
@@ -37,7 +37,7 @@ class Remote:
         rows = [
             [
                 one["version"],
-                f"{datetime.fromtimestamp(one['served_from']):%Y-%m-%d %H:%M:%S}",
+                clock(one["served_from"]),
                 f"{one['rows']:,}",
                 f"{one['window']:,}",
                 "serving" * one["served"],

@@ -27,6 +27,7 @@ from latentwatch.runtime.settings import Settings
 from latentwatch.store import Store
 
 _DRAIN_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers do, or a request may meet a closing socket
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +69,7 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
     )

@@ -17,13 +17,22 @@ import httpx
 from latentwatch.errors import Unavailable
 from latentwatch.runtime.child import Child
 
+_PATIENCE_SECONDS = 300  # on a busy machine, a fit gets a small share of a core
+
+_reserved: list[socket.socket] = []
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """On Linux it stays bound, so that no other process is given it. A server that is told it can still listen."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind(("127.0.0.1", 0))
+        if sys.platform == "linux":
+            _reserved.append(probe.dup())
         return int(probe.getsockname()[1])
 
 
-def wait_for(done: Callable[[], object], what: str, seconds: float = 120) -> None:
+def wait_for(done: Callable[[], object], what: str, seconds: float = _PATIENCE_SECONDS) -> None:
     deadline = time.monotonic() + seconds
     while not done():
         if time.monotonic() > deadline:
@@ -49,7 +58,7 @@ class LocalService:
 
     def __enter__(self) -> Self:
         self.child.__enter__()
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=_PATIENCE_SECONDS, trust_env=False)
         try:
             wait_for(self.is_ready, "the service")
         except BaseException:
@@ -93,18 +102,19 @@ class Receiver:
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
+            def handle(self) -> None:
+                with suppress(OSError, ValueError):  # the sender may be cut off at any point
+                    super().handle()
+
             def do_POST(self) -> None:
-                event, status = (
-                    json.loads(self.rfile.read(int(self.headers["content-length"]))),
-                    receiver.status,
-                )
+                event = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
+                status = receiver.status
                 receiver.attempts.append(self.headers["webhook-id"])
                 if status < 300:
                     receiver.events.append(event)
                 time.sleep(receiver.delay)
-                with suppress(OSError):  # the sender may have gone
-                    self.send_response_only(status)
-                    self.end_headers()
+                self.send_response_only(status)
+                self.end_headers()
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/"

@@ -32,7 +32,7 @@ class Store:
             "retry": Retry(NoBackoff(), 0),  # redis-py would resend a script that may already have run
             "protocol": 2,
             "socket_timeout": _TIMEOUT_SECONDS,
-            "socket_connect_timeout": 2,
+            "socket_connect_timeout": _TIMEOUT_SECONDS,
         }
         try:
             self.redis: Any = (
