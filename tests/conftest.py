@@ -1,15 +1,25 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import latentwatch
 from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
 from samples import WINDOW, customers
 
-settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("quick")
+# Even derandomised, it draws on the literals of whichever of our modules earlier tests have imported.
+providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(scope="session")
