@@ -26,8 +26,9 @@ async def publish(store, monitor, column="age", keep=1000):
     }
     event = {"type": f"drift.{'started' if started else 'resolved'}", "timestamp": "2027-01-15T08:00:00.000+00:00"}
     body = json.dumps(event | {"data": data})
-    await store.redis.xadd(key(monitor, "events"), {"event": body}, f"{number}-0", keep, approximate=False)
-    await store.redis.hset(state, "events", number)
+    together = store.redis.pipeline(transaction=True)  # as a scorer's commit is
+    together.xadd(key(monitor, "events"), {"event": body}, f"{number}-0", keep, approximate=False)
+    await together.hset(state, "events", number).execute()
 
 
 async def remove(store, monitor):

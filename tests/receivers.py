@@ -15,6 +15,13 @@ ROUTING_KEY = "0123456789abcdef" * 2
 PATH = "/services/the-secret-part"
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # replicas connect all at once
+
+    def handle_error(self, *_):
+        """A sender has given up."""
+
+
 class Endpoint:
     """`replies` are given first, one a request: a status, or a status and headers. `hang` holds every request."""
 
@@ -34,8 +41,7 @@ class Endpoint:
                     self.send_header(name, value)
                 self.end_headers()
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None  # a sender that has given up
+        self._server = _Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}{PATH}"
 
     def _answer(self, body, headers):
@@ -59,7 +65,7 @@ class Endpoint:
         pass
 
     def wait(self, count):
-        wait_for(lambda: len(self.taken) >= count or self.refused, f"{count} messages", 60)
+        wait_for(lambda: len(self.taken) >= count or self.refused, f"{count} messages")
         assert not self.refused
         return self.taken
 

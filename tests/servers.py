@@ -1,4 +1,4 @@
-"""Real Redis servers on loopback."""
+"""Real Redis servers on loopback, and their processes."""
 
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -18,6 +18,18 @@ def answers(client):
         return client.ping()
     except redis.ConnectionError:
         return False
+
+
+def _knows_every_slot(client):
+    """Without full coverage required, the state is ok even before that."""
+    info = client.execute_command("CLUSTER", "INFO").decode()
+    return "state:ok" in info and f"slots_ok:{_SLOTS}" in info
+
+
+def has_ended(pid):
+    """A zombie that still has threads (l) cannot be reaped yet."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] in ("", "Z") and "l" not in state
 
 
 @contextmanager
@@ -43,6 +55,7 @@ def redis_cluster(folder):
                 "requirepass": PASSWORD,
                 "cluster-enabled": "yes",
                 "cluster-require-full-coverage": "no",
+                "cluster-node-timeout": 600_000,  # or after 15 s a node that is left alone would stop serving
                 "cluster-port": bus,
                 "cluster-announce-ip": "127.0.0.1",
                 "dir": home,
@@ -58,5 +71,5 @@ def redis_cluster(folder):
             client.execute_command("CLUSTER", "ADDSLOTSRANGE", node * _SLOTS // 3, (node + 1) * _SLOTS // 3 - 1)
             for earlier in clients[:-1]:
                 earlier.execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus)
-        wait_for(lambda: all(b"state:ok" in one.execute_command("CLUSTER", "INFO") for one in clients), "the cluster")
+        wait_for(lambda: all(map(_knows_every_slot, clients)), "the cluster")
         yield urls[0], nodes

@@ -1,5 +1,6 @@
 """What the tests of the service share."""
 
+import httpx
 import numpy as np
 import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,8 +20,14 @@ def cheap_reference(rows, **options):
     return latentwatch.fit(rows, **options)
 
 
+def post_apart(service, path, **request):
+    """For threads. A client that they shared could close a connection which one of them has just taken."""
+    with httpx.Client(base_url=service.url, timeout=300, trust_env=False, verify=False) as http:
+        return http.post(path, **request)
+
+
 def post(service, name, frame):
-    reply = service.http.post(f"/v1/monitors/{name}/rows", json={"rows": records(frame)})
+    reply = post_apart(service, f"/v1/monitors/{name}/rows", json={"rows": records(frame)})
     assert (reply.status_code, reply.json()) == (202, {"accepted": len(frame)})
 
 

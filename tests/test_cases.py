@@ -82,7 +82,9 @@ reference = latentwatch.fit(rng.normal(size=(200_000, 32)), flow="whiten", proje
 healthy, moved = (reference.test(rng.normal(np.eye(32)[5] * shift, size=(50_000, 32))) for shift in (0, 0.1))
 print(healthy.p_value, moved.p_value, moved.features[0].name, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    # Through a shell that forks, or the peak would start from this process's own.
+    command = "sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", script
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     healthy, moved, culprit, peak = output.split()
     assert float(moved) < 1e-3 < float(healthy)
     assert culprit == "x5"

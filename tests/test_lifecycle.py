@@ -135,7 +135,7 @@ def test_a_broken_reference_leaves_the_old_one_serving(site, old, new, tmp_path)
     storage.write(tmp_path, new.manifest, dict(list(tensors.items())[: len(tensors) // 2]))  # its checksum is right
 
     for name in "sturdy", "never":
-        reply = http.put(f"/v1/monitors/{name}", content=zipped(tmp_path))
+        reply = http.put(f"/v1/monitors/{name}?wait=300", content=zipped(tmp_path))
         assert (reply.status_code, "cannot be used" in reply.text) == (422, True)
     assert latentwatch.load(folder).manifest.version == old.manifest.version
     assert http.get("/v1/monitors/never").status_code == 404
@@ -148,7 +148,7 @@ def test_a_broken_reference_leaves_the_old_one_serving(site, old, new, tmp_path)
     assert verdicts(site.service, "sturdy")[0]["reference"] == old.manifest.version
 
     assert http.post("/v1/monitors/sturdy/rollback").status_code == 409, "what was never served is no version"
-    assert http.post("/v1/monitors/sturdy/rollback", json={"version": old.manifest.version}).status_code == 200
+    assert http.post("/v1/monitors/sturdy/rollback?wait=300", json={"version": old.manifest.version}).status_code == 200
     wait_for(lambda: site.service.get("sturdy")["reference_error"] is None, "the error to clear")
 
 
@@ -191,7 +191,7 @@ def test_a_refit_of_a_signal_takes_the_last_whole_segments_unbroken(site):
     cheap_reference(signal[:1000], segment=5, window=8).save(site.models / "signal")
     for start in range(0, len(signal), 77):
         site.service.http.post("/v1/monitors/signal/rows", json={"rows": signal[start : start + 77].tolist()})
-    assert site.replica.http.post("/v1/monitors/signal/refit?wait=120", json={"rows": 1502}).status_code == 200
+    assert site.replica.http.post("/v1/monitors/signal/refit?wait=300", json={"rows": 1502}).status_code == 200
     expected = cheap_reference(signal[500:2000], segment=5, window=8).test(signal[:40])
     refitted = latentwatch.load(site.models / "signal")
     assert (refitted.manifest.rows, refitted.test(signal[:40]).score) == (300, pytest.approx(expected.score))

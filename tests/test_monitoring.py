@@ -184,11 +184,12 @@ def test_every_panel_gets_data_and_counts_replicas_once(site):
         asked += [(one["name"], one["expr"]) for one in board["annotations"].get("list", ())]
         for title, expression in asked:
             filled = expression.replace("$monitor", "drawn").replace("$__rate_interval", "1m").replace("$__range", "1h")
-            wait_for(lambda filled=filled: query(site, filled), f"data for {title!r}: {filled}", 30)
+            wait_for(lambda filled=filled: query(site, filled), f"data for {title!r}: {filled}")
             answers[title] = filled
     in_alarm = sum(one["state"] == "alarm" for one in site.service.http.get("/v1/monitors").json()["monitors"])
-    wait_for(lambda: query(site, answers["In alarm"])[0]["value"][1] == str(in_alarm), "the count of alarms", 30)
-    assert len(query(site, answers["States"])) == 4
+    # After a scrape that has timed out, there is no answer until the next.
+    wait_for(lambda: [one["value"][1] for one in query(site, answers["In alarm"])] == [str(in_alarm)], "the count")
+    wait_for(lambda: len(query(site, answers["States"])) == 4, "one state for each monitor")
 
 
 def test_the_rules_pass_their_tests_and_use_metrics_that_exist(site):

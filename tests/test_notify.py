@@ -74,9 +74,10 @@ class Site:
     def stop(self):
         async def stop():
             while self._tasks:
-                task = self._tasks.pop()
-                assert task.cancel(), task.exception()
-                await asyncio.wait([task])
+                assert (task := self._tasks.pop()).cancel(), task.exception()
+            # Again and again: before Python 3.12, a call to Redis can swallow a cancellation.
+            while left := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.cancel()]:
+                await asyncio.wait(left, timeout=0.1)
 
         self.do(stop())
 
@@ -229,7 +230,7 @@ def test_a_full_redis_stops_no_delivery(site):
     site.do(site.store.redis.config_set("maxmemory", 1))
     try:
         site.start()
-        wait_for(lambda: site.tally().delivered and pagerduty.open, "the page", 60)
+        wait_for(lambda: site.tally().delivered and pagerduty.open, "the page")
     finally:
         site.do(site.store.redis.config_set("maxmemory", 0))
 

@@ -106,8 +106,8 @@ def test_it_follows_the_service_and_says_when_it_cannot(page, service):
     expect(page.locator("#chart-scores .scatterlayer .trace").first.locator(".point")).to_have_count(2)
     incident = hostile.send(service, "live", 3, seed=2, broken=True)["incident"]["id"]
     state_becomes("alarm")
-    check_the_incident_is_shown_as_text(page)
     expect(page.locator("#chart-scores .scatterlayer .trace").first.locator(".point")).to_have_count(5)
+    check_the_incident_is_shown_as_text(page)
 
     page.get_by_role("button", name="4h", exact=True).click()
     expect(page.locator("#silence")).to_contain_text("Silenced until")
@@ -118,12 +118,11 @@ def test_it_follows_the_service_and_says_when_it_cannot(page, service):
     page.clock.fast_forward(5000)
     expect(page.locator("#offline")).to_be_visible()
     page.context.set_offline(False)
-    assert all("DISCONNECTED" in complaint for complaint in page.complaints)
-    page.complaints.clear()
 
     hostile.send(service, "live", 10, seed=3)
     page.goto(f"{service.url}/?monitor=live&incident={incident}")
     expect(page.locator(".incident")).to_contain_text("Recovered")
+    page.complaints[:] = [complaint for complaint in page.complaints if "DISCONNECTED" not in str(complaint)]
     check_the_incident_is_shown_as_text(page)
 
 

@@ -15,7 +15,7 @@ from redis.crc import key_slot
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, wait_for
 from samples import records
-from servers import redis_cluster
+from servers import has_ended, redis_cluster
 from serving import SMALL, cheap_reference, gauges, metric, post, verdicts
 
 
@@ -25,11 +25,6 @@ def models(tmp_path_factory):
     cheap_reference(gauges(2000, 0)).save(folder / "pump")
     cheap_reference(gauges(2000, 0), window=200).save(folder / "tank")
     return folder
-
-
-def is_gone(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] in ("", "Z")
 
 
 def offer(service, rows=1, name="pump"):
@@ -52,10 +47,12 @@ def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(mod
                 assert (service.get("pump"), len(pids)) == (before, 2 * workers)
                 service.child.process.send_signal(death)
                 assert service.child.process.wait(60) == (0 if death == signal.SIGTERM else -death)
-                wait_for(lambda pids=pids: all(map(is_gone, pids)), "the children to stop", 60)
+                wait_for(lambda pids=pids: all(map(has_ended, pids)), "the children to stop", 60)
         receiver.status = 204
         with LocalService(models, tmp_path, f"--webhook={receiver.url}") as service:
             assert (service.get("pump"), before["state"], before["pending_rows"]) == (before, "alarm", 7)
+            # A message that is cut off before it is recorded may rightly be repeated.
+            wait_for(lambda: metric(service, "deliveries_total", monitor="pump", outcome="delivered"), "the page")
             for pid in service.pids():
                 os.kill(pid, signal.SIGKILL)
             wait_for(service.is_ready, "Redis")
@@ -245,7 +242,7 @@ def test_changes_of_reference_survive_a_restart(tmp_path):
         wait_for(lambda: service.pids("lifecycle.worker"), "the fit to start")
         pids, before = service.pids(), service.get("pump")
         service.child.process.kill()
-        wait_for(lambda: all(map(is_gone, pids)), "the children to stop")
+        wait_for(lambda: all(map(has_ended, pids)), "the children to stop")
     cheap_reference(renamed).save(models / "tank")
     with LocalService(models, tmp_path, "--lease=1s") as service:
         post(service, "tank", renamed)

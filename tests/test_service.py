@@ -13,7 +13,7 @@ from latentwatch.backtest import replay
 from latentwatch.runtime.local import LocalService, Receiver, free_port
 from samples import WINDOW, broken_customers, customers, records
 from servers import redis_cluster
-from serving import metric, post
+from serving import metric, post, post_apart
 
 GOOD = records(customers(1, seed=9))[0]
 
@@ -127,7 +127,7 @@ def test_a_schema_break_is_loud_until_it_is_mended(service, row, requests, kind,
 
 def test_a_retried_request_counts_once(service):
     def send(key):
-        return service.http.post("/v1/monitors/retried/rows", json={"rows": [GOOD]}, headers={"idempotency-key": key})
+        return post_apart(service, "/v1/monitors/retried/rows", json={"rows": [GOOD]}, headers={"idempotency-key": key})
 
     with ThreadPoolExecutor(8) as pool:
         assert {reply.text for reply in pool.map(send, "aaaabbbb" * 3)} == {'{"accepted":1}'}
@@ -157,7 +157,7 @@ def test_concurrent_requests_good_and_bad_lose_no_row(service):
     rows = records(customers(250, seed=4))
     bodies = [{"rows": [one]} for row in rows for one in (row, [1])]
     with ThreadPoolExecutor(16) as pool:
-        replies = list(pool.map(lambda body: service.http.post("/v1/monitors/crowd/rows", json=body), bodies))
+        replies = list(pool.map(lambda body: post_apart(service, "/v1/monitors/crowd/rows", json=body), bodies))
     assert [reply.status_code for reply in replies] == [202, 422] * 250
     status = service.settled("crowd")
     assert (status["rows_total"], status["windows_total"], status["pending_rows"]) == (250, 2, 50)

@@ -11,6 +11,7 @@ import pytest
 
 import latentwatch
 from latentwatch.runtime.local import LocalService
+from serving import post_apart
 
 
 @pytest.fixture(scope="package")
@@ -46,7 +47,7 @@ def relay(service):
             if isinstance(fault, int):
                 status, content = fault, b"<html>"
             else:
-                reply = service.http.post(self.path, content=body, headers=dict(self.headers))
+                reply = post_apart(service, self.path, content=body, headers=dict(self.headers))
                 status, content = reply.status_code, reply.content
                 server.accepted += [body] * reply.is_success
             if fault != "reply lost":
@@ -55,6 +56,7 @@ def relay(service):
                 self.wfile.write(content)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = False  # so that no request in hand adds rows during a later test
         server.faults, server.heard, server.accepted, server.open = [], [], [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.rows = lambda: [row for body in server.accepted for row in json.loads(body)["rows"]]

@@ -19,9 +19,11 @@ from latentwatch.api.ingest.message import Message
 from latentwatch.errors import BacklogFull
 from latentwatch.runtime.local import wait_for
 from latentwatch.schema import Column, Schema
+from servers import has_ended
+from serving import post_apart
 
 from . import oversized
-from .bodies import EVENTS, LOGGED, ROWS, V2, dumps, npy, post, rows_total, tensor
+from .bodies import EVENTS, JSON, LOGGED, ROWS, V2, dumps, npy, post, rows_total, tensor
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads memory from /proc")
 
@@ -29,9 +31,11 @@ ONE_ROW = dumps({"inputs": [tensor("x", [4], "FP32", [0, 1, 0, 1])]})
 
 
 def workers(service):
-    listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
-    rows = (line.split(None, 2) for line in listing.splitlines())
-    return [int(pid) for pid, parent, args in rows if int(parent) == service.child.process.pid and "ingest" in args]
+    return service.pids("ingest.worker")
+
+
+def infer(service, body):
+    return post_apart(service, V2.format("four"), content=body, headers=JSON)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -84,7 +88,7 @@ def test_many_large_bodies_at_once_take_bounded_memory(service):
     bodies = [ONE_ROW.ljust(MAX_BODY_BYTES), b"?" * MAX_BODY_BYTES] * 12
     before = kibibytes("VmRSS")
     with ThreadPoolExecutor(len(bodies)) as pool:
-        statuses = list(pool.map(lambda body: post(service, V2, "four", body).status_code, bodies))
+        statuses = list(pool.map(lambda body: infer(service, body).status_code, bodies))
     assert statuses == [200, 400] * 12
     assert (kibibytes("VmHWM") - before) * 1024 < len(bodies) * MAX_BODY_BYTES / 2
     assert len(workers(service)) <= 2
@@ -98,7 +102,7 @@ def test_small_requests_pass_a_large_one_and_a_dead_worker_is_replaced(service):
         try:
             for pid in pids:
                 os.kill(pid, signal.SIGSTOP)
-            stuck = pool.submit(post, service, V2, "four", large)
+            stuck = pool.submit(infer, service, large)
             for _ in range(20):
                 post(service, ROWS, "four", {"rows": [[0, 1, 0, 1]]}).raise_for_status()
             assert not stuck.done()
@@ -106,7 +110,7 @@ def test_small_requests_pass_a_large_one_and_a_dead_worker_is_replaced(service):
             for pid in pids:
                 os.kill(pid, signal.SIGKILL)
     assert stuck.result().status_code in (200, 503)  # 200 if it came so late that it got a new worker
-    wait_for(lambda: not set(pids) & set(workers(service)), "the workers to die")
+    wait_for(lambda: all(map(has_ended, pids)), "the workers to die")
     post(service, V2, "four", large).raise_for_status()
     assert rows_total(service, "four") == before + 21 + stuck.result().is_success
 

@@ -4,6 +4,7 @@ import json
 
 import anyio
 import httpx
+import pytest
 from fastapi import FastAPI, Request, Response
 
 from latentwatch_client import AsyncClient, Mirror
@@ -11,6 +12,11 @@ from latentwatch_client import AsyncClient, Mirror
 from .bodies import binary, rows_total, strings
 
 ROW = {"age": 41, "plan": "basic"}
+
+
+@pytest.fixture(autouse=True)
+def patient_shutdown(monkeypatch):
+    monkeypatch.setattr("latentwatch_client.middleware.EXIT_SECONDS", 120)
 
 
 def mirror(client, requests, **options):
