@@ -35,6 +35,7 @@ def from_file(schema, path, **options):
         (ONE, 'a\n""\n', [-1], [-1]),
         (ONE, '""\n', None, [-1]),
         (ONE, "a\n\n", None, [-1]),
+        (ONE, 'a\r\r\n1\r\r\n""\r\r\n2\r\r\n', [1, -1, 2], [1, -1, 2]),
     ],
 )
 def test_padding_is_skipped_and_missing_rows_are_kept(tmp_path, schema, text, in_a_file, in_a_request):

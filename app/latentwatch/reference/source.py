@@ -46,7 +46,10 @@ def read_reference(
         schema, batch, found = reader.read_all_or_sample()
     resized, notes = schema.resized or source.resized, [*source.notes, *schema.notes]
     notes += [f"Scaled the images to {THUMBNAIL[0]} × {THUMBNAIL[1]}, as later ones will be."] * resized
-    schema = replace(schema, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes))
+    described = tuple(replace(c, optional=c.monitored and c.name in source.omitted) for c in schema.columns)
+    schema = replace(
+        schema, columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
+    )
     if found.kind == "time":
         schema, batch = _without_clocks(schema, batch, {fold(name) for name in [*keep, *(types or ())]})
     return schema, _bare(batch), found

@@ -59,6 +59,7 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
         columns = [one for column in columns for one in column.reshape(rows, math.prod(column.shape[1:])).T]
     positions = schema.locate(names)
     found = {name: columns[position] for name, position in positions.items()}
+    found |= dict.fromkeys(schema.absent(found), np.full(rows, np.nan))
     numbers = np.empty((len(schema.numeric), rows))
     for position, column in enumerate(schema.scalars):
         numbers[position] = _numbers(found[column.name], column)

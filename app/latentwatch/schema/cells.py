@@ -28,7 +28,8 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     if schema.shape:
         rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
     try:
-        return _table(schema, rows, ids)
+        if not (schema.optional and schema.objects):  # or a column inside an object could pass for absent
+            return _table(schema, rows, ids)
     except MissingColumn:
         if not schema.objects:
             raise

@@ -4,7 +4,7 @@ import hashlib
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -47,6 +47,7 @@ class Column:
     note: str = ""  # how it was read, or why it was left out
     length: int = 0  # of a vector, which holds a list of that many numbers in each cell
     missing: tuple[str, ...] = ()  # values that mean "missing" in this column, beyond the usual ones
+    optional: bool = False  # some of the reference's rows had no key for it, and so others need none
 
     @property
     def monitored(self) -> bool:
@@ -56,6 +57,10 @@ class Column:
     def elements(self) -> list[str]:
         """The names under which its values are monitored."""
         return [f"{self.name}[{i}]" for i in range(self.length)] if self.kind == "vector" else [self.name]
+
+    def is_among(self, names: Container[str]) -> bool:
+        """Itself, or all of its elements."""
+        return self.name in names or all(element in names for element in self.elements)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +103,10 @@ class Schema:
     def monitored(self) -> tuple[str, ...]:
         """In the order of a batch: numbers, then categories."""
         return self.numeric + self.categorical
+
+    @cached_property
+    def optional(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.optional)
 
     @cached_property
     def id_column(self) -> str | None:
@@ -154,7 +163,7 @@ class Schema:
         raise error
 
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:
-        """Where each of our columns stands among `names`. A monitored one must be there, or all of its elements."""
+        """Where each of our columns stands among `names`. A monitored one must be there, unless it is optional."""
         found: dict[str, int] = {}
         exact = self._exact.keys() & names
         for position, name in enumerate(names):
@@ -163,10 +172,14 @@ class Schema:
             if found.setdefault(ours, position) != position:
                 raise BadInput("given twice", row=row, column=ours)
         for column in self.columns:
-            if column.name not in found and column.monitored and not all(e in found for e in column.elements):
+            if column.monitored and not column.optional and not column.is_among(found):
                 advice = f"if traffic never has it, fit with --ignore {column.name!r}"
                 raise MissingColumn(f"missing. Send null for an unknown value; {advice}", row=row, column=column.name)
         return found
+
+    def absent(self, found: Container[str]) -> list[str]:
+        """The optional columns that `locate` did not find, whose values are missing."""
+        return [column.name for column in self.optional if not column.is_among(found)]
 
     def own_name(self, name: object) -> str | None:
         return str(name) if name in self._exact else self._folded.get(fold(name)) or self._squeezed.get(squeeze(name))

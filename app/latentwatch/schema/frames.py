@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from latentwatch.errors import BadInput
 from latentwatch.schema.arrays import as_rows
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, as_tensor, batch_from_rows, flattened, own_ids_as_text, read_vectors
+from latentwatch.schema.cells import as_dtype, as_tensor, batch_from_rows, own_ids_as_text, read_vectors
 from latentwatch.schema.columns import Schema, are_positions, left_over
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading
+from latentwatch.schema.keys import Keys
 from latentwatch.schema.shapes import as_flat, as_pixels
 from latentwatch.schema.values import as_category, as_number
 
@@ -26,8 +27,12 @@ def is_path(rows: Any) -> bool:
     return isinstance(rows, str | os.PathLike)
 
 
-def as_table(rows: Any, reading: Reading | None = None) -> Table:
-    """Whatever the user has, as a DataFrame or a numeric array with at least two axes."""
+def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None) -> Table:
+    """Whatever the user has, as a DataFrame or a numeric array with at least two axes.
+
+    `keys` learns the columns of rows that are objects.
+    """
+    keys = keys or Keys(reading.schema if reading else None)
     if is_path(rows):
         with open_file(os.fspath(rows), reading or Reading()) as source:
             rows = join_tables(list(source.chunks()))
@@ -39,7 +44,9 @@ def as_table(rows: Any, reading: Reading | None = None) -> Table:
     elif hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     try:
-        if isinstance(rows, list | tuple) and rows and not isinstance(rows[0], dict):
+        if isinstance(rows, list | tuple) and rows and all(isinstance(row, dict) for row in rows):
+            rows = keys.frame(list(rows))
+        elif isinstance(rows, list | tuple) and rows:
             # Not np.array alone, which would turn every cell into text if one is.
             are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # or Pillow's images
             rows = np.stack(rows) if are_arrays else np.array(rows, object)
@@ -55,25 +62,25 @@ def as_table(rows: Any, reading: Reading | None = None) -> Table:
         raise BadInput(f"expected a DataFrame, an array, a tensor or a path: {error}") from None
     if rows.ndim == 0 or 0 in rows.shape:
         raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
+    if any(dtype.kind == "c" for dtype in ([rows.dtype] if isinstance(rows, np.ndarray) else rows.dtypes)):
+        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
     if isinstance(rows, np.ndarray):
         rows = np.ma.filled(rows.astype(float), np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
         if rows.dtype.kind not in "biuf":
             return pd.DataFrame(_decoded(rows).reshape(len(rows), -1)).infer_objects()
         return rows[:, None] if rows.ndim == 1 else rows
     if _holds_objects(rows):
-        return pd.DataFrame([flattened(row) for row in rows.to_dict("records")], dtype=object)
+        return keys.frame(rows.to_dict("records"))
     return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "c":
-        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
     return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
 
 
 def _holds_objects(frame: pd.DataFrame) -> bool:
     plain = np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object))
-    return any(isinstance(cell, dict) for position in plain for cell in frame.iloc[:100, position])
+    return any(isinstance(cell, dict) for position in plain for cell in frame.iloc[:, position].dropna().head(100))
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
@@ -142,7 +149,8 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
     if not (has_names(table) and schema.goes_by_name(names)):
         names = schema.names_by_position(len(names))
     cells = [column for _, column in frame.items()]
-    return {name: cells[position] for name, position in schema.locate(names).items()}
+    found = {name: cells[position] for name, position in schema.locate(names).items()}
+    return found | {name: pd.Series(np.nan, frame.index) for name in schema.absent(found)}
 
 
 def extra_columns(schema: Schema, table: Table) -> list[str]:

@@ -62,7 +62,8 @@ def infer_schema(
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     _check_distinct(names)
     time = time and find_column(time, names, "--time")
-    ignored = {name for wanted in ignore for name in _with_members(wanted, names)}
+    dotted = {name: fold(name) for name in names if "." in name}
+    ignored = {name for wanted in ignore for name in _with_members(wanted, table, names, dotted)}
     declared = {find_column(name, names, "--keep"): "kept" for name in keep}
     for name, kind in (types or {}).items():
         if kind not in TYPES:
@@ -92,7 +93,9 @@ def infer_schema(
 
 
 def find_column(wanted: str, names: list[str], option: str) -> str:
-    for name in sorted(names, key=lambda name: name != wanted):
+    if wanted in names:
+        return wanted
+    for name in names:
         if fold(name) == fold(wanted):
             return name
     shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
@@ -110,10 +113,14 @@ def _check_distinct(names: list[str]) -> None:
         raise BadInput("two columns have this name", column=names[repeated.argmax()])
 
 
-def _with_members(wanted: str, names: list[str]) -> list[str]:
-    """The column of that name, or else those that came from an object of that name."""
-    members = [name for name in names if fold(name).startswith(f"{fold(wanted)}.")]
-    return members if members and fold(wanted) not in map(fold, names) else [find_column(wanted, names, "--ignore")]
+def _with_members(wanted: str, table: pd.DataFrame, names: list[str], dotted: dict[str, str]) -> list[str]:
+    """The column of that name, or else those that came from an object of that name, which may be null in some rows."""
+    prefix = f"{fold(wanted)}."
+    members = [name for name, folded in dotted.items() if folded.startswith(prefix)]
+    if members and fold(wanted) not in map(fold, names):
+        return members
+    name = find_column(wanted, names, "--ignore")
+    return [name, *members] if members and table.iloc[:, names.index(name)].isna().all() else [name]
 
 
 def _marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[str, list[str]]:
@@ -134,7 +141,7 @@ def _read_column(name: str, cells: pd.Series, declared: str | None, marks: tuple
     categorical = declared == "category" or (declared != "number" and isinstance(cells.dtype, pd.CategoricalDtype))
     if not categorical and (listed := _read_lists(name, sample)):
         return replace(listed, note=listed.note + _missing_note(len(present), len(cells)) * listed.monitored)
-    if declared not in TYPES and any(isinstance(cell, datetime.date | datetime.time) for cell in sample):
+    if declared not in TYPES and any(isinstance(cell, datetime.date | datetime.time | pd.Period) for cell in sample):
         return Column(name, "time", "holds dates or times")
     dated = [bool(_DATE.match(cell)) for cell in sample if isinstance(cell, str) and not is_number(cell)]
     if not declared and sum(dated) > 0.8 * len(dated) > 0.4 * sum(map(_has_value, sample)):
@@ -164,7 +171,7 @@ def _missing_note(present: int, total: int) -> str:
 
 
 def _read_lists(name: str, sample: list[object]) -> Column | None:
-    objects = any(isinstance(cell, list | tuple | dict | np.ndarray | bytes) for cell in sample)
+    objects = any(isinstance(cell, list | tuple | set | dict | np.ndarray | bytes) for cell in sample)
     if not objects and not any(isinstance(cell, str) and is_list_text(cell) for cell in sample):
         return None
     lengths: Counter[int] = Counter()

@@ -8,6 +8,7 @@ from latentwatch.schema.columns import Schema, left_over
 
 _REMEMBERED_SHAPES = 64
 _REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
+_ABSENT = object()  # the key of an optional column that the rows lack
 
 
 class Picker(NamedTuple):
@@ -34,10 +35,11 @@ def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picke
     keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
     positions = schema.locate(names, index)
     found = {name: keys[position] for name, position in positions.items()}
+    found |= dict.fromkeys(schema.absent(found), _ABSENT)
     return Picker(
         numbers=_getter([found[column.name] for column in schema.scalars]),
         vectors=[
-            itemgetter(found[c.name]) if c.name in found else _getter([found[name] for name in c.elements])
+            _cell(found[c.name]) if c.name in found else _getter([found[name] for name in c.elements])
             for c in schema.vectors
         ],
         categories=_getter([found[name] for name in schema.categorical]),
@@ -46,5 +48,11 @@ def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picke
     )
 
 
+def _cell(key: Any) -> Callable[[Any], Any]:
+    return (lambda _: None) if key is _ABSENT else itemgetter(key)
+
+
 def _getter(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
+    if _ABSENT in keys:
+        return lambda row: list(map(row.get, keys))
     return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]

@@ -18,6 +18,7 @@ from latentwatch.schema.columns import Schema
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.frames import Table, as_table, batch_of_table, columns_of, extra_columns, is_path
+from latentwatch.schema.keys import Keys
 from latentwatch.schema.times import Clock, find_clock
 
 _SORTED_VALUES = 1 << 17  # fetched at a time
@@ -46,8 +47,8 @@ class Stretch:
 def open_rows(rows: Any, reading: Reading) -> Iterator[Source]:
     """A path, or whatever else `as_table` takes, as at least one chunk."""
     if not is_path(rows):
-        table = as_table(rows)
-        yield Source(lambda: iter([table]), in_memory=True)
+        table = as_table(rows, keys=(keys := Keys(reading.schema)))
+        yield Source(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
         return
     with open_file(os.fspath(rows), reading) as source:
 

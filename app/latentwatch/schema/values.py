@@ -5,13 +5,16 @@ import re
 import reprlib
 import unicodedata
 from collections.abc import Sized
+from datetime import timedelta
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 MAX_CATEGORY_LENGTH = 1000
+TOTALS = "total", "totals", "total:", "grand total", "sum"  # what starts the last line of a report
 
 _SPREADSHEET_ERRORS = "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 _MISSING = frozenset({"", "na", "n/a", "<na>", "nan", "null", "none", "\\n", "?", *_SPREADSHEET_ERRORS})
@@ -33,6 +36,8 @@ def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
         if text in _TRUTH:
             return _TRUTH[text]
         cell = cell.translate(_SIGNS)
+    elif isinstance(cell, timedelta | np.timedelta64):
+        cell = np.timedelta64(cell, "us") / np.timedelta64(1, "s")
     try:
         return float(cell)  # type: ignore[arg-type]
     except OverflowError:
@@ -67,13 +72,18 @@ def as_category(cell: object) -> str | None:
         if text.lstrip("+-").isdigit():
             return str(int(text))
         return as_category(float(text)) or text
+    if isinstance(cell, Enum | timedelta | np.timedelta64):
+        return as_category(cell.value if isinstance(cell, Enum) else as_number(cell))
     if isinstance(cell, int | np.integer | np.bool_):
         return str(int(cell))
     if isinstance(cell, Real | Decimal):
         number = float(str(cell))  # by way of text, so that float32 0.1 stays 0.1
         if not math.isfinite(number):
             return None
-        return str(int(number)) if number.is_integer() and abs(number) < 1e21 else repr(number)
+        if number.is_integer():
+            return str(int(number)) if abs(number) < 1e21 else repr(number)
+        single = np.float32(number)  # 0.1 is also 0.10000000149011612, once its sender has widened it
+        return repr(float(str(single)) if float(single) == number else number)
     if isinstance(cell, Sized):
         raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
     return as_category(str(cell))  # a UUID, an interval or the like

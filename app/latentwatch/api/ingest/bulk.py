@@ -19,6 +19,7 @@ from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, check_
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.columns import are_positions
+from latentwatch.schema.values import TOTALS
 
 NPY_MAGIC = b"\x93NUMPY"
 CSV_TYPES = "text/csv", "text/tab-separated-values"
@@ -73,7 +74,7 @@ def from_document(document: Any) -> Payload:
 def from_lines(body: bytes) -> Payload:
     _check_lines(body, headers=0)
     check_json_size(body)
-    return Rows([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.split(b"\n")))])
+    return Rows([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.splitlines()))])
 
 
 def from_npy(body: bytes) -> Payload:
@@ -134,7 +135,7 @@ class Csv(Payload):
             return None
         lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
         rows = list(filter(None, csv.reader(lines, skipinitialspace=True, strict=True)))
-        if not all(map(any, rows)):  # the rules tell a row of missing values from padding
+        if not all(map(any, rows)) or rows[-1][0].strip().lower() in TOTALS:  # either may or may not be a row
             return None
         table = np.array(rows, object)
         if table.ndim != 2 or are_positions(list(filter(None, first := table[0].tolist()))):

@@ -24,12 +24,15 @@ def read_parquet(paths: list[Path], reading: Reading) -> Source:
             group = max(map(file.metadata.row_group, range(file.num_row_groups)), key=lambda group: group.num_rows)
             values = sum(group.column(position).num_values for position in range(group.num_columns))
             row_bytes = max(8 * values, group.total_byte_size) / group.num_rows
+            saved = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+            coded = {column["name"] for column in saved if column["pandas_type"] == "categorical"}
             for batch in file.iter_batches(max(1, int(reading.chunk_bytes / row_bytes)), use_threads=False):
                 table = pa.table(batch)
                 while any(map(pa.types.is_struct, table.schema.types)):
                     table = table.flatten()
                 table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
-                yield table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
+                frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
+                yield frame.astype(dict.fromkeys(coded.intersection(frame), "category")) if coded else frame
 
     return Source(lambda: chain.from_iterable(map(chunks, paths)))
 

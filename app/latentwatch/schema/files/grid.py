@@ -9,15 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from latentwatch.schema.columns import Schema
 from latentwatch.schema.files.layout import Layout, Line, is_value, ragged
 from latentwatch.schema.files.numerals import find_marks, plain_numerals
 from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.values import TOTALS
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
 _LONGEST_GAP = 9  # in a file; more empty rows in succession are a feed that failed, and no spacing
 _COMMENT, _BLANK = -1, -2
-_TOTALS = "total", "totals", "total:", "grand total", "sum"
 
 
 def block_of(columns: Sequence[pa.Array], lines: ArrayLike, misfits: ArrayLike) -> pa.RecordBatch:
@@ -72,19 +73,22 @@ def _rows(
 ) -> Iterator[pa.RecordBatch]:
     """The end of each block waits for the next, since the last lines of a file may be no rows."""
     held, totals, fillers, tally = None, 0, _fillers(layout), _Tally()
-    gaps = _Gaps(layout.width, reading, tally)
+    gaps = _Gaps(layout, reading, tally)
     for block in map(gaps.take_out, blocks):
         for kind, find in fillers.items():
             if (mask := find(block)).true_count:
                 tally.add(f"Skipped line {{}}, which {kind}", block["line"].filter(mask).to_numpy())
                 block = block.filter(pc.invert(mask))
-        totals += pc.is_in(pc.utf8_lower(block[0]), pa.array(_TOTALS, pa.large_string())).true_count
+        totals += pc.is_in(pc.utf8_lower(block[0]), pa.array(TOTALS, pa.large_string())).true_count
         if held is not None and len(held) > 2 * _TAIL_ROWS:
             yield from gaps.put_back(_checked(held[:-_TAIL_ROWS], layout))
             held = held[-_TAIL_ROWS:]
         held = block if held is None else pa.concat_batches([held, block])
     if held:
-        end = len(held) if reading.every_line else _end_of_table(held, layout, notes, lone_total=totals == 1)
+        if reading.every_line:
+            end = len(held) - (len(held) > 1 and totals == 1 and _ends_in_total(held, layout, reading.schema))
+        else:
+            end = _end_of_table(held, layout, notes, lone_total=totals == 1)
         yield from gaps.put_back(_checked(held[:end], layout))
     yield from gaps.last(alone=not held)
     notes.update(dict.fromkeys(tally.notes()))
@@ -111,9 +115,10 @@ class _Gaps:
 
     _SKIPPED = "Skipped line {}, which has no values"
 
-    def __init__(self, width: int, reading: Reading, tally: _Tally) -> None:
-        self._width, self._is_request, self._tally = width, reading.every_line, tally
-        self._empty_row = block_of_lines([Line(0, [""] * width)], width)
+    def __init__(self, layout: Layout, reading: Reading, tally: _Tally) -> None:
+        self._width, self._is_request, self._tally = layout.width, reading.every_line, tally
+        self._spacing = int(layout.spaced) if layout.width == 1 else 0 if reading.every_line else _LONGEST_GAP
+        self._empty_row = block_of_lines([Line(0, [""] * layout.width)], layout.width)
         self._lines = [np.empty(0, np.int64)]
 
     def take_out(self, block: pa.RecordBatch) -> pa.RecordBatch:
@@ -129,7 +134,7 @@ class _Gaps:
         waiting, lines = np.concatenate(self._lines), block["line"].to_numpy()
         due, *self._lines = np.split(waiting, [np.searchsorted(waiting, lines[-1])])
         places = np.searchsorted(lines, due)
-        are_rows = np.bincount(places)[places] > (0 if self._is_request or self._width == 1 else _LONGEST_GAP)
+        are_rows = np.bincount(places)[places] > self._spacing
         self._tally.add(self._SKIPPED, due[~are_rows])
         self._tally.add("Read line {}, which has no values, as a row of missing values", due[are_rows])
         if are_rows.any():
@@ -175,6 +180,13 @@ def _checked(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
     return block
 
 
+def _ends_in_total(block: pa.RecordBatch, layout: Layout, schema: Schema | None) -> bool:
+    """Only where the word cannot be a row's category."""
+    if schema is None or layout.header is None or schema.own_name(layout.header[0]) in schema.categorical:
+        return False
+    return block[0][-1].as_py().lower() in TOTALS
+
+
 def _end_of_table(block: pa.RecordBatch, layout: Layout, notes: dict[str, None], *, lone_total: bool) -> int:
     lines = block["line"].to_numpy()
     for row in range(len(block) - 1, max(0, len(block) - _TAIL_ROWS), -1):
@@ -182,7 +194,7 @@ def _end_of_table(block: pa.RecordBatch, layout: Layout, notes: dict[str, None],
         filled, apart = [cell for cell in cells if cell], line > lines[row - 1] + 1
         worded = not any(map(is_value, filled))
         lone = layout.width > 2 and filled == cells[:1] and (apart or ": " in cells[0] or cells[0].count(" ") > 2)
-        if lone_total and cells[0].lower() in _TOTALS and layout.width > 1:
+        if lone_total and cells[0].lower() in TOTALS and layout.width > 1:
             notes[f"Skipped line {line}, which is a total."] = None
         elif (misfit and (apart or worded)) or (lone and worded):
             notes[f"Skipped line {line}, which is a note below the table."] = None

@@ -43,7 +43,7 @@ def read_images(folder: Path, reading: Reading) -> Source:
         for start in range(0, len(paths), step):
             yield np.stack([pixels(path) for path in paths[start : start + step]])
 
-    return Source(chunks, dict.fromkeys(notes), resized)
+    return Source(chunks, dict.fromkeys(notes), resized=resized)
 
 
 def to_shape(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

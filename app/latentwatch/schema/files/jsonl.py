@@ -10,12 +10,12 @@ import pandas as pd
 from pydantic_core import from_json
 
 from latentwatch.errors import BadInput
-from latentwatch.schema.cells import flattened
 from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.stored import Text
+from latentwatch.schema.keys import Keys
 
 _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[-\d"{\[\]]|\[(null|true|false|NaN)\b)')
-_SURVEYED_ROWS = 10_000
+_SURVEYED_BYTES = 1 << 19  # at a time
 
 
 def looks_like_json(text: Text) -> bool:
@@ -26,7 +26,6 @@ def looks_like_json(text: Text) -> bool:
 
 
 def read_json(text: Text, reading: Reading) -> Source:
-    """A writer may omit a key whose value is null, so the columns are the keys of many rows."""
     document = _list_of_rows(text)
 
     def groups(size: int) -> Iterator[list[tuple[str, Any]]]:
@@ -39,27 +38,25 @@ def read_json(text: Text, reading: Reading) -> Source:
                 yield [_parse(number, line) for number, line in enumerate(lines, first) if not line.isspace()]
                 first += len(lines)
 
-    keys: dict[Any, None] = {}
-    named = None
-    for _, row in islice((entry for group in groups(1 << 16) for entry in group), _SURVEYED_ROWS):
-        named = isinstance(row, dict) if named is None else named
-        if named and isinstance(row, dict):
-            keys.update(dict.fromkeys(flattened(row)))
-        elif not named:
-            keys = dict.fromkeys(range(len(row) if isinstance(row, list) else 0))
+    keys, named, width = Keys(reading.schema), None, 0
+    for group in filter(None, groups(_SURVEYED_BYTES)):  # so that the first chunk has the columns that it needs
+        if named is None:
+            first = group[0][1]
+            named, width = isinstance(first, dict), len(first) if isinstance(first, list) else 0
+        keys.admit([row for _, row in group if isinstance(row, dict)])
+        if not named or not keys.lack_a_column():
             break
 
     def chunks() -> Iterator[pd.DataFrame]:
         for group in groups(reading.chunk_bytes // 2):
             for place, row in group:
-                if not (isinstance(row, dict) if named else isinstance(row, list) and len(row) == len(keys)):
-                    expected = "an object" if named else f"a list of {len(keys)} values" if keys else "a row"
+                if not (isinstance(row, dict) if named else isinstance(row, list) and len(row) == width):
+                    expected = "an object" if named else f"a list of {width} values" if width else "a row"
                     raise BadInput(f"{place} holds {reprlib.repr(row)}, where {expected} belongs")
-            rows = [flattened(row) if named else row for _, row in group]
-            columns = list(keys | {key: None for row in rows for key in row} if named else keys)
-            yield pd.DataFrame(rows, columns=columns, dtype=object)
+            rows = [row for _, row in group]
+            yield keys.frame(rows) if named else pd.DataFrame(rows, columns=range(width), dtype=object)
 
-    return Source(chunks)
+    return Source(chunks, keys.notes, keys.omitted)
 
 
 def _parse(number: int, line: str) -> tuple[str, Any]:

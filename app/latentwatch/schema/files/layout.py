@@ -39,6 +39,7 @@ class Layout:
     header: list[str] | None
     names: dict[int, str | int]  # by position, for the columns that are read
     notes: list[str]
+    spaced: bool = False  # a blank line follows each, as where lines end in CR CR LF
 
 
 def is_value(cell: str) -> bool:
@@ -63,9 +64,9 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
             raise BadInput(f"--header names line {reading.header}, which is empty")
     if not lines:
         if not (reading.every_line and (width := max((len(line.cells) for line in head), default=0))):
-            raise BadInput("it is empty")
+            raise BadInput("the table is empty")
         return Layout(width, 1, None, {position: position for position in range(width)}, [])
-    table = _Table(lines)
+    table, spaced = _Table(lines), len(head) > 5 and not any(line.cells for line in head[1::2])
     if reading.header is None:
         header = table.line_that_names(reading.schema) or _guess_header(table, lines, reading)
     else:
@@ -75,7 +76,7 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         instead = "go by position" if reading.schema else "are x0, x1, ..."
         notes = [f"No line names the columns, so they {instead} (--header LINE overrides this)."]
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)
-        return Layout(table.width, start, None, {position: position for position in range(table.width)}, notes)
+        return Layout(table.width, start, None, {position: position for position in range(table.width)}, notes, spaced)
 
     if header.cells[0] == "#" and len(header.cells) == table.width + 1:  # above numbers that spaces separate
         del header.cells[0]
@@ -88,7 +89,7 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         notes.append(f"Skipped line {below[0].number}, which seems to hold units or a rule.")
         start = below[1].number
     cells = (header.cells + [""] * table.width)[: table.width]
-    return Layout(table.width, start, cells, _names(cells, below), notes)
+    return Layout(table.width, start, cells, _names(cells, below), notes, spaced)
 
 
 def _guess_header(table: "_Table", lines: list[Line], reading: Reading) -> Line | None:
@@ -170,7 +171,8 @@ class _Table:
         if not "".join(line.cells).strip("-="):
             return True
         bracketed = all(cell[0] in "([" for cell in line.cells if cell)
-        return not values and (words > 1 or (words == 1 and (bracketed or line.filled == 1 < self._half)))
+        alone = line.filled == 1 < self._half or len(self._valued) > 2
+        return not values and (words > 1 or (words == 1 and (bracketed or alone)))
 
     def _tally(self, line: Line) -> tuple[int, int]:
         return _tally([line.cells[position] for position in self._valued if position < len(line.cells)])

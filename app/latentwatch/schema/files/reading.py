@@ -21,7 +21,7 @@ class Reading:
     sheet: str | None = None
     encoding: str | None = None
     schema: Schema | None = None  # of the monitor that the rows are for
-    every_line: bool = False  # below the header, each line is a row: none is taken for units, a total or a note
+    every_line: bool = False  # below the header, each line of a request is a row: none is taken for units or a note
     warns: bool = True  # logs the notes on how the file was read
     chunk_bytes: int = 1 << 22
 
@@ -43,5 +43,6 @@ class Source:
 
     chunks: Callable[[], Iterator[Any]]
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set; complete after one pass
+    omitted: set[str] = field(default_factory=set)  # the columns that some rows have no key for; likewise
     resized: bool = False  # images were scaled
     in_memory: bool = False
