@@ -15,7 +15,10 @@ def load_and_try(folder: Path, device: str) -> Reference:
     """Testing one window shows that it works, and compiles the kernels before real windows wait on that."""
     try:
         reference = load(folder, device)
-        schema, rows = reference.manifest.schema, 8 * reference.manifest.segment
+        schema, rows = (
+            reference.manifest.schema,
+            max(8, reference.fitted.panel.fewest_rows) * reference.manifest.segment,
+        )
         numbers = np.zeros((rows, schema.width - len(schema.categorical)), schema.dtype)
         verdict = reference.test(Batch(numbers, np.full((rows, len(schema.categorical)), None)))
     except LatentwatchError:

@@ -20,7 +20,6 @@ _MAX_UNUSUAL_ROWS = 5
 _FAINT = 3.0
 _STANDS_OUT = 4.5
 _CERTAIN = 5.5
-_MOST_RUNS = 4
 
 # Healthy windows repeat a few hundred rounded scores for each column, and a look-up is quicker than a new record.
 _plain_feature = lru_cache(maxsize=1 << 15)(Feature)
@@ -38,6 +37,7 @@ class Explainer:
         self._segment = segment
         self._encoder, self._names, self._panel = encoder, encoder.names, panel
         self._describe = Describer(encoder, panel)
+        self._groups: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def __call__(
         self,
@@ -91,18 +91,11 @@ class Explainer:
 
     def _strengths(self, channels: np.ndarray, spans: list[Span]) -> Strengths[np.ndarray]:
         """For each kind of change, the largest channel about each column, with shape (windows, columns)."""
-        largest = np.zeros((len(Strengths._fields), len(self._names), len(channels)))
-        for span in spans:
-            if (about := span.family.about) is not None:
-                kind, values = largest[Strengths._fields.index(about.kind)], channels[:, span.channels].T
-                # Several channels may be about one column. Each rising run has no repeats, and so can go at once.
-                breaks = np.flatnonzero(np.diff(about.columns) <= 0) + 1
-                if len(breaks) > _MOST_RUNS:
-                    np.maximum.at(kind, about.columns, values)
-                    continue
-                for columns, some in zip(np.split(about.columns, breaks), np.split(values, breaks), strict=True):
-                    kind[columns] = np.maximum(kind[columns], some)
-        return Strengths(*largest.transpose(0, 2, 1))
+        self._groups = self._groups or _group_channels(spans, len(self._names))  # every batch has the same spans
+        order, starts, cells = self._groups
+        largest = np.zeros((len(channels), len(Strengths._fields) * len(self._names)))
+        largest[:, cells] = np.maximum.reduceat(channels[:, order], starts, 1).clip(0)
+        return Strengths(*largest.reshape(len(channels), -1, len(self._names)).swapaxes(0, 1))
 
     def _shares_of_blame(self, batch: Batch) -> np.ndarray:
         """From 0 to 1 for each column. Every part that has a view gets an equal say."""
@@ -110,3 +103,14 @@ class Explainer:
         views = [view for part in self._panel.parts if (view := part.blame(rows)) is not None]
         blame = np.sum([(view - np.median(view)) / (np.ptp(view) + 1e-9) for view in views], axis=0)
         return blame.clip(0) / blame.max() if blame.max() > 0 else np.ones(len(self._names))
+
+
+def _group_channels(spans: list[Span], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The channels in order of kind and column, where each such group starts, and its cell in a table of the two."""
+    cells = np.full(spans[-1].channels.stop, -1)
+    for span in spans:
+        if (about := span.family.about) is not None:
+            cells[span.channels] = Strengths._fields.index(about.kind) * columns + about.columns
+    order = cells.argsort()[(cells < 0).sum() :]
+    distinct, starts = np.unique(cells[order], return_index=True)
+    return order, starts, distinct

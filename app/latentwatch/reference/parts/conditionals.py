@@ -66,7 +66,7 @@ def _misfit(
     """(columns, rows): log P(bin) − log P(bin | the other columns)."""
     hidden = torch.addmm(bias.flatten(0, 1), first.flatten(0, 1), terms).relu_().unflatten(0, first.shape[:2])
     logits = torch.baddbmm(prior, last, hidden + (second @ hidden).relu_())
-    return (prior - logits.log_softmax(1)).gather(1, bins[:, None])[:, 0]
+    return prior[:, :, 0].gather(1, bins) - logits.log_softmax(1).gather(1, bins[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
