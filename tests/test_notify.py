@@ -271,7 +271,8 @@ def test_a_monitor_removed_while_no_notifier_ran_is_resolved_and_forgotten(site)
     site.start()
     pagerduty.wait(2)
     wait_for(lambda: not site.do(Roster(site.store).names()), "the roster to empty")
-    assert (pagerduty.open, site.do(site.store.redis.keys(f"*{site.monitor}*"))) == (set(), [])
+    (left,) = site.do(site.store.redis.keys(f"*{site.monitor}*"))
+    assert (pagerduty.open, site.do(site.store.redis.ttl(left)) > 0) == (set(), True)
 
 
 @pytest.mark.parametrize(

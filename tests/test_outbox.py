@@ -12,6 +12,7 @@ import pytest
 
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.store import Store
+from latentwatch.store.connection import key
 from latentwatch.store.outbox import Outbox, set_silence
 from outboxes import publish, remove, tally
 
@@ -136,10 +137,37 @@ def test_redis_may_be_emptied_again_and_in_the_middle_of_an_attempt(run):
         await other.settle(later, "delivered")
         await outbox.due_in()
         await store.redis.flushall()
-        await outbox.due_in()
         assert not await outbox.close()
         assert await drain(outbox) == [(0, "lost")] * 2
         assert await outbox.close()
+
+    run(scenario)
+
+
+def test_a_start_that_its_resolution_may_have_overtaken_is_resolved_again(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        in_hand = await outbox.next_event(60)
+        await store.redis.flushall()
+        assert await drain(outbox) == [(0, "lost")]
+        await outbox.settle(in_hand, "delivered")
+        assert await drain(outbox) == [(0, "lost")]
+
+    run(scenario)
+
+
+def test_a_removal_is_not_taken_for_an_emptied_redis(run):
+    async def scenario(store, outbox):
+        behind, place = Outbox(store, outbox.monitor, outbox.receiver), key(outbox.monitor, "receiver:someone")
+        await publish(store, outbox.monitor)
+        await drain(outbox)
+        await behind.due_in()
+        await remove(store, outbox.monitor)
+        assert await drain(outbox) == [(1, "removed")]
+        assert await outbox.close()
+        assert (await drain(behind), await store.redis.ttl(place) > 0) == ([], True)
+        await publish(store, outbox.monitor)
+        assert (await drain(behind), await store.redis.ttl(place)) == ([(1, "event")], -1), "it is back for good"
 
     run(scenario)
 

@@ -26,6 +26,10 @@ class Event:
     reminders: int  # of this incident, so far
     claim: int
 
+    @property
+    def tells_of_open_incident(self) -> bool:
+        return self.reason == "reminder" or (self.reason == "event" and self.number % 2 == 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Tally:
@@ -63,16 +67,18 @@ class Outbox:
         return Event(number, body, reason.decode(), attempts, age_ms / 1000, reminders, claim)
 
     async def _ask(self, hold_ms: int) -> Any:
-        arguments = hold_ms, self._remind_ms, *self._memory
+        arguments: list[bytes | int] = [hold_ms, self._remind_ms, *self._memory]
         self._memory, reply = await self._store.run("next_event", self.monitor, f"state {self._key} events", *arguments)
         return reply
 
     async def settle(self, event: Event, outcome: Outcome, retry_seconds: float = 0) -> None:
         details = event.claim, outcome, round(retry_seconds * 1000), event.reason, event.number
-        await self._store.run("settle", self.monitor, f"state {self._key}", *details)
+        start = event.body if event.tells_of_open_incident else b""
+        await self._store.run("settle", self.monitor, f"state {self._key}", *details, start)
 
     async def close(self) -> bool:
         """Forget a removed monitor. False while a resolution is still owed."""
+        await self._ask(0)  # to hand in what only this sender remembers
         return bool(await self._store.run("unsubscribe", self.monitor, f"state {self._key}"))
 
 

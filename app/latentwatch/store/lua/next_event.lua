@@ -37,6 +37,8 @@ if ARGV[3] ~= began then
   end
 end
 
+if epoch ~= '' or lost[1] then redis.call('PERSIST', KEYS[2]) end
+
 local function offer(number, body, reason)
   local message = reason .. ' ' .. whole(number)
   local again = f[7] == message
