@@ -33,7 +33,7 @@ class Texture(Part):
     energy_whitening: Tensor  # for the energies alone, which come first
     anchors: Tensor
     bank_mean: Tensor  # (figures, 1)
-    bank_distances: Tensor  # (2, bank rows)
+    bank_distances: Tensor  # (distances, bank rows): two by the energies, and one by all figures if there are others
 
     head_start: ClassVar[float] = 0.0
 
@@ -65,7 +65,10 @@ class Texture(Part):
         whitened, energies = centred @ self.whitening, centred[:, : len(self.energy_whitening)] @ self.energy_whitening
         # Shrunk to about one length, so that no far row can carry the mean.
         directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
-        return directions.T.contiguous(), torch.stack([energies.square().sum(1), nearest(energies, self.anchors)])
+        distances = [energies.square().sum(1), nearest(energies, self.anchors)]
+        if whitened.shape != energies.shape:  # a window has its mean to show the other figures; a lone row has not
+            distances.append(whitened.square().sum(1))
+        return directions.T.contiguous(), torch.stack(distances)
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         directions, distances = self._features(rows, latents)
@@ -76,11 +79,11 @@ class Texture(Part):
         moved = (directions.mean(-1) - self.bank_mean).square().mean(0, keepdim=True).sqrt()
         return [
             Family(f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, head_start=self.head_start),
-            Family(f"{name} novelty", novelty_amplitudes(self.encoder, surprise), head_start=self.head_start),
+            Family(f"{name} novelty", novelty_amplitudes(self.encoder, surprise[:2]), head_start=self.head_start),
         ]
 
     def oddness(self, *measured: Tensor) -> Tensor:
-        return measured[1].mean(0)
+        return measured[1][:2].mean(0) + measured[1][2:].sum(0)
 
 
 @dataclass(frozen=True)
