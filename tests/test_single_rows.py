@@ -77,6 +77,18 @@ def test_a_flow_of_ones_own(tmp_path):
         latentwatch.load(tmp_path, flow=lambda rows: rows)
 
 
+@pytest.mark.parametrize(("shape", "white"), [((3, 5, 4), 1), ((5, 4, 3), 255), ((1, 5, 4), 1), ((2, 3, 4), 7)])
+def test_a_flow_of_ones_own_gets_rows_as_they_were_given(shape, white):
+    rows, seen = np.random.default_rng(8).integers(256, size=(200, *shape)) * white / 255, []
+
+    def flow(given):
+        seen.append(given)
+        return given.flatten(1)[:, :4]
+
+    latentwatch.fit(rows, window=8, detector="tytest", flow=flow).test(rows[:8])
+    assert seen[-1].numpy() == pytest.approx(rows[:8], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("flow", "message"),
     [(lambda rows: rows / 0, "not finite"), (lambda rows: rows.sum(), "each row"), (torch.nn.Dropout(), "eval")],

@@ -136,6 +136,16 @@ class Encoder:
         standard = ((samples - level) / spread).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
         return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
 
+    def _as_given(self, rows: Rows) -> Tensor:
+        schema, raw = self.schema, upload(rows.numbers, self.device).float()
+        if schema.image:
+            raw = raw.unflatten(1, schema.image) / (255 // schema.white)
+            if schema.shape[:1] == schema.image[2:] == (3,) and schema.shape[-1] != 3:
+                raw = raw.movedim(-1, 1)
+        else:
+            raw = torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
+        return raw.reshape(len(raw), *schema.shape) if schema.shape and not schema.resized else raw
+
     def steady_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
 
@@ -153,10 +163,7 @@ class Encoder:
         Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
         """
         if kind == "raw":
-            raw = upload(rows.numbers, self.device).float()
-            if self.schema.image:
-                return raw.unflatten(1, self.schema.image)
-            return torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
+            return self._as_given(rows)
         if rows.pixels is not None:
             pixels = rows.pixels
             levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
