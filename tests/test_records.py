@@ -13,7 +13,7 @@ from latentwatch.api.ingest.payload import Columns
 from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.reference.source import read_reference
 from latentwatch.schema import Column, Schema
-from latentwatch.schema.frames import as_table, batch_from
+from latentwatch.schema.frames import as_table, batch_from, extra_columns
 from latentwatch.schema.streams import read_stretches
 from latentwatch.schema.values import as_category
 
@@ -58,7 +58,7 @@ def test_the_entries_of_a_map_are_no_columns(tmp_path):
         schema, _ = fitted(given)
         assert ([column.name for column in schema.columns], schema.monitored) == (["a", "seen"], ("a",))
         assert "'seen.item0'" in schema.notes[0]
-    assert bulk.from_lines(as_lines(rows)).batch(schema)[1] == []
+    assert bulk.from_lines(as_lines(rows)).batch(schema)[1] == extra_columns(schema, as_table(rows[:9])) == []
     one = Schema(columns=(Column("seen.item7", "number"),))
     assert np.flatnonzero(batch_from(one, path).numbers == 1).tolist() == [7]
 

@@ -13,7 +13,7 @@ from latentwatch.errors import BadInput
 from latentwatch.schema.arrays import as_rows
 from latentwatch.schema.batch import Batch
 from latentwatch.schema.cells import as_dtype, as_tensor, batch_from_rows, own_ids_as_text, read_vectors
-from latentwatch.schema.columns import Schema, are_positions, left_over
+from latentwatch.schema.columns import Schema, are_positions, left_over, squeeze
 from latentwatch.schema.files.formats import open_file
 from latentwatch.schema.files.reading import Reading
 from latentwatch.schema.keys import Keys
@@ -154,9 +154,13 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
 
 
 def extra_columns(schema: Schema, table: Table) -> list[str]:
+    """But for the fields of an object that is left out whole."""
     if isinstance(table, np.ndarray) or not has_names(table) or not schema.goes_by_name(names := list(table.columns)):
         return []
-    return left_over(names, schema.locate(names))
+    extra = left_over(names, schema.locate(names))
+    return [
+        name for name in extra if not schema.own_name(outer := name.split(".")[0]) or squeeze(outer) in schema.objects
+    ]
 
 
 def read_numbers(cells: pd.Series, name: str, missing: tuple[str, ...] = ()) -> np.ndarray:

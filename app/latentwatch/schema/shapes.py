@@ -10,7 +10,7 @@ from latentwatch.schema.columns import MAX_WIDTH, Schema
 THUMBNAIL = 32, 32
 
 _LEAST_SIDE = 16  # of an image that is scaled; a shorter axis more likely counts something else
-_SURVEYED_VALUES = 1 << 20  # at a time
+_PIECE_VALUES = 1 << 20  # are converted at a time
 
 
 def image_schema(rows: np.ndarray) -> Schema | None:
@@ -62,7 +62,9 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
     fits = shape in (schema.image, (schema.width,))
     if not (fits or (schema.resized and _is_scalable(shape))):
         raise BadInput(f"expected images of shape {schema.shape or schema.image}, got {given}", row=first)
-    images = _channels_last(_as_bytes(images, schema.white, first))
+    if images.dtype != np.uint8:
+        images = np.concatenate([_as_bytes(some, schema.white, first + start) for start, some in _pieces(images)])
+    images = _channels_last(images)
     if not fits:
         from latentwatch.schema.files.images import to_shape  # Pillow, which few monitors need
 
@@ -87,6 +89,11 @@ def _is_scalable(shape: tuple[int, ...]) -> bool:
     return _is_image(shape) and min(shape[:2]) >= _LEAST_SIDE
 
 
+def _pieces(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    step = max(1, _PIECE_VALUES // rows[0].size)
+    return [(start, rows[start : start + step]) for start in range(0, len(rows), step)]
+
+
 def _white_of(rows: np.ndarray) -> int | None:
     """The value of a white pixel; None unless the values are evidently the 256 levels of a picture."""
     if rows.dtype == np.uint8:
@@ -95,7 +102,7 @@ def _white_of(rows: np.ndarray) -> int | None:
     if not (rows.min() >= 0 and (brightest <= 1 or 250 <= brightest <= 255)):
         return None
     white, seen = 1 if brightest <= 1 else 255, np.zeros(256, bool)
-    for some in np.array_split(rows, min(len(rows), 1 + rows.size // _SURVEYED_VALUES)):
+    for _, some in _pieces(rows):
         levels = some.astype(np.float32) * (255 // white)
         if np.abs(levels - levels.round()).max() > (0.1 if white == 1 else 0):  # float16 is off by up to 0.06
             return None
@@ -104,8 +111,6 @@ def _white_of(rows: np.ndarray) -> int | None:
 
 
 def _as_bytes(images: np.ndarray, white: int, first: int) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
     expected = "a number from 0 to 1" if white == 1 else "a whole number from 0 to 255"
     if images.dtype.kind not in "iuf":
         raise BadInput(f"each pixel must be {expected}")

@@ -21,7 +21,7 @@ from latentwatch.schema import Batch, Schema
 from latentwatch.schema.columns import are_positions
 from latentwatch.schema.values import TOTALS
 
-NPY_MAGIC = b"\x93NUMPY"
+NPY_MAGIC = npy.MAGIC_PREFIX
 CSV_TYPES = "text/csv", "text/tab-separated-values"
 LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
 

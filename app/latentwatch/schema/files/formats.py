@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from numpy.lib.format import MAGIC_PREFIX
 from python_calamine import CalamineError
 
 from latentwatch.errors import BadInput
@@ -60,7 +61,7 @@ def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
         magic = file.read(8)
     if magic.startswith(b"PAR1\x15"):
         return read_parquet([stored.plain_path()], reading)
-    if magic.startswith(b"\x93NUMPY"):
+    if magic.startswith(MAGIC_PREFIX):
         return read_array(stored.plain_path(), reading)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):  # .xls
         return read_workbook(stored.plain_path(), reading)
