@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import signal
 import uuid
 from functools import partial
 
@@ -194,3 +195,12 @@ def test_a_learner_with_no_scorer_is_a_problem(run):
         assert "no_scorer" in (await site.kept.snapshot()).problems
 
     run(scenario, served=False)
+
+
+@pytest.mark.parametrize(("sent", "again"), [(signal.SIGTERM, True), (signal.SIGKILL, False)])
+def test_a_fit_that_is_stopped_with_its_service_is_taken_up_again(monkeypatch, tmp_path, sent, again):
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\nread errand\nkill -{int(sent)} $$\n")
+    python.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(python))
+    errand = Errand(models="", redis="", cluster=False, device="cpu", monitor="pump", change=Change(kind="refit"))
+    assert asyncio.run(Worker().ask(errand)).again is again

@@ -7,13 +7,16 @@ import uuid
 from contextlib import suppress
 from types import SimpleNamespace
 
+import httpx
 import pytest
 import redis
 import torch
+from fastapi import FastAPI
 
 from latentwatch.api import Service
 from latentwatch.api.catalogue import Catalogue
 from latentwatch.api.overview import describe_monitor
+from latentwatch.api.pages import page_routes
 from latentwatch.lifecycle.keeper import adopt
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.notify import Notifier, NotifySettings
@@ -186,5 +189,17 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
         await site.score()
         view = await describe_monitor(site.service(), site.kept.name, None, latest=False)
         assert (view.state, view.cases, len(view.incidents)) == ("waiting", [], 1)
+
+    run(scenario)
+
+
+def test_the_pages_say_that_redis_is_full(run):
+    async def scenario(site):
+        (app := FastAPI()).include_router(page_routes(site.service()))
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
+            for limit in 1, 0:
+                await site.store.redis.config_set("maxmemory", limit)
+                pages = [await http.get("/", params=query) for query in ({"monitor": site.kept.name}, {})]
+                assert [(page.status_code, "Redis is full" in page.text) for page in pages] == [(200, bool(limit))] * 2
 
     run(scenario)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -128,7 +127,7 @@ def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator
     values = {
         "alarm": now.alarm.incident is not None,
         "alarm_pressure_ratio": max([now.alarm.pressure, *(lean.pressure for lean in now.alarm.leans)]),
-        "silenced": now.silence is not None and now.silence.until > time.time(),
+        "silenced": now.silence_in_force is not None,
         "stale": service.is_stale(now),
         "drift_threshold": -math.log10(manifest.alpha),
         "reference_up": not now.reference_error,

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from latentwatch.alarms import Incident
 from latentwatch.api.service import Service
+from latentwatch.errors import Unavailable
 from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import HISTORY_INCIDENTS
 from latentwatch.store.outbox import read_tallies
@@ -30,10 +32,18 @@ async def describe_fleet(service: Service) -> list[dict[str, Any]]:
     ]
 
 
+async def service_warnings(service: Service) -> list[str]:
+    """What holds for every monitor, and shows in no monitor's state."""
+    with suppress(Unavailable):  # in a cluster, the node that is asked may be the only one that is down
+        if await service.redis_full():
+            return ["Redis is full, so rows are refused. What is shown may not speak for the traffic."]
+    return []
+
+
 async def describe_monitor(service: Service, name: str, incident_id: str | None, *, latest: bool) -> MonitorView:
     """It shows the incident that is asked for, or the open one, or else the latest window."""
     status, served = await service.status(name), service.find(name)
-    warnings = [*_warnings(status), *await _delivery_warnings(service, name)]
+    warnings = [*await service_warnings(service), *_warnings(status), *await _delivery_warnings(service, name)]
     stored = _as_of(status, await served.store.incidents(HISTORY_INCIDENTS if incident_id else _INCIDENTS_SHOWN))
     incidents, incident = stored[:_INCIDENTS_SHOWN], next((one for one in stored if one.id == incident_id), None)
     if incident_id and incident is None:

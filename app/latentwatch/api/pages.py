@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from latentwatch import views
 from latentwatch.api import metrics
-from latentwatch.api.overview import describe_fleet, describe_monitor
+from latentwatch.api.overview import describe_fleet, describe_monitor, service_warnings
 from latentwatch.api.replies import status_of
 from latentwatch.api.service import Service
 from latentwatch.errors import Unavailable, UnknownMonitor
@@ -30,7 +30,8 @@ def page_routes(service: Service) -> APIRouter:
         status = 200
         try:
             if monitor is None:
-                page = await asyncio.to_thread(views.fleet_page, await describe_fleet(service))
+                monitors, warnings = await describe_fleet(service), await service_warnings(service)
+                page = await asyncio.to_thread(views.fleet_page, monitors, warnings)
             else:
                 view = await describe_monitor(service, monitor, incident, latest=latest)
                 page = await asyncio.to_thread(views.monitor_page, view)

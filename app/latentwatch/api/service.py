@@ -124,7 +124,7 @@ class Service:
         return self._describe(name, snapshot)
 
     def _describe(self, name: str, snapshot: Snapshot) -> dict[str, Any]:
-        manifest, silence = self.find(name).manifest, snapshot.silence
+        manifest = self.find(name).manifest
         progress = {"rows": min(len(snapshot.rows_from(0)), manifest.rows), "needed": manifest.rows}
         return {
             "name": name,
@@ -142,7 +142,7 @@ class Service:
             "last_rejected": snapshot.last_rejected,
             "last_extra_columns": snapshot.last_extra_columns,
             "incident": snapshot.alarm.incident and incident_document(snapshot.alarm.incident),
-            "silence": silence if silence and silence.until > time.time() else None,
+            "silence": snapshot.silence_in_force,
             "latest": snapshot.latest,
             "learning": progress if LEARNING in (snapshot.reference, manifest.version) else None,
             "change": snapshot.change and change_document(snapshot.change, snapshot),

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
@@ -32,7 +33,7 @@ class Outcome:
     version: str = ""
     place: str = ""  # the folder that was checked
     error: str | None = None
-    again: bool = False  # the error was Redis's, and will pass
+    again: bool = False  # the cause will pass
 
 
 class Worker:
@@ -61,7 +62,9 @@ class Worker:
             self.stop()
             raise
         if not line:
-            return Outcome(error=f"its process ended with status {await process.wait()}; was it out of memory?")
+            status = await process.wait()
+            was_stopped = status == -signal.SIGTERM  # as systemd does to all of a service's processes at once
+            return Outcome(error=f"its process ended with status {status}; was it out of memory?", again=was_stopped)
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
         return msgspec.json.decode(line, type=Outcome)
 

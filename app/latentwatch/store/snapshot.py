@@ -135,6 +135,10 @@ class Snapshot(Progress):
         return self.scorer_seen is not None
 
     @property
+    def silence_in_force(self) -> Silence | None:
+        return self.silence if self.silence and self.silence.until > time.time() else None
+
+    @property
     def pending_rows(self) -> int:
         return self.rows - self.cut_rows
 

@@ -43,10 +43,10 @@ def plotting_library() -> Library:
     return Library(source, _digest(source), re.findall(r'getElementById\("([0-9a-f]{64})"\)', source))
 
 
-def fleet_page(monitors: Sequence[dict[str, Any]]) -> Page:
+def fleet_page(monitors: Sequence[dict[str, Any]], warnings: Sequence[str]) -> Page:
     """Each is a monitor's status, with a `headline`. The most urgent come first."""
     ordered = sorted(monitors, key=lambda one: (words.urgency(one["state"]), one["name"]))
-    return _live("fleet", monitors=ordered, counts=Counter(one["state"] for one in ordered))
+    return _live("fleet", monitors=ordered, warnings=warnings, counts=Counter(one["state"] for one in ordered))
 
 
 def monitor_page(view: MonitorView) -> Page:

@@ -72,7 +72,7 @@ def learn(
     window: Annotated[int | None, option("window", "Tested together: 256 rows, or 16 segments.", "N")] = None,
     segment: Annotated[int, option("segment", "Successive rows of a signal that are tested as one.", "N")] = 1,
     alpha: Annotated[float, option("alpha", "As for `fit`.", "A")] = 0.01,
-    order: Annotated[str, option("order", "As for `fit`.", "ORDER")] = "auto",
+    order: Annotated[str, option("order", "auto, time or shuffle, as for `fit`.", "ORDER")] = "auto",
     ignore: Annotated[list[str] | None, option("ignore", "Leave a column out. Repeatable.", "COL")] = None,
     keep: Annotated[list[str] | None, option("keep", "Monitor a column that looks like an id.", "COL")] = None,
     url: Url = DEFAULT_URL,
