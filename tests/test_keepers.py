@@ -7,6 +7,7 @@ import uuid
 from functools import partial
 
 import pytest
+import redis
 
 from latentwatch.api.catalogue import Catalogue
 from latentwatch.errors import BadReference
@@ -17,6 +18,7 @@ from latentwatch.lifecycle.learning import Lesson, as_untyped
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.manifest import read_manifest
 from latentwatch.runtime.embedded import private_redis
+from latentwatch.runtime.local import wait_for
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
 from latentwatch.store.monitor import Delivery, in_chunks
@@ -124,6 +126,24 @@ def test_a_roll_back_skips_a_version_that_was_never_served(run):
         assert (await site.kept.snapshot()).reference == site.versions[2]
         assert (await requests.roll_back(site.shelf, site.kept, None)).version == site.versions[0]
         assert read_manifest(site.folder / "displaced").version == site.versions[1]
+
+    run(scenario)
+
+
+def test_a_slow_disk_does_not_lose_the_change_to_another_replica(run, monkeypatch):
+    install = Shelf.install
+
+    async def scenario(site):
+        def slowly(*arguments, **options):
+            with redis.Redis.from_url(site.url, protocol=2) as client:
+                renewed = partial(client.hget, key(site.kept.name, "state"), "change_ms")
+                before = renewed()
+                wait_for(lambda: renewed() != before, "the lease to be renewed", 30)
+            install(*arguments, **options)
+
+        monkeypatch.setattr(Shelf, "install", slowly)
+        await site.publish(1)
+        assert await site.change() == ("publish", "done")
 
     run(scenario)
 

@@ -5,10 +5,11 @@ Every replica that scores has a keeper. A change is leased to one of them, and p
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from latentwatch.errors import LatentwatchError, Unavailable
 from latentwatch.lifecycle.errand import Errand, Outcome, Worker
@@ -23,6 +24,8 @@ from latentwatch.store.snapshot import LEARNING, Change, Progress
 log = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 60
+
+_Result = TypeVar("_Result")
 
 
 def poll_seconds(monitors: int) -> float:
@@ -92,8 +95,9 @@ class Keeper:
             if error:
                 log.error("%s: version %s goes on being served: %s", kept.name, state.reference, error)
         if wanted and is_new and self._offered.get(kept.name) != entry.stamp:
-            if in_hand and in_hand.is_pending:  # another replica has offered it
-                self._offered[kept.name] = entry.stamp
+            if in_hand and in_hand.is_pending:
+                if in_hand.in_place:  # another replica has offered it
+                    self._offered[kept.name] = entry.stamp
                 return None
             if kept.name not in self._offered and change and change.is_pending and change.time > entry.written:
                 return None  # it is new only to this replica, which has just started
@@ -126,13 +130,14 @@ class Keeper:
             async with worker.turn:
                 if not await kept.replace_change(seen, change, idle=self._lease * (seen.state == "running")):
                     return
-                outcome = await self._hold_during(kept, change, worker)
+                errand = self._errand(monitor=kept.name, change=change)
+                outcome = await self._hold_during(kept, change, worker.ask(errand))
             if outcome and not outcome.again:
                 await self._finish(kept, change, outcome)
 
-    async def _hold_during(self, kept: MonitorStore, change: Change, worker: Worker) -> Outcome | None:
+    async def _hold_during(self, kept: MonitorStore, change: Change, step: Awaitable[_Result]) -> _Result | None:
         """None if the change was overtaken."""
-        work = asyncio.create_task(worker.ask(self._errand(monitor=kept.name, change=change)))
+        work = asyncio.ensure_future(step)
         try:
             while not (await asyncio.wait([work], timeout=min(1, self._lease / 4)))[0]:
                 with suppress(Unavailable):
@@ -156,7 +161,7 @@ class Keeper:
                     return
                 # The folder first: after a crash in between, the change is still pending, and is done again.
                 save = self._shelf.keep if change.in_place else partial(self._shelf.install, served=state.reference)
-                await asyncio.to_thread(save, name, place, outcome.version)
+                await self._hold_during(kept, change, asyncio.to_thread(save, name, place, outcome.version))
             except LatentwatchError as failure:
                 error = str(failure)
             else:
