@@ -24,6 +24,7 @@ _USUAL_ROWS = 5000
 _USUAL_WINDOWS = 20
 _FEWEST_WINDOWS = 4
 _FEWEST_SEGMENTS = 100
+_STRAY_SHARE = 0.01
 
 
 class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -99,13 +100,16 @@ def as_typed(untyped: Batch, schema: Schema) -> Batch | None:
 
 
 def as_lesson_rows(untyped: Batch) -> Any:
-    """The rows of the commonest shape, so that one stray request cannot add a column that all later ones lack."""
+    """The rows of the commonest shape, so that a stray request does not decide the columns."""
     records = _records(untyped)
-    shapes = [frozenset(record) if isinstance(record, dict) else len(record) for record in records]
-    ((usual, count),) = Counter(shapes).most_common(1)
-    if 2 * count < len(records):
-        raise BadInput(f"the rows differ in their columns: at most {count:,} of {len(records):,} have the same ones")
+    shapes = [dict if isinstance(record, dict) else len(record) for record in records]
+    ((usual, _),) = Counter(shapes).most_common(1)
     records = [record for record, shape in zip(records, shapes, strict=True) if shape == usual]
+    records = _without_strays(records) if usual is dict else records
+    if 2 * len(records) < len(untyped):
+        raise BadInput(
+            f"the rows differ in their columns: only {len(records):,} of {len(untyped):,} have the usual ones"
+        )
     if isinstance(records[0], dict) or not isinstance(records[0][0], list):
         return records
     try:
@@ -113,6 +117,18 @@ def as_lesson_rows(untyped: Batch) -> Any:
     except (TypeError, ValueError):
         return records
     return array.astype(np.uint8) if (array == array.clip(0, 255).round()).all() else array  # images, or other tensors
+
+
+def _without_strays(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A feed may leave out its nulls, so a row need not have every column: only one that most rows have."""
+    counts = Counter(name for record in records for name in record)
+    columns = {name for name, count in counts.items() if count > _STRAY_SHARE * len(records)}
+    usual = {name for name in columns if 2 * counts[name] > len(records)} or columns
+    return [
+        {name: value for name, value in record.items() if name in columns}
+        for record in records
+        if not usual.isdisjoint(record)
+    ]
 
 
 def _records(untyped: Batch) -> list[Any]:

@@ -41,8 +41,9 @@ def _fit(errand: Errand) -> references.Reference:
     options["window"] = manifest.window
     rows = as_lesson_rows(batch)
     if isinstance(rows[0], dict):  # a column that never came is no reason to throw the rows away
+        sent = set(map(fold, set().union(*rows)))
         for option in "ignore", "keep":
-            options[option] = [name for name in options[option] if fold(name) in set(map(fold, rows[0]))]
+            options[option] = [name for name in options[option] if fold(name) in sent]
     return references.fit(rows, device=errand.device, **options)
 
 
