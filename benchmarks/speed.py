@@ -119,10 +119,20 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
     report("The same, one window to a call", alone, "KSDrift", by_ks)
 
 
+def other_widths(rng: np.random.Generator, device: str) -> None:
+    """KSDrift's time is all per column, and much of ours is per row."""
+    for width in (3, 16, 384) if device == "cpu" else ():
+        rows, windows = np.split(bent_rows(10_000 + rows_at_once(device), width, rng), [10_000])
+        reference, windows = latentwatch.fit(rows, device=device), windows.reshape(-1, 256, width)
+        with peers.detector("alibi", "ks_drift", rows, windows[0]) as ks:
+            by_ks, ours = fastest(ks, partial(reference.test_many, windows), repeats=9)
+        report(f"Default detector, 10,000 × {width}, window 256", ours / len(windows), "KSDrift", by_ks)
+
+
 def main() -> None:
     options = parser(__doc__, data=False)
     options.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    jobs = {job.__name__: job for job in (default_detector, god2ks, ddks)}
+    jobs = {job.__name__: job for job in (default_detector, other_widths, god2ks, ddks)}
     options.add_argument("--only", nargs="+", default=list(jobs), choices=list(jobs))
     arguments = options.parse_args()
     print_header("Work, per window", "latentwatch", "Peer", "Its time", "Ratio", "Target")
