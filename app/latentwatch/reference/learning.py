@@ -21,7 +21,7 @@ from latentwatch.reference.encoding import Encoder, Latents
 from latentwatch.reference.fitted import Fitted
 from latentwatch.reference.grids import segmented
 from latentwatch.reference.levels import Leveller
-from latentwatch.reference.nulls import calibrate
+from latentwatch.reference.nulls import calibrate, stored_by_row
 from latentwatch.reference.outlook import outlook
 from latentwatch.reference.parts.base import Lesson
 from latentwatch.reference.reference import Reference
@@ -76,7 +76,7 @@ def learn(
     )
     parts = [part.learn(lesson) for part in detector.row_parts(encoder)]
     panel = detector.panel(parts, len(batch), len(bank), best.flow.width)
-    measured = [part.measure_bank(bank, lesson.bank_latents, split.blocks) for part in parts]
+    measured = [stored_by_row(part.measure_bank(bank, lesson.bank_latents, split.blocks)) for part in parts]
     calibration = calibrate(
         panel, measured[: len(panel.parts)], split, plan.window, rng, partial(progress, "Calibrating")
     )

@@ -20,6 +20,11 @@ _EFFORT_AT_OWN_SIZE = 3
 _CHUNK_CELLS = 1 << 22  # of measurements: what the cache holds
 
 
+def stored_by_row(measured: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """The same tensors, with each row's figures side by side in memory, which makes drawing rows far quicker."""
+    return tuple(tensor.T.contiguous().T for tensor in measured)
+
+
 def calibrate(
     panel: Panel, bank: Measured, split: Split, window: int, rng: np.random.Generator, progress: Progress
 ) -> Calibration:
@@ -77,5 +82,4 @@ def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> 
 
 
 def _take(measured: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    index = windows.reshape(1, -1).expand(len(measured), -1)
-    return measured.gather(1, index).view(len(measured), *windows.shape)
+    return measured.T.index_select(0, windows.flatten()).T.contiguous().view(len(measured), *windows.shape)
