@@ -1,5 +1,6 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -144,7 +145,8 @@ class Encoder:
                 raw = raw.movedim(-1, 1)
         else:
             raw = torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
-        return raw.reshape(len(raw), *schema.shape) if schema.shape and not schema.resized else raw
+        is_whole = schema.shape and math.prod(schema.shape) == schema.width  # nothing was scaled down or left out
+        return raw.reshape(len(raw), *schema.shape) if is_whole else raw
 
     def steady_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
