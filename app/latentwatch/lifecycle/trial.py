@@ -15,10 +15,8 @@ def load_and_try(folder: Path, device: str) -> Reference:
     """Testing one window shows that it works, and compiles the kernels before real windows wait on that."""
     try:
         reference = load(folder, device)
-        schema, rows = (
-            reference.manifest.schema,
-            max(8, reference.fitted.panel.fewest_rows) * reference.manifest.segment,
-        )
+        schema, segment = reference.manifest.schema, reference.manifest.segment
+        rows = max(8, reference.fitted.panel.fewest_rows) * segment
         numbers = np.zeros((rows, schema.width - len(schema.categorical)), schema.dtype)
         verdict = reference.test(Batch(numbers, np.full((rows, len(schema.categorical)), None)))
     except LatentwatchError:
