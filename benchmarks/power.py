@@ -46,14 +46,14 @@ class Trial:
         pool = Population(everyone.rows.iloc[second], everyone.in_group[second], everyone.strangers)
         return cls(everyone.rows.iloc[first], pool, str(rng.choice(varied)), seed)
 
-    def windows(self, fault: str | None, size: int, count: int) -> pd.DataFrame:
-        """`count` windows, end to end. Every method gets the same ones."""
+    def windows(self, fault: str | None, size: int, count: int, first: int = 0) -> pd.DataFrame:
+        """`count` windows from number `first` on, end to end. Every method gets the same ones."""
         rng = np.random.default_rng([self.seed, size, [None, *FAULTS].index(fault)])
         pool, chances = self.pool.rows, None
         if fault == "change of mix":  # the group's odds double
             chances = (1.0 + self.pool.in_group) / (1.0 + self.pool.in_group).sum()
-        chosen = np.concatenate([rng.choice(len(pool), size, replace=False, p=chances) for _ in range(count)])
-        rows = pool.iloc[chosen].reset_index(drop=True)
+        chosen = [rng.choice(len(pool), size, replace=False, p=chances) for _ in range(first + count)]
+        rows = pool.iloc[np.concatenate(chosen[first:])].reset_index(drop=True)
         spread = self.reference.select_dtypes("number").std()
         rows = rows.astype(dict.fromkeys(spread.index, float)).copy()
         match fault:
@@ -81,9 +81,9 @@ def rows_needed(trial: Trial, scorer: Scorer) -> dict[str, float]:
     for size in SIZES:
         if len(needed) == len(FAULTS):
             break
-        batches = cut(range(HEALTHY_WINDOWS * size), FAULTY_WINDOWS * size)
-        healthy = trial.windows(None, size, HEALTHY_WINDOWS)
-        threshold = np.quantile(np.concatenate([scorer(healthy.iloc[some], size) for some in batches]), 0.99)
+        firsts = range(0, HEALTHY_WINDOWS, FAULTY_WINDOWS)  # all at once, embeddings would take ten gigabytes
+        healthy = [scorer(trial.windows(None, size, FAULTY_WINDOWS, first), size) for first in firsts]
+        threshold = np.quantile(np.concatenate(healthy), 0.99)
         for fault in (fault for fault in FAULTS if fault not in needed):
             power = float(np.mean(scorer(trial.windows(fault, size, FAULTY_WINDOWS), size) > threshold))
             if power >= 0.8:
