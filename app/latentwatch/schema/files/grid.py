@@ -17,7 +17,7 @@ from latentwatch.schema.values import TOTALS
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
-_LONGEST_GAP = 9  # in a file; more empty rows in succession are a feed that failed, and no spacing
+_LONGEST_GAP = 99  # more empty rows in succession are a feed that failed, and no spacing
 _COMMENT, _BLANK = -1, -2
 
 
@@ -117,7 +117,7 @@ class _Gaps:
 
     def __init__(self, layout: Layout, reading: Reading, tally: _Tally) -> None:
         self._width, self._is_request, self._tally = layout.width, reading.every_line, tally
-        self._spacing = int(layout.spaced) if layout.width == 1 else 0 if reading.every_line else _LONGEST_GAP
+        self._spacing = int(layout.spaced) if layout.width == 1 else _LONGEST_GAP
         self._empty_row = block_of_lines([Line(0, [""] * layout.width)], layout.width)
         self._lines = [np.empty(0, np.int64)]
 
