@@ -63,5 +63,8 @@ def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
 def nearest(points: Tensor, anchors: Tensor) -> Tensor:
     """The squared distance from each point to its nearest anchor."""
     lengths, doubled = anchors.square().sum(1), -2 * anchors
-    closest = [dense(some, doubled, lengths).amin(1) for some in points.split(512 if points.is_cpu else 1 << 17)]
-    return torch.cat(closest) + torch.linalg.vecdot(points, points)
+    # Filled in place: small results among the large products would keep their memory from being used again.
+    closest, step = points.new_empty(len(points)), 512 if points.is_cpu else 1 << 17
+    for some, least in zip(points.split(step), closest.split(step), strict=True):
+        torch.amin(dense(some, doubled, lengths), 1, out=least)
+    return closest + torch.linalg.vecdot(points, points)
