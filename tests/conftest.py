@@ -7,6 +7,7 @@ from hypothesis.internal.conjecture import providers
 import latentwatch
 from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
+from latentwatch.runtime.embedded import private_redis
 from samples import WINDOW, customers
 
 settings.register_profile(
@@ -32,6 +33,12 @@ def models(tmp_path_factory, churn):
     folder = tmp_path_factory.mktemp("models")
     churn.save(folder / "churn")
     return folder
+
+
+@pytest.fixture(scope="module")
+def redis_url(tmp_path_factory):
+    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
+        yield url
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
 import latentwatch
+from latentwatch.scorer.job import Job
 from samples import records
 
 SMALL = 20  # rows in a window of a cheap reference
@@ -18,6 +19,12 @@ def gauges(rows, seed, shift=0.0):
 def cheap_reference(rows, **options):
     options = {"window": SMALL, "detector": "god2ks", "flow": "identity", "projections": 4} | options
     return latentwatch.fit(rows, **options)
+
+
+def scorer_job(url, models, policy, device="cpu"):
+    return Job(
+        redis=url, cluster=False, models=str(models), policy=policy, false_alarm_every=None, device=device, siblings=1
+    )
 
 
 def post_apart(service, path, **request):

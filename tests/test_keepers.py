@@ -17,7 +17,6 @@ from latentwatch.lifecycle.keeper import Keeper, adopt
 from latentwatch.lifecycle.learning import Lesson, as_untyped
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.manifest import read_manifest
-from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import wait_for
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
@@ -68,18 +67,12 @@ def references():
     return [cheap_reference(gauges(200, seed), device="cpu") for seed in range(3)]
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
-        yield url
-
-
 @pytest.fixture
-def run(url, references, tmp_path, monkeypatch):
+def run(redis_url, references, tmp_path, monkeypatch):
     monkeypatch.setattr(Worker, "ask", in_this_process)
 
     async def whole(scenario, served):
-        site = Site(url, tmp_path, references)
+        site = Site(redis_url, tmp_path, references)
         if served:
             references[0].save(site.folder)
             await adopt(site.shelf, site.kept)

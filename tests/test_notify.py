@@ -16,7 +16,6 @@ import pytest
 from latentwatch.errors import BadInput
 from latentwatch.notify import Notifier, NotifySettings, courier
 from latentwatch.notify.receiver import build_receivers
-from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import wait_for
 from latentwatch.store import Store
 from latentwatch.store.connection import key
@@ -29,12 +28,6 @@ KEYS = {
     Slack: {"type": "slack"},
     PagerDuty: {"type": "pagerduty", "routing_key": ROUTING_KEY},
 }
-
-
-@pytest.fixture(scope="module")
-def redis_url(tmp_path_factory):
-    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
-        yield url
 
 
 class Site:

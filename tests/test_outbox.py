@@ -10,7 +10,6 @@ from itertools import permutations
 
 import pytest
 
-from latentwatch.runtime.embedded import private_redis
 from latentwatch.store import Store
 from latentwatch.store.connection import key
 from latentwatch.store.outbox import Outbox, set_silence
@@ -18,10 +17,10 @@ from outboxes import publish, remove, tally
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(redis_url):
     """Runs a coroutine function with the store and the outbox of a fresh monitor."""
-    with private_redis(tmp_path_factory.mktemp("state")) as (url, _), asyncio.Runner() as runner:
-        store = Store(url)
+    with asyncio.Runner() as runner:
+        store = Store(redis_url)
         yield lambda scenario: runner.run(scenario(store, Outbox(store, uuid.uuid4().hex, "someone")))
         runner.run(store.close())
 

@@ -13,17 +13,15 @@ import torch
 from latentwatch.lifecycle import shelf
 from latentwatch.lifecycle.keeper import adopt
 from latentwatch.reference import Reference
-from latentwatch.runtime.embedded import private_redis
 from latentwatch.schema import Batch
 from latentwatch.scorer import deserted, loop, monitor
-from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
 from latentwatch.store.monitor import Delivery, in_chunks
 from latentwatch.store.work import Policy
 from samples import needs_cuda
-from serving import SMALL, cheap_reference, gauges
+from serving import SMALL, cheap_reference, gauges, scorer_job
 
 POISON = 123456.0
 POLICY = Policy(max_age=600, lease=600, keep_rows=0, keep_for=1)
@@ -34,33 +32,18 @@ def reference():
     return cheap_reference(gauges(500, 0), device="cpu")
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
-        yield url
-
-
 @pytest.fixture
-def score(url, reference, tmp_path):
+def score(redis_url, reference, tmp_path):
     """Gives each array to a monitor of its own, and scores until the last of those is done."""
 
     async def scenario(arrays, device):
-        store, monitors = Store(url), []
+        store, monitors = Store(redis_url), []
         for position, rows in enumerate(arrays):
             monitors.append(kept := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
             reference.save(tmp_path / kept.name)
             await adopt(shelf.Shelf(tmp_path), kept)
             await kept.append(Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600)
-        job = Job(
-            redis=url,
-            cluster=False,
-            models=str(tmp_path),
-            policy=POLICY,
-            false_alarm_every=None,
-            device=device,
-            siblings=1,
-        )
-        rounds = Rounds(job)
+        rounds = Rounds(scorer_job(redis_url, tmp_path, POLICY, device))
         running = asyncio.create_task(rounds.run())
         async with asyncio.timeout(120):
             while (await kept.snapshot()).backlog_windows:
@@ -143,7 +126,7 @@ def test_a_busy_monitor_does_not_starve_another(score, monkeypatch):
     assert (quiet.scored, busy.scored < 200) == (10, True)
 
 
-def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, url, tmp_path, monkeypatch):
+def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, redis_url, tmp_path, monkeypatch):
     monkeypatch.setattr(deserted, "_GRACE_SECONDS", 0)
     score(windows_of(6) + 9)
     (folder,) = tmp_path.iterdir()
@@ -151,7 +134,7 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, url
     folder.mkdir()  # as a volume leaves it, when it is unmounted
 
     async def scenario():
-        kept = MonitorStore(store := Store(url), folder.name)
+        kept = MonitorStore(store := Store(redis_url), folder.name)
         watcher = deserted.Deserted(shelf.Shelf(tmp_path), store, POLICY)
         await watcher.look()
         assert (await kept.snapshot()).alarm.incident, "some scorer may still have the folder"

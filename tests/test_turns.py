@@ -21,18 +21,16 @@ from latentwatch.lifecycle.keeper import adopt
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.notify import Notifier, NotifySettings
 from latentwatch.reference import Reference
-from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import wait_for
 from latentwatch.schema import Batch
 from latentwatch.scorer import bench, monitor
-from latentwatch.scorer.job import Job
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
 from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import Delivery, in_chunks
 from latentwatch.store.snapshot import Change
 from latentwatch.store.work import Policy, WorkQueue
-from serving import SMALL, cheap_reference, gauges
+from serving import SMALL, cheap_reference, gauges, scorer_job
 
 
 class Killed(BaseException):
@@ -44,15 +42,7 @@ class Site:
         self.url, self.store, self.shelf, self.reference = url, Store(url), Shelf(models), reference
         self.kept = MonitorStore(self.store, uuid.uuid4().hex)
         self.policy = Policy(max_age=600, lease=lease, keep_rows=0, keep_for=600)
-        self.job = Job(
-            redis=url,
-            cluster=False,
-            models=str(models),
-            policy=self.policy,
-            false_alarm_every=None,
-            device="cpu",
-            siblings=1,
-        )
+        self.job = scorer_job(url, models, self.policy)
 
     async def send(self, windows, shift=0.0):
         batch = Batch.of_numbers(gauges(windows * SMALL, windows, shift).to_numpy())
@@ -75,16 +65,10 @@ def reference():
     return cheap_reference(gauges(500, 0), device="cpu")
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with private_redis(tmp_path_factory.mktemp("state")) as (url, _):
-        yield url
-
-
 @pytest.fixture
-def run(url, reference, tmp_path):
+def run(redis_url, reference, tmp_path):
     async def whole(scenario, lease):
-        site = Site(url, tmp_path, reference, lease)
+        site = Site(redis_url, tmp_path, reference, lease)
         reference.save(tmp_path / site.kept.name)
         await adopt(site.shelf, site.kept)
         await scenario(site)
