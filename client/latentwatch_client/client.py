@@ -10,9 +10,8 @@ from itertools import chain, repeat
 from typing import Any
 from urllib.parse import quote
 
-import httpx
-
 from latentwatch_client.backlog import Mirrored, Stats
+from latentwatch_client.proxies import open_http
 from latentwatch_client.rows import SCALARS, is_plain, is_table, plain, rows_of
 from latentwatch_client.sender import EXIT_SECONDS, Sender, row_ids
 
@@ -43,7 +42,7 @@ class BaseClient:
         if interval <= 0:
             raise ValueError("the interval must be above 0")
         connect = partial(
-            httpx.Client,
+            open_http,
             base_url=f"{url.rstrip('/')}/v1/monitors/{quote(monitor)}/",
             headers={"authorization": f"Bearer {token}"} if token else {},
             timeout=timeout,

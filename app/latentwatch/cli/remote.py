@@ -1,21 +1,23 @@
-"""One call to a running service, with its refusal as an error."""
+"""Call a running service from a command."""
 
 from typing import Any
 
 import httpx
 
 from latentwatch.errors import LatentwatchError
+from latentwatch.proxies import REQUEST_ERRORS, open_http
 
 
 def call(url: str, token: str | None, method: str, path: str, **options: Any) -> Any:
-    """The reply's JSON. `options` are httpx's."""
+    """Send one request and return the reply's JSON, or raise the service's refusal. `options` are passed to httpx."""
     if token and not (token.isascii() and token.isprintable()):
         raise LatentwatchError("a token has only printable ASCII characters")
     headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
     options.setdefault("timeout", 120)
     try:
-        reply = httpx.request(method, url.rstrip("/") + path, headers=headers, **options)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        with open_http(httpx.Client, url) as client:
+            reply = client.request(method, url.rstrip("/") + path, headers=headers, **options)
+    except REQUEST_ERRORS as error:
         raise LatentwatchError(f"cannot reach the service ({error}); is it running, and is --url right?") from None
     try:
         document = reply.json()
