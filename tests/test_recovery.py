@@ -85,12 +85,12 @@ def shared(models, receiver, tmp_path_factory):
 
 def test_old_windows_close_by_themselves_at_their_true_size(shared):
     service = shared[0]
-    for count, rows in enumerate([1, 8, 120], 1):
+    for count, rows in enumerate([2, 8, 120], 1):
         post(service, "tank", gauges(rows, rows))
         wait_for(lambda count=count: service.get("tank")["windows_total"] == count, "the window to close")
     wait_for(lambda: service.get("tank")["state"] == "stale", "silence to show")
     closed = verdicts(service, "tank")
-    assert [(w["rows"], w["status"]) for w in closed] == [(1, "too_small"), (8, "judged"), (120, "judged")]
+    assert [(w["rows"], w["status"]) for w in closed] == [(2, "judged"), (8, "judged"), (120, "judged")]
     assert all(0 < window["p_value"] <= 1 for window in closed)
 
 

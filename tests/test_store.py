@@ -203,6 +203,7 @@ def test_only_the_window_that_keeps_killing_scorers_is_parked(run, poison):
 @pytest.mark.parametrize(("segment", "sizes", "left"), [(1, [7, 6], 0), (5, [5, 5], 3)])
 def test_an_old_window_closes_on_a_whole_segment(run, segment, sizes, left):
     async def scenario(rig):
+        await rig.queue.tend("a", fewest_rows=segment)
         for rows in 7, 6:
             await rig.send(rows)
             await asyncio.sleep(0.06)

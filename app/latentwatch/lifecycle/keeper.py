@@ -120,12 +120,12 @@ class Keeper:
             return False
         if change.version:  # another replica may have the files of a change that it found in its own folder
             return not change.in_place or self._shelf.models / name in self._shelf.places(name, change.version)
-        return len(state.rows_from(change.first_row)) >= change.rows or change.objection(state) is not None
+        return len(state.rows_from(change.first_row)) >= change.rows or _objection(change, state) is not None
 
     async def _attempt(self, kept: MonitorStore, seen: Change) -> None:
         worker, change = self._checker if seen.version else self._fitter, seen.step(state="running")
         with suppress(Unavailable):  # the lease lapses, and the change is taken up again
-            if error := seen.objection(await kept.snapshot()):
+            if error := _objection(seen, await kept.snapshot()):
                 return await self._finish(kept, seen, Outcome(error=error))
             async with worker.turn:
                 if not await kept.replace_change(seen, change, idle=self._lease * (seen.state == "running")):
@@ -149,7 +149,7 @@ class Keeper:
 
     async def _finish(self, kept: MonitorStore, running: Change, outcome: Outcome) -> None:
         name, place, state = kept.name, Path(outcome.place), await kept.snapshot()
-        error = outcome.error or running.objection(state)
+        error = outcome.error or _objection(running, state)
         change = running.step(version=outcome.version or running.version)
         if not await kept.replace_change(running, change):
             return
@@ -172,6 +172,15 @@ class Keeper:
             log.error("%s: the %s failed; the monitor's status says why", name, change.kind)  # it may quote a row
         if change.version:
             await asyncio.to_thread(self._shelf.discard_incoming, name, change.version)
+
+
+def _objection(change: Change, state: Progress) -> str | None:
+    incident = state.alarm.incident.id if state.alarm.incident else ""
+    if change.kind != "refit" or change.version or change.incident in (None, incident):
+        return None
+    if incident:
+        return "an incident opened meanwhile; refit again if that traffic is the new normal"
+    return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
 
 
 def _lacks_lesson(change: Change | None) -> bool:

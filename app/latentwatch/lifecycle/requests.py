@@ -57,7 +57,7 @@ async def refit(shelf: Shelf, kept: MonitorStore, manifest: Manifest, rows: int 
     most = BACKLOG_BYTES // (8 * manifest.schema.width)
     if rows is not None and rows > most:
         raise TooLarge(f"a refit of {kept.name} may have {most:,} rows")
-    first_row, events = 0, (await kept.snapshot()).events
+    first_row, open_incident = 0, (await kept.snapshot()).alarm.incident
     for stored in await kept.incidents(1):
         incident = msgspec.json.decode(stored, type=Incident)
         # The window in which the change began may hold rows from before it.
@@ -67,7 +67,8 @@ async def refit(shelf: Shelf, kept: MonitorStore, manifest: Manifest, rows: int 
         first_row = span[1] if span else 0
     enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
     needed = rows or min(enough, manifest.rows * manifest.segment, most)
-    change = Change(kind="refit", rows=needed, most_rows=rows, first_row=first_row, events=events)
+    incident_id = open_incident.id if open_incident else ""
+    change = Change(kind="refit", rows=needed, most_rows=rows, first_row=first_row, incident=incident_id)
     await kept.ask_for(change)
     return change
 

@@ -49,7 +49,9 @@ class Scorer:
         self._resume_at = 0.0
 
     async def tend(self) -> None:
-        await self._queue.tend(self._served, self._error)
+        reference = self._bench.references.get(self._served)
+        fewest_rows = reference.fitted.panel.fewest_rows * reference.manifest.segment if reference else 0
+        await self._queue.tend(self._served, self._error, fewest_rows)
 
     def has_ready(self, version: str) -> bool:
         return self._served == version and self._error is None

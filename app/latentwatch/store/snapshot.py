@@ -1,61 +1,22 @@
 """A monitor's state hash, as records."""
 
 import time
-import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Self, TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 import msgspec
 
 from latentwatch.alarms import AlarmState
 from latentwatch.records import Silence
 from latentwatch.store.connection import STATE_FORMAT, Store, key
-
-LEARNING = "learning"  # the version of a reference that has yet to be fitted
+from latentwatch.store.deployments import LEARNING, Change, MonitorPhase  # noqa: F401
 
 _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the other fields hold JSON
 _REFUSALS_IN_A_RUN = 5
 _FAULT_SECONDS = 300
 _PARKED_SECONDS = 3600
 _FIRST_HEARTBEAT_SECONDS = 30
-
-
-def _new_token() -> str:
-    return uuid.uuid4().hex[:16]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Change:
-    """A change of reference that was asked for. A monitor has one at a time, and a new one overtakes the last."""
-
-    kind: Literal["publish", "rollback", "refit", "learn"]
-    id: str = field(default_factory=_new_token)
-    state: Literal["waiting", "running", "done", "failed", "cancelled"] = "waiting"
-    time: float = field(default_factory=time.time)
-    version: str | None = None  # the one to serve, once it is known
-    in_place: bool = False  # it was found in the monitor's folder
-    rows: int = 0  # that a fit needs
-    most_rows: int | None = None
-    first_row: int = 0  # earlier ones are not to be fitted on
-    events: int = 0  # that the monitor had had when a refit was asked for
-    error: str | None = None
-    token: str = field(default_factory=_new_token)  # new with every step, which fences off whoever took the last
-
-    @property
-    def is_pending(self) -> bool:
-        return self.state in ("waiting", "running")
-
-    def objection(self, state: "Progress") -> str | None:
-        """Why a refit must not go ahead: its rows would be of two kinds."""
-        if self.kind != "refit" or self.version or state.events == self.events:
-            return None
-        if state.events % 2:
-            return "an incident opened meanwhile; refit again if that traffic is the new normal"
-        return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
-
-    def step(self, **changes: Any) -> Self:
-        return replace(self, token=_new_token(), **changes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,18 +43,24 @@ class Glance:
     windows: int = 0
     scored: int = 0
 
+    @property
+    def phase(self) -> MonitorPhase:
+        return MonitorPhase.of(self.reference) if self.format == STATE_FORMAT else MonitorPhase.UNREADABLE
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Progress(Glance):
     """What a change of reference waits on. Rows are numbered from 0."""
 
     rows: int = 0
+    scored_rows: int = 0
     dropped_rows: int = 0
     layout_from: int = 0  # the first row with the present columns
     reference_from: int = 0
     bytes: int = 0
     scored_bytes: int = 0
     events: int = 0
+    alarm: AlarmState = AlarmState()  # noqa: RUF009 (frozen)
     change: Change | None = None
     folder_error: str | None = None
 
@@ -110,14 +77,12 @@ class Progress(Glance):
 class Snapshot(Progress):
     epoch: int = 0  # when it was added, in ms
     cut_rows: int = 0
-    scored_rows: int = 0
     parked: int = 0
     requests: int = 0
     duplicates: int = 0
     rejected: int = 0
     missing_column: int = 0
     extra_columns: int = 0
-    alarm: AlarmState = AlarmState()  # noqa: RUF009 (frozen)
     latest: dict[str, Any] | None = None
     silence: Silence | None = None
     last_parked: dict[str, Any] | None = None
@@ -148,7 +113,7 @@ class Snapshot(Progress):
 
     @property
     def backlog_windows(self) -> int:
-        return 0 if self.reference == LEARNING else self.windows - self.scored
+        return 0 if self.phase is MonitorPhase.LEARNING else self.windows - self.scored
 
     @property
     def reference_error(self) -> str | None:
@@ -174,10 +139,16 @@ class Snapshot(Progress):
             )
         if self.last_parked and time.time() - self.last_parked["time"] < _PARKED_SECONDS:
             found["parked_window"] = f"window {self.last_parked['window']} was set aside, as scorers kept failing on it"
-        is_new_learner = self.reference == LEARNING and time.time() - self.epoch / 1000 < _FIRST_HEARTBEAT_SECONDS
+        is_new_learner = (
+            self.phase is MonitorPhase.LEARNING and time.time() - self.epoch / 1000 < _FIRST_HEARTBEAT_SECONDS
+        )
         if not self.has_scorer and (self.load_error or (self.windows > self.scored and not is_new_learner)):
             found["no_scorer"] = self.load_error or "windows are waiting, and no scorer is at work on them"
-        if self.reference == LEARNING and self.change and (self.change.kind, self.change.state) == ("learn", "failed"):
+        if (
+            self.phase is MonitorPhase.LEARNING
+            and self.change
+            and (self.change.kind, self.change.state) == ("learn", "failed")
+        ):
             found["learning_failed"] = f"no reference could be fitted: {self.change.error}"
         return found
 

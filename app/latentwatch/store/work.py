@@ -14,6 +14,7 @@ from latentwatch.records import Verdict
 from latentwatch.schema import Batch
 from latentwatch.store import monitor
 from latentwatch.store.connection import Store, key, reaching_redis
+from latentwatch.store.deployments import is_placeholder
 
 HEARTBEAT_SECONDS = 5
 
@@ -77,35 +78,41 @@ class WorkQueue:
 
     async def claim(self, most: int) -> Work | None:
         """Work whose lease has lapsed comes first, and keeps its size."""
-        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS
-        reply = await self._store.run("claim", self.name, "state windows claims verdicts", *limits)
-        if not reply:
+        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
+        if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
             return None
-        first, fence, epoch, now_ms, reference, alarm_reference, learned, entries, alarm, verdicts, tries = reply
+        claim = _by_name(reply)
+        entries = [_by_name(fields) for _, fields in claim["windows"]]
+        # The first fitted reference judges the windows that closed while the monitor was learning.
+        has_own_reference = entries and not is_placeholder(entries[0]["reference"].decode())
+        reference = entries[0]["reference"] if has_own_reference else claim["served"]
+        is_new_reference = reference != claim["alarm_reference"]
+        if is_placeholder(reference.decode()) or not (entries or is_new_reference):
+            return None
         windows = [
             ClosedWindow(
                 number=number,
-                time=int(f[7]) / 1000,
-                start=int(f[1]),
-                stop=int(f[3]),
-                through=int(f[5]),
-                layout=f[13].decode(),
+                time=int(entry["closed_ms"]) / 1000,
+                start=int(entry["start"]),
+                stop=int(entry["stop"]),
+                through=int(entry["through"]),
+                layout=entry["layout"].decode(),
             )
-            for number, (_, f) in enumerate(entries, first)
+            for number, entry in enumerate(entries, claim["first"])
         ]
         return Work(
-            first=first,
+            first=claim["first"],
             windows=windows,
             reference=reference.decode(),
-            is_new_reference=reference != alarm_reference,
-            learned_rows=learned,
-            state=alarm and msgspec.json.decode(alarm, type=AlarmState),
-            verdicts=verdicts and msgspec.msgpack.decode(verdicts, type=list[Verdict]),
-            tries=tries,
-            time=now_ms / 1000,
-            incident_prefix=hashlib.sha256(self.name.encode() + epoch).hexdigest()[:10] + "-",
-            epoch=epoch,
-            fence=fence,
+            is_new_reference=is_new_reference,
+            learned_rows=claim["learned_rows"],
+            state=claim["alarm"] and msgspec.json.decode(claim["alarm"], type=AlarmState),
+            verdicts=claim["verdicts"] and msgspec.msgpack.decode(claim["verdicts"], type=list[Verdict]),
+            tries=claim["tries"],
+            time=claim["now_ms"] / 1000,
+            incident_prefix=hashlib.sha256(self.name.encode() + claim["epoch"]).hexdigest()[:10] + "-",
+            epoch=claim["epoch"],
+            fence=claim["fence"],
         )
 
     async def rows(self, work: Work) -> list[Batch] | None:
@@ -174,11 +181,19 @@ class WorkQueue:
             "data": {"monitor": self.name, "incident": details.pop("id"), **details},
         }
 
-    async def tend(self, version: str, error: str | None = None) -> None:
-        """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot."""
+    async def tend(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
+        """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot.
+
+        `fewest_rows` is the smallest window that this version can judge. No smaller one closes by age.
+        """
         times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
-        arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times
+        arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times, fewest_rows
         await self._store.run("tend", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments)
+
+
+def _by_name(reply: list[Any]) -> dict[str, Any]:
+    """Turn a reply that lists names and values in turn into a dictionary."""
+    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
 def _ms(seconds: float) -> int:

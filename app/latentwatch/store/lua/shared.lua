@@ -1,8 +1,6 @@
 -- Put in front of every script. KEYS[1] is the monitor's state hash.
 -- Redis does not undo a script that fails midway, so in each one every check precedes the first write.
 
-local LEARNING = 'learning' -- the version of a reference that has yet to be fitted
-
 local function now_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
@@ -16,6 +14,19 @@ end
 -- A full Redis refuses a script only if its first write needs memory. This write needs none.
 local function ignore_full()
   redis.call('HDEL', KEYS[1], '')
+end
+
+-- Turn a reply that lists names and values in turn into a table.
+local function by_name(list)
+  local fields = {}
+  for i = 1, #list, 2 do fields[list[i]] = list[i + 1] end
+  return fields
+end
+
+-- Return the fields of a stream entry by name, and the number in its id.
+local function entry_fields(entry)
+  local id, fields = unpack(entry)
+  return by_name(fields), tonumber(string.match(id, '%d+'))
 end
 
 local function read_state()
@@ -33,13 +44,14 @@ local function read_state()
     'requests', 'extra_columns',
     'opened_ms',    -- when the oldest row of the open window arrived
     'window_rows', 'segment',
+    'fewest_rows',  -- that the served reference can judge; 0 until a scorer has loaded it
   }
-  local f = redis.call('HMGET', KEYS[1], 'format', 'epoch', 'reference', 'layout', 'alarm_reference', unpack(counts))
-  if f[1] and tonumber(f[1]) ~= FORMAT then
-    error({err = 'FORMAT the stored state has format ' .. f[1] .. ', and this release reads format ' .. FORMAT})
+  local names, state = {'format', 'epoch', 'reference', 'layout', 'alarm_reference', unpack(counts)}, {}
+  for i, value in ipairs(redis.call('HMGET', KEYS[1], unpack(names))) do state[names[i]] = value end
+  if state.format and tonumber(state.format) ~= FORMAT then
+    error({err = 'FORMAT the stored state has format ' .. state.format .. ', and this release reads format ' .. FORMAT})
   end
-  local state = {epoch = f[2], reference = f[3], layout = f[4], alarm_reference = f[5]}
-  for i, name in ipairs(counts) do state[name] = tonumber(f[5 + i]) or 0 end
+  for _, name in ipairs(counts) do state[name] = tonumber(state[name]) or 0 end
   return state
 end
 
@@ -64,10 +76,10 @@ local function close_window(windows_key, state, stop, now)
   save(state, 'windows', 'cut_rows', 'opened_ms')
 end
 
--- Rows short of a whole segment stay for the next window.
+-- An old window waits until it has enough rows to be judged. Rows short of a whole segment stay for the next window.
 local function close_if_old(windows_key, state, max_age_ms, now)
   local pending = state.rows - state.cut_rows
-  if pending >= state.segment and now - state.opened_ms >= max_age_ms then
+  if state.fewest_rows > 0 and pending >= state.fewest_rows and now - state.opened_ms >= max_age_ms then
     close_window(windows_key, state, state.rows - pending % state.segment, now)
   end
 end
@@ -86,17 +98,15 @@ end
 
 -- Drop the scored windows, with their rows, that are past the retention. A refit holds on to the rows that it needs.
 local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, keep_ms)
-  local change, oldest_ms, before = read_json('change'), now_ms() - keep_ms, state.dropped_rows
-  if keep_ms > 0 and change and change.kind == 'refit' and (change.state == 'waiting' or change.state == 'running') then
-    keep_rows, keep_bytes, oldest_ms = math.max(keep_rows, change.rows), math.huge, 0
-  end
+  local deployment, oldest_ms, before = read_json('change'), now_ms() - keep_ms, state.dropped_rows
+  local held_rows = deployment and deployment.held_rows or 0
+  if keep_ms > 0 and held_rows > 0 then keep_rows, keep_bytes, oldest_ms = math.max(keep_rows, held_rows), math.huge, 0 end
   while state.dropped_rows < state.scored_rows do
-    local id, f = unpack(redis.call('XRANGE', windows_key, '-', '+', 'COUNT', 1)[1])
-    if state.scored_rows - f[4] < keep_rows and state.scored_bytes - f[10] < keep_bytes and tonumber(f[8]) > oldest_ms then
-      break
-    end
-    redis.call('XTRIM', windows_key, 'MINID', whole(string.match(id, '%d+') + 1))
-    state.dropped_rows = tonumber(f[4])
+    local window, number = entry_fields(redis.call('XRANGE', windows_key, '-', '+', 'COUNT', 1)[1])
+    local fits = state.scored_rows - window.stop < keep_rows and state.scored_bytes - window.bytes < keep_bytes
+    if fits and tonumber(window.closed_ms) > oldest_ms then break end
+    redis.call('XTRIM', windows_key, 'MINID', whole(number + 1))
+    state.dropped_rows = tonumber(window.stop)
   end
   if state.dropped_rows == before then return end
   redis.call('XTRIM', rows_key, 'MINID', whole(state.dropped_rows + 1))
