@@ -1,9 +1,10 @@
 # Each target does its own set-up: a virtual environment in .venv, and the servers that it needs.
 PYTHON ?= python3
 SETTING ?= quick
+LOWER_BOUND_TESTS ?= tests/test_dependencies.py tests/test_connections.py tests/test_proxies.py tests/test_access.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo test lint benchmarks performance reproduce
+.PHONY: install demo test lint lower-bounds benchmarks performance reproduce
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -20,6 +21,15 @@ lint: .venv/.dev-installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache --no-logo
+
+# Not part of CI: it installs a second environment, with the oldest release of each dependency that we allow.
+lower-bounds:
+	@scripts/ensure redis curl gzip openssl ps
+	$(PYTHON) -m venv --clear build/lowest
+	$(PYTHON) scripts/lower_bounds.py > build/lowest/constraints.txt
+	build/lowest/bin/pip install --quiet --no-compile --constraint build/lowest/constraints.txt \
+		--editable . --editable client pytest hypothesis openpyxl pyyaml
+	OMP_NUM_THREADS=1 build/lowest/bin/pytest $(LOWER_BOUND_TESTS)
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
