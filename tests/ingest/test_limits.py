@@ -121,11 +121,11 @@ def test_a_stalled_upload_and_a_long_wait_for_room_are_refused(monkeypatch):
 
     async def run():
         stock = room.Room(10)
-        async with stock.hold(6), stock.hold(4):
+        async with stock.hold(6, "a"), stock.hold(4, "a"):
             with pytest.raises(BacklogFull):
-                await stock.hold(1).__aenter__()
-        async with stock.hold(10):
+                await stock.hold(1, "a").__aenter__()
+        async with stock.hold(10, "a"):
             with pytest.raises(limits.SlowBody):
-                await room.Body(asyncio.Event().wait, MAX_BODY_BYTES).whole()
+                await room.Body(asyncio.Event().wait, MAX_BODY_BYTES).whole(stock.has_waiters)
 
     asyncio.run(run())

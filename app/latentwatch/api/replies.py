@@ -20,6 +20,7 @@ _STATUSES = {
     errors.Unavailable: 503,
     errors.BadReference: 503,
 }
+_REFUSAL_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
 def status_of(error: Exception) -> int:
@@ -31,4 +32,4 @@ def json_reply(document: Any, status: int = 200, headers: Any = None) -> Respons
 
 
 def refusal_reply(document: Any, status: int) -> Response:
-    return json_reply(document, status, {"retry-after": "1"} if status in (429, 503) else None)
+    return json_reply(document, status, _REFUSAL_HEADERS.get(status))

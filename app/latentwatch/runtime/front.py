@@ -17,6 +17,7 @@ import uvloop
 
 from latentwatch.api import Service, create_app
 from latentwatch.api.catalogue import Catalogue
+from latentwatch.api.connections import KEEP_ALIVE_SECONDS, ConnectionLimiter, connection_cap
 from latentwatch.api.counts import Counts
 from latentwatch.errors import Unavailable
 from latentwatch.lifecycle.shelf import Shelf
@@ -27,7 +28,6 @@ from latentwatch.runtime.settings import Settings
 from latentwatch.store import Store
 
 _DRAIN_SECONDS = 10
-_KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers do, or a request may meet a closing socket
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,16 +60,18 @@ def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
 async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
     """Until `stop` is set, which closes the listener, and the requests in hand are answered."""
     app = create_app(service, post.settings.tokens(), post.settings.public_url)
+    limiter = ConnectionLimiter(connection_cap())
     server = _Server(
         uvicorn.Config(
             app,
+            http=limiter.protocol,
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
     )
@@ -82,7 +84,10 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
         await asyncio.Future()
 
     await until_one_ends(
-        server.serve([socket.socket(fileno=post.listener)]), drain_when_asked(), service.catalogue.follow()
+        server.serve([socket.socket(fileno=post.listener)]),
+        drain_when_asked(),
+        limiter.enforce_deadlines(),
+        service.catalogue.follow(),
     )
 
 

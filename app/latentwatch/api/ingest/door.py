@@ -68,6 +68,8 @@ class Door:
                 receipt = await self._admit(visit, request)
             except LatentwatchError as error:
                 return await self._refuse(visit, error)
+            if _wants_event_reply(request.headers.get("prefer", "")):
+                return Response()
             return json_reply(protocol.reply(receipt), protocol.status)
 
         return take_rows
@@ -90,14 +92,14 @@ class Door:
         body = Body(request.receive, int(headers["content-length"]) if "content-length" in headers else None)
         if (small := await body.small()) is not None:
             return await self._store(visit, Message(small, headers))
-        async with self._bytes.hold(body.most):
-            return await self._store(visit, Message(await body.whole(), headers))
+        async with self._bytes.hold(body.most, visit.monitor):
+            return await self._store(visit, Message(await body.whole(self._bytes.has_waiters), headers))
 
     async def _store(self, visit: _Visit, message: Message) -> Receipt:
         if (light := _if_light(message)) is not None:
             return await self._accept(visit, light, here=True)
         # Held until Redis has the rows, which bounds the decoded batches in memory too.
-        async with self._decoders.hold(1):
+        async with self._decoders.hold(1, visit.monitor):
             return await self._accept(visit, message, here=False)
 
     async def _accept(self, visit: _Visit, message: Message, *, here: bool) -> Receipt:
@@ -118,6 +120,11 @@ class Door:
         payload = _decode(decode, message) if here else _Elsewhere(self._workers, decode, message)
         accepted = await self._service.accept(visit.monitor, payload, large=not here, key=key)
         return Receipt(monitor=visit.monitor, accepted=accepted, request_id=payload.request_id)
+
+
+def _wants_event_reply(prefer: str) -> bool:
+    """Recognise a Knative broker, which takes any reply that is neither empty nor an event for a failure."""
+    return any(one.partition(";")[0].strip().lower() == "reply" for one in prefer.split(","))
 
 
 def _if_light(message: Message) -> Message | None:
