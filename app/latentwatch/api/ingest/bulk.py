@@ -39,11 +39,12 @@ def decode(message: Message) -> Payload:
     if message.body.startswith(NPY_MAGIC) or message.media_type == "application/x-npy":
         return from_npy(message.body)
     if message.media_type in CSV_TYPES:
-        return from_csv(message.body)
+        return from_csv(message.utf8())
     if message.media_type in LINES_TYPES:
-        return from_lines(message.body)
+        return from_lines(message.utf8())
+    text = message.utf8()
     try:
-        return from_document(parse_json(message.body))
+        return from_document(parse_json(text))
     except BrokenJson as error:
         raise BrokenJson(f"{error}; CSV and JSON Lines need their Content-Type") from None
 
@@ -110,6 +111,11 @@ def from_csv(body: bytes) -> Payload:
     for line in body.splitlines():
         if len(line) > limits.MAX_COLUMNS:
             limits.check(max(map(line.count, _SEPARATORS)) + 1, limits.MAX_COLUMNS, "columns")
+    try:
+        body.decode()
+    except UnicodeError as error:
+        advice = "declare its charset, as in `Content-Type: text/csv; charset=windows-1252`"
+        raise BrokenJson(f"the body is not UTF-8 ({error}); {advice}") from None
     return Csv(body)
 
 

@@ -30,7 +30,7 @@ def to_binary_mode(message: Message) -> Message:
     """A structured event, which has its attributes and its data in one JSON object, as headers and a body."""
     if message.media_type != "application/cloudevents+json":
         raise limits.UnsupportedMedia("send one event a request, in binary mode or as application/cloudevents+json")
-    event = parse_json(message.inflated().body)
+    event = parse_json(message.inflated().utf8())
     if not isinstance(event, dict) or not event.keys() >= {"specversion", "id", "source", "type"}:
         raise BadInput("a structured CloudEvent is an object with specversion, id, source, type and data")
     headers = {
@@ -46,6 +46,7 @@ def to_binary_mode(message: Message) -> Message:
         except (TypeError, ValueError):
             raise BrokenJson("data_base64 is not base64") from None
     data = event.get("data")
+    headers["content-type"] = Message(b"", headers).media_type  # the event's JSON has already settled the charset
     return Message(b"" if data is None else data.encode() if isinstance(data, str) else to_json(data), headers)
 
 
@@ -77,12 +78,13 @@ def decode(message: Message) -> Payload:
 
 
 def _recognise(message: Message) -> Payload:
-    body = message.body
-    start = body[:100].removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-    if body.startswith(bulk.NPY_MAGIC) or (message.media_type in bulk.CSV_TYPES and start not in b"{["):
-        return bulk.decode(message)
+    if message.body.startswith(bulk.NPY_MAGIC):
+        return bulk.from_npy(message.body)
     if length := _json_length(message):
-        return tensors.decode(Message(body, {tensors.JSON_LENGTH: length}))
+        return tensors.decode(Message(message.body, message.headers | {tensors.JSON_LENGTH: length}))
+    body = message.utf8()
+    if message.media_type in bulk.CSV_TYPES and body[:100].removeprefix(codecs.BOM_UTF8).lstrip()[:1] not in b"{[":
+        return bulk.from_csv(body)
     try:
         document = parse_json(body)
     except BrokenJson:

@@ -15,7 +15,7 @@ from latentwatch.schema.columns import squeeze
 
 
 def decode(message: Message) -> Payload:
-    return from_document(parse_json(message.body))
+    return from_document(parse_json(message.utf8()))
 
 
 def from_document(document: Any) -> Payload:

@@ -1,8 +1,10 @@
 """A request's bytes, and the steps that every format shares: inflating them and parsing JSON."""
 
 import codecs
+import email.message
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _PIECE_BYTES = 16 << 10
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ROW_DEPTHS = range(2, 6)
+# Python has codecs under these names, but they are not character sets, and some take quadratic time.
+_NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,16 @@ class Message:
     @property
     def media_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    def utf8(self) -> bytes:
+        """Return a text body as UTF-8. It is in the charset that Content-Type declares, and otherwise in UTF-8."""
+        charset = _charset(self.headers.get("content-type", ""))
+        if charset == "utf-8":
+            return self.body  # its parser validates it
+        try:
+            return self.body.decode(charset).encode()
+        except UnicodeError as error:
+            raise BrokenJson(f"the body is not in its declared charset, {charset}: {error}") from None
 
     def inflated(self) -> "Message":
         plain = self.inflated_within(limits.MAX_BODY_BYTES)
@@ -45,6 +59,21 @@ class Message:
             return Message(_inflate(self.body, most + 1), headers)
         except zlib.error as error:
             raise BrokenJson(f"the body is not valid gzip or deflate: {error}") from None
+
+
+@lru_cache(maxsize=32)
+def _charset(content_type: str) -> str:
+    """Return Python's name for the charset that a Content-Type declares."""
+    header = email.message.Message()
+    header["content-type"] = content_type[: limits.MAX_NAME_LENGTH]
+    declared = header.get_content_charset() or "utf-8"
+    try:
+        "".encode(declared)  # refuses codecs that do not give text, such as zlib
+        if (name := codecs.lookup(declared).name) not in _NOT_CHARSETS:
+            return name
+    except (LookupError, ValueError):
+        pass
+    raise limits.UnsupportedMedia(f"the charset {declared[:40]!r} is not supported; use UTF-8")
 
 
 def _inflate(body: bytes, room: int) -> bytes:

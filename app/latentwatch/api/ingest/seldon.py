@@ -13,7 +13,7 @@ OTHER_PAYLOADS = "binData", "strData", "jsonData", "customData"
 
 
 def decode(message: Message) -> Payload:
-    return from_document(parse_json(message.body))
+    return from_document(parse_json(message.utf8()))
 
 
 def is_request(document: dict[str, Any]) -> bool:

@@ -1,14 +1,17 @@
 """The Open Inference Protocol (v2), with its extension for binary tensors."""
 
+import base64
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from latentwatch.api.ingest import limits
-from latentwatch.api.ingest.message import Message, parse_json
-from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, check_names, check_shape, id_of
+from latentwatch.api.ingest.message import Message, check_json_size, parse_json
+from latentwatch.api.ingest.payload import Array, Columns, Payload, Split, array_of, check_names, check_shape, id_of
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Schema
 from latentwatch.schema.cells import plain_floats
@@ -25,14 +28,19 @@ DTYPES = {
 }
 _LENGTH = struct.Struct("<I")
 
+# MLServer's names for its codecs. Only `base64` and `pd_json` change how the data is written.
+_REQUEST_CONTENT_TYPES = "np", "pd", "str", "dict", "hf"
+_INPUT_CONTENT_TYPES = "np", "pd", "str", "datetime", "raw", "base64", "pd_json"
+
 
 def decode(message: Message) -> Payload:
     body, declared = message.body, message.headers.get(JSON_LENGTH)
     if declared is None:
-        return from_document(parse_json(body))
+        return from_document(parse_json(message.utf8()))
     if not (declared.isdecimal() and len(declared) < 12 and int(declared) <= len(body)):
         raise BrokenJson(f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes")
-    return from_document(parse_json(body[: int(declared)]), memoryview(body)[int(declared) :])
+    head = Message(body[: int(declared)], message.headers)
+    return from_document(parse_json(head.utf8()), memoryview(body)[int(declared) :])
 
 
 def is_request(inputs: Any) -> bool:
@@ -53,19 +61,58 @@ def from_document(document: Any, binary: memoryview | None = None) -> Payload:
         raise BadInput("an input's name must be text")
     check_names(names)
     limits.check(sum(math.prod(check_shape(one["shape"])) for one in inputs), limits.MAX_VALUES, "values")
-    tensors, rest = [], binary or memoryview(b"")
+    _content_type(document, _REQUEST_CONTENT_TYPES)
+    tensors, json_columns, rest = {}, [], binary or memoryview(b"")
     for name, one in zip(names, inputs, strict=True):
         try:
-            tensor, rest = _take_tensor(one, rest)
+            content_type = _content_type(one, _INPUT_CONTENT_TYPES)
+            tensors[name], rest = _take_tensor(one, rest)
         except BadInput as error:
             raise BadInput(str(error), column=name) from None
-        tensors.append(tensor)
+        if content_type == "base64":
+            tensors[name] = _decode_cells(tensors[name], _from_base64, name, content_type)
+        elif content_type == "pd_json":
+            json_columns.append(name)
     if len(rest):
         raise BadInput(f"{len(rest):,} bytes are left after the last tensor")
     request_id = id_of(document.get("id"))
+    if json_columns:
+        return Split(names, _rows_with_json(tensors, json_columns), request_id=request_id)
     if len(tensors) == 1:
-        return Array(tensors[0], names[0], request_id=request_id)
-    return Columns(names, tensors, request_id=request_id)
+        return Array(tensors[names[0]], names[0], request_id=request_id)
+    return Columns(names, list(tensors.values()), request_id=request_id)
+
+
+def _content_type(part: dict[str, Any], known: tuple[str, ...]) -> str | None:
+    """Return the `content_type` parameter of a request or an input. Refuse an unknown one, which could be misread."""
+    parameters = part.get("parameters")
+    content_type = parameters.get("content_type") if isinstance(parameters, dict) else None
+    if content_type and content_type not in known:
+        raise BadInput(f"the content_type {str(content_type)[:40]!r} is not supported; use one of {', '.join(known)}")
+    return content_type
+
+
+def _from_base64(cell: str) -> str:
+    return base64.b64decode(cell, validate=True).decode(errors="backslashreplace")
+
+
+def _decode_cells(tensor: np.ndarray, decode: Callable[[str], Any], name: str, content_type: str) -> np.ndarray:
+    """Apply `decode` to each text in a tensor. Nulls stay."""
+    cells = np.empty(tensor.size, object)
+    for index, cell in enumerate(tensor.flat):
+        try:
+            cells[index] = None if cell is None else decode(cell)
+        except (TypeError, ValueError):
+            row = index // math.prod(tensor.shape[1:])
+            raise BadInput(f"the value is not valid {content_type}", row=row, column=name) from None
+    return cells.reshape(tensor.shape)
+
+
+def _rows_with_json(tensors: dict[str, np.ndarray], json_columns: list[str]) -> list[Any]:
+    """Parse the cells of the JSON columns, and return rows, because such a cell can be a list or an object."""
+    check_json_size(",".join(str(cell) for name in json_columns for cell in tensors[name].flat).encode())
+    parsed = {name: _decode_cells(tensors[name], from_json, name, "pd_json") for name in json_columns}
+    return [list(row.values()) for row in Columns(list(tensors), list((tensors | parsed).values())).records()]
 
 
 def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, memoryview]:
