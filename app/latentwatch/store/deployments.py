@@ -6,6 +6,11 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any, Literal, Self
 
+import msgspec
+
+from latentwatch.alarms import AlarmState
+from latentwatch.records import Feature
+
 # The version of the placeholder manifest that a monitor has while it learns. Redis stores it, and the API shows it.
 LEARNING = "learning"
 
@@ -68,13 +73,12 @@ class Change:
 
     # What a refit may learn from.
     windows_to_judge: int = 0  # It waits for the verdicts of the windows that were closed when it was requested.
-    incident: str | None = None  # The id of the incident that was open then, or "". Release 0.1.0 stored none.
-    accepts: tuple[str, ...] = ()  # The changes that become normal, in words.
-    accepted_columns: tuple[str, ...] = ()
+    incident: str = ""  # The id of the incident that was open then.
+    accepts: str | None = None  # The changes that become normal, in words.
+    accepted_features: tuple[Feature, ...] = ()  # The columns' scores in a window that shows those changes.
     skipped_rows: int = 0  # Judged rows that its last attempt could not use.
     left_out: str | None = None  # A second change that it found and did not accept, in words.
-    left_out_from: int = 0  # The first row after the window in which that change began.
-    left_out_columns: tuple[str, ...] = ()
+    left_out_from: int = 0  # The row from which the traffic has been of its latest kind.
     held_rows: int = 0  # Derived: how many scored rows Redis keeps for it, whatever the retention is.
 
     def __post_init__(self) -> None:
@@ -88,3 +92,20 @@ class Change:
     def step(self, **changes: Any) -> Self:
         """Return a copy with these fields changed, and with a new token."""
         return replace(self, token=_new_token(), **changes)
+
+
+def upgrade_deployment(stored: bytes, alarm: bytes | None, events: int) -> bytes:
+    """Convert a deployment of format 1, given the alarm state and the count of events that are stored with it.
+
+    A refit of that format recorded the count of events, where this one records the open incident.
+    """
+    deployment = msgspec.json.decode(stored, type=Change)
+    if deployment.kind == "refit" and deployment.is_pending and not deployment.version:
+        if msgspec.json.decode(stored).get("events", 0) != events:
+            error = "an incident opened or ended meanwhile; refit again if the present traffic is the new normal"
+            deployment = deployment.step(state=DeploymentState.FAILED, error=error)
+        elif incident := msgspec.json.decode(alarm or b"{}", type=AlarmState).incident:
+            deployment = deployment.step(
+                incident=incident.id, accepts=incident.summary, accepted_features=incident.features
+            )
+    return msgspec.json.encode(deployment)

@@ -118,9 +118,10 @@ end
 -- fault, clean requests come in between, so it takes several times as many in a row to show that all are mended.
 local function record_fault(kind, count, clean, details)
   local last, time = read_json(kind .. '_fault'), now_ms() / 1000
-  local fault = {run = count, clean = clean, mended_after = 0, time = time}
+  -- Five minutes cover a few missed polls of a slow sender.
+  local fault = {run = count, clean = clean, mended_after = 0, time = time, expires = time + 300}
   local gap = last and clean - last.clean
-  if gap and (gap == 0 or gap <= 100 and time - last.time < 300) then
+  if gap and (gap == 0 or gap <= 100 and time < (last.expires or 0)) then
     fault.run, fault.mended_after = last.run + count, math.max(4 * gap, math.floor(0.9 * last.mended_after))
   end
   redis.call('HSET', KEYS[1], kind .. '_fault', cjson.encode(fault), 'last_' .. kind, details)
