@@ -46,7 +46,7 @@ def test_fit_says_how_it_read_each_column(tmp_path):
     ):
         assert re.search(line, result.stdout)
     assert "Calibrating" in result.stderr
-    assert json.loads((tmp_path / "models/m/manifest.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "models/m/manifest.json").read_text())["format_version"] == 2
 
 
 def test_check_tells_what_would_have_paged(files):

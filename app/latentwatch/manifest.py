@@ -11,7 +11,8 @@ import msgspec
 from latentwatch.errors import BadInput, BadReference
 from latentwatch.schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = 1, 2  # a field that format 1 lacks has a default which keeps that format's behaviour
 MANIFEST_FILE = "manifest.json"
 
 _MONITOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -67,9 +68,9 @@ class Manifest:
 def read_manifest(folder: Path) -> Manifest:
     try:
         document = msgspec.json.decode((folder / MANIFEST_FILE).read_bytes(), type=dict)
-        if (found := document.get("format_version")) != FORMAT_VERSION:
+        if (found := document.get("format_version")) not in READABLE_FORMATS:
             raise BadReference(
-                f"{folder} has format version {found}, and this release reads version {FORMAT_VERSION}; "
+                f"{folder} has format version {found}, and this release reads versions up to {FORMAT_VERSION}; "
                 "upgrade latentwatch"
             )
         return msgspec.convert(document, Manifest)
