@@ -6,14 +6,15 @@ fused into one statistic whose null is tabulated, with a fitted tail.
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri, ndtri_exp
 from scipy.stats import rankdata
 
-from latentwatch.reference.panel import Readings, Span
+from latentwatch.reference.gross import usual_strangeness
+from latentwatch.reference.panel import Readings, Span, channels_of
 
 # −log p at which the null is tabulated
 _SURPRISES = np.concatenate([[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)])
@@ -36,10 +37,20 @@ class Null:
     weight: np.ndarray  # scalar: 1 / the number of successive windows that are worth one independent window
 
     @classmethod
-    def learn(cls, readings: Readings, size: int, starts: np.ndarray | None, bank_rows: int) -> Self:
-        """`starts` are the positions of contiguous windows in the bank; None for windows of random rows."""
+    def learn(
+        cls, readings: Readings, size: int, starts: np.ndarray | None, bank_rows: int, of_all_rows: Readings | None
+    ) -> Self:
+        """Learn the null from the readings of windows of the bank.
+
+        `starts` are the positions of contiguous windows in the bank; None for windows of random rows. `of_all_rows`
+        has some of the same families, read from windows of the whole reference, and sets their channels' scales.
+        """
         values, spans = readings.values, readings.spans
         centre, spread = _channel_scales(values, spans, few=starts is not None)
+        if of_all_rows is not None:
+            parts = {span.part for span in of_all_rows.spans}
+            chosen = channels_of(spans, lambda part: part in parts)
+            centre[chosen], spread[chosen] = _channel_scales(of_all_rows.values, of_all_rows.spans, few=False)
         scaled = (values - centre) / spread
         if starts is not None:
             # Few of these windows are independent, so scales fitted to them flatter them. Fresh windows get
@@ -83,10 +94,15 @@ class Calibration:
         self.sizes = arrays["sizes"]
         self._bank_rows, self._copies, self._growth = arrays["bank"].tolist()
         self._at = lru_cache(maxsize=16)(self._interpolate)
+        # Format 1 lacks these two, and the defaults keep its scores.
+        strangeness, self._centre_growth = arrays.get("strangeness", np.empty(0)), arrays.get("centre_growth", 0.0)
+        self.usual_strangeness = lru_cache(maxsize=256)(partial(usual_strangeness, strangeness, int(self._bank_rows)))
 
     @classmethod
-    def of(cls, nulls: dict[int, Null], bank_rows: int, copies: float, *, dependent: bool) -> Self:
-        """`copies` is how often a typical row of the bank is repeated in it."""
+    def of(
+        cls, nulls: dict[int, Null], spans: list[Span], strangeness: np.ndarray, copies: float, *, dependent: bool
+    ) -> Self:
+        """`strangeness` is that of each row of the bank, and `copies` is how often a typical one is repeated in it."""
         sizes = np.array(sorted(nulls))
         stacked = {name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])}
         growth = 0.0
@@ -97,7 +113,12 @@ class Calibration:
             level = stacked["centre"].clip(0) + 2 * stacked["spread"]
             slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
             growth = float(np.clip(slopes.max(), 0.1, 0.5))
-        return cls({"sizes": sizes, "bank": np.array([bank_rows, copies, growth]), **stacked})
+        bank, largest_first = np.array([len(strangeness), copies, growth]), -np.sort(-strangeness[strangeness > 0])
+        # Healthy events keep their rate in windows beyond the grid, so their readings grow as the root of the size.
+        centre_growth = 0.5 * channels_of(spans, lambda part: part.counts_events and not dependent)
+        return cls(
+            {"sizes": sizes, "bank": bank, "strangeness": largest_first, "centre_growth": centre_growth, **stacked}
+        )
 
     def _interpolate(self, size: int) -> Null:
         position = float(np.interp(math.log(size), np.log(self.sizes), np.arange(len(self.sizes))))
@@ -109,8 +130,10 @@ class Calibration:
         null, n = self._at(size), self._bank_rows
         # Repeated rows make the bank's error larger than windows drawn from it can show.
         inflation = math.sqrt((n + self._copies * size) / (n + size))
-        inflation *= max(1.0, size / self.sizes[-1]) ** self._growth
-        excess = readings.values / inflation - null.centre
+        beyond_grid = max(1.0, size / self.sizes[-1])
+        inflation *= beyond_grid**self._growth
+        centre = null.centre if beyond_grid == 1 else null.centre * beyond_grid**self._centre_growth
+        excess = readings.values / inflation - centre.astype(null.centre.dtype, copy=False)
         channels = excess / null.spread
         fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans)
         surprise = _look_up(fused, null.thresholds)
@@ -131,6 +154,9 @@ def _channel_scales(values: np.ndarray, spans: list[Span], *, few: bool) -> tupl
     """With few independent windows a calm channel may only have been lucky, so none is calmer than its family."""
     centre, spread = _scales(values)
     for span in spans:
+        if span.part.counts_events and not few:
+            # One record is too little to give a column a scale of its own: the next may come in any other.
+            centre[span.channels], spread[span.channels] = centre[span.channels].mean(), spread[span.channels].mean()
         typical = float(np.median(spread[span.channels])) if few else 0.0
         spread[span.channels] = spread[span.channels].clip(max(typical, span.family.least_spread))
     return centre, spread

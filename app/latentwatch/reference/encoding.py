@@ -1,7 +1,7 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -21,6 +21,7 @@ from latentwatch.stats.kernels import kernels_for
 
 _LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
 _LARGEST_SAMPLE = 1e3  # of a signal, in standard deviations
+_LEAST_SCALE_RATIO = 1e-4  # of the whole column's scale; it keeps the reference's own values far below _LARGEST
 _LEVELS_PER_UNIT, _MIDDLE_LEVEL = 64, 128  # between grey levels and a flow's inputs
 
 Inputs = Literal["spread", "plain", "raw"]
@@ -59,9 +60,16 @@ class Rows:
     numbers: np.ndarray  # (rows, values), as they came
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
     salt: int = 0
+    in_ranked: bool = False  # these rows are among those in `ranked`, so each one's `upto` counts the row itself
 
     def __len__(self) -> int:
         return self.values.shape[1]
+
+    def ranked_alone(self) -> Self:
+        """Return the same rows, ranked among themselves, so that their ranks say nothing about other rows."""
+        ranked = RankedBank(self.values)
+        below, upto = ranked.rank(self.values)
+        return replace(self, below=below, upto=upto, ranked=ranked, in_ranked=True)
 
     @cached_property
     def scores(self) -> Tensor:
@@ -99,11 +107,13 @@ class Encoder:
         device: torch.device,
         *,
         bursty: bool,
+        scaled_by: np.ndarray | slice = slice(None),
     ) -> Self:
+        """Learn the columns from `batch`. Only the rows that `scaled_by` selects set the centres and scales."""
         coders, (numbers, _) = [Coder(vocabulary) for vocabulary in vocabularies], _numbers(schema, batch, device)
         raw = _with_codes(numbers, coders, batch)
         centre, scale, single, stand_in = torch.tensor(
-            [_measure(column[np.isfinite(column)]) for column in raw.cpu().numpy()],
+            [_measure(column, scaled_by) for column in raw.cpu().numpy()],
             dtype=torch.float64,
             device=device,
         ).T[:, :, None]
@@ -172,8 +182,11 @@ class Encoder:
             return levels.div_(_LEVELS_PER_UNIT).sub_(_MIDDLE_LEVEL / _LEVELS_PER_UNIT)
         if kind == "plain":
             return rows.values.T.double()
-        span = (rows.upto - rows.below + 1).T
-        share = (rows.below.T + span * rows.noise(span.shape[1])) / (self.ranked.size + 1)
+        # A row is placed in the gaps between the *other* rows. If a reference row counted itself, it would reach the
+        # outermost gaps half as often as a fresh row does, and over many columns that difference looks like drift.
+        extra_gap = 0 if rows.in_ranked else 1
+        span = (rows.upto - rows.below + extra_gap).T
+        share = (rows.below.T + span * rows.noise(span.shape[1])) / (rows.ranked.size + extra_gap)
         edge = max(0.25 / (self.ranked.size + 1), 1e-6)
         return torch.erfinv(2 * share.clamp(edge, 1 - edge) - 1) * 2**0.5
 
@@ -218,13 +231,20 @@ def _with_codes(numbers: Tensor, coders: list[Coder], batch: Batch) -> Tensor:
     return raw
 
 
-def _measure(known: np.ndarray) -> tuple[float, float, bool, float]:
-    known = known.clip(-1e150, 1e150)
-    low, centre, high = np.quantile(known, [0.002, 0.5, 0.998])
-    spread = known.clip(low, high).std() if high > low else known.std() * (np.ptp(known) > 0)
-    scale = spread or 1e-3 * (abs(centre) or 1.0)
+def _measure(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, float, bool, float]:
+    """Return one column's entries of `Scaling`: its centre, scale, precision and stand-in."""
+    known, chosen = (values[np.isfinite(values)].clip(-1e150, 1e150) for values in (column, column[scaled_by]))
+    centre, scale = _centre_and_scale(chosen if len(chosen) else known)
+    if len(chosen) < len(known):  # a column may be constant in the chosen rows alone
+        scale = max(scale, _LEAST_SCALE_RATIO * _centre_and_scale(known)[1])
     single = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
     return centre, scale, single, max(-_LARGEST, (known.min() - centre) / scale - 1)
+
+
+def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
+    low, centre, high = np.quantile(known, [0.002, 0.5, 0.998])
+    spread = known.clip(low, high).std() if high > low else known.std() * (np.ptp(known) > 0)
+    return centre, spread or 1e-3 * (abs(centre) or 1.0)
 
 
 def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:

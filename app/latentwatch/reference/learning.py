@@ -23,7 +23,8 @@ from latentwatch.reference.grids import segmented
 from latentwatch.reference.levels import Leveller
 from latentwatch.reference.nulls import calibrate, stored_by_row
 from latentwatch.reference.outlook import outlook
-from latentwatch.reference.parts.base import Lesson
+from latentwatch.reference.panel import Measured
+from latentwatch.reference.parts.base import Lesson, Part
 from latentwatch.reference.reference import Reference
 from latentwatch.reference.singles import Singles
 from latentwatch.reference.split import split_rows
@@ -32,6 +33,11 @@ from latentwatch.reference.vocabulary import learn_vocabulary
 from latentwatch.schema import Batch
 
 Stages = Callable[[str, float], None]  # called with a stage's name, and the share of it that is done
+
+# Scales and ranks that were learned with the bank's help treat its rows a little differently from fresh ones. The
+# differences of all columns add up, to about √(columns / rows) standard errors of a large window. With fewer rows for
+# each column than this, that is more than a tenth, and so the training rows alone set the scales and their own ranks.
+_ROWS_PER_COLUMN = 100
 
 
 @torch.no_grad()
@@ -44,14 +50,19 @@ def learn(
     vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
     encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
     kind = detector.inputs(plan.flow)
-    trained = kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
+    wide = len(batch) < _ROWS_PER_COLUMN * schema.width
+    trained = wide or kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
     values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes.cpu().numpy()
     split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained)
-    if trained and vocabularies:
+    if wide or (trained and vocabularies):
         vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
-        encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
-    training, bank = (encoder(batch[side], int(side.sum())) for side in (split.in_training, split.in_bank))
-    training = replace(training, salt=1)  # or a bank with the same contents would get the same noise
+        scaled_by = split.in_training if wide else slice(None)
+        encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent, scaled_by=scaled_by)
+    training, bank = (
+        replace(encoder(batch[side], int(side.sum())), in_ranked=True) for side in (split.in_training, split.in_bank)
+    )
+    # The salt keeps a bank with the same contents from getting the same noise.
+    training = replace(training.ranked_alone() if wide else training, salt=1)
 
     inputs = encoder.flow_inputs(training, kind)
     if own is None:
@@ -77,9 +88,13 @@ def learn(
     parts = [part.learn(lesson) for part in detector.row_parts(encoder)]
     panel = detector.panel(parts, len(batch), len(bank), best.flow.width)
     measured = [stored_by_row(part.measure_bank(bank, lesson.bank_latents, split.blocks)) for part in parts]
-    calibration = calibrate(
-        panel, measured[: len(panel.parts)], split, plan.window, rng, partial(progress, "Calibrating")
-    )
+
+    def measure_all_rows(some: list[Part]) -> Measured:
+        rows = encoder(batch, len(batch))  # these parts read only the columns, so any latents will do
+        return [stored_by_row(part.measure(rows, lesson.bank_latents)) for part in some]
+
+    report = partial(progress, "Calibrating")
+    calibration = calibrate(panel, measured[: len(panel.parts)], measure_all_rows, split, plan.window, rng, report)
     if not all(np.isfinite(table).all() for table in calibration.arrays.values()):
         raise BadInput(f"the {best.name} flow and the {plan.detector} detector give these rows no finite scores")
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 from latentwatch.records import Levels
@@ -18,7 +19,8 @@ from latentwatch.reference.encoding import Encoder, Rows
 _MAX_COLUMNS = 256
 _FEWEST_RUNS = 8
 _FEWEST_INDEPENDENT_ROWS = 30  # with fewer, the reference has not seen how far a healthy level wanders
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 3.0  # at least
+_CHANCE = 0.01  # that the level of any column is further off in the reference than its `error` allows
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Leveller:
             variance, run = variance.maximum(run * means.square().mean(1)), 2 * run
         settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * levels.square().mean(1))
         variance = variance[settled]
-        return cls(encoder, settled.nonzero()[:, 0], variance, _STANDARD_ERRORS * (copies * variance / rows).sqrt())
+        standard_errors = max(_STANDARD_ERRORS, -float(ndtri(_CHANCE / 2 / max(1, len(variance)))))
+        return cls(encoder, settled.nonzero()[:, 0], variance, standard_errors * (copies * variance / rows).sqrt())
 
     @cached_property
     def _constants(self) -> tuple[tuple[str, ...], np.ndarray, tuple[float, ...]]:

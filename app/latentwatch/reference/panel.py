@@ -1,6 +1,7 @@
 """A detector's parts, run together."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
+from latentwatch.reference.gross import strange_rows_needed
 from latentwatch.reference.parts.base import Family, Part
-
-_FEWEST_GROSS_ROWS = 8
 
 P = TypeVar("P", bound=Part)
 Measured = list[tuple[Tensor, ...]]  # one entry per part
@@ -24,6 +24,12 @@ class Span:
     family: Family
     channels: slice
     decides: bool
+    part: type[Part]
+
+
+def channels_of(spans: list[Span], wanted: Callable[[type[Part]], bool]) -> np.ndarray:
+    """Return a mask of the channels that belong to the `wanted` parts."""
+    return np.repeat([wanted(span.part) for span in spans], [s.channels.stop - s.channels.start for s in spans])
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,21 +68,25 @@ class Panel:
         values, spans, start = [], [], 0
         for part, tensors in zip(self.parts, measured, strict=True):
             m, n = tensors[0].shape[-1], self.rows if part.against_all_rows else self.bank_rows
-            variance = 1 / m + {"traffic": 1 / n, "stretch": -1 / n, "urn": 2 / self.bank_rows - 1 / n}[source]
+            # A distance to all rows also shows how the bank differs from them. A count of events does not.
+            in_urn = 1 / n if part.counts_events else 2 / self.bank_rows - 1 / n
+            variance = 1 / m + {"traffic": 1 / n, "stretch": -1 / n, "urn": in_urn}[source]
             for family in part.compare(*tensors):
                 if count := len(family.amplitudes):
                     channels, start = slice(start, start + count), start + count
-                    decides = type(part) in self.deciding
-                    spans.append(Span(family, channels, decides))
+                    spans.append(Span(family, channels, type(part) in self.deciding, type(part)))
                     values.append(family.amplitudes / math.sqrt(variance))
         return torch.cat(values).T, spans
 
-    def grossness(self, measured: Measured) -> Tensor:
-        """(windows,): where most rows are like nothing in the reference, how far out they lie; otherwise 0."""
+    def strangeness(self, measured: Measured) -> Tensor:
+        """Return, with shape (windows, rows), how far each row lies beyond everything in the reference."""
         views = (part.strangeness(*tensors) for part, tensors in zip(self.parts, measured, strict=True))
-        strangeness = torch.stack([view for view in views if view is not None]).amax(0)
-        rows = strangeness.shape[1]
-        most = (strangeness > 0).sum(1) >= max(min(_FEWEST_GROSS_ROWS, rows), rows / 2)
+        return torch.stack([view for view in views if view is not None]).amax(0)
+
+    def grossness(self, measured: Measured, usual: float) -> Tensor:
+        """Return, for each window, how far its rows exceed the `usual` strangeness if most do, and otherwise 0."""
+        strangeness = (self.strangeness(measured) - usual).clamp_min(0)
+        most = (strangeness > 0).sum(1) >= strange_rows_needed(strangeness.shape[1])
         return strangeness.mean(1) * most
 
     def oddness(self, measured: Measured) -> np.ndarray:

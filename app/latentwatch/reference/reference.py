@@ -122,7 +122,8 @@ class Reference:
         panel, (rows, latents) = self.fitted.panel, self._encode(batch, size)
         measured = panel.measure(rows, latents)
         values, spans = panel.read(measured)
-        return rows, measured, spans, [values, panel.grossness(measured), self.fitted.leveller.shifts(rows)]
+        grossness = panel.grossness(measured, self.fitted.calibration.usual_strangeness(size))
+        return rows, measured, spans, [values, grossness, self.fitted.leveller.shifts(rows)]
 
     @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:

@@ -49,7 +49,7 @@ class Vdks(Ddks):
 
 @dataclass(frozen=True)
 class Rdks(Part):
-    """From the lowest corner of the bank's bounding box, and that corner's neighbours."""
+    """From the lowest corner of the training rows' bounding box, and that corner's neighbours."""
 
     detector = "rdks"
 
@@ -58,7 +58,7 @@ class Rdks(Part):
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
-        box = torch.stack(lesson.bank_latents.values.aminmax(dim=0)).double()
+        box = torch.stack(lesson.training_latents.values.aminmax(dim=0)).double()
         return cls(lesson.encoder, box, _distances(lesson.bank_latents, box))
 
     @cached_property

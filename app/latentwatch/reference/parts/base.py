@@ -57,6 +57,8 @@ class Part:
     detector: ClassVar[str] = ""  # set it, and the part can be chosen by itself under this name
     trains: ClassVar[bool] = False  # on the training rows, so that a bank must be held out whatever the flow
     against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
+    # It counts events, such as records, and is no distance between two samples. Healthy traffic has a rate of them.
+    counts_events: ClassVar[bool] = False
 
     @classmethod
     def suits(cls, encoder: Encoder) -> bool:

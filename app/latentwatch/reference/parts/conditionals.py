@@ -133,4 +133,4 @@ class Conditionals(Part):
 def _bins(encoder: Encoder, rows: Rows) -> Tensor:
     """(columns, rows): a number's quantile, with ties in one bin, or a category's level."""
     doubled_ranks = (rows.below + rows.upto)[: encoder.numeric].long()
-    return torch.cat([doubled_ranks * _BINS // (2 * encoder.ranked.size + 1), level_of(rows.codes)])
+    return torch.cat([doubled_ranks * _BINS // (2 * rows.ranked.size + 1), level_of(rows.codes)])

@@ -66,6 +66,7 @@ class Ranges(Part):
     """The distance beyond the reference's range. Unlike a rank it has no upper bound."""
 
     against_all_rows: ClassVar[bool] = True
+    counts_events: ClassVar[bool] = True
 
     def _known(self) -> Tensor:
         """A copy of the whole reference, so it is not kept."""

@@ -18,6 +18,7 @@ _FREE_COPIES = 2  # a retry or two is no fault
 class Repeats(Part):
     usual: Tensor  # the share of the bank's most frequent row
     against_all_rows: ClassVar[bool] = True
+    counts_events: ClassVar[bool] = True
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:

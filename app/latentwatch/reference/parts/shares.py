@@ -44,11 +44,15 @@ class Shares(Part):
         return (self.counts + 1) / (self.size + 2)
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return rows.missing, rows.codes
+        return rows.missing, rows.codes, self._rarest(rows, own=0)
+
+    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        """Leave each row out of the counts, or no row of the bank would be as rare as a fresh one can be."""
+        return rows.missing, rows.codes, self._rarest(rows, own=1)
 
     def compare(self, *measured: Tensor) -> list[Family]:
         rows = measured[0].shape[-1]
-        counts = _count(self.encoder, *measured)
+        counts = _count(self.encoder, *measured[:2])
         share = counts / rows
         # What never occurred in the bank, and does not now, has not changed; nor has what always did.
         expected = torch.where(share == self.counts / self.size, share, self._expected)
@@ -69,21 +73,22 @@ class Shares(Part):
             families.append(Family("mix", mix, About("share", numeric + np.arange(len(mix)))))
         return families
 
-    def _row_counts(self, missing: Tensor, codes: Tensor) -> Tensor:
-        """(columns, windows, rows): the bank's count of each cell's code, or its size for a number."""
+    def _rarest(self, rows: Rows, own: int) -> Tensor:
+        """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value, less `own`."""
+        missing, codes, counts = rows.missing, rows.codes, (self.counts - own).clamp_min(0)
         starts = np.searchsorted(self.columns, np.arange(self.encoder.numeric, len(self.encoder.names)))
-        coded = self.counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None, None]]
+        coded = counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None]]
         # A common value that the bank lacks was still seen, in training.
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
-        gaps = missing.any(2).any(1) if missing.is_cpu else slice(None)  # picking columns would make a GPU wait
-        counts = self.counts[: self.encoder.numeric, :, None][gaps]
-        return torch.cat([coded, torch.where(missing[gaps], counts, self.size), self.size.expand(1, *codes.shape[1:])])
+        gaps = missing.any(1) if missing.is_cpu else slice(None)  # picking columns would make a GPU wait
+        blanks = torch.where(missing[gaps], counts[: self.encoder.numeric][gaps], self.size)
+        return torch.cat([coded, blanks, self.size.expand(1, len(rows))]).amin(0, keepdim=True)
 
     def oddness(self, *measured: Tensor) -> Tensor:
-        return ((self.size + 1) / (self._row_counts(*measured).amin(0) + 1)).log()
+        return ((self.size + 1) / (measured[2][0] + 1)).log()
 
     def strangeness(self, *measured: Tensor) -> Tensor:
-        return (self._row_counts(*measured).amin(0) == 0).float()
+        return (measured[2][0] == 0).float()
 
 
 def _count(encoder: Encoder, missing: Tensor, codes: Tensor) -> Tensor:
