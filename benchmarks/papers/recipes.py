@@ -9,7 +9,7 @@ from torch import Tensor
 
 from common import ROOT
 from latentwatch.flows import FLOWS, Flow, Schedule, Trainer
-from latentwatch.reference.fitted import choose_device
+from latentwatch.reference.devices import choose_device
 
 JIANG, HAGEN = (tomllib.loads((ROOT / "models" / f"{name}.toml").read_text()) for name in ("jiang_2022", "hagen_2020"))
 DEVICE = choose_device("auto")

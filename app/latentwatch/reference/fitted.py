@@ -93,17 +93,3 @@ class Fitted:
             Singles(**groups["Singles"]),
             SpareImages(**groups["SpareImages"]),
         )
-
-
-def choose_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise BadInput(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise BadInput(f"device {name!r} was asked for, but torch finds no such GPU")
-    return device

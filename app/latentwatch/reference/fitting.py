@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 from latentwatch.alarms import Budget
 from latentwatch.durations import parse_duration
@@ -12,8 +13,8 @@ from latentwatch.flows import FLOWS
 from latentwatch.manifest import Manifest
 from latentwatch.records import MIN_ALPHA, MIN_WINDOW, OWN_FLOW, usual_window
 from latentwatch.reference.detectors import DETECTORS
+from latentwatch.reference.devices import choose_device, run_on_device
 from latentwatch.reference.encoding import column_names, numeric_columns
-from latentwatch.reference.fitted import choose_device
 from latentwatch.reference.grids import cut, segmented
 from latentwatch.reference.learning import Stages, learn
 from latentwatch.reference.order import find_order
@@ -70,7 +71,8 @@ def fit(
     if not MIN_ALPHA <= alpha < 1:
         raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {alpha}")
     Budget.parse(false_alarm_every)
-    target, seconds = choose_device(device), None if train_for is None else parse_duration(str(train_for))
+    choose_device(device)  # A wrong name is refused before the rows are read.
+    seconds = None if train_for is None else parse_duration(str(train_for))
 
     progress("Reading the rows", 0)
     schema, batch, found = read_reference(
@@ -104,8 +106,12 @@ def fit(
         bank_rows=0,
         seed=int(seed),
     )
-    with exact_arithmetic(target):
-        return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
+
+    def learn_on(target: torch.device) -> Reference:
+        with exact_arithmetic(target):
+            return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
+
+    return run_on_device(device, learn_on)
 
 
 def refit(manifest: Manifest, batch: Batch, device: str = "auto") -> Reference:

@@ -19,9 +19,10 @@ from latentwatch.reference import storage
 from latentwatch.reference.copies import CopyTest
 from latentwatch.reference.cores import keep_freed_memory, on_every_core
 from latentwatch.reference.detectors import DETECTORS
+from latentwatch.reference.devices import run_on_device
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.explain import Explainer
-from latentwatch.reference.fitted import Fitted, choose_device
+from latentwatch.reference.fitted import Fitted
 from latentwatch.reference.grids import cut
 from latentwatch.reference.panel import Measured, Readings, Span
 from latentwatch.reference.transfers import download, exact_arithmetic
@@ -171,4 +172,4 @@ def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = No
     """Open a reference that `Reference.save` or `latentwatch fit` wrote. `flow` is your own, if it had one."""
     manifest = read_manifest(Path(folder))
     tensors = storage.read_tensors(Path(folder), manifest)
-    return Reference(manifest, Fitted.from_tensors(manifest, tensors, choose_device(device), flow))
+    return Reference(manifest, run_on_device(device, lambda on: Fitted.from_tensors(manifest, tensors, on, flow)))

@@ -9,7 +9,7 @@ import torch
 from latentwatch.errors import ERROR_STATUS, BadInput
 from latentwatch.logs import start_logging
 from latentwatch.orphans import end_with_parent
-from latentwatch.reference.fitted import choose_device
+from latentwatch.reference.devices import choose_device
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 
