@@ -158,7 +158,7 @@ def test_a_bad_upload_or_name_is_refused_at_once(site, old, tmp_path):
     next(tmp_path.glob("*.safetensors")).write_bytes(b"damaged")
     damaged = zipped(tmp_path)
     (tmp_path / "manifest.json").write_text('{"format_version": 99}')
-    for body, cause in (b"", "zip"), (whole[:-40], "zip"), (damaged, "checksum"), (zipped(tmp_path), "version 2"):
+    for body, cause in (b"", "zip"), (whole[:-40], "zip"), (damaged, "checksum"), (zipped(tmp_path), "version 99"):
         reply = http.put("/v1/monitors/upload", content=body)
         assert (reply.status_code, cause in reply.text) == (422, True)
     for name in "%2E%2E", ".removed", "a%7Db", "a%00b", "a" * 65:
