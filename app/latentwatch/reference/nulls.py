@@ -62,7 +62,7 @@ def calibrate(
     # its windows would hide that difference from the null, but would not hide the errors that fresh rows reveal.
     compared = [part for part in panel.parts if part.against_all_rows and not part.counts_events]
     whole_panel, whole = replace(panel, parts=compared, bank_rows=panel.rows), []
-    if not split.dependent and n < panel.rows:
+    if not split.dependent and n < panel.rows and compared[0].encoder.numeric:
         whole = measure_all_rows(compared)
 
     nulls, done, work = {}, 0, sum(size * count for size, count in plan.items())
