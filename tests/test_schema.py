@@ -133,12 +133,6 @@ def test_a_stray_word_among_numbers_is_named():
         infer_schema(pd.DataFrame({"x": [*RNG.normal(size=500).astype(str), "oops"]}))
 
 
-@pytest.mark.parametrize("spelling", ["${:,.2f}", "({:.2f})", "{:.1f} kg", "{:.0f}%"])
-def test_numbers_in_fancy_dress_are_not_taken_for_ids(spelling):
-    with pytest.raises(BadInput, match="plain numbers"):
-        infer_schema(pd.DataFrame({"x": [spelling.format(n) for n in RNG.uniform(0, 5000, 200)]}))
-
-
 @pytest.mark.parametrize(
     "spell", [list, np.array, json.dumps, lambda v: str(np.array(v)), lambda v: str(list(np.array(v)))]
 )

@@ -27,6 +27,8 @@ def is_table(value: Any) -> bool:
     """Whether this holds rows, rather than being one. H×W, H×W×3 or 3×H×W of uint8 is one image."""
     if isinstance(value, list):
         return bool(value) and all(isinstance(row, dict | list) for row in value)
+    if hasattr(type(value), "collect_schema"):  # polars, whose LazyFrame has no shape
+        return True
     shape: Any = getattr(value, "shape", ())
     if len(shape) < 2:
         return False
@@ -35,13 +37,17 @@ def is_table(value: Any) -> bool:
 
 
 def rows_of(table: Any) -> Iterable[Any]:
+    if hasattr(type(table), "collect_schema"):
+        table = table.lazy().collect()
     kind = type(table)
     for method in "to_dicts", "to_pylist":  # polars, Arrow
         if hasattr(kind, method):
             return getattr(table, method)()
     if hasattr(kind, "iloc"):
         names = list(table.columns)
-        return [_labelled(names, row) for row in table.to_numpy(object).tolist()]
+        # Column by column, because a frame's own conversion may pass whole numbers through floats.
+        columns = [cells.tolist() for _, cells in table.items()]
+        return [_labelled(names, list(row)) for row in zip(*columns, strict=True)]
     if hasattr(kind, "toarray"):
         return table.toarray()
     if isinstance(table, str | bytes | Mapping):
@@ -110,4 +116,6 @@ def _from_array(array: Any) -> Any:
 
 def _labelled(names: list[Any], cells: list[Any]) -> Any:
     """pandas' default labels only count, so such a row goes by position."""
-    return cells if names[:1] == [0] and names == list(range(len(names))) else dict(zip(names, cells, strict=True))
+    if names[:1] == [0] and names == list(range(len(names))):
+        return cells
+    return dict(zip(map(str, names), cells, strict=True))

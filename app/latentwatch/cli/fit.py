@@ -46,13 +46,15 @@ def _summarise(manifest: Manifest) -> None:
         say(f"Read {manifest.rows:,} images of {' × '.join(map(str, schema.image))}.")
     else:
         many = len(schema.scalars) > _LISTED_NUMBERS and not schema.named
-        unlisted = {column.name for column in schema.scalars[5:] if many and not column.missing}
+        unlisted = {column.name for column in schema.scalars[5:] if many and not column.missing and column.unit is None}
         rows = [
             [column.name, column.kind if column.monitored else "left out", column.note]
             for column in schema.columns
             if column.name not in unlisted
         ]
         table(["Column", "Read as", ""], rows + [[f"{len(unlisted):,} more", "number", ""]] * bool(unlisted))
+    if any(column.kind in ("id", "time") and column.name != schema.time for column in schema.columns):
+        say("If a column was wrongly left out as an id or a time, give --keep COLUMN.")
     for note in schema.notes:
         say(note)
     unit = "rows" if manifest.segment == 1 else f"segments of {manifest.segment:,} rows"

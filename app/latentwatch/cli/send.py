@@ -15,6 +15,7 @@ import pandas as pd
 from latentwatch.cli.remote import call
 from latentwatch.errors import LatentwatchError
 from latentwatch.manifest import check_name
+from latentwatch.proxies import REQUEST_ERRORS, open_http
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.files.reading import Reading
 from latentwatch.schema.frames import has_names
@@ -39,12 +40,13 @@ def send_rows(url: str, name: str, rows: Any, token: str | None = None, **readin
         schema = msgspec.convert(call(url, token, "GET", f"{monitor}/columns")["schema"], Schema | None)
     except (KeyError, TypeError, msgspec.ValidationError):
         raise LatentwatchError("what answers at --url is not this release of latentwatch") from None
+    headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
     try:
-        with httpx.Client(timeout=60, headers={"authorization": f"Bearer {token.strip()}"} if token else {}) as client:
+        with open_http(httpx.Client, url, timeout=60, headers=headers) as client:
             for body in _typed_bodies(schema, rows, reading) if schema else _raw_bodies(rows, reading):
                 _require_success(_post(client, f"{url.rstrip('/')}{monitor}/rows", body), sent)
                 sent += body.rows
-    except httpx.HTTPError as error:
+    except REQUEST_ERRORS as error:
         raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
     except LatentwatchError as error:
         raise LatentwatchError(f"{error}; {sent:,} rows were accepted") from None

@@ -41,6 +41,7 @@ def read_reference(
 
     keep, reading = _listed(keep), Reading(**options, warns=False)  # the notes go in the summary
     columns = {"time": time, "ignore": _listed(ignore), "keep": keep, "types": types, "missing": _listed(missing)}
+    columns["decimal"] = reading.decimal
     with open_rows(rows, reading) as source:
         reader = _Reader(source, reading.dates, columns, order, segment)
         schema, batch, found = reader.read_all_or_sample()

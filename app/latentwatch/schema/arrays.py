@@ -9,10 +9,10 @@ import numpy as np
 
 from latentwatch.errors import BadInput
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, own_ids_as_text, read_vectors
+from latentwatch.schema.cells import as_dtype, blank_words, own_ids_as_text, read_vectors
 from latentwatch.schema.columns import Column, Schema, left_over
 from latentwatch.schema.shapes import as_flat, as_pixels, is_one_row
-from latentwatch.schema.values import as_category, as_number, is_number
+from latentwatch.schema.values import as_number, is_number
 
 _NUMERIC = "biuf"
 
@@ -124,7 +124,7 @@ def _single(cells: np.ndarray, column: Column) -> np.ndarray:
 def _numbers(cells: np.ndarray, column: Column) -> np.ndarray:
     cells = _single(cells, column)
     if (numbers := _as_floats(cells)) is None:
-        return _read_distinct(lambda cell: as_number(cell, column.missing), cells, column)
+        return _read_distinct(column.read_number, cells, column)
     if column.missing and cells.dtype == np.float32:  # its -999.9 equals that mark only before it is widened
         marks = np.array([as_number(mark) for mark in column.missing if is_number(mark)], np.float32)
         return np.where(np.isin(numbers, marks), np.nan, numbers)
@@ -140,11 +140,8 @@ def _vectors(found: dict[str, np.ndarray], column: Column) -> Any:
 
 
 def _categories(cells: np.ndarray, column: Column) -> np.ndarray:
-    def read(cell: object) -> str | None:
-        category = as_category(cell)
-        return None if category in column.missing else category
-
-    return _read_distinct(read, _single(cells, column), column)
+    values = _read_distinct(column.read_category, _single(cells, column), column)
+    return blank_words(values, column) if cells.dtype.kind in "SU" else values  # NumPy's text has no null
 
 
 def _read_distinct(read: Callable[[Any], Any], cells: np.ndarray, column: Column) -> np.ndarray:

@@ -4,7 +4,7 @@ import reprlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from itertools import starmap
+from itertools import chain, cycle, starmap
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from latentwatch.schema.batch import Batch
 from latentwatch.schema.columns import Column, Schema, squeeze
 from latentwatch.schema.picking import picker_for
 from latentwatch.schema.shapes import as_flat, as_pixels
-from latentwatch.schema.values import as_category, as_number, as_vector
+from latentwatch.schema.values import as_category, as_vector, is_missing_word
 
 MAX_ID_LENGTH = 200
 
@@ -74,7 +74,7 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
     if schema.vectors:
         lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
         values = np.hstack([values, *lists])
-    return Batch(as_dtype(values, schema), _categories(schema.labels, categories), named), list(unknown)
+    return Batch(as_dtype(values, schema), _categories(schema, categories), named), list(unknown)
 
 
 def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:
@@ -151,14 +151,33 @@ def _number(cell: Any, column: Column) -> float:
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return as_number(cell, column.missing)
+        return column.read_number(cell)
 
 
-def _categories(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:
+def blank_missing_words(schema: Schema, batch: Batch) -> Batch:
+    """Make words such as "NA" missing, in place, in a batch from a format that has no null, such as CSV.
+
+    A word that the reference had as one of a column's values stays.
+    """
+    for column, values in zip(schema.labels, batch.categories.T, strict=True):
+        blank_words(values, column)
+    return batch
+
+
+def blank_words(values: np.ndarray, column: Column) -> np.ndarray:
+    """Do the work of `blank_missing_words` for one column."""
+    for value in set(values.tolist()).difference([None], column.words):
+        if is_missing_word(value):
+            values[values == value] = None
+    return values
+
+
+def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
+    columns = schema.labels
     try:
-        read = [_cached_category(cell) for row in cells for cell in row]
+        read: list[Any] = list(map(_cached_category, chain.from_iterable(cells), cycle(schema.exact_labels)))
     except (TypeError, ValueError):
-        read = _cell_by_cell(lambda cell, _: as_category(cell), columns, cells)
+        read = _cell_by_cell(lambda cell, column: column.read_category(cell), columns, cells)
     values = np.array(read, object).reshape(len(cells), len(columns))
     for position, column in enumerate(columns):
         for mark in column.missing:

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import re
+import reprlib
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -12,16 +14,20 @@ from typing import Any, Literal
 import numpy as np
 
 from latentwatch.errors import BadInput, MissingColumn
-from latentwatch.schema.values import as_number, is_number
+from latentwatch.schema.units import read_duration, read_quantity
+from latentwatch.schema.values import as_category, as_number, is_number
 
 MAX_WIDTH = 8192  # values in a row; whitening grows with its square
 
 Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+
 
 def fold(name: object) -> str:
-    """Column names match whatever their letter case or padding, and with spaces or underscores between words."""
-    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    """Return the form in which labels are compared: without regard to type, letter case, padding or spaces."""
+    text = "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text
 
 
 def squeeze(name: object) -> str:
@@ -48,6 +54,35 @@ class Column:
     length: int = 0  # of a vector, which holds a list of that many numbers in each cell
     missing: tuple[str, ...] = ()  # values that mean "missing" in this column, beyond the usual ones
     optional: bool = False  # some of the reference's rows had no key for it, and so others need none
+    # Format 1 lacks the fields below. Their defaults read a cell as that format did.
+    unit: str | None = None  # that a number may be written with; empty if it only has marks between thousands
+    decimal: str = "."  # the mark in a number that is written with the unit
+    duration: bool = False  # text such as "0 days 00:14:42" is read as seconds
+    exact: bool = False  # a category's text, such as "NA", is a value in a format that has a null of its own
+    words: tuple[str, ...] = ()  # such texts that the reference had as values, which they then are in CSV too
+
+    def read_number(self, cell: object) -> float:
+        """Return the cell as a float, which is NaN if it is missing. Raise ValueError if it cannot be read."""
+        try:
+            return as_number(cell, self.missing)
+        except ValueError:
+            if self.duration:
+                number, expected = read_duration(str(cell)), "a duration or a number of seconds"
+            elif self.unit is not None:
+                number, expected = read_quantity(str(cell), self.unit, self.decimal), self._expected_quantity()
+            else:
+                raise
+        if number is None:
+            raise ValueError(f"expected {expected}, got {reprlib.repr(cell)}")
+        return number
+
+    def read_category(self, cell: object) -> str | None:
+        """Return the cell's canonical text, or None if it is missing. Raise ValueError if it cannot be read."""
+        value = as_category(cell, self.exact)
+        return None if value in self.missing else value
+
+    def _expected_quantity(self) -> str:
+        return "a number" + f" in {self.unit!r}" * bool(self.unit) + " with a decimal comma" * (self.decimal == ",")
 
     @property
     def monitored(self) -> bool:
@@ -100,6 +135,10 @@ class Schema:
         return tuple(column.name for column in self.labels)
 
     @cached_property
+    def exact_labels(self) -> tuple[bool, ...]:
+        return tuple(column.exact for column in self.labels)
+
+    @cached_property
     def monitored(self) -> tuple[str, ...]:
         """In the order of a batch: numbers, then categories."""
         return self.numeric + self.categorical
@@ -119,7 +158,9 @@ class Schema:
     @cached_property
     def layout(self) -> str:
         """Equal for two schemas when a batch stored under one can be read under the other."""
-        return hashlib.sha256(repr((self.numeric, self.categorical, self.image)).encode()).hexdigest()[:12]
+        # A batch that was stored without such words has null in their place.
+        words = [(column.name, column.words) for column in self.labels if column.words]
+        return hashlib.sha256(repr((self.numeric, self.categorical, self.image, *words)).encode()).hexdigest()[:12]
 
     @cached_property
     def objects(self) -> dict[str, list[str]]:
@@ -165,7 +206,8 @@ class Schema:
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:
         """Where each of our columns stands among `names`. A monitored one must be there, unless it is optional."""
         found: dict[str, int] = {}
-        exact = self._exact.keys() & names
+        names = self._as_own_labels(names)
+        exact = self._exact.keys() & map(str, names)
         for position, name in enumerate(names):
             if (ours := self.own_name(name)) is None or (ours in exact and fold(ours) != fold(name)):
                 continue  # studyName beside study_name is another column
@@ -182,13 +224,25 @@ class Schema:
         return [column.name for column in self.optional if not column.is_among(found)]
 
     def own_name(self, name: object) -> str | None:
-        return str(name) if name in self._exact else self._folded.get(fold(name)) or self._squeezed.get(squeeze(name))
+        text = str(name)
+        return text if text in self._exact else self._folded.get(fold(text)) or self._squeezed.get(squeeze(text))
 
     def goes_by_name(self, names: Sequence[object]) -> bool:
-        """A reference that was an array has only our names, so other columns are matched to it by position."""
-        if self.image or self.named:
+        """Tell whether columns with these labels are matched by label, and not by position.
+
+        An array has only our names, and a frame may have only pandas' 0, 1, 2. Then every label must match.
+        """
+        if self.image or (self.named and not are_positions(names)):
             return not self.image
-        return set(map(self.own_name, names)).issuperset(column.name for column in self.columns if column.monitored)
+        found = set(map(self.own_name, self._as_own_labels(names)))
+        return found.issuperset(column.name for column in self.columns if column.monitored)
+
+    def _as_own_labels(self, names: Sequence[object]) -> Sequence[object]:
+        """Turn 2, 0, 1 into x2, x0, x1, for a reference whose columns were only numbered."""
+        if self.named:
+            return names
+        renamed = [f"x{fold(name)}" for name in names]
+        return renamed if all(name in self._exact for name in renamed) else names
 
     def _of_kind(self, kind: Kind) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.kind == kind)

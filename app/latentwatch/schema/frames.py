@@ -12,13 +12,20 @@ import pyarrow.compute as pc
 from latentwatch.errors import BadInput
 from latentwatch.schema.arrays import as_rows
 from latentwatch.schema.batch import Batch
-from latentwatch.schema.cells import as_dtype, as_tensor, batch_from_rows, own_ids_as_text, read_vectors
-from latentwatch.schema.columns import Schema, are_positions, left_over, squeeze
+from latentwatch.schema.cells import (
+    as_dtype,
+    as_tensor,
+    batch_from_rows,
+    blank_missing_words,
+    own_ids_as_text,
+    read_vectors,
+)
+from latentwatch.schema.columns import Column, Schema, are_positions, left_over, squeeze
 from latentwatch.schema.files.formats import open_file
-from latentwatch.schema.files.reading import Reading
+from latentwatch.schema.files.reading import NO_LABELS, NO_NULL, Reading
 from latentwatch.schema.keys import Keys
 from latentwatch.schema.shapes import as_flat, as_pixels
-from latentwatch.schema.values import as_category, as_number
+from latentwatch.schema.values import EXACT_IN_FLOAT64
 
 Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
 
@@ -33,6 +40,10 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
     `keys` learns the columns of rows that are objects.
     """
     keys = keys or Keys(reading.schema if reading else None)
+    if hasattr(type(rows), "collect_schema"):  # polars, whose LazyFrame has yet to be computed
+        rows = rows.lazy().collect()
+    if hasattr(type(rows), "to_arrow"):
+        rows = rows.to_arrow()
     if is_path(rows):
         with open_file(os.fspath(rows), reading or Reading()) as source:
             rows = join_tables(list(source.chunks()))
@@ -41,6 +52,8 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
         rows = (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
     elif hasattr(rows, "toarray"):
         rows = rows.toarray()
+    elif isinstance(rows, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+        rows = rows.to_pandas(integer_object_nulls=True)  # or one null would turn whole numbers into floats
     elif hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     try:
@@ -53,9 +66,11 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
             if rows.ndim > 2 and rows.dtype == object:
                 rows = rows.astype(np.float64)
         if isinstance(rows, np.ndarray) and rows.dtype.names:
-            rows = {
-                name: list(rows[name]) if rows[name].ndim > 1 else _decoded(rows[name]) for name in rows.dtype.names
-            }
+            fields = {name: rows[name] for name in rows.dtype.names}
+            rows = pd.DataFrame({name: list(one) if one.ndim > 1 else _decoded(one) for name, one in fields.items()})
+            rows.attrs[NO_NULL] = any(one.dtype.kind in "SU" for one in fields.values())
+        if isinstance(rows, dict):
+            rows = {name: _unconverted(cells) for name, cells in rows.items()}
         if not isinstance(rows, np.ndarray | pd.DataFrame):
             rows = pd.DataFrame(rows)
     except (TypeError, ValueError) as error:
@@ -65,13 +80,26 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
     if any(dtype.kind == "c" for dtype in ([rows.dtype] if isinstance(rows, np.ndarray) else rows.dtypes)):
         raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
     if isinstance(rows, np.ndarray):
-        rows = np.ma.filled(rows.astype(float), np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
+        rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
         if rows.dtype.kind not in "biuf":
-            return pd.DataFrame(_decoded(rows).reshape(len(rows), -1)).infer_objects()
+            frame = pd.DataFrame(_decoded(rows).reshape(len(rows), -1))
+            frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
+            return frame
         return rows[:, None] if rows.ndim == 1 else rows
     if _holds_objects(rows):
         return keys.frame(rows.to_dict("records"))
     return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+
+
+def _unconverted(cells: Any) -> Any:
+    """Keep a list's cells as they are. pandas would turn whole numbers into floats if one cell is missing."""
+    return np.fromiter(cells, object, len(cells)) if isinstance(cells, list | tuple) else cells
+
+
+def _unmasked(values: np.ma.MaskedArray) -> np.ndarray:
+    if values.dtype.kind in "iu" and np.abs(values.filled(0), dtype=float).max() >= EXACT_IN_FLOAT64:
+        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))  # type: ignore[call-overload]
+    return np.ma.filled(values.astype(float), np.nan)
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:
@@ -103,8 +131,8 @@ def has_names(table: Table) -> bool:
 def batch_from(schema: Schema, rows: Any) -> Batch:
     if isinstance(rows, Batch):
         return rows
-    if isinstance(rows, pd.Series) and any(map(schema.own_name, rows.index[: len(schema.columns)])):
-        rows = [rows.to_dict()]  # a frame's row, rather than its column
+    if isinstance(rows, pd.Series) and _is_row(schema, rows):
+        rows = [rows.to_dict()]
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple):
         return batch_from_rows(schema, rows)[0]
     table = as_table(rows, Reading(schema=schema))
@@ -114,6 +142,12 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
     return batch_of_table(schema, table)
 
 
+def _is_row(schema: Schema, cells: pd.Series) -> bool:
+    """Tell whether the series is one of a frame's rows, rather than one of its columns."""
+    labels = list(cells.index[: len(schema.columns)])
+    return any(map(schema.own_name, labels)) or (not schema.named and schema.width > 1 and schema.goes_by_name(labels))
+
+
 def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
     """`first` is the number of an array's first row in an error."""
     if isinstance(table, pd.DataFrame) and (schema.image or schema.shape) and isinstance(table.iloc[0, 0], list):
@@ -121,32 +155,37 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
         return Batch.join([batch_of_table(schema, as_tensor(schema, row, index), index) for index, row in rows])
     if schema.image:
         if isinstance(table, pd.DataFrame):
-            table = np.column_stack([read_numbers(cells, str(name)) for name, cells in table.items()])
+            table = np.column_stack([read_numbers(cells, Column(str(name), "number")) for name, cells in table.items()])
         return Batch.of_numbers(as_pixels(table, schema, first))
     if isinstance(table, np.ndarray):
         table = as_flat(table, schema)
         if schema.names_by_position(table.shape[1]) == list(schema.monitored) and not schema.labels:
             return Batch.of_numbers(as_dtype(table, schema))
     found = columns_of(schema, table)
-    numbers = [read_numbers(found[column.name], column.name, column.missing) for column in schema.scalars]
+    numbers = [read_numbers(found[column.name], column) for column in schema.scalars]
     for column in schema.vectors:
         if (cells := found.get(column.name)) is None:
-            numbers += [read_numbers(found[name], name) for name in column.elements]
+            numbers += [read_numbers(found[name], Column(name, "number")) for name in column.elements]
         else:
             numbers.append(read_vectors(column, cells.tolist(), cells.index))
     categories = np.empty((len(table), len(schema.labels)), object)
     for position, column in enumerate(schema.labels):
-        categories[:, position] = read_categories(found[column.name], column.name, column.missing)
+        categories[:, position] = read_categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None else own_ids_as_text(ids.to_numpy(object, na_value=None).tolist())
-    return Batch(as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema), categories, named)
+    batch = Batch(as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema), categories, named)
+    return blank_missing_words(schema, batch) if isinstance(table, pd.DataFrame) and table.attrs.get(NO_NULL) else batch
+
+
+def _goes_by_name(schema: Schema, table: Table) -> bool:
+    return isinstance(table, pd.DataFrame) and not table.attrs.get(NO_LABELS) and schema.goes_by_name(list(table))
 
 
 def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
     """The table's columns under the schema's names."""
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table.reshape(len(table), -1))
     names = list(frame.columns)
-    if not (has_names(table) and schema.goes_by_name(names)):
+    if not _goes_by_name(schema, table):
         names = schema.names_by_position(len(names))
     cells = [column for _, column in frame.items()]
     found = {name: cells[position] for name, position in schema.locate(names).items()}
@@ -155,27 +194,28 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
 
 def extra_columns(schema: Schema, table: Table) -> list[str]:
     """But for the fields of an object that is left out whole."""
-    if isinstance(table, np.ndarray) or not has_names(table) or not schema.goes_by_name(names := list(table.columns)):
+    if isinstance(table, np.ndarray) or not _goes_by_name(schema, table):
         return []
+    names = list(table.columns)
     extra = left_over(names, schema.locate(names))
     return [
         name for name in extra if not schema.own_name(outer := name.split(".")[0]) or squeeze(outer) in schema.objects
     ]
 
 
-def read_numbers(cells: pd.Series, name: str, missing: tuple[str, ...] = ()) -> np.ndarray:
+def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)
     try:
         if isinstance(cells.dtype, pd.StringDtype):
-            return _parse_numbers(pa.array(cells), missing)
+            return _parse_numbers(pa.array(cells), column.missing)
         if cells.dtype == object:
             return cells.to_numpy().astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         pass
-    return _read_distinct(lambda cell: as_number(cell, missing), cells, name).astype(np.float64)
+    return _read_distinct(column.read_number, cells, column.name).astype(np.float64)
 
 
 def _parse_numbers(text: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
@@ -187,8 +227,8 @@ def _parse_numbers(text: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
         return pc.if_else(absent, None, text).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def read_categories(cells: pd.Series, name: str, missing: tuple[str, ...] = ()) -> np.ndarray:
-    return _read_distinct(lambda cell: None if (value := as_category(cell)) in missing else value, cells, name)
+def read_categories(cells: pd.Series, column: Column) -> np.ndarray:
+    return _read_distinct(column.read_category, cells, column.name)
 
 
 def _read_distinct(read: Callable[[object], Any], cells: pd.Series, name: str) -> np.ndarray:

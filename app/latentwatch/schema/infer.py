@@ -12,8 +12,12 @@ import pandas as pd
 from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import MAX_WIDTH, Column, Schema, fold
 from latentwatch.schema.frames import Table, has_names, read_categories, read_numbers
-from latentwatch.schema.roles import ID_NAME, numeric_role, sentinel
+from latentwatch.schema.infer_numbers import describe_numbers, missing_note, numbers_if_any
+from latentwatch.schema.infer_units import FEW_VALUES, with_unit
+from latentwatch.schema.infer_words import MissingWords
+from latentwatch.schema.roles import ID_NAME, day_reason
 from latentwatch.schema.shapes import has_channels, image_schema
+from latentwatch.schema.times import holds_times
 from latentwatch.schema.values import (
     MAX_CATEGORY_LENGTH,
     as_category,
@@ -25,15 +29,8 @@ from latentwatch.schema.values import (
 
 TYPES = "number", "category", "id"
 
+_TIMES = "holds dates or times"
 _NO_IMAGES = "Read the values as plain numbers. If they are images, give them as uint8, before any normalising."
-_DRESSED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
-_CODE = r"0\d+|\d+(_\d+)+"  # float() would read 007 and 18_24
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-_DATE = re.compile(
-    rf"(\w+, )?(\d{{4}}-[01]\d$|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?"
-    r"|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|[0-2]?\d:[0-5]\d(:[0-5]\d(\.\d+)?)?"
-    rf"|\d\d?[-. ]+{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})($|[T ,])"
-)
 
 
 def infer_schema(
@@ -44,10 +41,12 @@ def infer_schema(
     keep: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
     missing: Iterable[str | float] = (),
+    decimal: str | None = None,
 ) -> Schema:
     """`keep` names columns to monitor even if they look like ids, counters or times; `types` says as what.
 
     `missing` has further marks of a missing value, each for every column or, as "COLUMN=VALUE", for one.
+    `decimal` settles a number like "1.200 €".
     """
     if isinstance(table, np.ndarray) and (images := image_schema(table)):
         if time or ignore or keep or types or missing:
@@ -58,7 +57,7 @@ def infer_schema(
     named, shape = has_names(table), table.shape[1:] if table.ndim > 2 else ()
     notes = (_NO_IMAGES,) if isinstance(table, np.ndarray) and has_channels(table) else ()
     if isinstance(table, np.ndarray):
-        table = pd.DataFrame(table.reshape(len(table), -1), dtype=np.float64)
+        table = pd.DataFrame(table.reshape(len(table), -1), dtype=None if table.dtype.kind in "iu" else np.float64)
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     _check_distinct(names)
     time = time and find_column(time, names, "--time")
@@ -71,14 +70,21 @@ def infer_schema(
         declared[find_column(name, names, "--type")] = kind
     marks = _marks_by_column(missing, names)
 
-    columns = []
+    columns: list[Column] = []
     for name, (_, cells) in zip(names, table.items(), strict=True):
         if name == time:
             columns.append(Column(name, "time", "orders the rows"))
         elif name in ignored or declared.get(name) == "id":
             columns.append(Column(name, "ignored" if name in ignored else "id", "as asked"))
         else:
-            columns.append(_read_column(name, cells, declared.get(name), tuple(marks[name])))
+            columns.append(_read_column(name, cells, declared.get(name), tuple(marks[name]), decimal))
+        if declared.get(name) == "kept" and name not in ignored:
+            _check_kept(columns[-1])
+    words = MissingWords(table, columns)
+    for position, (column, (_, cells)) in enumerate(zip(columns, table.items(), strict=True)):
+        if column.kind == "category":
+            settled = words.settle(column, cells, declared=declared.get(column.name) == "category")
+            columns[position] = replace(settled, note=settled.note + column.note)
     schema = Schema(
         columns=tuple(columns),
         named=named,
@@ -96,10 +102,17 @@ def find_column(wanted: str, names: list[str], option: str) -> str:
     if wanted in names:
         return wanted
     for name in names:
-        if fold(name) == fold(wanted):
+        if fold(name) == fold(wanted) or (name == f"x{wanted}" and fold(wanted).isdecimal()):
             return name
     shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
     raise BadInput(f"{option} names {wanted!r}, but the columns are {shown}")
+
+
+def _check_kept(column: Column) -> None:
+    """Refuse a column that the user asked for, but in which no drift could be seen."""
+    if not column.monitored and column.note != "has no values":
+        advice = "Monitor a number that you derive from it, such as its length or an embedding"
+        raise BadInput(f"--keep cannot monitor it: {column.note}. {advice}", column=column.name)
 
 
 def _check_width(width: int) -> int:
@@ -127,47 +140,71 @@ def _marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[s
     marks = defaultdict(list)
     for entry in missing:
         column, _, value = str(entry).rpartition("=")
-        if (mark := as_category(value)) is not None:
+        if (mark := as_category(value, exact=True)) is not None:
             for name in [find_column(column, names, "--missing")] if column else names:
                 marks[name].append(mark)
     return marks
 
 
-def _read_column(name: str, cells: pd.Series, declared: str | None, marks: tuple[str, ...]) -> Column:
+def _read_column(
+    name: str, cells: pd.Series, declared: str | None, marks: tuple[str, ...], decimal: str | None
+) -> Column:
+    """Decide how to read one column. `declared` is one of `TYPES`, "kept" or None."""
     present = cells.dropna()
     if isinstance(cells.dtype, pd.StringDtype):
         present = present[present != ""]
     sample = present.iloc[:: max(1, len(present) // 200)].tolist()
     categorical = declared == "category" or (declared != "number" and isinstance(cells.dtype, pd.CategoricalDtype))
     if not categorical and (listed := _read_lists(name, sample)):
-        return replace(listed, note=listed.note + _missing_note(len(present), len(cells)) * listed.monitored)
-    if declared not in TYPES and any(isinstance(cell, datetime.date | datetime.time | pd.Period) for cell in sample):
-        return Column(name, "time", "holds dates or times")
-    dated = [bool(_DATE.match(cell)) for cell in sample if isinstance(cell, str) and not is_number(cell)]
-    if not declared and sum(dated) > 0.8 * len(dated) > 0.4 * sum(map(_has_value, sample)):
-        return Column(name, "time", "holds dates or times")
+        return replace(listed, note=listed.note + missing_note(len(present), len(cells)) * listed.monitored)
+    if declared not in TYPES and any(isinstance(cell, datetime.date | pd.Period) for cell in sample):
+        return Column(name, "time", _TIMES)
 
+    is_duration = any(isinstance(cell, datetime.timedelta | np.timedelta64) for cell in sample)
+    column = Column(name, "number", missing=marks, duration=is_duration)
+    texts = [str(cell) for cell in sample if isinstance(cell, str | datetime.time) and not _is_plain_number(cell)]
+    if texts and not categorical and (dressed := with_unit(column, present, decimal, declared=bool(declared))):
+        return describe_numbers(dressed, cells, read_numbers(cells, dressed), declared)
+    are_times = len(texts) > 0.5 * sum(map(_has_value, sample)) and holds_times(texts)
+    if are_times and not declared:
+        return Column(name, "time", _TIMES)
     if declared == "number":
-        return _number_column(name, read_numbers(cells, name, marks), marks, guess=False)
-    if not categorical and (numbers := _numbers_if_any(name, cells, marks, kept=bool(declared))) is not None:
-        return _number_column(name, numbers, marks, guess=not declared)
-    if not declared and present.astype(str).str.len().max() > MAX_CATEGORY_LENGTH:
+        return describe_numbers(column, cells, read_numbers(cells, column), declared)
+    if not categorical and (numbers := numbers_if_any(column, cells, kept=bool(declared))) is not None:
+        described = describe_numbers(column, cells, numbers, declared)
+        # A column may hold nothing but a word such as None, which is then its one value.
+        is_one_word = np.isnan(numbers).all() and {str(cell).strip() for cell in sample} in ({"NA"}, {"None"})
+        if not (is_one_word and (cells.hasnans or len(present) < len(cells))):
+            return described
+    return _category_column(name, cells, present, marks, declared)
+
+
+def _category_column(
+    name: str, cells: pd.Series, present: pd.Series, marks: tuple[str, ...], declared: str | None
+) -> Column:
+    """Return a category column, unless its values would always be new. `MissingWords` completes its note."""
+    if declared != "category" and present.astype(str).str.len().max() > MAX_CATEGORY_LENGTH:
         return Column(name, "ignored", "free text")
-    values = pd.Series(read_categories(cells, name, marks), dtype=object).dropna()
-    distinct = values.nunique()
-    if not declared and distinct > 30 and distinct > (0.2 if ID_NAME.search(name) else 0.6) * len(values):
+    values = pd.Series(read_categories(cells, Column(name, "category", missing=marks)), dtype=object).dropna()
+    distinct = values.unique()
+    if not declared and 0 < len(distinct) <= 366 and all(len(v) < 4 and v.isdecimal() for v in distinct):  # noqa: SIM102
+        if reason := day_reason(name, values.to_numpy(np.float64)):
+            return Column(name, "time", reason)
+    is_named_id = ID_NAME.search(name) and not declared
+    is_unique = len(distinct) > max(FEW_VALUES, (0.2 if is_named_id else 0.6) * len(values))
+    if is_unique and declared != "category":
         wordy = values.str.count(" ").mean() > 1
         return Column(name, "ignored", "free text") if wordy else Column(name, "id", "most values occur once")
-    note = f"{distinct:,} value{'s' * (distinct != 1)}{_missing_note(len(values), len(cells))}"
-    return Column(name, "category", note, missing=marks)
+    remark = "; most occur once, so only missing and repeated values can be seen" * is_unique
+    return Column(name, "category", remark, missing=marks, exact=True)
+
+
+def _is_plain_number(cell: object) -> bool:
+    return is_number(cell) and "_" not in str(cell)  # float() would read 2024_01_13
 
 
 def _has_value(cell: object) -> bool:
     return not is_number(cell) or not np.isnan(as_number(cell))
-
-
-def _missing_note(present: int, total: int) -> str:
-    return f", {total - present:,} missing" if present < total else ""
 
 
 def _read_lists(name: str, sample: list[object]) -> Column | None:
@@ -190,50 +227,3 @@ def _read_lists(name: str, sample: list[object]) -> Column | None:
     if lengths[-1] > lengths.total() / 2:
         return Column(name, "ignored", "holds objects other than lists of numbers") if objects else None
     return Column(name, "ignored", "holds lists of different lengths" if lengths else "has no values")
-
-
-def _number_column(name: str, numbers: np.ndarray, marks: tuple[str, ...], *, guess: bool) -> Column:
-    known = numbers[np.isfinite(numbers)]
-    for mark in filter(is_number, marks):
-        known = known[(known != as_number(mark)) & (known != np.float32(as_number(mark)))]
-    if len(known) == 0:
-        return Column(name, "ignored", "has no values")
-    if guess and (left_out := numeric_role(name, known)):
-        return Column(name, *left_out)
-    remark = ""
-    if guess and (odd := sentinel(known)) is not None and f"{odd:.7g}" not in marks:
-        if odd < 0:
-            column = _number_column(name, numbers, (*marks, f"{odd:.7g}"), guess=True)
-            return replace(column, note=f"{column.note} (written {odd:.7g})") if column.monitored else column
-        remark = f"; if {odd:.7g} means missing, give --missing {odd:.7g}"  # it may as well be a cap
-    low, high = known.min(), known.max()
-    note = f"always {low:g}" if low == high else f"{low:g} to {high:g}"
-    return Column(name, "number", note + _missing_note(len(known), len(numbers)) + remark, missing=marks)
-
-
-def _numbers_if_any(name: str, cells: pd.Series, marks: tuple[str, ...], *, kept: bool) -> np.ndarray | None:
-    """The column as numbers, or None if it holds categories."""
-    if cells.dtype.kind not in "biufm" and pd.api.types.infer_dtype(cells) not in ("floating", "integer"):
-        text = cells.dropna().astype("string[pyarrow]")
-        if text.str.fullmatch(_CODE).any() and not text.str.contains(r"\d\.|\.\d").any():
-            return None
-    try:
-        return read_numbers(cells, name, marks)
-    except BadInput as error:
-        if kept:
-            return None
-        counts = cells.value_counts()
-        numeric = np.array([is_number(cell) or cell in marks for cell in counts.index])
-        # A stray word must not turn a column of measurements into categories.
-        if numeric.sum() > 20 and counts[numeric].sum() > (0.5 if (~numeric).sum() <= 3 else 0.9) * counts.sum():
-            raise BadInput(
-                f"{error}, among numbers. If it means missing, give it to --missing; "
-                f"if the column holds codes, give --type {f'{name}=category'!r}"
-                + "; if it is a heading, give --header LINE"
-                * (error.row == 0)
-            ) from None
-        dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell)[:100])) for cell in counts.index[:200])
-        if len(counts) > 30 and dressed > 0.9 * min(200, len(counts)) and not ID_NAME.search(name):
-            hint = f"{error}. Write plain numbers, without units or brackets, or use --ignore {name!r}"
-            raise BadInput(hint) from None
-        return None

@@ -1,24 +1,36 @@
-"""The column that orders the rows. How it spells a time is settled once, over all of its chunks."""
+"""Recognise times, and read the column that orders the rows. Its spelling is settled once, over all of its chunks."""
 
 import datetime
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from latentwatch.errors import BadInput
+from latentwatch.schema.columns import Column
 from latentwatch.schema.frames import read_numbers
+from latentwatch.schema.units import read_duration
 from latentwatch.schema.values import as_category, is_number
 
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # pandas does not guess a year of two digits, nor every time of day.
 _DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%m/%Y", "%m/%d/%Y"]
 _HOURS = ["", " %H:%M", " %H:%M:%S", " %H.%M.%S", " %I:%M %p", " %I:%M:%S %p"]
+# Nor does it guess these, from spreadsheets, SAS, web servers' logs, names of files, and China and Japan.
+_OTHERS = ["%b-%y", "%d%b%y", "%d%b%Y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S %z", "%Y_%m_%d", "%Y%m%d_%H%M%S", "%Y年%m月%d日"]
+# These give no order to the rows, but are times all the same: a time of day, a week, and a line of syslog.
+_PARTIAL = re.compile(
+    r"([A-Z][a-z]{2} +\d\d? )?[0-2]?\d:[0-5]\d(:[0-5]\d(\.\d+)?)?($|[ ,Z+-])|[0-2]\d(\.[0-5]\d){2}$|\d{4}-?W[0-5]\d"
+)
+_YEARS = range(1600, 2200)  # outside these, "1234-5" and the like are codes
+_EXAMINED_CELLS = 20
 
 _UNIX, _SERIAL, _SEQUENCE, _MOMENTS = "Unix time", "spreadsheet date", "sequence", "datetime"
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
@@ -67,38 +79,76 @@ def find_clock(chunks: Iterable[pd.Series], name: str, dates: str | None = None,
     return Clock(name, left[0], left[0] not in unsorted)
 
 
+def holds_times(texts: Sequence[str]) -> bool:
+    """Tell whether more than four in five of the texts are dates or times, or begin with one."""
+    examined = texts[:: max(1, len(texts) // _EXAMINED_CELLS)]
+    allowed = (len(examined) - 1) // 5
+    return bool(examined) and not any(islice((True for text in examined if not _is_time(text)), allowed, None))
+
+
 def are_dates(numbers: np.ndarray, name: str) -> bool:
-    """Whether all of the numbers spell times, as 20240131, 2024013123 or a spreadsheet's 45322 do."""
+    """Tell whether all of the numbers spell times, as 20240131, 2024013123 or a spreadsheet's 45322 do."""
     readings = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
     return any(np.isfinite(times).all() for times in readings)
 
 
 def epoch_unit(numbers: np.ndarray) -> float | None:
-    """Ticks per second, if all of the numbers could be Unix times from 1990 to 2100."""
+    """Return the ticks per second, if all of the numbers could be Unix times from 1990 to 2100."""
     return next((u for u in (1, 1e3, 1e6, 1e9) if 6.3e8 * u < numbers.min() and numbers.max() < 4.1e9 * u), None)
 
 
+def _is_time(text: str) -> bool:
+    if _PARTIAL.match(text := text.strip()):
+        return True
+    words = re.split(r" |(?<=\d)T", text[:100])  # what follows a date may be a time zone that pandas does not know
+    starts = dict.fromkeys(start.rstrip(",") for start in (text[:100], words[0], " ".join(words[:3])))
+    return any(
+        _parse(start, spelling).year in _YEARS and (spelling != "%d.%m.%y" or len(start) == 8)  # 1.2.10 is a version
+        for start in starts
+        if len(start) > 5 and re.search(r"\d\d", start) and not is_number(start.replace("_", "-"))
+        for spelling in _text_spellings(start)
+    )
+
+
 def _spellings(first: object) -> list[str]:
-    """Those that the first cell allows, the likeliest first."""
+    """Return the spellings that the first cell allows, the likeliest first."""
     if _is_absent(first):
         return []
     if isinstance(first, datetime.date | np.datetime64):
         return [_MOMENTS]
-    if isinstance(first, datetime.timedelta) or is_number(first):
+    if isinstance(first, datetime.timedelta) or (is_number(first) and "_" not in str(first)):
         return [*_COMPACT.values(), _UNIX, _SERIAL, _SEQUENCE]
-    text = str(first).strip()
-    if _parses(text, "ISO8601"):
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore"):  # pandas warns of the very ambiguity that is settled here
+    return list(_text_spellings(str(first).strip())) or [_SEQUENCE] * (read_duration(str(first)) is not None)
+
+
+def _text_spellings(text: str) -> Iterator[str]:
+    if pd.notna(_parse(text, "ISO8601")):
+        yield "ISO8601"
+        return
+    guesses = []
+    # pandas warns of the very ambiguity that is settled here.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError):
         guesses = [guess_datetime_format(text, dayfirst=day_first) or "" for day_first in (False, True)]
     guesses += [guess.replace("%B", "%b") for guess in guesses]  # May
-    guesses += map("".join, product(_DAYS, _HOURS))
-    # Nobody writes the day between the year and the month, nor the month first with dots.
-    return [g for g in dict.fromkeys(guesses) if g[:5] not in ("", "%m.%d", "%Y/%d", "%Y-%d") and _parses(text, g)]
+    found = False
+    for guess in dict.fromkeys([*guesses, *map("".join, product(_DAYS, _HOURS)), *_OTHERS]):
+        # Nobody writes the day between the year and the month, nor the month first with dots.
+        is_usual = guess[:5] not in ("", "%m.%d", "%Y/%d", "%Y-%d") and not re.search(r"%d(st|nd|rd|th)", guess)
+        if is_usual and set(re.sub("%.", "", guess)) <= set(text) and pd.notna(_parse(text, guess)):
+            found = True
+            yield guess
+    # Cell by cell, pandas reads nearly anything, so the year must be written out and the month must be beyond doubt.
+    numbers = re.findall(r"\d+", text)
+    is_clear = len(numbers) < 3 or re.search("[A-Za-z]{3}", text)
+    if not found and is_clear and str(_parse(text, "mixed").year) in numbers:
+        yield "mixed"
 
 
-def _parses(text: str, spelling: str) -> bool:
-    return pd.notna(pd.to_datetime(text, format=spelling, utc=True, errors="coerce"))
+def _parse(text: str, spelling: str) -> Any:
+    """Return a timestamp, or NaT if the text is not spelled so."""
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError, re.error):
+        return pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
+    return pd.NaT
 
 
 def _order_of(spelling: str) -> str | None:
@@ -113,7 +163,7 @@ def _read(cells: pd.Series, name: str, spelling: str) -> np.ndarray:
         return _seconds(pd.to_datetime(cells, utc=True, errors="coerce"))
     if spelling not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
         return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=spelling, utc=True, errors="coerce"))
-    numbers = read_numbers(cells, name)
+    numbers = read_numbers(cells, Column(name, "number", duration=True))
     if spelling == _UNIX:
         return numbers / (epoch_unit(numbers) or np.nan)
     if spelling == _SERIAL:

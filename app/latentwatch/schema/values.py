@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 MAX_CATEGORY_LENGTH = 1000
+EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53  # every whole number up to this size is held exactly
 TOTALS = "total", "totals", "total:", "grand total", "sum"  # what starts the last line of a report
 
 _SPREADSHEET_ERRORS = "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
@@ -54,8 +55,16 @@ def is_number(cell: object) -> bool:
     return True
 
 
-def as_category(cell: object) -> str | None:
-    """The cell's canonical text, None if missing: 2, 2.0 and "2" are one value, and "002" is another."""
+def is_missing_word(text: str) -> bool:
+    """Tell whether a format that has no null, such as CSV, may mean a missing value by this text."""
+    return text.lower() in _MISSING
+
+
+def as_category(cell: object, exact: bool = False) -> str | None:
+    """Return the cell's canonical text, or None if it is missing: 2, 2.0 and "2" are one value, and "002" is another.
+
+    With `exact`, a word such as "NA" is a value, and a whole number keeps every digit even if it has a decimal point.
+    """
     if _is_null(cell):
         return None
     if isinstance(cell, str):
@@ -63,7 +72,7 @@ def as_category(cell: object) -> str | None:
             raise ValueError(f"a category may have {MAX_CATEGORY_LENGTH:,} characters, and this has {len(cell):,}")
         text = cell.strip()
         lowered = text.lower()
-        if lowered in _MISSING:
+        if not text or (lowered in _MISSING and not exact):
             return None
         if lowered in _TRUTH:
             return as_category(_TRUTH[lowered])
@@ -71,22 +80,24 @@ def as_category(cell: object) -> str | None:
             return unicodedata.normalize("NFC", text).replace("\xa0", " ")
         if text.lstrip("+-").isdigit():
             return str(int(text))
-        return as_category(float(text)) or text
+        return as_category(Decimal(text) if exact and "e" not in lowered else float(text), exact) or text
     if isinstance(cell, Enum | timedelta | np.timedelta64):
-        return as_category(cell.value if isinstance(cell, Enum) else as_number(cell))
+        return as_category(cell.value if isinstance(cell, Enum) else as_number(cell), exact)
     if isinstance(cell, int | np.integer | np.bool_):
         return str(int(cell))
     if isinstance(cell, Real | Decimal):
         number = float(str(cell))  # by way of text, so that float32 0.1 stays 0.1
         if not math.isfinite(number):
             return None
+        if exact and isinstance(cell, Decimal) and cell == cell.to_integral_value():
+            return str(int(cell))
         if number.is_integer():
             return str(int(number)) if abs(number) < 1e21 else repr(number)
         single = np.float32(number)  # 0.1 is also 0.10000000149011612, once its sender has widened it
         return repr(float(str(single)) if float(single) == number else number)
     if isinstance(cell, Sized):
         raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
-    return as_category(str(cell))  # a UUID, an interval or the like
+    return as_category(str(cell), exact)  # a UUID, an interval or the like
 
 
 def as_vector(cell: object) -> np.ndarray:

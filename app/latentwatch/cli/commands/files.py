@@ -23,7 +23,9 @@ Decimal = Annotated[str | None, option("decimal", "point or comma, where 1,234 o
 Dates = Annotated[str | None, option("dates", "day-first or month-first, where 01/02/2024 could be either.", "ORDER")]
 Header = Annotated[int | None, option("header", "The line that names the columns, or 0 if none does.", "LINE")]
 Sheet = Annotated[str | None, option("sheet", "The sheet of a workbook that has several.", "NAME")]
-Encoding = Annotated[str | None, option("encoding", "For text that is neither Unicode nor Windows-1252.", "NAME")]
+Encoding = Annotated[
+    str | None, option("encoding", "The text's encoding, such as cp1252, if the guess is wrong.", "NAME")
+]
 
 
 @app.command()

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ from latentwatch.schema.files.reading import Reading, Source
 from latentwatch.schema.files.stored import Stored
 
 
-def read_parquet(paths: list[Path], reading: Reading) -> Source:
+def read_parquet(paths: list[Path], reading: Reading, folder: Path | None = None) -> Source:
+    """Read the parts of one table. Below `folder`, a subfolder such as `region=EU` gives its parts a column."""
+
     def chunks(path: Path) -> Iterator[pd.DataFrame]:
         # Buffered, or a whole row group would be read at once, and a file may have only one.
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
@@ -31,10 +34,18 @@ def read_parquet(paths: list[Path], reading: Reading) -> Source:
                 while any(map(pa.types.is_struct, table.schema.types)):
                     table = table.flatten()
                 table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+                for name, value in _partition_of(path, folder).items():
+                    if name not in table.column_names:
+                        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
                 frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
                 yield frame.astype(dict.fromkeys(coded.intersection(frame), "category")) if coded else frame
 
     return Source(lambda: chain.from_iterable(map(chunks, paths)))
+
+
+def _partition_of(path: Path, folder: Path | None) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in path.relative_to(folder or path).parts[:-1] if "=" in part)
+    return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
 def read_array(path: Path, reading: Reading) -> Source:

@@ -15,9 +15,9 @@ from latentwatch.errors import BadInput, TooLarge
 from latentwatch.schema.columns import Schema, are_positions
 from latentwatch.schema.files.grid import block_of, block_of_lines, grid_source
 from latentwatch.schema.files.layout import HEAD_LINES, Line, find_layout, is_value, usual_width
-from latentwatch.schema.files.numerals import NUMERAL
-from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.reading import NO_LABELS, Reading, Source
 from latentwatch.schema.files.stored import Text
+from latentwatch.schema.units import NUMERAL
 
 MAX_FIELDS = 20_000
 MAX_BODY_CELLS = 8_000_000
@@ -29,19 +29,19 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 22))  # a cell may hold an
 
 
 def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str], list[list[str]]]:
-    """A request's body by the rules for files: the columns' names, if it has a header, and the rows."""
+    """Read a request's body, which is UTF-8. Return the columns' names, if it has a header, and the rows."""
     names: list[str] = []
     rows: list[list[str]] = []
     reading = Reading(schema=schema, every_line=True)
     try:
-        for chunk in read_delimited(Text(lambda: io.BytesIO(body), None), reading).chunks():
+        for chunk in read_delimited(Text(lambda: io.BytesIO(body), "utf-8"), reading).chunks():
             if (len(rows) + len(chunk)) * chunk.shape[1] > MAX_BODY_CELLS:
                 raise TooLarge(f"a request may have {MAX_BODY_CELLS:,} cells; send the rows in several requests")
-            names = list(map(str, chunk.columns))
+            names = [] if chunk.attrs[NO_LABELS] else list(map(str, chunk.columns))
             rows += chunk.to_numpy(object).tolist()
     except (UnicodeError, csv.Error) as error:
         raise BadInput(f"the body is not CSV: {error}") from None
-    return [] if are_positions(names) else names, rows
+    return [] if are_positions(names) and not (schema and schema.goes_by_name(names)) else names, rows
 
 
 def read_delimited(text: Text, reading: Reading) -> Source:

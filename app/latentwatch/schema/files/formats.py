@@ -55,7 +55,7 @@ def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
         if Path(name, "_delta_log").is_dir():
             raise BadInput("it is a Delta table, whose files hold deleted rows too; export it as Parquet")
         parts = files_in(Path(name), (".parquet",))
-        return read_parquet(parts, reading) if parts else read_images(Path(name), reading)
+        return read_parquet(parts, reading, Path(name)) if parts else read_images(Path(name), reading)
     stored = Stored.at(name, cleanup)
     with stored.open() as file:
         magic = file.read(8)
@@ -75,8 +75,8 @@ def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
     text = Text(stored.open, reading.encoding)
     is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
     source = read_json(text, reading) if is_json else read_delimited(text, reading)
-    if text.encoding == "cp1252" and not reading.encoding:
-        source.notes["Read the text as Windows-1252, or Latin-1 (--encoding overrides this)."] = None
+    if not reading.encoding and not text.encoding.startswith(("ascii", "utf")):
+        source.notes[f"Read the text as {text.encoding}, which is a guess (--encoding overrides this)."] = None
     return source
 
 

@@ -1,7 +1,7 @@
 """Cells of text, from a CSV file or a sheet, to rows: without blank lines, repeated headers, totals and footnotes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from latentwatch.schema.columns import Schema
 from latentwatch.schema.files.layout import Layout, Line, is_value, ragged
 from latentwatch.schema.files.numerals import find_marks, plain_numerals
-from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.reading import NO_LABELS, NO_NULL, Reading, Source
 from latentwatch.schema.values import TOTALS
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
 _LONGEST_GAP = 99  # more empty rows in succession are a feed that failed, and no spacing
+_FEWEST_GAPS = 10  # fewer may be the space between the sections of a sheet, whatever their lengths
 _COMMENT, _BLANK = -1, -2
 
 
@@ -57,23 +58,46 @@ def grid_source(
 ) -> Source:
     """`blocks` gives the lines from `layout.start` on, about so many bytes at a time."""
     notes = dict.fromkeys(layout.notes)
-    marks = find_marks(_rows(blocks(_SURVEYED_BYTES), layout, reading, notes), layout.names, separator, reading)
+    has_failures = cache(lambda: _has_uneven_gaps(blocks(_SURVEYED_BYTES), layout.width))
+    rows = partial(_rows, layout=layout, reading=reading, notes=notes, has_failures=has_failures)
+    marks = find_marks(rows(blocks(_SURVEYED_BYTES)), layout.names, separator, reading)
 
     def chunks() -> Iterator[pd.DataFrame]:
-        for block in _rows(blocks(reading.chunk_bytes), layout, reading, notes):
+        for block in rows(blocks(reading.chunk_bytes)):
             columns = [plain_numerals(block[j], marks[j]) if j in marks else block[j] for j in layout.names]
             cells = {j: pd.arrays.ArrowStringArray(column) for j, column in enumerate(columns)}
-            yield pd.DataFrame(cells, copy=False).set_axis(list(layout.names.values()), axis=1)
+            frame = pd.DataFrame(cells, copy=False).set_axis(list(layout.names.values()), axis=1)
+            frame.attrs = {NO_NULL: True, NO_LABELS: layout.header is None}
+            yield frame
 
     return Source(chunks, notes)
 
 
+def _has_uneven_gaps(blocks: Iterable[pa.RecordBatch], width: int) -> bool:
+    """Tell whether empty rows come in many runs of several lengths, as failures do. Spacing has one length."""
+    lengths: set[int] = set()
+    count = run = 0
+    for block in blocks:
+        is_empty = _equal_to([""] * width, block).to_numpy(zero_copy_only=False)
+        bounds = np.concatenate([[-1 - run], np.flatnonzero(~is_empty), [len(block)]])
+        *closed, run = (np.diff(bounds) - 1).tolist()
+        count += np.count_nonzero(closed)
+        lengths.update(filter(None, closed))
+        if count >= _FEWEST_GAPS and len(lengths) > 1:
+            return True
+    return False
+
+
 def _rows(
-    blocks: Iterable[pa.RecordBatch], layout: Layout, reading: Reading, notes: dict[str, None]
+    blocks: Iterable[pa.RecordBatch],
+    layout: Layout,
+    reading: Reading,
+    notes: dict[str, None],
+    has_failures: Callable[[], bool],
 ) -> Iterator[pa.RecordBatch]:
     """The end of each block waits for the next, since the last lines of a file may be no rows."""
     held, totals, fillers, tally = None, 0, _fillers(layout), _Tally()
-    gaps = _Gaps(layout, reading, tally)
+    gaps = _Gaps(layout, reading, tally, has_failures)
     for block in map(gaps.take_out, blocks):
         for kind, find in fillers.items():
             if (mask := find(block)).true_count:
@@ -115,9 +139,9 @@ class _Gaps:
 
     _SKIPPED = "Skipped line {}, which has no values"
 
-    def __init__(self, layout: Layout, reading: Reading, tally: _Tally) -> None:
+    def __init__(self, layout: Layout, reading: Reading, tally: _Tally, has_failures: Callable[[], bool]) -> None:
         self._width, self._is_request, self._tally = layout.width, reading.every_line, tally
-        self._spacing = int(layout.spaced) if layout.width == 1 else _LONGEST_GAP
+        self._is_spaced, self._has_failures = layout.spaced, has_failures
         self._empty_row = block_of_lines([Line(0, [""] * layout.width)], layout.width)
         self._lines = [np.empty(0, np.int64)]
 
@@ -134,7 +158,7 @@ class _Gaps:
         waiting, lines = np.concatenate(self._lines), block["line"].to_numpy()
         due, *self._lines = np.split(waiting, [np.searchsorted(waiting, lines[-1])])
         places = np.searchsorted(lines, due)
-        are_rows = np.bincount(places)[places] > self._spacing
+        are_rows = np.bincount(places)[places] > (self._longest_spacing() if len(due) else 0)
         self._tally.add(self._SKIPPED, due[~are_rows])
         self._tally.add("Read line {}, which has no values, as a row of missing values", due[are_rows])
         if are_rows.any():
@@ -144,12 +168,17 @@ class _Gaps:
             yield block
 
     def last(self, *, alone: bool) -> Iterator[pa.RecordBatch]:
-        """Those at the end are a spreadsheet's padding, unless a request has nothing else."""
+        """Those at the end are a file's padding. In a request they are rows, except for blank lines below a row."""
         lines = np.concatenate(self._lines)
-        if alone and self._is_request:
+        if self._is_request and (alone or self._width > 1):
             yield from self._pieces(self._empty_row, np.zeros(len(lines), int))
         else:
             self._tally.add(self._SKIPPED, lines)
+
+    def _longest_spacing(self) -> int:
+        if self._width == 1:
+            return int(self._is_spaced)
+        return 0 if self._is_request or self._has_failures() else _LONGEST_GAP
 
     def _pieces(self, block: pa.RecordBatch, order: np.ndarray) -> Iterator[pa.RecordBatch]:
         step = len(block) + max(1, _SURVEYED_BYTES // self._width)

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic_core import from_json
 
 from latentwatch.errors import BadInput
-from latentwatch.schema.files.reading import Reading, Source
+from latentwatch.schema.files.reading import NO_LABELS, Reading, Source
 from latentwatch.schema.files.stored import Text
 from latentwatch.schema.keys import Keys
 
@@ -54,7 +54,9 @@ def read_json(text: Text, reading: Reading) -> Source:
                     expected = "an object" if named else f"a list of {width} values" if width else "a row"
                     raise BadInput(f"{place} holds {reprlib.repr(row)}, where {expected} belongs")
             rows = [row for _, row in group]
-            yield keys.frame(rows) if named else pd.DataFrame(rows, columns=range(width), dtype=object)
+            frame = keys.frame(rows) if named else pd.DataFrame(rows, columns=range(width), dtype=object)
+            frame.attrs[NO_LABELS] = not named
+            yield frame
 
     return Source(chunks, keys.notes, keys.omitted)
 
@@ -75,7 +77,7 @@ def _list_of_rows(text: Text) -> list[Any] | None:
         except ValueError:
             if not (first.lstrip().startswith("[") or first.strip() == "{"):
                 return None
-            file.seek(0)
-            document, rest = from_json(file.read()), []
+            with text.open() as whole:
+                document, rest = from_json(whole.read()), []
     rows = document.get("rows") if isinstance(document, dict) else document
     return rows if not rest and isinstance(rows, list) and all(isinstance(row, dict | list) for row in rows) else None

@@ -68,7 +68,8 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         return Layout(width, 1, None, {position: position for position in range(width)}, [])
     table, spaced = _Table(lines), len(head) > 5 and not any(line.cells for line in head[1::2])
     if reading.header is None:
-        header = table.line_that_names(reading.schema) or _guess_header(table, lines, reading)
+        above_empty_rows = head[-1].number > lines[-1].number and len(head[-1].cells) > 1
+        header = table.line_that_names(reading.schema) or _guess_header(table, lines, reading, above_empty_rows)
     else:
         header = lines[0] if reading.header else None
     if header is None:
@@ -92,7 +93,7 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
     return Layout(table.width, start, cells, _names(cells, below), notes, spaced)
 
 
-def _guess_header(table: "_Table", lines: list[Line], reading: Reading) -> Line | None:
+def _guess_header(table: "_Table", lines: list[Line], reading: Reading, above_empty_rows: bool) -> Line | None:
     if not reading.every_line:
         return table.likely_header(reading.schema)
     if reading.schema and reading.schema.named:
@@ -100,7 +101,9 @@ def _guess_header(table: "_Table", lines: list[Line], reading: Reading) -> Line 
         cells = lines[0].cells
         named = len(lines) > 1 and any(map(reading.schema.own_name, cells)) and not any(map(is_value, cells))
         return lines[0] if named else None
-    return lines[0] if len(lines) > 1 and table.likely_header(reading.schema) is lines[0] else None
+    if len(lines) == 1:  # names may stand above rows in which everything is missing
+        return lines[0] if above_empty_rows and not any(map(is_value, lines[0].cells)) and not reading.schema else None
+    return lines[0] if table.likely_header(reading.schema) is lines[0] else None
 
 
 def _names(header: list[str], below: list[Line]) -> dict[int, str | int]:
@@ -184,9 +187,9 @@ class _Table:
             return False
         labels, below = [int(line.cells[j]) for j in valued], [row for row in self._rows if row is not line]
         cells = [row.cells[position] for position in valued for row in below if row.cells[position]]
-        if not cells or labels != sorted(set(labels)):
-            return False
         fractional = sum(bool(_FRACTION.search(cell)) for cell in cells) > 0.8 * len(cells)
+        if not cells or labels != sorted(set(labels)):
+            return fractional and are_positions(sorted(labels))
         if are_positions([cell for cell in line.cells if cell]):
             return fractional or len(labels) > 3
         years = {str(year) for year in range(1900, 2100)}

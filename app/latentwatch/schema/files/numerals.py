@@ -9,20 +9,15 @@ import pyarrow.compute as pc
 from latentwatch.errors import BadInput
 from latentwatch.schema.files.layout import is_value
 from latentwatch.schema.files.reading import DECIMAL_MARKS, Reading
+from latentwatch.schema.units import GROUPING, NUMERAL
 from latentwatch.schema.values import is_number
 
-_GAPS = "'’ \xa0\u202f"  # noqa: RUF001
-_GROUPING = {".": "," + _GAPS, ",": "." + _GAPS}
 _ADDRESS = r"^\d{1,3}(\.[012]\d\d){3}$"  # of the Internet, and no number with points between its thousands
-NUMERAL = {
-    mark: rf"^[-+−]?(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?$"
-    for mark, grouping in _GROUPING.items()
-}
 
 
 def plain_numerals(cells: pa.Array, mark: str) -> pa.Array:
     plain = cells
-    for character in _held(cells, _GROUPING[mark]):
+    for character in _held(cells, GROUPING[mark]):
         plain = pc.replace_substring(plain, character, "")
     if mark == "," and _held(cells, ","):
         plain = pc.replace_substring(plain, ",", ".")

@@ -7,6 +7,8 @@ import shutil
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import IO, Any, Self, TextIO
 
@@ -14,9 +16,8 @@ import chardet
 
 from latentwatch.errors import BadInput
 
-# Other code pages cannot be told from Windows-1252 by a few words among numbers, so they take --encoding.
-_ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
-_EXAMINED_BYTES = 1 << 23
+_EXAMINED_BYTES = 1 << 20
+_ERA = chardet.EncodingEra.MODERN_WEB  # no table is saved in the code pages of DOS or of mainframes
 
 
 class Stored:
@@ -51,18 +52,28 @@ class Stored:
 
 
 class Text:
+    """Bytes that can be opened as text again and again. Without an encoding, chardet names one."""
+
     def __init__(self, open_bytes: Any, encoding: str | None) -> None:
         self._open_bytes = open_bytes
         if encoding is None:
             with open_bytes() as file:
-                start = file.read(_EXAMINED_BYTES)
-            found = chardet.detect(start, max_bytes=_EXAMINED_BYTES, include_encodings=_ENCODINGS, compat_names=False)
-            if (encoding := found["encoding"]) is None:
-                raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
-        self.encoding = "utf-8-sig" if encoding.lower() in ("ascii", "utf-8", "utf8") else encoding
+                blocks = iter(partial(file.read, _EXAMINED_BYTES), b"")
+                first = next(blocks, b"")
+                # A large file may have its first accent anywhere.
+                sample = next(filterfalse(bytes.isascii, chain([first], blocks)), first)
+            encoding = chardet.detect(sample, encoding_era=_ERA, max_bytes=_EXAMINED_BYTES, compat_names=False)[
+                "encoding"
+            ]
+        if encoding is None:
+            raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
+        self.encoding = encoding
 
     def open(self) -> TextIO:
-        return io.TextIOWrapper(self._open_bytes(), self.encoding)
+        file = io.TextIOWrapper(self._open_bytes(), self.encoding)
+        if file.read(1) != "\N{BYTE ORDER MARK}":
+            file.seek(0)
+        return file
 
 
 def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
