@@ -1,39 +1,73 @@
 """Events put straight into an outbox, so that delivery can be tested without a scorer."""
 
 import itertools
-import json
 import time
+from dataclasses import replace
 
+import msgspec
+
+from latentwatch.alarms import AlarmState, Incident
+from latentwatch.alarms.events import incident_event
+from latentwatch.records import Feature
+from latentwatch.store import MonitorStore
 from latentwatch.store.connection import key
-from latentwatch.store.outbox import read_tallies
+from latentwatch.store.outbox import read_delivery_stats
 
 _LIVES = itertools.count(1)  # so that no two epochs are the same
 
 
-async def publish(store, monitor, column="age", keep=1000):
-    """The monitor's next event: the start of an incident, or the end of the open one."""
+def incident(id, column="age"):
+    return Incident(
+        id=id,
+        began_window=0,
+        began_at=1_800_000_000.0,
+        opened_window=1,
+        opened_at=1_800_000_060.0,
+        reference="v1",
+        rows=20,
+        score=9.0,
+        p_value=1e-6,
+        effect=9.0,
+        summary=f"{column}: median 41 → 492",
+        features=(Feature(column, 9.0, "median 41 → 492"),),
+        unusual_window=1,
+        unusual_rows=(),
+    )
+
+
+def resolved(opened):
+    return replace(opened, resolved_window=2, resolved_at=1_800_000_120.0, ending="recovered")
+
+
+async def publish(store, monitor, column="age", keep=1000, life=""):
+    """Write the start of an incident, or the end of the open one. Ids are the monitor, `life` and a count."""
     state = key(monitor, "state")
     await store.redis.hsetnx(state, "epoch", int(time.time() * 1000) + next(_LIVES))
-    number = int(await store.redis.hget(state, "events") or 0) + 1
-    started = number % 2 == 1
-    data = {
-        "monitor": monitor,
-        "incident": f"{monitor}-{(number + 1) // 2}",
-        "state": "open" if started else "resolved",
-        "began_at": 1_800_000_000.0,
-        "summary": f"{column}: median 41 → 492",
-        "features": [{"name": column, "score": 9.0, "change": "median 41 → 492"}],
-    }
-    event = {"type": f"drift.{'started' if started else 'resolved'}", "timestamp": "2027-01-15T08:00:00.000+00:00"}
-    body = json.dumps(event | {"data": data})
+    before = await MonitorStore(store, monitor).snapshot()
+    opened = None if before.alarm.incident else incident(f"{monitor}{life}-{before.incidents + 1}", column)
+    body = msgspec.json.encode(incident_event(monitor, opened or resolved(before.alarm.incident)))
     together = store.redis.pipeline(transaction=True)  # as a scorer's commit is
-    together.xadd(key(monitor, "events"), {"event": body}, f"{number}-0", keep, approximate=False)
-    await together.hset(state, "events", number).execute()
+    together.xadd(key(monitor, "events"), {"event": body}, f"{before.events + 1}-0", keep, approximate=False)
+    together.hset(state, "alarm", msgspec.json.encode(AlarmState(incident=opened)))
+    await together.hincrby(state, "incidents", int(bool(opened))).hincrby(state, "events", 1).execute()
 
 
 async def remove(store, monitor):
     await store.redis.delete(key(monitor, "state"), key(monitor, "events"))
 
 
-async def tally(store, outbox):
-    return (await read_tallies(store, [outbox]))[0]
+async def stats(store, outbox):
+    return (await read_delivery_stats(store, [outbox]))[0]
+
+
+async def take_snapshot(store):
+    return {
+        name: await store.redis.dump(name) for name in await store.redis.keys("*") if await store.redis.ttl(name) < 0
+    }
+
+
+async def return_to(store, snapshot):
+    together = store.redis.pipeline(transaction=True).flushall()
+    for name, dump in snapshot.items():
+        together.restore(name, 0, dump)
+    await together.execute()

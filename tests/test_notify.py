@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import logging
 import threading
 import time
@@ -19,8 +20,8 @@ from latentwatch.notify.receiver import build_receivers
 from latentwatch.runtime.local import wait_for
 from latentwatch.store import Store
 from latentwatch.store.connection import key
-from latentwatch.store.outbox import Outbox, Roster, set_silence
-from outboxes import publish, remove, tally
+from latentwatch.store.outbox import KnownMonitors, Outbox, set_silence
+from outboxes import publish, remove, return_to, stats, take_snapshot
 from receivers import PATH, ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 
 KEYS = {
@@ -53,9 +54,9 @@ class Site:
         self.receivers.append({"name": f"r{len(self.receivers)}", "url": endpoint.url} | KEYS[kind] | keys)
         return endpoint
 
-    def start(self, notifier=None):
+    def start(self, notifier=None, **options):
         settings = msgspec.convert({"public_url": "http://localhost/lw/", "receivers": self.receivers}, NotifySettings)
-        notifier = notifier or Notifier(self.store, settings, monitors=lambda: list(self.served), url="")
+        notifier = notifier or Notifier(self.store, settings, monitors=lambda: list(self.served), url="", **options)
 
         async def start():
             await notifier.subscribe()
@@ -78,8 +79,8 @@ class Site:
         for _ in range(count):
             self.do(publish(self.store, monitor or self.monitor, **details))
 
-    def tally(self, receiver="r0"):
-        return self.do(tally(self.store, Outbox(self.store, self.monitor, receiver)))
+    def stats(self, receiver="r0"):
+        return self.do(stats(self.store, Outbox(self.store, self.monitor, receiver)))
 
 
 @pytest.fixture
@@ -128,8 +129,8 @@ def test_a_refusal_is_not_retried_but_an_outage_is(site, kind):
     endpoint.replies = [400, 503]
     site.start()
     site.publish(2)
-    wait_for(lambda: site.tally().cursor == 2, "the resolution")
-    counts = site.tally()
+    wait_for(lambda: site.stats().handled == 2, "the resolution")
+    counts = site.stats()
     assert (counts.abandoned, counts.failed, counts.delivered, len(endpoint.times)) == (1, 1, 1, 3)
 
 
@@ -139,12 +140,17 @@ def test_a_message_is_given_up_after_three_days_and_the_next_goes_out(site, monk
     webhook.replies = [500] * 10_000
     site.start()
     site.publish(2)
-    wait_for(lambda: site.tally().attempts > 11, "the retries")
-    assert site.tally().abandoned == 0
-    site.do(site.store.redis.hincrby(key(site.monitor, "receiver:r0"), "first_ms", -3 * 86_400_000))
-    wait_for(lambda: site.tally().abandoned, "the last attempt")
+    wait_for(lambda: site.stats().attempts > 11, "the retries")
+    assert site.stats().abandoned == 0
+    site.stop()
+    place = key(site.monitor, "receiver:r0")
+    state = json.loads(site.do(site.store.redis.hget(place, "state")))
+    state["attempts"] |= {"first_at": time.time() - 3 * 86_400 - 60, "claim": None}
+    site.do(site.store.redis.hset(place, "state", json.dumps(state)))
+    site.start()
+    wait_for(lambda: site.stats().abandoned, "the last attempt")
     webhook.replies = []
-    assert (kinds(webhook.wait(1)), site.tally().abandoned) == (["resolved"], 1)
+    assert (kinds(webhook.wait(1)), site.stats().abandoned) == (["resolved"], 1)
 
 
 @pytest.mark.parametrize("newcomer_first", [False, True])
@@ -152,16 +158,35 @@ def test_an_incident_that_redis_has_lost_is_resolved_by_the_replica_that_remembe
     webhook = site.add(SignedWebhook)
     witness = site.start()
     site.publish(3)
-    wait_for(lambda: site.tally().cursor == 3, "the start")
+    wait_for(lambda: site.stats().handled == 3, "the start")
     site.stop()
     site.do(site.store.redis.flushall())
-    site.publish()
+    site.publish(life="new")
     if newcomer_first:
         site.start()
         webhook.wait(4)
     site.start(witness)
     told = [(message["data"]["incident"][-1], message["data"].get("ending")) for message in webhook.wait(5)[3:]]
     assert told == ([("1", None), ("2", "lost")] if newcomer_first else [("2", "lost"), ("1", None)])
+
+
+@pytest.mark.parametrize("loss", ["emptied", "snapshot", "emptied and removed"])
+def test_an_incident_that_redis_lost_while_no_replica_ran_is_resolved(site, tmp_path, loss):
+    pagerduty = site.add(PagerDuty)
+    site.start(memory=tmp_path)
+    site.publish(2)
+    wait_for(lambda: site.stats().handled == 2, "the first incident")
+    snapshot = site.do(take_snapshot(site.store)) if loss == "snapshot" else {}
+    site.publish()
+    wait_for(lambda: site.stats().handled == 3, "the start")
+    site.stop()
+    site.do(return_to(site.store, snapshot))
+    if loss == "emptied and removed":
+        site.served.clear()
+    assert len(pagerduty.open) == 1
+    site.start(memory=tmp_path)
+    wait_for(lambda: not pagerduty.open and not list(tmp_path.glob("*/*")), "the resolution, and the copy to go")
+    assert len(pagerduty.taken) == 4
 
 
 @pytest.mark.parametrize("as_date", [False, True])
@@ -172,7 +197,7 @@ def test_retry_after_holds_every_monitor_of_that_receiver(site, as_date):
     earliest = time.monotonic() + 1
     webhook.replies = [(429, {"retry-after": formatdate(time.time() + 2, usegmt=True) if as_date else "1"})]
     site.publish()
-    wait_for(lambda: site.tally().failed, "the refusal")
+    wait_for(lambda: site.stats().failed, "the refusal")
     site.publish(monitor="other")
     webhook.wait(2)
     assert min(webhook.times[1:]) >= earliest
@@ -183,7 +208,7 @@ def test_a_receiver_that_is_gone_keeps_its_messages_until_a_restart(site):
     webhook.replies = [410]
     notifier = site.start()
     site.publish(2)
-    wait_for(lambda: site.tally().failed, "the refusal")
+    wait_for(lambda: site.stats().failed, "the refusal")
     time.sleep(1)  # past the first retry, if there were one
     assert (site.do(notifier.disabled()), len(webhook.times)) == (["r0"], 1)
     site.stop()
@@ -200,7 +225,7 @@ def test_a_hung_receiver_holds_up_no_other_and_routing_picks_monitors(site):
     site.publish(2, "eu-west")
     everything.wait(4)
     assert [message["data"]["monitor"] for message in european.wait(2)] == ["eu-west"] * 2
-    assert site.tally("r0").failed == 0, "the others were served while its first request was still open"
+    assert site.stats("r0").failed == 0, "the others were served while its first request was still open"
 
 
 def test_replicas_send_each_message_once_in_order_and_share_a_rate_limit(site):
@@ -223,7 +248,7 @@ def test_a_full_redis_stops_no_delivery(site):
     site.do(site.store.redis.config_set("maxmemory", 1))
     try:
         site.start()
-        wait_for(lambda: site.tally().delivered and pagerduty.open, "the page")
+        wait_for(lambda: site.stats().delivered and pagerduty.open, "the page")
     finally:
         site.do(site.store.redis.config_set("maxmemory", 0))
 
@@ -234,7 +259,7 @@ def test_reminders_go_on_until_the_resolution(site):
     site.publish()
     webhook.wait(3)
     site.publish()
-    wait_for(lambda: site.tally().cursor == 2, "the resolution")
+    wait_for(lambda: site.stats().handled == 2, "the resolution")
     assert kinds(webhook.taken) == ["started", *["reminder"] * (len(webhook.taken) - 2), "resolved"]
     assert len({headers["webhook-id"] for headers in webhook.headers}) == len(webhook.taken)
     assert min(after - before for before, after in pairwise(webhook.times[:-1])) >= 0.29
@@ -249,7 +274,7 @@ def test_an_incident_that_outlasts_a_silence_is_told_at_its_end(site):
         site.publish(2 - count)
         webhook.wait(count)
         assert webhook.times[-1] >= ends - 0.01
-        wait_for(lambda count=count: site.tally().delivered == count, "the record of it")
+        wait_for(lambda count=count: site.stats().delivered == count, "the record of it")
     assert kinds(webhook.taken) == ["started", "reminder"]
 
 
@@ -257,13 +282,13 @@ def test_a_monitor_removed_while_no_notifier_ran_is_resolved_and_forgotten(site)
     pagerduty = site.add(PagerDuty)
     site.start()
     site.publish()
-    wait_for(lambda: site.tally().delivered, "the start")
+    wait_for(lambda: site.stats().delivered, "the start")
     site.stop()
     site.served.clear()
     site.do(remove(site.store, site.monitor))
     site.start()
     pagerduty.wait(2)
-    wait_for(lambda: not site.do(Roster(site.store).names()), "the roster to empty")
+    wait_for(lambda: not site.do(KnownMonitors(site.store).names()), "the roster to empty")
     (left,) = site.do(site.store.redis.keys(f"*{site.monitor}*"))
     assert (pagerduty.open, site.do(site.store.redis.ttl(left)) > 0) == (set(), True)
 

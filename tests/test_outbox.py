@@ -1,7 +1,6 @@
-"""Who is owed which message, whatever the order of events, silences and failures."""
+"""Who is owed which message, whatever the order of events, silences and failures. These tests use a real Redis."""
 
 import asyncio
-import json
 import math
 import random
 import time
@@ -10,10 +9,11 @@ from itertools import permutations
 
 import pytest
 
-from latentwatch.store import Store
+from latentwatch.alarms.delivery import Reason
+from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
 from latentwatch.store.outbox import Outbox, set_silence
-from outboxes import publish, remove, tally
+from outboxes import publish, remove, return_to, stats, take_snapshot
 
 
 @pytest.fixture(scope="module")
@@ -26,10 +26,13 @@ def run(redis_url):
 
 
 async def drain(outbox):
+    """Deliver all that is owed. Return each message's id, less the monitor's name, and its ending or reason."""
     sent = []
-    while event := await outbox.next_event(60):
-        sent.append((event.number, event.reason))
-        await outbox.settle(event, "delivered")
+    while claim := await outbox.claim(60):
+        sent.append(
+            f"{claim.event.id.removeprefix(outbox.monitor).lstrip('-')} {claim.event.data['ending'] or claim.reason}"
+        )
+        await outbox.ack_delivery(claim, "delivered")
     return sent
 
 
@@ -38,13 +41,13 @@ def test_a_new_receiver_hears_only_of_the_open_incident_and_only_once(run):
         for _ in range(3):
             await publish(store, outbox.monitor)
         await outbox.subscribe(since=time.time() + 600)
-        event = await outbox.next_event(60)
-        assert event.number == 3
+        claim = await outbox.claim(60)
+        assert (claim.event.id, claim.reason) == (f"{outbox.monitor}-2", Reason.STARTED)
         await outbox.subscribe(since=time.time() + 600)
-        assert await outbox.next_event(60) is None, "a second replica is held off, even one that has just started"
+        assert await outbox.claim(60) is None, "a second replica is held off, even one that has just started"
         for _ in range(2):
-            await outbox.settle(event, "delivered")
-        assert ((await tally(store, outbox)).delivered, await outbox.due_in()) == (1, math.inf)
+            await outbox.ack_delivery(claim, "delivered")
+        assert ((await stats(store, outbox)).delivered, (await outbox.decide()).wait) == (1, math.inf)
 
     run(scenario)
 
@@ -52,11 +55,11 @@ def test_a_new_receiver_hears_only_of_the_open_incident_and_only_once(run):
 def test_a_sender_that_outlives_its_hold_changes_nothing(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
-        slow = await outbox.next_event(0.001)
-        while not (fresh := await outbox.next_event(60)):
+        slow = await outbox.claim(0.001)
+        while not (fresh := await outbox.claim(60)):
             pass
-        await outbox.settle(slow, "delivered")
-        assert (fresh.number, fresh.attempts, (await tally(store, outbox)).cursor) == (1, 1, 0)
+        await outbox.ack_delivery(slow, "delivered")
+        assert (fresh.event, fresh.attempts.count, (await stats(store, outbox)).handled) == (slow.event, 2, 0)
 
     run(scenario)
 
@@ -64,15 +67,18 @@ def test_a_sender_that_outlives_its_hold_changes_nothing(run):
 def test_a_silence_holds_starts_but_no_resolution_that_is_owed(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
-        assert await drain(outbox) == [(1, "event")]
+        assert await drain(outbox) == ["1 started"]
         await set_silence(store, outbox.monitor, 600)
         for _ in range(4):
             await publish(store, outbox.monitor)
-        assert await drain(outbox) == [(2, "event")]
-        assert 500 < await outbox.due_in() <= 600
+        assert await drain(outbox) == ["1 recovered"]
+        assert 500 < (await outbox.decide()).wait <= 600.001
+        assert (await stats(store, outbox)).handled == 4
         await set_silence(store, outbox.monitor, 0)
-        assert await drain(outbox) == [(5, "event")], "the incident within the silence is never told"
-        assert (await tally(store, outbox)).silenced == 2
+        assert await drain(outbox) == ["3 started"], "the incident within the silence is never told"
+        assert (await stats(store, outbox)).silenced == 2
+        await set_silence(store, outbox.monitor, 0)
+        assert await drain(outbox) == [], "ending a silence that is not in force causes no reminder"
 
     run(scenario)
 
@@ -80,10 +86,10 @@ def test_a_silence_holds_starts_but_no_resolution_that_is_owed(run):
 def test_a_start_that_may_have_arrived_is_resolved(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
-        await outbox.settle(await outbox.next_event(60), "failed")
+        await outbox.ack_delivery(await outbox.claim(60), "failed")
         await set_silence(store, outbox.monitor, 600)
         await publish(store, outbox.monitor)
-        assert await drain(outbox) == [(2, "event")]
+        assert await drain(outbox) == ["1 recovered"]
 
     run(scenario)
 
@@ -94,31 +100,55 @@ def test_an_outbox_that_overflows_still_resolves_what_was_told(run):
         await drain(outbox)
         for _ in range(6):
             await publish(store, outbox.monitor, keep=2)
-        assert await drain(outbox) == [(1, "recovered"), (7, "event")]
-        assert (await tally(store, outbox)).abandoned == 5
+        assert await drain(outbox) == ["1 recovered", "4 started"]
+        assert (await stats(store, outbox)).abandoned == 4
+
+    run(scenario)
+
+
+def test_a_long_outbox_is_delivered_whole_and_in_order(run):
+    async def scenario(store, outbox):
+        for _ in range(51):
+            await publish(store, outbox.monitor)
+        assert await drain(outbox) == [f"{n} {end}" for n in range(1, 27) for end in ("started", "recovered")][:-1]
 
     run(scenario)
 
 
 @pytest.mark.parametrize("order", list(permutations(range(4))))
-def test_an_incident_that_redis_has_lost_is_resolved_once_whichever_sender_comes_first(run, order):
+@pytest.mark.parametrize("loss", ["emptied", "snapshot"])
+def test_an_incident_that_redis_has_lost_is_resolved_once_whichever_sender_comes_first(run, order, loss):
     async def scenario(store, sender):
         behind, witness, newcomer = (Outbox(store, sender.monitor, sender.receiver) for _ in range(3))
+        await store.redis.flushall()
+        for _ in range(2):
+            await publish(store, sender.monitor)
+        await drain(sender)
+        snapshot = await take_snapshot(store) if loss == "snapshot" else {}
         for onlooker, events in (behind, 1), (witness, 2):
             for _ in range(events):
-                await publish(store, sender.monitor, "before")
+                await publish(store, sender.monitor)
             await drain(sender)
-            await onlooker.due_in()
-        await store.redis.flushall()
-        await publish(store, sender.monitor, "after")
-        sent = []
-        for turn in order:
-            outbox = (sender, behind, witness, newcomer)[turn]
-            while event := await outbox.next_event(60):
-                data = json.loads(event.body)["data"]
-                sent.append((data["features"][0]["name"], data["incident"][-1], event.reason))
-                await outbox.settle(event, "delivered")
-        assert sorted(sent) == [("after", "1", "event"), ("before", "1", "lost"), ("before", "2", "lost")]
+            await onlooker.decide()
+        await return_to(store, snapshot)
+        await publish(store, sender.monitor, life="new")
+        sent = [one for turn in order for one in await drain((sender, behind, witness, newcomer)[turn])]
+        assert sorted(sent) == ["2 lost", "3 lost", f"new-{1 + bool(snapshot)} started"]
+
+    run(scenario)
+
+
+def test_an_incident_that_a_snapshot_brings_back_is_told_again_and_then_resolved(run):
+    async def scenario(store, outbox):
+        await publish(store, outbox.monitor)
+        await drain(outbox)
+        snapshot = await take_snapshot(store)
+        await publish(store, outbox.monitor)
+        assert await drain(outbox) == ["1 recovered"]
+        await return_to(store, snapshot)
+        assert await drain(outbox) == ["1 reminder"]
+        await publish(store, outbox.monitor)
+        assert await drain(outbox) == ["1 recovered"]
 
     run(scenario)
 
@@ -126,19 +156,19 @@ def test_an_incident_that_redis_has_lost_is_resolved_once_whichever_sender_comes
 def test_redis_may_be_emptied_again_and_in_the_middle_of_an_attempt(run):
     async def scenario(store, outbox):
         other = Outbox(store, outbox.monitor, outbox.receiver)
-        await publish(store, outbox.monitor, "before")
-        in_hand = await outbox.next_event(60)
+        await publish(store, outbox.monitor)
+        in_hand = await outbox.claim(60)
         await store.redis.flushall()
-        await publish(store, outbox.monitor, "after")
-        later = await other.next_event(60)
-        await outbox.settle(in_hand, "delivered")
-        assert (await tally(store, outbox)).delivered == 0, "the other sender's claim is not settled by it"
-        await other.settle(later, "delivered")
-        await outbox.due_in()
+        await publish(store, outbox.monitor, life="new")
+        later = await other.claim(60)
+        await outbox.ack_delivery(in_hand, "delivered")
+        assert (await stats(store, outbox)).delivered == 0, "the other sender's claim is not ended by it"
+        await other.ack_delivery(later, "delivered")
+        await outbox.decide()
         await store.redis.flushall()
-        assert not await outbox.close()
-        assert await drain(outbox) == [(0, "lost")] * 2
-        assert await outbox.close()
+        assert not await outbox.is_finished()
+        assert sorted(await drain(outbox)) == ["1 lost", "new-1 lost"]
+        assert await outbox.is_finished()
 
     run(scenario)
 
@@ -146,11 +176,11 @@ def test_redis_may_be_emptied_again_and_in_the_middle_of_an_attempt(run):
 def test_a_start_that_its_resolution_may_have_overtaken_is_resolved_again(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
-        in_hand = await outbox.next_event(60)
+        in_hand = await outbox.claim(60)
         await store.redis.flushall()
-        assert await drain(outbox) == [(0, "lost")]
-        await outbox.settle(in_hand, "delivered")
-        assert await drain(outbox) == [(0, "lost")]
+        assert await drain(outbox) == ["1 lost"]
+        await outbox.ack_delivery(in_hand, "delivered")
+        assert await drain(outbox) == ["1 lost"]
 
     run(scenario)
 
@@ -160,58 +190,60 @@ def test_a_removal_is_not_taken_for_an_emptied_redis(run):
         behind, place = Outbox(store, outbox.monitor, outbox.receiver), key(outbox.monitor, "receiver:someone")
         await publish(store, outbox.monitor)
         await drain(outbox)
-        await behind.due_in()
+        await behind.decide()
         await remove(store, outbox.monitor)
-        assert await drain(outbox) == [(1, "removed")]
-        assert await outbox.close()
+        assert await drain(outbox) == ["1 removed"]
+        assert await outbox.is_finished()
         assert (await drain(behind), await store.redis.ttl(place) > 0) == ([], True)
-        await publish(store, outbox.monitor)
-        assert (await drain(behind), await store.redis.ttl(place)) == ([(1, "event")], -1), "it is back for good"
+        await publish(store, outbox.monitor, life="new")
+        assert (await drain(behind), await store.redis.ttl(place)) == (["new-1 started"], -1), "it is back for good"
 
     run(scenario)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_any_history_leaves_the_receiver_with_the_truth(run, seed):
-    """The receiver is modelled as the set of incidents that it believes to be open."""
+    """The receiver is modelled as the set of incidents that it believes to be open. Odd seeds lose data in Redis."""
 
     async def scenario(store, outbox):
-        rng, believed, closed, events, silent = random.Random(seed), set(), set(), 0, False
-        lives = 0
+        await store.redis.flushall()
+        rng, believed, closed, snapshot = random.Random(seed), set(), set(), {}
+        monitor, loses_data = MonitorStore(store, outbox.monitor), seed % 2
 
         async def attempt(outcome):
-            if (event := await outbox.next_event(60)) is None:
+            if (claim := await outbox.claim(60)) is None:
                 return False
-            data = json.loads(event.body)["data"]
-            incident = data["summary"], data["incident"]
-            opens = data["state"] == "open" and event.reason in ("event", "reminder")
-            assert not (opens and (silent or incident in closed))
+            id, opens = claim.event.id, claim.event.is_start
+            assert not (opens and (await monitor.snapshot()).silence_in_force)
+            assert loses_data or not (opens and id in closed)
             if outcome == "delivered" or rng.random() < 0.5:  # a failed attempt may have arrived
                 if opens:
-                    believed.add(incident)
+                    believed.add(id)
                 else:
-                    believed.discard(incident)
-                    closed.add(incident)
-            assert len(believed) <= 1
-            await outbox.settle(event, outcome)
+                    believed.discard(id)
+                    closed.add(id)
+            assert loses_data or len(believed) <= 1
+            await outbox.ack_delivery(claim, outcome)
             return True
 
-        for action in rng.choices(["event", "silence", "remove", "delivered", "failed"], [6, 2, 1, 5, 3], k=80):
+        weights = {"event": 6, "silence": 2, "remove": 1, "delivered": 5, "failed": 3}
+        weights |= {"save": loses_data, "return": loses_data}
+        for step, action in enumerate(rng.choices(list(weights), list(weights.values()), k=80)):
             if action == "event":
-                await publish(store, outbox.monitor, f"life {lives}", keep=4)
-                events += 1
+                await publish(store, outbox.monitor, keep=4, life=step)
             elif action == "silence":
-                silent = not silent
-                await set_silence(store, outbox.monitor, 600 * silent)
+                await set_silence(store, outbox.monitor, rng.choice([0, 600]))
             elif action == "remove":
                 await remove(store, outbox.monitor)
-                events, silent, lives = 0, False, lives + 1
+            elif action == "save":
+                snapshot = await take_snapshot(store)
+            elif action == "return":
+                await return_to(store, snapshot)
             else:
                 await attempt(action)
         await set_silence(store, outbox.monitor, 0)
-        silent = False
         while await attempt("delivered"):
             pass
-        assert [name for _, name in believed] == [f"{outbox.monitor}-{(events + 1) // 2}"] * (events % 2)
+        assert believed == {start.id for start in (await monitor.snapshot()).open_events(outbox.monitor)}
 
     run(scenario)

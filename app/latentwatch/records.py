@@ -66,6 +66,10 @@ class Silence:
     until: float  # Unix seconds
     reason: str = ""
 
+    def seconds_left(self, now: float) -> float:
+        """Return how much longer the silence is in force, or 0 if it has ended."""
+        return max(0.0, self.until - now)
+
 
 def page_query(monitor: str, incident: str | None = None) -> str:
     """What follows the status page's address in a link to a monitor, or to one of its incidents."""

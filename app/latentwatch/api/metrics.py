@@ -13,7 +13,7 @@ import latentwatch
 from latentwatch.api.service import STATES, UNKNOWN, Service
 from latentwatch.errors import Unavailable
 from latentwatch.manifest import Manifest
-from latentwatch.store.outbox import read_tallies
+from latentwatch.store.outbox import read_delivery_stats
 from latentwatch.store.snapshot import LEARNING, Snapshot
 
 _SHARED = {
@@ -23,7 +23,7 @@ _SHARED = {
     "silenced": "1 while the monitor's pages are held back.",
     "state": "1 for the monitor's current state, 0 for the others.",
     "stale": "1 if no window has been judged lately, whatever the state.",
-    "problem": "1 for each reason why the verdicts may not speak for the traffic.",
+    "problem": "1 for each kind of problem that the monitor has.",
     "drift_score": "Evidence of drift in the latest judged window: -log10 of its p-value, without a floor.",
     "drift_threshold": "The score at which a window counts as drifted.",
     "p_value": "The p-value of the latest judged window.",
@@ -68,18 +68,18 @@ _ALWAYS_SHOWN = 3
 _STANDS_OUT = 4
 _LABEL_LENGTH = 128
 
-Reading = tuple[str, float, dict[str, str]]
+Sample = tuple[str, float, dict[str, str]]
 
 
 class _Scrape(Collector):
-    def __init__(self, readings: Iterable[Reading]) -> None:
-        self._readings = readings
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._samples = samples
 
     def collect(self) -> Iterator[Metric]:
-        samples = defaultdict(list)
-        for name, value, labels in self._readings:
-            samples[name].append((labels, value))
-        for name, series in samples.items():
+        families = defaultdict(list)
+        for name, value, labels in self._samples:
+            families[name].append((labels, value))
+        for name, series in families.items():
             kind = "counter" if name.endswith("_total") else "gauge"
             family = Metric(f"latentwatch_{name.removesuffix('_total')}", _HELP[name], kind)
             for labels, value in series:
@@ -89,41 +89,42 @@ class _Scrape(Collector):
 
 async def render(service: Service) -> bytes:
     try:
-        readings = [*await _shared(service), ("redis_up", 1, {})]
+        samples = [*await _shared(service), ("redis_up", 1, {})]
     except Unavailable:
-        readings = [("redis_up", 0, {})]  # a false 0 would read as healthy, or as a counter reset
-    readings += [
+        samples = [("redis_up", 0, {})]  # a false 0 would read as healthy, or as a counter reset
+    samples += [
         ("info", 1, {"version": latentwatch.__version__, "url": service.notifier.public_url}),
         ("unavailable_requests_total", service.counts.total("unavailable"), {}),
         ("unauthorized_requests_total", service.counts.total("unauthorized"), {}),
     ]
-    return await asyncio.to_thread(generate_latest, _Scrape(readings))
+    return await asyncio.to_thread(generate_latest, _Scrape(samples))
 
 
-async def _shared(service: Service) -> list[Reading]:
+async def _shared(service: Service) -> list[Sample]:
     snapshots, notifier = await service.snapshots(), service.notifier
-    readings: list[Reading] = [
-        ("reference_up", 0, {"monitor": name}) for name in service.broken if name not in snapshots
-    ]
+    samples: list[Sample] = []
+    for name in service.broken.keys() - snapshots.keys():
+        samples.append(("reference_up", 0, {"monitor": name}))
+        samples.append(("problem", 1, {"monitor": name, "kind": "broken_reference"}))
     for name, now in snapshots.items():
         if served := service.monitors.get(name):
             for metric, value, labels in _of_monitor(service, now, served.manifest):
-                readings.append((metric, value, {"monitor": name, **labels}))
+                samples.append((metric, value, {"monitor": name, **labels}))
 
     outboxes = [outbox for name in snapshots for outbox in notifier.outboxes(name)]
-    for outbox, tally in zip(outboxes, await read_tallies(service.store, outboxes), strict=True):
+    for outbox, stats in zip(outboxes, await read_delivery_stats(service.store, outboxes), strict=True):
         labels = {"monitor": outbox.monitor, "receiver": outbox.receiver}
-        readings.append(("outbox_events", max(0, snapshots[outbox.monitor].events - tally.cursor), labels))
-        readings.append(("delivery_attempts", tally.attempts, labels))
+        samples.append(("outbox_events", max(0, snapshots[outbox.monitor].events - stats.handled), labels))
+        samples.append(("delivery_attempts", stats.attempts, labels))
         for outcome in "delivered", "failed", "abandoned", "silenced":
-            readings.append(("deliveries_total", getattr(tally, outcome), labels | {"outcome": outcome}))
+            samples.append(("deliveries_total", getattr(stats, outcome), labels | {"outcome": outcome}))
     disabled = await notifier.disabled()
-    readings += [("receiver_up", one.name not in disabled, {"receiver": one.name}) for one in notifier.receivers]
-    readings.append(("rejected_requests_total", (await service.strays.snapshot()).rejected, {"monitor": UNKNOWN}))
-    return [*readings, ("redis_full", await service.redis_full(), {})]
+    samples += [("receiver_up", one.name not in disabled, {"receiver": one.name}) for one in notifier.receivers]
+    samples.append(("rejected_requests_total", (await service.strays.snapshot()).rejected, {"monitor": UNKNOWN}))
+    return [*samples, ("redis_full", await service.redis_full(), {})]
 
 
-def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator[Reading]:
+def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator[Sample]:
     values = {
         "alarm": now.alarm.incident is not None,
         "alarm_pressure_ratio": max([now.alarm.pressure, *(lean.pressure for lean in now.alarm.leans)]),
@@ -139,7 +140,7 @@ def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator
         "rows_total": now.rows,
         "windows_total": now.scored,
         "parked_windows_total": now.parked,
-        "incidents_total": (now.events + 1) // 2,
+        "incidents_total": now.incidents,
         "requests_total": now.requests,
         "duplicate_requests_total": now.duplicates,
         "rejected_requests_total": now.rejected,
@@ -166,7 +167,7 @@ def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator
         yield "reference_change", 1, {"kind": now.change.kind, "state": now.change.state}
 
 
-def _by_feature(metric: str, ranked: list[tuple[str, float]]) -> list[Reading]:
-    """Of names that are the same once cut, the first counts: two equal series would fail the scrape."""
+def _by_feature(metric: str, ranked: list[tuple[str, float]]) -> list[Sample]:
+    """Return one sample for each name. If two are the same once cut, keep the first, or the scrape would fail."""
     scores = {name[:_LABEL_LENGTH]: score for name, score in reversed(ranked)}
     return [(metric, score, {"feature": name}) for name, score in scores.items()]

@@ -1,4 +1,4 @@
-"""What the status page shows, gathered from the service."""
+"""Gather from the service what the status page shows."""
 
 import shlex
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from latentwatch.api.service import Service
 from latentwatch.errors import Unavailable
 from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import HISTORY_INCIDENTS
-from latentwatch.store.outbox import read_tallies
+from latentwatch.store.outbox import read_delivery_stats
 from latentwatch.views import Case, MonitorView, Point
 from latentwatch.views.words import ago, plural, sentence
 
@@ -33,15 +33,15 @@ async def describe_fleet(service: Service) -> list[dict[str, Any]]:
 
 
 async def service_warnings(service: Service) -> list[str]:
-    """What holds for every monitor, and shows in no monitor's state."""
+    """Return the warnings that hold for every monitor, and show in no monitor's state."""
     with suppress(Unavailable):  # in a cluster, the node that is asked may be the only one that is down
         if await service.redis_full():
-            return ["Redis is full, so rows are refused. What is shown may not speak for the traffic."]
+            return ["Redis is full, so rows are refused. These results may be out of date."]
     return []
 
 
 async def describe_monitor(service: Service, name: str, incident_id: str | None, *, latest: bool) -> MonitorView:
-    """It shows the incident that is asked for, or the open one, or else the latest window."""
+    """Describe the incident that is asked for, or else the open one, or else the latest window."""
     status, served = await service.status(name), service.find(name)
     warnings = [*await service_warnings(service), *_warnings(status), *await _delivery_warnings(service, name)]
     stored = _as_of(status, await served.store.incidents(HISTORY_INCIDENTS if incident_id else _INCIDENTS_SHOWN))
@@ -82,7 +82,7 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
 
 
 def _as_of(status: dict[str, Any], stored: list[bytes]) -> list[Incident]:
-    """Newest first, as they stood when the status was read, so that the page tells one story."""
+    """Return the incidents, newest first, as they stood when the status was read, so that the page is consistent."""
     current = [msgspec.convert(status["incident"], Incident)] if status["incident"] else []
     before = current[0].opened_window if current else status["windows_total"]
     return current + [one for one in map(_decode_incident, stored) if one.opened_window < before]
@@ -106,12 +106,10 @@ def _story(status: dict[str, Any]) -> str:
 
 
 def _warnings(status: dict[str, Any]) -> Iterator[str]:
-    """What the state, which names only the most urgent thing, leaves unsaid."""
+    """Describe what the state leaves out, since it names only the most urgent thing."""
     yield from (sentence(problem["message"]) for problem in status["problems"])
     if status["stale"] and status["state"] != "stale":
         yield _QUIET
-    if status["reference_error"]:
-        yield sentence(f"the reference in the models folder cannot be used: {status['reference_error']}")
     if (change := status["change"]) and change["kind"] != "learn":
         if change["state"] in ("waiting", "running"):
             progress = " It has {rows:,} of {needed:,} rows.".format(**change) if "needed" in change else ""
@@ -124,9 +122,9 @@ async def _delivery_warnings(service: Service, name: str) -> list[str]:
     notifier = service.notifier
     outboxes, disabled = notifier.outboxes(name), await notifier.disabled()
     warnings = []
-    for outbox, tally in zip(outboxes, await read_tallies(service.store, outboxes), strict=True):
+    for outbox, stats in zip(outboxes, await read_delivery_stats(service.store, outboxes), strict=True):
         if outbox.receiver in disabled:
             warnings.append(f"The receiver {outbox.receiver} says that it is gone, and gets nothing until a restart.")
-        elif tally.attempts > _FAILING_ATTEMPTS:
+        elif stats.attempts > _FAILING_ATTEMPTS:
             warnings.append(f"A message to the receiver {outbox.receiver} keeps failing. It is being retried.")
     return warnings

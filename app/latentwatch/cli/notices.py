@@ -1,4 +1,4 @@
-"""`notify test` and `silence`."""
+"""The work of the commands `notify test` and `silence`."""
 
 import asyncio
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from latentwatch.views.words import clock
 
 
 def try_receivers(names: list[str], config: Path | None, webhooks: list[str], url: str, token: str | None) -> bool:
-    """Whether all of them took the message."""
+    """Send a test message to the receivers, and return whether all of them took it."""
     if config or webhooks:
         settings = read_settings(config, {"webhook": webhooks} if webhooks else {})
         receivers = build_receivers(settings, settings.secrets("webhook"))

@@ -1,4 +1,4 @@
-"""Each protocol's bodies, limits and rules for retrying."""
+"""Give a message the form that each protocol needs, and state the protocol's limits and rules for retrying."""
 
 import base64
 import hmac
@@ -20,8 +20,9 @@ _LONGEST_SUMMARY = 2000
 
 class Protocol(ABC):
     spacing: ClassVar[float] = 0  # seconds between requests
-    rest_after_429: ClassVar[float] = 1  # seconds, unless the reply says
+    pause_after_429: ClassVar[float] = 1  # seconds, unless the reply has Retry-After
     retries_refusals: ClassVar[bool] = False  # whether a 4xx is worth another attempt
+    takes_warnings: ClassVar[bool] = True
 
     def __init__(self, settings: WebhookSettings | SlackSettings | PagerDutySettings) -> None:
         self._place = f"receiver {settings.name!r}"
@@ -31,7 +32,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def documents(self, message: Message) -> list[dict[str, Any]]:
-        """The JSON of each request that the message takes."""
+        """Return the JSON body of each request that the message needs."""
 
     def headers(self, message: Message, body: bytes) -> dict[str, str]:
         return {}
@@ -59,7 +60,7 @@ class StandardWebhook(Protocol):
         return key
 
     def documents(self, message: Message) -> list[dict[str, Any]]:
-        return [{"type": f"drift.{message.kind}", "timestamp": message.timestamp, "data": _brief(message)}]
+        return [{"type": f"{message.topic}.{message.kind}", "timestamp": message.timestamp, "data": _brief(message)}]
 
     def headers(self, message: Message, body: bytes) -> dict[str, str]:
         now = str(int(time.time()))
@@ -80,9 +81,7 @@ class Slack(Protocol):
         data = message.data
         # Plain text, so that a column's name can be neither a mention, nor a link, nor in italics.
         changes = {"type": "plain_text", "text": self._escape(message.text), "emoji": False}
-        footer = (
-            f"<{self._escape(data['url'])}|{'Open the status page' if message.kind == 'test' else 'See what changed'}>"
-        )
+        footer = f"<{self._escape(data['url'])}|{message.link_text}>"
         if (began := data.get("began_at")) is not None:
             fallback = f"{datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC"
             footer += f"  ·  began <!date^{int(began)}^{{date_short_pretty}} at {{time}}|{fallback}>"
@@ -98,13 +97,14 @@ class Slack(Protocol):
         return [{"text": preview, "mrkdwn": False, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}]
 
     def _escape(self, text: str) -> str:
-        """Cut after escaping, which lengthens it, and never inside an entity."""
+        """Escape the text and then cut it, because escaping makes it longer. Never cut inside an entity."""
         return re.sub(r"&[a-z]*…\Z", "…", _cut(html.escape(text, quote=False), self._SECTION_LENGTH))
 
 
 class PagerDuty(Protocol):
     spacing = 0.5
-    rest_after_429 = 30
+    pause_after_429 = 30
+    takes_warnings = False  # it wakes people
 
     _SUMMARY_LENGTH = 1024
 
@@ -120,16 +120,18 @@ class PagerDuty(Protocol):
         resolve = alert | {"event_action": "resolve"}
         if message.kind == "resolved":
             return [resolve]
-        details = {name: data[name] for name in ("incident", "reference", "score", "effect") if name in data}
+        details = {name: data[name] for name in ("incident", "kind", "reference", "score", "effect") if name in data}
+        if "features" in data:
+            details["changes"] = {one["name"]: one["change"] for one in data["features"] if one["change"]}
         payload = {
             "summary": _cut(f"{message.headline}: {message.text}", self._SUMMARY_LENGTH),
             "source": data["monitor"],
             "severity": self._severity,
             "timestamp": message.timestamp,
-            "class": "drift",
-            "custom_details": details | {"changes": {f["name"]: f["change"] for f in data["features"] if f["change"]}},
+            "class": message.topic,
+            "custom_details": details,
         }
-        links = [{"href": data["url"], "text": "See what changed"}]
+        links = [{"href": data["url"], "text": message.link_text}]
         trigger = alert | {"event_action": "trigger", "payload": payload, "client": "latentwatch", "links": links}
         return [trigger, resolve] if message.kind == "test" else [trigger]
 
@@ -141,15 +143,17 @@ def protocol_for(settings: WebhookSettings | SlackSettings | PagerDutySettings) 
 
 
 def _brief(message: Message) -> dict[str, Any]:
-    """The message's data, within a few kilobytes however long the columns' names are."""
-    features = [
-        one | {"name": _cut(one["name"], _LONGEST_NAME), "change": _cut(one["change"], 2 * _LONGEST_NAME)}
-        for one in message.data["features"]
-    ]
-    return message.data | {"summary": _cut(message.data["summary"], _LONGEST_SUMMARY), "features": features}
+    """Return the message's data, cut to a few kilobytes however long the columns' names are."""
+    data = message.data | {"summary": _cut(message.data["summary"], _LONGEST_SUMMARY)}
+    if "features" in data:
+        data["features"] = [
+            one | {"name": _cut(one["name"], _LONGEST_NAME), "change": _cut(one["change"], 2 * _LONGEST_NAME)}
+            for one in data["features"]
+        ]
+    return data
 
 
 def _cut(text: str, limit: int) -> str:
-    """In bytes, which is within the limit however a receiver counts characters."""
+    """Cut the text to `limit` bytes, which is within the limit however a receiver counts characters."""
     encoded = text.encode()
     return text if len(encoded) <= limit else encoded[: limit - len("…".encode())].decode(errors="ignore") + "…"

@@ -1,4 +1,4 @@
-"""The keys of the config file that say who is told. docs/receivers.md describes them."""
+"""The keys of the config file that define the receivers. docs/receivers.md describes them."""
 
 from collections import Counter
 from typing import Annotated, Literal

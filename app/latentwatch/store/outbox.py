@@ -1,95 +1,166 @@
-"""Who has been told what: each receiver's place in each monitor's events, its pace, and silences."""
+"""Store each receiver's place in each monitor's outbox, its rate limit, and silences.
+
+The rules are in `alarms.delivery`. This module reads their input and writes their result by compare-and-set.
+"""
 
 import math
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 
+from latentwatch.alarms import delivery
+from latentwatch.alarms.delivery import Attempts, Decision, OutboxView, Outcome, Reason, ReceiverState, Subscription
+from latentwatch.alarms.events import Event
 from latentwatch.errors import Unavailable
 from latentwatch.records import Silence
-from latentwatch.store.connection import Store, key, reaching_redis
+from latentwatch.store.atomic import by_name, compare_and_set
+from latentwatch.store.connection import STATE_FORMAT, Store, key, reaching_redis
+from latentwatch.store.migration import upgrade_receiver
+from latentwatch.store.snapshot import Snapshot, decode_state
 
-Outcome = Literal["delivered", "failed", "abandoned"]
+_EVENTS_AT_ONCE = 16
+_STATE_FIELDS = "format", "epoch", "events", "silence", "alarm", "watch"
+# A removed monitor's receiver state is kept for a while, or a replica that is behind would repeat its resolutions.
+_REMOVED_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
-    number: int
-    body: bytes
-    # Other than "event", `body` is the start of an incident: one that is still open, or whose end is not in the outbox.
-    reason: Literal["event", "reminder", "recovered", "removed", "lost"]
-    attempts: int  # before this one
+class Claim:
+    """The right to make one attempt at a message."""
+
+    reason: Reason
+    event: Event
+    attempts: Attempts  # this one included
     age: float  # seconds since the first attempt
-    reminders: int  # of this incident, so far
-    claim: int
-
-    @property
-    def tells_of_open_incident(self) -> bool:
-        return self.reason == "reminder" or (self.reason == "event" and self.number % 2 == 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
-    cursor: int  # events dealt with
-    delivered: int
-    failed: int
-    abandoned: int
-    silenced: int
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeliveryStats:
+    handled: int  # the monitor's count of events, less the messages that the receiver is owed
     attempts: int  # at the message in hand
+    delivered: int = 0
+    failed: int = 0
+    abandoned: int = 0
+    silenced: int = 0
 
 
 class Outbox:
-    """One sender's view. It remembers what the receiver may believe open, in case Redis is emptied."""
+    """One replica's access to what one receiver is owed about one monitor."""
 
-    def __init__(self, store: Store, monitor: str, receiver: str, remind_seconds: float = 0) -> None:
+    def __init__(self, store: Store, monitor: str, receiver: str, wanted: Subscription | None = None) -> None:
         self._store, self.monitor, self.receiver = store, monitor, receiver
-        self._key, self._remind_ms = f"receiver:{receiver}", round(remind_seconds * 1000)
-        self._memory: list[bytes] = []
+        self._key, self._wanted = f"receiver:{receiver}", wanted or Subscription()
+        self.remembered = ReceiverState()  # the last state seen, in case Redis loses it
 
     async def subscribe(self, since: float) -> None:
-        """A new receiver hears of the open incident, and of earlier ones if the monitor was added after `since`."""
-        await self._store.run("subscribe", self.monitor, f"state {self._key}", round(since * 1000))
+        """Give a new receiver its place, and let a known one retry at once.
 
-    async def due_in(self) -> float:
-        """Seconds until there may be something to send, unless an event or a silence comes first."""
-        wait_ms = await self._ask(0)
-        return math.inf if wait_ms < 0 else wait_ms / 1000
+        A new receiver gets what is open. It gets earlier events too if the monitor was added after `since`.
+        """
 
-    async def next_event(self, hold_seconds: float) -> Event | None:
-        """Other senders are held off until it is settled, or the hold runs out."""
-        reply = await self._ask(round(hold_seconds * 1000))
-        if isinstance(reply, int):
+        def change(state: ReceiverState, outbox: OutboxView, now: float) -> ReceiverState:
+            if state == ReceiverState() and outbox.epoch:
+                return ReceiverState(epoch=outbox.epoch, cursor=outbox.count if int(outbox.epoch) < since * 1000 else 0)
+            return delivery.retry_at_once(state)
+
+        await self._update(change)
+
+    async def decide(self) -> Decision:
+        """Say what is to be sent next, or why nothing is, without claiming it."""
+        return (await self._decide(None))[0]
+
+    async def claim(self, hold_seconds: float) -> Claim | None:
+        """Claim the next message, if there is one. Other replicas wait until `ack_delivery`, or for `hold_seconds`."""
+        decision, now = await self._decide(hold_seconds)
+        if decision.event is None or (attempts := self.remembered.attempts) is None:
             return None
-        number, body, reason, attempts, age_ms, reminders, claim = reply
-        return Event(number, body, reason.decode(), attempts, age_ms / 1000, reminders, claim)
+        return Claim(decision.reason, decision.event, attempts, now - attempts.first_at)
 
-    async def _ask(self, hold_ms: int) -> Any:
-        arguments: list[bytes | int] = [hold_ms, self._remind_ms, *self._memory]
-        self._memory, reply = await self._store.run("next_event", self.monitor, f"state {self._key} events", *arguments)
-        return reply
+    async def ack_delivery(self, claim: Claim, outcome: Outcome, retry_seconds: float = 0) -> None:
+        """Record the outcome of a claimed attempt."""
+        state = await self._update(
+            lambda state, _, now: delivery.end_attempt(state, claim.event, claim.attempts, outcome, retry_seconds, now)
+        )
+        if state.open.keys() | state.resolved.keys() >= self.remembered.open.keys():  # or Redis has just lost some
+            self.remembered = state
 
-    async def settle(self, event: Event, outcome: Outcome, retry_seconds: float = 0) -> None:
-        details = event.claim, outcome, round(retry_seconds * 1000), event.reason, event.number
-        start = event.body if event.tells_of_open_incident else b""
-        await self._store.run("settle", self.monitor, f"state {self._key}", *details, start)
+    async def is_finished(self) -> bool:
+        """Say whether the monitor is removed and the receiver is owed nothing more."""
+        await self.decide()
+        return not self.remembered.epoch and not self.remembered.open
 
-    async def close(self) -> bool:
-        """Forget a removed monitor. False while a resolution is still owed."""
-        await self._ask(0)  # to hand in what only this sender remembers
-        return bool(await self._store.run("unsubscribe", self.monitor, f"state {self._key}"))
+    async def _decide(self, hold_seconds: float | None) -> tuple[Decision, float]:
+        decision, time = Decision(Reason.MORE_EVENTS), 0.0
+
+        def change(state: ReceiverState, outbox: OutboxView, now: float) -> ReceiverState:
+            nonlocal decision, time
+            (state, decision), time = delivery.decide(state, outbox, self.remembered, self._wanted, now), now
+            if decision.event and hold_seconds is not None:
+                return delivery.begin_attempt(state, decision, uuid.uuid4().hex, hold_seconds, now)
+            return state
+
+        while True:
+            state = await self._update(change)
+            if decision.reason != Reason.MORE_EVENTS:
+                self.remembered = state
+                return decision, time
+
+    async def _update(self, change: Callable[[ReceiverState, OutboxView, float], ReceiverState]) -> ReceiverState:
+        """Read the receiver's state, change it and write it back; again, if another replica wrote first."""
+        while True:
+            now_ms, values, pairs, entries = await self._store.run(
+                "read_outbox", self.monitor, f"state {self._key} events", _EVENTS_AT_ONCE, *_STATE_FIELDS
+            )
+            fields = by_name(pairs)
+            before = _decode_receiver(fields)
+            state = change(before, self._view(values, entries), now_ms / 1000)
+            if state == before or await compare_and_set(
+                self._store,
+                self.monitor,
+                self._key,
+                expect={"state": fields.get("state")},
+                values=dict.fromkeys(fields) | {"state": msgspec.json.encode(state), "cursor": state.cursor},
+                expire_seconds=0 if state.epoch or state.open else _REMOVED_SECONDS,
+            ):
+                return state
+
+    def _view(self, values: list[bytes | None], entries: list[Any]) -> OutboxView:
+        snapshot = decode_state(dict(zip(_STATE_FIELDS, values, strict=True)), Snapshot)
+        if snapshot.format > STATE_FORMAT:
+            raise Unavailable(f"the state of {self.monitor} has the later format {snapshot.format}")
+        return OutboxView(
+            epoch=str(snapshot.epoch or ""),
+            count=snapshot.events,
+            events={
+                int(id.partition(b"-")[0]): msgspec.json.decode(by_name(pairs)["event"], type=Event)
+                for id, pairs in entries
+            },
+            open=snapshot.open_events(self.monitor),
+            silence=snapshot.silence,
+        )
 
 
-async def read_tallies(store: Store, outboxes: Sequence[Outbox]) -> list[Tally]:
+def _decode_receiver(fields: Mapping[str, bytes]) -> ReceiverState:
+    return msgspec.json.decode(fields["state"], type=ReceiverState) if "state" in fields else upgrade_receiver(fields)
+
+
+async def read_delivery_stats(store: Store, outboxes: Sequence[Outbox]) -> list[DeliveryStats]:
     keys = [key(outbox.monitor, f"receiver:{outbox.receiver}") for outbox in outboxes]
-    rows = await store.read_each(keys, lambda pipeline, name: pipeline.hmget(name, list(Tally.__dataclass_fields__)))
-    return [Tally(*(int(count or 0) for count in counts)) for counts in rows]
+    stats = []
+    for fields in await store.read_each(keys, lambda pipeline, name: pipeline.hgetall(name)):
+        state = _decode_receiver({name.decode(): value for name, value in fields.items()})
+        owed = sum(item.sent_at is None or item.end is not None for item in state.open.values())
+        attempts = state.attempts.count if state.attempts else 0
+        stats.append(DeliveryStats(handled=state.cursor - owed, attempts=attempts, **state.totals))
+    return stats
 
 
-class Roster:
-    """The monitors that `owner` looks after. One stays on it after its removal, until nothing is left to do for it."""
+class KnownMonitors:
+    """The monitors that `owner` looks after. A removed monitor stays until nothing is left to do for it."""
 
     def __init__(self, store: Store, owner: Literal["notify", "scorer"] = "notify") -> None:
         self._store, self._key = store, key(f"({owner})", "monitors")
@@ -100,32 +171,35 @@ class Roster:
 
     async def add(self, *monitors: str) -> None:
         if monitors:
-            with suppress(Unavailable), reaching_redis():  # the work must go on without it
+            with suppress(Unavailable), reaching_redis():  # a full Redis must not stop the caller's work
                 await self._store.redis.sadd(self._key, *monitors)
 
     async def remove(self, monitor: str) -> None:
         with reaching_redis():
             await self._store.redis.srem(self._key, monitor)
 
-    async def marks(self, monitors: Sequence[str]) -> dict[str, object]:
-        """For each, a value that changes whenever there may be something new to send; None once it is removed."""
-        states = await _read_states(self._store, monitors, ["epoch", "events", "silence"])
-        return {monitor: fields if fields[0] else None for monitor, fields in states.items()}
+    async def change_tokens(self, monitors: Sequence[str]) -> dict[str, object]:
+        """Return for each monitor a value that changes when there may be more to send, or None once it is removed."""
+        states = await _read_fields(self._store, monitors, ["epoch", "events", "silence"])
+        return {monitor: fields if fields["epoch"] else None for monitor, fields in states.items()}
 
 
-class Throttle:
-    """When a receiver may next be called, by any replica."""
+Roster = KnownMonitors
+
+
+class RateLimiter:
+    """Says when a receiver may next be called, by any replica."""
 
     def __init__(self, store: Store, receiver: str) -> None:
         self._store, self._tag = store, f"(receiver {receiver})"
 
-    async def take_turn(self, spacing_seconds: float) -> float:
-        """0 if it may be called now; otherwise the seconds to wait."""
-        wait_ms = await self._store.run("take_turn", self._tag, "rest disabled", round(spacing_seconds * 1000), 0)
+    async def acquire(self, spacing_seconds: float) -> float:
+        """Return 0 if the receiver may be called now, and otherwise the seconds to wait."""
+        wait_ms = await self._store.run("rate_limit", self._tag, "rest disabled", round(spacing_seconds * 1000), 0)
         return math.inf if wait_ms < 0 else wait_ms / 1000
 
-    async def rest(self, seconds: float) -> None:
-        await self._store.run("take_turn", self._tag, "rest disabled", round(seconds * 1000), 1)
+    async def pause(self, seconds: float) -> None:
+        await self._store.run("rate_limit", self._tag, "rest disabled", round(seconds * 1000), 1)
 
     async def disable(self) -> None:
         with reaching_redis():
@@ -141,18 +215,27 @@ class Throttle:
 
 
 async def set_silence(store: Store, monitor: str, seconds: float, reason: str = "") -> Silence | None:
-    """From now, in place of any other. 0 seconds ends the one in force."""
-    stored = await store.run("silence", monitor, "state", round(seconds * 1000), msgspec.json.encode(reason))
-    return msgspec.json.decode(stored, type=Silence) if seconds else None
+    """Silence a monitor from now on, in place of any other silence. With 0 seconds, end the one in force.
+
+    The record outlasts the silence, because receivers are reminded of what is still open at its end.
+    """
+    while True:
+        now_ms, (stored,), *_ = await store.run("read_outbox", monitor, "state state events", 0, "silence")
+        if not seconds and not (stored and msgspec.json.decode(stored, type=Silence).seconds_left(now_ms / 1000)):
+            return None
+        silence = Silence(round(now_ms / 1000 + seconds, 3), reason)
+        values = {"silence": msgspec.json.encode(silence)}
+        if await compare_and_set(store, monitor, "state", expect={"silence": stored}, values=values):
+            return silence if seconds else None
 
 
 async def read_silences(store: Store, monitors: Sequence[str], now: float) -> dict[str, Silence]:
-    """Those in force."""
-    states = await _read_states(store, monitors, ["silence"])
-    stored = {name: msgspec.json.decode(text, type=Silence) for name, (text,) in states.items() if text}
-    return {name: silence for name, silence in stored.items() if silence.until > now}
+    """Return the silences that are in force, by monitor."""
+    states = await _read_fields(store, monitors, ["silence"])
+    stored = {name: msgspec.json.decode(one["silence"], type=Silence) for name, one in states.items() if one["silence"]}
+    return {name: silence for name, silence in stored.items() if silence.seconds_left(now)}
 
 
-async def _read_states(store: Store, monitors: Sequence[str], fields: list[str]) -> dict[str, list[bytes | None]]:
-    rows = await store.read_each(monitors, lambda pipeline, monitor: pipeline.hmget(key(monitor, "state"), fields))
-    return dict(zip(monitors, rows, strict=True))
+async def _read_fields(store: Store, monitors: Sequence[str], names: list[str]) -> dict[str, dict[str, Any]]:
+    rows = await store.read_each(monitors, lambda pipeline, monitor: pipeline.hmget(key(monitor, "state"), names))
+    return {monitor: dict(zip(names, row, strict=True)) for monitor, row in zip(monitors, rows, strict=True)}

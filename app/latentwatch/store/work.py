@@ -1,18 +1,18 @@
-"""A scorer's side of one monitor. Any number of scorers test ranges of its windows at once; they commit in order."""
+"""Lease a monitor's windows to scorers. Any number of them test ranges at once, and they commit in order."""
 
-import hashlib
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
-from latentwatch.alarms import AlarmState, Incident, Ledger, incident_document, start_afresh
+from latentwatch.alarms import AlarmState, Ledger, incident_document, start_afresh
+from latentwatch.alarms.events import incident_event
 from latentwatch.records import Verdict
 from latentwatch.schema import Batch
 from latentwatch.store import monitor
+from latentwatch.store.atomic import EVENTS_KEPT, by_name
 from latentwatch.store.connection import Store, key, reaching_redis
 from latentwatch.store.deployments import is_placeholder
 
@@ -26,7 +26,7 @@ _KEPT_BYTES_PER_ROW = 3 << 10  # of larger rows, fewer are kept
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
-    """Times are in seconds."""
+    """The settings of a work queue. Times are in seconds."""
 
     max_age: float
     lease: float
@@ -50,7 +50,7 @@ class ClosedWindow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
-    """A claim on some windows of one reference. With no windows, it only brings the alarm state to a new reference."""
+    """A lease on some windows of one reference. One with no windows only moves the alarm state to a new reference."""
 
     first: int
     windows: list[ClosedWindow]
@@ -67,7 +67,7 @@ class Work:
 
     @property
     def park(self) -> bool:
-        """Scorers keep failing on this one window."""
+        """Whether scorers keep failing on this one window, so that it must be set aside."""
         return self.verdicts is None and self.tries > _TRIES_BEFORE_PARKING
 
 
@@ -77,12 +77,12 @@ class WorkQueue:
         self._retention = policy.keep_rows, policy.keep_rows * _KEPT_BYTES_PER_ROW, _ms(policy.keep_for)
 
     async def claim(self, most: int) -> Work | None:
-        """Work whose lease has lapsed comes first, and keeps its size."""
+        """Lease up to `most` windows. A range whose lease has lapsed comes first, and keeps its size."""
         limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
         if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
             return None
-        claim = _by_name(reply)
-        entries = [_by_name(fields) for _, fields in claim["windows"]]
+        claim = by_name(reply)
+        entries = [by_name(fields) for _, fields in claim["windows"]]
         # The first fitted reference judges the windows that closed while the monitor was learning.
         has_own_reference = entries and not is_placeholder(entries[0]["reference"].decode())
         reference = entries[0]["reference"] if has_own_reference else claim["served"]
@@ -110,13 +110,14 @@ class WorkQueue:
             verdicts=claim["verdicts"] and msgspec.msgpack.decode(claim["verdicts"], type=list[Verdict]),
             tries=claim["tries"],
             time=claim["now_ms"] / 1000,
-            incident_prefix=hashlib.sha256(self.name.encode() + claim["epoch"]).hexdigest()[:10] + "-",
+            # It is random, because window numbers are used again if Redis returns from an older snapshot.
+            incident_prefix=f"{uuid.uuid4().hex[:10]}-",
             epoch=claim["epoch"],
             fence=claim["fence"],
         )
 
     async def rows(self, work: Work) -> list[Batch] | None:
-        """Of each window. None if they are gone, which means that the work is stale."""
+        """Return the rows of each window, or None if they are gone, which means that the lease is out of date."""
         start, last = work.windows[0].start, work.windows[-1]
         first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through)
         if rows is None or first != start or len(rows) < last.stop - start:
@@ -127,11 +128,11 @@ class WorkQueue:
         return await self._hold(work, self._policy.lease)
 
     async def give_up(self, work: Work) -> None:
-        """It counts as a try, as a lapsed lease does."""
+        """End the lease at once. This counts as a try, as a lapsed lease does."""
         await self._hold(work, 0)
 
     async def leave(self, work: Work, verdicts: Sequence[Verdict]) -> None:
-        """For whoever commits the windows before these."""
+        """Store the verdicts, for the scorer that commits the windows before these."""
         await self._hold(work, 0, msgspec.msgpack.encode(verdicts))
 
     async def _hold(self, work: Work, seconds: float, verdicts: bytes = b"") -> bool:
@@ -139,11 +140,11 @@ class WorkQueue:
         return bool(await self._store.run("hold", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts))
 
     async def commit(self, work: Work, ledger: Ledger) -> bool:
-        """False if this work was stale, in which case nothing changed."""
+        """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
         return await self._commit((work.epoch, work.first, work.fence, work.reference), ledger)
 
     async def end_incident(self) -> bool:
-        """Of a monitor that is no longer scored. False if none is open, or the state has just changed."""
+        """Resolve the incident of a monitor that is not scored any more. Return False if nothing changed."""
         with reaching_redis():
             fields = "alarm", "epoch", "scored", "fence", "alarm_reference"
             alarm, *seen = await self._store.redis.hmget(key(self.name, "state"), fields)
@@ -159,7 +160,11 @@ class WorkQueue:
         changes = (
             field
             for incident in ledger.changes
-            for field in (incident.opened_window, encode(incident_document(incident)), encode(self._event(incident)))
+            for field in (
+                incident.opened_window,
+                encode(incident_document(incident)),
+                encode(incident_event(self.name, incident)),
+            )
         )
         return bool(
             await self._store.run(
@@ -167,19 +172,11 @@ class WorkQueue:
                 self.name,
                 f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}",
                 *(*seen, encode(ledger.state), latest, parked),
-                *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS),
+                *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT),
+                sum(incident.is_open for incident in ledger.changes),
                 *(len(documents), *map(encode, documents), *changes),
             )
         )
-
-    def _event(self, incident: Incident) -> dict[str, Any]:
-        details = incident_document(incident)
-        moment = incident.opened_at if incident.is_open else incident.resolved_at
-        return {
-            "type": "drift.started" if incident.is_open else "drift.resolved",
-            "timestamp": datetime.fromtimestamp(moment or 0, UTC).isoformat(timespec="milliseconds"),
-            "data": {"monitor": self.name, "incident": details.pop("id"), **details},
-        }
 
     async def tend(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
         """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot.
@@ -189,11 +186,6 @@ class WorkQueue:
         times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
         arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times, fewest_rows
         await self._store.run("tend", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments)
-
-
-def _by_name(reply: list[Any]) -> dict[str, Any]:
-    """Turn a reply that lists names and values in turn into a dictionary."""
-    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
 def _ms(seconds: float) -> int:

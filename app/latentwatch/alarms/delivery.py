@@ -1,0 +1,241 @@
+"""The delivery policy: what one receiver is sent next about one monitor, and why.
+
+The functions are pure. They are given the time, and return a new `ReceiverState` without changing the old one.
+"""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Literal
+
+from latentwatch.alarms.events import Event
+from latentwatch.records import Silence
+
+Outcome = Literal["delivered", "failed", "abandoned"]
+
+_RESOLVED_KEPT = 32  # a replica that misses more resolutions than this may repeat one, which is harmless
+
+
+class Reason(StrEnum):
+    STARTED = "started"  # this and the next two say to send a message
+    REMINDER = "reminder"
+    RESOLVED = "resolved"
+    UP_TO_DATE = "up_to_date"  # nothing is owed, except perhaps a later reminder
+    SILENCED = "silenced"  # a start waits for the end of the silence
+    RETRY_LATER = "retry_later"  # the last attempt failed
+    IN_FLIGHT = "in_flight"  # another replica is making an attempt
+    MORE_EVENTS = "more_events"  # the outbox must be read again, from the new cursor
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    reason: Reason
+    event: Event | None = None  # what to send, if anything; for a reminder it is the start
+    message_id: str = ""  # the same on every attempt
+    wait: float = 0  # seconds until the decision changes by itself
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutboxView:
+    """A monitor's outbox at one moment."""
+
+    epoch: str  # changes when the monitor is removed or added; empty while it does not exist
+    count: int  # events ever written
+    events: dict[int, Event]  # by number: the first few after the receiver's cursor
+    open: list[Event]  # the start of each incident and problem that is open now
+    silence: Silence | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Subscription:
+    """What a receiver wants to get."""
+
+    remind_every: float = math.inf  # seconds
+    warnings: bool = True
+
+    def wants(self, start: Event) -> bool:
+        return self.warnings or not start.is_warning
+
+
+@dataclass(slots=True)
+class OpenItem:
+    """An incident or a problem whose end the receiver has not been sent."""
+
+    start: Event
+    end: Event | None = None
+    attempted: bool = False  # the start may have arrived, so the end must follow
+    sent_at: float | None = None  # when the start, or the latest reminder, was delivered or given up
+    reminders: int = 0
+    reopened: bool = False  # the receiver has had its end, but Redis then went back to a time when it was open
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempts:
+    """The attempts at the message in hand."""
+
+    message_id: str
+    count: int
+    first_at: float
+    next_at: float  # no other attempt begins before this
+    claim: str | None  # names the attempt that is in flight
+
+
+@dataclass(slots=True, kw_only=True)
+class ReceiverState:
+    epoch: str = ""
+    cursor: int = 0  # the number of the last event that was taken from the outbox
+    open: dict[str, OpenItem] = field(default_factory=dict)  # by id, oldest first
+    resolved: dict[str, float] = field(default_factory=dict)  # when the latest ends were sent, by id
+    attempts: Attempts | None = None
+    totals: dict[str, int] = field(default_factory=dict)  # by outcome, with "silenced" as one more
+
+    def add(self, outcome: str, count: int = 1) -> None:
+        self.totals[outcome] = self.totals.get(outcome, 0) + count
+
+
+def decide(
+    state: ReceiverState, outbox: OutboxView, remembered: ReceiverState, wanted: Subscription, now: float
+) -> tuple[ReceiverState, Decision]:
+    """Take events from the outbox until there is something to send, or a reason to wait.
+
+    `remembered` is the last state that this replica saw. It restores what Redis has lost since.
+    """
+    state = deepcopy(state)
+    if state.epoch != outbox.epoch:
+        _end_all_but(state, set(), "removed", now)
+        state.epoch, state.cursor = outbox.epoch, 0
+        return state, Decision(Reason.MORE_EVENTS)
+    _restore(state, remembered)
+    if state.attempts and state.attempts.claim and now < state.attempts.next_at:
+        return state, Decision(Reason.IN_FLIGHT, wait=state.attempts.next_at - now)
+    _reconcile(state, outbox, wanted, now)
+
+    silence_left = outbox.silence.seconds_left(now) if outbox.silence else 0
+    while (decision := _owed(state, silenced=silence_left > 0)) is None and state.cursor + 1 in outbox.events:
+        _take(state, outbox.events[state.cursor + 1], wanted)
+    if decision is None and outbox.events and state.cursor < outbox.count:
+        return state, Decision(Reason.MORE_EVENTS)
+    if decision is None and silence_left and state.open:
+        decision = Decision(Reason.SILENCED, wait=silence_left)
+    decision = decision or _reminder(state, outbox.silence, wanted, now)
+    if state.attempts and state.attempts.message_id != decision.message_id:
+        state.attempts = None
+    if state.attempts and now < state.attempts.next_at:
+        return state, Decision(Reason.RETRY_LATER, wait=state.attempts.next_at - now)
+    return state, decision
+
+
+def begin_attempt(state: ReceiverState, decision: Decision, claim: str, hold: float, now: float) -> ReceiverState:
+    """Record that `decision` is being carried out, and keep other replicas away for `hold` seconds."""
+    assert decision.event
+    state, earlier = deepcopy(state), state.attempts
+    state.open[decision.event.id].attempted = True
+    state.attempts = Attempts(
+        message_id=decision.message_id,
+        count=earlier.count + 1 if earlier else 1,
+        first_at=earlier.first_at if earlier else now,
+        next_at=now + hold,
+        claim=claim,
+    )
+    return state
+
+
+def end_attempt(
+    state: ReceiverState, event: Event, claimed: Attempts, outcome: Outcome, retry_in: float, now: float
+) -> ReceiverState:
+    """Record the outcome of an attempt. One whose claim has passed to another replica is not counted."""
+    state, attempts = deepcopy(state), state.attempts
+    if attempts is None or attempts != claimed:
+        if event.is_start and event.id in state.resolved:  # it may have arrived after its end, so the end is repeated
+            state.open.setdefault(event.id, OpenItem(event, attempted=True, sent_at=now))
+        return state
+    state.add(outcome)
+    state.attempts = None
+    if outcome == "failed":
+        state.attempts = replace(attempts, next_at=now + retry_in, claim=None)
+    elif event.is_start:
+        item = state.open[event.id]
+        item.reminders += item.sent_at is not None
+        item.sent_at, item.reopened = now, False
+    else:
+        del state.open[event.id]
+        state.resolved = dict([*state.resolved.items(), (event.id, now)][-_RESOLVED_KEPT:])
+    return state
+
+
+def retry_at_once(state: ReceiverState) -> ReceiverState:
+    """Cut short the pause after a failed attempt."""
+    if state.attempts and not state.attempts.claim:
+        return replace(state, attempts=replace(state.attempts, next_at=0))
+    return state
+
+
+def _restore(state: ReceiverState, remembered: ReceiverState) -> None:
+    """Add what the receiver was told after the moment that Redis has gone back to, if it has."""
+    for id, item in remembered.open.items():
+        if item.attempted and id not in state.resolved:
+            state.open.setdefault(id, deepcopy(item)).attempted = True
+    for id, item in state.open.items():
+        if item.sent_at is not None and id not in state.resolved and remembered.resolved.get(id, 0) > item.sent_at:
+            item.reopened = True
+
+
+def _reconcile(state: ReceiverState, outbox: OutboxView, wanted: Subscription, now: float) -> None:
+    """Make up for the starts and ends that are not in the outbox, by comparing with what is open now."""
+    dropped = min(outbox.events, default=outbox.count + 1) - state.cursor - 1  # the outbox had no room for them
+    if dropped > 0:
+        state.add("abandoned", dropped)
+        state.cursor += dropped
+    elif max(outbox.events, default=outbox.count) < outbox.count:
+        return  # events that have not been read may explain a difference
+    coming = {event.id for event in outbox.events.values()}
+    _end_all_but(state, coming | {start.id for start in outbox.open}, "recovered" if dropped > 0 else "lost", now)
+    if max(outbox.events, default=outbox.count) == outbox.count:
+        for start in outbox.open:
+            if start.id not in coming and wanted.wants(start):
+                state.open.setdefault(start.id, OpenItem(start))
+
+
+def _end_all_but(state: ReceiverState, ids: set[str], ending: str, now: float) -> None:
+    for id, item in list(state.open.items()):
+        if id not in ids and item.end is None:
+            _end(state, item.start.resolution(ending, now))
+
+
+def _take(state: ReceiverState, event: Event, wanted: Subscription) -> None:
+    state.cursor += 1
+    if event.is_start and wanted.wants(event):
+        state.open.setdefault(event.id, OpenItem(event))
+    elif event.id in state.open:
+        _end(state, event)
+
+
+def _end(state: ReceiverState, end: Event) -> None:
+    """Owe the receiver this end, unless a silence has kept the start from it."""
+    if state.open[end.id].attempted:
+        state.open[end.id].end = end
+    else:
+        del state.open[end.id]
+        state.add("silenced", 2)
+
+
+def _owed(state: ReceiverState, *, silenced: bool) -> Decision | None:
+    for id, item in state.open.items():
+        if item.end:
+            return Decision(Reason.RESOLVED, item.end, f"{id}-resolved")
+        if item.sent_at is None and not silenced:
+            return Decision(Reason.STARTED, item.start, f"{id}-started")
+    return None
+
+
+def _reminder(state: ReceiverState, silence: Silence | None, wanted: Subscription, now: float) -> Decision:
+    """Remind at the receiver's interval, and at once after a silence."""
+    wait = math.inf
+    for id, item in state.open.items():
+        assert item.sent_at is not None
+        due = item.sent_at + wanted.remind_every
+        if due <= now or item.reopened or (silence and silence.until > item.sent_at):
+            return Decision(Reason.REMINDER, item.start, f"{id}-reminder-{item.reminders + 1}")
+        wait = min(wait, due - now)
+    return Decision(Reason.UP_TO_DATE, wait=wait)

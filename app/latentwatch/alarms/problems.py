@@ -1,0 +1,140 @@
+"""Turn a monitor's passing problems into episodes, each with one start and one end. The code is pure.
+
+An episode is stored in Redis, so that replicas and restarts share it. How long a problem has been present or absent
+is known only to the process that watched it, so a restart or an outage of Redis begins those waits again.
+"""
+
+import uuid
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+
+from latentwatch.alarms.events import Event
+from latentwatch.alarms.feed import FeedHistory
+
+HOLD_SECONDS = 60  # longer than a restart, and with the scorers' heartbeat of 30 s still within two minutes
+
+_FLAPPING_SECONDS = 3600  # the third episode of a cause within this time is flapping
+_FLAPPING_HOLD_SECONDS = 900
+
+MANY_REFUSALS = 5
+_FEW_REFUSALS = 3  # enough if they are spread over half the hold time, with no good request after the first
+_GOOD_PER_REFUSAL = 4  # with under a fifth of its requests refused, a monitor still sees its traffic
+_MOST_EXCESS = 20  # so that 80 good requests make up for any number of refusals
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that is wrong with a monitor at this moment."""
+
+    kind: str
+    summary: str  # it goes to receivers, so it holds no row's values
+    severity: Literal["critical", "warning"] = "critical"
+    can_start: bool = True  # if not, it only keeps its episode open, or counts towards the hold time
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode:
+    id: str
+    kind: str
+    summary: str
+    severity: str
+    began_at: float
+    opened_at: float
+    seen_at: float  # when a replica last saw the problem, to within a fraction of the hold time
+    resolved_at: float | None = None
+    ending: Literal["recovered", "removed"] | None = None
+
+    def event(self, monitor: str) -> Event:
+        document = msgspec.to_builtins(self) | {"state": "resolved" if self.ending else "open"}
+        del document["seen_at"]
+        return Event.about("problem", monitor, document)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProblemState:
+    """What is stored for a monitor."""
+
+    open: dict[str, Episode] = field(default_factory=dict)  # by cause
+    ended: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by cause: when its last two episodes ended
+    feed: FeedHistory = field(default_factory=FeedHistory)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What one process has seen of a monitor, without a break."""
+
+    began_at: float
+    problems: dict[str, Problem] = field(default_factory=dict)  # by cause
+    changed_at: dict[str, float] = field(default_factory=dict)  # when each cause last came or went
+
+    def after(self, problems: dict[str, Problem], now: float) -> Self:
+        changed = dict.fromkeys(problems.keys() ^ self.problems.keys(), now)
+        return replace(self, problems=problems, changed_at=self.changed_at | changed)
+
+    def since(self, cause: str) -> float:
+        return self.changed_at.get(cause, self.began_at)
+
+
+class Step(NamedTuple):
+    state: ProblemState
+    changes: list[Episode]  # those that started or ended
+
+
+def advance(state: ProblemState, seen: Observation, now: float, *, exists: bool = True) -> Step:
+    """Start an episode for a problem that has lasted, and end one whose problem no replica has seen for as long."""
+    episodes, ended, changes = dict(state.open), dict(state.ended), []
+    for cause in sorted(seen.problems.keys() | state.open.keys()):
+        problem, episode, since = seen.problems.get(cause), state.open.get(cause), seen.since(cause)
+        if problem and episode and now - episode.seen_at >= HOLD_SECONDS / 4:
+            episodes[cause] = replace(episode, seen_at=now)
+        elif problem and not episode and problem.can_start and now - since >= HOLD_SECONDS:
+            episodes[cause] = Episode(
+                id=f"{uuid.uuid4().hex[:10]}-{problem.kind}",
+                kind=problem.kind,
+                summary=problem.summary,
+                severity=problem.severity,
+                began_at=since,
+                opened_at=now,
+                seen_at=now,
+            )
+            changes.append(episodes[cause])
+        elif episode and not problem:
+            recent = [end for end in ended.get(cause, ()) if episode.opened_at - end < _FLAPPING_SECONDS]
+            if now - max(since, episode.seen_at) >= (_FLAPPING_HOLD_SECONDS if len(recent) > 1 else HOLD_SECONDS):
+                changes.append(
+                    replace(episodes.pop(cause), resolved_at=now, ending="recovered" if exists else "removed")
+                )
+                ended[cause] = (*recent[-1:], now)
+    return Step(replace(state, open=episodes, ended=ended), changes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Refusals:
+    """A cumulative sum (CUSUM) that is above zero while a large share of a monitor's requests is refused."""
+
+    refused: int  # this and `accepted` are the monitor's counters at the last look
+    accepted: int
+    excess: float = 0
+    count: int = 0  # refusals since the sum left zero
+    first_at: float = 0
+    is_serious: bool = False  # they are enough to tell someone
+
+    @classmethod
+    def at(cls, refused: int, accepted: int, *, is_open: bool = False) -> Self:
+        """Start from these counters. With an open episode, good requests must first show that it is over."""
+        return cls(refused=refused, accepted=accepted, excess=_MOST_EXCESS if is_open else 0)
+
+    def after(self, refused: int, accepted: int, unbroken: int, now: float) -> Self:
+        """Take in the counters. `unbroken` is the number of the latest requests that are known to be all refused."""
+        bad, good = max(0, refused - self.refused), max(0, accepted - self.accepted)
+        excess = min(_MOST_EXCESS, max(self.excess + bad - good / _GOOD_PER_REFUSAL, unbroken))
+        if excess <= 0:
+            return self.at(refused, accepted)
+        count, first_at = max(self.count + bad, unbroken), self.first_at or now
+        is_spread = bad > 0 and unbroken >= _FEW_REFUSALS and now - first_at >= HOLD_SECONDS / 2
+        is_serious = self.is_serious or is_spread or count >= MANY_REFUSALS
+        return type(self)(
+            refused=refused, accepted=accepted, excess=excess, count=count, first_at=first_at, is_serious=is_serious
+        )
