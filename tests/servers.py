@@ -32,6 +32,25 @@ def has_ended(pid):
     return state[:1] in ("", "Z") and "l" not in state
 
 
+def as_words(options):
+    return [word for name, value in options.items() for word in (f"--{name}", str(value))]
+
+
+@contextmanager
+def plain_redis(folder, *options):
+    """A server as a user might run it. Gives its port, its process and a client."""
+    folder.mkdir(exist_ok=True)
+    settings = {"bind": "127.0.0.1", "port": (port := free_port()), "dir": folder, "logfile": "log", "save": ""}
+    with (
+        Child(
+            "redis-server", [find_server(), *as_words(settings), "--repl-diskless-sync-delay", "0", *options]
+        ) as child,
+        redis.Redis.from_url(f"redis://127.0.0.1:{port}", protocol=2) as client,
+    ):
+        wait_for(lambda: answers(client), "Redis")
+        yield port, child, client
+
+
 @contextmanager
 def redis_cluster(folder):
     """Three nodes, with TLS and a password. Gives a URL, and the nodes' processes."""
@@ -63,8 +82,7 @@ def redis_cluster(folder):
                 "appendonly": "yes",
                 "save": "",
             }
-            words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-            nodes.append(stack.enter_context(Child("redis-server", [find_server(), *words])))
+            nodes.append(stack.enter_context(Child("redis-server", [find_server(), *as_words(options)])))
             urls.append(f"rediss://:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{port}?ssl_ca_certs={certificate}")
             clients.append(client := stack.enter_context(redis.Redis.from_url(urls[-1], protocol=2)))
             wait_for(lambda client=client: answers(client), "a node")

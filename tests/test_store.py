@@ -118,7 +118,7 @@ def test_a_huge_request_is_staged_while_others_pass_and_leaves_nothing_behind(ru
         assert await rig.score() == np.arange(100_000).reshape(-1, 5000).tolist()
         assert await staged() == 0
 
-        await rig.store.run("stage", rig.kept.name, f"state {monitor.STAGED_KEYS}", 1, "cut short", "rows")
+        await rig.store.run("stage", rig.kept.name, f"state {monitor.STAGED_KEYS}", 1, 4, "cut short", "rows")
         for age_ms, left in (0, 1), (61_000, 0):
             await rig.store.redis.zincrby(key(rig.kept.name, "staged_order"), age_ms, "cut short")
             await rig.queue.tend("a")

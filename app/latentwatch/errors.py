@@ -45,8 +45,16 @@ class Unavailable(LatentwatchError):
     """Something that the service needs is not there right now."""
 
 
-class RedisFull(Unavailable):
+class RedisRefusal(Unavailable):
+    """Redis answered a command with an error."""
+
+
+class RedisFull(RedisRefusal):
     """Redis has reached its memory limit."""
+
+
+class DiskFull(RedisRefusal):
+    """Redis cannot write to its disk."""
 
 
 class Conflict(LatentwatchError):

@@ -1,7 +1,6 @@
 """What the routes do."""
 
 import asyncio
-import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ from latentwatch.alarms import incident_document
 from latentwatch.api.catalogue import Catalogue, Served
 from latentwatch.api.counts import Counts
 from latentwatch.api.ingest.payload import Payload
+from latentwatch.api.readiness import Readiness
 from latentwatch.errors import (
     BadInput,
     BrokenJson,
@@ -32,7 +32,6 @@ STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
 
 _STALE_AFTER_AGES = 3
 _SWAPS_PER_REQUEST = 4
-_FULL_SECONDS = 5
 
 
 class Service:
@@ -42,9 +41,7 @@ class Service:
         """`scores` says whether this replica has scorers of its own."""
         self.store, self.catalogue, self.notifier, self.counts = store, catalogue, notifier, counts
         self.find, self.strays = catalogue.find, MonitorStore(store, UNKNOWN)
-        self._max_age, self._scores = max_age, scores
-        self._started: float | None = None  # by Redis's clock
-        self._was_ready, self._full_at = False, -math.inf
+        self.readiness, self._max_age = Readiness(store, catalogue, scores=scores), max_age
 
     @property
     def monitors(self) -> dict[str, Served]:
@@ -56,8 +53,7 @@ class Service:
 
     async def start(self) -> None:
         await self.catalogue.refresh_all()
-        with suppress(RedisFull):
-            self._started = await self.store.probe()
+        await self.readiness.start()
 
     async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
         """The one ingest path. A `large` payload is read off the event loop, and stored by itself.
@@ -70,7 +66,11 @@ class Service:
                 batch, extra = await asyncio.to_thread(_read, payload, served) if large else _read(payload, served)
                 if len(batch):
                     await served.intake.accept(batch, key, extra, large=large)
+                    self.readiness.note_stored()
                 return len(batch)
+            except Unavailable as error:
+                self.readiness.note_failure(error)
+                raise
             except Swapped:
                 await self.catalogue.refresh(name)
             except (BrokenJson, TooLarge):
@@ -85,7 +85,6 @@ class Service:
     async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
         if isinstance(error, Unavailable):
             self.counts.add("unavailable")
-            self._full_at = time.monotonic() if isinstance(error, RedisFull) else self._full_at
             return
         # Not the message, which may quote a value.
         column = getattr(error, "column", None)
@@ -156,26 +155,15 @@ class Service:
         }
 
     async def redis_full(self) -> bool:
-        """Near its limit Redis may take a small write and refuse a request's rows, so a recent refusal counts too."""
+        """Tell whether Redis refuses rows for lack of memory. Raise if it cannot take a write for another reason."""
         try:
-            await self.store.probe()
+            await self.store.probe(self.monitors)
         except RedisFull:
             return True
-        return time.monotonic() - self._full_at < _FULL_SECONDS
+        return isinstance(self.readiness.recent_refusal, RedisFull)
 
     async def check_ready(self) -> None:
-        """Anyone may ask, so the reasons name no monitor and no address."""
-        try:
-            full, snapshots = await self.redis_full(), await self.snapshots() if self._scores else {}
-        except Unavailable:
-            raise Unavailable("Redis is unavailable") from None
-        if full:
-            raise RedisFull("Redis is full")
-        # At the start every monitor is waited for. Later, one that is being added must not take the replica away.
-        scored = [(one.scorer_seen or 0) > (self._started or 0) for one in snapshots.values() if not one.load_error]
-        if not all(scored) and not (self._was_ready and any(scored)):
-            raise Unavailable(f"no scorer is ready for {scored.count(False):,} of {len(scored):,} monitors")
-        self._was_ready = True
+        await self.readiness.check()
 
 
 def _read(payload: Payload, served: Served) -> tuple[Batch, list[str]]:

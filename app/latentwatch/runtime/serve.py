@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 _NAMES_LOGGED = 10
 
+_Duty = Callable[[], Coroutine[Any, Any, object]]
+
 
 def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
@@ -44,22 +46,24 @@ def serve(settings: Settings) -> None:
     url = next(iter(settings.secrets("redis")), None)
     if url is None and settings.role != "all":
         raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
+    if url is not None and settings.redis_memory is not None:
+        raise BadInput("--redis-memory is for the private Redis; set maxmemory on the server that --redis names")
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: sys.exit(0))  # until the event loop takes them over
     with ExitStack() as stack:
         listener = None if settings.role == "scorer" else stack.enter_context(_listen(settings))
-        children = []
+        duties: list[_Duty] = []
         if url is None:
-            url, server = stack.enter_context(private_redis(Path(settings.state)))
-            children.append(server)
-        uvloop.run(_Replica(settings, url, listener, children).run())
+            url, server = stack.enter_context(private_redis(Path(settings.state), settings.redis_bytes()))
+            duties += server.supervise, server.erase_regularly
+        uvloop.run(_Replica(settings, url, listener, duties).run())
 
 
 class _Replica:
-    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, children: list[Child]) -> None:
+    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, duties: list[_Duty]) -> None:
         self._settings, self._url, self._listener = settings, url, listener
         self._shelf, self._stack = Shelf(Path(settings.models)), ExitStack()
-        self._duties: list[Callable[[], Coroutine[Any, Any, object]]] = [child.supervise for child in children]
+        self._duties = duties
 
     async def run(self) -> None:
         cluster = await is_cluster(self._url)

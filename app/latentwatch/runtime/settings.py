@@ -1,5 +1,6 @@
 """What `serve` is told. Flags beat the environment, which beats the config file."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from latentwatch.notify import NotifySettings
 
 _Secrets = Secret | tuple[Secret, ...]
 _FOLDERS = "models", "state"
+_LEAST_MEMORY = 16 << 20  # an empty Redis with a few connections uses about 2 MiB
 
 
 class Settings(NotifySettings, frozen=True, kw_only=True):
@@ -26,6 +28,7 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8000
     redis: Secret | None = None
     state: str = ".latentwatch"
+    redis_memory: str | None = None
     webhook: _Secrets = ()
     max_window_age: str | int = "15m"
     false_alarm_every: str | int | None = None
@@ -42,7 +45,7 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks: dict[str, Callable[[str], object]] = {"false_alarm_every": Budget.parse}
+        checks: dict[str, Callable[[str], object]] = {"false_alarm_every": Budget.parse, "redis_memory": _parse_memory}
         checks |= dict.fromkeys(["max_window_age", "lease", "keep_rows_for"], parse_duration)
         for key, check in checks.items():
             try:
@@ -59,6 +62,9 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
     def seconds(self, key: Literal["max_window_age", "lease", "keep_rows_for"]) -> float:
         return parse_duration(str(getattr(self, key)))
 
+    def redis_bytes(self) -> int | None:
+        return None if self.redis_memory is None else _parse_memory(self.redis_memory)
+
     def tokens(self) -> Tokens:
         return Tokens({right: self.secrets(f"{right}_token") for right in RIGHTS})
 
@@ -74,6 +80,14 @@ def read_settings(file: Path | None, given: dict[str, Any]) -> Settings:
     keys = {} if file is None else _read_file(file)
     _convert(keys, f"{file}: ")
     return _convert(keys | given, "")
+
+
+def _parse_memory(text: str) -> int:
+    """Read a size in the units of Redis's `maxmemory`, where 1mb is 1,048,576 bytes."""
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([mg])i?b", text.lower())
+    if not found or (size := int(float(found[1]) * (1 << 20 if found[2] == "m" else 1 << 30))) < _LEAST_MEMORY:
+        raise BadInput(f"give a size of {_LEAST_MEMORY >> 20}mb or more, like 512mb or 4gb")
+    return size
 
 
 def _read_file(file: Path) -> dict[str, Any]:

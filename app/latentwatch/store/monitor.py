@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from latentwatch.errors import BacklogFull, BadReference, Unavailable
+from latentwatch.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
 from latentwatch.manifest import Manifest
 from latentwatch.schema import Batch
 from latentwatch.store.connection import Store, key, reaching_redis
@@ -63,31 +63,42 @@ class MonitorStore:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
         arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests]
         staged = sum(len(chunk) for _, chunk in delivery.chunks) > _AT_ONCE_BYTES
-        chunks = await self._stage(delivery.chunks) if staged else delivery.chunks
+        chunks, refusal = await self._stage(delivery.chunks) if staged else (delivery.chunks, None)
         arguments += len(extra), details, delivery.repeats, "staged" if staged else "batch"
         arguments += len(delivery.keys), *delivery.keys, *(field for chunk in chunks for field in chunk)
-        reply = await self._store.run("append", self.name, f"state rows windows keys {STAGED_KEYS}", *arguments)
+        reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
             with suppress(Unavailable), reaching_redis():  # or `tend` drops them
                 await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
                 await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
+        if reply == b"unstaged" and refusal:
+            reply = refusal
         if reply == b"unstaged":
             raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
         if reply == b"swapped":
             raise Swapped
         if reply == b"backlog":
             raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
+        if reply == b"too large" and delivery.requests == 1:
+            raise TooLarge("these rows need more than three quarters of Redis's maxmemory; send fewer at a time")
+        if reply in (b"share", b"too large"):
+            raise BacklogFull("with these rows, the monitor's unscored rows would exceed its share of Redis's memory")
+        if reply == b"full":
+            raise RedisFull("Redis is full: it has reached its maxmemory")
         return [] if reply == b"stored" else reply
 
-    async def _stage(self, chunks: Sequence[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
-        """Each one's number of rows, and its name."""
+    async def _stage(self, chunks: Sequence[tuple[int, bytes]]) -> tuple[list[tuple[int, bytes]], bytes | None]:
+        """Put the chunks aside in Redis. Return each one's number of rows and name, and the refusal, if any."""
         named = [(rows, uuid.uuid4().hex.encode()) for rows, _ in chunks]
         for start in range(0, len(chunks), _STAGED_AT_ONCE):
             pairs = zip(named[start : start + _STAGED_AT_ONCE], chunks[start:], strict=False)
             fields = (field for (_, name), (_, chunk) in pairs for field in (name, chunk))
-            if not await self._store.run("stage", self.name, f"state {STAGED_KEYS}", BACKLOG_BYTES, *fields):
-                break  # `append` says why
-        return named
+            sizes = BACKLOG_BYTES, sum(len(chunk) for _, chunk in chunks[start:])
+            if (
+                reply := await self._store.run("stage", self.name, f"state {STAGED_KEYS}", *sizes, *fields)
+            ) != b"staged":
+                return named, reply  # `append` still runs, because it recognises a repeated request
+        return named, None
 
     async def note_refusal(self, kind: Literal["rejected", "missing_column"], details: dict[str, Any]) -> None:
         await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))

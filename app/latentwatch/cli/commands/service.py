@@ -24,6 +24,9 @@ def serve(
         str | None, setting("redis", "Your own Redis. By default a private one is started.", "URL")
     ] = None,
     state: Annotated[Path, setting("state", "Where the private Redis keeps its data.", "DIR")] = Path(".latentwatch"),
+    redis_memory: Annotated[
+        str | None, setting("redis-memory", "The private Redis's limit. By default a quarter of the memory.", "SIZE")
+    ] = None,
     webhook: Annotated[
         list[str] | None, setting("webhook", "Told when drift starts and ends. Repeatable.", "URL")
     ] = None,

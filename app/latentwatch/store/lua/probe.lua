@@ -1,5 +1,6 @@
--- probe: a write that Redis refuses when it is full or read-only.
+-- probe: a write that fails when Redis is full or read-only, or when its disk is full.
 -- KEYS     1 a key that soon expires
 -- Returns  the time in ms
-redis.call('SET', KEYS[1], 1, 'NX', 'PX', 60000)
+-- It writes a whole disk block, because a few bytes may still fit in the last block of a file on a full disk.
+redis.call('SET', KEYS[1], string.rep('.', 4096), 'PX', 60000)
 return now_ms()

@@ -1,0 +1,66 @@
+"""Store rows without a service or a fitted reference."""
+
+import asyncio
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
+from latentwatch.errors import Unavailable
+from latentwatch.lifecycle.learning import Lesson
+from latentwatch.records import Verdict
+from latentwatch.schema import Batch
+from latentwatch.store import MonitorStore, Store
+from latentwatch.store.connection import is_cluster
+from latentwatch.store.monitor import Delivery, in_chunks
+from latentwatch.store.work import Policy, WorkQueue
+
+
+class Sender:
+    """One process's connections to Redis. Its rows are their own numbers, and its windows have four rows."""
+
+    def __init__(self, run, store):
+        self.run, self.store, self.acknowledged, self._sent, self._known = run, store, [], 0, set()
+
+    def send(self, count, monitor="pump", width=1, **details):
+        kept = MonitorStore(self.store, monitor)
+        if monitor not in self._known:
+            self.run(kept.activate(replace(Lesson().stand_in(), version="a", window=4)))
+            self._known.add(monitor)
+        self._sent += count
+        numbers = np.arange(self._sent - count, self._sent, dtype=float)
+        chunks = in_chunks(Batch.of_numbers(np.repeat(numbers[:, None], width, axis=1)))
+        if not (seen := self.run(kept.append(Delivery(chunks=chunks, **details), "a", 600))):
+            self.acknowledged += numbers.tolist()
+        return seen
+
+    def keep_sending(self, count, monitor="pump", seconds=20):
+        """Retry, as a client does, until a request is acknowledged."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(Unavailable):
+                return self.send(count, monitor)
+            time.sleep(0.05)
+        return self.send(count, monitor)
+
+    def score(self, monitor="pump", keep_rows=0):
+        queue = WorkQueue(self.store, monitor, Policy(max_age=600, lease=600, keep_rows=keep_rows, keep_for=600))
+        verdict = Verdict(rows=4, reference="a", evidence=-2.0)
+        while work := self.run(queue.claim(500)):
+            scored = (ScoredWindow(window=one.number, time=one.time, verdict=verdict) for one in work.windows)
+            assert self.run(queue.commit(work, fold(work.state or AlarmState(), scored, Budget())))
+
+    def stored(self, monitor="pump"):
+        return self.run(MonitorStore(self.store, monitor).rows(0))[1].numbers[:, 0].tolist()
+
+
+@contextmanager
+def sender_to(url):
+    with asyncio.Runner() as runner:
+        store = Store(url, cluster=runner.run(is_cluster(url)))
+        try:
+            yield Sender(runner.run, store)
+        finally:
+            runner.run(store.close())
