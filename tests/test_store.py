@@ -18,7 +18,7 @@ from latentwatch.records import Verdict
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.schema import Batch
 from latentwatch.store import MonitorStore, Store, monitor
-from latentwatch.store.connection import is_cluster, key
+from latentwatch.store.connection import STATE_FORMAT, is_cluster, key
 from latentwatch.store.monitor import Delivery, Swapped, in_chunks
 from latentwatch.store.snapshot import Change
 from latentwatch.store.work import Policy, WorkQueue
@@ -296,9 +296,11 @@ def test_one_broken_sender_among_good_ones_keeps_the_problem_up(run):
 
 def test_state_of_a_later_format_is_left_alone(run):
     async def scenario(rig):
-        await rig.store.redis.hset(key(rig.kept.name, "state"), mapping={"format": 2, "rows": "unreadable"})
-        with pytest.raises(Unavailable, match="format 2"):
+        await rig.store.redis.hset(
+            key(rig.kept.name, "state"), mapping={"format": STATE_FORMAT + 1, "rows": "unreadable"}
+        )
+        with pytest.raises(Unavailable, match=f"format {STATE_FORMAT + 1}"):
             await rig.send(1)
-        assert (await rig.kept.snapshot()).format == 2
+        assert (await rig.kept.snapshot()).format == STATE_FORMAT + 1
 
     run(scenario)

@@ -24,14 +24,16 @@ from latentwatch.lifecycle.requests import change_document
 from latentwatch.notify import Notifier
 from latentwatch.schema import Batch
 from latentwatch.store import MonitorStore, Store
-from latentwatch.store.monitor import Swapped
-from latentwatch.store.snapshot import LEARNING, Snapshot, read_states
+from latentwatch.store.deployments import MonitorPhase, is_placeholder
+from latentwatch.store.monitor import RefusalKind, Swapped
+from latentwatch.store.snapshot import Snapshot, read_states
 
 UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
 STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
 
 _STALE_AFTER_AGES = 3
 _SWAPS_PER_REQUEST = 4
+_REFUSAL_KINDS: dict[type, RefusalKind] = {MissingColumn: "missing_column", RedisFull: "redis_full"}
 
 
 class Service:
@@ -85,27 +87,31 @@ class Service:
     async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
         if isinstance(error, Unavailable):
             self.counts.add("unavailable")
-            return
+            if not isinstance(error, RedisFull):  # a full Redis still takes the note
+                return
         # Not the message, which may quote a value.
         column = getattr(error, "column", None)
         details = {"time": time.time(), "status": status, "column": column and column[:200]}
         kept = self.monitors[name].store if name in self.monitors else self.strays
         with suppress(Unavailable):
-            await kept.note_refusal("missing_column" if isinstance(error, MissingColumn) else "rejected", details)
+            await kept.note_refusal(_REFUSAL_KINDS.get(type(error), "rejected"), details)
 
     def state(self, snapshot: Snapshot) -> str:
         if snapshot.alarm.incident:
             return "alarm"
-        if snapshot.problems:
+        if snapshot.is_degraded:
             return "degraded"
-        if snapshot.reference == LEARNING:
+        if snapshot.phase is MonitorPhase.LEARNING:
             return "learning"
         if snapshot.latest is None:
             return "waiting"
         return "stale" if self.is_stale(snapshot) else "ok"
 
     def is_stale(self, snapshot: Snapshot) -> bool:
-        return snapshot.latest is not None and time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
+        if snapshot.latest is None:
+            return False
+        is_old: bool = time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
+        return is_old or "silent_feed" in snapshot.problems
 
     async def snapshots(self) -> dict[str, Snapshot]:
         """Of the monitors that are still served when it returns."""
@@ -143,7 +149,7 @@ class Service:
             "incident": snapshot.alarm.incident and incident_document(snapshot.alarm.incident),
             "silence": snapshot.silence_in_force,
             "latest": snapshot.latest,
-            "learning": progress if LEARNING in (snapshot.reference, manifest.version) else None,
+            "learning": progress if is_placeholder(snapshot.reference) or is_placeholder(manifest.version) else None,
             "change": snapshot.change and change_document(snapshot.change, snapshot),
             "reference": manifest.version,
             "reference_error": snapshot.reference_error,

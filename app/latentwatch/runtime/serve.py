@@ -78,7 +78,7 @@ class _Replica:
                     await service.start()
                     with suppress(RedisFull):  # it may take our scorers to make room
                         await service.notifier.subscribe()
-                    self._duties += [service.notifier.run] * bool(service.notifier.receivers)
+                    self._duties.append(service.notifier.run)
                     self._duties.append(partial(answer, post, service, stop))
                     for worker in range(1, self._settings.workers):
                         self._start("an API worker", "runtime.front", replace(post, worker=worker), stop, post)

@@ -20,7 +20,7 @@ from latentwatch.store.handshake import RewriteInProgress
 
 log = logging.getLogger(__name__)
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 _SCRIPTS_AT_ONCE = 32
 _PIPELINE_LENGTH = 200  # other work gets a turn in between

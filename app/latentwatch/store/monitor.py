@@ -14,7 +14,8 @@ from latentwatch.errors import BacklogFull, BadReference, RedisFull, TooLarge, U
 from latentwatch.manifest import Manifest
 from latentwatch.schema import Batch
 from latentwatch.store.connection import Store, key, reaching_redis
-from latentwatch.store.snapshot import LEARNING, Change, Snapshot, read_states
+from latentwatch.store.deployments import LEARNING, Change, is_placeholder
+from latentwatch.store.snapshot import Snapshot, read_states
 
 HISTORY_WINDOWS = 10_000
 HISTORY_INCIDENTS = 1000
@@ -27,6 +28,8 @@ _CHUNK_VALUES = 1 << 16  # a scorer reads whole chunks, so they should not be mu
 _AT_ONCE_BYTES = 4 << 20  # more would keep Redis from other requests for too long
 _STAGED_AT_ONCE = 4
 _ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
+
+RefusalKind = Literal["rejected", "missing_column", "redis_full"]
 
 
 class Swapped(Exception):
@@ -100,7 +103,7 @@ class MonitorStore:
                 return named, reply  # `append` still runs, because it recognises a repeated request
         return named, None
 
-    async def note_refusal(self, kind: Literal["rejected", "missing_column"], details: dict[str, Any]) -> None:
+    async def note_refusal(self, kind: RefusalKind, details: dict[str, Any]) -> None:
         await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))
 
     async def snapshot(self) -> Snapshot:
@@ -155,7 +158,7 @@ class MonitorStore:
 
     async def activate(self, manifest: Manifest, change: Change | None = None) -> bool:
         """Complete `change`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
-        layout = LEARNING if manifest.version == LEARNING else manifest.schema.layout
+        layout = LEARNING if is_placeholder(manifest.version) else manifest.schema.layout
         learned = change.first_row + change.rows if change and change.kind == "learn" else 0
         done = (change.token, msgspec.json.encode(change.step(state="done"))) if change else ("", "")
         served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
