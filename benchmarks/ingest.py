@@ -14,16 +14,16 @@ import pandas as pd
 
 import latentwatch
 from common import fastest, parser, print_header, print_row
-from latentwatch.api.ingest import bulk, mlflow, tensors
-from latentwatch.api.ingest.message import Message, parse_json
+from latentwatch.api.ingest import mlflow, native, open_inference
+from latentwatch.api.ingest.request import RawRequest, parse_json
 from latentwatch.runtime.local import LocalService
 
 WIDTH = 64
 
 
-def messages(frame: pd.DataFrame) -> dict[str, tuple[Callable, Message]]:
-    def as_json(document: object) -> Message:
-        return Message(json.dumps(document).encode(), {})
+def messages(frame: pd.DataFrame) -> dict[str, tuple[Callable, RawRequest]]:
+    def as_json(document: object) -> RawRequest:
+        return RawRequest(json.dumps(document).encode(), {})
 
     values, saved = frame.to_numpy(np.float32), io.BytesIO()
     np.save(saved, np.ascontiguousarray(values))
@@ -31,17 +31,20 @@ def messages(frame: pd.DataFrame) -> dict[str, tuple[Callable, Message]]:
     head = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": values.nbytes}}]}).encode()
     lines = frame.to_json(orient="records", lines=True, double_precision=15).encode()
     return {
-        "JSON lists": (bulk.decode, as_json({"rows": frame.to_numpy().tolist()})),
-        "JSON objects": (bulk.decode, as_json({"rows": frame.to_dict("records")})),
-        "JSON Lines": (bulk.decode, Message(lines, {"content-type": "application/x-ndjson"})),
-        "CSV": (bulk.decode, Message(frame.to_csv(index=False).encode(), {"content-type": "text/csv"})),
+        "JSON lists": (native.decode, as_json({"rows": frame.to_numpy().tolist()})),
+        "JSON objects": (native.decode, as_json({"rows": frame.to_dict("records")})),
+        "JSON Lines": (native.decode, RawRequest(lines, {"content-type": "application/x-ndjson"})),
+        "CSV": (native.decode, RawRequest(frame.to_csv(index=False).encode(), {"content-type": "text/csv"})),
         "MLflow split": (
             mlflow.decode,
-            Message(as_json({"dataframe_split": frame.to_dict("split")}).body, {"content-type": "application/json"}),
+            RawRequest(as_json({"dataframe_split": frame.to_dict("split")}).body, {"content-type": "application/json"}),
         ),
-        "v2 JSON": (tensors.decode, as_json({"inputs": [tensor | {"data": frame.to_numpy().ravel().tolist()}]})),
-        "v2 binary": (tensors.decode, Message(head + values.tobytes(), {tensors.JSON_LENGTH: str(len(head))})),
-        ".npy": (bulk.decode, Message(saved.getvalue(), {})),
+        "v2 JSON": (open_inference.decode, as_json({"inputs": [tensor | {"data": frame.to_numpy().ravel().tolist()}]})),
+        "v2 binary": (
+            open_inference.decode,
+            RawRequest(head + values.tobytes(), {open_inference.JSON_LENGTH: str(len(head))}),
+        ),
+        ".npy": (native.decode, RawRequest(saved.getvalue(), {})),
     }
 
 

@@ -6,7 +6,6 @@ import pytest
 from fastapi import Request
 
 from latentwatch.api import bodies
-from latentwatch.api.ingest import limits, room
 from latentwatch.errors import BrokenJson, TooLarge
 
 PART = {"type": "http.request", "body": b"abcd", "more_body": True}
@@ -14,10 +13,10 @@ PART = {"type": "http.request", "body": b"abcd", "more_body": True}
 
 @pytest.mark.parametrize(
     ("events", "error"),
-    [([PART] * 3, TooLarge), ([PART, PART, {"type": "http.disconnect"}], BrokenJson), ([PART] * 2, limits.SlowBody)],
+    [([PART] * 3, TooLarge), ([PART, PART, {"type": "http.disconnect"}], BrokenJson), ([PART] * 2, bodies.SlowBody)],
 )
 def test_an_upload_that_overruns_breaks_off_or_stalls_is_refused(monkeypatch, events, error):
-    monkeypatch.setattr(room, "ARRIVAL_SECONDS", 0.01)
+    monkeypatch.setattr(bodies, "ARRIVAL_SECONDS", 0.01)
     waiting, written = list(events), bytearray()
 
     async def receive():

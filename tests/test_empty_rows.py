@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.api.ingest import bulk
+from latentwatch.api.ingest import native
 from latentwatch.schema import Column, Schema
 from latentwatch.schema.streams import read_stretches
 
@@ -49,7 +49,7 @@ def test_padding_is_skipped_and_missing_rows_are_kept(tmp_path, schema, text, in
         (path := tmp_path / "a.csv").write_text(text)
         assert from_file(schema, path) == from_file(schema, path, chunk_bytes=8) == in_a_file
     if in_a_request:
-        assert first_column(bulk.from_csv(text.encode()).batch(schema)[0]) == in_a_request
+        assert first_column(native.from_csv(text.encode()).batch(schema)[0]) == in_a_request
 
 
 @pytest.mark.parametrize("header", [True, False])
@@ -58,13 +58,13 @@ def test_scattered_empty_rows_are_all_kept(tmp_path, header):
     frame.iloc[np.random.default_rng(0).choice(np.arange(1, 499), 450, replace=False)] = None
     frame.to_csv(path := tmp_path / "a.csv", index=False, header=header)
     expected = frame.a.fillna(-1).tolist()
-    assert first_column(bulk.from_csv(path.read_bytes()).batch(TWO)[0]) == expected
-    assert len(bulk.from_csv(path.read_bytes()).records()) == 500
+    assert first_column(native.from_csv(path.read_bytes()).batch(TWO)[0]) == expected
+    assert len(native.from_csv(path.read_bytes()).records()) == 500
     assert from_file(TWO, path) == from_file(TWO, path, chunk_bytes=50) == expected
 
 
 def test_a_header_above_empty_rows_names_the_columns_of_a_learning_monitor():
-    assert bulk.from_csv(b"a,b\n" + b",\n" * 300).records() == [{"a": "", "b": ""}] * 300
+    assert native.from_csv(b"a,b\n" + b",\n" * 300).records() == [{"a": "", "b": ""}] * 300
 
 
 def test_an_outage_is_in_its_place_in_every_format(tmp_path, caplog):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from latentwatch.api.ingest.bulk import Csv
+from latentwatch.api.ingest.native import Csv
 from latentwatch.errors import BadInput
 from latentwatch.reference.source import read_reference
 from latentwatch.schema import Column, Schema

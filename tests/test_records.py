@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.api.ingest import bulk
+from latentwatch.api.ingest import native
 from latentwatch.api.ingest.payload import Columns
 from latentwatch.errors import BadInput, MissingColumn
 from latentwatch.reference.source import read_reference
@@ -39,7 +39,7 @@ def test_traffic_may_omit_the_keys_that_the_reference_did(tmp_path, from_file):
     (path := tmp_path / "a.jsonl").write_bytes(as_lines(rows))
     schema, batch = fitted(path if from_file else rows)
     expected = [[1.5, 2.5, 41, 1, 2], [3.5, -1, -1, -1, -1]] * 20, [["x"], [None]] * 20
-    assert cells(batch) == cells(bulk.from_lines(as_lines(rows)).batch(schema)[0]) == expected
+    assert cells(batch) == cells(native.from_lines(as_lines(rows)).batch(schema)[0]) == expected
     for bare in batch_from(schema, pd.DataFrame({"a": [3.5]})), Columns(["a"], [np.array([3.5])]).batch(schema)[0]:
         assert cells(bare) == ([[3.5, -1, -1, -1, -1]], [[None]])
     with pytest.raises(MissingColumn, match="'a'"):
@@ -58,7 +58,7 @@ def test_the_entries_of_a_map_are_no_columns(tmp_path):
         schema, _ = fitted(given)
         assert ([column.name for column in schema.columns], schema.monitored) == (["a", "seen"], ("a",))
         assert "'seen.item0'" in schema.notes[0]
-    assert bulk.from_lines(as_lines(rows)).batch(schema)[1] == extra_columns(schema, as_table(rows[:9])) == []
+    assert native.from_lines(as_lines(rows)).batch(schema)[1] == extra_columns(schema, as_table(rows[:9])) == []
     one = Schema(columns=(Column("seen.item7", "number"),))
     assert np.flatnonzero(batch_from(one, path).numbers == 1).tolist() == [7]
 
@@ -94,7 +94,7 @@ def test_kinds_of_column_that_could_pass_for_others(tmp_path):
 @pytest.mark.parametrize(("first", "rows"), [("day", 2), ("tag", 3)])
 def test_a_total_in_a_request_is_no_row_unless_it_could_be_a_category(first, rows):
     schema = Schema(columns=(Column(first, "time" if first == "day" else "category"), Column("a", "number")))
-    assert len(bulk.from_csv(f"{first},a\np,1\nq,2\nTotal,3\n".encode()).batch(schema)[0]) == rows
+    assert len(native.from_csv(f"{first},a\np,1\nq,2\nTotal,3\n".encode()).batch(schema)[0]) == rows
 
 
 def test_units_with_dashes_for_the_columns_that_have_none(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentwatch.api.ingest.instances import Instances
+from latentwatch.api.ingest.kserve_v1 import Instances
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Column, Schema
 from latentwatch.schema.cells import batch_from_rows

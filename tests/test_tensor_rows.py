@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
-from latentwatch.api.ingest import bulk, tensors
-from latentwatch.api.ingest.message import Message
+from latentwatch.api.ingest import native, open_inference
+from latentwatch.api.ingest.request import RawRequest
 from latentwatch.cli.send import _typed_bodies
 from latentwatch.errors import BadInput
 from latentwatch.reference.source import read_reference
@@ -36,8 +36,8 @@ def fitted(rows):
 def every_way(rows, folder):
     """Functions from a schema to the batch that it makes of the rows."""
 
-    def requested(body, decoder=bulk):
-        return lambda schema: decoder.decode(Message(body, {})).batch(schema)[0]
+    def requested(body, decoder=native):
+        return lambda schema: decoder.decode(RawRequest(body, {})).batch(schema)[0]
 
     def sent(schema):
         (body,) = _typed_bodies(schema, folder / "rows.npy", {})
@@ -51,7 +51,7 @@ def every_way(rows, folder):
         *(lambda schema, name=name: next(read_stretches(schema, folder / name, 99)).batch for name in FILES),
         requested((folder / "rows.npy").read_bytes()),
         requested(json.dumps(rows.tolist()).encode()),
-        requested(json.dumps({"inputs": [tensor]}).encode(), tensors),
+        requested(json.dumps({"inputs": [tensor]}).encode(), open_inference),
         sent,
     ]
 
@@ -123,7 +123,7 @@ def test_large_images_are_scaled_as_a_folder_of_them_is(tmp_path):
     np.testing.assert_array_equal(batch.numbers, expected.numbers)
     for shape in (20, 1100, 3), (3, 20, 1100), (20, 20):
         np.save(body := io.BytesIO(), np.full(shape, 5, np.uint8))
-        assert bulk.from_npy(body.getvalue()).batch(of_files)[0].numbers.tolist() == [[5] * 3072]
+        assert native.from_npy(body.getvalue()).batch(of_files)[0].numbers.tolist() == [[5] * 3072]
 
 
 def test_the_client_takes_three_channels_for_one_image():

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import latentwatch
-from latentwatch.api.ingest import bulk
+from latentwatch.api.ingest import native
 from latentwatch.cli import send
 from latentwatch.errors import BadInput
 from latentwatch.lifecycle.learning import as_lesson_rows, as_untyped
@@ -41,11 +41,11 @@ def contents(batch):
 
 
 def json_request(schema, rows):
-    return bulk.from_document(msgspec.json.decode(msgspec.json.encode(rows))).batch(schema)[0]
+    return native.from_document(msgspec.json.decode(msgspec.json.encode(rows))).batch(schema)[0]
 
 
 def csv_request(schema, text):
-    return bulk.from_csv(text.encode()).batch(schema)[0]
+    return native.from_csv(text.encode()).batch(schema)[0]
 
 
 def random_table(seed, rows=120):
@@ -86,7 +86,7 @@ def test_the_same_table_gives_the_same_batch_through_every_format(tmp_path, seed
     (tmp_path / "a.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(records))
     saved(tmp_path / "a.csv", text)
     saved(tmp_path / "a.tsv", frame.to_csv(index=False, sep="\t"))
-    learned = [as_lesson_rows(as_untyped(rows, None)) for rows in (records, bulk.from_csv(text.encode()).records())]
+    learned = [as_lesson_rows(as_untyped(rows, None)) for rows in (records, native.from_csv(text.encode()).records())]
     forms = [columns, records, frame, arrow, pl.from_arrow(arrow), pl.from_arrow(arrow).lazy(), *tmp_path.iterdir()]
 
     schemas = []

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from latentwatch.api.ingest import bulk, events, instances, seldon, tensors
-from latentwatch.api.ingest.message import Message
+from latentwatch.api.ingest import cloudevents, kserve_v1, native, open_inference, seldon
+from latentwatch.api.ingest.request import RawRequest
 from latentwatch.errors import BadInput
 from latentwatch.schema import Column, Schema
 
@@ -47,38 +47,38 @@ def sparse_labels():
 
 # The words that the refusal must have, the decoder, the body, and any headers.
 CASES = [
-    ("33,554,432 bytes once inflated", events, bomb),
-    ("1,000 gzip members", bulk, lambda: gzip.compress(b"") * 1_500_000),
-    ("1,000,000 JSON lists and objects", bulk, lambda: rows(b"[1]", 8_000_000)),
-    ("1,000,000 JSON lists and objects", bulk, lambda: b"[" * 30_000_000),
-    ("recursion limit", bulk, lambda: b"[" * 900_000),
-    ("200,000 rows", bulk, lambda: rows(b"[1]", 200_001)),
-    ("200,000 rows", bulk, lambda: rows(b'{"a": "bc", "d": 1.5}', 999_000)),
-    ("200,000 rows", bulk, lambda: b"[]\n" * 10_000_000, LINES),
-    ("200,000 rows", bulk, lambda: b"1\r" * 16_000_000, CSV),
-    ("200,000 rows", bulk, lambda: npy((10**12, 0))),
-    ("200,000 rows", instances, lambda: b'{"inputs": {"a": [' + b"1," * 3_000_000 + b"1]}}"),
-    ("4,000,000 values", bulk, lambda: rows(b"0.5", 8_000_000)),
-    ("4,000,000 values", bulk, lambda: rows(b'[null, "a"]', 200_000)),
-    ("4,000,000 values", bulk, lambda: (b"1," * 99 + b"1\n") * 160_000, CSV),
-    ("4,000,000 values", bulk, lambda: npy((1000, 10**9))),
-    ("4,000,000 values", tensors, lambda: v2([0, 10**18])),
-    ("4,000,000 values", tensors, lambda: v2([200_000, 1], 1000)),
+    ("33,554,432 bytes once inflated", cloudevents, bomb),
+    ("1,000 gzip members", native, lambda: gzip.compress(b"") * 1_500_000),
+    ("1,000,000 JSON lists and objects", native, lambda: rows(b"[1]", 8_000_000)),
+    ("1,000,000 JSON lists and objects", native, lambda: b"[" * 30_000_000),
+    ("recursion limit", native, lambda: b"[" * 900_000),
+    ("200,000 rows", native, lambda: rows(b"[1]", 200_001)),
+    ("200,000 rows", native, lambda: rows(b'{"a": "bc", "d": 1.5}', 999_000)),
+    ("200,000 rows", native, lambda: b"[]\n" * 10_000_000, LINES),
+    ("200,000 rows", native, lambda: b"1\r" * 16_000_000, CSV),
+    ("200,000 rows", native, lambda: npy((10**12, 0))),
+    ("200,000 rows", kserve_v1, lambda: b'{"inputs": {"a": [' + b"1," * 3_000_000 + b"1]}}"),
+    ("4,000,000 values", native, lambda: rows(b"0.5", 8_000_000)),
+    ("4,000,000 values", native, lambda: rows(b'[null, "a"]', 200_000)),
+    ("4,000,000 values", native, lambda: (b"1," * 99 + b"1\n") * 160_000, CSV),
+    ("4,000,000 values", native, lambda: npy((1000, 10**9))),
+    ("4,000,000 values", open_inference, lambda: v2([0, 10**18])),
+    ("4,000,000 values", open_inference, lambda: v2([200_000, 1], 1000)),
     ("4,000,000 values", seldon, lambda: b'{"data": {"tensor": {"shape": [9, 1000000000], "values": []}}}'),
-    ("4,000,000 values", instances, sparse_labels),
-    ("20,000 columns", bulk, lambda: b"1;" * 3_000_000, CSV),
-    ("20,000 columns", bulk, lambda: json.dumps({"rows": [dict.fromkeys(range(20_001), 1)]}).encode()),
-    ("20,000 columns", tensors, lambda: v2([1], 20_001)),
-    ("8 axes", tensors, lambda: v2([1] * 100)),
-    ("1,000 characters", bulk, lambda: rows(b'[null, "' + b"x" * 30_000_000 + b'"]', 1)),
+    ("4,000,000 values", kserve_v1, sparse_labels),
+    ("20,000 columns", native, lambda: b"1;" * 3_000_000, CSV),
+    ("20,000 columns", native, lambda: json.dumps({"rows": [dict.fromkeys(range(20_001), 1)]}).encode()),
+    ("20,000 columns", open_inference, lambda: v2([1], 20_001)),
+    ("8 axes", open_inference, lambda: v2([1] * 100)),
+    ("1,000 characters", native, lambda: rows(b'[null, "' + b"x" * 30_000_000 + b'"]', 1)),
     ("1,000 characters", seldon, lambda: b'{"data": {"ndarray": [], "names": ["' + b"x" * 30_000_000 + b'"]}}'),
-    ("bytes, and there are 0", bulk, lambda: npy((1000, 2), "<U100000000")),
+    ("bytes, and there are 0", native, lambda: npy((1000, 2), "<U100000000")),
 ]
 
 
 def outcome(decoder, make, headers=None):
     try:
-        decoder.decode(Message(make(), headers or {}).inflated()).batch(SCHEMA)
+        decoder.decode(RawRequest(make(), headers or {}).inflated()).batch(SCHEMA)
     except (BadInput, MemoryError) as error:
         return repr(error)
     return "accepted"

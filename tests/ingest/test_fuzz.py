@@ -15,21 +15,14 @@ from hypothesis.extra import numpy as arrays
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
-from latentwatch.api.ingest import events, routes
-from latentwatch.api.ingest.message import Message
+from latentwatch.api.ingest import registry
+from latentwatch.api.ingest.request import RawRequest
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Column, Schema
 
 from .bodies import EVENTS, JSON, LOGGED, MLFLOW, ROWS, SELDON, V1, V2, binary, dumps, every_format, npy, tensor
 
-PROTOCOLS = {
-    ROWS: routes.ROWS,
-    EVENTS: routes.EVENTS,
-    V1: routes.V1,
-    V2: routes.V2,
-    SELDON: routes.SELDON,
-    MLFLOW: routes.MLFLOW,
-}
+BY_ROUTE = {path.replace("{name}", "{}"): one for one in registry.FORMATS for path in one.paths}
 TABLE = Schema(columns=(Column("id", "id"), Column("a", "number", missing=("-999.9",)), Column("b", "category")))
 ARRAY = Schema(columns=tuple(Column(f"x{i}", "number") for i in range(3)), named=False)
 EMBEDDED = Schema(columns=(Column("e", "vector", length=2), Column("a", "number")))
@@ -40,10 +33,10 @@ FORMATS = {name: one for name, one in every_format(FRAME).items() if "large" not
 
 
 def decode(route, body, headers=JSON):
-    message = Message(body if isinstance(body, bytes) else dumps(body), headers)
-    if route == EVENTS and events.is_structured(message):
-        message = events.to_binary_mode(message)
-    return PROTOCOLS[route].decode(message.inflated())
+    request, wire_format = RawRequest(body if isinstance(body, bytes) else dumps(body), headers), BY_ROUTE[route]
+    if wire_format.envelope.is_wrapped(request):
+        request = wire_format.envelope.unwrap(request)
+    return wire_format.decode(request.inflated())
 
 
 def survives(route, body, headers):

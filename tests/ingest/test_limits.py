@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from latentwatch.api.ingest import bulk, limits, room
+from latentwatch.api import bodies
+from latentwatch.api.ingest import backpressure, limits, native
+from latentwatch.api.ingest.executor import Executor, choose_executor
 from latentwatch.api.ingest.limits import MAX_BODY_BYTES
-from latentwatch.api.ingest.message import Message
+from latentwatch.api.ingest.request import RawRequest
 from latentwatch.errors import BacklogFull
 from latentwatch.runtime.local import wait_for
 from latentwatch.schema import Column, Schema
@@ -53,16 +55,17 @@ def test_a_body_at_the_limit_is_taken_and_one_byte_more_is_not(service, chunked)
 
 def test_the_most_rows_are_taken_though_they_hold_more_lists():
     body = oversized.rows(b'[[1, 2], [3], "{}"]', limits.MAX_ROWS)
-    assert len(bulk.decode(Message(body, {})).records()) == limits.MAX_ROWS
+    assert len(native.decode(RawRequest(body, {})).records()) == limits.MAX_ROWS
 
 
 @pytest.mark.parametrize(("dtype", "quick"), [("<f4", True), ("<i8", True), ("U4", False)])
 def test_a_large_array_is_taken_with_or_without_a_worker(service, dtype, quick):
-    body, before = npy(np.ones((1100, 64), dtype)), rows_total(service, "wide")
-    assert bulk.is_quick(Message(body, {}), Schema(columns=(Column("x0", "number"),))) == quick
-    assert post(service, ROWS, "wide", body).json() == {"accepted": 1100}
+    body, before = npy(np.ones((2100, 64), dtype)), rows_total(service, "wide")
+    executor = choose_executor(RawRequest(body, {}), Schema(columns=(Column("x0", "number"),)))
+    assert executor is (Executor.THREAD if quick else Executor.PROCESS)
+    assert post(service, ROWS, "wide", body).json() == {"accepted": 2100}
     assert post(service, ROWS, "four", body).status_code == 422
-    assert rows_total(service, "wide") == before + 1100
+    assert rows_total(service, "wide") == before + 2100
 
 
 def test_a_gzipped_event_has_a_cap_on_its_inflated_size(service):
@@ -85,12 +88,12 @@ def test_many_large_bodies_at_once_take_bounded_memory(service):
     def kibibytes(field):
         return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{service.child.process.pid}/status").read_text())[1])
 
-    bodies = [ONE_ROW.ljust(MAX_BODY_BYTES), b"?" * MAX_BODY_BYTES] * 12
+    uploads = [ONE_ROW.ljust(MAX_BODY_BYTES), b"?" * MAX_BODY_BYTES] * 12
     before = kibibytes("VmRSS")
-    with ThreadPoolExecutor(len(bodies)) as pool:
-        statuses = list(pool.map(lambda body: infer(service, body).status_code, bodies))
+    with ThreadPoolExecutor(len(uploads)) as pool:
+        statuses = list(pool.map(lambda body: infer(service, body).status_code, uploads))
     assert statuses == [200, 400] * 12
-    assert (kibibytes("VmHWM") - before) * 1024 < len(bodies) * MAX_BODY_BYTES / 2
+    assert (kibibytes("VmHWM") - before) * 1024 < len(uploads) * MAX_BODY_BYTES / 2
     assert len(workers(service)) <= 2
 
 
@@ -115,17 +118,17 @@ def test_small_requests_pass_a_large_one_and_a_dead_worker_is_replaced(service):
     assert rows_total(service, "four") == before + 21 + stuck.result().is_success
 
 
-def test_a_stalled_upload_and_a_long_wait_for_room_are_refused(monkeypatch):
-    monkeypatch.setattr(room, "WAIT_SECONDS", 0.01)
-    monkeypatch.setattr(room, "ARRIVAL_SECONDS", 0.01)
+def test_a_stalled_upload_and_a_long_wait_for_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(backpressure, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(bodies, "ARRIVAL_SECONDS", 0.01)
 
     async def run():
-        stock = room.Room(10)
-        async with stock.hold(6, "a"), stock.hold(4, "a"):
+        memory = backpressure.WeightedSemaphore(10)
+        async with memory.hold(6, "a"), memory.hold(4, "a"):
             with pytest.raises(BacklogFull):
-                await stock.hold(1, "a").__aenter__()
-        async with stock.hold(10, "a"):
-            with pytest.raises(limits.SlowBody):
-                await room.Body(asyncio.Event().wait, MAX_BODY_BYTES).whole(stock.has_waiters)
+                await memory.hold(1, "a").__aenter__()
+        async with memory.hold(10, "a"):
+            with pytest.raises(bodies.SlowBody):
+                await bodies.BodyReader(asyncio.Event().wait, None).read_all(memory.has_waiters)
 
     asyncio.run(run())

@@ -1,4 +1,4 @@
-"""Who may do what. A route that is neither for senders nor a GET needs the right to administer."""
+"""Check the token of each request. A route that is neither for senders nor a GET needs the admin right."""
 
 import base64
 import hashlib
@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import parse_qs
 
 from starlette.responses import JSONResponse
-from starlette.routing import BaseRoute, Match
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latentwatch.errors import BadInput
@@ -22,7 +22,7 @@ _CHALLENGE = {"www-authenticate": 'Basic realm="latentwatch: any user name, and 
 
 
 class Tokens:
-    """Only digests are kept and compared, so the time that a comparison takes tells nothing about a token."""
+    """The rights of each token. Only digests are compared, so the time of a comparison reveals no token."""
 
     def __init__(self, tokens: Mapping[Right, Sequence[str]]) -> None:
         self._rights: dict[bytes, set[Right]] = {}
@@ -39,18 +39,24 @@ class Tokens:
         return bool(self._rights)
 
     def rights_of(self, scope: Scope) -> set[Right]:
+        """Return the rights of the request's tokens. A token in the URL can give only the `url` right."""
         header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         rights = self._rights.get(_digest(_token_in(header)), set())
+        if not scope["query_string"]:
+            return rights
         for token in parse_qs(scope["query_string"].decode("latin-1").replace("+", "%2B")).get("token", ())[:1]:
             rights = rights | (self._rights.get(_digest(token.encode()), set()) & {"url"})
         return rights
 
 
 class AccessGuard:
+    """Middleware that answers 401 or 403 to a request without the right that its route needs."""
+
     def __init__(
         self, app: ASGIApp, *, tokens: Tokens, for_senders: Sequence[BaseRoute], count_refusal: Callable[[], None]
     ) -> None:
-        self._app, self._tokens, self._for_senders, self._count_refusal = app, tokens, for_senders, count_refusal
+        self._app, self._tokens, self._count_refusal = app, tokens, count_refusal
+        self._for_senders = [(one.methods or (), one.path_regex) for one in for_senders if isinstance(one, Route)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -63,16 +69,18 @@ class AccessGuard:
         await app(scope, receive, send)
 
     def _enough(self, scope: Scope) -> tuple[Right, ...]:
-        """Any one of these will do."""
-        reads = scope["method"] in ("GET", "HEAD")
-        if not any(route.matches(dict(scope))[0] is Match.FULL for route in self._for_senders):
+        """Return the rights that open this route. A token needs only one of them."""
+        method, path = scope["method"], scope["path"]
+        reads = method in ("GET", "HEAD")
+        if not any(method in methods and pattern.match(path) for methods, pattern in self._for_senders):
             return ("read",) if reads else ("admin",)
         if reads:
             return "ingest", "read"
-        return ("ingest", "url") if scope["path"].endswith("/events") else ("ingest",)
+        return ("ingest", "url") if path.endswith("/events") else ("ingest",)
 
 
 def _token_in(header: bytes) -> bytes:
+    """Return the bearer token, or the password of basic authentication."""
     scheme, _, credentials = header.partition(b" ")
     if scheme.lower() != b"basic":
         return credentials.strip() if scheme.lower() == b"bearer" else b""

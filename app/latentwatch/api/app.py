@@ -14,12 +14,12 @@ from latentwatch import errors
 from latentwatch.api.access import AccessGuard, Tokens
 from latentwatch.api.browsers import BrowserGuard
 from latentwatch.api.changes import change_routes
-from latentwatch.api.ingest.door import plain_refusal
-from latentwatch.api.ingest.routes import ingest_routes
-from latentwatch.api.ingest.shortcut import Shortcut
+from latentwatch.api.ingest.wire_format import plain_refusal
+from latentwatch.api.model_routes import model_routes
 from latentwatch.api.notices import notice_routes
 from latentwatch.api.pages import page_routes
 from latentwatch.api.replies import json_reply, refusal_reply, status_of
+from latentwatch.api.row_routes import add_row_routes
 from latentwatch.api.service import Service
 
 Limit = Annotated[int, Query(ge=1, le=10**9)]
@@ -27,7 +27,7 @@ Limit = Annotated[int, Query(ge=1, le=10**9)]
 
 def create_app(service: Service, tokens: Tokens, public_url: str | None) -> FastAPI:
     app = FastAPI(title="latentwatch", version=latentwatch.__version__, redoc_url=None)
-    for_senders = ingest_routes(service)
+    for_senders = model_routes(service)
 
     @for_senders.get("/v1/monitors/{name}/columns")
     async def show_columns(name: str) -> Response:
@@ -36,10 +36,10 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         columns = tuple(replace(column, note="") for column in served.manifest.schema.columns)
         return json_reply({"schema": None if served.learning else replace(served.manifest.schema, columns=columns)})
 
-    app.add_middleware(Shortcut, routes=for_senders.routes)  # the first is innermost, so the guards come before it
+    sender_routes = [*add_row_routes(app, service), *for_senders.routes]
     if tokens:
         count = partial(service.counts.add, "unauthorized")
-        app.add_middleware(AccessGuard, tokens=tokens, for_senders=for_senders.routes, count_refusal=count)
+        app.add_middleware(AccessGuard, tokens=tokens, for_senders=sender_routes, count_refusal=count)
     app.add_middleware(BrowserGuard, check_host=not tokens, public_url=public_url)
 
     app.include_router(for_senders)

@@ -1,4 +1,4 @@
-"""Keep web pages out. Any page can make its visitor's browser call a service on that visitor's machine."""
+"""Refuse requests from other web pages. Any page can make a browser call a service on the visitor's machine."""
 
 import re
 
@@ -11,7 +11,7 @@ _LOCAL_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORE
 
 class BrowserGuard:
     def __init__(self, app: ASGIApp, *, check_host: bool, public_url: str | None) -> None:
-        """Behind a proxy, our own page has the host of `public_url`."""
+        """Also accept the host of `public_url`, which our own page has behind a proxy."""
         self._app, self._check_host = app, check_host
         self._public_host = httpx.URL(public_url).netloc if public_url else None
 

@@ -1,4 +1,4 @@
-"""JSON replies, and the status of each kind of refusal."""
+"""Make JSON replies, and give each kind of error its HTTP status."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import msgspec
 from fastapi import Response
 
 from latentwatch import errors
-from latentwatch.api.ingest.limits import SlowBody, UnsupportedMedia
+from latentwatch.api.bodies import SlowBody
+from latentwatch.api.ingest.limits import UnsupportedMedia
 
 _STATUSES = {
     errors.BrokenJson: 400,
@@ -24,6 +25,7 @@ _REFUSAL_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}, 503
 
 
 def status_of(error: Exception) -> int:
+    """Return the status of the first kind in the table that `error` belongs to."""
     return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 
 
@@ -32,4 +34,5 @@ def json_reply(document: Any, status: int = 200, headers: Any = None) -> Respons
 
 
 def refusal_reply(document: Any, status: int) -> Response:
+    """Return a refusal with the headers that its status calls for."""
     return json_reply(document, status, _REFUSAL_HEADERS.get(status))

@@ -1,10 +1,12 @@
-"""The requests of MLflow's scoring server, from 2.0 on."""
+"""Decode the requests of MLflow's scoring server, from 2.0 on."""
 
 from typing import Any
 
-from latentwatch.api.ingest import bulk, instances, limits
-from latentwatch.api.ingest.message import Message, parse_json
-from latentwatch.api.ingest.payload import Payload, Rows, names_of, table_of
+from latentwatch.api.ingest import kserve_v1, limits, native
+from latentwatch.api.ingest.json_schema import EXAMPLE_ROW, ROWS, TABLE, TEXT, list_of, object_of
+from latentwatch.api.ingest.payload import Payload, RowList, names_of, table_of
+from latentwatch.api.ingest.request import RawRequest, parse_json
+from latentwatch.api.ingest.wire_format import WireFormat
 from latentwatch.errors import BadInput
 
 FRAME_KEYS = "dataframe_split", "dataframe_records"
@@ -17,11 +19,14 @@ _ERROR_CODES = {
 }
 
 
-def decode(message: Message) -> Payload:
-    parameters = message.headers.get("content-type", "").lower().replace('"', "").split(";")[1:]
-    if message.media_type not in ("application/json", "text/csv") or {*map(str.strip, parameters)} - {"charset=utf-8"}:
+def decode(request: RawRequest) -> Payload:
+    """Decode JSON or CSV. Refuse any other type or charset, as MLflow does."""
+    parameters = request.headers.get("content-type", "").lower().replace('"', "").split(";")[1:]
+    if request.media_type not in ("application/json", "text/csv") or {*map(str.strip, parameters)} - {"charset=utf-8"}:
         raise limits.UnsupportedMedia("Content-Type must be application/json or text/csv, in UTF-8")
-    return bulk.from_csv(message.body) if message.media_type == "text/csv" else from_document(parse_json(message.body))
+    return (
+        native.from_csv(request.body) if request.media_type == "text/csv" else from_document(parse_json(request.body))
+    )
 
 
 def from_document(document: Any) -> Payload:
@@ -30,15 +35,29 @@ def from_document(document: Any) -> Payload:
         raise BadInput(f"expected an object with exactly one of {', '.join(_KEYS)}")
     match keys[0], document[keys[0]]:
         case "dataframe_records", list(rows):
-            return Rows(rows)
+            return RowList(rows)
         case "dataframe_records", _:
             raise BadInput("dataframe_records must be a list of objects")
         case "dataframe_split", {"data": list(rows), **split}:
             return table_of(names_of(split.get("columns")), rows)
         case "dataframe_split", _:
             raise BadInput('dataframe_split must be {"columns": [...], "data": [[...], ...]}')
-    return instances.from_document(document)
+    return kserve_v1.from_document(document)
 
 
-def refusal(error: Exception, status: int) -> dict[str, Any]:
+def _refusal(error: Exception, status: int) -> dict[str, Any]:
     return {"error_code": _ERROR_CODES.get(status, "BAD_REQUEST"), "message": str(error)}
+
+
+_SPLIT = object_of("dataframe_split", dataframe_split=object_of("data", columns=list_of(TEXT), data=TABLE))
+_RECORDS = object_of("dataframe_records", dataframe_records=ROWS)
+
+FORMAT = WireFormat(
+    summary="MLflow scoring",
+    paths=("/v1/monitors/{name}/invocations",),
+    bodies={"application/json": {"anyOf": [_SPLIT, _RECORDS, kserve_v1.BODY]}, "text/csv": TEXT},
+    example={"dataframe_records": [EXAMPLE_ROW]},
+    decode=decode,
+    reply=lambda _: {"predictions": []},
+    refusal=_refusal,
+)

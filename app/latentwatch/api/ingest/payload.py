@@ -1,4 +1,4 @@
-"""A request's rows, decoded but not yet read under a schema."""
+"""The forms that a request's rows have once they are decoded, and before they are read under a schema."""
 
 import math
 from abc import ABC, abstractmethod
@@ -24,11 +24,13 @@ from latentwatch.schema.columns import are_positions
 
 @dataclass(slots=True, kw_only=True)
 class Payload(ABC):
+    """What a decoder returns. A subclass says how its rows become records, and how they become a batch."""
+
     ids: Any = None  # one for each row, as the sender gave them
     request_id: str | None = None  # names the rows, unless they have ids of their own
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
-        """The rows, and the names of any columns that the schema lacks."""
+        """Return the rows as a batch, and the names of any columns that the schema lacks."""
         batch, extra = self._read(schema)
         if self.request_id and batch.ids is None:
             stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
@@ -37,9 +39,9 @@ class Payload(ABC):
         return batch, extra
 
     def records(self) -> list[Any]:
-        """The rows as plain dicts or lists, for a monitor that has no schema yet."""
+        """Return the rows as plain dicts or lists, for a monitor that has no schema yet."""
         records = self._records()
-        # It stores each row with its names, which the request may have given only once.
+        # Such a monitor stores each row with its names, which the request may have given only once.
         names = sum(sum(map(len, row)) for row in records if isinstance(row, dict))
         limits.check(names, limits.MAX_BODY_BYTES, "bytes once each row carries its columns' names")
         return records
@@ -52,8 +54,8 @@ class Payload(ABC):
 
 
 @dataclass(slots=True)
-class Rows(Payload):
-    """Each row is a dict or a list."""
+class RowList(Payload):
+    """A list of rows, each of which is a dict or a list."""
 
     rows: list[Any]
 
@@ -72,7 +74,7 @@ class Rows(Payload):
 
 
 @dataclass(slots=True)
-class Split(Payload):
+class NamedRows(Payload):
     """Rows that are lists, under one list of names."""
 
     names: list[str]
@@ -89,11 +91,12 @@ class Split(Payload):
         return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return Rows(self._records() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+        return RowList(self._records() if schema.goes_by_name(self.names) else self.rows).batch(schema)
 
 
 def table_of(names: list[str], rows: list[Any]) -> Payload:
-    return Split(names, rows) if names else Rows(rows)
+    """Return the payload for rows that come with a list of names, which may be empty."""
+    return NamedRows(names, rows) if names else RowList(rows)
 
 
 @dataclass(slots=True)
@@ -143,11 +146,12 @@ class Columns(Payload):
 
 
 def _check_values(rows: int, schema: Schema) -> None:
-    """Rows may grow as they are read: one null stands for a whole embedding."""
+    """Check the size that the rows will have once they are read. One null can stand for a whole embedding."""
     limits.check(rows * schema.width, limits.MAX_VALUES, "values")
 
 
 def check_names(names: list[str]) -> None:
+    """Refuse column names that are too many, too long or repeated."""
     limits.check(len(names), limits.MAX_COLUMNS, "columns")
     limits.check(max(map(len, names), default=0), limits.MAX_NAME_LENGTH, "characters in a column's name")
     if len(set(names)) < len(names):
@@ -155,18 +159,18 @@ def check_names(names: list[str]) -> None:
 
 
 def check_shape(shape: Any) -> tuple[int, ...]:
-    """A tensor's declared shape, before anything of that size is made."""
+    """Check and return a tensor's declared shape, before anything of that size is made."""
     if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
         raise BadInput("a shape must be a list of whole numbers, none below 0")
     limits.check(len(shape), limits.MAX_AXES, "axes")
     limits.check(shape[0] if shape else 1, limits.MAX_ROWS, "rows")
-    # An empty axis must not hide a vast one.
+    # An empty axis counts as 1, or it would hide a huge one.
     limits.check(math.prod(size or 1 for size in shape), limits.MAX_VALUES, "values")
     return tuple(shape)
 
 
 def array_of(cells: Any, shape: Any) -> np.ndarray:
-    """JSON cells, flat or nested, in a declared shape. They stay as written, to be read by the one rule for cells."""
+    """Return flat or nested JSON cells as an array of the declared shape. The cells are not converted."""
     shape = check_shape(shape)
     values = cells if isinstance(cells, list) else [cells]
     try:
@@ -179,7 +183,7 @@ def array_of(cells: Any, shape: Any) -> np.ndarray:
 
 
 def names_of(names: Any) -> list[str]:
-    """Column names as a sender gives them; none if they are absent, or merely count from 0 as pandas' defaults do."""
+    """Return a sender's column names as text. Return none if they only count from 0, as pandas' default names do."""
     if names is None:
         return []
     if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
@@ -189,6 +193,7 @@ def names_of(names: Any) -> list[str]:
 
 
 def id_of(request_id: Any) -> str | None:
+    """Return a request's id, which must be text or absent."""
     if request_id is not None and not isinstance(request_id, str):
         raise BadInput("the request's id must be text")
     return request_id

@@ -1,23 +1,25 @@
-"""Seldon Core v1's prediction messages."""
+"""Decode Seldon Core v1's prediction messages."""
 
 from http import HTTPStatus
 from typing import Any
 
 import numpy as np
 
-from latentwatch.api.ingest.message import Message, parse_json
+from latentwatch.api.ingest.json_schema import CELLS, EXAMPLE_ROW, SHAPE, TABLE, TEXT, list_of, object_of
 from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, id_of, names_of, table_of
+from latentwatch.api.ingest.request import RawRequest, parse_json
+from latentwatch.api.ingest.wire_format import Receipt, WireFormat
 from latentwatch.errors import BadInput
 
 OTHER_PAYLOADS = "binData", "strData", "jsonData", "customData"
 
 
-def decode(message: Message) -> Payload:
-    return from_document(parse_json(message.utf8()))
+def decode(request: RawRequest) -> Payload:
+    return from_document(parse_json(request.utf8()))
 
 
 def is_request(document: dict[str, Any]) -> bool:
-    """A bare row may have a field called `data` too."""
+    """Recognise a Seldon message. The key `data` is not enough, because a bare row may have it too."""
     data = document.get("data")
     has_data = isinstance(data, dict) and not data.keys().isdisjoint(("ndarray", "tensor", "tftensor"))
     return has_data or not document.keys().isdisjoint(OTHER_PAYLOADS)
@@ -31,17 +33,16 @@ def from_document(document: Any) -> Payload:
         payload = _from_ndarray(names, data["ndarray"])
     elif isinstance(tensor := data.get("tensor"), dict):
         values = tensor.get("values", [])
-        payload = _from_tensor(names, array_of(values, tensor.get("shape") or [_length(values)]))
+        shape = tensor.get("shape") or [len(values) if isinstance(values, list) else 1]
+        payload = _from_tensor(names, array_of(values, shape))
     else:
-        other = [key for key in OTHER_PAYLOADS if key in message] + ["data.tftensor"] * ("tftensor" in data)
+        other = [key for key in OTHER_PAYLOADS if key in message]
+        if "tftensor" in data:
+            other.append("data.tftensor")
         cause = f"{other[0]} is not supported: " if other else ""
         raise BadInput(cause + 'expected {"data": {"ndarray": [...]}} or {"data": {"tensor": {...}}}')
     payload.request_id = id_of(meta.get("puid"))
     return payload
-
-
-def _length(values: Any) -> int:
-    return len(values) if isinstance(values, list) else 1
 
 
 def _from_ndarray(names: list[str], rows: list[Any]) -> Payload:
@@ -58,10 +59,23 @@ def _from_tensor(names: list[str], values: np.ndarray) -> Payload:
     return Columns(names, list(np.atleast_2d(values).T))
 
 
-def reply(request_id: str | None) -> dict[str, Any]:
-    meta = {"puid": request_id} if request_id else {}
+def _reply(receipt: Receipt) -> dict[str, Any]:
+    meta = {"puid": receipt.request_id} if receipt.request_id else {}
     return {"status": {"code": 200, "status": "SUCCESS"}, "meta": meta, "data": {"names": [], "ndarray": []}}
 
 
-def refusal(error: Exception, status: int) -> dict[str, Any]:
+def _refusal(error: Exception, status: int) -> dict[str, Any]:
     return {"status": {"code": status, "info": str(error), "reason": HTTPStatus(status).phrase, "status": "FAILURE"}}
+
+
+_DATA = object_of(names=list_of(TEXT), ndarray=TABLE, tensor=object_of(shape=SHAPE, values=CELLS))
+
+FORMAT = WireFormat(
+    summary="Seldon Core v1",
+    paths=("/v1/monitors/{name}/api/v1.0/predictions",),
+    bodies={"application/json": object_of("data", meta=object_of(puid=TEXT), data=_DATA)},
+    example={"data": {"names": list(EXAMPLE_ROW), "ndarray": [list(EXAMPLE_ROW.values())]}},
+    decode=decode,
+    reply=_reply,
+    refusal=_refusal,
+)

@@ -1,4 +1,4 @@
-"""`instances` and `inputs`, as KServe's V1 protocol, TensorFlow Serving and MLflow take them."""
+"""Decode `instances` and `inputs`, as KServe's V1 protocol, TensorFlow Serving and MLflow take them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 
 from latentwatch.api.ingest import limits
-from latentwatch.api.ingest.message import Message, parse_json
-from latentwatch.api.ingest.payload import Array, Payload, Rows, check_names
+from latentwatch.api.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
+from latentwatch.api.ingest.payload import Array, Payload, RowList, check_names
+from latentwatch.api.ingest.request import RawRequest, parse_json
+from latentwatch.api.ingest.wire_format import WireFormat
 from latentwatch.errors import BadInput
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.arrays import is_list_valued
 from latentwatch.schema.columns import squeeze
 
+BODY = object_of("instances", instances=ROWS)
 
-def decode(message: Message) -> Payload:
-    return from_document(parse_json(message.utf8()))
+
+def decode(request: RawRequest) -> Payload:
+    return from_document(parse_json(request.utf8()))
 
 
 def from_document(document: Any) -> Payload:
@@ -27,18 +31,18 @@ def from_document(document: Any) -> Payload:
 
 @dataclass(slots=True)
 class Instances(Payload):
-    """Only the schema can tell whether {"x": [1, 2]} is two rows or one, so they are laid out late."""
+    """Instances as they were sent. Only the schema can tell whether {"x": [1, 2]} is two rows or one."""
 
     given: list[Any] | dict[str, Any]
 
     def _records(self) -> list[Any]:
-        return _lay_out(self.given, None).records()
+        return _as_rows(self.given, None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return _lay_out(self.given, schema).batch(schema)
+        return _as_rows(self.given, schema).batch(schema)
 
 
-def _lay_out(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payload:
+def _as_rows(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payload:
     given = _without_tensor_name(given, schema)
     instances = given if isinstance(given, list) else [given]
     limits.check(len(instances), limits.MAX_ROWS, "rows")
@@ -48,11 +52,11 @@ def _lay_out(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payloa
     for instance in instances:
         rows += _rows_of(_without_tensor_name(instance, schema), schema)
         limits.check(len(rows), limits.MAX_ROWS, "rows")
-    return Rows(rows)
+    return RowList(rows)
 
 
 def _without_tensor_name(given: Any, schema: Schema | None) -> Any:
-    """A model's one input has a name, even where its columns have none."""
+    """Unwrap a model's only input, whose name is not that of a column."""
     if schema and isinstance(given, dict) and len(given) == 1 and not schema.goes_by_name(list(given)):
         (tensor,) = given.values()
         return tensor if isinstance(tensor, list) else given
@@ -60,6 +64,7 @@ def _without_tensor_name(given: Any, schema: Schema | None) -> Any:
 
 
 def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
+    """Return the rows in one instance. docs/integrations/kserve.md lists the forms."""
     if isinstance(instance, list) and instance and all(isinstance(one, dict) for one in instance):
         if all(len(one) == 1 for one in instance):
             merged = {name: cell for one in instance for name, cell in one.items()}
@@ -72,7 +77,7 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
     if all(isinstance(column, dict) for column in columns):
         if schema and all(squeeze(name) in schema.objects for name in instance):
             return [instance]
-        labels = dict.fromkeys(label for column in columns for label in column)  # of rows, as pandas writes them
+        labels = dict.fromkeys(label for column in columns for label in column)  # pandas' row labels
         limits.check(len(labels) * len(columns), limits.MAX_VALUES, "values")
         columns = [list(map(column.get, labels)) for column in columns]
     elif not all(isinstance(column, list) for column in columns) or _holds_one_vector(instance, schema):
@@ -89,3 +94,13 @@ def _holds_one_vector(instance: dict[str, list[Any]], schema: Schema | None) -> 
     return schema is not None and any(
         cells and not isinstance(cells[0], list) and is_list_valued(schema, name) for name, cells in instance.items()
     )
+
+
+FORMAT = WireFormat(
+    summary="KServe V1",
+    paths=("/v1/models/{name}:predict",),
+    bodies={"application/json": BODY},
+    example={"instances": [EXAMPLE_ROW]},
+    decode=decode,
+    reply=lambda _: {"predictions": []},
+)

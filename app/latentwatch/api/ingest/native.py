@@ -1,4 +1,4 @@
-"""Our own route's bodies: JSON rows, JSON Lines, CSV and .npy."""
+"""Decode the bodies of latentwatch's own route: JSON rows, JSON Lines, CSV and .npy."""
 
 import csv
 import io
@@ -14,8 +14,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from latentwatch.api.ingest import limits
-from latentwatch.api.ingest.message import Message, check_json_size, parse_json
-from latentwatch.api.ingest.payload import Array, Columns, Payload, Rows, check_shape, table_of
+from latentwatch.api.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
+from latentwatch.api.ingest.payload import Array, Columns, Payload, RowList, check_shape, table_of
+from latentwatch.api.ingest.request import RawRequest, check_json_size, parse_json
+from latentwatch.api.ingest.wire_format import WireFormat
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.columns import are_positions
@@ -26,60 +28,44 @@ CSV_TYPES = "text/csv", "text/tab-separated-values"
 LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
 
 _NPY_HEADER_BYTES = 256 << 10
-_SHORT_HEADER_BYTES = 4 << 10
-_NUMERIC_NPY = re.compile(
-    NPY_MAGIC + rb"\x01\x00..\{'descr': '[<|][fiu]\d', '\w+': \w+, 'shape': [\d(, )]+}", re.DOTALL
-)
 _SEPARATORS = b",;\t|"
 _ONLY_COMMAS = re.compile(rb"[^,;\t|\r\n]*+,[^;\t|\r\n]*+([\r\n]|$)")
 
 
-def decode(message: Message) -> Payload:
-    """Any other Content-Type is taken for JSON, since tools such as curl put their own default there."""
-    if message.body.startswith(NPY_MAGIC) or message.media_type == "application/x-npy":
-        return from_npy(message.body)
-    if message.media_type in CSV_TYPES:
-        return from_csv(message.utf8())
-    if message.media_type in LINES_TYPES:
-        return from_lines(message.utf8())
-    text = message.utf8()
+def decode(request: RawRequest) -> Payload:
+    """Decode by Content-Type. An unknown one means JSON, because tools such as curl send their own default."""
+    if request.body.startswith(NPY_MAGIC) or request.media_type == "application/x-npy":
+        return from_npy(request.body)
+    if request.media_type in CSV_TYPES:
+        return from_csv(request.utf8())
+    if request.media_type in LINES_TYPES:
+        return from_lines(request.utf8())
+    text = request.utf8()
     try:
         return from_document(parse_json(text))
     except BrokenJson as error:
         raise BrokenJson(f"{error}; CSV and JSON Lines need their Content-Type") from None
 
 
-def is_slow(message: Message) -> bool:
-    """However small it is: CSV may need pandas, and a .npy header is parsed as Python."""
-    body = message.body
-    if body.startswith(NPY_MAGIC):
-        return int.from_bytes(body[8:10] if body[6:7] == b"\x01" else body[8:12], "little") > _SHORT_HEADER_BYTES
-    return message.media_type in CSV_TYPES
-
-
-def is_quick(message: Message, schema: Schema) -> bool:
-    """However large it is: numbers for a monitor of numbers are at most cast, which does not hold the GIL."""
-    is_numbers = _NUMERIC_NPY.match(message.body) and not is_slow(message)
-    return bool(is_numbers) and len(schema.scalars) == len(schema.columns) and not schema.resized
-
-
 def from_document(document: Any) -> Payload:
+    """Decode a parsed JSON body: a list of rows, or an object with `rows` and `ids`."""
     if isinstance(document, list):
-        return Rows(document)
+        return RowList(document)
     rows = document.get("rows") if isinstance(document, dict) else None
     if not isinstance(rows, list):
         raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
-    return Rows(rows, ids=document.get("ids"))
+    return RowList(rows, ids=document.get("ids"))
 
 
 def from_lines(body: bytes) -> Payload:
+    """Decode JSON Lines in UTF-8."""
     _check_lines(body, headers=0)
     check_json_size(body)
-    return Rows([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.splitlines()))])
+    return RowList([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.splitlines()))])
 
 
 def from_npy(body: bytes) -> Payload:
-    """Not np.load, which makes an array of the declared size before it looks for the bytes."""
+    """Decode a .npy file. `np.load` is not used, because it allocates the declared size before it checks the bytes."""
     stream = io.BytesIO(body)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -106,6 +92,7 @@ def from_npy(body: bytes) -> Payload:
 
 
 def from_csv(body: bytes) -> Payload:
+    """Check the limits and the encoding of CSV. It is parsed later, when the schema is known."""
     _check_lines(body, headers=1)
     limits.check(max(map(body.count, _SEPARATORS)), limits.MAX_VALUES, "values")
     for line in body.splitlines():
@@ -121,7 +108,7 @@ def from_csv(body: bytes) -> Payload:
 
 @dataclass(slots=True)
 class Csv(Payload):
-    """Read by the rules for files, in which the schema settles whether there is a header."""
+    """CSV in UTF-8. It is read by the rules for files, in which the schema decides whether there is a header."""
 
     body: bytes
 
@@ -129,14 +116,15 @@ class Csv(Payload):
         return self._rows(None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        # Among numbers, anything that takes those rules is an error here: a title, a second header, a decimal comma.
+        # In a numeric column, a title, a second header or a decimal comma makes the quick reading fail. A monitor
+        # without numbers would not notice them, so it always gets the full rules.
         with suppress(BadInput, UnicodeError, csv.Error):
             if (schema.scalars or schema.image) and (plain := self._plain(schema)):
                 return plain.batch(schema)
         return self._rows(schema).batch(schema)
 
     def _plain(self, schema: Schema) -> Payload | None:
-        """CSV as programs write it, at a fraction of the cost."""
+        """Parse plain comma-separated text quickly. Return None if the body may need the rules for files."""
         if not _ONLY_COMMAS.match(self.body):
             return None
         lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
@@ -152,7 +140,7 @@ class Csv(Payload):
         return Columns(first, list(table[1:].T)) if all(first) and schema.goes_by_name(first) else None
 
     def _rows(self, schema: Schema | None) -> Payload:
-        # It brings pandas, which only a worker should hold.
+        # Imported here because it loads pandas, which only a worker process should do.
         from latentwatch.schema.files.delimited import rows_from_text
 
         return table_of(*rows_from_text(self.body, schema))
@@ -160,3 +148,20 @@ class Csv(Payload):
 
 def _check_lines(body: bytes, headers: int) -> None:
     limits.check(max(body.count(b"\n"), body.count(b"\r")) - headers, limits.MAX_ROWS, "rows")
+
+
+FORMAT = WireFormat(
+    summary="Store all of the rows or none",
+    paths=("/v1/monitors/{name}/rows",),
+    bodies={
+        "application/json": object_of("rows", rows=ROWS, ids=list_of({"type": ["string", "number", "null"]})),
+        "text/csv": TEXT,
+        "application/x-ndjson": TEXT,
+        "application/x-npy": BYTES,
+    },
+    example={"rows": [EXAMPLE_ROW], "ids": ["request-17"]},
+    decode=decode,
+    reply=lambda receipt: {"accepted": receipt.accepted},
+    status=202,
+    bad_rows_status=422,
+)

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol (v2), with its extension for binary tensors."""
+"""Decode the Open Inference Protocol (v2), with Triton's binary tensors and MLServer's content types."""
 
 import base64
 import math
@@ -10,8 +10,10 @@ import numpy as np
 from pydantic_core import from_json
 
 from latentwatch.api.ingest import limits
-from latentwatch.api.ingest.message import Message, check_json_size, parse_json
-from latentwatch.api.ingest.payload import Array, Columns, Payload, Split, array_of, check_names, check_shape, id_of
+from latentwatch.api.ingest.json_schema import BYTES, CELLS, SHAPE, TEXT, list_of, object_of
+from latentwatch.api.ingest.payload import Array, Columns, NamedRows, Payload, array_of, check_names, check_shape, id_of
+from latentwatch.api.ingest.request import RawRequest, check_json_size, parse_json
+from latentwatch.api.ingest.wire_format import Receipt, WireFormat
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Schema
 from latentwatch.schema.cells import plain_floats
@@ -33,18 +35,18 @@ _REQUEST_CONTENT_TYPES = "np", "pd", "str", "dict", "hf"
 _INPUT_CONTENT_TYPES = "np", "pd", "str", "datetime", "raw", "base64", "pd_json"
 
 
-def decode(message: Message) -> Payload:
-    body, declared = message.body, message.headers.get(JSON_LENGTH)
+def decode(request: RawRequest) -> Payload:
+    body, declared = request.body, request.headers.get(JSON_LENGTH)
     if declared is None:
-        return from_document(parse_json(message.utf8()))
+        return from_document(parse_json(request.utf8()))
     if not (declared.isdecimal() and len(declared) < 12 and int(declared) <= len(body)):
         raise BrokenJson(f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes")
-    head = Message(body[: int(declared)], message.headers)
+    head = RawRequest(body[: int(declared)], request.headers)
     return from_document(parse_json(head.utf8()), memoryview(body)[int(declared) :])
 
 
 def is_request(inputs: Any) -> bool:
-    """KServe's V1 also has a list called `inputs`."""
+    """Recognise a list of tensors. KServe's V1 also has a list called `inputs`."""
     return (
         isinstance(inputs, list)
         and bool(inputs)
@@ -53,6 +55,7 @@ def is_request(inputs: Any) -> bool:
 
 
 def from_document(document: Any, binary: memoryview | None = None) -> Payload:
+    """Decode a parsed request. `binary` holds the bytes that follow its JSON."""
     if not isinstance(document, dict) or not is_request(inputs := document.get("inputs", ())):
         raise BadInput('expected {"inputs": [{"name": ..., "shape": ..., "datatype": ..., "data": ...}]}')
     limits.check(len(inputs), limits.MAX_COLUMNS, "columns")
@@ -77,7 +80,7 @@ def from_document(document: Any, binary: memoryview | None = None) -> Payload:
         raise BadInput(f"{len(rest):,} bytes are left after the last tensor")
     request_id = id_of(document.get("id"))
     if json_columns:
-        return Split(names, _rows_with_json(tensors, json_columns), request_id=request_id)
+        return NamedRows(names, _rows_with_json(tensors, json_columns), request_id=request_id)
     if len(tensors) == 1:
         return Array(tensors[names[0]], names[0], request_id=request_id)
     return Columns(names, list(tensors.values()), request_id=request_id)
@@ -116,7 +119,7 @@ def _rows_with_json(tensors: dict[str, np.ndarray], json_columns: list[str]) -> 
 
 
 def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, memoryview]:
-    """The tensor, and the bytes that follow it."""
+    """Return one input's tensor, and the binary data that is left for the later inputs."""
     shape, datatype, parameters = spec["shape"], spec["datatype"], spec.get("parameters")
     if not isinstance(datatype, str) or datatype not in DTYPES:
         raise BadInput(f"the datatype must be one of {', '.join(DTYPES)}")
@@ -125,7 +128,7 @@ def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, 
         raise BadInput("a tensor in shared memory cannot be read; send its data in the request")
     if (size := parameters.get("binary_data_size")) is None:
         if "data" not in spec:
-            raise BadInput("it has neither data nor a binary_data_size")
+            raise BadInput("the input has neither data nor a binary_data_size")
         if datatype.startswith("FP") and (floats := plain_floats([spec["data"]], math.prod(shape))) is not None:
             return floats.reshape(shape), binary
         return array_of(spec["data"], shape), binary
@@ -147,7 +150,7 @@ def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:
 
 
 def _strings(data: bytes, count: int) -> list[str]:
-    """Each starts with its length, so there is no finding one without reading the one before."""
+    """Return the `count` strings of a BYTES tensor. Each is written after its length."""
     strings: list[str] = []
     end = 0
     while len(strings) < count and end + _LENGTH.size <= len(data):
@@ -155,13 +158,13 @@ def _strings(data: bytes, count: int) -> list[str]:
         end = start + _LENGTH.unpack_from(data, end)[0]
         strings.append(data[start:end].decode(errors="backslashreplace"))
     if len(strings) != count or end != len(data):
-        raise BadInput(f"its bytes are not {count:,} strings, each after its length")
+        raise BadInput(f"the input's bytes are not {count:,} strings, each after its length")
     return strings
 
 
 def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
-    """The tensors that a client should send, as a model's metadata lists them."""
-    if not (schema.columns or schema.image):  # it is still learning
+    """Return the tensors that a client should send, as a model's metadata lists them."""
+    if not (schema.columns or schema.image):  # the monitor is still learning
         return []
     if schema.image:
         datatype = "FP32" if schema.white == 1 else "UINT8"
@@ -177,3 +180,23 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
         for column in schema.columns
         if column.monitored
     ]
+
+
+def _reply(receipt: Receipt) -> dict[str, Any]:
+    echo = {} if receipt.request_id is None else {"id": receipt.request_id}
+    return {"model_name": receipt.monitor, **echo, "outputs": []}
+
+
+_TENSOR = object_of("name", "shape", "datatype", name=TEXT, shape=SHAPE, datatype={"enum": list(DTYPES)}, data=CELLS)
+
+FORMAT = WireFormat(
+    summary="Open Inference Protocol",
+    paths=("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer"),
+    bodies={
+        "application/json": object_of("inputs", id=TEXT, inputs=list_of(_TENSOR, minItems=1)),
+        "application/octet-stream": BYTES,
+    },
+    example={"inputs": [{"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [41, 0.7]}]},
+    decode=decode,
+    reply=_reply,
+)

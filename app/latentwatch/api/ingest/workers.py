@@ -1,4 +1,8 @@
-"""Decode large bodies in other processes. A thread would not do: a JSON parser holds the GIL until it is done."""
+"""Decode large bodies in other processes. A thread would not do: a JSON parser holds the GIL until it is done.
+
+`ProcessPoolExecutor` and loky are not used, because both wait for ever if a worker is killed while it writes its
+result, and that is when it holds the most memory. Here the pipe closes, and only that one request fails.
+"""
 
 import pickle
 import signal
@@ -12,17 +16,17 @@ from latentwatch.errors import LatentwatchError, Unavailable
 
 T = TypeVar("T")
 
-_JOB_SECONDS = 120
+_JOB_SECONDS = 120  # only a guard against a parser that hangs
 
 
-class Workers:
-    """One process for each call that runs at once, started when first needed. They end when this process does."""
+class WorkerPool:
+    """Keep one process for each concurrent call. They start when first needed, and end when this process ends."""
 
     def __init__(self) -> None:
         self._idle: list[subprocess.Popen[bytes]] = []
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Blocks, without the GIL. Pickles cross a pipe in frames, so reading a large one does not hold it either."""
+        """Run `function` in a worker and wait for it. Other threads can run between the frames of the result."""
         worker = self._take()
         assert worker.stdin is not None
         assert worker.stdout is not None
@@ -45,7 +49,7 @@ class Workers:
             return worker
         command = [sys.executable, "-P", "-c", f"from {__name__} import work; work()"]
         try:
-            # In a session of its own: after Ctrl-C, the requests in flight are still answered.
+            # A new session keeps Ctrl-C from the worker, so that requests in progress are still answered.
             return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         except OSError as error:
             raise Unavailable(f"cannot start a process to decode this request: {error.strerror}") from None
@@ -57,13 +61,14 @@ def _end(worker: subprocess.Popen[bytes]) -> None:
 
 
 def work() -> None:
+    """Run in a worker: answer calls from standard input until the parent closes it."""
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         while True:
             _serve(*pickle.load(sys.stdin.buffer))
 
 
 def _serve(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    signal.alarm(_JOB_SECONDS)  # which kills, even inside a parser
+    signal.alarm(_JOB_SECONDS)  # the signal ends the process, even inside a parser
     try:
         outcome = pickle.dumps((function(*arguments), None), pickle.HIGHEST_PROTOCOL)
     except LatentwatchError as error:

@@ -1,9 +1,9 @@
-"""A request's bytes, and the steps that every format shares: inflating them and parsing JSON."""
+"""Hold a request's bytes, and do the steps that formats share: inflate them, convert text, and parse JSON."""
 
 import codecs
 import email.message
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from latentwatch.api.ingest import limits
 from latentwatch.errors import BrokenJson
 
-# Told by their first bytes, since the KServe logger drops Content-Encoding. No text starts like these.
+# The first bytes of gzip and zlib. They are needed because the KServe logger drops Content-Encoding.
 _COMPRESSED = b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda"
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _PIECE_BYTES = 16 << 10
@@ -23,14 +23,16 @@ _ROW_DEPTHS = range(2, 6)
 _NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+@dataclass(slots=True)
+class RawRequest:
+    """A body and its headers, as a transport received them."""
+
     body: bytes
     headers: dict[str, str]  # by lower-case name
+    media_type: str = field(init=False)
 
-    @property
-    def media_type(self) -> str:
-        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+    def __post_init__(self) -> None:
+        self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
     def utf8(self) -> bytes:
         """Return a text body as UTF-8. It is in the charset that Content-Type declares, and otherwise in UTF-8."""
@@ -42,21 +44,32 @@ class Message:
         except UnicodeError as error:
             raise BrokenJson(f"the body is not in its declared charset, {charset}: {error}") from None
 
-    def inflated(self) -> "Message":
-        plain = self.inflated_within(limits.MAX_BODY_BYTES)
+    @property
+    def is_compressed(self) -> bool:
+        encoding = self.headers.get("content-encoding", "").strip().lower()
+        if encoding in ("", "identity"):
+            return self.body.startswith(_COMPRESSED)
+        if encoding not in ("gzip", "x-gzip", "deflate"):
+            raise limits.UnsupportedMedia(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or deflate")
+        return bool(self.body)
+
+    def inflated(self) -> "RawRequest":
+        """Return the request without compression, or raise `TooLarge`."""
+        plain = self._inflated_up_to(limits.MAX_BODY_BYTES + 1) if self.is_compressed else self
         limits.check(len(plain.body), limits.MAX_BODY_BYTES, "bytes once inflated")
         return plain
 
-    def inflated_within(self, most: int) -> "Message":
-        """Stops at one byte more than `most`."""
-        encoding = self.headers.get("content-encoding", "identity").strip().lower()
-        if encoding not in ("identity", "", "gzip", "x-gzip", "deflate"):
-            raise limits.UnsupportedMedia(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or deflate")
-        if not self.body.startswith(_COMPRESSED) and (encoding in ("identity", "") or not self.body):
+    def inflated_if_small(self) -> "RawRequest":
+        """Return the request without compression if it is small both ways, and otherwise unchanged."""
+        if not self.is_compressed or len(self.body) > limits.SMALL_BYTES:
             return self
+        plain = self._inflated_up_to(limits.SMALL_BYTES + 1)
+        return plain if len(plain.body) <= limits.SMALL_BYTES else self
+
+    def _inflated_up_to(self, limit: int) -> "RawRequest":
         headers = {name: value for name, value in self.headers.items() if name != "content-encoding"}
         try:
-            return Message(_inflate(self.body, most + 1), headers)
+            return RawRequest(_inflate(self.body, limit), headers)
         except zlib.error as error:
             raise BrokenJson(f"the body is not valid gzip or deflate: {error}") from None
 
@@ -76,8 +89,8 @@ def _charset(content_type: str) -> str:
     raise limits.UnsupportedMedia(f"the charset {declared[:40]!r} is not supported; use UTF-8")
 
 
-def _inflate(body: bytes, room: int) -> bytes:
-    """In pieces: gzip allows many members, and after each one zlib copies all of the input that is left."""
+def _inflate(body: bytes, limit: int) -> bytes:
+    """Inflate up to `limit` bytes. Feed zlib in pieces, because it copies all unread input after each gzip member."""
     parts, inflater, members = [], zlib.decompressobj(_GZIP_OR_ZLIB), 1
     for start in range(0, len(body), _PIECE_BYTES):
         piece = body[start : start + _PIECE_BYTES]
@@ -85,8 +98,8 @@ def _inflate(body: bytes, room: int) -> bytes:
             if inflater.eof:
                 limits.check(members := members + 1, limits.MAX_GZIP_MEMBERS, "gzip members")
                 inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-            parts.append(inflater.decompress(piece, room))
-            if not (room := room - len(parts[-1])):
+            parts.append(inflater.decompress(piece, limit))
+            if not (limit := limit - len(parts[-1])):
                 return b"".join(parts)
             piece = inflater.unused_data
     if not inflater.eof:
@@ -95,8 +108,8 @@ def _inflate(body: bytes, room: int) -> bytes:
 
 
 def check_json_size(text: bytes) -> None:
-    """By counting marks, before any parsing. Those inside strings count too, and the limits leave room for that."""
-    if len(text) > 3 * limits.MAX_ROWS:  # a shorter one can pass no limit: the least row is "[],"
+    """Check the limits before parsing, by counting brackets and commas. Those inside strings count too."""
+    if len(text) > 3 * limits.MAX_ROWS:  # a shorter text is within every limit: the shortest row is "[],"
         containers = text.count(b"[") + text.count(b"{")
         limits.check(containers, limits.MAX_CONTAINERS, "JSON lists and objects")
         limits.check(text.count(b","), limits.MAX_VALUES, "values")
@@ -105,7 +118,7 @@ def check_json_size(text: bytes) -> None:
 
 
 def _most_siblings(brackets: bytes) -> int:
-    """The most lists and objects that share a parent, at the depths where a format keeps its rows."""
+    """Return the most lists and objects that share a parent, at the depths where a format keeps its rows."""
     opens = np.isin(np.frombuffer(brackets, np.uint8), list(b"[{"))
     depths = np.cumsum(np.where(opens, 1, -1))[opens]
     parents = (np.cumsum(depths == depth - 1)[depths == depth] for depth in _ROW_DEPTHS)
@@ -113,7 +126,7 @@ def _most_siblings(brackets: bytes) -> int:
 
 
 def parse_json(text: bytes, row: int | None = None) -> Any:
-    """The NaN and Infinity that Python writes are accepted. The parser refuses nesting beyond 200."""
+    """Parse a body, or line number `row` of one. Accept NaN and Infinity, and refuse nesting deeper than 200."""
     check_json_size(text)
     try:
         return from_json(text.removeprefix(codecs.BOM_UTF8))
