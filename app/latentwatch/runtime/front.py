@@ -23,6 +23,7 @@ from latentwatch.errors import Unavailable
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.logs import start_logging
 from latentwatch.notify import Notifier
+from latentwatch.notify.memory import memory_folder
 from latentwatch.orphans import end_with_parent
 from latentwatch.runtime.settings import Settings
 from latentwatch.store import Store
@@ -52,8 +53,16 @@ class _Server(uvicorn.Server):
 def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
     settings, max_age = post.settings, post.settings.seconds("max_window_age")
     catalogue = Catalogue(shelf, store, max_age)
-    webhooks = settings.secrets("webhook")
-    notifier = Notifier(store, settings, webhooks=webhooks, monitors=lambda: catalogue.monitors, url=post.url)
+    notifier = Notifier(
+        store,
+        settings,
+        webhooks=settings.secrets("webhook"),
+        monitors=lambda: catalogue.monitors,
+        broken=lambda: catalogue.broken,
+        url=post.url,
+        max_age=max_age,
+        memory=memory_folder(Path(settings.state), settings.secrets("redis")),
+    )
     return Service(store, catalogue, notifier, Counts(post.counts, post.worker), max_age, scores=settings.role == "all")
 
 
