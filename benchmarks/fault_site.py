@@ -1,25 +1,35 @@
 """The deployment that faults.py puts through its faults."""
 
+import asyncio
 import os
 import random
+import resource
+import shutil
 import signal
+import socket
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote
 
+import httpx
 import numpy as np
 import redis
 
+from latentwatch.runtime.append_log import cut_torn_end, newest_part
 from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import private_redis
+from latentwatch.runtime.embedded import PrivateRedis, private_redis
 from latentwatch.runtime.local import Receiver, children_of, free_port, wait_for
 from latentwatch.store.connection import key
 
 MONITORS = "north", "south"
 BUDGET = "100000"  # in windows, so that the rule needs no clock
+API_FILES = 1024  # each API's limit on open files
+SILENT_CONNECTIONS = 1100
+RECOVERY_SECONDS = 30  # generous, for a loaded machine
 
 
 class Site:
@@ -27,14 +37,41 @@ class Site:
 
     def __init__(self, stack: ExitStack, folder: Path, rng: random.Random) -> None:
         self.rng, self.receiver = rng, stack.enter_context(Receiver())
-        self.url, self.redis = stack.enter_context(private_redis(folder))
+        self.folder, self.failovers = folder, 0
+        self.url = f"unix://{folder}/redis.sock"  # a link, so that the one address can lead to another server
+        self.running_redis = stack.enter_context(ExitStack())
+        self.point_to(self.running_redis.enter_context(private_redis(self.state(0)))[1])
         self.client = stack.enter_context(redis.Redis.from_url(self.url, protocol=2))
+        self.http = stack.enter_context(httpx.Client(trust_env=False, headers={"connection": "close"}))
         serve = [sys.executable, "-P", "-m", "latentwatch", "serve", f"--models={folder}/models", f"--redis={self.url}"]
         serve += ["--lease=1s", "--keep-rows=100000000", f"--false-alarm-every={BUDGET}", "--max-window-age=1d"]
         self.ports = free_port(), free_port()
-        roles = [["--role=api", f"--port={port}", f"--webhook={self.receiver.url}"] for port in self.ports]
-        replicas = [stack.enter_context(Child("serve", serve + role)) for role in (*roles, *[["--role=scorer"]] * 2)]
+        api = ["sh", "-c", f'ulimit -n {API_FILES} && exec "$@"', "sh", *serve, f"--webhook={self.receiver.url}"]
+        commands = [[*api, "--role=api", f"--port={port}", f"--state={folder}/api-{port}"] for port in self.ports]
+        commands += [[*serve, "--role=scorer"]] * 2
+        replicas = [stack.enter_context(Child("serve", command)) for command in commands]
         self.apis, self.supervisors = replicas[:2], replicas[2:]
+
+    def state(self, failovers: int) -> Path:
+        return self.folder / f"redis-{failovers}"
+
+    def point_to(self, server: PrivateRedis) -> None:
+        self.redis = server
+        (link := self.folder / "next.sock").symlink_to(unquote(server.url.removeprefix("unix://")))
+        link.replace(self.folder / "redis.sock")
+
+    def readiness(self) -> list[str]:
+        """Return what each API answers at /readyz."""
+        try:
+            return [self.http.get(f"http://127.0.0.1:{port}/readyz").text for port in self.ports]
+        except httpx.TransportError as error:
+            return [str(error)]
+
+    def await_rows(self, what: str, seconds: float = 180) -> None:
+        """Wait until both APIs are ready, and each monitor has taken further rows."""
+        self.wait(lambda: all("status" in answer for answer in self.readiness()), what, seconds)
+        rows = self.count("rows")
+        self.wait(lambda: (self.count("rows") > rows).all(), what, seconds)
 
     def revive(self) -> None:
         """As an init system would. A scorer is restarted by its own `serve`."""
@@ -71,7 +108,8 @@ class Site:
         def one_of(children: list[Child]) -> int:
             return self.rng.choice(children).process.pid
 
-        return {
+        linux_only = {"fill the disk": self.fill_disk} if sys.platform == "linux" else {}
+        return linux_only | {
             "kill an API": lambda: send_signal(one_of(self.apis), signal.SIGKILL),
             "pause an API": lambda: self.pause(one_of(self.apis)),
             "kill a scorer": lambda: self.catch_scorers_at_work(signal.SIGKILL),
@@ -81,6 +119,10 @@ class Site:
             "kill Redis": self.redis.process.kill,
             "restart Redis": self.redis.__exit__,
             "pause Redis": lambda: self.pause(self.redis.process.pid),
+            "tear the private Redis's log": self.tear_log,
+            "tear a plain Redis's log": lambda: self.tear_log("--aof-load-truncated", "yes"),
+            "fail over": self.fail_over,
+            "open silent connections": self.open_silent_connections,
             "the receiver fails": lambda: self.upset_receiver(500, 0),
             "the receiver hangs": lambda: self.upset_receiver(204, 20),
         }
@@ -105,6 +147,91 @@ class Site:
             if fate == signal.SIGCONT:
                 self.wait(lambda: (self.count("scored") >= claimed).all(), "the other scorer to take over")
             send_signal(victim, fate)
+
+    def tear_log(self, *plain_options: str) -> None:
+        """Kill Redis, and leave the start of a transaction in its log. The harm would show at the second restart.
+
+        With `plain_options`, Redis first starts as a user's would: nothing repairs the file but the server itself.
+        """
+        self.await_rows("rows before the log is torn")
+        self.kill_redis()
+        cut_torn_end(folder := self.state(self.failovers) / "redis")  # the kill itself may have torn it
+        log = newest_part(folder)
+        content = log.read_bytes()
+        # An earlier transaction that stored rows, so that the books would show it if Redis applied it again.
+        start = content.rindex(b"*1\r\n$5\r\nMULTI\r\n", 0, content.index(b":rows\r\n"))
+        end = content.index(b"*1\r\n$4\r\nEXEC\r\n", start)
+        with log.open("ab") as file:
+            file.write(content[start : self.rng.randrange(start + 16, end + 13)])
+        if plain_options:
+            self.redis.process = Child("redis-server", [*self.redis._command, *plain_options]).__enter__().process
+        self.await_rows("rows after the log was torn")
+        self.kill_redis()
+
+    def kill_redis(self) -> None:
+        self.redis.process.kill()
+        self.redis.process.wait()
+
+    def fail_over(self) -> None:
+        """Hand over to a new replica with FAILOVER. The old one keeps its connections until the service has moved."""
+        self.await_rows("rows before the fail-over")
+        old_server, self.failovers = self.running_redis.pop_all(), self.failovers + 1
+        with old_server, redis.Redis.from_url(self.redis.url, protocol=2) as old:
+            url, server = self.running_redis.enter_context(private_redis(self.state(self.failovers)))
+            with redis.Redis.from_url(url, protocol=2) as new:
+                for client in new, old:
+                    client.config_set("bind", "127.0.0.1", "port", port := free_port(), "repl-diskless-sync-delay", 0)
+                new.replicaof("127.0.0.1", port)
+
+                def has_a_copy_on_disk() -> bool:
+                    info, seen = new.info(), old.info("replication").get("slave0", {})
+                    is_writing = info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]
+                    return info["master_link_status"] == "up" and seen.get("state") == "online" and not is_writing
+
+                self.wait(has_a_copy_on_disk, "the replica")
+                old.execute_command("FAILOVER")
+                self.wait(lambda: new.info("replication")["role"] == "master", "the fail-over")
+            self.point_to(server)
+            self.client.connection_pool.disconnect()
+            self.await_rows("the service to follow the fail-over", RECOVERY_SECONDS)
+        shutil.rmtree(self.state(self.failovers - 1))
+
+    def fill_disk(self) -> None:
+        """Stop Redis's log from growing, under the supervisor of `serve`. A limit on file size needs no root."""
+        self.await_rows("rows before the disk fills")
+        unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+        size = newest_part(self.state(self.failovers) / "redis").stat().st_size + self.rng.randrange(20_000)
+
+        def names_the_disk() -> bool:
+            return all("disk" in answer for answer in self.readiness())
+
+        async def fill_and_free() -> None:
+            supervisor = asyncio.create_task(self.redis.supervise())
+            try:
+                # The supervisor's trial write meets our own limit, which leaves room for what we print.
+                resource.setrlimit(resource.RLIMIT_FSIZE, (size + (1 << 20), unlimited[1]))
+                resource.prlimit(self.redis.process.pid, resource.RLIMIT_FSIZE, (size, size))
+                await asyncio.to_thread(wait_for, names_the_disk, "/readyz to name the disk", RECOVERY_SECONDS)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+            await asyncio.to_thread(wait_for, lambda: self.redis.process.poll() is None, "Redis", RECOVERY_SECONDS)
+            supervisor.cancel()
+
+        asyncio.run(fill_and_free())
+        self.await_rows("rows after the disk has room", RECOVERY_SECONDS)
+
+    def open_silent_connections(self) -> None:
+        """Give one API more connections than it may have files. Half send nothing, and half a part of a request."""
+        self.await_rows("rows before the silent connections")
+        port, most = self.rng.choice(self.ports), resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(most[0], 2 * SILENT_CONNECTIONS), most[1]))
+        half = f"POST /v1/monitors/{MONITORS[0]}/rows HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\n{{"
+        with ExitStack() as connections:
+            for number in range(SILENT_CONNECTIONS):
+                connection = connections.enter_context(socket.create_connection(("127.0.0.1", port)))
+                with suppress(ConnectionError):
+                    connection.sendall(half.encode() * (number % 2))
+            self.await_rows("rows beside the silent connections", RECOVERY_SECONDS)
 
     def upset_receiver(self, status: int, delay: float) -> None:
         """Until the next request or two, alongside the faults that follow."""

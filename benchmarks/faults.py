@@ -9,6 +9,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
@@ -27,10 +28,12 @@ from common import parser
 from fault_site import BUDGET, MONITORS, Site
 from latentwatch.backtest import replay
 from latentwatch.errors import Unavailable
+from latentwatch.runtime.embedded import find_server
 from latentwatch.store import MonitorStore, Store
 
 WINDOW = 64
 SENDERS = 4
+REFUSED = "east"  # a monitor whose requests are all refused, from before the first fault until after the last
 GUARDS = {  # by script: the text that is replaced, and with what
     "fencing": {
         "commit": (" or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2])", ""),
@@ -60,6 +63,38 @@ def send(site: Site, sender: int, seed: int, stop: threading.Event) -> dict[str,
             else:
                 raise TimeoutError("a request was never acknowledged")
     return acknowledged
+
+
+def send_refused(site: Site, mended: threading.Event, stop: threading.Event) -> None:
+    """Send rows that lack a column, and whole ones once `mended` is set."""
+    rng = np.random.default_rng(0)
+    with httpx.Client(timeout=0.7, trust_env=False) as http:
+        while not stop.wait(0.05 if mended.is_set() else 0.5):
+            url = f"http://127.0.0.1:{rng.choice(site.ports)}/v1/monitors/{REFUSED}/rows"
+            with suppress(httpx.TransportError):
+                http.post(url, json={"rows": rng.normal(size=(1, 1 + mended.is_set())).tolist()})
+
+
+def problems_told(site: Site) -> dict[tuple[str, str], list[str]]:
+    """By monitor and id, each problem's events. Each stands once, in the order in which they first came."""
+    told: dict[tuple[str, str], list[str]] = {}
+    for event in site.receiver.events:
+        if event["type"].startswith("problem."):
+            kinds = told.setdefault((event["data"]["monitor"], event["data"]["incident"]), [])
+            kinds += [event["type"]] * (event["type"] not in kinds)
+    return told
+
+
+def audit_problems(site: Site, *, provoked: bool) -> Iterator[str]:
+    """Check that each problem that started is resolved, and that the provoked one was told as a single episode."""
+    whole = ["problem.started", "problem.resolved"]
+    with suppress(Unavailable):
+        site.wait(lambda: all(kinds == whole for kinds in problems_told(site).values()), "the problems to end")
+    told = problems_told(site)
+    print(f"{len(told)} problems were told")
+    yield from (f"{name}: problem {one} was told as {kinds}" for (name, one), kinds in told.items() if kinds != whole)
+    if provoked and (episodes := sum(name == REFUSED for name, _ in told)) != 1:
+        yield f"{REFUSED}: its one run of refusals was told as {episodes} episodes"
 
 
 async def read_back(url: str, name: str) -> tuple:
@@ -98,7 +133,8 @@ def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged:
     def told() -> list[tuple]:
         """Each once, in the order in which they first came."""
         events = [event for event in site.receiver.events if event["data"]["monitor"] == name]
-        return list(dict.fromkeys((event["data"]["incident"], event["type"]) for event in events))
+        pairs = ((event["data"]["incident"], event["type"]) for event in events if event["type"].startswith("drift."))
+        return list(dict.fromkeys(pairs))
 
     owed = [(one["id"], f"drift.{kind}") for one in incidents for kind in ("started", "resolved")]
     owed = owed[:-1] if incidents and incidents[-1]["state"] == "open" else owed
@@ -118,9 +154,20 @@ def cut_out(guard: str, folder: Path) -> None:
     os.environ["PYTHONPATH"] = str(folder)
 
 
+def use_server(program: Path, folder: Path) -> None:
+    """Put `program` where the private Redis is looked for first."""
+    folder.mkdir()
+    (folder / "redis-server").symlink_to(program.resolve(strict=True))
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
 def main() -> None:
     options = parser(__doc__, data=False)
-    options.add_argument("--faults", type=int, default=200, help="each kind comes once in every 11")
+    options.add_argument("--faults", type=int, default=200, help="each kind comes once in every 16")
+    options.add_argument(
+        "--server", type=Path, help="the redis-server or valkey-server to run; by default the one on PATH"
+    )
+    options.add_argument("--no-problem", action="store_true", help="provoke no problem, which saves two minutes")
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--without", choices=GUARDS)
     asked = options.parse_args()
@@ -129,21 +176,32 @@ def main() -> None:
     reference = latentwatch.fit(rows, WINDOW, "god2ks", "identity", projections=4, device="cpu")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for name in MONITORS:
+        for name in *MONITORS, REFUSED:
             reference.save(folder / "models" / name)
         if asked.without:
             cut_out(asked.without, folder / "copy")
-        site, pool = Site(stack, folder, rng), stack.enter_context(ThreadPoolExecutor(SENDERS))
+        if asked.server:
+            use_server(asked.server, folder / "bin")
+        print(subprocess.check_output([find_server(), "--version"], text=True).partition(" sha=")[0], flush=True)
+        site, pool = Site(stack, folder, rng), stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
         stack.callback(stop.set)
+        mended = threading.Event()
+        if not asked.no_problem:
+            pool.submit(send_refused, site, mended, stop)
+            site.wait(lambda: problems_told(site), "the problem to be told")
         senders = [pool.submit(send, site, sender, asked.seed, stop) for sender in range(SENDERS)]
         site.wait(lambda: site.count("scored").all(), "the first verdicts")
         kinds = (kind for _ in itertools.count() for kind in rng.sample(list(site.faults()), len(site.faults())))
+        started = time.monotonic()
         try:
             for kind in itertools.islice(kinds, asked.faults):
                 site.faults()[kind]()
                 met[kind] += 1
                 site.rest(0.2, 1.2)
+            print(f"The faults took {time.monotonic() - started:.0f} s.")
+            mended.set()
             site.await_scoring()
+            errors += audit_problems(site, provoked=not asked.no_problem)
             stop.set()
             site.wait(lambda: all(sender.done() for sender in senders), "the senders")
             site.wait(lambda: (site.count("windows") == site.count("scored")).all(), "the last verdicts")

@@ -17,7 +17,7 @@ def run(script, *options):
 
 
 def test_the_books_balance_after_one_fault_of_each_kind():
-    assert "11 faults" in run("faults.py", "--faults=11")
+    assert "16 faults" in run("faults.py", "--faults=16", "--no-problem")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

@@ -19,7 +19,7 @@ def cut_torn_end(folder: Path) -> None:
     Redis would cut off only the last command, and leave its transaction open to swallow later writes. Damage anywhere
     else is left alone, and Redis then refuses to start; `redis-check-aof --fix` would drop all that follows it.
     """
-    if (path := _newest_part(folder)) is None or (size := path.stat().st_size) == 0:
+    if (path := newest_part(folder)) is None or (size := path.stat().st_size) == 0:
         return
     with path.open("r+b") as file:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -36,7 +36,7 @@ def cut_torn_end(folder: Path) -> None:
 def disk_fault(folder: Path) -> str | None:
     """Return why the append-only file cannot grow, or None if it can. A trial write also finds quotas and limits."""
     try:
-        newest = _newest_part(folder)
+        newest = newest_part(folder)
         with tempfile.TemporaryFile(dir=folder) as trial:
             trial.seek(newest.stat().st_size if newest else 0)  # for a limit on the size of one file
             trial.write(bytes(min(_ROOM_BYTES, shutil.disk_usage(folder).total // 4)))
@@ -45,7 +45,7 @@ def disk_fault(folder: Path) -> str | None:
     return None
 
 
-def _newest_part(folder: Path) -> Path | None:
+def newest_part(folder: Path) -> Path | None:
     """Find the file that Redis appends to. Each line of the manifest is like `file NAME seq 3 type i`."""
     manifest = folder / "appendonlydir" / "appendonly.aof.manifest"
     lines = map(str.split, manifest.read_text().splitlines() if manifest.exists() else ())
