@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+import hiredis
 import httpx
 import numpy as np
 import redis
@@ -23,6 +24,7 @@ from latentwatch.runtime.append_log import cut_torn_end, newest_part
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import PrivateRedis, private_redis
 from latentwatch.runtime.local import Receiver, children_of, free_port, wait_for
+from latentwatch.schema import Batch
 from latentwatch.store.connection import key
 
 MONITORS = "north", "south"
@@ -149,20 +151,18 @@ class Site:
             send_signal(victim, fate)
 
     def tear_log(self, *plain_options: str) -> None:
-        """Kill Redis, and leave the start of a transaction in its log. The harm would show at the second restart.
+        """Kill Redis, and leave half of a large request in its log. The harm would show at the second restart.
 
         With `plain_options`, Redis first starts as a user's would: nothing repairs the file but the server itself.
         """
         self.await_rows("rows before the log is torn")
+        unacknowledged = Batch.of_numbers(np.zeros((1000, 2))).pack()
+        entry = "XADD", key(MONITORS[0], "rows"), f"{self.count('rows')[0] + 1000}-0", "batch", unacknowledged
+        whole, last = hiredis.pack_command(("MULTI",)) + hiredis.pack_command(entry), hiredis.pack_command(entry)
         self.kill_redis()
         cut_torn_end(folder := self.state(self.failovers) / "redis")  # the kill itself may have torn it
-        log = newest_part(folder)
-        content = log.read_bytes()
-        # An earlier transaction that stored rows, so that the books would show it if Redis applied it again.
-        start = content.rindex(b"*1\r\n$5\r\nMULTI\r\n", 0, content.index(b":rows\r\n"))
-        end = content.index(b"*1\r\n$4\r\nEXEC\r\n", start)
-        with log.open("ab") as file:
-            file.write(content[start : self.rng.randrange(start + 16, end + 13)])
+        with newest_part(folder).open("ab") as log:
+            log.write(whole + last[: self.rng.randrange(1, len(last))])
         if plain_options:
             self.redis.process = Child("redis-server", [*self.redis._command, *plain_options]).__enter__().process
         self.await_rows("rows after the log was torn")

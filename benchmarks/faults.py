@@ -1,6 +1,6 @@
 """Two API and two scorer replicas under load, through random faults. Then the books must balance by row id.
 
-`--without fencing` or `--without idempotency` runs a copy of the package with that guard cut out, which must fail.
+`--without fencing`, `idempotency` or `rewrite` runs a copy of the package with that guard cut out, which must fail.
 """
 
 import asyncio
@@ -34,12 +34,13 @@ from latentwatch.store import MonitorStore, Store
 WINDOW = 64
 SENDERS = 4
 REFUSED = "east"  # a monitor whose requests are all refused, from before the first fault until after the last
-GUARDS = {  # by script: the text that is replaced, and with what
+GUARDS = {  # by file in store/: the text that is replaced, and with what
     "fencing": {
-        "commit": (" or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2])", ""),
-        "hold": (" or claim.fence ~= tonumber(ARGV[3])", ""),
+        "lua/commit.lua": (" or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2])", ""),
+        "lua/hold.lua": (" or claim.fence ~= tonumber(ARGV[3])", ""),
     },
-    "idempotency": {"append": ("if #seen > 0 then return seen end", "")},
+    "idempotency": {"lua/append.lua": ("if #seen > 0 then return seen end", "")},
+    "rewrite": {"handshake.py": ("while _may_be_torn(", "while False and _may_be_torn(")},
 }
 
 
@@ -110,7 +111,7 @@ async def read_back(url: str, name: str) -> tuple:
 def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged: dict[str, list]) -> Iterator[str]:
     """What is wrong with one monitor's books."""
     windows, pending, verdicts, incidents = asyncio.run(read_back(site.url, name))
-    cut = [one for window in windows for one in window.ids]
+    cut = [one for window in windows if window is not None for one in window.ids or ()]
     stored = Counter(cut + pending)
     print(f"{name}: {len(acknowledged):,} rows acknowledged, {len(windows):,} windows, {len(incidents)} incidents")
     if lost := acknowledged.keys() - stored.keys():
@@ -119,6 +120,8 @@ def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged:
         yield f"{len(twice):,} rows are stored twice"
     if [verdict["window"] for verdict in verdicts] != list(range(len(windows))):
         yield f"{len(windows):,} windows have {len(verdicts):,} verdicts, or have them out of order"
+        return
+    if lost:
         return
 
     offline = replay(reference, np.array([acknowledged[one] for one in cut]), BUDGET)
@@ -147,9 +150,9 @@ def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged:
 def cut_out(guard: str, folder: Path) -> None:
     """The replicas import the copy, while this process keeps the original."""
     copy = shutil.copytree(Path(latentwatch.__file__).parent, folder / "latentwatch")
-    for script, (text, replacement) in GUARDS[guard].items():
-        source = (path := copy / "store" / "lua" / f"{script}.lua").read_text()
-        assert text in source, f"{script}.lua has changed"
+    for file, (text, replacement) in GUARDS[guard].items():
+        source = (path := copy / "store" / file).read_text()
+        assert text in source, f"{file} has changed"
         path.write_text(source.replace(text, replacement))
     os.environ["PYTHONPATH"] = str(folder)
 
