@@ -99,6 +99,20 @@ def test_every_way_of_saving_a_table_reads_the_same_in_any_chunks(tmp_path, way)
     assert read(path) == read(path, chunk_bytes=700) == read(FRAME)
 
 
+@pytest.mark.parametrize(
+    ("city", "encoding"), [("Łódź", "cp1250"), ("Москва", "cp1251"), ("さいたま市の中央区", "shift_jis")]
+)
+def test_another_code_page_is_guessed_and_named(tmp_path, caplog, city, encoding):
+    path = write(tmp_path / "a.csv", ("city,n\n" + f"{city},1\n" * 50).encode(encoding))
+    assert set(as_table(path).city) == {city}
+    assert "--encoding overrides this" in caplog.text
+
+
+def test_the_first_accent_of_a_large_file_may_come_late(tmp_path):
+    path = write(tmp_path / "a.csv", "city,n\n" + f"{'a' * 1000},1\n" * 1100 + "Łódź,2\n")
+    assert as_table(path).city.iloc[-1] == "Łódź"
+
+
 def test_a_folder_of_parquet_parts(tmp_path):
     for part in range(12):
         FRAME[10 * part : 10 * part + 10].to_parquet(tmp_path / f"part-{part}.parquet")

@@ -80,6 +80,8 @@ def test_times_days_and_ids_are_left_out_with_a_reason(name, values, kind):
         ("c", RNG.lognormal(21, 1, ROWS).round()),
         ("c", RNG.lognormal(40, 3, ROWS)),
         ("c", RNG.integers(1, 32, ROWS)),
+        ("c", np.full(ROWS, 1e18)),
+        ("c", np.full(ROWS, 6.02214076e23)),
         ("c", RNG.integers(0, 20_000, ROWS) * 100),
         ("size_bytes", SECONDS),
         ("elapsed_time", RNG.integers(10**9, 2 * 10**9, ROWS)),

@@ -242,6 +242,18 @@ def test_columns_match_by_label_whatever_its_type(tmp_path, labels):
         assert contents(batch_from(schema, moved.iloc[0])) == contents(batch[:1])
 
 
+def test_numpy_durations_and_dates_keep_their_meaning_in_lists():
+    waits = [np.timedelta64(minutes, "m") for minutes in (1, 2, 5)] * 20
+    schema, batch = read({"wait": waits, "on": list(np.datetime64("2024-01-01") + np.arange(60) % 3)})
+    assert [column.kind for column in schema.columns] == ["number", "time"]
+    for found in (
+        batch,
+        batch_from(schema, [{"wait": wait} for wait in waits]),
+        batch_from(schema, [[w] for w in waits]),
+    ):
+        assert found.numbers[:3].ravel().tolist() == [60, 120, 300]
+
+
 def test_numbered_columns_match_by_label_in_a_file_and_from_the_client(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)).round(3))
     schema, batch = read(frame.to_numpy())

@@ -48,8 +48,9 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
         with open_file(os.fspath(rows), reading or Reading()) as source:
             rows = join_tables(list(source.chunks()))
     elif hasattr(rows, "detach"):
-        tensor = rows.detach().cpu()
-        rows = (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+        rows = _on_host(rows)
+    elif isinstance(rows, list | tuple) and rows and hasattr(rows[0], "detach"):
+        rows = [_on_host(row) for row in rows]
     elif hasattr(rows, "toarray"):
         rows = rows.toarray()
     elif isinstance(rows, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
@@ -70,7 +71,7 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
             rows = pd.DataFrame({name: list(one) if one.ndim > 1 else _decoded(one) for name, one in fields.items()})
             rows.attrs[NO_NULL] = any(one.dtype.kind in "SU" for one in fields.values())
         if isinstance(rows, dict):
-            rows = {name: _unconverted(cells) for name, cells in rows.items()}
+            rows = _with_types(pd.DataFrame({name: _unconverted(_on_host(cells)) for name, cells in rows.items()}))
         if not isinstance(rows, np.ndarray | pd.DataFrame):
             rows = pd.DataFrame(rows)
     except (TypeError, ValueError) as error:
@@ -82,13 +83,30 @@ def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None
     if isinstance(rows, np.ndarray):
         rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
         if rows.dtype.kind not in "biuf":
-            frame = pd.DataFrame(_decoded(rows).reshape(len(rows), -1))
+            frame = _with_types(pd.DataFrame(_decoded(rows).reshape(len(rows), -1)))
             frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
             return frame
         return rows[:, None] if rows.ndim == 1 else rows
     if _holds_objects(rows):
         return keys.frame(rows.to_dict("records"))
     return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+
+
+def _on_host(value: Any) -> Any:
+    """Return a torch tensor, from any device, as an array. Anything else is returned as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    tensor = value.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+
+
+def _with_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give each column of objects its own type, unless floats would take digits from its whole numbers."""
+    typed = frame.infer_objects()
+    for position, (_, cells) in enumerate(typed.items()):
+        if cells.dtype.kind == "f" and cells.abs().max() >= EXACT_IN_FLOAT64:
+            typed.isetitem(position, frame.iloc[:, position])
+    return typed
 
 
 def _unconverted(cells: Any) -> Any:
@@ -133,7 +151,8 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
         return rows
     if isinstance(rows, pd.Series) and _is_row(schema, rows):
         rows = [rows.to_dict()]
-    if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple):
+    has_durations = any(column.duration for column in schema.scalars)  # the path of a request lacks NumPy's
+    if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
         return batch_from_rows(schema, rows)[0]
     table = as_table(rows, Reading(schema=schema))
     if isinstance(table, np.ndarray):
@@ -211,7 +230,7 @@ def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:
     try:
         if isinstance(cells.dtype, pd.StringDtype):
             return _parse_numbers(pa.array(cells), column.missing)
-        if cells.dtype == object:
+        if cells.dtype == object and not column.duration:  # NumPy would cast its durations without their unit
             return cells.to_numpy().astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         pass

@@ -95,7 +95,8 @@ def _as_codes(column: Column, cells: pd.Series, known: np.ndarray, declared: str
         return codes if are_merged and len(values) <= 0.2 * len(known) and declared != "number" else None
 
     if any(re.search(r"\de", str(cell), re.IGNORECASE) for cell in cells.dropna().head(200)):  # they came as floats
-        if spread < 1e-12 * size and not declared:
+        could_be_codes = size < 2**64 and float(f"{size:.3g}") != size  # unlike a constant such as 1e18
+        if could_be_codes and spread < 1e-12 * size and not declared:
             raise BadInput(
                 "its numbers have more digits than floats hold, so different ones may have become equal. "
                 f"Give them as integers or text; or, if they are measurements, give --type {f'{column.name}=number'!r}",

@@ -60,8 +60,8 @@ def numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:
     if whole and distinct == count and count**2 > 20 * np.ptp(known):
         return "id", "never repeats a value"
     # Likewise where they are dense only in places: a measurement repeats half as often as it takes the next value.
-    neighbours = np.unique(np.diff(values), return_counts=True)[1].max()
-    if whole and neighbours >= 40 and count - distinct <= neighbours / 10:
+    neighbours = np.unique(np.diff(values), return_counts=True)[1].max() if whole else 0
+    if neighbours >= 40 and count - distinct <= neighbours / 10:
         return "id", "hardly ever repeats a value"
     return None
 

@@ -1,5 +1,6 @@
 """Numbers that are written with a unit, such as "$1,200.00", and durations. Requests use this, so it avoids pandas."""
 
+import math
 import re
 import unicodedata
 from typing import NamedTuple
@@ -71,6 +72,8 @@ def read_duration(text: str) -> float | None:
     """Return the seconds in a duration as pandas, Python, PostgreSQL, Go or ISO 8601 writes it, or else None."""
     if not 0 < len(text := text.strip()) <= _MAX_LENGTH:
         return None
+    if text == "NaT":
+        return math.nan
     if clock := _DAYS_AND_CLOCK.fullmatch(text):
         days, sign, hours, minutes, seconds = clock.groups("0")
         rest = 3600 * int(hours) + 60 * int(minutes) + float(seconds)

@@ -81,7 +81,7 @@ def _has_uneven_gaps(blocks: Iterable[pa.RecordBatch], width: int) -> bool:
         is_empty = _equal_to([""] * width, block).to_numpy(zero_copy_only=False)
         bounds = np.concatenate([[-1 - run], np.flatnonzero(~is_empty), [len(block)]])
         *closed, run = (np.diff(bounds) - 1).tolist()
-        count += np.count_nonzero(closed)
+        count += sum(map(bool, closed))
         lengths.update(filter(None, closed))
         if count >= _FEWEST_GAPS and len(lengths) > 1:
             return True
