@@ -111,7 +111,7 @@ async def read_back(url: str, name: str) -> tuple:
 def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged: dict[str, list]) -> Iterator[str]:
     """What is wrong with one monitor's books."""
     windows, pending, verdicts, incidents = asyncio.run(read_back(site.url, name))
-    cut = [one for window in windows if window is not None for one in window.ids or ()]
+    cut = [one for window in windows if window and window.ids is not None for one in window.ids]
     stored = Counter(cut + pending)
     print(f"{name}: {len(acknowledged):,} rows acknowledged, {len(windows):,} windows, {len(incidents)} incidents")
     if lost := acknowledged.keys() - stored.keys():
