@@ -39,14 +39,16 @@ def score(redis_url, reference, tmp_path):
     async def scenario(arrays, device):
         store, monitors = Store(redis_url), []
         for position, rows in enumerate(arrays):
-            monitors.append(kept := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
-            reference.save(tmp_path / kept.name)
-            await adopt(shelf.Shelf(tmp_path), kept)
-            await kept.append(Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600)
+            monitors.append(monitor_store := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
+            reference.save(tmp_path / monitor_store.name)
+            await adopt(shelf.Shelf(tmp_path), monitor_store)
+            await monitor_store.append(
+                Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600
+            )
         rounds = Rounds(scorer_job(redis_url, tmp_path, POLICY, device))
         running = asyncio.create_task(rounds.run())
         async with asyncio.timeout(120):
-            while (await kept.snapshot()).backlog_windows:
+            while (await monitor_store.snapshot()).backlog_windows:
                 await asyncio.sleep(0.02)
             rounds.stop()
             await running
@@ -134,14 +136,17 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
     folder.mkdir()  # as a volume leaves it, when it is unmounted
 
     async def scenario():
-        kept = MonitorStore(store := Store(redis_url), folder.name)
-        watcher = deserted.Deserted(shelf.Shelf(tmp_path), store, POLICY)
-        await watcher.look()
-        assert (await kept.snapshot()).alarm.incident, "some scorer may still have the folder"
+        monitor_store = MonitorStore(store := Store(redis_url), folder.name)
+        present = [folder.name]
+        watcher = deserted.DeletedMonitorCleanup(store, POLICY, lambda: present)
+        await watcher.check()
+        present = shelf.Shelf(tmp_path).names()
+        await watcher.check()
+        assert (await monitor_store.snapshot()).alarm.incident, "some scorer may still have the folder"
         await store.redis.delete(key(folder.name, "scorer"))
         for _ in range(2):
-            await watcher.look()
-        state, (incident,) = await kept.snapshot(), await kept.incidents(9)
+            await watcher.check()
+        state, (incident,) = await monitor_store.snapshot(), await monitor_store.incidents(9)
         assert (state.events, state.scored, json.loads(incident)["ending"]) == (2, 6, "removed")
         await store.close()
 
@@ -150,7 +155,7 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
 
 def test_a_backlog_is_tested_in_ever_larger_batches(score, monkeypatch):
     sizes = []
-    monkeypatch.setattr(loop, "_TURN_SECONDS", (600, 600))
+    monkeypatch.setattr(loop, "_SLICE_SECONDS", (600, 600))
     before_testing(monkeypatch, lambda windows: sizes.append(len(windows)))
     score(windows_of(340))
     assert sizes[-4:] == [4, 16, 64, 256]

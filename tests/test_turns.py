@@ -26,9 +26,9 @@ from latentwatch.schema import Batch
 from latentwatch.scorer import bench, monitor
 from latentwatch.store import MonitorStore, Store
 from latentwatch.store.connection import key
+from latentwatch.store.deployments import Change
 from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import Delivery, in_chunks
-from latentwatch.store.snapshot import Change
 from latentwatch.store.work import Policy, WorkQueue
 from serving import SMALL, cheap_reference, gauges, scorer_job
 
@@ -40,20 +40,22 @@ class Killed(BaseException):
 class Site:
     def __init__(self, url, models, reference, lease):
         self.url, self.store, self.shelf, self.reference = url, Store(url), Shelf(models), reference
-        self.kept = MonitorStore(self.store, uuid.uuid4().hex)
+        self.monitor_store = MonitorStore(self.store, uuid.uuid4().hex)
         self.policy = Policy(max_age=600, lease=lease, keep_rows=0, keep_for=600)
         self.job = scorer_job(url, models, self.policy)
 
     async def send(self, windows, shift=0.0):
         batch = Batch.of_numbers(gauges(windows * SMALL, windows, shift).to_numpy())
-        await self.kept.append(Delivery(chunks=in_chunks(batch)), self.reference.manifest.version, 600)
+        await self.monitor_store.append(Delivery(chunks=in_chunks(batch)), self.reference.manifest.version, 600)
 
     async def score(self):
         """With a new scorer for each turn, as after a restart."""
         async with asyncio.timeout(120):
-            while (state := await self.kept.snapshot()).backlog_windows or state.alarm_reference != state.reference:
+            while (
+                state := await self.monitor_store.snapshot()
+            ).backlog_windows or state.alarm_reference != state.reference:
                 with suppress(Killed):
-                    await monitor.Scorer(self.store, self.kept.name, self.job).take_turn(state.reference, 600)
+                    await monitor.Scorer(self.store, self.monitor_store.name, self.job).take_turn(state.reference, 600)
 
     def service(self):
         notifier = Notifier(self.store, NotifySettings(), monitors=list, url="")
@@ -69,8 +71,8 @@ def reference():
 def run(redis_url, reference, tmp_path):
     async def whole(scenario, lease):
         site = Site(redis_url, tmp_path, reference, lease)
-        reference.save(tmp_path / site.kept.name)
-        await adopt(site.shelf, site.kept)
+        reference.save(tmp_path / site.monitor_store.name)
+        await adopt(site.shelf, site.monitor_store)
         await scenario(site)
         await site.store.close()
 
@@ -90,11 +92,11 @@ def test_drawing_that_kills_scorers_costs_no_verdict_and_no_page(run, monkeypatc
     async def scenario(site):
         await site.send(4, shift=9)
         if judged_by_another:
-            queue = WorkQueue(site.store, site.kept.name, site.policy)
+            queue = WorkQueue(site.store, site.monitor_store.name, site.policy)
             work = await queue.claim(4)
             await queue.leave(work, site.reference.test_many(await queue.rows(work)))
         await site.score()
-        state = await site.kept.snapshot()
+        state = await site.monitor_store.snapshot()
         assert (len(deaths), state.parked, state.events) == (1, 0, 1)
 
     run(scenario, lease=0.05)
@@ -108,7 +110,7 @@ def test_the_lease_is_renewed_while_drawing(run, monkeypatch):
             with redis.Redis.from_url(site.url, protocol=2) as client:
 
                 def lease_end():
-                    return json.loads(client.hget(key(site.kept.name, "claims"), 0))["ends_ms"]
+                    return json.loads(client.hget(key(site.monitor_store.name, "claims"), 0))["ends_ms"]
 
                 before = lease_end()
                 wait_for(lambda: lease_end() > before, "a renewal", 30)
@@ -117,7 +119,7 @@ def test_the_lease_is_renewed_while_drawing(run, monkeypatch):
         monkeypatch.setattr(monitor, "illustrate", dawdle)
         await site.send(1)
         await site.score()
-        assert (await read_exhibit(site.store, site.kept.name)).window == 0
+        assert (await read_exhibit(site.store, site.monitor_store.name)).window == 0
 
     run(scenario, lease=0.05)
 
@@ -132,7 +134,7 @@ def test_batches_grow_again_once_the_gpu_has_had_time_to_recover(reference, tmp_
         return test_many(self, windows)
 
     monkeypatch.setattr(Reference, "test_many", overflow_once)
-    tester = bench.Bench(Shelf(tmp_path), "pump", "cpu")
+    tester = bench.ModelCache(Shelf(tmp_path), "pump", "cpu")
     for seconds in 0, 10, 3600:
         monkeypatch.setattr(bench, "time", SimpleNamespace(monotonic=lambda seconds=seconds: now + seconds))
         tester._test(reference, [Batch.of_numbers(gauges(SMALL, 1).to_numpy())] * 4)
@@ -154,8 +156,8 @@ def test_a_page_tells_one_story_though_a_commit_comes_between_its_reads(run, mon
             return found
 
         monkeypatch.setattr(service, "status", then_commit)
-        view = await describe_monitor(service, site.kept.name, None, latest=False)
-        assert (await status(site.kept.name))["state"] != view.state == state
+        view = await describe_monitor(service, site.monitor_store.name, None, latest=False)
+        assert (await status(site.monitor_store.name))["state"] != view.state == state
         assert [one.is_open for one in view.incidents] == [True] * (state == "alarm")
         assert [case.incident for case in view.cases if case.incident] == view.incidents
 
@@ -167,11 +169,11 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
         await site.send(4, shift=9)
         await site.score()
         site.reference = cheap_reference(gauges(500, 1, shift=9), device="cpu")
-        site.reference.save(site.shelf.models / site.kept.name)
-        await site.kept.ask_for(change := Change(kind="publish"))
-        await site.kept.activate(site.reference.manifest, change)
+        site.reference.save(site.shelf.models / site.monitor_store.name)
+        await site.monitor_store.ask_for(change := Change(kind="publish"))
+        await site.monitor_store.activate(site.reference.manifest, change)
         await site.score()
-        view = await describe_monitor(site.service(), site.kept.name, None, latest=False)
+        view = await describe_monitor(site.service(), site.monitor_store.name, None, latest=False)
         assert (view.state, view.cases, len(view.incidents)) == ("waiting", [], 1)
 
     run(scenario)
@@ -183,7 +185,7 @@ def test_the_pages_say_that_redis_is_full(run):
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
             for limit in 1, 0:
                 await site.store.redis.config_set("maxmemory", limit)
-                pages = [await http.get("/", params=query) for query in ({"monitor": site.kept.name}, {})]
+                pages = [await http.get("/", params=query) for query in ({"monitor": site.monitor_store.name}, {})]
                 assert [(page.status_code, "Redis is full" in page.text) for page in pages] == [(200, bool(limit))] * 2
 
     run(scenario)

@@ -1,4 +1,4 @@
-"""Writing a reference's two files so that a reader, or a crash, finds the old reference or the new one whole."""
+"""Write a reference's two files so that a reader, even after a crash, finds the old one or the new one whole."""
 
 import fcntl
 import os
@@ -10,10 +10,19 @@ from latentwatch.errors import BadReference
 from latentwatch.manifest import MANIFEST_FILE
 
 
-def write_reference(folder: Path, manifest: bytes, tensors_file: str, tensors: bytes) -> None:
-    """The manifest names the tensors, so it is replaced last."""
+def write_reference(
+    folder: Path, manifest: bytes, tensors_file: str, tensors: bytes, *, root: Path | None = None
+) -> None:
+    """Write the tensors and then the manifest, which names them.
+
+    Missing folders are created. With `root`, only those below it are, so the write fails if `root` is gone.
+    """
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if root is None:
+            folder.mkdir(parents=True, exist_ok=True)
+        else:
+            for part in folder.relative_to(root).parts:
+                (root := root / part).mkdir(exist_ok=True)
         handle = os.open(folder, os.O_RDONLY)
         try:
             # Two writers would delete each other's tensors. Some network file systems cannot lock a folder.
@@ -32,6 +41,7 @@ def write_reference(folder: Path, manifest: bytes, tensors_file: str, tensors: b
 
 
 def replace_file(path: Path, contents: bytes) -> None:
+    """Replace a file in one step, after its new contents have reached the disk."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with partial.open("wb") as file:

@@ -1,7 +1,6 @@
-"""The routes of the life cycle."""
+"""The routes that add, change and remove monitors."""
 
 import asyncio
-import tempfile
 import time
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from latentwatch.lifecycle import requests
 from latentwatch.lifecycle.learning import MOST_ROWS, Lesson
 from latentwatch.manifest import check_name
 from latentwatch.store import MonitorStore
+from latentwatch.store.deployments import DeploymentState
 
 Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
 
@@ -29,92 +29,96 @@ class Rollback(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def change_routes(service: Service) -> APIRouter:
-    router, shelf = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.catalogue.shelf
+    router, repository = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.catalogue.repository
 
     def store_of(name: str) -> MonitorStore:
         return MonitorStore(service.store, check_name(name))
 
     def existing(name: str) -> MonitorStore:
-        """A broken monitor too, since these routes can mend it."""
+        """Return the store of a monitor, even of a broken one, because these routes can repair it."""
         return store_of(name) if name in service.broken else service.find(name).store
 
-    async def outcome(kept: MonitorStore, asked: str, wait: float) -> Response:
+    async def outcome(monitor_store: MonitorStore, asked: str, wait: float) -> Response:
+        """Wait for the deployment with that id to end, and answer with its outcome or its progress."""
         deadline = time.monotonic() + wait
         while True:
-            state = await kept.snapshot()
-            if (change := state.change) is None:
-                raise Conflict("the change is gone: the monitor was removed, or Redis was emptied")
-            if change.id != asked:
-                raise Conflict(f"the change was overtaken by a later {change.kind}")
-            if change.state == "cancelled":
-                raise Conflict(f"the {change.kind} was cancelled")
-            if change.state == "failed":
-                raise BadInput(f"the {change.kind} failed, and nothing has changed: {change.error}")
-            if not change.is_pending:
-                await service.catalogue.refresh(kept.name)
-            if not change.is_pending or time.monotonic() >= deadline:
-                return json_reply(requests.change_document(change, state), 202 if change.is_pending else 200)
+            state = await monitor_store.snapshot()
+            if (deployment := state.change) is None:
+                raise Conflict("this request is gone, because the monitor was removed or Redis was emptied")
+            if deployment.id != asked:
+                raise Conflict(f"this request was superseded by a newer {deployment.kind}")
+            if deployment.state == DeploymentState.CANCELLED:
+                raise Conflict(f"the {deployment.kind} was cancelled")
+            if deployment.state == DeploymentState.FAILED:
+                raise BadInput(f"the {deployment.kind} failed, and nothing has changed: {deployment.error}")
+            if not deployment.is_pending:
+                await service.catalogue.refresh(monitor_store.name)
+            if not deployment.is_pending or time.monotonic() >= deadline:
+                return json_reply(requests.change_document(deployment, state), 202 if deployment.is_pending else 200)
             await asyncio.sleep(0.1)
 
     @router.put("", openapi_extra=body_of("application/zip", {"type": "string", "format": "binary"}))
     async def publish(name: str, request: Request, wait: Wait = 60) -> Response:
         """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
-        kept = store_of(name)
-        with tempfile.TemporaryFile() as archive:
-            await receive(request, archive.write, requests.MAX_REFERENCE_BYTES)
-            change = await requests.publish(shelf, kept, archive)
-        return await outcome(kept, change.id, wait)
+        monitor_store = store_of(name)
+        deployment = await requests.publish(
+            repository, monitor_store, lambda write: receive(request, write, requests.MAX_REFERENCE_BYTES)
+        )
+        return await outcome(monitor_store, deployment.id, wait)
 
     @router.post("/rollback", openapi_extra=options_body(Rollback))
     async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
-        """Serve a kept version; by default the one that was served before this."""
-        kept, options = existing(name), await read_options(request, Rollback)
-        change = await requests.roll_back(shelf, kept, options.version)
-        return await outcome(kept, change.id, wait)
+        """Serve an earlier version. The default is the one that was served before the present one."""
+        monitor_store, options = existing(name), await read_options(request, Rollback)
+        deployment = await requests.roll_back(repository, monitor_store, options.version)
+        return await outcome(monitor_store, deployment.id, wait)
 
     @router.post("/refit", openapi_extra=options_body(Refit))
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
-        """Accept the new normal: fit on the rows since the traffic last changed, once there are enough."""
+        """Fit on recent judged rows, once there are enough. `accepts` in the reply names the change that it accepts."""
         served, options = service.find(name), await read_options(request, Refit)
-        change = await requests.refit(shelf, served.store, served.manifest, options.rows)
-        return await outcome(served.store, change.id, wait)
+        deployment = await requests.refit(repository, served.store, served.manifest, options.rows)
+        return await outcome(served.store, deployment.id, wait)
 
     @router.post("/learn", status_code=202, openapi_extra=options_body(Lesson))
     async def learn(name: str, request: Request) -> Response:
         """Add a monitor that fits its reference on the first rows that it is sent."""
-        await requests.learn(shelf, store_of(name), await read_options(request, Lesson))
+        await requests.learn(repository, store_of(name), await read_options(request, Lesson))
         await service.catalogue.refresh(name)
         return json_reply(await service.status(name), 202)
 
     @router.get("/change")
     async def show_change(name: str, id: str | None = None, wait: Wait = 0) -> Response:
-        """The latest change of reference. With an `id`, the outcome of that one, as the request for it gives it."""
+        """Show the latest change of reference. With an `id`, answer as the request for that change does."""
         if id is not None:
             return await outcome(store_of(name), id, wait)
         if (state := await store_of(name).snapshot()).change is None:
-            raise UnknownMonitor(f"no change of reference was asked for {name!r}")
+            raise UnknownMonitor(f"no change of reference has been requested for {name!r}")
         return json_reply(requests.change_document(state.change, state))
 
     @router.delete("/change")
     async def cancel(name: str) -> Response:
-        kept = store_of(name)
-        return json_reply(requests.change_document(await requests.cancel(kept), await kept.snapshot()))
+        """Cancel the pending publish, roll-back or refit."""
+        monitor_store = store_of(name)
+        return json_reply(
+            requests.change_document(await requests.cancel(monitor_store), await monitor_store.snapshot())
+        )
 
     @router.get("/versions")
     async def list_versions(name: str) -> Response:
-        """Those that a roll-back can reach, the last served first."""
-        served, kept = (await existing(name).snapshot()).reference, await asyncio.to_thread(shelf.versions, name)
+        """List the versions that a roll-back can reach, the last served first."""
+        served = (await existing(name).snapshot()).reference
         versions = [
             {"version": one.version, "served": one.version == served, "served_from": since}
             | {field: getattr(one, field) for field in ("rows", "window", "detector", "flow")}
-            for since, one in kept
+            for since, one in await asyncio.to_thread(repository.versions, name)
         ]
         return json_reply({"versions": versions})
 
     @router.delete("")
     async def remove(name: str) -> Response:
-        """Delete its rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
-        await requests.remove(shelf, store_of(name))
+        """Delete a monitor's rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
+        await requests.remove(repository, store_of(name))
         await service.catalogue.refresh(name)
         return json_reply({"removed": name})
 

@@ -1,4 +1,4 @@
-"""`monitors`: the life cycle of a running service's monitors."""
+"""Carry out the `monitors` commands against a running service."""
 
 import tempfile
 import time
@@ -12,10 +12,10 @@ from latentwatch.errors import LatentwatchError
 from latentwatch.manifest import MANIFEST_FILE, check_name, read_manifest
 from latentwatch.views.words import clock
 
-_PATIENCE_SECONDS = 120  # for a scorer to take a change up
+_QUEUE_SECONDS = 120  # How long to wait for a replica to start on a deployment.
 
 
-class Remote:
+class MonitorsClient:
     def __init__(self, url: str, token: str | None) -> None:
         self._url, self._token = url, token
 
@@ -40,7 +40,7 @@ class Remote:
                 clock(one["served_from"]),
                 f"{one['rows']:,}",
                 f"{one['window']:,}",
-                "serving" * one["served"],
+                "serving" if one["served"] else "",
             ]
             for one in self._call("GET", name, "/versions")["versions"]
         ]
@@ -56,19 +56,19 @@ class Remote:
                 files.writestr(MANIFEST_FILE, (folder / MANIFEST_FILE).read_bytes())
                 files.writestr(manifest.tensors_file, manifest.read_tensor_bytes(folder))
             archive.seek(0)
-            self._see_through(name, self._call("PUT", name, content=archive, params={"wait": 0}))
+            self._await_deployment(name, self._call("PUT", name, content=archive, params={"wait": 0}))
 
     def roll_back(self, name: str, version: str | None) -> None:
-        self._see_through(name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0}))
+        self._await_deployment(
+            name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0})
+        )
 
     def refit(self, name: str, rows: int | None) -> None:
         change = self._call("POST", name, "/refit", json={"rows": rows})
-        if change.get("rows", 0) < change.get("needed", 0):
-            say(f"{name} has {change['rows']:,} of the {change['needed']:,} rows that a refit needs.")
-            say("It will refit by itself when the rest have come. `latentwatch monitors list` shows how far it is.")
-        else:
+        say(_accepted(change))
+        if not _lacks_rows(change):
             say("Fitting...")
-            self._see_through(name, change)
+        self._await_deployment(name, change)
 
     def learn(self, name: str, options: dict[str, Any]) -> None:
         needed = self._call("POST", name, "/learn", json=options)["learning"]["needed"]
@@ -81,17 +81,36 @@ class Remote:
         self._call("DELETE", name)
         say(f"{name} is removed. Its references are now under .removed in the models folder.")
 
-    def _see_through(self, name: str, change: dict[str, Any]) -> None:
-        """The service refuses the call if the change fails, is cancelled or is overtaken."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    def _await_deployment(self, name: str, change: dict[str, Any]) -> None:
+        """Wait for a deployment to end. If it fails, is cancelled or is superseded, the service returns an error."""
+        deadline, accepts = time.monotonic() + _QUEUE_SECONDS, change.get("accepts")
         while change["state"] != "done":
+            if change["state"] == "waiting" and _lacks_rows(change):
+                say(f"{name} has {change['rows']:,} of the {change['needed']:,} rows that a refit needs.")
+                say("It will refit by itself when the rest are judged. `latentwatch monitors list` shows its progress.")
+                return
             if change["state"] == "waiting" and time.monotonic() > deadline:
-                raise LatentwatchError(f"no scorer has taken up the {change['kind']} yet; it stays in line")
+                raise LatentwatchError(f"the {change['kind']} is still queued; check that a scorer is running")
             change = self._call("GET", name, "/change", params={"id": change["id"], "wait": 2})
+        if change.get("accepts") != accepts:
+            say(_accepted(change))
+        if change.get("left_out"):
+            say(f"It left out the rows that show a second change: {change['left_out']}", "yellow")
         say(f"{name} now serves version {change['version']}.", "bold green")
 
 
+def _lacks_rows(change: dict[str, Any]) -> bool:
+    return change.get("rows", 0) < change.get("needed", 0)
+
+
+def _accepted(refit: dict[str, Any]) -> str:
+    if refit["accepts"]:
+        return f"The refit accepts this change as normal: {refit['accepts']}"
+    return "The refit accepts no change: it takes only windows that were judged to be healthy."
+
+
 def _remarks(status: dict[str, Any]) -> str:
+    """Return the last cell of a monitor's line in the list."""
     remarks = [problem["message"] for problem in status["problems"]]
     if status["incident"]:
         remarks.append(status["incident"]["summary"])
@@ -104,4 +123,6 @@ def _remarks(status: dict[str, Any]) -> str:
         remarks.append(
             f"{change['kind']} {change['state']}" + (f": {change['error']}" if change["error"] else progress)
         )
+        if change.get("accepts") and not change["error"]:
+            remarks.append(f"it accepts {change['accepts']}")
     return "; ".join(dict.fromkeys(remarks))

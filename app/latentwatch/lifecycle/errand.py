@@ -1,4 +1,8 @@
-"""Handing work to a `worker` process, which is started when needed and ends when idle."""
+"""Run a deployment's job in a child process, which starts when it is needed and ends when it is idle.
+
+The pools in the standard library and in loky do not tell which signal ended a worker. That signal separates a service
+that is being stopped, whose job is repeated, from a job that ran out of memory, which would do so again.
+"""
 
 import asyncio
 import os
@@ -10,15 +14,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from latentwatch.store.snapshot import Change
+from latentwatch.store.deployments import Change
 
-_IDLE_SECONDS = 20
-_NICENESS = 15  # ingest and scoring come first
+_IDLE_SECONDS = 20  # Successive jobs share one import of torch, and an idle service holds no memory for it.
+_NICENESS = 15  # Ingest (0) and scoring (10) come first.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Errand:
-    """Check the change's version or, if it has none, fit one."""
+    """A job: validate the deployment's version. If it has no version yet, fit one first."""
 
     models: str
     redis: str
@@ -28,45 +32,45 @@ class Errand:
     change: Change
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome:
-    version: str = ""
-    place: str = ""  # the folder that was checked
+@dataclass(frozen=True, slots=True)
+class JobResult:
+    deployment: Change  # With what the job found. It is waiting again if a refit needs more rows.
+    path: str | None = None  # The copy of the version that passed validation.
     error: str | None = None
-    again: bool = False  # the cause will pass
+    retryable: bool = False  # The cause of the error will pass.
 
 
-class Worker:
+class JobRunner:
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self._process: Process | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
 
-    async def ask(self, errand: Errand) -> Outcome:
-        """Hold `turn` meanwhile. Cancelling this ends the work."""
-        if self._timer:
-            self._timer.cancel()
+    async def run(self, job: Errand) -> JobResult:
+        """Run one job, for which the caller must hold `lock`. Cancelling the call kills the job."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
         if self._process is None or self._process.returncode is not None:
             command = sys.executable, "-P", "-m", "latentwatch.lifecycle.worker"
-            # uvloop has no `process_group`; `Child` says why it is not a session.
             self._process = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, preexec_fn=_step_aside, limit=1 << 24
+                *command, stdin=PIPE, stdout=PIPE, preexec_fn=_prepare_child, limit=1 << 24
             )
         process = self._process
         assert process.stdin is not None
         assert process.stdout is not None
         try:
-            process.stdin.write(msgspec.json.encode(errand) + b"\n")
+            process.stdin.write(msgspec.json.encode(job) + b"\n")
             line = await process.stdout.readline()
         except asyncio.CancelledError:
             self.stop()
             raise
         if not line:
             status = await process.wait()
-            was_stopped = status == -signal.SIGTERM  # as systemd does to all of a service's processes at once
-            return Outcome(error=f"its process ended with status {status}; was it out of memory?", again=was_stopped)
-        self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
-        return msgspec.json.decode(line, type=Outcome)
+            error = f"its process ended with status {status}, perhaps for lack of memory"
+            # systemd stops a service by sending SIGTERM to all of its processes at once.
+            return JobResult(job.change, error=error, retryable=status == -signal.SIGTERM)
+        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
+        return msgspec.json.decode(line, type=JobResult)
 
     def stop(self) -> None:
         if self._process:
@@ -75,6 +79,6 @@ class Worker:
         self._process = None
 
 
-def _step_aside() -> None:
-    os.setpgid(0, 0)
+def _prepare_child() -> None:
+    os.setpgid(0, 0)  # Ctrl-C must reach only the parent. uvloop does not take `process_group`.
     os.nice(_NICENESS)

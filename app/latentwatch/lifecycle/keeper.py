@@ -1,187 +1,192 @@
-"""Carry out changes of reference: those that were asked for, and those that turn up in the models folder.
+"""The reconciler, which imports new versions from the repository and carries deployments out.
 
-Every replica that scores has a keeper. A change is leased to one of them, and passes on if that one dies.
+Every replica that scores has one. A deployment is leased to one replica, and passes to another if that one dies.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from latentwatch.errors import LatentwatchError, Unavailable
-from latentwatch.lifecycle.errand import Errand, Outcome, Worker
-from latentwatch.lifecycle.shelf import Entry, Shelf
+from latentwatch.lifecycle.errand import Errand, JobResult, JobRunner
+from latentwatch.lifecycle.repository import FolderStatus, ModelRepository
+from latentwatch.lifecycle.transitions import Action, abort_reason, folder_error, next_action
 from latentwatch.manifest import read_manifest
 from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import STATE_FORMAT
-from latentwatch.store.monitor import BACKLOG_BYTES
+from latentwatch.store.deployments import Change, DeploymentState, is_placeholder
 from latentwatch.store.nodes import Nodes
-from latentwatch.store.snapshot import LEARNING, Change, Progress
+from latentwatch.store.snapshot import Progress
 
 log = logging.getLogger(__name__)
 
-_CATCH_UP_SECONDS = 60
+_CATCH_UP_SECONDS = 60  # After this, the service starts on the old versions while the validation goes on.
 
 _Result = TypeVar("_Result")
 
 
 def poll_seconds(monitors: int) -> float:
-    """So that looking costs about the same share of a core, however many there are."""
+    """Return the pause between polls, which keeps their share of a core the same for any number of monitors."""
     return max(0.3, 0.004 * monitors)
 
 
-async def adopt(shelf: Shelf, kept: MonitorStore) -> None:
-    """Serve what the folder holds, for a monitor that Redis does not know: there is no older reference to protect."""
-    entry = await asyncio.to_thread(shelf.look, kept.name)  # afresh, for the monitor may have just been removed
-    if entry and entry.manifest and await kept.activate(entry.manifest) and entry.manifest.version != LEARNING:
-        await asyncio.to_thread(shelf.keep, kept.name, shelf.models / kept.name, entry.manifest.version)
+async def adopt(repository: ModelRepository, monitor_store: MonitorStore) -> None:
+    """Register the first version of a monitor that Redis does not know. It is served without validation."""
+    name = monitor_store.name
+    folder = await asyncio.to_thread(repository.get, name)
+    if not (folder and folder.manifest and await monitor_store.activate(folder.manifest)):
+        return
+    if not await undo_if_removed(repository, monitor_store) and not is_placeholder(folder.manifest.version):
+        await asyncio.to_thread(
+            repository.archive_version, name, repository.current_path(name), folder.manifest.version
+        )
+
+
+async def undo_if_removed(repository: ModelRepository, monitor_store: MonitorStore) -> bool:
+    """Call this after a write that can create a monitor's state. Return True if the monitor has just been removed.
+
+    A removal takes the folder first and the state second. If the folder is still there, any removal comes later.
+    """
+    if await asyncio.to_thread(repository.exists, monitor_store.name):
+        return False
+    await monitor_store.remove()
+    return True
 
 
 class Keeper:
-    def __init__(self, shelf: Shelf, store: Store, errand: Callable[..., Errand], lease: float) -> None:
-        """`errand` makes one from a monitor and a change."""
-        self._shelf, self._store, self._errand, self._lease = shelf, store, errand, lease
+    def __init__(self, repository: ModelRepository, store: Store, new_job: Callable[..., Errand], lease: float) -> None:
+        """`new_job` makes a job from a monitor's name and a deployment. `lease` is in seconds."""
+        self._repository, self._store, self._new_job, self._lease = repository, store, new_job, lease
         self._nodes = Nodes(store)
-        self._checker, self._fitter = Worker(), Worker()  # so that a long fit holds up no roll-back
+        self._validator, self._fitter = JobRunner(), JobRunner()  # With two, a long fit delays no roll-back.
         self._tasks: dict[str, tuple[Change, asyncio.Task[None]]] = {}
-        self._offered: dict[str, object] = {}  # a folder is offered once, or replicas with different ones would fight
+        self._seen_fingerprints: dict[str, object] = {}
 
     async def catch_up(self) -> None:
-        """Before serving: swap in what was refitted while the service was down."""
-        await self._look()
-        if checks := [task for change, task in self._tasks.values() if change.version]:
-            await asyncio.wait(checks, timeout=_CATCH_UP_SECONDS)
+        """Deploy the versions that were written while the service was down. Call this before serving."""
+        await self._reconcile_all()
+        if validations := [task for deployment, task in self._tasks.values() if deployment.version]:
+            await asyncio.wait(validations, timeout=_CATCH_UP_SECONDS)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Reconcile every monitor, again and again, until this is cancelled."""
         while True:
-            await asyncio.sleep(poll_seconds(len(self._offered)))
-            with suppress(LatentwatchError):  # /readyz and the status report it
-                await self._look()
+            await asyncio.sleep(poll_seconds(len(self._seen_fingerprints)))
+            with suppress(LatentwatchError):  # /readyz and the status report it.
+                await self._reconcile_all()
 
     def stop(self) -> None:
         for _, task in self._tasks.values():
             task.cancel()
-        self._checker.stop()
+        self._validator.stop()
         self._fitter.stop()
 
-    async def _look(self) -> None:
-        # Redis first: if the folder turns out to be newer, the change's token will have moved on.
-        states = await self._nodes.states(await asyncio.to_thread(self._shelf.folders), Progress)
-        entries = await asyncio.to_thread(self._shelf.scan)
-        self._tasks = {name: held for name, held in self._tasks.items() if not held[1].done()}
-        self._offered = {name: stamp for name, stamp in self._offered.items() if name in entries}
-        states = {name: state for name, state in states.items() if state.format == STATE_FORMAT}
-        new = [name for name, state in states.items() if state.reference is None and name in entries]
-        await asyncio.gather(*(adopt(self._shelf, MonitorStore(self._store, name)) for name in new))
-        for name, state in states.items():
-            kept, change = MonitorStore(self._store, name), state.change
-            if state.reference and (entry := entries.get(name)):
-                change = await self._follow_folder(kept, entry, state) or change
-            if change and name not in self._tasks and self._is_ready(name, change, state):
-                self._tasks[name] = change, asyncio.create_task(self._attempt(kept, change))
+    async def _reconcile_all(self) -> None:
+        # Redis is read first. If the folder has changed since, so has the deployment's token, and our write fails.
+        states = await self._nodes.states(await asyncio.to_thread(self._repository.names), Progress)
+        folders = await asyncio.to_thread(self._repository.scan)
+        self._tasks = {name: (one, task) for name, (one, task) in self._tasks.items() if not task.done()}
+        self._seen_fingerprints = {name: seen for name, seen in self._seen_fingerprints.items() if name in folders}
+        due = [
+            self._reconcile(name, state, folders.get(name))
+            for name, state in states.items()
+            if next_action(state, folders.get(name), self._seen_fingerprints.get(name)) is not Action.WAIT
+        ]
+        await asyncio.gather(*due)
 
-    async def _follow_folder(self, kept: MonitorStore, entry: Entry, state: Progress) -> Change | None:
-        """The change that the folder calls for, if any."""
-        change, wanted = state.change, entry.manifest
-        is_new = wanted is not None and wanted.version not in (state.reference, LEARNING)
-        in_hand = change if change and wanted and change.version == wanted.version else None
-        error = entry.error or (in_hand.error if is_new and in_hand else None)
-        if error != state.folder_error:
-            await kept.set_folder_error(error)
-            if error:
-                log.error("%s: version %s goes on being served: %s", kept.name, state.reference, error)
-        if wanted and is_new and self._offered.get(kept.name) != entry.stamp:
-            if in_hand and in_hand.is_pending:
-                if in_hand.in_place:  # another replica has offered it
-                    self._offered[kept.name] = entry.stamp
-                return None
-            if kept.name not in self._offered and change and change.is_pending and change.time > entry.written:
-                return None  # it is new only to this replica, which has just started
-            new = Change(kind="publish", version=wanted.version, in_place=True)
-        elif wanted and state.reference == wanted.version == LEARNING and _lacks_lesson(change):
-            rows = len(state.rows_from(0))
-            if rows < wanted.rows and state.backlog_bytes < BACKLOG_BYTES // 2:
-                return None
-            new = Change(kind="learn", rows=min(rows, wanted.rows), first_row=state.layout_from)
-        else:
-            self._offered[kept.name] = entry.stamp
-            return None
-        if not await kept.replace_change(change, new):
-            return None
-        self._offered[kept.name] = entry.stamp
-        return new
-
-    def _is_ready(self, name: str, change: Change, state: Progress) -> bool:
-        if not change.is_pending:
-            return False
-        if change.version:  # another replica may have the files of a change that it found in its own folder
-            return not change.in_place or self._shelf.models / name in self._shelf.places(name, change.version)
-        return len(state.rows_from(change.first_row)) >= change.rows or _objection(change, state) is not None
-
-    async def _attempt(self, kept: MonitorStore, seen: Change) -> None:
-        worker, change = self._checker if seen.version else self._fitter, seen.step(state="running")
-        with suppress(Unavailable):  # the lease lapses, and the change is taken up again
-            if error := _objection(seen, await kept.snapshot()):
-                return await self._finish(kept, seen, Outcome(error=error))
-            async with worker.turn:
-                if not await kept.replace_change(seen, change, idle=self._lease * (seen.state == "running")):
+    async def _reconcile(self, name: str, state: Progress, folder: FolderStatus | None) -> None:
+        """Take the next actions for one monitor, until it has to wait."""
+        monitor_store = MonitorStore(self._store, name)
+        while True:
+            match next_action(state, folder, self._seen_fingerprints.get(name)):
+                case Action.REGISTER:
+                    return await adopt(self._repository, monitor_store)
+                case Action.REPORT_FOLDER_ERROR if folder:
+                    await monitor_store.set_folder_error(error := folder_error(state, folder))
+                    state = replace(state, folder_error=error)
+                    if error:
+                        log.error("%s: version %s is still served, because: %s", name, state.reference, error)
+                case Action.MARK_FOLDER_SEEN if folder:
+                    self._seen_fingerprints[name] = folder.fingerprint
+                case Action.IMPORT_VERSION if folder and folder.manifest:
+                    new = Change(kind="publish", version=folder.manifest.version, in_place=True)
+                    if not await monitor_store.replace_change(state.change, new):
+                        return
+                    state = replace(state, change=new)
+                case Action.REQUEST_FIRST_FIT if folder and folder.manifest:
+                    rows = min(len(state.rows_from(0)), folder.manifest.rows)
+                    new = Change(kind="learn", rows=rows, first_row=state.layout_from)
+                    if not await monitor_store.replace_change(state.change, new):
+                        return
+                    state = replace(state, change=new)
+                case Action.ABORT if state.change:
+                    return await self._fail(monitor_store, state.change, abort_reason(state.change, state))
+                case Action.RUN_JOB if state.change and name not in self._tasks:
+                    self._tasks[name] = state.change, asyncio.create_task(self._run_job(monitor_store, state.change))
+                case _:
                     return
-                errand = self._errand(monitor=kept.name, change=change)
-                outcome = await self._hold_during(kept, change, worker.ask(errand))
-            if outcome and not outcome.again:
-                await self._finish(kept, change, outcome)
 
-    async def _hold_during(self, kept: MonitorStore, change: Change, step: Awaitable[_Result]) -> _Result | None:
-        """None if the change was overtaken."""
-        work = asyncio.ensure_future(step)
-        try:
-            while not (await asyncio.wait([work], timeout=min(1, self._lease / 4)))[0]:
-                with suppress(Unavailable):
-                    if not await kept.replace_change(change, change):
-                        return None
-            return work.result()
-        finally:
-            work.cancel()
+    async def _run_job(self, monitor_store: MonitorStore, seen: Change) -> None:
+        runner, running = self._validator if seen.version else self._fitter, seen.step(state=DeploymentState.RUNNING)
+        lease = self._lease if seen.state == DeploymentState.RUNNING else 0  # Another replica may hold it.
+        with suppress(Unavailable):  # The lease lapses, and a replica takes the deployment again.
+            async with runner.lock:
+                if not await monitor_store.replace_change(seen, running, idle=lease):
+                    return
+                job = self._new_job(monitor=monitor_store.name, change=running)
+                result = await self._hold_lease(monitor_store, running, runner.run(job))
+            if result and not result.retryable:
+                await self._finish(monitor_store, running, result)
 
-    async def _finish(self, kept: MonitorStore, running: Change, outcome: Outcome) -> None:
-        name, place, state = kept.name, Path(outcome.place), await kept.snapshot()
-        error = outcome.error or _objection(running, state)
-        change = running.step(version=outcome.version or running.version)
-        if not await kept.replace_change(running, change):
+    async def _finish(self, monitor_store: MonitorStore, running: Change, result: JobResult) -> None:
+        """Store what the job found, and serve its version if it has one that passed."""
+        state, deployment = await monitor_store.snapshot(), result.deployment.step()
+        if not await monitor_store.replace_change(running, deployment):
             return
-        if error is None:
+        error = result.error or abort_reason(running, state)
+        if error is None and result.path:
             try:
-                manifest = await asyncio.to_thread(read_manifest, place)
-                if manifest.version != change.version:  # it was replaced once more, which is the next change
-                    await kept.replace_change(change, change.step(state="cancelled"))
-                    return
-                # The folder first: after a crash in between, the change is still pending, and is done again.
-                save = self._shelf.keep if change.in_place else partial(self._shelf.install, served=state.reference)
-                await self._hold_during(kept, change, asyncio.to_thread(save, name, place, outcome.version))
+                await self._serve(monitor_store, deployment, Path(result.path), state.reference)
+            except Unavailable:
+                raise
             except LatentwatchError as failure:
                 error = str(failure)
-            else:
-                if await kept.activate(manifest, change):
-                    log.info("%s: serving version %s (%s)", name, change.version, change.kind)
         if error is not None:
-            await kept.replace_change(change, change.step(state="failed", error=error))
-            log.error("%s: the %s failed; the monitor's status says why", name, change.kind)  # it may quote a row
-        if change.version:
-            await asyncio.to_thread(self._shelf.discard_incoming, name, change.version)
+            await self._fail(monitor_store, deployment, error)
+        if deployment.version:
+            await asyncio.to_thread(self._repository.discard_staged, monitor_store.name, deployment.version)
 
+    async def _serve(self, monitor_store: MonitorStore, deployment: Change, path: Path, served: str | None) -> None:
+        name, manifest = monitor_store.name, await asyncio.to_thread(read_manifest, path)
+        if manifest.version != deployment.version:  # The files were replaced again, which is the next deployment.
+            await monitor_store.replace_change(deployment, deployment.step(state=DeploymentState.CANCELLED))
+            return
+        # The repository changes first. After a crash in between, the deployment is still pending and is repeated.
+        repository = self._repository
+        save = repository.archive_version if deployment.in_place else partial(repository.install, served=served)
+        await self._hold_lease(monitor_store, deployment, asyncio.to_thread(save, name, path, manifest.version))
+        if await monitor_store.activate(manifest, deployment):
+            log.info("%s: serving version %s (%s)", name, manifest.version, deployment.kind)
 
-def _objection(change: Change, state: Progress) -> str | None:
-    incident = state.alarm.incident.id if state.alarm.incident else ""
-    if change.kind != "refit" or change.version or change.incident in (None, incident):
-        return None
-    if incident:
-        return "an incident opened meanwhile; refit again if that traffic is the new normal"
-    return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
+    async def _fail(self, monitor_store: MonitorStore, deployment: Change, error: str | None) -> None:
+        if await monitor_store.replace_change(deployment, deployment.step(state=DeploymentState.FAILED, error=error)):
+            # The error itself is not logged, because it may quote a row.
+            log.error("%s: the %s failed; the monitor's status says why", monitor_store.name, deployment.kind)
 
-
-def _lacks_lesson(change: Change | None) -> bool:
-    return change is None or (change.kind != "learn" and not change.is_pending)
+    async def _hold_lease(
+        self, monitor_store: MonitorStore, deployment: Change, step: Awaitable[_Result]
+    ) -> _Result | None:
+        """Await `step` while renewing the lease. If the deployment is superseded, cancel it and return None."""
+        task = asyncio.ensure_future(step)
+        try:
+            while not (await asyncio.wait([task], timeout=min(1, self._lease / 4)))[0]:
+                with suppress(Unavailable):
+                    if not await monitor_store.replace_change(deployment, deployment):
+                        return None
+            return task.result()
+        finally:
+            task.cancel()

@@ -1,40 +1,46 @@
-"""Opening one version of a monitor's reference, from the first copy of it that works."""
+"""Load one version of a monitor's reference, and prove that it works."""
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from latentwatch.errors import BadReference, LatentwatchError
 from latentwatch.logs import describe
 from latentwatch.reference import Reference, load
+from latentwatch.reference.devices import run_on_device
 from latentwatch.schema import Batch
 
 
-def open_version(version: str, places: Iterable[Path], device: str) -> tuple[Reference, Path]:
+def load_version(version: str, paths: Iterable[Path], device: str) -> tuple[Reference, Path]:
+    """Return the reference from the first of these copies that works, and the path of that copy."""
     failure = BadReference(f"version {version} is no longer in the models folder")
-    for place in places:
+    for path in paths:
         try:
-            if (reference := _load_and_try(place, device)).manifest.version == version:
-                return reference, place
+            if (reference := run_on_device(device, partial(_load_and_test, path))).manifest.version == version:
+                return reference, path
         except BadReference as error:
             failure = error
+        except LatentwatchError:
+            raise
+        except Exception as error:
+            failure = BadReference(f"the reference in {path} cannot be used: {describe(error)}")
     raise failure
 
 
-def _load_and_try(folder: Path, device: str) -> Reference:
-    """Testing one window shows that it works, and compiles the kernels before real windows wait on that."""
-    try:
-        reference = load(folder, device)
-        schema, segment = reference.manifest.schema, reference.manifest.segment
-        rows = max(8, reference.fitted.panel.fewest_rows) * segment
-        numbers = np.zeros((rows, schema.width - len(schema.categorical)), schema.dtype)
-        verdict = reference.test(Batch(numbers, np.full((rows, len(schema.categorical)), None)))
-    except LatentwatchError:
-        raise
-    except Exception as error:
-        raise BadReference(f"the reference in {folder} cannot be used: {describe(error)}") from None
-    if math.isnan(verdict.score):
+def fewest_rows(reference: Reference) -> int:
+    """Return the size of the smallest window that this reference can judge."""
+    return reference.fitted.panel.fewest_rows * reference.manifest.segment
+
+
+def _load_and_test(folder: Path, device: torch.device) -> Reference:
+    """Load a reference and test one window. That also compiles the kernels, before real windows wait for them."""
+    reference = load(folder, str(device))
+    schema, rows = reference.manifest.schema, max(8 * reference.manifest.segment, fewest_rows(reference))
+    numbers = np.zeros((rows, schema.width - len(schema.categorical)), schema.dtype)
+    if math.isnan(reference.test(Batch(numbers, np.full((rows, len(schema.categorical)), None))).score):
         raise BadReference(f"the reference in {folder} cannot be used: it gives no score")
     return reference

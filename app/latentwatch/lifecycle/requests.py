@@ -1,148 +1,193 @@
-"""What an operator may ask for. A change is only recorded here; a keeper carries it out."""
+"""The operations that an operator may request. They only submit a deployment, and a reconciler carries it out."""
 
 import asyncio
 import hashlib
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import msgspec
-
-from latentwatch.alarms import Incident
 from latentwatch.errors import BadInput, BadReference, Conflict, TooLarge, UnknownMonitor
 from latentwatch.folders import write_reference
+from latentwatch.lifecycle.history import first_row_since_incident, read_verdicts
+from latentwatch.lifecycle.keeper import undo_if_removed
 from latentwatch.lifecycle.learning import Lesson
-from latentwatch.lifecycle.shelf import MAX_MONITORS, Shelf, is_name
-from latentwatch.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
+from latentwatch.lifecycle.repository import ModelRepository
+from latentwatch.lifecycle.shelf import is_fitted_version
+from latentwatch.lifecycle.transitions import rows_at_hand
+from latentwatch.manifest import MANIFEST_FILE, Manifest, read_manifest
 from latentwatch.store import MonitorStore
+from latentwatch.store.deployments import Change, DeploymentState, is_placeholder
 from latentwatch.store.monitor import BACKLOG_BYTES
-from latentwatch.store.snapshot import LEARNING, Change, Progress
+from latentwatch.store.snapshot import Progress
 
 MAX_REFERENCE_BYTES = 2 << 30
 
 _MAX_MANIFEST_BYTES = 64 << 20
+# A refit needs the most of these, so that a bank of half its rows holds enough windows to calibrate on.
 _REFIT_WINDOWS = 20
 _REFIT_ROWS = 2000
 _REFIT_SEGMENTS = 300
 
 
-async def publish(shelf: Shelf, kept: MonitorStore, archive: IO[bytes]) -> Change:
-    """`archive` is a zip file of a reference's folder. The monitor is added if it is new."""
-    _require_room(shelf, kept.name)
-    change = Change(kind="publish", version=await asyncio.to_thread(_unpack, shelf, kept.name, archive))
-    await kept.ask_for(change)
-    return change
+async def publish(
+    repository: ModelRepository, monitor_store: MonitorStore, upload: Callable[[Callable[[bytes], int]], Awaitable[Any]]
+) -> Change:
+    """Submit a new version, and add the monitor if it is new.
+
+    `upload` passes a zip file of the reference's folder, piece by piece, to the function that it is given.
+    """
+    name = monitor_store.name
+    is_new = not repository.exists(name)  # If it is removed during the upload, this request must not add it again.
+    with tempfile.TemporaryFile() as archive, tempfile.TemporaryDirectory() as folder:
+        await upload(archive.write)
+        repository.require_writable(name)
+        version = await asyncio.to_thread(_unpack, archive, Path(folder))
+        if is_new:
+            repository.create(name)
+        try:
+            await asyncio.to_thread(repository.stage, name, Path(folder), version)
+        except BadReference as error:
+            if not repository.exists(name):
+                raise Conflict(f"{name} was removed meanwhile") from None
+            repository.discard_staged(name, version)
+            raise BadInput(str(error).replace(folder, "the archive")) from None
+    return await _submit(repository, monitor_store, Change(kind="publish", version=version))
 
 
-async def roll_back(shelf: Shelf, kept: MonitorStore, version: str | None) -> Change:
-    """By default to the version that was served before this one."""
-    shelf.require_writable(kept.name)
-    served = (await kept.snapshot()).reference
-    versions = [manifest.version for _, manifest in await asyncio.to_thread(shelf.versions, kept.name)]
+async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, version: str | None) -> Change:
+    """Submit an archived version. The default is the one that was served before the present one."""
+    name = monitor_store.name
+    repository.require_writable(name)
+    served = (await monitor_store.snapshot()).reference
+    versions = [manifest.version for _, manifest in await asyncio.to_thread(repository.versions, name)]
     if version is None and (version := next((one for one in versions if one != served), None)) is None:
-        raise Conflict(f"{kept.name} has no earlier version")
+        raise Conflict(f"{name} has no earlier version")
     if version not in versions:
-        raise BadInput(f"{kept.name} has no version {version[:80]!r}; it has {', '.join(versions) or 'none'}")
-    await kept.ask_for(change := Change(kind="rollback", version=version))
-    return change
+        raise BadInput(f"{name} has no version {version[:80]!r}; it has {', '.join(versions) or 'none'}")
+    return await _submit(repository, monitor_store, Change(kind="rollback", version=version))
 
 
-async def refit(shelf: Shelf, kept: MonitorStore, manifest: Manifest, rows: int | None) -> Change:
-    """From the rows since the traffic last changed, by the latest incident. It waits until there are enough."""
-    if manifest.version == LEARNING:
-        raise Conflict(f"{kept.name} is still learning its first reference")
-    shelf.require_writable(kept.name)
+async def refit(
+    repository: ModelRepository, monitor_store: MonitorStore, manifest: Manifest, rows: int | None
+) -> Change:
+    """Submit a refit that accepts the open incident's change, or no change if none is open."""
+    name = monitor_store.name
+    if is_placeholder(manifest.version):
+        raise Conflict(f"{name} is still learning its first reference")
+    repository.require_writable(name)
     most = BACKLOG_BYTES // (8 * manifest.schema.width)
     if rows is not None and rows > most:
-        raise TooLarge(f"a refit of {kept.name} may have {most:,} rows")
-    first_row, open_incident = 0, (await kept.snapshot()).alarm.incident
-    for stored in await kept.incidents(1):
-        incident = msgspec.json.decode(stored, type=Incident)
-        # The window in which the change began may hold rows from before it.
-        span = await kept.window_span(
-            incident.began_window if incident.ending != "recovered" else incident.resolved_window or 0
-        )
-        first_row = span[1] if span else 0
+        raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
     enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
-    needed = rows or min(enough, manifest.rows * manifest.segment, most)
-    incident_id = open_incident.id if open_incident else ""
-    change = Change(kind="refit", rows=needed, most_rows=rows, first_row=first_row, incident=incident_id)
-    await kept.ask_for(change)
-    return change
+    state = await monitor_store.snapshot()
+    deployment = Change(
+        kind="refit",
+        rows=rows or min(enough, manifest.rows * manifest.segment, most),
+        most_rows=rows,
+        first_row=await first_row_since_incident(monitor_store),
+        windows_to_judge=state.windows,
+    )
+    return await _submit(repository, monitor_store, await _accept_incident(monitor_store, deployment, state))
 
 
-async def learn(shelf: Shelf, kept: MonitorStore, lesson: Lesson) -> None:
+async def _accept_incident(monitor_store: MonitorStore, deployment: Change, state: Progress) -> Change:
+    """Return the refit with the open incident, if there is one, and with the change that it accepts."""
+    if (incident := state.alarm.incident) is None:
+        return deployment
+    deployment = replace(deployment, incident=incident.id, accepts=incident.summary)
+    last = state.change
+    if last and last.incident == incident.id and last.left_out_from:
+        # The last refit failed and named a second change. Asking again accepts the latest traffic.
+        (latest,) = await read_verdicts(monitor_store, state.scored, state.scored, rows=1)
+        accepts = latest.summary or None
+        return replace(deployment, first_row=last.left_out_from, accepts=accepts, accepted_features=latest.features)
+    strongest = await read_verdicts(monitor_store, state.scored, incident.unusual_window + 1, rows=1)
+    return replace(deployment, accepted_features=(strongest[0].features if strongest else ()) + incident.features)
+
+
+async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: Lesson) -> None:
     """Add a monitor that has no reference yet. One that is already learning starts again."""
-    _require_room(shelf, kept.name)
-    if (entry := shelf.look(kept.name)) and (entry.manifest is None or entry.manifest.version != LEARNING):
-        raise Conflict(f"{kept.name} has a reference already; refit it, or remove it first")
-    # Rows are taken once the lesson is there, so a new monitor is cleared first. Nothing changes while Redis is down.
-    await (kept.snapshot() if entry else kept.remove())
-    shelf.start_learning(kept.name, lesson)
-    if entry:
-        await kept.remove()
+    name = monitor_store.name
+    repository.require_writable(name)
+    if (folder := repository.get(name)) and not (folder.manifest and is_placeholder(folder.manifest.version)):
+        raise Conflict(f"{name} has a reference already; refit it, or remove it first")
+    # The API accepts rows as soon as the options are saved, so a new monitor's state is cleared before that.
+    # Either call fails if Redis is down, and then nothing has changed.
+    await (monitor_store.snapshot() if folder else monitor_store.remove())
+    if not folder:
+        repository.create(name)
+    repository.save_learning_options(name, options)
+    if folder:
+        await monitor_store.remove()
 
 
-async def cancel(kept: MonitorStore) -> Change:
-    while (change := (await kept.snapshot()).change) and change.is_pending and change.kind != "learn":
-        if await kept.replace_change(change, cancelled := change.step(state="cancelled")):
+async def cancel(monitor_store: MonitorStore) -> Change:
+    """Cancel the pending publish, roll-back or refit, and return it."""
+    while (pending := (await monitor_store.snapshot()).change) and pending.is_pending and pending.kind != "learn":
+        if await monitor_store.replace_change(pending, cancelled := pending.step(state=DeploymentState.CANCELLED)):
             return cancelled
-    raise Conflict(f"{kept.name} has no publish, roll-back or refit under way")
+    raise Conflict(f"{monitor_store.name} has no publish, roll-back or refit under way")
 
 
-async def remove(shelf: Shelf, kept: MonitorStore) -> None:
-    await kept.snapshot()  # nothing changes while Redis is down
-    # The folder goes first, or a replica would serve it again.
-    had_folder = await asyncio.to_thread(shelf.remove, kept.name)
-    if not await kept.remove() and not had_folder:
-        raise UnknownMonitor(f"there is no monitor {kept.name!r}; GET /v1/monitors lists them")
+async def remove(repository: ModelRepository, monitor_store: MonitorStore) -> None:
+    """Remove a monitor's folder and then its state. In the other order, a replica would register it again."""
+    await monitor_store.snapshot()  # This fails if Redis is down, and then nothing has changed.
+    had_folder = await asyncio.to_thread(repository.remove, monitor_store.name)
+    if not await monitor_store.remove() and not had_folder:
+        raise UnknownMonitor(f"there is no monitor {monitor_store.name!r}; GET /v1/monitors lists them")
 
 
-def change_document(change: Change, state: Progress) -> dict[str, Any]:
-    document = {name: getattr(change, name) for name in ("id", "kind", "state", "time", "version", "error")}
-    if change.rows and change.is_pending:
-        document |= {"rows": min(change.rows, len(state.rows_from(change.first_row))), "needed": change.rows}
+def change_document(deployment: Change, state: Progress) -> dict[str, Any]:
+    """Return a deployment as the API shows it."""
+    document = {name: getattr(deployment, name) for name in ("id", "kind", "state", "time", "version", "error")}
+    if deployment.kind == "refit":
+        document |= {"accepts": deployment.accepts, "left_out": deployment.left_out}
+    if deployment.rows and deployment.is_pending:
+        document |= {"rows": rows_at_hand(deployment, state), "needed": deployment.rows}
     return document
 
 
-def _require_room(shelf: Shelf, name: str) -> None:
-    if shelf.is_full() and not (shelf.models / check_name(name)).exists():
-        raise Conflict(f"a service may have {MAX_MONITORS:,} monitors; remove one first")
-    shelf.require_writable(name)
+async def _submit(repository: ModelRepository, monitor_store: MonitorStore, deployment: Change) -> Change:
+    await monitor_store.ask_for(deployment)
+    if await undo_if_removed(repository, monitor_store):
+        raise Conflict(f"{monitor_store.name} was removed meanwhile")
+    return deployment
 
 
-def _unpack(shelf: Shelf, name: str, archive: IO[bytes]) -> str:
-    """Only the two files are read, and no path in the archive is used as one. Returns the version."""
+def _unpack(archive: IO[bytes], folder: Path) -> str:
+    """Check a reference's two files, write them to `folder`, and return the version. Other members are not read."""
     try:
-        with zipfile.ZipFile(archive) as files, tempfile.TemporaryDirectory() as folder:
+        with zipfile.ZipFile(archive) as files:
             manifests = [path for one in files.namelist() if (path := PurePosixPath(one)).name == MANIFEST_FILE]
             if not manifests:
                 raise BadInput(f"the archive has no {MANIFEST_FILE}")
             path = min(manifests, key=lambda path: len(path.parts))
-            Path(folder, MANIFEST_FILE).write_bytes(document := _member(files, path, _MAX_MANIFEST_BYTES))
+            (folder / MANIFEST_FILE).write_bytes(_read_member(files, path, _MAX_MANIFEST_BYTES))
             try:
-                manifest = read_manifest(Path(folder))
+                manifest = read_manifest(folder)
             except BadReference as error:
-                raise BadInput(str(error).replace(folder, "the archive")) from None
-            tensors = _member(files, path.parent / manifest.tensors_file, MAX_REFERENCE_BYTES)
+                raise BadInput(str(error).replace(str(folder), "the archive")) from None
+            tensors = _read_member(files, path.parent / manifest.tensors_file, MAX_REFERENCE_BYTES)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, OSError, UnicodeError) as error:
         raise BadInput(f"expected a zip file of a reference's manifest and tensors: {error}") from None
     digest = hashlib.sha256(tensors).hexdigest()
     if digest != manifest.tensors_sha256 or manifest.tensors_file != f"tensors-{digest[:12]}.safetensors":
         raise BadInput("the tensors are damaged: their checksum is not the one in the manifest")
-    if not is_name(manifest.version) or manifest.version == LEARNING:
+    if not is_fitted_version(manifest.version):
         raise BadInput("the manifest is damaged: `fit` writes no such version")
-    write_reference(shelf.incoming(name, manifest.version), document, manifest.tensors_file, tensors)
+    write_reference(folder, (folder / MANIFEST_FILE).read_bytes(), manifest.tensors_file, tensors)
     return manifest.version
 
 
-def _member(files: zipfile.ZipFile, path: PurePosixPath, limit: int) -> bytes:
+def _read_member(files: zipfile.ZipFile, path: PurePosixPath, limit: int) -> bytes:
     member = files.getinfo(str(path))
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others inflate without bound
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others inflate without bound.
         raise BadInput(f"{path.name} must be stored or deflated")
     if member.file_size > limit:
-        raise TooLarge(f"{path.name} may have {limit:,} bytes")
+        raise TooLarge(f"{path.name} may have at most {limit:,} bytes")
     with files.open(member) as file:
         return file.read(member.file_size)

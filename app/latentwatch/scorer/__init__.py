@@ -1,1 +1,1 @@
-"""The scorer process: take the waiting windows, test them as one batch, and commit the result."""
+"""The scorer process: it leases waiting windows, tests them as one batch, and commits the verdicts."""

@@ -13,7 +13,7 @@ from latentwatch.reference.devices import choose_device
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.loop import Rounds
 
-_NICENESS = 10  # ingest comes first, but on a full core a tenth is left for the verdicts
+_NICENESS = 10  # Ingest comes first, but on a busy core about a tenth of the time is left for scoring.
 
 os.nice(_NICENESS)
 start_logging()

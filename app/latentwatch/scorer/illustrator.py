@@ -1,4 +1,4 @@
-"""Keep what the status page needs of a batch of windows, before their rows are dropped."""
+"""Record the status page's chart data for a batch of windows, before their rows are dropped."""
 
 import logging
 import math
@@ -15,34 +15,35 @@ from latentwatch.store.exhibits import INCIDENTS_ILLUSTRATED, keep_exhibits
 
 log = logging.getLogger(__name__)
 
-_FRESH_SECONDS = 10
+_REDRAW_SECONDS = 10  # Drawing costs more than scoring, so a busy monitor is not drawn for every batch.
 
-Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[Exhibit | None]]  # with those columns first
+# Makes the chart data of a window, with the given columns first.
+Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[Exhibit | None]]
 
 
-class Illustrator:
+class ChartRecorder:
     def __init__(self, store: Store, monitor: str) -> None:
         self._store, self._monitor = store, monitor
-        self._shown_at, self._shown = -math.inf, ("", False)
+        self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
 
-    async def keep(self, draw: Draw, ledger: Ledger) -> None:
-        """Before the ledger is committed. No failure here may cost a verdict."""
+    async def record(self, draw: Draw, ledger: Ledger) -> None:
+        """Draw and store the charts. Call this before the commit. It never raises, so that no verdict is lost."""
         try:
-            await self._keep(draw, ledger)
+            await self._record(draw, ledger)
         except Unavailable:
-            pass  # a full Redis needs the commit all the more
+            pass  # If Redis is full, the commit that follows frees memory.
         except Exception as error:
             log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe(error))
 
-    async def _keep(self, draw: Draw, ledger: Ledger) -> None:
+    async def _record(self, draw: Draw, ledger: Ledger) -> None:
         judged = {scored.window: scored for scored in ledger.windows if scored.verdict.status == "judged"}
         if not judged:
             return
         opened = [incident for incident in ledger.changes if incident.is_open][-INCIDENTS_ILLUSTRATED:]
         last, strongest = judged[max(judged)], ledger.state.strongest.window if ledger.state.strongest else None
-        # A busy monitor's latest window is drawn now and then, and whenever it tells another story.
-        story = last.verdict.reference, bool(last.verdict.summary)
-        is_due = story != self._shown or time.monotonic() > self._shown_at + _FRESH_SECONDS
+        # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
+        outcome = last.verdict.reference, bool(last.verdict.summary)
+        is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
         wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
         wanted |= {incident.unusual_window: incident.features for incident in opened}
         exhibits = [
@@ -62,4 +63,4 @@ class Illustrator:
                 incidents=[incident.unusual_window for incident in opened],
             )
         if shows_last:
-            self._shown_at, self._shown = time.monotonic(), story
+            self._drawn_at, self._drawn_outcome = time.monotonic(), outcome

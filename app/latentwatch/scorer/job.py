@@ -1,4 +1,4 @@
-"""What `serve` hands to a scorer. It travels on standard input, since a Redis URL may hold a password."""
+"""The configuration of a scorer. `serve` sends it on standard input, because a Redis URL may hold a password."""
 
 from dataclasses import dataclass
 
@@ -13,4 +13,4 @@ class Job:
     policy: Policy
     false_alarm_every: str | int | None
     device: str
-    siblings: int  # scorers on this machine, this one included
+    siblings: int  # The number of scorers on this machine, including this one.

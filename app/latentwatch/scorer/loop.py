@@ -1,7 +1,8 @@
-"""Give each monitor that has work a short turn, round after round, so that a busy one starves no other."""
+"""The round-robin scheduler. Each monitor that has work gets a short time slice, so a busy one starves no other."""
 
 import asyncio
 import logging
+import math
 import signal
 import time
 from collections.abc import Container
@@ -10,39 +11,42 @@ from pathlib import Path
 
 from latentwatch.errors import LatentwatchError, Unavailable
 from latentwatch.lifecycle.shelf import Shelf
-from latentwatch.scorer.deserted import Deserted
+from latentwatch.scorer.deserted import DeletedMonitorCleanup
 from latentwatch.scorer.job import Job
 from latentwatch.scorer.monitor import Scorer
 from latentwatch.store import Store
-from latentwatch.store.connection import STATE_FORMAT
+from latentwatch.store.deployments import MonitorPhase
 from latentwatch.store.nodes import Nodes
-from latentwatch.store.snapshot import LEARNING, Glance
+from latentwatch.store.snapshot import Glance
 from latentwatch.store.work import HEARTBEAT_SECONDS
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.05
-_IDLE_SECONDS_PER_MONITOR = 0.001
-_ROUND_SECONDS = 2
-_TURN_SECONDS = 0.05, 0.25
+_IDLE_SECONDS_PER_MONITOR = 0.001  # This bounds the share of a core that polling takes.
+_ROUND_SECONDS = 2  # The slices of one round share this time, within the bounds below.
+_SLICE_SECONDS = 0.05, 0.25
 _OUTAGE_SECONDS = 0.5
+_LISTING_SECONDS = 0.25  # The list of monitors changes rarely, so not every round reads it.
 
 
 class Rounds:
     def __init__(self, job: Job) -> None:
-        self._job, self._shelf = job, Shelf(Path(job.models))
+        self._job, self._repository = job, Shelf(Path(job.models))
         self._store = Store(job.redis, cluster=job.cluster)
         self._nodes = Nodes(self._store)
         self._scorers: dict[str, Scorer] = {}
         self._reachable: Container[str] = ()
+        self._names: list[str] = []
+        self._listed_at = -math.inf
         self._stopping = False
 
     async def run(self) -> None:
-        """Until SIGTERM. The turn in hand is finished, so that no claim is left to lapse."""
+        """Score until SIGTERM. The current time slice is finished, so that no claim is left to lapse."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with asyncio.TaskGroup() as tasks:
-            deserted, outage = Deserted(self._shelf, self._store, self._job.policy), None
-            chores = tasks.create_task(self._tend()), tasks.create_task(deserted.run())
+            cleanup, outage = DeletedMonitorCleanup(self._store, self._job.policy, lambda: self._names), None
+            background = tasks.create_task(self._maintain()), tasks.create_task(cleanup.run())
             while not self._stopping:
                 try:
                     if not await self._round():
@@ -55,23 +59,24 @@ class Rounds:
                         log.error("cannot score: %s", error)
                     outage = error
                     await asyncio.sleep(_OUTAGE_SECONDS)
-            # A cancellation that meets a failing call to Redis can come out as that failure, which a chore outlives.
-            while [chore for chore in chores if chore.cancel()]:
-                await asyncio.wait(chores, timeout=_IDLE_SECONDS)
+            # A Redis error can swallow the cancellation, so cancel again until the tasks stop.
+            while [task for task in background if task.cancel()]:
+                await asyncio.wait(background, timeout=_IDLE_SECONDS)
         await self._store.close()
 
     def stop(self) -> None:
         self._stopping = True
 
     async def _round(self) -> bool:
-        """False if there was nothing to do."""
-        names = self._shelf.folders()
-        self._reachable = states = await self._nodes.states(names, Glance)
-        served = {name: one.reference for name, one in states.items() if one.reference and one.format == STATE_FORMAT}
-        wanted = (name for name in names if name in served or name not in states)
+        """Give a time slice to each monitor that needs one. Return False if there was nothing to do."""
+        if time.monotonic() >= self._listed_at + _LISTING_SECONDS:
+            self._names, self._listed_at = self._repository.names(), time.monotonic()
+        self._reachable = states = await self._nodes.states(self._names, Glance)
+        served = {name: state.reference for name, state in states.items() if state.reference}
+        wanted = (name for name in self._names if name in served or name not in states)
         self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._job) for name in wanted}
-        due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_ready(served[name])]
-        shortest, longest = _TURN_SECONDS
+        due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])]
+        shortest, longest = _SLICE_SECONDS
         seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
         failure = None
         for name in due:
@@ -79,23 +84,26 @@ class Rounds:
                 worked |= not self._stopping and await self._scorers[name].take_turn(served[name], seconds)
             except LatentwatchError as error:
                 failure = error
-                if not await self._nodes.states([name], Glance):  # otherwise the fault is this monitor's alone
+                if not await self._nodes.states([name], Glance):  # Otherwise only this monitor is affected.
                     break
         if failure and not worked:
             raise failure
         return worked
 
-    async def _tend(self) -> None:
+    async def _maintain(self) -> None:
+        """Do each monitor's periodic work at intervals, until this is cancelled."""
         pause = min(HEARTBEAT_SECONDS / 2, self._job.policy.max_age / 10)
         while True:
             started = time.monotonic()
             for name, scorer in list(self._scorers.items()):
                 if name in self._reachable:
                     with suppress(Unavailable):
-                        await scorer.tend()
+                        await scorer.maintain()
             spent = time.monotonic() - started
             await asyncio.sleep(max(_IDLE_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
 
 
 def _has_work(state: Glance) -> bool:
-    return state.reference != LEARNING and (state.windows > state.scored or state.alarm_reference != state.reference)
+    """Return whether windows are waiting, or whether a new reference has yet to end the old one's incident."""
+    is_behind = state.windows > state.scored or state.alarm_reference != state.reference
+    return state.phase is MonitorPhase.SERVING and is_behind

@@ -1,4 +1,4 @@
-"""One monitor's turn: claim some windows, test them, and commit the verdicts."""
+"""Score one monitor for a time slice: claim some windows, test them, and commit the verdicts."""
 
 import asyncio
 import logging
@@ -15,54 +15,55 @@ from typing import TypeVar
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold, start_afresh
 from latentwatch.errors import BadReference, Unavailable
 from latentwatch.exhibits import Exhibit
+from latentwatch.lifecycle.opening import fewest_rows
 from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.logs import describe
 from latentwatch.records import Feature, Verdict
 from latentwatch.reference import Reference
 from latentwatch.reference.illustrate import illustrate
-from latentwatch.scorer.bench import Bench, readable
-from latentwatch.scorer.illustrator import Illustrator
+from latentwatch.scorer.bench import ModelCache, decode_rows
+from latentwatch.scorer.illustrator import ChartRecorder
 from latentwatch.scorer.job import Job
 from latentwatch.store import MonitorStore, Store
-from latentwatch.store.snapshot import LEARNING
+from latentwatch.store.deployments import is_placeholder
 from latentwatch.store.work import Work, WorkQueue
 
 log = logging.getLogger(__name__)
 
-_MOST_WINDOWS = 2000
-_PAUSE_SECONDS = 1
-_RELOAD_SECONDS = 5
-_STUCK_SECONDS = 600
+_MOST_WINDOWS = 2000  # A larger commit would keep Redis from other requests for too long.
+_PAUSE_SECONDS = 1  # After a failure to score.
+_RELOAD_SECONDS = 5  # After a failure to load.
+_STUCK_SECONDS = 600  # No load or batch takes this long, so the process exits and is restarted.
 
 _Result = TypeVar("_Result")
-_computer = ThreadPoolExecutor(1)  # beside the event loop, which renews the lease meanwhile
+_executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the lease.
 
 
 class Scorer:
     def __init__(self, store: Store, name: str, job: Job) -> None:
         self._name, self._job = name, job
-        self._kept, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
-        self._bench, self._illustrator = Bench(Shelf(Path(job.models)), name, job.device), Illustrator(store, name)
-        self._served = ""  # the version that was last opened, or tried
+        self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
+        self._models, self._charts = ModelCache(Shelf(Path(job.models)), name, job.device), ChartRecorder(store, name)
+        self._served = ""  # The version that it last tried to load.
         self._error: str | None = None
-        self._most = 4
+        self._batch_windows = 4
         self._resume_at = 0.0
 
-    async def tend(self) -> None:
-        reference = self._bench.references.get(self._served)
-        fewest_rows = reference.fitted.panel.fewest_rows * reference.manifest.segment if reference else 0
-        await self._queue.tend(self._served, self._error, fewest_rows)
+    async def maintain(self) -> None:
+        """Close an old window, drop old data, and tell Redis what this scorer has loaded."""
+        reference = self._models.references.get(self._served)
+        await self._queue.tend(self._served, self._error, fewest_rows(reference) if reference else 0)
 
-    def has_ready(self, version: str) -> bool:
+    def has_loaded(self, version: str) -> bool:
         return self._served == version and self._error is None
 
     async def take_turn(self, served: str, seconds: float) -> bool:
-        """About `seconds` of work at most. False if there was none."""
+        """Score one batch, sized to take about `seconds`. Return False if nothing was scored."""
         if time.monotonic() < self._resume_at and served == self._served:
             return False
-        if not self.has_ready(served) and not await self._prepare(served):
+        if not self.has_loaded(served) and not await self._load(served):
             return False
-        if (work := await self._queue.claim(self._most)) is None:
+        if (work := await self._queue.claim(self._batch_windows)) is None:
             return False
         started = time.monotonic()
         try:
@@ -73,56 +74,56 @@ class Scorer:
             log.error("%s: cannot score from window %d: %s", self._name, work.first, describe(error))
             self._resume_at = time.monotonic() + _PAUSE_SECONDS
             await self._queue.give_up(work)
-            if "CUDA error" in str(error):  # the device stays unusable in this process
+            if "CUDA error" in str(error):  # The device stays unusable until the process is restarted.
                 os._exit(1)
             return False
         if work.windows and work.verdicts is None:
             affordable = int(len(work.windows) * seconds / (time.monotonic() - started))
-            if affordable > self._most or len(work.windows) > affordable:
-                self._most = max(1, min(affordable, 4 * self._most, _MOST_WINDOWS))
+            if affordable > self._batch_windows or len(work.windows) > affordable:
+                self._batch_windows = max(1, min(affordable, 4 * self._batch_windows, _MOST_WINDOWS))
         if work.reference == served:
-            self._bench.close_all_but(served)
+            self._models.keep_only(served)
         return True
 
-    async def _prepare(self, version: str) -> bool:
+    async def _load(self, version: str) -> bool:
         error = None
         try:
-            if version != LEARNING:
-                await self._compute(partial(self._bench.open, version))
-            self._bench.close_all_but(version, self._served)
+            if not is_placeholder(version):
+                await self._compute(partial(self._models.load, version))
+            self._models.keep_only(version, self._served)
         except BadReference as failure:
             error, self._resume_at = str(failure), time.monotonic() + _RELOAD_SECONDS
             if error != self._error:
                 log.error("%s: %s", self._name, error)
         self._served, self._error = version, error
-        await self.tend()
+        await self.maintain()
         return error is None
 
     async def _score(self, work: Work) -> None:
         reference, verdicts = await self._reference_for(work), work.verdicts
         if work.park:
-            log.error("%s: window %d is parked, as scorers keep failing on it", self._name, work.first)
+            log.error("%s: window %d is parked, because scorers keep failing on it", self._name, work.first)
             verdicts = [Verdict(rows=work.windows[0].rows, reference=work.reference, status="parked")]
         elif verdicts is None and work.windows:
             if (rows := await self._queue.rows(work)) is None:
                 return
-            verdicts = await self._compute(partial(self._bench.judge, reference, work, rows), work)
+            verdicts = await self._compute(partial(self._models.judge, reference, work, rows), work)
         if work.state is None:
             await self._queue.leave(work, verdicts or [])
         else:
             await self._commit(work, work.state, reference, verdicts or [])
 
     async def _reference_for(self, work: Work) -> Reference:
-        """The one that was served when the windows closed or, if that is gone, the present one."""
-        if reference := self._bench.references.get(work.reference):
+        """Return the reference that was served when the windows closed or, if that is gone, the present one."""
+        if reference := self._models.references.get(work.reference):
             return reference
         try:
-            return await self._compute(partial(self._bench.open, work.reference), work)
+            return await self._compute(partial(self._models.load, work.reference), work)
         except BadReference:
-            served = (await self._kept.snapshot()).reference
+            served = (await self._monitor_store.snapshot()).reference
             if served is None or served == work.reference:
                 raise
-            return await self._compute(partial(self._bench.open, served), work)
+            return await self._compute(partial(self._models.load, served), work)
 
     async def _commit(self, work: Work, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
         ended = None
@@ -134,7 +135,7 @@ class Scorer:
         )
         budget = Budget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
         ledger = fold(state, scored, budget, work.incident_prefix)
-        await self._illustrator.keep(partial(self._draw, work, reference), ledger)
+        await self._charts.record(partial(self._draw, work, reference), ledger)
         if ended:
             ledger = replace(ledger, changes=[ended, *ledger.changes])
         if await self._queue.commit(work, ledger):
@@ -144,19 +145,20 @@ class Scorer:
     async def _draw(
         self, work: Work, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
     ) -> Exhibit | None:
-        """Only at the first try. Drawing may be what killed the last scorer, and must not get a window parked."""
-        if work.tries > 1 or (stored := await self._kept.window_rows(scored.window)) is None:
+        """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
+        if work.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
             return None
-        rows = readable(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
+        rows = decode_rows(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
         return (
             None if rows is None else await self._compute(partial(illustrate, reference, rows, scored, culprits), work)
         )
 
     async def _compute(self, compute: Callable[[], _Result], work: Work | None = None) -> _Result:
-        result, started = asyncio.get_running_loop().run_in_executor(_computer, compute), time.monotonic()
+        """Run a blocking call in the executor, and renew the lease on `work` meanwhile."""
+        result, started = asyncio.get_running_loop().run_in_executor(_executor, compute), time.monotonic()
         while not (await asyncio.wait([result], timeout=self._job.policy.lease / 4))[0]:
             if time.monotonic() - started > _STUCK_SECONDS:
-                log.error("%s: the scorer is stuck, and ends", self._name)
+                log.error("%s: the scorer is stuck, so it exits", self._name)
                 os._exit(1)
             if work:
                 with suppress(Unavailable):

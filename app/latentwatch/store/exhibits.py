@@ -1,4 +1,4 @@
-"""A monitor's exhibits: of its latest window, of the evidence that is adding up, and of its recent incidents."""
+"""Store and read the chart data of a monitor's latest window, strongest suspect window and recent incidents."""
 
 from collections.abc import Sequence
 
@@ -20,14 +20,18 @@ async def keep_exhibits(
     strongest: int | None,
     incidents: Sequence[int],
 ) -> None:
-    """The last three say which window has each role. `latest` may be None to leave it as it is."""
+    """Store chart data, and drop the data of windows that no longer have a role.
+
+    `latest`, `strongest` and `incidents` say which windows have each role. A `latest` of None leaves that role as it
+    is. Nothing is stored unless `first_window` is the next window to be committed.
+    """
     roles = "" if latest is None else latest, "" if strongest is None else strongest, " ".join(map(str, incidents))
     pairs = (field for exhibit in exhibits for field in (exhibit.window, msgspec.json.encode(exhibit)))
     await store.run("keep_exhibits", monitor, "state exhibits", first_window, INCIDENTS_ILLUSTRATED, *roles, *pairs)
 
 
 async def read_exhibit(store: Store, monitor: str, window: int | None = None) -> Exhibit | None:
-    """Of that window if it was kept; by default, the latest."""
+    """Return the chart data of a window, if it was kept. The default is the latest window that was drawn."""
     name = key(monitor, "exhibits")
     with reaching_redis():
         field = await store.redis.hget(name, "latest") if window is None else window

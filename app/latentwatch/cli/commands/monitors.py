@@ -9,27 +9,27 @@ from latentwatch.cli.commands.options import DEFAULT_URL, Name, Url, option
 from latentwatch.cli.commands.service import Token
 
 if TYPE_CHECKING:
-    from latentwatch.cli.monitors import Remote
+    from latentwatch.cli.monitors import MonitorsClient
 
 app = typer.Typer(name="monitors", help="List, add, refit, roll back and remove monitors, with no restart.")
 
 
-def _remote(url: str, token: str | None) -> "Remote":
-    from latentwatch.cli.monitors import Remote
+def _client(url: str, token: str | None) -> "MonitorsClient":
+    from latentwatch.cli.monitors import MonitorsClient
 
-    return Remote(url, token)
+    return MonitorsClient(url, token)
 
 
 @app.command("list")
 def list_monitors(url: Url = DEFAULT_URL, token: Token = None) -> None:
     """Show every monitor and its state."""
-    _remote(url, token).show_monitors()
+    _client(url, token).show_monitors()
 
 
 @app.command()
 def versions(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
     """Show the versions that a roll-back can reach."""
-    _remote(url, token).show_versions(name)
+    _client(url, token).show_versions(name)
 
 
 @app.command()
@@ -40,7 +40,7 @@ def publish(
     token: Token = None,
 ) -> None:
     """Add a monitor, or swap in a new reference once it is checked."""
-    _remote(url, token).publish(name, folder)
+    _client(url, token).publish(name, folder)
 
 
 @app.command()
@@ -51,25 +51,25 @@ def rollback(
     token: Token = None,
 ) -> None:
     """Serve an earlier version again."""
-    _remote(url, token).roll_back(name, to)
+    _client(url, token).roll_back(name, to)
 
 
 @app.command()
 def refit(
     name: Name,
-    rows: Annotated[int | None, option("rows", "Fit on exactly this many recent rows.", "N")] = None,
+    rows: Annotated[int | None, option("rows", "Fit on exactly this many recent judged rows.", "N")] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Accept the new normal, by refitting on recent rows."""
-    _remote(url, token).refit(name, rows)
+    _client(url, token).refit(name, rows)
 
 
 @app.command()
 def learn(
     name: Name,
-    rows: Annotated[int | None, option("rows", "How many to learn from: 5,000, or 20 windows.", "N")] = None,
-    window: Annotated[int | None, option("window", "Tested together: 256 rows, or 16 segments.", "N")] = None,
+    rows: Annotated[int | None, option("rows", "Rows to learn from. Default: 5,000, or 20 windows.", "N")] = None,
+    window: Annotated[int | None, option("window", "Window size. Default: 256 rows, or 16 segments.", "N")] = None,
     segment: Annotated[int, option("segment", "Successive rows of a signal that are tested as one.", "N")] = 1,
     alpha: Annotated[float, option("alpha", "As for `fit`.", "A")] = 0.01,
     order: Annotated[str, option("order", "auto, time or shuffle, as for `fit`.", "ORDER")] = "auto",
@@ -80,16 +80,16 @@ def learn(
 ) -> None:
     """Add a monitor that learns from the next rows that it is sent."""
     options = {"rows": rows, "window": window, "segment": segment, "alpha": alpha, "order": order}
-    _remote(url, token).learn(name, options | {"ignore": ignore or [], "keep": keep or []})
+    _client(url, token).learn(name, options | {"ignore": ignore or [], "keep": keep or []})
 
 
 @app.command()
 def cancel(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
-    """Call off a refit, or another change that is under way."""
-    _remote(url, token).cancel(name)
+    """Cancel a refit, or another change that is under way."""
+    _client(url, token).cancel(name)
 
 
 @app.command()
 def remove(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
     """Stop a monitor, and delete its rows, verdicts and incidents."""
-    _remote(url, token).remove(name)
+    _client(url, token).remove(name)

@@ -1,4 +1,4 @@
--- hold: renew a claim or give it up, perhaps leaving its verdicts for whoever commits the windows before it.
+-- hold: renew a claim or release it. It may leave its verdicts for the scorer that commits the windows before it.
 -- KEYS     1 state, 2 claims, 3 verdicts that wait
 -- ARGV     1 epoch, 2 first window, 3 fence, 4 ms that it is to last, 5 the verdicts or ""
 -- Returns  1 done; 0 the claim has passed to another scorer, and nothing changed

@@ -1,4 +1,4 @@
--- tend: what a scorer does for a monitor as time passes: close an old window, drop old data, and say that it is there.
+-- tend: do a scorer's periodic work for a monitor: close an old window, drop old data, and record a heartbeat.
 -- KEYS     1 state, 2 rows, 3 windows, 4 request keys, 5 the scorers' heartbeat, 6 staged chunks, 7 their order
 -- ARGV     1 the reference that it has tried to load, 2 why that failed, or "", 3 maximum age in ms, 4 rows kept,
 --          5 bytes kept, 6 ms kept, 7 ms that keys are kept, 8 ms that a heartbeat lasts,
@@ -13,7 +13,8 @@ if state.reference == ARGV[1] and ARGV[9] ~= '0' and state.fewest_rows == 0 then
   save(state, 'fewest_rows')
 end
 close_if_old(KEYS[3], state, tonumber(ARGV[3]), now)
-drop_old(KEYS[2], KEYS[3], state, full and 0 or tonumber(ARGV[4]), tonumber(ARGV[5]), full and 0 or tonumber(ARGV[6]))
+local keep_bytes = math.min(tonumber(ARGV[5]), kept_share(read_memory()))
+drop_old(KEYS[2], KEYS[3], state, full and 0 or tonumber(ARGV[4]), keep_bytes, full and 0 or tonumber(ARGV[6]))
 drop_staged(full and -now or 60000 - now, -1) -- of requests that were cut short
 redis.call('ZREMRANGEBYSCORE', KEYS[4], 0, whole(now - ARGV[7]))
 if state.reference ~= ARGV[1] then return end
