@@ -6,11 +6,12 @@ from urllib.parse import urlencode
 
 MIN_WINDOW = 2
 MIN_ALPHA = 1e-6
+ALL_MONITORS = "(all)"  # stands for the monitor in a message about the whole service; no monitor can have this name
 OWN_FLOW = "own"  # what a manifest calls a flow that the user brought
 
 
 def usual_window(segment: int) -> int:
-    """In rows, or in segments of a signal."""
+    """Return the default size of a window: in rows, or for a signal in segments."""
     return 256 if segment == 1 else 16
 
 
@@ -72,5 +73,7 @@ class Silence:
 
 
 def page_query(monitor: str, incident: str | None = None) -> str:
-    """What follows the status page's address in a link to a monitor, or to one of its incidents."""
+    """Return the query string of the status page for a monitor, or for one of its incidents."""
+    if monitor == ALL_MONITORS:
+        return ""
     return "?" + urlencode({"monitor": monitor} | ({} if incident is None else {"incident": incident}))

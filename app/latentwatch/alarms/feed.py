@@ -38,7 +38,7 @@ class FeedHistory:
         if self.first_at is None:
             return replace(self, rows=rows, first_at=now, last_at=now)
         gap, outage = Gap(now, now - self.last_at), self.outage
-        if gap.seconds > self._limit(now, max_age) and not self._is_new(max_age):
+        if gap.seconds > self._limit(max_age) and not self._is_new(max_age):
             repeated = outage.seconds if outage and outage.is_remembered(self.last_at) else 0
             gap, outage = Gap(now, min(gap.seconds, repeated)), gap
         # A gap of about the same length is replaced by the new one, which keeps the list short.
@@ -47,7 +47,7 @@ class FeedHistory:
 
     def is_silent(self, rows: int, now: float, max_age: float) -> bool:
         """Say whether the rows have stopped for far longer than usual. A feed that never began is not silent."""
-        return self.first_at is not None and rows == self.rows and now - self.last_at > self._limit(now, max_age)
+        return self.first_at is not None and rows == self.rows and now - self.last_at > self._limit(max_age)
 
     @property
     def usual_gap(self) -> float:
@@ -62,10 +62,12 @@ class FeedHistory:
         """Say whether the feed may have nights or weekends that it has not shown yet."""
         return self._span < _WEEK and not (max_age <= _STREAMING_AGE and self._span >= _STREAMING_PROOF)
 
-    def _limit(self, now: float, max_age: float) -> float:
+    def _limit(self, max_age: float) -> float:
         limit = _FACTOR * max(min(max_age, _HOUR), self.usual_gap)
         if not self._is_new(max_age):
             return limit
         # A whole day of traffic has shown its nights. Only a weekend is then unknown, and midweek there is none.
-        is_midweek = all(datetime.fromtimestamp(one, UTC).weekday() in _MIDWEEK for one in (self.last_at, now))
+        is_midweek = all(
+            datetime.fromtimestamp(one, UTC).weekday() in _MIDWEEK for one in (self.last_at, self.last_at + limit)
+        )
         return limit if self._span > _DAY and is_midweek else max(limit, _LONG_WEEKEND)

@@ -46,6 +46,9 @@ class Episode:
     resolved_at: float | None = None
     ending: Literal["recovered", "removed"] | None = None
 
+    def describe(self) -> str:
+        return f"problem {self.id} {'resolved' if self.ending else f'started: {self.summary}'}"
+
     def event(self, monitor: str) -> Event:
         document = msgspec.to_builtins(self) | {"state": "resolved" if self.ending else "open"}
         del document["seen_at"]

@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from latentwatch.alarms import Incident
 from latentwatch.api.service import Service
-from latentwatch.errors import Unavailable
+from latentwatch.errors import RedisRefusal, Unavailable
 from latentwatch.store.exhibits import read_exhibit
 from latentwatch.store.monitor import HISTORY_INCIDENTS
 from latentwatch.store.outbox import read_delivery_stats
@@ -34,10 +33,13 @@ async def describe_fleet(service: Service) -> list[dict[str, Any]]:
 
 async def service_warnings(service: Service) -> list[str]:
     """Return the warnings that hold for every monitor, and show in no monitor's state."""
-    with suppress(Unavailable):  # in a cluster, the node that is asked may be the only one that is down
-        if await service.redis_full():
-            return ["Redis is full, so rows are refused. These results may be out of date."]
-    return []
+    try:
+        cause = "Redis is full" if await service.redis_full() else None
+    except RedisRefusal as error:
+        cause = str(error)
+    except Unavailable:  # in a cluster, the node that is asked may be the only one that is down
+        cause = None
+    return [f"{sentence(cause)} Rows are refused, so these results may be out of date."] if cause else []
 
 
 async def describe_monitor(service: Service, name: str, incident_id: str | None, *, latest: bool) -> MonitorView:

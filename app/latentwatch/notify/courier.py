@@ -10,7 +10,8 @@ from pathlib import Path
 
 import httpx
 
-from latentwatch.alarms.delivery import Reason
+from latentwatch.alarms.delivery import OpenItem, Reason
+from latentwatch.alarms.events import Event
 from latentwatch.errors import Unavailable
 from latentwatch.logs import describe
 from latentwatch.notify.memory import DiskMemory
@@ -40,6 +41,7 @@ class Dispatcher:
         self._memory = memory and DiskMemory(memory / receiver.name)
         self._due: dict[str, float] = {}  # when to look at each monitor's outbox again
         self._outboxes: dict[str, Outbox] = {}
+        self._direct_at = 0.0  # no message is sent directly before this time
         self._woken, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
 
     def outbox(self, monitor: str) -> Outbox:
@@ -65,6 +67,29 @@ class Dispatcher:
         await self._remember(self.outbox(monitor))
         self._outboxes.pop(monitor, None)
         self._due.pop(monitor, None)
+
+    async def send_directly(self, start: Event) -> None:
+        """Make one attempt at a start without Redis, unless it has been delivered or the receiver asked for a pause."""
+        outbox = self.outbox(start.data["monitor"])
+        item = outbox.remembered.open.setdefault(start.id, OpenItem(start, attempted=True))
+        if item.sent_at is not None or time.monotonic() < self._direct_at:
+            return
+        await self._remember(outbox)
+        async with self.receiver.open_client() as client:
+            message = Message.about(start, Reason.STARTED, f"{start.id}-started", self._public_url)
+            attempt = await self.receiver.send(client, message)
+        if attempt.result != "delivered":
+            log.warning("receiver %s: %s for %s", self.receiver.name, attempt.problem, message.id)
+        if attempt.result != "retry":
+            item.sent_at = time.time()
+        self._direct_at = time.monotonic() + attempt.retry_after
+
+    def resolve_directly_sent(self, end: Event) -> None:
+        """Deliver the end of what `send_directly` started. The outbox takes it from this replica's memory."""
+        outbox = self.outbox(end.data["monitor"])
+        if item := outbox.remembered.open.get(end.id):
+            item.end = end
+            self.schedule(outbox.monitor)
 
     async def run(self) -> None:
         """Deliver until cancelled."""

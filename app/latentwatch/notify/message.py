@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from latentwatch.alarms.delivery import Reason
 from latentwatch.alarms.events import Event, Topic, iso_time
-from latentwatch.records import page_query
+from latentwatch.records import ALL_MONITORS, page_query
 
 _REMOVED = "The monitor was removed."
 _ENDINGS = {
@@ -20,7 +20,7 @@ _ENDINGS = {
     "problem": {
         "recovered": "The problem is over.",
         "removed": _REMOVED,
-        "lost": "Redis lost the monitor's state. If the problem goes on, it is reported again.",
+        "lost": "The service lost its record of the problem. If it goes on, it is reported again.",
     },
 }
 
@@ -49,7 +49,8 @@ class Message:
 
     @property
     def headline(self) -> str:
-        subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {self.data['monitor']}"
+        monitor = "latentwatch" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
+        subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {monitor}"
         return {
             "started": subject[0].upper() + subject[1:],
             "reminder": f"Still open: {subject}",

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from latentwatch.errors import BadInput, Unavailable
 from latentwatch.manifest import check_name
 from latentwatch.notify.courier import Dispatcher
+from latentwatch.notify.outage import OutageReporter
 from latentwatch.notify.receiver import build_receivers
 from latentwatch.notify.settings import NotifySettings
 from latentwatch.notify.watcher import ProblemWatcher
@@ -52,6 +54,8 @@ class Notifier:
         self.public_url = (settings.public_url or url).rstrip("/")
         self.receivers = build_receivers(settings, webhooks)
         self._dispatchers = [Dispatcher(store, receiver, self.public_url, memory) for receiver in self.receivers]
+        replica = f"{socket.gethostname()} {url}"
+        self._outages = OutageReporter(store, self._dispatchers, replica, self._present, self._watcher.is_silenced)
         self._routes: dict[str, list[Dispatcher]] = {}
         self._change_tokens: dict[str, object] = {}
 
@@ -79,6 +83,7 @@ class Notifier:
         """Watch and deliver until cancelled. With no receivers, problems still reach the log and the status."""
         await asyncio.gather(
             *(dispatcher.run() for dispatcher in self._dispatchers),
+            self._outages.run(),
             self._repeat(self._look_for_events, *_EVENT_POLL_SECONDS),
             self._repeat(self._look_for_problems, *_PROBLEM_POLL_SECONDS),
         )
@@ -98,6 +103,8 @@ class Notifier:
         return names
 
     async def _look_for_problems(self) -> None:
+        if self._outages.is_down:
+            self._watcher.reset()
         await self._watcher.look(list(self._routes), set(self._monitors()), self._broken(), time.time())
 
     async def _look_for_events(self) -> None:

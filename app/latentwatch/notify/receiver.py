@@ -28,6 +28,7 @@ from latentwatch.notify.settings import (
     is_web_address,
 )
 from latentwatch.proxies import REQUEST_ERRORS, open_http
+from latentwatch.records import ALL_MONITORS
 
 TIMEOUT_SECONDS = 15
 
@@ -54,7 +55,7 @@ class Receiver:
         return open_http(httpx.AsyncClient, self.protocol.url, timeout=None, headers=headers, follow_redirects=False)
 
     def follows(self, monitor: str) -> bool:
-        return any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
+        return monitor == ALL_MONITORS or any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
 
     async def send(self, client: httpx.AsyncClient, message: Message) -> Attempt:
         try:

@@ -4,11 +4,13 @@ This runs in the API replicas, because one of the problems is that there is no s
 """
 
 import logging
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from latentwatch.alarms.events import iso_time
 from latentwatch.alarms.problems import Observation, Problem, Refusals, Step, advance
+from latentwatch.records import Silence
 from latentwatch.store import Store
 from latentwatch.store.deployments import MonitorPhase
 from latentwatch.store.nodes import Nodes
@@ -88,25 +90,34 @@ class ProblemWatcher:
         """`max_age` is the service's maximum window age, in seconds."""
         self._store, self._nodes, self._max_age = store, Nodes(store), max_age
         self._watches: dict[str, MonitorWatch] = {}
+        self._silences: dict[str, Silence | None] = {}
+
+    def is_silenced(self, name: str) -> bool:
+        """Say whether the silence that the monitor had at the last look is in force. This needs no Redis."""
+        silence = self._silences.get(name)
+        return bool(silence and silence.seconds_left(time.time()))
+
+    def reset(self) -> None:
+        """Begin every wait again. After an outage, scorers and senders need time to come back."""
+        self._watches = {}
 
     async def look(
         self, names: Collection[str], served: Collection[str], broken: Mapping[str, str], now: float
     ) -> None:
         """Check the monitors in `names` once. Those that are neither served nor broken have lost their folder."""
         snapshots = await self._nodes.states(list(names), Snapshot)
+        self._silences = {
+            name: snapshots[name].silence if name in snapshots else self._silences.get(name) for name in names
+        }
         self._watches = {name: one for name, one in self._watches.items() if now - one.looked_at <= _BREAK_SECONDS}
         for name, snapshot in snapshots.items():
             if snapshot.phase is MonitorPhase.UNREADABLE:  # a later release owns it
                 continue
-            if name not in self._watches:
-                self._watches[name] = MonitorWatch(snapshot, self._max_age, now)
+            watch = self._watches[name] = self._watches.get(name) or MonitorWatch(snapshot, self._max_age, now)
             exists = name in served or name in broken
-            state, changes = self._watches[name].look(snapshot, now, exists=exists, error=broken.get(name))
+            state, changes = watch.look(snapshot, now, exists=exists, error=broken.get(name))
             events = [episode.event(name) for episode in changes]
             if state == snapshot.watch or not await write_problems(self._store, name, snapshot, state, events):
                 continue  # if another replica wrote first, the next look starts from what it wrote
             for episode in changes:
-                if episode.ending:
-                    log.info("%s: problem %s resolved", name, episode.id)
-                else:
-                    log.error("%s: problem %s started: %s", name, episode.id, episode.summary)
+                log.log(logging.INFO if episode.ending else logging.ERROR, "%s: %s", name, episode.describe())

@@ -214,6 +214,17 @@ class RateLimiter:
             return bool(await self._store.redis.exists(key(self._tag, "disabled")))
 
 
+async def hold_reporter_lease(store: Store, replica: str, seconds: int) -> bool:
+    """Take or renew the lease of the one replica that reports an outage of Redis. Return False if another has it."""
+    for holder in replica, None:
+        values = {"replica": replica}
+        if await compare_and_set(
+            store, "(notify)", "reporter", expect={"replica": holder}, values=values, expire_seconds=seconds
+        ):
+            return True
+    return False
+
+
 async def set_silence(store: Store, monitor: str, seconds: float, reason: str = "") -> Silence | None:
     """Silence a monitor from now on, in place of any other silence. With 0 seconds, end the one in force.
 
