@@ -13,6 +13,7 @@ from .bodies import (
     EVENTS,
     JSON,
     LOGGED,
+    MLFLOW,
     ROWS,
     SELDON,
     STRUCTURED,
@@ -27,7 +28,7 @@ from .bodies import (
 )
 from .test_fuzz import decode
 
-CITIES = Schema(columns=(Column("n", "number"), Column("city", "category")))
+CITIES = Schema(columns=(Column("n", "number"), Column("city", "category", exact=True)))
 ROW = '{"n": 1, "city": "Łódź"}'
 CSV = "n,city\n1,Łódź\n"
 TENSORS = {"inputs": [tensor("n", [1], "INT64", [1]), tensor("city", [1], "BYTES", ["Łódź"])]}
@@ -158,3 +159,23 @@ def test_every_empty_line_of_a_csv_request_is_a_row(service, separator):
     lines = ["age,plan", *([","] * 4 + ["41,pro"] + [","] * 5) * 50]
     body = "\n".join(lines).replace(",", separator).encode() + b"\n"
     assert post(service, ROWS, "churn", body, {"content-type": "text/csv"}).json() == {"accepted": 500}
+
+
+@pytest.mark.parametrize("separator", [",", ";"], ids=["quick reading", "full rules"])
+def test_a_word_for_missing_is_missing_only_in_csv(separator):
+    body = "n,city\n1,NA\n".replace(",", separator).encode()
+    assert cities(ROWS, body, {"content-type": "text/csv"}) == [None]
+    assert cities(ROWS, [{"n": 1, "city": "NA"}], JSON) == ["NA"]
+
+
+@pytest.mark.parametrize("labels", [(2, 0, 1), (0, 1, 2)])
+def test_numbered_columns_are_matched_by_label_in_every_format(labels):
+    schema = Schema(columns=tuple(Column(name, "number") for name in "201"))
+    row = [label + 0.5 for label in labels]
+    text = f"{','.join(map(str, labels))}\n{','.join(map(str, row))}\n"
+    for route, body, headers in [
+        (ROWS, text.encode(), {"content-type": "text/csv"}),
+        (MLFLOW, {"dataframe_split": {"columns": labels, "data": [row]}}, JSON),
+        (SELDON, {"data": {"names": labels, "tensor": {"shape": [1, 3], "values": row}}}, JSON),
+    ]:
+        assert decode(route, body, headers).batch(schema)[0].numbers.tolist() == [[2.5, 0.5, 1.5]], route

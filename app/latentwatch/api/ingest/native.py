@@ -20,6 +20,7 @@ from latentwatch.api.ingest.request import RawRequest, check_json_size, parse_js
 from latentwatch.api.ingest.wire_format import WireFormat
 from latentwatch.errors import BadInput, BrokenJson
 from latentwatch.schema import Batch, Schema
+from latentwatch.schema.cells import blank_missing_words
 from latentwatch.schema.columns import are_positions
 from latentwatch.schema.values import TOTALS
 
@@ -116,6 +117,10 @@ class Csv(Payload):
         return self._rows(None).records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        batch, extra = self._parse(schema)
+        return blank_missing_words(schema, batch), extra
+
+    def _parse(self, schema: Schema) -> tuple[Batch, list[str]]:
         # In a numeric column, a title, a second header or a decimal comma makes the quick reading fail. A monitor
         # without numbers would not notice them, so it always gets the full rules.
         with suppress(BadInput, UnicodeError, csv.Error):
@@ -131,8 +136,9 @@ class Csv(Payload):
         rows = list(filter(None, csv.reader(lines, skipinitialspace=True, strict=True)))
         if not all(map(any, rows)) or rows[-1][0].strip().lower() in TOTALS:  # either may or may not be a row
             return None
-        table = np.array(rows, object)
-        if table.ndim != 2 or are_positions(list(filter(None, first := table[0].tolist()))):
+        table, first = np.array(rows, object), rows[0]
+        # The numbers from 0, in any order, may be a header or a row.
+        if table.ndim != 2 or are_positions(sorted(filter(None, first), key=lambda name: (len(name), name))):
             return None
         table[table == ""] = None
         if not any(map(schema.own_name, first)):

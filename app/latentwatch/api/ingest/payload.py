@@ -88,10 +88,13 @@ class NamedRows(Payload):
                 raise BadInput(f"expected a list of {len(self.names)} values, one for each name", row=index)
 
     def _records(self) -> list[Any]:
-        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
+        return self.rows if are_positions(self.names) else self._named()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return RowList(self._records() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+        return RowList(self._named() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+
+    def _named(self) -> list[Any]:
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
 
 def table_of(names: list[str], rows: list[Any]) -> Payload:
@@ -183,13 +186,13 @@ def array_of(cells: Any, shape: Any) -> np.ndarray:
 
 
 def names_of(names: Any) -> list[str]:
-    """Return a sender's column names as text. Return none if they only count from 0, as pandas' default names do."""
+    """Return a sender's column names as text, or an empty list if it gave none."""
     if names is None:
         return []
     if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
         raise BadInput("the column names must be a list of text")
     limits.check(len(names), limits.MAX_COLUMNS, "columns")
-    return [] if are_positions(names) else [str(name) for name in names]
+    return [str(name) for name in names]
 
 
 def id_of(request_id: Any) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentwatch.api.ingest.json_schema import CELLS, EXAMPLE_ROW, SHAPE, TABLE, TEXT, list_of, object_of
-from latentwatch.api.ingest.payload import Array, Columns, Payload, array_of, id_of, names_of, table_of
+from latentwatch.api.ingest.payload import Array, Payload, array_of, id_of, names_of, table_of
 from latentwatch.api.ingest.request import RawRequest, parse_json
 from latentwatch.api.ingest.wire_format import Receipt, WireFormat
 from latentwatch.errors import BadInput
@@ -56,7 +56,7 @@ def _from_tensor(names: list[str], values: np.ndarray) -> Payload:
         return Array(values, names[0] if names else None)
     if values.shape[-1] != len(names):
         raise BadInput(f"there are {len(names)} names for rows of {values.shape[-1]} values")
-    return Columns(names, list(np.atleast_2d(values).T))
+    return table_of(names, np.atleast_2d(values).tolist())
 
 
 def _reply(receipt: Receipt) -> dict[str, Any]:
