@@ -1,12 +1,11 @@
-"""One API worker. `serve` is itself the first; with `--workers`, it starts the others as this module."""
+"""Run one API worker. `serve` itself is the first. With `--workers`, it runs this module for each of the others."""
 
 import asyncio
 import gc
 import signal
 import socket
 import sys
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,12 +27,12 @@ from latentwatch.orphans import end_with_parent
 from latentwatch.runtime.settings import Settings
 from latentwatch.store import Store
 
-_DRAIN_SECONDS = 10
+_DRAIN_SECONDS = 10  # for requests in progress at a stop; it is half of what `Child` allows before it kills
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Post:
-    """What an API worker is handed, on standard input."""
+class ApiWorkerConfig:
+    """What an API worker needs. `serve` writes it to the worker's standard input."""
 
     settings: Settings
     redis: str
@@ -44,14 +43,9 @@ class Post:
     worker: int = 0
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # `stop_on_signals` has them
-
-
-def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
-    settings, max_age = post.settings, post.settings.seconds("max_window_age")
+def build_service(config: ApiWorkerConfig, store: Store, shelf: Shelf) -> Service:
+    """Make the service of one worker. It does not use Redis until it is started."""
+    settings, max_age = config.settings, config.settings.seconds("max_window_age")
     catalogue = Catalogue(shelf, store, max_age)
     notifier = Notifier(
         store,
@@ -59,18 +53,20 @@ def build_service(post: Post, store: Store, shelf: Shelf) -> Service:
         webhooks=settings.secrets("webhook"),
         monitors=lambda: catalogue.monitors,
         broken=lambda: catalogue.broken,
-        url=post.url,
+        url=config.url,
         max_age=max_age,
         memory=memory_folder(Path(settings.state), settings.secrets("redis")),
     )
-    return Service(store, catalogue, notifier, Counts(post.counts, post.worker), max_age, scores=settings.role == "all")
+    return Service(
+        store, catalogue, notifier, Counts(config.counts, config.worker), max_age, scores=settings.role == "all"
+    )
 
 
-async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
-    """Until `stop` is set, which closes the listener, and the requests in hand are answered."""
-    app = create_app(service, post.settings.tokens(), post.settings.public_url)
+async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:
+    """Answer requests until `stop` is set. Then close the listener, and finish the requests in progress."""
+    app = create_app(service, config.settings.tokens(), config.settings.public_url)
     limiter = ConnectionLimiter(connection_cap())
-    server = _Server(
+    server = uvicorn.Server(
         uvicorn.Config(
             app,
             http=limiter.protocol,
@@ -85,7 +81,7 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
         )
     )
 
-    gc.freeze()  # or a full collection would walk all that was imported, while requests wait
+    gc.freeze()  # otherwise each full collection walks every imported object while requests wait
 
     async def drain_when_asked() -> None:
         await stop.wait()
@@ -93,7 +89,7 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
         await asyncio.Future()
 
     await until_one_ends(
-        server.serve([socket.socket(fileno=post.listener)]),
+        server.serve([socket.socket(fileno=config.listener)]),
         drain_when_asked(),
         limiter.enforce_deadlines(),
         service.catalogue.follow(),
@@ -101,6 +97,10 @@ async def answer(post: Post, service: Service, stop: asyncio.Event) -> None:
 
 
 def stop_on_signals() -> asyncio.Event:
+    """Return an event that SIGINT or SIGTERM sets.
+
+    While uvicorn serves, it has handlers of its own, and it raises the signal again when it has stopped.
+    """
     stop = asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -108,27 +108,28 @@ def stop_on_signals() -> asyncio.Event:
 
 
 async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
-    """Until one of these ends or fails. To go on without it would be to fail quietly."""
+    """Run the coroutines until one ends or fails. Then cancel the others, and raise its error if it has one."""
     tasks = [asyncio.create_task(one) for one in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        while [task for task in tasks if task.cancel()]:  # again, if a failing call to Redis swallowed it
+        # A Redis error can swallow a cancellation, so cancel again until every task has stopped.
+        while [task for task in tasks if task.cancel()]:
             await asyncio.wait(tasks, timeout=5)
     for task in done:
         task.result()
 
 
-async def _work(post: Post) -> None:
-    service = build_service(post, Store(post.redis, cluster=post.cluster), Shelf(Path(post.settings.models)))
+async def _run_worker(config: ApiWorkerConfig) -> None:
+    service = build_service(config, Store(config.redis, cluster=config.cluster), Shelf(Path(config.settings.models)))
     try:
         await service.start()
     except Unavailable:
-        sys.exit(1)  # and be started again
-    await answer(post, service, stop_on_signals())
+        sys.exit(1)  # `serve` starts it again
+    await serve_http(config, service, stop_on_signals())
 
 
 if __name__ == "__main__":
     start_logging()
     end_with_parent()
-    uvloop.run(_work(msgspec.json.decode(sys.stdin.buffer.read(), type=Post)))
+    uvloop.run(_run_worker(msgspec.json.decode(sys.stdin.buffer.read(), type=ApiWorkerConfig)))

@@ -25,7 +25,7 @@ from latentwatch.lifecycle.shelf import Shelf
 from latentwatch.logs import start_logging
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.front import Post, answer, build_service, stop_on_signals, until_one_ends
+from latentwatch.runtime.front import ApiWorkerConfig, build_service, serve_http, stop_on_signals, until_one_ends
 from latentwatch.runtime.settings import Settings
 from latentwatch.scorer.job import Job
 from latentwatch.store import Store
@@ -79,7 +79,7 @@ class _Replica:
                     with suppress(RedisFull):  # it may take our scorers to make room
                         await service.notifier.subscribe()
                     self._duties.append(service.notifier.run)
-                    self._duties.append(partial(answer, post, service, stop))
+                    self._duties.append(partial(serve_http, post, service, stop))
                     for worker in range(1, self._settings.workers):
                         self._start("an API worker", "runtime.front", replace(post, worker=worker), stop, post)
                     log.info("listening on %s, with %s", post.url, self._summary(list(service.monitors)))
@@ -93,11 +93,11 @@ class _Replica:
         finally:
             await store.close()
 
-    def _post(self, cluster: bool) -> Post | None:
+    def _post(self, cluster: bool) -> ApiWorkerConfig | None:
         if self._listener is None:
             return None
         host, port = self._listener.getsockname()[:2]
-        return Post(
+        return ApiWorkerConfig(
             settings=self._settings,
             redis=self._url,
             cluster=cluster,
@@ -132,7 +132,9 @@ class _Replica:
         with suppress(RedisFull):
             await keeper.catch_up()
 
-    def _start(self, name: str, module: str, brief: object, stop: asyncio.Event, post: Post | None = None) -> None:
+    def _start(
+        self, name: str, module: str, brief: object, stop: asyncio.Event, post: ApiWorkerConfig | None = None
+    ) -> None:
         command, files = [sys.executable, "-P", "-m", f"latentwatch.{module}"], post and (post.listener, post.counts)
         child = Child(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
         self._stack.enter_context(child)
