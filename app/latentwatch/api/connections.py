@@ -139,8 +139,9 @@ class ConnectionLimiter:
         for connection in self.connections - {newcomer}:
             if (state := connection.state) is not State.SERVICE:
                 (idle if state is State.IDLE else unfinished).append(connection)
-        # The larger group pays, so a flood of one kind does not close the connections of the other.
-        quietest = min(max(idle, unfinished, key=len), key=lambda one: one.heard_at, default=newcomer)
+        # Choose from the larger group, so that a flood of one kind does not close the connections of the other.
+        group = idle if len(idle) >= len(unfinished) else unfinished
+        quietest = min(group, key=lambda one: one.heard_at, default=newcomer)
         quietest.drop(408, "the service has too many connections, and this one was silent longest; retry")
 
     async def enforce_deadlines(self) -> None:

@@ -138,7 +138,7 @@ class Csv(Payload):
             return None
         table, first = np.array(rows, object), rows[0]
         # The numbers from 0, in any order, may be a header or a row.
-        if table.ndim != 2 or are_positions(sorted(filter(None, first), key=lambda name: (len(name), name))):
+        if table.ndim != 2 or are_positions(sorted((name for name in first if name), key=lambda one: (len(one), one))):
             return None
         table[table == ""] = None
         if not any(map(schema.own_name, first)):
