@@ -166,6 +166,7 @@ def test_fit_settles_a_word_in_csv_for_all_traffic(tmp_path, cells, numbers, opt
 def test_a_word_that_the_reference_lacked_is_missing_only_where_the_format_has_no_null(tmp_path):
     schema, _ = read({"c": ["a", "b", None] * 20, "n": [1, 2, 3] * 20})
     assert json_request(schema, [["NA", "NA"], [None, 1]]).categories.tolist() == [["NA"], [None]]
+    assert csv_request(schema, "c,n\nNA,1\n").categories.tolist() == [[None]]
     for rows in saved(tmp_path / "a.csv", "c,n\nNA,1\n"), np.array([["NA", "1"]]):
         assert batch_from(schema, rows).categories.tolist() == [[None]]
 
@@ -259,6 +260,7 @@ def test_numbered_columns_match_by_label_in_a_file_and_from_the_client(tmp_path)
     schema, batch = read(frame.to_numpy())
     moved = frame[[2, 0, 1]]
     assert contents(batch_from(schema, saved(tmp_path / "a.csv", moved.to_csv(index=False)))) == contents(batch)
+    assert contents(csv_request(schema, moved.to_csv(index=False))) == contents(batch)
     assert contents(json_request(schema, list(rows_of(moved)))) == contents(batch)
     assert contents(batch_from(schema, moved.rename(columns=float))) == contents(batch)
     assert read(frame, ignore=[1])[0].monitored == ("x0", "x2")
