@@ -99,12 +99,10 @@ def test_every_way_of_saving_a_table_reads_the_same_in_any_chunks(tmp_path, way)
     assert read(path) == read(path, chunk_bytes=700) == read(FRAME)
 
 
-@pytest.mark.parametrize(
-    ("city", "encoding"), [("Łódź", "cp1250"), ("Москва", "cp1251"), ("さいたま市の中央区", "shift_jis")]
-)
-def test_another_code_page_is_guessed_and_named(tmp_path, caplog, city, encoding):
-    path = write(tmp_path / "a.csv", ("city,n\n" + f"{city},1\n" * 50).encode(encoding))
-    assert set(as_table(path).city) == {city}
+@pytest.mark.parametrize("word", ["España", "£5 note", "°C", "µg"])
+def test_a_single_word_of_windows_1252_is_read_rightly(tmp_path, caplog, word):
+    path = write(tmp_path / "a.csv", ("word,n\n" + f"{word},1\n" * 50).encode("cp1252"))
+    assert set(as_table(path).word) == {word}
     assert "--encoding overrides this" in caplog.text
 
 

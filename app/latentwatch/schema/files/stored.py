@@ -17,7 +17,8 @@ import chardet
 from latentwatch.errors import BadInput
 
 _EXAMINED_BYTES = 1 << 20
-_ERA = chardet.EncodingEra.MODERN_WEB  # no table is saved in the code pages of DOS or of mainframes
+# A few words among numbers are too little to tell other code pages from Windows-1252, so those need --encoding.
+_ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 
 
 class Stored:
@@ -62,9 +63,8 @@ class Text:
                 first = next(blocks, b"")
                 # A large file may have its first accent anywhere.
                 sample = next(filterfalse(bytes.isascii, chain([first], blocks)), first)
-            encoding = chardet.detect(sample, encoding_era=_ERA, max_bytes=_EXAMINED_BYTES, compat_names=False)[
-                "encoding"
-            ]
+            found = chardet.detect(sample, max_bytes=_EXAMINED_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+            encoding = found["encoding"]
         if encoding is None:
             raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
         self.encoding = encoding
