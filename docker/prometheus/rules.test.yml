@@ -59,6 +59,8 @@ tests:
       - {series: 'latentwatch_rows_total{job="lw", monitor="unfed"}', values: 5x70}
       - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="no_scorer"}', values: 1x70}
       - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="extra_columns"}', values: 1x70}
+      - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="silent_feed"}', values: 1x70}
+      - {series: 'latentwatch_problem{job="lw", monitor="churn", kind="failed_update"}', values: 1x70}
       - {series: 'latentwatch_reference_up{job="lw", instance="a", monitor="churn"}', values: 0x70}
       - {series: 'latentwatch_reference_up{job="lw", instance="b", monitor="churn"}', values: 1x70}
     alert_rule_test:

@@ -47,8 +47,12 @@ groups:
         annotations:
           summary: "{{ $labels.monitor }} has never judged a window."
 
+      # The kinds that are left out need no alert, or have one of their own.
       - alert: LatentwatchMonitorDegraded
-        expr: max by (job, monitor, kind) (latentwatch_problem{kind!~"extra_columns|refused_requests"}) == 1
+        expr: |
+          max by (job, monitor, kind) (
+            latentwatch_problem{kind!~"extra_columns|refused_requests|silent_feed|broken_reference|failed_update"}
+          ) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
