@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from Redis at scrape time. docs/monitoring.md lists them."""
+"""Read the Prometheus metrics from Redis at each scrape. docs/monitoring.md lists them."""
 
 import asyncio
 import math
@@ -13,8 +13,9 @@ import latentwatch
 from latentwatch.api.service import STATES, UNKNOWN, Service
 from latentwatch.errors import Unavailable
 from latentwatch.manifest import Manifest
+from latentwatch.store.deployments import is_placeholder
 from latentwatch.store.outbox import read_delivery_stats
-from latentwatch.store.snapshot import LEARNING, Snapshot
+from latentwatch.store.snapshot import Snapshot
 
 _SHARED = {
     "alarm": "1 while an incident is open.",
@@ -161,7 +162,7 @@ def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator
     state = service.state(now)
     yield from (("state", one == state, {"state": one}) for one in STATES)
     yield from (("problem", 1, {"kind": kind}) for kind in now.problems)
-    if manifest.version != LEARNING:
+    if not is_placeholder(manifest.version):
         yield "reference_info", 1, {"version": manifest.version, "detector": manifest.detector, "flow": manifest.flow}
     if now.change:
         yield "reference_change", 1, {"kind": now.change.kind, "state": now.change.state}

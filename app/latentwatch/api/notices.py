@@ -1,4 +1,4 @@
-"""Silences, and test messages. Receivers come from the operator's config alone: no route takes a URL."""
+"""The routes for silences and test messages. Receivers come only from the config, so no route takes a URL."""
 
 import time
 from typing import Annotated
@@ -42,7 +42,7 @@ def notice_routes(service: Service) -> APIRouter:
 
     @router.get("/v1/silences")
     async def list_silences() -> Response:
-        """Those in force, by monitor."""
+        """List the silences that are in force, by monitor."""
         return json_reply({"silences": await read_silences(service.store, list(service.monitors), time.time())})
 
     @router.post("/v1/receivers/test")

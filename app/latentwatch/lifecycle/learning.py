@@ -15,7 +15,7 @@ from latentwatch.records import MIN_ALPHA, MIN_WINDOW, usual_window
 from latentwatch.schema import Batch, Schema
 from latentwatch.schema.cells import batch_from_rows, read_ids
 from latentwatch.schema.columns import MAX_WIDTH
-from latentwatch.store.snapshot import LEARNING
+from latentwatch.store.deployments import LEARNING
 
 LESSON_FILE = "learn.json"
 MOST_ROWS = 1_000_000

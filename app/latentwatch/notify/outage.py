@@ -53,8 +53,8 @@ class OutageReporter:
                 log.log(logging.INFO if episode.ending else logging.ERROR, "%s", episode.describe())
                 for dispatcher in self._dispatchers if episode.ending else ():
                     dispatcher.resolve_directly_sent(episode.event(ALL_MONITORS))
-            if found and self._holds_lease and (episode := self._state.open.get("redis")):
-                await self._report(episode.event(ALL_MONITORS))
+            if found and self._holds_lease and self._state.open:
+                await self._report(self._state.open["redis"].event(ALL_MONITORS))
             await asyncio.sleep(_PROBE_SECONDS)
 
     async def _probe(self) -> Problem | None:

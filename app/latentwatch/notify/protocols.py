@@ -120,7 +120,9 @@ class PagerDuty(Protocol):
         resolve = alert | {"event_action": "resolve"}
         if message.kind == "resolved":
             return [resolve]
-        details = {name: data[name] for name in ("incident", "kind", "reference", "score", "effect") if name in data}
+        details: dict[str, Any] = {
+            name: data[name] for name in ("incident", "kind", "reference", "score", "effect") if name in data
+        }
         if "features" in data:
             details["changes"] = {one["name"]: one["change"] for one in data["features"] if one["change"]}
         payload = {
@@ -144,7 +146,7 @@ def protocol_for(settings: WebhookSettings | SlackSettings | PagerDutySettings) 
 
 def _brief(message: Message) -> dict[str, Any]:
     """Return the message's data, cut to a few kilobytes however long the columns' names are."""
-    data = message.data | {"summary": _cut(message.data["summary"], _LONGEST_SUMMARY)}
+    data: dict[str, Any] = message.data | {"summary": _cut(message.data["summary"], _LONGEST_SUMMARY)}
     if "features" in data:
         data["features"] = [
             one | {"name": _cut(one["name"], _LONGEST_NAME), "change": _cut(one["change"], 2 * _LONGEST_NAME)}

@@ -184,9 +184,6 @@ class KnownMonitors:
         return {monitor: fields if fields["epoch"] else None for monitor, fields in states.items()}
 
 
-Roster = KnownMonitors
-
-
 class RateLimiter:
     """Says when a receiver may next be called, by any replica."""
 

@@ -13,7 +13,7 @@ from latentwatch.alarms.problems import MANY_REFUSALS, ProblemState
 from latentwatch.records import Silence
 from latentwatch.store.atomic import Fields, compare_and_set
 from latentwatch.store.connection import STATE_FORMAT, Store, key
-from latentwatch.store.deployments import LEARNING, Change, MonitorPhase  # noqa: F401
+from latentwatch.store.deployments import Change, MonitorPhase
 from latentwatch.store.migration import upgrade_monitor
 
 _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the other fields hold JSON

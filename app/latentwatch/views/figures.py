@@ -70,7 +70,7 @@ def score_figure(points: Sequence[Point], incidents: Sequence[Incident], thresho
 
 
 def _peaks(points: list[Point]) -> list[Point]:
-    """Of a long history, the highest score in each stretch."""
+    """Thin a long history out to the highest score in each stretch."""
     step = max(1, math.ceil(len(points) / _MOST_POINTS))
     return [max(points[at : at + step], key=lambda point: point.score) for at in range(0, len(points), step)]
 
@@ -117,7 +117,7 @@ def _steps(histogram: Histogram) -> list[Figure]:
 
 
 def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
-    """By position, since two labels may read the same once they are cut."""
+    """Draw the bars by position, since two labels may read the same once they are cut."""
     positions = list(range(len(bars)))
     traces = [
         {
@@ -155,7 +155,7 @@ def _scatter(scatter: Scatter) -> Figure:
 
 
 def _plain(text: str) -> str:
-    """Plotly reads tags, links among them, in any label."""
+    """Escape a label, because Plotly reads HTML tags in it, including links."""
     return html.escape(text, quote=False)
 
 

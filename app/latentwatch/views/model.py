@@ -1,4 +1,4 @@
-"""What the view of one monitor is made from."""
+"""The records from which the view of one monitor is drawn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from latentwatch.records import Silence
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Point:
-    """The little of a verdict that the chart of scores needs."""
+    """The fields of a verdict that the chart of scores needs."""
 
     window: int
     time: float | None
@@ -22,7 +22,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """An incident, or with none, the latest window."""
+    """One panel of the page: an incident or, if there is none, the latest window."""
 
     incident: Incident | None
     exhibit: Exhibit | None

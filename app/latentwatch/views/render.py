@@ -1,4 +1,4 @@
-"""Templates to HTML, under a policy that lets nothing run or load but what is ours."""
+"""Render the templates, with a content security policy that allows only our own scripts and styles."""
 
 import base64
 import hashlib
@@ -38,13 +38,13 @@ class Library:
 
 @cache
 def plotting_library() -> Library:
-    """plotly.js, from the installed Python package."""
+    """Load plotly.js from the installed Python package."""
     source = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     return Library(source, _digest(source), re.findall(r'getElementById\("([0-9a-f]{64})"\)', source))
 
 
 def fleet_page(monitors: Sequence[dict[str, Any]], warnings: Sequence[str]) -> Page:
-    """Each is a monitor's status, with a `headline`. The most urgent come first."""
+    """Render the list of monitors, the most urgent first. Each is given as its status, with a `headline` added."""
     ordered = sorted(monitors, key=lambda one: (words.urgency(one["state"]), one["name"]))
     return _live("fleet", monitors=ordered, warnings=warnings, counts=Counter(one["state"] for one in ordered))
 
@@ -58,7 +58,7 @@ def notice_page(title: str, text: str) -> Page:
 
 
 def report(view: MonitorView) -> str:
-    """One file that needs no network."""
+    """Render a report as one file that needs no network."""
     library = plotting_library()
     policy = _policy(f"'sha256-{library.digest}'")
     return _templates().get_template("monitor.html").render(view=view, library=library, live=False, policy=policy)

@@ -1,4 +1,4 @@
-"""States, times and numbers as people read them."""
+"""Format states, times and numbers for people to read."""
 
 import time
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ _URGENCY = "bad", "unsure", "quiet", "good"
 
 
 def tone(state: str) -> str:
-    """Only a monitor that is known to be healthy looks healthy."""
+    """Choose the colour of a state. Only a monitor that is known to be healthy looks healthy."""
     return _TONES.get(state, "unsure")
 
 
@@ -35,7 +35,7 @@ def ago(moment: float) -> str:
 
 
 def clock(moment: float | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    """Empty for no time, or for one outside the calendar: a file's time column may be a mere counter."""
+    """Format a time. Return nothing for one outside the calendar, since a file's time column may be a counter."""
     try:
         return "" if moment is None else f"{datetime.fromtimestamp(moment, UTC):{pattern}}"
     except (OverflowError, ValueError, OSError):
