@@ -1,7 +1,8 @@
 """Run a deployment's job in a child process, which starts when it is needed and ends when it is idle.
 
-The pools in the standard library and in loky do not tell which signal ended a worker. That signal separates a service
-that is being stopped, whose job is repeated, from a job that ran out of memory, which would do so again.
+This is not a library's pool, because it needs the signal that ended a worker. That separates a service that is being
+stopped, whose job is repeated, from a job that ran out of memory, which would do so again. `ProcessPoolExecutor` does
+not report the signal, and loky has it only in the text of an error.
 """
 
 import asyncio

@@ -67,14 +67,15 @@ def select_incident_rows(
     changed = {one.name for one in accepted if one.change or one.score >= _CLEARLY_CHANGED}
     others = _find_other_changes(verdicts, accepted, changed)
     flagged = np.any([np.zeros(len(verdicts), bool), *others.values()], axis=0)
-    selection = Selection(_flag_rows(len(batch), verdicts, ~flagged))
-    if others:
-        last = int(np.flatnonzero(flagged)[-1])
+    before_flagged = np.append(flagged[1:], False)[: len(flagged)]  # A change may begin late in this window.
+    selection = Selection(_flag_rows(len(batch), verdicts, ~flagged & ~before_flagged))
+    if (repeated := np.flatnonzero(flagged & before_flagged)).size:  # One window alone may be noise or a burst.
+        last = int(repeated[-1]) + 1
         features = [one for one in verdicts[last].features if one.name in others and others[one.name][last]]
         words = "; ".join(f"{one.name}: {one.change or 'changed too'}" for one in features[:5])
-        selection = replace(selection, left_out=words)
-        if flagged[-2:].all():  # One window alone may be a burst.
-            began = max(np.flatnonzero(~flagged), default=-1) + 1
+        selection = replace(selection, left_out=words or "other columns changed too")
+        if last == len(verdicts) - 1:
+            began = max(np.flatnonzero(~flagged).tolist(), default=-1) + 1
             # The window in which it began may hold rows from before it.
             selection = replace(selection, lasts_from=len(batch) - sum(one.rows for one in verdicts[began + 1 :]))
     selection = _stop_at_first_step(selection, batch, changed, manifest)
