@@ -22,28 +22,19 @@ class Sender:
     """One process's connections to Redis. Its rows are their own numbers, and its windows have four rows."""
 
     def __init__(self, run, store):
-        self.run, self.store, self.acknowledged, self._sent, self._known = run, store, [], 0, set()
+        self.run, self.store, self.acknowledged, self.sent, self._known = run, store, [], 0, set()
 
     def send(self, count, monitor="pump", width=1, **details):
         kept = MonitorStore(self.store, monitor)
         if monitor not in self._known:
             self.run(kept.activate(replace(Lesson().stand_in(), version="a", window=4)))
             self._known.add(monitor)
-        self._sent += count
-        numbers = np.arange(self._sent - count, self._sent, dtype=float)
+        self.sent += count
+        numbers = np.arange(self.sent - count, self.sent, dtype=float)
         chunks = in_chunks(Batch.of_numbers(np.repeat(numbers[:, None], width, axis=1)))
         if not (seen := self.run(kept.append(Delivery(chunks=chunks, **details), "a", 600))):
             self.acknowledged += numbers.tolist()
         return seen
-
-    def keep_sending(self, count, monitor="pump", seconds=20):
-        """Retry, as a client does, until a request is acknowledged."""
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            with suppress(Unavailable):
-                return self.send(count, monitor)
-            time.sleep(0.05)
-        return self.send(count, monitor)
 
     def score(self, monitor="pump", keep_rows=0):
         queue = WorkQueue(self.store, monitor, Policy(max_age=600, lease=600, keep_rows=keep_rows, keep_for=600))
@@ -54,6 +45,16 @@ class Sender:
 
     def stored(self, monitor="pump"):
         return self.run(MonitorStore(self.store, monitor).rows(0))[1].numbers[:, 0].tolist()
+
+
+def retry(call, *arguments, seconds=20):
+    """Repeat a call through an outage, as a client does."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(Unavailable):
+            return call(*arguments)
+        time.sleep(0.05)
+    return call(*arguments)
 
 
 @contextmanager

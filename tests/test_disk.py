@@ -21,10 +21,11 @@ from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, free_port, wait_for
 from latentwatch.store import MonitorStore
-from senders import sender_to
+from senders import retry, sender_to
 from servers import answers, plain_redis
 from serving import cheap_reference, gauges, post
 
+FIRST_ROW = 1_234_567  # the bytes of a small number could be in a file by chance
 EXEC = b"*1\r\n$4\r\nEXEC\r\n"
 
 
@@ -93,8 +94,8 @@ def test_rows_acknowledged_after_a_torn_log_survive_the_next_restart(start, tmp_
         del sender.acknowledged[6:]  # in a real crash, that request would have had no reply
         for _ in range(2):
             restart(server, url)
-            sender.keep_sending(5)
-            assert sender.stored() == sender.acknowledged
+            assert retry(sender.stored) == sender.acknowledged
+            retry(sender.send, 5)
             kill(server)
 
 
@@ -111,8 +112,8 @@ def test_the_private_log_may_be_torn_at_any_byte_and_end_in_zeros(tmp_path):
             log.write_bytes(log.read_bytes() + bytes(turn % 2 * 70_000))
             del sender.acknowledged[-3:]
             restart(server, url)
-            sender.keep_sending(2)
-            assert sender.stored() == sender.acknowledged
+            assert retry(sender.stored) == sender.acknowledged
+            retry(sender.send, 2)
 
 
 def test_a_log_that_is_damaged_in_the_middle_is_refused_and_left_whole(tmp_path):
@@ -139,7 +140,7 @@ def test_a_redis_that_forbids_a_rewrite_is_still_used_with_a_warning(tmp_path, c
 @pytest.mark.parametrize("start", [private, of_compose])
 def test_a_clean_stop_leaves_no_dropped_row_on_the_disk(start, tmp_path):
     with start(tmp_path) as (url, _), sender_to(url) as sender:
-        sender._sent = 1_234_567
+        sender.sent = FIRST_ROW
         for monitor in "pump", "tank":
             sender.send(4, monitor)
             sender.send(1, monitor)
@@ -163,7 +164,7 @@ def test_dropped_rows_leave_the_disk_while_the_server_runs(tmp_path, monkeypatch
                 await asyncio.sleep(0.05)
 
     with private_redis(tmp_path) as (url, server), sender_to(url) as sender:
-        sender._sent = 1_234_567
+        sender.sent = FIRST_ROW
         sender.send(4)
         sender.score()
         (tmp_path / "redis" / "temp-rewriteaof-1.aof").write_bytes(newest_log(tmp_path).read_bytes())

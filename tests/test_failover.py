@@ -13,7 +13,7 @@ from latentwatch.runtime.embedded import find_server
 from latentwatch.runtime.local import free_port, wait_for
 from latentwatch.store import Store
 from latentwatch.store.connection import is_cluster
-from senders import sender_to
+from senders import retry, sender_to
 from servers import answers, plain_redis
 
 
@@ -93,7 +93,7 @@ def test_sentinels_lead_to_the_primary_and_then_to_its_successor(tmp_path, caplo
             return f"to 127.0.0.1:{new_port}" in caplog.text
 
         wait_for(has_followed, "the new primary", 60)
-        sender.keep_sending(3)
+        retry(sender.send, 3)
         assert sender.run(sender.store.redis.info("server"))["tcp_port"] == new_port
         assert sender.stored() == sender.acknowledged
 
@@ -125,5 +125,5 @@ def test_a_cluster_is_found_again_when_its_node_changes_address(tmp_path):
             sender.send(3)
             client.config_set("bind", "127.0.0.1 127.0.0.3", "cluster-announce-ip", "127.0.0.3")
             client.client_kill_filter(_type="normal", skipme=True)
-            sender.keep_sending(3)
+            retry(sender.send, 3)
             assert sender.stored() == sender.acknowledged

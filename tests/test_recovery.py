@@ -14,6 +14,7 @@ from redis.crc import key_slot
 
 from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.store.connection import key
 from samples import records
 from servers import has_ended, redis_cluster
 from serving import SMALL, cheap_reference, gauges, metric, post, verdicts
@@ -139,6 +140,19 @@ def test_a_full_redis_refuses_rows_but_scores_its_backlog_and_makes_room(shared,
         os.kill(scorer, signal.SIGCONT)
         client.config_set("maxmemory", 0)
     assert offer(service).status_code == 202
+
+
+def test_a_replica_whose_rows_redis_refuses_is_not_ready(shared):
+    service, _, client, _ = shared
+    wait_for(service.is_ready, "the service")
+    client.set(broken := key("pump", "keys"), "not a sorted set")
+    request = {"url": "/v1/monitors/pump/rows", "json": {"rows": [[0, 0]]}, "headers": {"idempotency-key": "new"}}
+    try:
+        assert service.http.post(**request).status_code == 503
+        assert service.http.get("/readyz").json() == {"error": "Redis refuses writes"}
+    finally:
+        client.delete(broken)
+    assert (service.http.post(**request).status_code, service.is_ready()) == (202, True)
 
 
 def test_a_flushed_redis_starts_afresh(shared):
