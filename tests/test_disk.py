@@ -22,7 +22,7 @@ from latentwatch.runtime.embedded import private_redis
 from latentwatch.runtime.local import LocalService, free_port, wait_for
 from latentwatch.store import MonitorStore
 from senders import retry, sender_to
-from servers import answers, plain_redis
+from servers import answers, plain_redis, redis_cluster
 from serving import cheap_reference, gauges, post
 
 FIRST_ROW = 1_234_567  # the bytes of a small number could be in a file by chance
@@ -126,6 +126,14 @@ def test_a_log_that_is_damaged_in_the_middle_is_refused_and_left_whole(tmp_path)
     with pytest.raises(Unavailable, match="did not start"), private_redis(tmp_path / "second"):
         pass
     assert log.read_bytes() == damaged
+
+
+def test_every_node_of_a_cluster_has_rewritten_its_log_before_it_takes_rows(tmp_path):
+    with redis_cluster(tmp_path) as (url, _), sender_to(url) as sender:
+        for monitor in "abc":  # these fall on the three nodes
+            retry(sender.send, 1, monitor)
+        nodes = sender.run(sender.store.redis.info("persistence", target_nodes="all")).values()
+        assert [(node["aof_rewrites"] > 0, node["aof_rewrite_in_progress"]) for node in nodes] == [(True, 0)] * 3
 
 
 def test_a_redis_that_forbids_a_rewrite_is_still_used_with_a_warning(tmp_path, caplog):

@@ -45,7 +45,8 @@ def test_flooded_monitors_leave_room_for_a_quiet_one_and_recover(sender, rows, w
     refusals = []
     for noisy in range(10):
         refusals.append(flood(sender, f"noisy-{noisy}", rows, width))
-        sender.send(20, "quiet", 50)
+        flood(sender, f"noisy-{noisy}", 1, width)  # smaller requests fill what the larger ones left
+        sender.send(4, "quiet", 50)
     assert {type(refusal) for refusal in refusals} == {BacklogFull}
     assert "share of Redis's memory" in str(refusals[0])
     assert sender.run(MonitorStore(sender.store, "noisy-0").snapshot()).backlog_bytes > 4 << 20

@@ -32,6 +32,16 @@ def offer(service, rows=1, name="pump"):
     return service.http.post(f"/v1/monitors/{name}/rows", json={"rows": records(gauges(rows, 1))})
 
 
+def first_drift(receiver):
+    """Wait for the first drift event, and return its data. On a slow machine, a problem may be told before it."""
+
+    def found():
+        return next((event["data"] for event in receiver.events if event["type"].startswith("drift")), None)
+
+    wait_for(found, "the webhook")
+    return found()
+
+
 def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(models, tmp_path):
     with Receiver() as receiver:
         receiver.status, before = 500, None
@@ -134,7 +144,7 @@ def test_a_full_redis_refuses_rows_but_scores_its_backlog_and_makes_room(shared,
         assert (reply.status_code, reply.headers["retry-after"], "full" in reply.text) == (503, "1", True)
         assert (service.http.get("/readyz").json(), metric(service, "redis_full")) == ({"error": "Redis is full"}, 1)
         os.kill(scorer, signal.SIGCONT)
-        assert service.settled("tank")["incident"]["id"] == receiver.event(0)["data"]["incident"]
+        assert service.settled("tank")["incident"]["id"] == first_drift(receiver)["incident"]
         wait_for(lambda: service.get("tank")["kept_rows"] == 0, "the kept rows to make way")
     finally:
         os.kill(scorer, signal.SIGCONT)
@@ -213,7 +223,7 @@ def test_a_cluster_serves_the_monitors_on_its_live_nodes_and_recovers(models, tm
         for node in {0, 1, 2} - {home["tank"]}:
             nodes[node].__exit__()
         post(service, "tank", gauges(1000, 0, shift=9))
-        assert (receiver.event(0)["data"]["monitor"], service.settled("tank")["windows_total"]) == ("tank", 5)
+        assert (first_drift(receiver)["monitor"], service.settled("tank")["windows_total"]) == ("tank", 5)
         for node in nodes:
             node.__exit__()
         assert (offer(service).status_code, service.is_ready()) == (503, False)
