@@ -67,7 +67,8 @@ def await_version(site, name, version):
 
 def events(site, name, count):
     def received():
-        return [event for event in site.receiver.events if event["data"]["monitor"] == name]
+        drifts = (event for event in site.receiver.events if event["type"].startswith("drift"))
+        return [event for event in drifts if event["data"]["monitor"] == name]
 
     wait_for(lambda: len(received()) >= count, "the receiver")
     assert len({event["data"]["incident"] for event in received()}) == 1
