@@ -1,6 +1,7 @@
 """A monitor that cannot see says so: real replicas, a real Redis, and local receivers."""
 
 import itertools
+import shutil
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ import redis
 
 from latentwatch.runtime.child import Child
 from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, wait_for
+from latentwatch.runtime.local import LocalService, Receiver, wait_for
 from receivers import ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 from serving import SMALL, cheap_reference, gauges, metric, post
 
@@ -212,3 +213,16 @@ def test_an_outage_of_redis_is_told_once_without_redis(site):
     _, end = site.assert_one_episode("(all)", "redis_unavailable")
     assert (end.ending, "?" in end.url) == ("recovered", False)
     wait_for(lambda: site.paged("(all)") == ["trigger", "resolve"], "the resolution")
+
+
+def test_an_incident_is_resolved_when_redis_lost_its_data_while_the_service_was_stopped(tmp_path):
+    cheap_reference(gauges(2000, 0)).save(tmp_path / "models" / "pump")
+    with Receiver() as receiver:
+        options = tmp_path / "models", tmp_path / "state", f"--webhook={receiver.url}"
+        with LocalService(*options) as service:
+            post(service, "pump", gauges(3 * SMALL, 1, shift=9))
+            start = receiver.event(0)["data"]
+        shutil.rmtree(tmp_path / "state" / "redis")
+        with LocalService(*options):
+            wait_for(lambda: receiver.events[-1]["type"] == "drift.resolved", "the resolution", 60)
+    assert [receiver.events[-1]["data"][name] for name in ("incident", "ending")] == [start["incident"], "lost"]
