@@ -132,7 +132,7 @@ class PrivateRedis(Child):
 
     async def _wait_for_room(self) -> None:
         """Answer on the server's socket meanwhile as a Redis with a full disk does, so each process learns why."""
-        writers = set()
+        writers: set[asyncio.StreamWriter] = set()
 
         async def refuse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             writers.add(writer)
@@ -145,10 +145,14 @@ class PrivateRedis(Child):
             writers.discard(writer)
             writer.close()
 
+        def close_connections() -> None:
+            for writer in writers:
+                writer.close()
+
         with ExitStack() as stack:
             with suppress(OSError):  # the socket may be on the same disk
                 stack.callback((await asyncio.start_unix_server(refuse, self._socket)).close)
-            stack.callback(lambda: [writer.close() for writer in writers])
+            stack.callback(close_connections)
             while await asyncio.to_thread(disk_fault, self._folder):
                 await asyncio.sleep(_DISK_POLL_SECONDS)
 

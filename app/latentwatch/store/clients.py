@@ -55,7 +55,7 @@ def create_client(url: str, *, cluster: bool) -> Any:
         raise BadInput(BAD_URL) from None
 
 
-class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):
+class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
     """A pool that keeps asking for the primary. A replaced one takes writes for some seconds, and then drops them."""
 
     _asked_at = 0.0
@@ -74,7 +74,7 @@ class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):
     async def get_master_address(self) -> Any:
         known, self._asked_at = self.master_address, time.monotonic()
         try:
-            address = await super().get_master_address()  # type: ignore[no-untyped-call]
+            address = await super().get_master_address()
         except MasterNotFoundError:  # its message lists the options of each Sentinel's connection
             raise MasterNotFoundError(
                 f"no Sentinel names a working primary for {self.service_name!r}; "
@@ -109,4 +109,4 @@ def _sentinel_pool(url: str, options: dict[str, Any]) -> _SentinelPool:
     for_sentinels |= {option: given.pop(f"sentinel_{option}", None) for option in ("username", "password")}
     for_sentinels |= dict.fromkeys(["socket_timeout", "socket_connect_timeout"], _SENTINEL_TIMEOUT_SECONDS)
     sentinels = Sentinel(addresses, sentinel_kwargs=for_sentinels | {"protocol": 2})  # type: ignore[arg-type]
-    return _SentinelPool(unquote(name), sentinels, **options | given)  # type: ignore[no-untyped-call]
+    return _SentinelPool(unquote(name), sentinels, **options | given)

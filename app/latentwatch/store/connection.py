@@ -83,8 +83,8 @@ class Store:
         if isinstance(self.redis, RedisCluster):
             with reaching_redis():
                 await self.redis.initialize()
-                by_node = {self.redis.get_node_from_key(key(name, "probe")).name: name for name in monitors}
-            for name in by_node.values():
+                nodes = {name: self.redis.get_node_from_key(key(name, "probe")) for name in monitors}
+            for name in {node and node.name: name for name, node in nodes.items()}.values():
                 await self.run("probe", name, "probe")
         return await self.run("probe", "(probe)", "probe") / 1000
 

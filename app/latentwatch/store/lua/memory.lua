@@ -26,7 +26,8 @@ end
 local function memory_refusal(memory, state, incoming)
   local waiting = state.windows > state.scored and state.bytes - state.scored_bytes or 0
   if waiting + incoming <= share(memory, waiting == 0 and 8 or 32) then return nil end
-  if memory.free < memory.limit / 64 then return 'full' end
+  -- Redis may be holding two copies of this very call. A large one must not make it look full, and the service unready.
+  if memory.free + 2 * incoming < memory.limit / 64 then return 'full' end
   return incoming > memory.limit * 3 / 4 and 'too large' or 'share'
 end
 
