@@ -4,6 +4,8 @@
 
 -- Return Redis's limit and how much of it is free, in bytes, or nil if there is no limit.
 local function read_memory()
+  -- Redis 8 counts the arguments of earlier scripts as used memory until Lua has collected them. The count is in KiB.
+  if collectgarbage('count') > 2048 then collectgarbage() end
   local info = redis.pcall('INFO', 'memory')
   if type(info) ~= 'string' then return nil end -- some hosted servers do not allow INFO in a script
   local function field(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
