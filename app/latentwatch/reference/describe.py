@@ -1,11 +1,12 @@
 """What changed in one column, in its own units."""
 
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from latentwatch.digits import write_numbers, write_shares
 from latentwatch.reference.encoding import Encoder, numeric_columns
 from latentwatch.reference.panel import Panel
 from latentwatch.reference.parts.relations import Relations
@@ -15,6 +16,7 @@ from latentwatch.schema import Batch
 
 _NOTABLE = 3.0  # standard deviations of the null
 _SHOWN_LENGTH = 60
+_FLOAT32_STEP = float(np.finfo(np.float32).eps)
 _APART, _OUT_OF_STEP = " no longer move together", ", out of step with "
 
 T = TypeVar("T")
@@ -53,51 +55,51 @@ class Describer:
         return (self._shares.counts[:, 0] / self._shares.size).cpu().numpy()[self._shares.columns == column]
 
     def _summarise(self, column: int) -> np.ndarray:
-        """The reference's minimum, 5th, 50th and 95th percentiles, maximum and mean."""
+        """The reference's minimum, 5th, 50th and 95th percentiles, maximum and mean, and their rounding error."""
         scaling = self._encoder.scaling
         values = scaling.values[column]
         known = values[values != scaling.stand_in[column]].double().cpu().numpy()
         centre, scale = float(scaling.centre[column]), float(scaling.scale[column])
         figures = np.append(_landmarks(known), known.mean()) * scale + centre
-        return np.where(np.abs(figures) < 1e-6 * abs(centre), 0, figures)  # a zero, but for float32
+        # Values are kept in float32 as distances from the centre, and most columns are rounded to float32 before that.
+        origin = 0.0 if scaling.single[column] else centre
+        error = 2 * _FLOAT32_STEP * max(np.abs(figures - centre).max(), np.abs(figures - origin).max())
+        return np.append(np.where(np.abs(figures) < 1e-6 * abs(centre), 0, figures), error)  # a zero, but for float32
 
     def _number(self, values: np.ndarray, column: int, strengths: Strengths[float]) -> str:
         known = values[np.isfinite(values)].astype(float).clip(-1e150, 1e150)
         changes = []
         if strengths.share > _NOTABLE or not len(known):
-            shares = f"{_share(self._bank_shares(column)[0])} → {_share(1 - len(known) / len(values))}"
+            shares = _change_of_share(self._bank_shares(column)[0], 1 - len(known) / len(values))
             changes.append(f"missing in {shares} of {self._unit}")
             if not len(known):
                 return changes[0]
-        low, p5, median, p95, high, mean = self._usual(column)
+        low, p5, median, p95, high, mean, slack = self._usual(column)
         now = _landmarks(known)
-        slack = 1e-6 * max(abs(low), abs(high))
         outside = known[(known < low - slack) | (known > high + slack)]
         width = p95 - p5
         moved, stretched = abs(now[2] - median), abs(now[3] - now[1] - width)
         # A median has a standard error of about 0.4 of the width over √rows.
         if changes and strengths.range < _NOTABLE and moved * len(known) ** 0.5 <= 0.4 * _NOTABLE * width:
             return changes[0]
+        write = partial(write_numbers, tolerance=slack)
         if low == high:
-            value = _number(np.median(outside)) if len(outside) else _number(low)
-            changes.append(
-                f"was always {_number(low)}, now {value} in {_share(len(outside) / len(values))} of {self._unit}"
-            )
+            always, value = write(low, np.median(outside) if len(outside) else low)
+            changes.append(f"was always {always}, now {value} in {_share(len(outside) / len(values))} of {self._unit}")
         elif len(known) >= 8 and now[0] == now[4] and width:
-            changes.append(f"stuck at {_number(now[2])} (median was {_number(median)})")
+            changes.append("stuck at {} (median was {})".format(*write(now[2], median)))
         elif strengths.range > _NOTABLE and 0 < len(outside) < len(known) / 2:
-            extreme = outside[np.abs(outside - median).argmax()]
-            limits = f"{_number(low)} to {_number(high)}"
+            lowest, highest, extreme = write(low, high, outside[np.abs(outside - median).argmax()])
             count = f"{len(outside):,} of {len(values):,} {self._unit}"
-            changes.append(f"{count} outside the usual {limits}, as far as {_number(extreme)}")
-        elif moved > 0.02 * width and (moved > stretched / 5 or len(outside) >= len(known) / 2):
-            changes.append(f"median {_pair(median, now[2])}")
-        elif stretched > 0.15 * width and _number(now[3]) + _number(now[1]) != _number(p95) + _number(p5):
-            changes.append(
-                f"middle 90% was {_number(p5)} to {_number(p95)}, now {_number(now[1])} to {_number(now[3])}"
-            )
+            changes.append(f"{count} outside the usual {lowest} to {highest}, as far as {extreme}")
+        elif moved > max(slack, 0.02 * width) and (moved > stretched / 5 or len(outside) >= len(known) / 2):
+            changes.append("median {} → {}".format(*write(median, now[2])))
+        elif stretched > max(slack, 0.15 * width):
+            # An end that has hardly moved may read the same as before.
+            ends = write_numbers(p5, p95, now[1], now[3], tolerance=max(slack, min(width, stretched) / 4))
+            changes.append("middle 90% was {} to {}, now {} to {}".format(*ends))
         else:
-            changes.append(f"mean {_pair(mean, known.mean())}")
+            changes.append("mean {} → {}".format(*write(mean, known.mean())))
         return ", ".join(reversed(changes))
 
     def _category(self, values: np.ndarray, column: int) -> str:
@@ -117,25 +119,19 @@ class Describer:
         subject = (
             _text(coder.value_of(code)) if code >= FIRST_COMMON else "missing" if code == MISSING else "rare values"
         )
-        return f"{subject} in {_share(before[code])} → {_share(now[code])} of rows"
+        return f"{subject} in {_change_of_share(before[code], now[code])} of rows"
 
 
 def _landmarks(values: np.ndarray) -> np.ndarray:
     return np.sort(values)[np.rint(np.array([0, 0.05, 0.5, 0.95, 1]) * (len(values) - 1)).astype(int)]
 
 
-def _number(value: float, digits: int = 3) -> str:
-    return f"{value:,.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:,.{digits}g}"
-
-
-def _pair(before: float, now: float) -> str:
-    """With as many digits as it takes to tell them apart."""
-    digits = next((d for d in range(3, 12) if _number(before, d) != _number(now, d)), 3)
-    return f"{_number(before, digits)} → {_number(now, digits)}"
-
-
 def _share(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.02 or 0.98 < share < 1 else f"{share:.0%}"
+    return write_shares(share)[0]
+
+
+def _change_of_share(before: float, now: float) -> str:
+    return " → ".join(write_shares(before, now))
 
 
 def _text(value: str | None) -> str:

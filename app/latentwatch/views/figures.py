@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from latentwatch.alarms import Incident
+from latentwatch.digits import write_numbers
 from latentwatch.exhibits import Bar, Comparison, Histogram, Scatter
 from latentwatch.views.model import Point
 from latentwatch.views.words import clock
@@ -99,7 +100,7 @@ def comparison_figure(comparison: Comparison) -> Figure:
 
 
 def _steps(histogram: Histogram) -> list[Figure]:
-    ranges = [f"{low:,.5g} to {high:,.5g}" for low, high in pairwise(histogram.edges)]
+    ranges = [f"{low} to {high}" for low, high in pairwise(write_numbers(*histogram.edges, digits=5))]
     return [
         {
             "name": side,
