@@ -1,8 +1,9 @@
 """Between the host and the device. A batch goes up once and comes down once, and nothing waits in between."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,13 +40,25 @@ def surely(condition: Tensor) -> bool:
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """No TF32 or half precision, whatever the caller has set: they would move ranks."""
-    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
+    with _without_tf32() if device.type == "cuda" else nullcontext(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Turn TF32 off in both of torch's sets of switches. Reading `allow_tf32` is an error while they disagree."""
+    cudnn: Any = torch.backends.cudnn
+    backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+    with ExitStack() as restore:
+        for backend in backends:
+            restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        # An older switch cannot be read, or restored, if the caller has set the newer one against it. It then stays.
+        with suppress(RuntimeError):
+            restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
         for backend in backends:
             backend.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        yield

@@ -44,10 +44,12 @@ class Result:
 def as_matrix(sample: Sample, name: str) -> Tensor:
     """A finite float64 matrix; a vector is one column."""
     try:
+        if isinstance(sample, list | tuple) and sample and all(isinstance(row, Tensor) for row in sample):
+            sample = torch.stack(cast(list[Tensor], sample))
         if sample.is_complex() if isinstance(sample, Tensor) else np.iscomplexobj(sample):
             raise TypeError("complex ones have no order")
         matrix = sample.detach() if isinstance(sample, Tensor) else torch.from_numpy(np.array(sample, float))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise BadInput(f"{name} is not an array of numbers: {error}") from None
     if matrix.ndim == 0 or matrix.numel() == 0:
         raise BadInput(f"{name} is empty")
@@ -66,7 +68,7 @@ def pool(x: Sample, y: Sample) -> tuple[Tensor, int]:
     first, second = as_matrix(x, "x"), as_matrix(y, "y")
     if first.shape[1] != second.shape[1]:
         raise BadInput(f"x has {first.shape[1]} columns and y has {second.shape[1]}")
-    return torch.cat([first, second.to(first.device)]), len(first)
+    return torch.cat([first, second.to(first)]), len(first)
 
 
 def as_given(pooled: Tensor) -> Tensor:

@@ -25,11 +25,13 @@ def soft_ddks(x: Tensor, y: Tensor, *, sharpness: float = 10.0, temperature: flo
     if (width := pooled.shape[1]) > MAX_COLUMNS:
         raise TooLarge(f"soft_ddks takes {MAX_COLUMNS} columns, not {width}; sum it over small sets of them")
     # The pool is checked, but carries no gradient.
-    halves = zip((x, y), pooled.tensor_split([len(x)]), strict=True)
-    points = torch.cat(
-        [own.reshape(-1, width) if getattr(own, "requires_grad", False) else plain for own, plain in halves]
-    )
-    points = points.to(next((own.dtype for own in (x, y) if getattr(own, "requires_grad", False)), points.dtype))
+    halves = [
+        own.reshape(-1, width) if getattr(own, "requires_grad", False) else plain
+        for own, plain in zip((x, y), pooled.tensor_split([len(x)]), strict=True)
+    ]
+    # The work is done on the device, and in the precision, of the first sample that has a gradient.
+    leading = next((half for half in halves if half.requires_grad), pooled)
+    points = torch.cat([half.to(leading) for half in halves])
     weights = torch.cat([points.new_full((len(x),), 1 / len(x)), points.new_full((len(y),), -1 / len(y))])
 
     def soft_largest(centres: Tensor) -> Tensor:
