@@ -23,6 +23,7 @@ _FOLDS = 6
 _LEAST_FAMILY_SPREAD = 0.6
 _SHARPNESS = 1.5
 _LEAST_TAIL_SCALE = 0.25
+_SIZE_FOR_A_SLOPE = 16  # a grid that ends below this is too short to show how readings grow
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Null:
         `starts` are the positions of contiguous windows in the bank; None for windows of random rows. `of_all_rows`
         has some of the same families, read from windows of the whole reference, and sets their channels' scales.
         """
-        values, spans = readings.values, readings.spans
+        values, spans = _lifted(readings.values), readings.spans
         centre, spread = _channel_scales(values, spans, few=starts is not None)
         if of_all_rows is not None:
             parts = {span.part for span in of_all_rows.spans}
@@ -59,6 +60,10 @@ class Null:
                 others = (starts < starts[fold[0]] - size // 2) | (starts > starts[fold[-1]] + size // 2)
                 fold_centre, fold_spread = _channel_scales(values[others], spans, few=True)
                 scaled[fold] = (values[fold] - fold_centre) / fold_spread
+        for span in spans:
+            if span.family.unseen is not None:  # in traffic, such a channel has the scale of one that never moved
+                unseen = span.channels.start + np.flatnonzero(span.family.unseen.cpu().numpy())
+                scaled[:, unseen] = values[:, unseen] / spread[span.channels].min()
         peaks = _peaks(scaled, spans)
         family_centre, family_spread = _scales(peaks)
         family_spread = family_spread.clip(
@@ -112,7 +117,7 @@ class Calibration:
             half = max(0, int(np.searchsorted(sizes, sizes[-1] / 2, side="right")) - 1)
             level = stacked["centre"].clip(0) + 2 * stacked["spread"]
             slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
-            growth = float(np.clip(slopes.max(), 0.1, 0.5))
+            growth = float(np.clip(slopes.max(), 0.1, 0.5)) if sizes[-1] >= _SIZE_FOR_A_SLOPE else 0.5
         bank, largest_first = np.array([len(strangeness), copies, growth]), -np.sort(-strangeness[strangeness > 0])
         # Healthy events keep their rate in windows beyond the grid, so their readings grow as the root of the size.
         centre_growth = 0.5 * channels_of(spans, lambda part: part.counts_events and not dependent)
@@ -148,6 +153,15 @@ def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A centre, and a spread taken from the upper tail, which is where it matters."""
     centre, top = values.mean(0), max(1, len(values) // 10)
     return centre, (np.partition(values, -top, axis=0)[-top:].mean(0) - centre) / _TOP_TENTH
+
+
+def _lifted(values: np.ndarray) -> np.ndarray:
+    """Raise the channels whose null lies far below 0, as it does for tied scores, until 0 is an ordinary reading.
+
+    Every allowance for a larger error shrinks a reading towards 0, and that must never make it look unusual.
+    """
+    centre, spread = _scales(values)
+    return values + (-centre - spread).clip(0)
 
 
 def _channel_scales(values: np.ndarray, spans: list[Span], *, few: bool) -> tuple[np.ndarray, np.ndarray]:

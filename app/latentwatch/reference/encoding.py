@@ -61,6 +61,7 @@ class Rows:
     window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
     salt: int = 0
     in_ranked: bool = False  # these rows are among those in `ranked`, so each one's `upto` counts the row itself
+    blocks: np.ndarray | None = None  # each row's block, if it was ranked among the rows outside that block
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -70,6 +71,11 @@ class Rows:
         ranked = RankedBank(self.values)
         below, upto = ranked.rank(self.values)
         return replace(self, below=below, upto=upto, ranked=ranked, in_ranked=True)
+
+    def ranked_outside(self, blocks: np.ndarray) -> Self:
+        """Return the same rows of the reference, each ranked among the rows outside its own block."""
+        below, upto = self.ranked.rank_outside(self.values, blocks)
+        return replace(self, below=below, upto=upto, in_ranked=False, blocks=blocks)
 
     @cached_property
     def scores(self) -> Tensor:

@@ -9,6 +9,8 @@ import math
 import numpy as np
 from scipy.stats import betabinom
 
+FAR = 0.4  # the least strangeness that counts: log(1 + spans) for a value about half a span beyond the range
+
 _FEWEST_ROWS = 8
 _CHANCE = 1e-6  # of two healthy windows in succession that are both gross: a tenth of the default budget
 _MARGIN = 2.0  # a short bank has not met the furthest healthy rows, so its own distances are doubled
@@ -23,7 +25,7 @@ def usual_strangeness(bank_strangeness: np.ndarray, bank_rows: int, rows: int) -
     """Return the strangeness that too few healthy rows exceed to make two windows of `rows` rows gross.
 
     `bank_strangeness` holds the bank's values above 0, the largest first. The number of fresh rows that exceed the
-    k-th largest is beta-binomial, whatever their distribution. The result is 0 if the bank has few strange rows.
+    k-th largest is beta-binomial, whatever their distribution. The result is `FAR` if the bank has few strange rows.
     """
     low, high = 1, min(bank_rows, len(bank_strangeness) + 1)
     while low < high:  # search for the largest k that is safe, or else take the first
@@ -31,4 +33,4 @@ def usual_strangeness(bank_strangeness: np.ndarray, bank_rows: int, rows: int) -
         counts = np.arange(2 * strange_rows_needed(rows), 2 * rows + 1)
         is_safe = betabinom.pmf(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE
         low, high = (k, high) if is_safe else (low, k - 1)
-    return _MARGIN * float(bank_strangeness[low - 1]) if low <= len(bank_strangeness) else 0.0
+    return max(FAR, _MARGIN * float(bank_strangeness[low - 1])) if low <= len(bank_strangeness) else FAR

@@ -37,7 +37,8 @@ Stages = Callable[[str, float], None]  # called with a stage's name, and the sha
 # Scales and ranks that were learned with the bank's help treat its rows a little differently from fresh ones. The
 # differences of all columns add up, to about √(columns / rows) standard errors of a large window. With fewer rows for
 # each column than this, that is more than a tenth, and so the training rows alone set the scales and their own ranks.
-_ROWS_PER_COLUMN = 100
+# Rows in time order each say less; their figure was set by trial on autocorrelated noise.
+_ROWS_PER_COLUMN = {"shuffle": 100, "time": 400}
 
 
 @torch.no_grad()
@@ -50,17 +51,20 @@ def learn(
     vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
     encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent)
     kind = detector.inputs(plan.flow)
-    wide = len(batch) < _ROWS_PER_COLUMN * schema.width
+    wide = len(batch) < _ROWS_PER_COLUMN[plan.order] * schema.width
     trained = wide or kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
     values, hashes = encoder.scaling.values.cpu().numpy(), encoder(batch, len(batch)).hashes.cpu().numpy()
-    split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained)
+    split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained, wide=wide)
+    for_learning = split.in_training & ~split.near_bank
     if wide or (trained and vocabularies):
         vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
-        scaled_by = split.in_training if wide else slice(None)
+        scaled_by = for_learning if wide else slice(None)
         encoder = Encoder.learn(schema, vocabularies, batch, device, bursty=dependent, scaled_by=scaled_by)
     training, bank = (
-        replace(encoder(batch[side], int(side.sum())), in_ranked=True) for side in (split.in_training, split.in_bank)
+        replace(encoder(batch[side], int(side.sum())), in_ranked=True) for side in (for_learning, split.in_bank)
     )
+    if wide and dependent:
+        bank = bank.ranked_outside(split.blocks[split.in_bank])
     # The salt keeps a bank with the same contents from getting the same noise.
     training = replace(training.ranked_alone() if wide else training, salt=1)
 

@@ -43,7 +43,7 @@ def calibrate(
     `bank` holds each part's measurements of the bank's rows, with shape (k, bank rows). `measure_all_rows` gives the
     same for the whole reference, for parts that compare with all of it.
     """
-    n = panel.bank_rows
+    n, panel = panel.bank_rows, replace(panel, parts=[part.for_null() for part in panel.parts])
     largest = max(2, min(n // 8, split.block_rows) if split.dependent else _SETTLED_SIZE)
     fewest = panel.fewest_rows
     if min(window, largest, n // 4) < fewest > MIN_WINDOW:

@@ -73,7 +73,7 @@ def _groups(column: np.ndarray, *, any_number: bool) -> np.ndarray | None:
 
 
 def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
-    """Whether the means of runs of rows vary more than those of as many rows drawn at random."""
+    """Whether neighbours are alike, or the means of runs of rows vary more than those of rows drawn at random."""
     rows = scores.shape[1]
     starts = np.array([0]) if groups is None else groups
     lengths = np.diff(starts, append=rows)
@@ -82,6 +82,8 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
         return series - np.repeat(np.add.reduceat(series, starts, axis=1) / lengths, lengths, axis=1)
 
     levels = centred(scores)
+    if _neighbours_alike(levels, 0.05 if groups is None else 0.125):  # the limits below, as correlations
+        return True
     series = np.concatenate([levels, centred(np.abs(levels))])  # bursts may change only the spread
     variance = series.var(1)
     series = series[variance > 1e-12] / np.sqrt(variance[variance > 1e-12, None])
@@ -97,3 +99,11 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
         if (squares.mean(1) > limit.clip(1.1 if groups is None else 1.25)).any():
             return True
     return False
+
+
+def _neighbours_alike(levels: np.ndarray, least: float) -> bool:
+    """Test whether successive rows correlate by more than `least`. It pools the columns, which a short file needs."""
+    products = (levels[:, 1:] * levels[:, :-1]).sum(0)
+    # A sum over the root of its own squares has no heavier tail than a normal one, even with rare values.
+    limit = -ndtri(_CHANCE) * np.sqrt(np.square(products).sum())
+    return bool(products.sum() > max(limit, least * np.square(levels).sum(), 1e-9))

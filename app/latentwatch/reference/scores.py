@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,20 @@ class RankedBank(SortedBank):
         doubled = torch.arange(2 * self.size + 1, dtype=torch.float64, device=values.device)
         position = (doubled // 2 + 0.5) / (self.size + 1 - doubled % 2)
         self._normal, self._surprise = torch.special.ndtri(position).float(), -(-position).log1p().float()
+
+    def rank_outside(self, values: Tensor, blocks: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Rank some of the bank's own values as if their block were fresh, and stretch the ranks to the bank's size.
+
+        A run of fresh rows can lie wholly beyond the bank, which a run of the bank's rows cannot. `blocks` numbers
+        each value's block, in order.
+        """
+        below, upto = (ranks.clone() for ranks in self.rank(values))
+        for start, count in zip(*np.unique(blocks, return_index=True, return_counts=True)[1:], strict=True):
+            block = slice(start, start + count)
+            own = values[:, block].contiguous()
+            for ranks, inside in zip((below, upto), SortedBank(own).rank(own), strict=True):
+                ranks[:, block] = ((ranks[:, block] - inside).double() * self.size / (self.size - count)).round()
+        return below, upto
 
     def normal_scores(self, below: Tensor, upto: Tensor) -> Tensor:
         return _look_up(self._normal, below, upto)

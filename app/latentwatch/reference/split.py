@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from latentwatch.errors import BadInput
 
 _BLOCK_WINDOWS = 6
 _FEWEST_BLOCKS = 12
+_FEWEST_LONG_BLOCKS = 4  # where twelve would be too short to keep the two sides apart
+_FEWEST_DEPENDENT_ROWS = 100  # with 40 autocorrelated rows, over four times the promised share was flagged
+_UNRELATED = 0.1  # a correlation at which one row explains 1% of another
+_MAX_COLUMNS = 128  # that are looked at for it
 _MAX_TRAINING_ROWS = 50_000
 _POPULAR = 20  # copies, above which a row is a value of the data and no accident of the file
 
@@ -14,6 +21,7 @@ _POPULAR = 20  # copies, above which a row is a value of the data and no acciden
 class Split:
     in_bank: np.ndarray
     in_training: np.ndarray
+    near_bank: np.ndarray  # training rows that resemble their neighbours in the bank, so that no model may see them
     blocks: np.ndarray  # each row's stretch, counted from 1; negative outside the bank
     block_rows: int
     dependent: bool
@@ -28,17 +36,32 @@ def split_rows(
     *,
     dependent: bool,
     trained: bool,
+    wide: bool,
 ) -> Split:
-    """`values`, (columns, rows), only serve to make the two sides alike. Untrained, every row is in both."""
+    """Split the rows into training rows and the bank. If nothing is `trained`, every row is in both.
+
+    `values`, (columns, rows), serve to make the two sides alike. A model of `wide` rows partly memorises them, and
+    with them their neighbours in time, so those are kept from it.
+    """
     rows = len(hashes)
+    near_bank = np.zeros(rows, bool)
     _, first, which, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     # Where most rows are popular the data are discrete, and repeats are as common in traffic as here.
     accidental = (counts[which] <= _POPULAR) & (len(counts) > rows / 4 or (counts <= _POPULAR).mean() > 0.99)
     if dependent:
-        block_rows = max(2, min(max(_BLOCK_WINDOWS * window, 1024), rows // _FEWEST_BLOCKS))
+        margin = _dependence_length(values) if wide else 0
+        if rows < _FEWEST_DEPENDENT_ROWS and margin > 1:
+            raise BadInput(
+                f"neighbouring rows resemble each other, so these {rows} are too few to show what healthy traffic is "
+                f"like; give at least {_FEWEST_DEPENDENT_ROWS} (segments, for a signal), or --order shuffle if rows "
+                "arrive independently"
+            )
+        fewest_blocks = max(_FEWEST_LONG_BLOCKS, min(_FEWEST_BLOCKS, rows // max(1, 4 * margin)))
+        block_rows = max(2, min(max(_BLOCK_WINDOWS * window, 1024, 4 * margin), rows // fewest_blocks))
         count = rows // block_rows // 2 * 2
         blocks = np.arange(rows) * count // rows
         in_bank = _balanced_halves(values, blocks, count, rng)[blocks]
+        near_bank = ~in_bank & maximum_filter1d(in_bank, 2 * min(margin, block_rows // 3) + 1)
     else:
         block_rows, blocks = 1, rng.permutation(rows)
         in_bank = blocks >= min(rows // 2, _MAX_TRAINING_ROWS)
@@ -53,11 +76,20 @@ def split_rows(
     return Split(
         in_bank=in_bank,
         in_training=in_training,
+        near_bank=near_bank,
         blocks=np.where(in_bank, blocks + 1, -blocks - 1),
         block_rows=block_rows if trained else rows,
         dependent=dependent,
         copies=1.0 if dependent or not len(repeats) else float(repeats.mean()),
     )
+
+
+def _dependence_length(values: np.ndarray) -> int:
+    """Return the first lag at which rows are unrelated, by the mean autocorrelation of the columns."""
+    rows, series = values.shape[1], values[:: -(-len(values) // _MAX_COLUMNS)].clip(-3, 3)
+    spectrum = np.fft.rfft(series - series.mean(1, keepdims=True), 2 * rows)
+    covariance = np.fft.irfft(np.square(np.abs(spectrum)).sum(0))[:rows]
+    return int(np.argmax(covariance <= _UNRELATED * covariance[0]))
 
 
 def _balanced_halves(values: np.ndarray, blocks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -43,6 +43,7 @@ class Family:
     least_spread: float = 0.45
     # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
     head_start: float = 0.0
+    unseen: Tensor | None = None  # a mask of the channels whose event the bank lacks
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Part:
     def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
         """As `measure`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
         return self.measure(rows, latents)
+
+    def for_null(self) -> Self:
+        """Return the part that compares windows of the bank's own rows as this one compares fresh rows."""
+        return self
 
     def compare(self, *measured: Tensor) -> list[Family]:
         """From the measured tensors, reshaped to (k, windows, rows)."""

@@ -15,7 +15,6 @@ from latentwatch.reference.parts.god2ks import ks_amplitude
 from latentwatch.reference.transfers import surely
 
 _NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
-_FAR = 0.4  # about half a span
 _STEEPNESS = 20.0
 
 
@@ -122,4 +121,4 @@ class Ranges(Part):
         return _STEEPNESS * measured[0].sum(0)
 
     def strangeness(self, *measured: Tensor) -> Tensor | None:
-        return (measured[0].amax(0) - _FAR).clamp_min(0) if len(measured[0]) else None
+        return measured[0].amax(0) if len(measured[0]) else None

@@ -92,7 +92,8 @@ class Relations(Part):
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
         residuals, distances = self._features(rows)
         by_residual, by_distance = self._ranked
-        return by_residual.normal_scores(*by_residual.rank(residuals)), by_distance.surprise(distances)
+        ranks = by_residual.rank(residuals) if rows.blocks is None else by_residual.rank_outside(residuals, rows.blocks)
+        return by_residual.normal_scores(*ranks), by_distance.surprise(distances)
 
     def compare(self, *measured: Tensor) -> list[Family]:
         residuals, surprise = measured

@@ -38,7 +38,7 @@ class Repeats(Part):
         ranks = self.encoder.ranked.rank(self.encoder.scaling.values)[0].long()
         numbered = torch.from_numpy(np.abs(blocks)).to(ranks.device).expand_as(ranks)
         first, last = (ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax"))
-        return self._keys(rows, (first == last).gather(1, rows.below.long()))
+        return self._keys(rows, (first == last).gather(1, self.encoder.ranked.rank(rows.values)[0].long()))
 
     def compare(self, *measured: Tensor) -> list[Family]:
         def amplitudes(keys: Tensor, usual: Tensor | float) -> Tensor:

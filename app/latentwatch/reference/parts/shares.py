@@ -1,6 +1,6 @@
 """How often each category, and a missing value in each column, turns up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.reference.encoding import Encoder, Latents, Rows
+from latentwatch.reference.gross import FAR
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.transfers import constant
 from latentwatch.reference.vocabulary import FIRST_COMMON
@@ -24,14 +25,11 @@ class Shares(Part):
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
         bank = lesson.bank
-        counts, trained = (
-            _count(lesson.encoder, r.missing[:, None], r.codes[:, None]) for r in (bank, lesson.training)
-        )
-        # A gap that fell wholly among the training rows is still a part of the reference.
+        counts, scaling = _count(lesson.encoder, bank.missing[:, None], bank.codes[:, None]), lesson.encoder.scaling
+        # A gap that fell wholly outside the bank is still a part of the reference.
         gaps = slice(lesson.encoder.numeric)
-        counts[gaps] = torch.where(
-            counts[gaps] > 0, counts[gaps], trained[gaps] * len(bank) / lesson.encoder.ranked.size
-        )
+        anywhere = (scaling.values[gaps] == scaling.stand_in[gaps]).sum(1, keepdim=True)
+        counts[gaps] = torch.where(counts[gaps] > 0, counts[gaps], anywhere * len(bank) / lesson.encoder.ranked.size)
         return cls(lesson.encoder, counts, counts.new_tensor(len(bank)))
 
     @cached_property
@@ -43,12 +41,22 @@ class Shares(Part):
     def _expected(self) -> Tensor:
         return (self.counts + 1) / (self.size + 2)
 
+    @cached_property
+    def _unseen(self) -> Tensor:
+        return self.counts[:, 0] == 0
+
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return rows.missing, rows.codes, self._rarest(rows, own=0)
+        return rows.missing, rows.codes, self._rarest(rows)
 
     def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """Leave each row out of the counts, or no row of the bank would be as rare as a fresh one can be."""
-        return rows.missing, rows.codes, self._rarest(rows, own=1)
+        return self.for_null().measure(rows, latents)
+
+    def for_null(self) -> Self:
+        """Take one from every count, so that a row of the bank does not count itself.
+
+        Values that the bank has once then stand for those that it lacks, which are as frequent (Good, 1953).
+        """
+        return replace(self, counts=(self.counts - 1).clamp_min(0), size=self.size - 1)
 
     def compare(self, *measured: Tensor) -> list[Family]:
         rows = measured[0].shape[-1]
@@ -64,6 +72,7 @@ class Shares(Part):
                 (2 * (present + absent)).clamp_min(0).sqrt(),
                 About("share", self.columns),
                 least_spread=0.6,
+                unseen=self._unseen,
             )
         ]
         if self.encoder.coders:
@@ -73,9 +82,9 @@ class Shares(Part):
             families.append(Family("mix", mix, About("share", numeric + np.arange(len(mix)))))
         return families
 
-    def _rarest(self, rows: Rows, own: int) -> Tensor:
-        """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value, less `own`."""
-        missing, codes, counts = rows.missing, rows.codes, (self.counts - own).clamp_min(0)
+    def _rarest(self, rows: Rows) -> Tensor:
+        """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value."""
+        missing, codes, counts = rows.missing, rows.codes, self.counts
         starts = np.searchsorted(self.columns, np.arange(self.encoder.numeric, len(self.encoder.names)))
         coded = counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None]]
         # A common value that the bank lacks was still seen, in training.
@@ -88,7 +97,7 @@ class Shares(Part):
         return ((self.size + 1) / (measured[2][0] + 1)).log()
 
     def strangeness(self, *measured: Tensor) -> Tensor:
-        return (measured[2][0] == 0).float()
+        return (measured[2][0] == 0).float() * (1 + FAR)
 
 
 def _count(encoder: Encoder, missing: Tensor, codes: Tensor) -> Tensor:
