@@ -36,6 +36,7 @@ benchmarks: install .venv/.dev-installed
 	.venv/bin/python benchmarks/messy.py --data "$(DATA)"
 	.venv/bin/python benchmarks/served.py --data "$(DATA)"
 	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
+	.venv/bin/python benchmarks/shapes.py --data "$(DATA)"
 	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
 	.venv/bin/python benchmarks/budget.py
 

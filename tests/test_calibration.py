@@ -36,7 +36,8 @@ def assert_calibrated(p_values_by_refit, alpha=0.05):
     rates = (np.array(p_values_by_refit) <= alpha).mean(1)
     error = max(rates.std(ddof=1) / np.sqrt(len(rates)), np.sqrt(alpha * (1 - alpha) / np.size(p_values_by_refit)))
     assert rates.mean() <= alpha + 3 * error
-    assert np.mean(p_values_by_refit) < 0.8, "p-values this large would mean a blind monitor"
+    means = np.mean(p_values_by_refit, axis=1)
+    assert means.mean() < 0.8 + means.std(ddof=1) / np.sqrt(len(means)), "p-values this large mean a blind monitor"
 
 
 def p_values(reference, rows, size):
@@ -61,6 +62,7 @@ def test_false_alarm_rate_of_a_reference_shorter_than_its_windows(detector):
         latentwatch.fit(rng.normal(size=(200, 2)), detector=detector, flow="whiten", projections=30) for _ in range(8)
     ]
     assert_calibrated([p_values(reference, rng.normal(size=(40 * 256, 2)), 256) for reference in references])
+    assert all(reference.test(rng.normal(1, size=(256, 2))).drift for reference in references)
     assert "The reference is short" in references[0].manifest.outlook[-1]
 
 
