@@ -94,8 +94,8 @@ def _read(
     readings = []
     for some in upload(windows, device).split(max(1, chunk_rows // size)):
         drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
-        values, spans = panel.read(drawn, "stretch" if dependent else "urn")
-        readings.append(values)
+        read, spans = panel.read(drawn, "stretch" if dependent else "urn")
+        readings.append(read)
         advance(some.numel())
     values = torch.cat(readings).cpu().numpy()
     # Fresh rows fall between the bank's, which takes a KS distance half a step further than these reach.
