@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.reference.singles import conformal_p
+from latentwatch.reference.stored import Stored, stored
 from latentwatch.schema import Batch
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
@@ -19,10 +20,11 @@ _AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class SpareImages:
+class SpareImages(Stored):
     """Some of the bank's. A table keeps none."""
 
-    pixels: Tensor
+    stored_as = "SpareImages"
+    pixels: Tensor = stored("pixels")
 
     @classmethod
     def learn(cls, bank: Batch, image: tuple[int, ...] | None, seed: int) -> Self:

@@ -14,6 +14,7 @@ from latentwatch.flows.training import in_chunks
 from latentwatch.manifest import Vocabulary
 from latentwatch.reference.grids import grid_of, image_summaries, summaries, summary_names, without_gaps
 from latentwatch.reference.scores import RankedBank
+from latentwatch.reference.stored import Stored, stored
 from latentwatch.reference.transfers import surely, upload
 from latentwatch.reference.vocabulary import Coder
 from latentwatch.schema import Batch, Schema
@@ -36,14 +37,15 @@ def numeric_columns(schema: Schema, batch: Batch) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Scaling:
+class Scaling(Stored):
     """Per column, numbers first and then category codes."""
 
-    centre: Tensor
-    scale: Tensor
-    single: Tensor  # compare in float32, so that a value equals its float32 copy from the wire
-    stand_in: Tensor  # for a missing value: just below the smallest
-    values: Tensor  # (columns, rows): the whole reference, standardised
+    stored_as = "Scaling"
+    centre: Tensor = stored("centre")
+    scale: Tensor = stored("scale")
+    single: Tensor = stored("single")  # compare in float32, so that a value equals its float32 copy from the wire
+    stand_in: Tensor = stored("stand_in")  # for a missing value: just below the smallest
+    values: Tensor = stored("values")  # (columns, rows): the whole reference, standardised
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -23,8 +23,9 @@ from latentwatch.reference.panel import Panel
 from latentwatch.reference.parts.base import Part
 from latentwatch.reference.singles import Singles
 from latentwatch.reference.stand_ins import StandIns
+from latentwatch.reference.stored import Stored
 
-_ON_THE_HOST = "Calibration", "StandIns", "SpareImages", "Singles"
+_ON_THE_HOST = "Calibration", StandIns.stored_as, SpareImages.stored_as, Singles.stored_as
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Fitted:
     spare_images: SpareImages
 
     def tensors(self) -> dict[str, Tensor]:
-        """Named `Class/field`. These names are part of the stored format."""
+        """Return all that is saved, under the keys of the stored format."""
         groups: dict[str, dict[str, Any]] = {
             "Flow": self.flow.state_dict(),
             "Calibration": {name: torch.from_numpy(array) for name, array in self.calibration.arrays.items()},
         }
-        pieces: list[Any] = [
+        pieces: list[Stored] = [
             self.encoder.scaling,
             *self.row_parts,
             self.leveller,
@@ -53,10 +54,7 @@ class Fitted:
             self.singles,
             self.spare_images,
         ]
-        for piece in pieces:
-            groups[type(piece).__name__] = {
-                f.name: getattr(piece, f.name) for f in fields(piece) if f.name != "encoder"
-            }
+        groups |= {piece.stored_as: piece.tensors() for piece in pieces}
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     @classmethod
@@ -70,7 +68,7 @@ class Fitted:
         encoder = Encoder(
             segmented(manifest.schema, manifest.segment),
             manifest.vocabularies,
-            Scaling(**groups["Scaling"]),
+            Scaling.restore(groups),
             bursty=manifest.order == "time",
         )
         if manifest.flow == OWN_FLOW:
@@ -81,15 +79,15 @@ class Fitted:
             flow = FLOWS[manifest.flow](encoder.grid or encoder.schema.width).to(device).requires_grad_(False)
             flow.load_state_dict(groups["Flow"])
         detector = DETECTORS[manifest.detector]
-        parts = [part(encoder, **groups[part.__name__]) for part in detector.row_parts(encoder)]
+        parts = [part.restore(groups, encoder) for part in detector.row_parts(encoder)]
         return cls(
             encoder,
             flow,
             detector.panel(parts, manifest.rows, manifest.bank_rows, flow.width),
             Calibration({name: tensor.numpy() for name, tensor in groups["Calibration"].items()}),
-            Leveller(encoder, **groups["Leveller"]),
-            StandIns(**groups["StandIns"]),
+            Leveller.restore(groups, encoder),
+            StandIns.restore(groups),
             parts,
-            Singles(**groups["Singles"]),
-            SpareImages(**groups["SpareImages"]),
+            Singles.restore(groups),
+            SpareImages.restore(groups),
         )

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from latentwatch.records import Levels
 from latentwatch.reference.encoding import Encoder, Rows
+from latentwatch.reference.stored import Stored, stored
 
 _MAX_COLUMNS = 256
 _FEWEST_RUNS = 8
@@ -24,11 +25,12 @@ _CHANCE = 0.01  # that the level of any column is further off in the reference t
 
 
 @dataclass(frozen=True)
-class Leveller:
+class Leveller(Stored):
+    stored_as = "Leveller"
     encoder: Encoder
-    columns: Tensor
-    variance: Tensor  # in the long run: the variance of a mean of many rows, times their number
-    error: Tensor  # how far the reference's own level may be off
+    columns: Tensor = stored("columns")
+    variance: Tensor = stored("variance")  # in the long run: the variance of a mean of many rows, times their number
+    error: Tensor = stored("error")  # how far the reference's own level may be off
 
     @classmethod
     def learn(cls, encoder: Encoder, copies: float) -> Self:

@@ -11,6 +11,7 @@ from torch import Tensor
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.panel import Measured, oddness
 from latentwatch.reference.parts.base import Part
+from latentwatch.reference.stored import Stored, stored
 
 
 def conformal_p(null: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -19,8 +20,9 @@ def conformal_p(null: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Singles:
-    bank: Tensor  # each row's oddness
+class Singles(Stored):
+    stored_as = "Singles"
+    bank: Tensor = stored("bank")  # each row's oddness
 
     @classmethod
     def learn(cls, parts: list[Part], measured: Measured) -> Self:

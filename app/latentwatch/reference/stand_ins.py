@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.reference.stored import Stored, stored
 from latentwatch.schema import Batch
 from latentwatch.stats.kernels.cpu import hash_rows
 
@@ -18,9 +19,10 @@ _LEAST_WIDTH = 512
 
 
 @dataclass(frozen=True)
-class StandIns:
-    trained: Tensor  # sorted hashes of the rows that are in training and not in the bank
-    bank: Tensor
+class StandIns(Stored):
+    stored_as = "StandIns"
+    trained: Tensor = stored("trained")  # sorted hashes of the rows that are in training and not in the bank
+    bank: Tensor = stored("bank")
 
     @classmethod
     def learn(cls, training: Batch, bank: Batch) -> Self:

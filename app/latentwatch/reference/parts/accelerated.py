@@ -11,6 +11,7 @@ from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.ddks import Ddks
 from latentwatch.reference.parts.god2ks import ks_amplitude
+from latentwatch.reference.stored import stored
 from latentwatch.stats.accelerations import VOXELS, from_near_corners, in_unit_box, to_voxels
 from latentwatch.stats.kernels import kernels_for
 from latentwatch.stats.ranks import SortedBank
@@ -19,6 +20,7 @@ _CENTRES = 10
 
 
 class SubsampledDdks(Ddks):
+    stored_as = "SubsampledDdks"
     detector = "ddks-subsampled"
     bank_centres = _CENTRES
 
@@ -37,6 +39,7 @@ class SubsampledDdks(Ddks):
 class Vdks(Ddks):
     """The voxels divide the bank's bounding box. A row beyond it is in the nearest one."""
 
+    stored_as = "Vdks"
     detector = "vdks"
 
     @cached_property
@@ -51,10 +54,11 @@ class Vdks(Ddks):
 class Rdks(Part):
     """From the lowest corner of the training rows' bounding box, and that corner's neighbours."""
 
+    stored_as = "Rdks"
     detector = "rdks"
 
-    box: Tensor  # (2, width)
-    distances: Tensor  # (width + 1, bank rows)
+    box: Tensor = stored("box")  # (2, width)
+    distances: Tensor = stored("distances")  # (width + 1, bank rows)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:

@@ -13,16 +13,18 @@ from latentwatch.flows.training import Trainer, hold_out
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Lesson
 from latentwatch.reference.parts.god2ks import God2ks
+from latentwatch.reference.stored import stored
 
 _SPAN = 4  # of a flow's inputs, about
 
 
 @dataclass(frozen=True)
 class Autoencoded(God2ks):
+    stored_as = "Autoencoded"
     detector = "god2ks-autoencoder"
     trains = True
 
-    weights: Tensor  # as the bytes of a safetensors file
+    weights: Tensor = stored("weights")  # as the bytes of a safetensors file
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:

@@ -9,6 +9,7 @@ from torch import Tensor
 from latentwatch.flows import Flow
 from latentwatch.records import MIN_WINDOW
 from latentwatch.reference.encoding import Encoder, Latents, Rows
+from latentwatch.reference.stored import Stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +48,7 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Part:
+class Part(Stored):
     """Subclasses add tensor fields, which are all that is saved.
 
     Work per row (`measure`) is apart from work per window (`compare`), so that calibration can measure the

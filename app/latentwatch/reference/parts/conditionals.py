@@ -18,6 +18,7 @@ from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.parts.novelty import novelty_amplitudes
 from latentwatch.reference.parts.terms import level_of, score_terms, term_columns
 from latentwatch.reference.scores import RankedBank, broad_excess
+from latentwatch.reference.stored import stored
 
 _MAX_COLUMNS = 32
 _BINS = 24
@@ -71,12 +72,13 @@ def _misfit(
 
 @dataclass(frozen=True)
 class Conditionals(Part):
-    first: Tensor
-    bias: Tensor
-    second: Tensor
-    last: Tensor
-    prior: Tensor
-    bank: Tensor  # (columns + 1, bank rows): each column's misfit, and their sum
+    stored_as = "Conditionals"
+    first: Tensor = stored("first")
+    bias: Tensor = stored("bias")
+    second: Tensor = stored("second")
+    last: Tensor = stored("last")
+    prior: Tensor = stored("prior")
+    bank: Tensor = stored("bank")  # (columns + 1, bank rows): each column's misfit, and their sum
 
     @classmethod
     def suits(cls, encoder: Encoder) -> bool:

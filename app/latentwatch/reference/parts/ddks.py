@@ -10,6 +10,7 @@ from torch import Tensor
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.god2ks import ks_amplitude
+from latentwatch.reference.stored import stored
 from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
 from latentwatch.stats.kernels import kernels_for
 from latentwatch.stats.projections import random_directions
@@ -23,11 +24,12 @@ _CHUNK_COUNTS = 1 << 18
 
 @dataclass(frozen=True)
 class Ddks(Part):
+    stored_as = "Ddks"
     detector = "ddks"
     bank_centres: ClassVar[int] = 1024  # a larger bank lends this many; all of its rows are still counted
 
-    axes: Tensor  # (subspaces, d, width)
-    projected: Tensor  # (subspaces, bank rows, d)
+    axes: Tensor = stored("axes")  # (subspaces, d, width)
+    projected: Tensor = stored("projected")  # (subspaces, bank rows, d)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
@@ -99,6 +101,7 @@ class Ddks(Part):
 class MeanDdks(Ddks):
     """The poster's form."""
 
+    stored_as = "MeanDdks"
     detector = "ddks-mean"
 
     def combine(self, first: Tensor, second: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from latentwatch.stats.distances import normal_cvm, normal_js, normal_ks
 
 
 class God1ks(Projected):
+    stored_as = "God1ks"
     detector = "god1ks"
 
     def amplitude(self, projected: Tensor) -> Tensor:
@@ -25,6 +26,7 @@ class God1ks(Projected):
 
 
 class God1cvm(God1ks):
+    stored_as = "God1cvm"
     detector = "god1cvm"
 
     def amplitude(self, projected: Tensor) -> Tensor:
@@ -32,6 +34,7 @@ class God1cvm(God1ks):
 
 
 class God1js(God1ks):
+    stored_as = "God1js"
     detector = "god1js"
 
     def amplitude(self, projected: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from latentwatch.flows.products import dense
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.stored import stored
 from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
@@ -16,8 +17,8 @@ from latentwatch.stats.ranks import SortedBank
 
 @dataclass(frozen=True)
 class Projected(Part):
-    directions: Tensor  # (k, width)
-    latents: Tensor  # (bank rows, width)
+    directions: Tensor = stored("directions")  # (k, width)
+    latents: Tensor = stored("latents")  # (bank rows, width)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
@@ -37,6 +38,7 @@ class Projected(Part):
 
 
 class God2ks(Projected):
+    stored_as = "God2ks"
     detector = "god2ks"
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
@@ -47,6 +49,7 @@ class God2ks(Projected):
 
 
 class God2cvm(God2ks):
+    stored_as = "God2cvm"
     detector = "god2cvm"
 
     def compare(self, *measured: Tensor) -> list[Family]:
@@ -55,6 +58,7 @@ class God2cvm(God2ks):
 
 
 class God2js(Projected):
+    stored_as = "God2js"
     detector = "god2js"
 
     def compare(self, *measured: Tensor) -> list[Family]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.stored import stored
 from latentwatch.stats.likelihoods import gaussian_divergence, mean_divergence
 
 _RIDGE = 1e-6  # so that a stuck column gives a large score, and not an infinite one
@@ -17,9 +18,10 @@ _RIDGE = 1e-6  # so that a stuck column gives a large score, and not an infinite
 
 @dataclass(frozen=True)
 class KlodMean(Part):
+    stored_as = "KlodMean"
     detector = "klod-mean"
 
-    bank: Tensor  # its own divergence, its rows and its width
+    bank: Tensor = stored("bank")  # its own divergence, its rows and its width
 
     @classmethod
     def divergence(cls, latents: Tensor) -> Tensor:
@@ -51,6 +53,7 @@ class KlodMean(Part):
 
 
 class Klod(KlodMean):
+    stored_as = "Klod"
     detector = "klod"
 
     @classmethod

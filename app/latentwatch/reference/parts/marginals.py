@@ -20,6 +20,7 @@ _STEEPNESS = 20.0
 
 @dataclass(frozen=True)
 class Distributions(Part):
+    stored_as = "Distributions"
     against_all_rows: ClassVar[bool] = True
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
@@ -41,6 +42,7 @@ class Distributions(Part):
 class Moments(Part):
     """The mean and spread of normal scores, which see a plain shift or stretch in fewer rows than KS."""
 
+    stored_as = "Moments"
     against_all_rows: ClassVar[bool] = True
 
     def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
@@ -64,6 +66,7 @@ class Moments(Part):
 class Ranges(Part):
     """The distance beyond the reference's range. Unlike a rank it has no upper bound."""
 
+    stored_as = "Ranges"
     against_all_rows: ClassVar[bool] = True
     counts_events: ClassVar[bool] = True
 

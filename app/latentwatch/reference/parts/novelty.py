@@ -12,13 +12,15 @@ from latentwatch.flows.products import dense
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.scores import RankedBank, broad_excess, rare_excess
+from latentwatch.reference.stored import stored
 
 
 @dataclass(frozen=True)
 class Novelty(Part):
-    column_anchors: Tensor  # training rows, as normal scores
-    latent_anchors: Tensor
-    bank: Tensor  # (measures, bank rows)
+    stored_as = "Novelty"
+    column_anchors: Tensor = stored("column_anchors")  # training rows, as normal scores
+    latent_anchors: Tensor = stored("latent_anchors")
+    bank: Tensor = stored("bank")  # (measures, bank rows)
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:

@@ -10,15 +10,17 @@ from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.relations import Relations
 from latentwatch.reference.parts.terms import score_terms
+from latentwatch.reference.stored import stored
 
 _LEADING = 2
 
 
 @dataclass(frozen=True)
 class Overall(Part):
-    axes: Tensor  # (terms, terms): principal axes over their standard deviations, the largest first
-    variances: Tensor  # (terms, 1)
-    bank_mean: Tensor  # (terms, 1)
+    stored_as = "Overall"
+    axes: Tensor = stored("axes")  # (terms, terms): principal axes over their standard deviations, the largest first
+    variances: Tensor = stored("variances")  # (terms, 1)
+    bank_mean: Tensor = stored("bank_mean")  # (terms, 1)
 
     @classmethod
     def suits(cls, encoder: Encoder) -> bool:

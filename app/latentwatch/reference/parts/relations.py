@@ -19,6 +19,7 @@ from latentwatch.reference.parts.base import About, Family, Lesson, Part
 from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
 from latentwatch.reference.parts.terms import indicator_widths, indicators
 from latentwatch.reference.scores import RankedBank
+from latentwatch.reference.stored import stored
 
 _MAX_COLUMNS = 1024
 _MAX_CURVED_COLUMNS = 64
@@ -30,12 +31,13 @@ _WILD = 30.0  # standard deviations
 class Relations(Part):
     """On the values. Its terms are one or more for each numeric column, then each category's indicators."""
 
-    mean: Tensor  # (terms, 1)
-    whitening: Tensor  # (terms, terms)
-    anchors: Tensor  # (anchors, terms), whitened
-    bank_residuals: Tensor  # (numeric terms + categories, bank rows)
-    bank_distances: Tensor  # (2, bank rows)
-    usual_rest: Tensor  # (columns,)
+    stored_as = "Relations"
+    mean: Tensor = stored("mean")  # (terms, 1)
+    whitening: Tensor = stored("whitening")  # (terms, terms)
+    anchors: Tensor = stored("anchors")  # (anchors, terms), whitened
+    bank_residuals: Tensor = stored("bank_residuals")  # (numeric terms + categories, bank rows)
+    bank_distances: Tensor = stored("bank_distances")  # (2, bank rows)
+    usual_rest: Tensor = stored("usual_rest")  # (columns,)
 
     @classmethod
     def suits(cls, encoder: Encoder) -> bool:
@@ -152,6 +154,8 @@ class Relations(Part):
 @dataclass(frozen=True)
 class ScoreRelations(Relations):
     """On normal scores and their sizes, which follows curves and spreads that depend on another column."""
+
+    stored_as = "ScoreRelations"
 
     @classmethod
     def numeric_terms(cls, encoder: Encoder, rows: Rows) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
+from latentwatch.reference.stored import stored
 from latentwatch.stats.kernels import kernels_for
 
 _FREE_COPIES = 2  # a retry or two is no fault
@@ -16,7 +17,8 @@ _FREE_COPIES = 2  # a retry or two is no fault
 
 @dataclass(frozen=True)
 class Repeats(Part):
-    usual: Tensor  # the share of the bank's most frequent row
+    stored_as = "Repeats"
+    usual: Tensor = stored("usual")  # the share of the bank's most frequent row
     against_all_rows: ClassVar[bool] = True
     counts_events: ClassVar[bool] = True
 

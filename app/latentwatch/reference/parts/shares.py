@@ -11,6 +11,7 @@ from torch import Tensor
 from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.gross import FAR
 from latentwatch.reference.parts.base import About, Family, Lesson, Part
+from latentwatch.reference.stored import stored
 from latentwatch.reference.transfers import constant
 from latentwatch.reference.vocabulary import FIRST_COMMON
 
@@ -19,8 +20,9 @@ from latentwatch.reference.vocabulary import FIRST_COMMON
 class Shares(Part):
     """Its channels are one per numeric column, for a missing value, and then one per category code."""
 
-    counts: Tensor  # in the bank
-    size: Tensor
+    stored_as = "Shares"
+    counts: Tensor = stored("counts")  # in the bank
+    size: Tensor = stored("size")
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:

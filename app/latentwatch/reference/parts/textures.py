@@ -18,6 +18,7 @@ from latentwatch.reference.encoding import Encoder, Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
 from latentwatch.reference.parts.novelty import choose_anchors, nearest, novelty_amplitudes
 from latentwatch.reference.scores import RankedBank
+from latentwatch.reference.stored import stored
 
 _FINE_SIDE = 7  # from this many places up, a scale has enough of them for second differences and for sparsity
 
@@ -26,14 +27,16 @@ _FINE_SIDE = 7  # from this many places up, a scale has enough of them for secon
 class Texture(Part):
     """Some figures for each row, whitened: their mean over a window, and how far each row lies out."""
 
-    groups: Tensor  # (latents, groups): takes the mean of each of the flow's own groups
-    scale: Tensor  # (figures,)
-    mean: Tensor
-    whitening: Tensor
-    energy_whitening: Tensor  # for the energies alone, which come first
-    anchors: Tensor
-    bank_mean: Tensor  # (figures, 1)
-    bank_distances: Tensor  # (distances, bank rows): two by the energies, and one by all figures if there are others
+    groups: Tensor = stored("groups")  # (latents, groups): takes the mean of each of the flow's own groups
+    scale: Tensor = stored("scale")  # (figures,)
+    mean: Tensor = stored("mean")
+    whitening: Tensor = stored("whitening")
+    energy_whitening: Tensor = stored("energy_whitening")  # for the energies alone, which come first
+    anchors: Tensor = stored("anchors")
+    bank_mean: Tensor = stored("bank_mean")  # (figures, 1)
+    bank_distances: Tensor = stored(
+        "bank_distances"
+    )  # (distances, bank rows): two by the energies, and one by all figures if there are others
 
     head_start: ClassVar[float] = 0.0
 
@@ -90,6 +93,8 @@ class Texture(Part):
 class Energies(Texture):
     """Of groups of latents."""
 
+    stored_as = "Energies"
+
     @classmethod
     def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
         return [(latents.values.square() @ groups + 1e-3).log()]
@@ -99,6 +104,7 @@ class Energies(Texture):
 class Bands(Texture):
     """Of the differences between neighbours, at every halving of the grid."""
 
+    stored_as = "Bands"
     head_start = 1.0
 
     @classmethod

@@ -7,14 +7,16 @@ from torch import Tensor
 
 from latentwatch.reference.encoding import Latents, Rows
 from latentwatch.reference.parts.base import Family, Lesson, Part
+from latentwatch.reference.stored import stored
 
 
 @dataclass(frozen=True)
 class TyTest(Part):
+    stored_as = "TyTest"
     detector = "tytest"
 
-    mean: Tensor
-    spread: Tensor
+    mean: Tensor = stored("mean")
+    spread: Tensor = stored("spread")
 
     @classmethod
     def learn(cls, lesson: Lesson) -> Self:
