@@ -14,7 +14,7 @@ import pandas as pd
 
 import latentwatch
 from common import fastest, parser, print_header, print_row
-from latentwatch.runtime.local import LocalService, free_port
+from latentwatch.service.runtime.harness import LocalService, free_port
 from latentwatch_client import Client
 
 

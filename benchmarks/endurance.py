@@ -12,8 +12,8 @@ import redis
 
 import latentwatch
 from common import parser, print_header, print_row
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, free_port, wait_for
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
 from usage import cpu_seconds, resident_mib
 
 WINDOW = 8

@@ -20,12 +20,12 @@ import httpx
 import numpy as np
 import redis
 
-from latentwatch.runtime.append_log import cut_torn_end, newest_part
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import PrivateRedis, private_redis
-from latentwatch.runtime.local import Receiver, children_of, free_port, wait_for
-from latentwatch.schema import Batch
-from latentwatch.store.connection import key
+from latentwatch.data.schema import Batch
+from latentwatch.service.runtime.append_log import cut_torn_end, newest_part
+from latentwatch.service.runtime.embedded_redis import PrivateRedis, private_redis
+from latentwatch.service.runtime.harness import Receiver, children_of, free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.store.connection import key
 
 MONITORS = "north", "south"
 BUDGET = "100000"  # in windows, so that the rule needs no clock
@@ -104,7 +104,7 @@ class Site:
 
     def scorers(self) -> list[int]:
         families = (children_of(one.process.pid).items() for one in self.supervisors)
-        return [pid for family in families for pid, command in family if "latentwatch.scorer" in command]
+        return [pid for family in families for pid, command in family if "latentwatch.service.scorer" in command]
 
     def faults(self) -> dict:
         def one_of(children: list[Child]) -> int:

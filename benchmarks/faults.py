@@ -27,9 +27,9 @@ import latentwatch
 from common import parser
 from fault_site import BUDGET, MONITORS, Site
 from latentwatch.backtest import replay
-from latentwatch.errors import Unavailable
-from latentwatch.runtime.embedded import find_server
-from latentwatch.store import MonitorStore, Store
+from latentwatch.core.errors import Unavailable
+from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.store import MonitorStore, Store
 
 WINDOW = 64
 SENDERS = 4

@@ -18,9 +18,9 @@ import latentwatch
 from common import as_time, bent_rows, fastest, parser, print_header, print_row
 from latentwatch.cli.commands import app
 from latentwatch.cli.send import send_rows
+from latentwatch.detection import DETECTORS
 from latentwatch.flows import FLOWS
-from latentwatch.reference import DETECTORS
-from latentwatch.runtime.local import LocalService, wait_for
+from latentwatch.service.runtime.harness import LocalService, wait_for
 from usage import cpu_seconds
 
 WINDOW, FITTED = 256, 6000

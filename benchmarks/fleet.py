@@ -9,7 +9,7 @@ import numpy as np
 
 import latentwatch
 from common import fastest, parser, print_header, print_row
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
 
 WINDOW, COLUMNS = 32, 12
 

@@ -14,9 +14,9 @@ import pandas as pd
 
 import latentwatch
 from common import fastest, parser, print_header, print_row
-from latentwatch.api.ingest import mlflow, native, open_inference
-from latentwatch.api.ingest.request import RawRequest, parse_json
-from latentwatch.runtime.local import LocalService
+from latentwatch.service.ingest import mlflow, native, open_inference
+from latentwatch.service.ingest.request import RawRequest, parse_json
+from latentwatch.service.runtime.harness import LocalService
 
 WIDTH = 64
 

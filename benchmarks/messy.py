@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from common import parser, print_header, print_row
-from latentwatch.errors import BadInput
-from latentwatch.reference.source import read_reference
+from latentwatch.core.errors import BadInput
+from latentwatch.detection.fitting.dataset import read_reference
 
 
 @dataclass

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from common import ROOT
-from latentwatch.runtime.local import free_port
+from latentwatch.service.runtime.harness import free_port
 
 _ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _ENVIRONMENT = {**os.environ, **_ONE_CORE, "PYTHONPATH": "", "PYTHONWARNINGS": "ignore", "DO_NOT_TRACK": "1"}

@@ -19,8 +19,8 @@ import uvloop
 import latentwatch
 import peers
 from common import as_time, bent_rows, parser, print_header, print_row
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.local import LocalService, free_port, wait_for
+from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
 from usage import cpu_of, cpu_seconds
 
 WIDTH, WINDOW, CONNECTIONS = 64, 256, 32

@@ -7,7 +7,7 @@ import datasets
 import latentwatch
 from common import parser, print_header, print_row
 from latentwatch.cli.send import send_rows
-from latentwatch.runtime.local import LocalService, Receiver
+from latentwatch.service.runtime.harness import LocalService, Receiver
 
 WINDOW = 256
 

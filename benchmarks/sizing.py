@@ -15,7 +15,7 @@ import numpy as np
 
 import latentwatch
 from common import parser, print_header, print_row
-from latentwatch.runtime.local import LocalService
+from latentwatch.service.runtime.harness import LocalService
 from usage import cpu_seconds
 
 TARGET = 1_000_000  # rows a second

@@ -14,10 +14,10 @@ import latentwatch
 import peers
 import plain_torch
 from common import as_time, bent_rows, fastest, parser, print_header, print_row
-from latentwatch.reference.encoding import Latents
-from latentwatch.reference.parts.base import Part
-from latentwatch.reference.parts.ddks import Ddks
-from latentwatch.reference.parts.god2ks import God2ks
+from latentwatch.detection.detectors.base import Part
+from latentwatch.detection.detectors.papers.ddks import Ddks
+from latentwatch.detection.detectors.papers.god2ks import God2ks
+from latentwatch.detection.preprocessing import Latents
 
 # Bank, columns and window.
 SIZES = [

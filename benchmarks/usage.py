@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from latentwatch.runtime.local import LocalService
+from latentwatch.service.runtime.harness import LocalService
 
 
 def processes(service: LocalService) -> dict[str, list[int]]:
     """By role. The API's decoding workers count as part of it."""
     api = [service.child.process.pid, *service.pids("ingest.worker")]
-    return {"API": api, "scorer": service.pids("latentwatch.scorer"), "Redis": service.pids("-server")}
+    return {"API": api, "scorer": service.pids("latentwatch.service.scorer"), "Redis": service.pids("-server")}
 
 
 def _stat(pid: int) -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis.internal.conjecture import providers
 import latentwatch
 from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
-from latentwatch.runtime.embedded import private_redis
+from latentwatch.service.runtime.embedded_redis import private_redis
 from samples import WINDOW, customers
 
 settings.register_profile(

@@ -8,10 +8,10 @@ import msgspec
 
 from latentwatch.alarms import AlarmState, Incident
 from latentwatch.alarms.events import incident_event
-from latentwatch.records import Feature
-from latentwatch.store import MonitorStore
-from latentwatch.store.connection import key
-from latentwatch.store.outbox import read_delivery_stats
+from latentwatch.core.results import Feature
+from latentwatch.service.store import MonitorStore
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.outbox import read_delivery_stats
 
 _LIVES = itertools.count(1)  # so that no two epochs are the same
 

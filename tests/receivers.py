@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from latentwatch.runtime.local import wait_for
+from latentwatch.service.runtime.harness import wait_for
 
 SECRET = "whsec_" + "bGF0ZW50d2F0Y2gtdGVzdC1zZWNyZXQtMDEy"
 ROUTING_KEY = "0123456789abcdef" * 2

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
-from latentwatch.errors import Unavailable
-from latentwatch.lifecycle.learning import Lesson
-from latentwatch.records import Verdict
-from latentwatch.schema import Batch
-from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import is_cluster
-from latentwatch.store.monitor import Delivery, in_chunks
-from latentwatch.store.work import Policy, WorkQueue
+from latentwatch.core.errors import Unavailable
+from latentwatch.core.results import Verdict
+from latentwatch.data.schema import Batch
+from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.connection import is_cluster
+from latentwatch.service.store.monitor import Delivery, in_chunks
+from latentwatch.service.store.work import Policy, WorkQueue
 
 
 class Sender:

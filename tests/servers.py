@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 import redis
 
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import find_server
-from latentwatch.runtime.local import free_port, wait_for
+from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.runtime.harness import free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
 
 PASSWORD = "open/sesame"
 _SLOTS = 16_384

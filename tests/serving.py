@@ -6,7 +6,7 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
 import latentwatch
-from latentwatch.scorer.job import Job
+from latentwatch.service.scorer.config import Job
 from samples import records
 
 SMALL = 20  # rows in a window of a cheap reference

@@ -6,10 +6,10 @@ import sys
 import pytest
 import redis
 
-from latentwatch.errors import BadInput
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService
-from latentwatch.runtime.settings import read_settings
+from latentwatch.core.errors import BadInput
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService
+from latentwatch.service.runtime.settings import read_settings
 from serving import cheap_reference, gauges, metric
 
 TOKENS = {right: f"{right}+0123456789abcdef" for right in ("ingest", "read", "admin", "url")}

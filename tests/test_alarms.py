@@ -8,8 +8,8 @@ from scipy.stats import poisson
 
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
 from latentwatch.alarms.budget import Pace
-from latentwatch.errors import BadInput
-from latentwatch.records import Verdict
+from latentwatch.core.errors import BadInput
+from latentwatch.core.results import Verdict
 
 CALM, STRONG = -1.7, 8.0
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from fastapi import Request
 
-from latentwatch.api import bodies
-from latentwatch.errors import BrokenJson, TooLarge
+from latentwatch.core.errors import BrokenJson, TooLarge
+from latentwatch.service.api import bodies
 
 PART = {"type": "http.request", "body": b"abcd", "more_body": True}
 

@@ -6,7 +6,7 @@ import pytest
 
 import latentwatch
 from latentwatch.backtest import replay
-from latentwatch.reference.source import read_reference
+from latentwatch.detection.fitting.dataset import read_reference
 from samples import autoregressive
 
 

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 import latentwatch
-from latentwatch.errors import BadInput
-from latentwatch.reference.vocabulary import MAX_COMMON
-from latentwatch.schema.cells import batch_from_rows
-from latentwatch.schema.files.delimited import rows_from_text
-from latentwatch.schema.frames import batch_from
+from latentwatch.core.errors import BadInput
+from latentwatch.data.readers.delimited import rows_from_text
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.schema.from_records import batch_from_rows
+from latentwatch.detection.category_codes import MAX_COMMON
 
 
 def visits(rows, seed):

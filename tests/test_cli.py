@@ -10,7 +10,7 @@ import pytest
 
 from latentwatch.cli.check import check_file
 from latentwatch.cli.fit import fit_and_save
-from latentwatch.runtime.local import free_port
+from latentwatch.service.runtime.harness import free_port
 from samples import WINDOW, broken_customers, customers
 
 

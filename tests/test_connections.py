@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.supervisor import Child
 from serving import SMALL, cheap_reference, gauges, post, post_apart
 
 MIB = 1 << 20
@@ -23,7 +23,7 @@ from latentwatch.cli import main
 main()
 """
 SHORT_DEADLINES = """
-from latentwatch.api import connections
+from latentwatch.service.api import connections
 connections.DEADLINE_SECONDS.update({state: 2 for state in connections.State if state.name != "SERVICE"})
 from latentwatch.cli import main
 main()
@@ -114,7 +114,7 @@ def test_a_scorer_restarts_and_pages_during_a_flood_and_a_kept_connection_surviv
     for _ in range(1100):
         connect(sockets, service)
     post(service, "two", gauges(1, seed=1))
-    (scorer,) = service.pids("latentwatch.scorer")
+    (scorer,) = service.pids("latentwatch.service.scorer")
     os.kill(scorer, signal.SIGKILL)
     kept.sendall(b"GET /v2 HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
     assert b"binary_tensor_data" in read_to_end(kept)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from latentwatch.runtime.settings import Settings, read_settings
+from latentwatch.service.runtime.settings import Settings, read_settings
 
 ROOT = Path(__file__).parent.parent
 TEXT = (ROOT / "docker-compose.yml").read_text()

@@ -14,7 +14,7 @@ from latentwatch.alarms.delivery import (
     end_attempt,
 )
 from latentwatch.alarms.events import Event
-from latentwatch.records import Silence
+from latentwatch.core.results import Silence
 
 
 def event(code):

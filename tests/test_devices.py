@@ -5,8 +5,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import latentwatch
-from latentwatch.errors import BadReference
-from latentwatch.lifecycle.opening import load_version
+from latentwatch.core.errors import BadReference
+from latentwatch.service.registry.loader import load_version
 from serving import SMALL, cheap_reference, gauges
 
 FULL = torch.OutOfMemoryError("CUDA out of memory")

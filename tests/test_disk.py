@@ -15,12 +15,12 @@ import pytest
 import redis
 import yaml
 
-from latentwatch.errors import Unavailable
-from latentwatch.runtime import embedded
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, free_port, wait_for
-from latentwatch.store import MonitorStore
+from latentwatch.core.errors import Unavailable
+from latentwatch.service.runtime import embedded_redis
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.store import MonitorStore
 from senders import retry, sender_to
 from servers import answers, plain_redis, redis_cluster
 from serving import cheap_reference, gauges, post
@@ -160,7 +160,7 @@ def test_a_clean_stop_leaves_no_dropped_row_on_the_disk(start, tmp_path):
 
 
 def test_dropped_rows_leave_the_disk_while_the_server_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "_REWRITE_SECONDS", (0.05, 0.05))
+    monkeypatch.setattr(embedded_redis, "_REWRITE_SECONDS", (0.05, 0.05))
 
     async def erase_until_gone(row):
         erasing = asyncio.create_task(server.erase_regularly())

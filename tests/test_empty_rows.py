@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.api.ingest import native
-from latentwatch.schema import Column, Schema
-from latentwatch.schema.streams import read_stretches
+from latentwatch.data.chunked import read_stretches
+from latentwatch.data.schema import Column, Schema
+from latentwatch.service.ingest import native
 
 ONE = Schema(columns=(Column("a", "number"),))
 TWO = Schema(columns=(Column("a", "number"), Column("b", "category")))

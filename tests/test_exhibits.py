@@ -13,15 +13,15 @@ from PIL import Image
 
 import latentwatch
 from latentwatch.alarms import ScoredWindow
-from latentwatch.exhibits import Bar, Cell, Exhibit
-from latentwatch.records import Feature
-from latentwatch.reference.illustrate import illustrate
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.schema.frames import batch_from
-from latentwatch.store import Store
-from latentwatch.store.connection import key
-from latentwatch.store.exhibits import INCIDENTS_ILLUSTRATED, keep_exhibits, read_exhibit
-from latentwatch.views.figures import comparison_figure
+from latentwatch.core.chart_data import Bar, Cell, Exhibit
+from latentwatch.core.results import Feature
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection.explain.charts import illustrate
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.store import Store
+from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, keep_exhibits, read_exhibit
+from latentwatch.service.store.connection import key
+from latentwatch.service.ui.figures import comparison_figure
 from samples import WINDOW, customers
 
 ROW = np.arange(WINDOW)

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import pytest
 import redis
 
-from latentwatch.errors import BadInput, Unavailable
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import find_server
-from latentwatch.runtime.local import free_port, wait_for
-from latentwatch.store import Store
-from latentwatch.store.connection import is_cluster
+from latentwatch.core.errors import BadInput, Unavailable
+from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.runtime.harness import free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.store import Store
+from latentwatch.service.store.connection import is_cluster
 from senders import retry, sender_to
 from servers import answers, plain_redis
 

@@ -13,15 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from latentwatch.api.ingest.native import Csv
-from latentwatch.errors import BadInput
-from latentwatch.reference.source import read_reference
-from latentwatch.schema import Column, Schema
-from latentwatch.schema.files.delimited import rows_from_text
-from latentwatch.schema.files.reading import Reading
-from latentwatch.schema.frames import as_table, batch_from
-from latentwatch.schema.infer import infer_schema
-from latentwatch.schema.streams import read_stretches
+from latentwatch.core.errors import BadInput
+from latentwatch.data.chunked import read_stretches
+from latentwatch.data.readers.delimited import rows_from_text
+from latentwatch.data.readers.options import Reading
+from latentwatch.data.schema import Column, Schema
+from latentwatch.data.schema.from_pandas import as_table, batch_from
+from latentwatch.data.schema.infer import infer_schema
+from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.service.ingest.native import Csv
 from samples import customers, records
 
 RNG = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 from latentwatch.flows import FLOWS, Schedule, Trainer, train_flow
 from latentwatch.flows.base import as_grid
 from samples import DEVICES

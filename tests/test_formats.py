@@ -9,9 +9,9 @@ import pytest
 import redis
 
 import latentwatch
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import find_server
-from latentwatch.runtime.local import LocalService, Receiver, free_port, wait_for
+from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.runtime.harness import LocalService, Receiver, free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
 from servers import answers
 from serving import metric, verdicts
 

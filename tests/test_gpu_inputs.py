@@ -66,7 +66,7 @@ def test_soft_ddks_takes_a_host_array_and_a_gpu_tensor(to_gpu, order):
 
 SWITCHES = """
 import torch
-from latentwatch.reference.transfers import exact_arithmetic
+from latentwatch.compute.transfers import exact_arithmetic
 
 matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
 

@@ -13,22 +13,22 @@ from pathlib import Path
 import pytest
 import redis
 
-from latentwatch.api.catalogue import Catalogue
-from latentwatch.errors import Conflict
-from latentwatch.lifecycle import requests, transitions, worker
-from latentwatch.lifecycle.errand import Errand, JobRunner
-from latentwatch.lifecycle.keeper import Keeper, adopt
-from latentwatch.lifecycle.learning import Lesson, as_untyped
-from latentwatch.lifecycle.shelf import Shelf
-from latentwatch.manifest import Manifest, read_manifest
-from latentwatch.runtime.local import wait_for
-from latentwatch.schema import Batch
-from latentwatch.scorer.monitor import Scorer
-from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import key
-from latentwatch.store.deployments import LEARNING, Change
-from latentwatch.store.monitor import Delivery, in_chunks
-from latentwatch.store.work import Policy, WorkQueue
+from latentwatch.core.errors import Conflict
+from latentwatch.data.manifest import Manifest, read_manifest
+from latentwatch.data.schema import Batch
+from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.registry import operations, transitions, worker
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.jobs import Errand, JobRunner
+from latentwatch.service.registry.reconciler import Keeper, adopt
+from latentwatch.service.registry.warmup import Lesson, as_untyped
+from latentwatch.service.runtime.harness import wait_for
+from latentwatch.service.scorer.monitor import Scorer
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.deployments import LEARNING, Change
+from latentwatch.service.store.monitor import Delivery, in_chunks
+from latentwatch.service.store.work import Policy, WorkQueue
 from serving import cheap_reference, gauges, scorer_job
 
 
@@ -62,7 +62,7 @@ class Site:
         return change.kind, change.state
 
     async def learn(self, rows):
-        await requests.learn(self.shelf, self.monitor_store, Lesson(rows=rows, window=10))
+        await operations.learn(self.shelf, self.monitor_store, Lesson(rows=rows, window=10))
 
 
 async def in_this_process(_, job):
@@ -99,7 +99,7 @@ def test_a_second_replica_does_not_bring_back_what_was_cancelled(run, monkeypatc
         site.references[1].save(site.folder)
         for keeper in keepers:
             await keeper.catch_up()
-        await requests.cancel(site.monitor_store)
+        await operations.cancel(site.monitor_store)
         for keeper in keepers:
             await keeper.catch_up()
         assert await site.change() == ("publish", "cancelled")
@@ -124,7 +124,7 @@ def test_a_roll_back_skips_a_version_that_was_never_served(run):
         site.references[1].save(site.folder)
         await site.publish(2)
         assert (await site.monitor_store.snapshot()).reference == site.versions[2]
-        assert (await requests.roll_back(site.shelf, site.monitor_store, None)).version == site.versions[0]
+        assert (await operations.roll_back(site.shelf, site.monitor_store, None)).version == site.versions[0]
         assert read_manifest(site.folder / "displaced").version == site.versions[1]
 
     run(scenario)
@@ -151,7 +151,7 @@ def test_a_slow_disk_does_not_lose_the_change_to_another_replica(run, monkeypatc
 def test_a_roll_back_mends_damaged_tensors(run):
     async def scenario(site):
         next(site.folder.glob("*.safetensors")).write_bytes(b"damaged")
-        await requests.roll_back(site.shelf, site.monitor_store, site.versions[0])
+        await operations.roll_back(site.shelf, site.monitor_store, site.versions[0])
         await site.keeper().catch_up()
         assert (await site.change(), site.shelf.get(site.monitor_store.name).error) == (("rollback", "done"), None)
 
@@ -246,7 +246,7 @@ class Removal:
 
     async def remove(self):
         store = Store(self.site.url)
-        await requests.remove(Shelf(self.site.models), MonitorStore(store, self.site.monitor_store.name))
+        await operations.remove(Shelf(self.site.models), MonitorStore(store, self.site.monitor_store.name))
         await store.close()
 
 
@@ -254,7 +254,7 @@ async def publish_and_install(site):
     async def upload(write):
         write(site.archive)
 
-    await requests.publish(site.shelf, site.monitor_store, upload)
+    await operations.publish(site.shelf, site.monitor_store, upload)
     await site.keeper().catch_up()
 
 
@@ -267,7 +267,7 @@ async def fit_and_install(site):
 def test_a_removal_at_any_moment_is_final(run, monkeypatch, tmp_path_factory, references, operation):
     references[1].save(source := tmp_path_factory.mktemp("new"))
     archive = Path(shutil.make_archive(tmp_path_factory.mktemp("zip") / "new", "zip", source)).read_bytes()
-    monkeypatch.setattr("latentwatch.reference.fit", lambda *_, **__: references[1])
+    monkeypatch.setattr("latentwatch.detection.fitting", lambda *_, **__: references[1])
     moments = []
 
     async def scenario(site):

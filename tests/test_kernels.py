@@ -15,11 +15,11 @@ from scipy.stats import kstest
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import latentwatch
-from latentwatch.reference import Reference
-from latentwatch.reference.fitted import Fitted
-from latentwatch.reference.transfers import exact_arithmetic
-from latentwatch.schema.frames import batch_from
-from latentwatch.stats.kernels import cpu, exercise, kernels_for, portable
+from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
+from latentwatch.compute.transfers import exact_arithmetic
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection import Reference
+from latentwatch.detection.state import Fitted
 from samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux")
@@ -50,7 +50,7 @@ def test_the_noise_is_splitmix64():
 
 
 def interpret():
-    from latentwatch.stats.kernels import gpu
+    from latentwatch.compute.kernels import gpu
 
     rng = np.random.default_rng(0)
     cases = [
@@ -73,7 +73,7 @@ def compile_for_a_card():
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from latentwatch.stats.kernels import gpu
+    from latentwatch.compute.kernels import gpu
 
     for kernel, pointers, constants in [
         (gpu._rank, ["*fp32", "*fp32", "*i32", "*i32"], {"STEPS": 14, "BLOCK": 512}),

@@ -1,6 +1,6 @@
 """Which of a new monitor's first rows it learns from."""
 
-from latentwatch.lifecycle.learning import as_lesson_rows, as_typed, as_untyped
+from latentwatch.service.registry.warmup import as_lesson_rows, as_typed, as_untyped
 from samples import records
 from serving import cheap_reference, gauges
 

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import latentwatch
-from latentwatch.reference import storage
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.detection import serialization
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
 from samples import records
 from serving import SMALL, cheap_reference, gauges, post, verdicts
 
@@ -133,7 +133,9 @@ def test_a_broken_reference_leaves_the_old_one_serving(site, old, new, tmp_path)
     old.save(folder)
     post(site.service, "sturdy", gauges(1, 5))
     tensors = new.fitted.tensors()
-    storage.write(tmp_path, new.manifest, dict(list(tensors.items())[: len(tensors) // 2]))  # its checksum is right
+    serialization.write(
+        tmp_path, new.manifest, dict(list(tensors.items())[: len(tensors) // 2])
+    )  # its checksum is right
 
     for name in "sturdy", "never":
         reply = http.put(f"/v1/monitors/{name}?wait=300", content=zipped(tmp_path))

@@ -3,10 +3,10 @@
 import pytest
 import redis
 
-from latentwatch.errors import BacklogFull, BadInput, LatentwatchError, TooLarge
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.settings import read_settings
-from latentwatch.store import MonitorStore
+from latentwatch.core.errors import BacklogFull, BadInput, LatentwatchError, TooLarge
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.settings import read_settings
+from latentwatch.service.store import MonitorStore
 from senders import sender_to
 from servers import plain_redis
 

@@ -17,8 +17,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 import hostile
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.local import LocalService, free_port, wait_for
+from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
+from latentwatch.service.runtime.supervisor import Child
 from receivers import PATH, ROUTING_KEY, SECRET, Endpoint, PagerDuty, SignedWebhook, Slack
 
 ROOT = Path(__file__).parent.parent

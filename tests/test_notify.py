@@ -14,13 +14,13 @@ from itertools import pairwise
 import msgspec
 import pytest
 
-from latentwatch.errors import BadInput
-from latentwatch.notify import Notifier, NotifySettings, courier
-from latentwatch.notify.receiver import build_receivers
-from latentwatch.runtime.local import wait_for
-from latentwatch.store import Store
-from latentwatch.store.connection import key
-from latentwatch.store.outbox import KnownMonitors, Outbox, set_silence
+from latentwatch.core.errors import BadInput
+from latentwatch.service.notify import Notifier, NotifySettings, dispatcher
+from latentwatch.service.notify.receiver import build_receivers
+from latentwatch.service.runtime.harness import wait_for
+from latentwatch.service.store import Store
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.outbox import KnownMonitors, Outbox, set_silence
 from outboxes import publish, remove, return_to, stats, take_snapshot
 from receivers import PATH, ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 
@@ -135,7 +135,7 @@ def test_a_refusal_is_not_retried_but_an_outage_is(site, kind):
 
 
 def test_a_message_is_given_up_after_three_days_and_the_next_goes_out(site, monkeypatch):
-    monkeypatch.setattr(courier, "_LONGEST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(dispatcher, "_LONGEST_PAUSE_SECONDS", 0.01)
     webhook = site.add(SignedWebhook)
     webhook.replies = [500] * 10_000
     site.start()

@@ -10,9 +10,9 @@ from itertools import permutations
 import pytest
 
 from latentwatch.alarms.delivery import Reason
-from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import key
-from latentwatch.store.outbox import Outbox, set_silence
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.outbox import Outbox, set_silence
 from outboxes import publish, remove, return_to, stats, take_snapshot
 
 

@@ -9,7 +9,7 @@ import torch
 from scipy.stats import binom
 
 from latentwatch import stats
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 from latentwatch.flows import Schedule
 from latentwatch.flows.autoencoder import Autoencoder
 from samples import draw

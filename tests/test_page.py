@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import hostile
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService
 from samples import WINDOW
 
 READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"

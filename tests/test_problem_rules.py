@@ -8,9 +8,9 @@ import pytest
 
 from latentwatch.alarms.feed import FeedHistory
 from latentwatch.alarms.problems import Observation, Problem, ProblemState, advance
-from latentwatch.notify.watcher import MonitorWatch
-from latentwatch.store.deployments import LEARNING, Change
-from latentwatch.store.snapshot import ErrorStreak, Snapshot
+from latentwatch.service.notify.watcher import MonitorWatch
+from latentwatch.service.store.deployments import LEARNING, Change
+from latentwatch.service.store.state import ErrorStreak, Snapshot
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 MONDAY = datetime(2027, 1, 4, tzinfo=UTC).timestamp()

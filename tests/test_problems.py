@@ -12,9 +12,9 @@ import httpx
 import pytest
 import redis
 
-from latentwatch.runtime.child import Child
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.supervisor import Child
 from receivers import ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 from serving import SMALL, cheap_reference, gauges, metric, post
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from latentwatch.runtime.local import Receiver
+from latentwatch.service.runtime.harness import Receiver
 from latentwatch_client import Client
 
 REMOTE = "http://service.invalid"  # only ever named to our own proxy, which forwards nothing
@@ -98,7 +98,7 @@ def test_an_unusable_proxy_gives_one_line_without_its_password(monkeypatch, argu
 
 
 def test_both_packages_know_every_name_of_this_machine():
-    from latentwatch import proxies
+    from latentwatch.core import proxies
     from latentwatch_client import proxies as client_proxies
 
     local = ["localhost", "LOCALHOST.", "api.localhost", "127.0.0.1", "127.8.9.1", "127.1", "0.0.0.0"]

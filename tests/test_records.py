@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.api.ingest import native
-from latentwatch.api.ingest.payload import Columns
-from latentwatch.errors import BadInput, MissingColumn
-from latentwatch.reference.source import read_reference
-from latentwatch.schema import Column, Schema
-from latentwatch.schema.frames import as_table, batch_from, extra_columns
-from latentwatch.schema.streams import read_stretches
-from latentwatch.schema.values import as_category
+from latentwatch.core.errors import BadInput, MissingColumn
+from latentwatch.data.chunked import read_stretches
+from latentwatch.data.schema import Column, Schema
+from latentwatch.data.schema.coerce import as_category
+from latentwatch.data.schema.from_pandas import as_table, batch_from, extra_columns
+from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.service.ingest import native
+from latentwatch.service.ingest.payload import Columns
 
 RNG = np.random.default_rng(0)
 FULL = {"a": 1.5, "b": 2.5, "tag": "x", "emb": [1, 2], "user": {"age": 41}}

@@ -12,9 +12,9 @@ import pytest
 import redis
 from redis.crc import key_slot
 
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
-from latentwatch.store.connection import key
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.store.connection import key
 from samples import records
 from servers import has_ended, redis_cluster
 from serving import SMALL, cheap_reference, gauges, metric, post, verdicts
@@ -263,7 +263,7 @@ def test_changes_of_reference_survive_a_restart(tmp_path):
     with LocalService(models, tmp_path, "--lease=1s") as service:
         post(service, "pump", gauges(200, 2))
         service.http.post("/v1/monitors/pump/refit").raise_for_status()
-        wait_for(lambda: service.pids("lifecycle.worker"), "the fit to start")
+        wait_for(lambda: service.pids("registry.worker"), "the fit to start")
         pids, before = service.pids(), service.get("pump")
         service.child.process.kill()
         wait_for(lambda: all(map(has_ended, pids)), "the children to stop")
@@ -276,7 +276,7 @@ def test_changes_of_reference_survive_a_restart(tmp_path):
 
 def test_an_orphan_that_cannot_stop_is_killed():
     stubborn = (
-        "import signal, time; from latentwatch.orphans import end_with_parent; "
+        "import signal, time; from latentwatch.service.parent_watchdog import end_with_parent; "
         "signal.signal(signal.SIGTERM, signal.SIG_IGN); end_with_parent(0.1); "
         "print(flush=True); time.sleep(60); print(1)"
     )

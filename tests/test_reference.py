@@ -11,9 +11,10 @@ import safetensors.numpy
 from scipy.stats import binom, ks_2samp
 
 import latentwatch
-from latentwatch.errors import BadInput, BadReference
+from latentwatch.core.errors import BadInput, BadReference
+from latentwatch.detection import DETECTORS
+from latentwatch.detection.calibration import null_tables
 from latentwatch.flows import FLOWS
-from latentwatch.reference import DETECTORS, calibration
 from samples import DEVICES, WINDOW, broken_customers, customers, needs_cuda
 
 
@@ -64,9 +65,9 @@ def test_plain_detectors_compute_their_statistic_exactly_under_ties(detector, mo
     bank, windows = (rng.integers(0, 3, shape).astype(float) for shape in [(500, 3), (7, 37, 3)])
     reference = latentwatch.fit(bank, detector=detector, flow="identity", projections=20, device="cpu")
     assert reference.manifest.bank_rows == 500
-    seen, judge = [], calibration.Calibration.judge
+    seen, judge = [], null_tables.Calibration.judge
     monkeypatch.setattr(
-        calibration.Calibration, "judge", lambda self, *args: seen.append(args[0]) or judge(self, *args)
+        null_tables.Calibration, "judge", lambda self, *args: seen.append(args[0]) or judge(self, *args)
     )
     reference.test_many(windows)
     statistics = (seen[0].values[:, 0] * np.sqrt(1 / 37 + 1 / 500) - 1 / (3 * 37)) / 2

@@ -11,7 +11,7 @@ import pytest
 import redis
 
 import latentwatch
-from latentwatch.runtime.local import LocalService, wait_for
+from latentwatch.service.runtime.harness import LocalService, wait_for
 from serving import gauges, post
 
 WINDOW = 50

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.schema.infer import infer_schema
-from latentwatch.schema.times import find_clock
+from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.schema.times import find_clock
 
 RNG = np.random.default_rng(0)
 ROWS = 1000

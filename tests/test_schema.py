@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentwatch.api.ingest.kserve_v1 import Instances
-from latentwatch.errors import BadInput
-from latentwatch.schema import Batch, Column, Schema
-from latentwatch.schema.cells import batch_from_rows
-from latentwatch.schema.frames import as_table, batch_from
-from latentwatch.schema.infer import infer_schema
-from latentwatch.schema.times import find_clock
-from latentwatch.schema.values import as_category
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema import Batch, Column, Schema
+from latentwatch.data.schema.coerce import as_category
+from latentwatch.data.schema.from_pandas import as_table, batch_from
+from latentwatch.data.schema.from_records import batch_from_rows
+from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.schema.times import find_clock
+from latentwatch.service.ingest.kserve_v1 import Instances
 from samples import records
 
 SCHEMA = Schema(columns=(Column("calls", "number"), Column("label", "ignored"), Column("tier", "category")))

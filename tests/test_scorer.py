@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch.lifecycle import shelf
-from latentwatch.lifecycle.keeper import adopt
-from latentwatch.reference import Reference
-from latentwatch.schema import Batch
-from latentwatch.scorer import deserted, loop, monitor
-from latentwatch.scorer.loop import Rounds
-from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import key
-from latentwatch.store.monitor import Delivery, in_chunks
-from latentwatch.store.work import Policy
+from latentwatch.data.schema import Batch
+from latentwatch.detection import Reference
+from latentwatch.service.registry import folder_repository
+from latentwatch.service.registry.reconciler import adopt
+from latentwatch.service.scorer import cleanup, monitor, scheduler
+from latentwatch.service.scorer.scheduler import Rounds
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.monitor import Delivery, in_chunks
+from latentwatch.service.store.work import Policy
 from samples import needs_cuda
 from serving import SMALL, cheap_reference, gauges, scorer_job
 
@@ -41,7 +41,7 @@ def score(redis_url, reference, tmp_path):
         for position, rows in enumerate(arrays):
             monitors.append(monitor_store := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
             reference.save(tmp_path / monitor_store.name)
-            await adopt(shelf.Shelf(tmp_path), monitor_store)
+            await adopt(folder_repository.Shelf(tmp_path), monitor_store)
             await monitor_store.append(
                 Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600
             )
@@ -129,7 +129,7 @@ def test_a_busy_monitor_does_not_starve_another(score, monkeypatch):
 
 
 def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, redis_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(deserted, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(cleanup, "_GRACE_SECONDS", 0)
     score(windows_of(6) + 9)
     (folder,) = tmp_path.iterdir()
     shutil.rmtree(folder)
@@ -138,9 +138,9 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
     async def scenario():
         monitor_store = MonitorStore(store := Store(redis_url), folder.name)
         present = [folder.name]
-        watcher = deserted.DeletedMonitorCleanup(store, POLICY, lambda: present)
+        watcher = cleanup.DeletedMonitorCleanup(store, POLICY, lambda: present)
         await watcher.check()
-        present = shelf.Shelf(tmp_path).names()
+        present = folder_repository.Shelf(tmp_path).names()
         await watcher.check()
         assert (await monitor_store.snapshot()).alarm.incident, "some scorer may still have the folder"
         await store.redis.delete(key(folder.name, "scorer"))
@@ -155,15 +155,15 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
 
 def test_a_backlog_is_tested_in_ever_larger_batches(score, monkeypatch):
     sizes = []
-    monkeypatch.setattr(loop, "_SLICE_SECONDS", (600, 600))
+    monkeypatch.setattr(scheduler, "_SLICE_SECONDS", (600, 600))
     before_testing(monkeypatch, lambda windows: sizes.append(len(windows)))
     score(windows_of(340))
     assert sizes[-4:] == [4, 16, 64, 256]
 
 
 def test_there_is_a_limit_on_monitors_and_newcomers_displace_none(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_MONITORS", 2)
-    models = shelf.Shelf(tmp_path)
+    monkeypatch.setattr(folder_repository, "MAX_MONITORS", 2)
+    models = folder_repository.Shelf(tmp_path)
     for name in "cba":
         reference.save(tmp_path / name)
         entries = models.scan()

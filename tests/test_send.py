@@ -14,8 +14,8 @@ import latentwatch
 from latentwatch.backtest import replay
 from latentwatch.cli import send
 from latentwatch.cli.send import send_rows
-from latentwatch.errors import LatentwatchError
-from latentwatch.runtime.local import LocalService
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.service.runtime.harness import LocalService
 from samples import customers
 
 TOKEN, ADMIN = "a-token-for-senders", "a-token-for-admins"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from latentwatch.api.ingest.limits import MAX_BODY_BYTES
 from latentwatch.backtest import replay
-from latentwatch.runtime.local import LocalService, Receiver, free_port
+from latentwatch.service.ingest.limits import MAX_BODY_BYTES
+from latentwatch.service.runtime.harness import LocalService, Receiver, free_port
 from samples import WINDOW, broken_customers, customers, records
 from servers import redis_cluster
 from serving import metric, post, post_apart

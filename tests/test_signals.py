@@ -7,8 +7,8 @@ from scipy.stats import binom
 
 import latentwatch
 from latentwatch.backtest import replay
-from latentwatch.errors import BadInput
-from latentwatch.runtime.local import LocalService
+from latentwatch.core.errors import BadInput
+from latentwatch.service.runtime.harness import LocalService
 from samples import customers
 
 SEGMENT, WINDOW = 32, 8

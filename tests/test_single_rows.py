@@ -6,7 +6,7 @@ import torch
 from scipy.stats import betabinom
 
 import latentwatch
-from latentwatch.errors import BadInput, BadReference
+from latentwatch.core.errors import BadInput, BadReference
 from samples import customers
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import latentwatch
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
-from latentwatch.runtime.local import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
 from serving import cheap_reference, gauges, post, verdicts
 
 MAX_AGE = 0.05

@@ -11,17 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
-from latentwatch.api.intake import Intake
-from latentwatch.errors import BacklogFull, Unavailable
-from latentwatch.lifecycle.learning import Lesson
-from latentwatch.records import Verdict
-from latentwatch.runtime.embedded import private_redis
-from latentwatch.schema import Batch
-from latentwatch.store import MonitorStore, Store, monitor
-from latentwatch.store.connection import STATE_FORMAT, is_cluster, key
-from latentwatch.store.monitor import Delivery, Swapped, in_chunks
-from latentwatch.store.snapshot import Change
-from latentwatch.store.work import Policy, WorkQueue
+from latentwatch.core.errors import BacklogFull, Unavailable
+from latentwatch.core.results import Verdict
+from latentwatch.data.schema import Batch
+from latentwatch.service.api.batcher import Intake
+from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.store import MonitorStore, Store, monitor
+from latentwatch.service.store.connection import STATE_FORMAT, is_cluster, key
+from latentwatch.service.store.monitor import Delivery, Swapped, in_chunks
+from latentwatch.service.store.state import Change
+from latentwatch.service.store.work import Policy, WorkQueue
 from servers import redis_cluster
 
 

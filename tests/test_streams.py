@@ -10,10 +10,11 @@ import pytest
 
 from latentwatch import backtest
 from latentwatch.backtest import replay
-from latentwatch.errors import BadInput
-from latentwatch.reference.source import read_reference
-from latentwatch.schema import Column, Schema, sampling
-from latentwatch.schema.streams import Stretch, read_stretches
+from latentwatch.core.errors import BadInput
+from latentwatch.data import sampling
+from latentwatch.data.chunked import Stretch, read_stretches
+from latentwatch.data.schema import Column, Schema
+from latentwatch.detection.fitting.dataset import read_reference
 from samples import WINDOW, autoregressive, broken_customers, customers
 
 TIMED = Schema(

@@ -8,13 +8,13 @@ import pytest
 import torch
 from PIL import Image
 
-from latentwatch.api.ingest import native, open_inference
-from latentwatch.api.ingest.request import RawRequest
 from latentwatch.cli.send import _typed_bodies
-from latentwatch.errors import BadInput
-from latentwatch.reference.source import read_reference
-from latentwatch.schema.frames import batch_from
-from latentwatch.schema.streams import read_stretches
+from latentwatch.core.errors import BadInput
+from latentwatch.data.chunked import read_stretches
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.service.ingest import native, open_inference
+from latentwatch.service.ingest.request import RawRequest
 from latentwatch_client.rows import is_table
 
 RNG = np.random.default_rng(0)

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from latentwatch.alarms import AlarmState
-from latentwatch.lifecycle.learning import Lesson
-from latentwatch.lifecycle.repository import FolderStatus
-from latentwatch.lifecycle.steps import find_steps
-from latentwatch.lifecycle.transitions import Action, next_action
-from latentwatch.store.deployments import LEARNING, Change
-from latentwatch.store.monitor import BACKLOG_BYTES
-from latentwatch.store.snapshot import Progress
+from latentwatch.service.registry.repository import FolderStatus
+from latentwatch.service.registry.steps import find_steps
+from latentwatch.service.registry.transitions import Action, next_action
+from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.store.deployments import LEARNING, Change
+from latentwatch.service.store.monitor import BACKLOG_BYTES
+from latentwatch.service.store.state import Progress
 
 SEEN, UNSEEN, JUST_STARTED = "these files", "other files", None
 LEARNER = FolderStatus(SEEN, Lesson(rows=100, window=10).stand_in())

@@ -13,23 +13,23 @@ import redis
 import torch
 from fastapi import FastAPI
 
-from latentwatch.api import Service
-from latentwatch.api.catalogue import Catalogue
-from latentwatch.api.overview import describe_monitor
-from latentwatch.api.pages import page_routes
-from latentwatch.lifecycle.keeper import adopt
-from latentwatch.lifecycle.shelf import Shelf
-from latentwatch.notify import Notifier, NotifySettings
-from latentwatch.reference import Reference
-from latentwatch.runtime.local import wait_for
-from latentwatch.schema import Batch
-from latentwatch.scorer import bench, monitor
-from latentwatch.store import MonitorStore, Store
-from latentwatch.store.connection import key
-from latentwatch.store.deployments import Change
-from latentwatch.store.exhibits import read_exhibit
-from latentwatch.store.monitor import Delivery, in_chunks
-from latentwatch.store.work import Policy, WorkQueue
+from latentwatch.data.schema import Batch
+from latentwatch.detection import Reference
+from latentwatch.service.api import Service
+from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.api.presenter import describe_monitor
+from latentwatch.service.api.routes.ui import page_routes
+from latentwatch.service.notify import Notifier, NotifySettings
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.reconciler import adopt
+from latentwatch.service.runtime.harness import wait_for
+from latentwatch.service.scorer import model_cache, monitor
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.chart_data import read_exhibit
+from latentwatch.service.store.connection import key
+from latentwatch.service.store.deployments import Change
+from latentwatch.service.store.monitor import Delivery, in_chunks
+from latentwatch.service.store.work import Policy, WorkQueue
 from serving import SMALL, cheap_reference, gauges, scorer_job
 
 
@@ -134,9 +134,9 @@ def test_batches_grow_again_once_the_gpu_has_had_time_to_recover(reference, tmp_
         return test_many(self, windows)
 
     monkeypatch.setattr(Reference, "test_many", overflow_once)
-    tester = bench.ModelCache(Shelf(tmp_path), "pump", "cpu")
+    tester = model_cache.ModelCache(Shelf(tmp_path), "pump", "cpu")
     for seconds in 0, 10, 3600:
-        monkeypatch.setattr(bench, "time", SimpleNamespace(monotonic=lambda seconds=seconds: now + seconds))
+        monkeypatch.setattr(model_cache, "time", SimpleNamespace(monotonic=lambda seconds=seconds: now + seconds))
         tester._test(reference, [Batch.of_numbers(gauges(SMALL, 1).to_numpy())] * 4)
     assert sizes == [4, 2, 2, 2, 2, 4]
 

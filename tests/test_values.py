@@ -14,14 +14,14 @@ import pyarrow as pa
 import pytest
 
 import latentwatch
-from latentwatch.api.ingest import native
 from latentwatch.cli import send
-from latentwatch.errors import BadInput
-from latentwatch.lifecycle.learning import as_lesson_rows, as_untyped
-from latentwatch.manifest import read_manifest
-from latentwatch.reference.source import read_reference
-from latentwatch.schema import Schema
-from latentwatch.schema.frames import batch_from
+from latentwatch.core.errors import BadInput
+from latentwatch.data.manifest import read_manifest
+from latentwatch.data.schema import Schema
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.service.ingest import native
+from latentwatch.service.registry.warmup import as_lesson_rows, as_untyped
 from latentwatch_client.rows import plain, rows_of
 
 CODES = [1234567890123456781 + step for step in range(8)]

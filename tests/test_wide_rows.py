@@ -9,18 +9,19 @@ from scipy.stats import kstest, norm
 
 import latentwatch
 from latentwatch.backtest import replay
-from latentwatch.errors import BadInput
-from latentwatch.reference import learning, nulls
-from latentwatch.reference.order import find_order
+from latentwatch.core.errors import BadInput
+from latentwatch.detection.calibration import null_sampling
+from latentwatch.detection.calibration.autocorrelation import find_order
+from latentwatch.detection.fitting import pipeline
 
 
 @pytest.fixture(autouse=True)
 def quick_fits(monkeypatch):
     """Calibrate only the small windows that these tests use, and try no faults."""
-    monkeypatch.setattr(nulls, "_SETTLED_SIZE", 64)
-    monkeypatch.setattr(nulls, "_SMALL_SIZES", (2,))
-    monkeypatch.setattr(nulls, "_EFFORT_AT_OWN_SIZE", 1)
-    monkeypatch.setattr(learning, "outlook", lambda *arguments: ())
+    monkeypatch.setattr(null_sampling, "_SETTLED_SIZE", 64)
+    monkeypatch.setattr(null_sampling, "_SMALL_SIZES", (2,))
+    monkeypatch.setattr(null_sampling, "_EFFORT_AT_OWN_SIZE", 1)
+    monkeypatch.setattr(pipeline, "outlook", lambda *arguments: ())
 
 
 def fit(rows, window, **options):

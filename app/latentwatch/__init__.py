@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from latentwatch import stats
-    from latentwatch.errors import LatentwatchError
-    from latentwatch.records import Verdict
-    from latentwatch.reference import Reference, fit, load
+    from latentwatch.core.errors import LatentwatchError
+    from latentwatch.core.results import Verdict
+    from latentwatch.detection import Reference, fit, load
 
 __all__ = ["LatentwatchError", "Reference", "Verdict", "fit", "load", "stats"]
 
 _HOMES = {
-    "LatentwatchError": "errors",
-    "Reference": "reference",
-    "Verdict": "records",
-    "fit": "reference",
-    "load": "reference",
+    "LatentwatchError": "core.errors",
+    "Reference": "detection",
+    "Verdict": "core.results",
+    "fit": "detection",
+    "load": "detection",
 }
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from latentwatch.alarms import AlarmState, Budget, Ledger, ScoredWindow, fold
-from latentwatch.reference import Reference
-from latentwatch.schema import Batch
-from latentwatch.schema.streams import read_stretches
+from latentwatch.data.chunked import read_stretches
+from latentwatch.data.schema import Batch
+from latentwatch.detection import Reference
 
 _PART_VALUES = 1 << 20
 _PART_WINDOWS = 256

@@ -5,9 +5,9 @@ import torch
 
 import latentwatch
 from datasets import embeddings, images, population
-from latentwatch.reference.encoding import Latents
-from latentwatch.reference.grids import cut
-from latentwatch.schema.frames import batch_from
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection.inputs.grids import cut
+from latentwatch.detection.preprocessing import Latents
 from papers.protocol import separation, verdict_scores
 from papers.recipes import Run
 from papers.signals import RECIPE, segments

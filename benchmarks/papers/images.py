@@ -8,10 +8,10 @@ from torch import Tensor
 
 import latentwatch
 from datasets import images
+from latentwatch.detection.preprocessing import Latents
 from latentwatch.flows import FLOWS, Trainer
 from latentwatch.flows.autoencoder import Autoencoder
 from latentwatch.flows.training import hold_out
-from latentwatch.reference.encoding import Latents
 from papers.protocol import METHODS, Contest, separation, verdict_scores
 from papers.recipes import DEVICE, JIANG, Run, train
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from latentwatch import stats
-from latentwatch.errors import TooLarge
+from latentwatch.core.errors import TooLarge
 from papers import generators
 from papers.recipes import HAGEN, Run
 

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from latentwatch import Reference
-from latentwatch.reference.encoding import Latents
+from latentwatch.detection.preprocessing import Latents
 from latentwatch.stats.distances import NORMAL_DISTANCES, cramer_von_mises, jensen_shannon
 from latentwatch.stats.likelihoods import mean_divergence
 from latentwatch.stats.projections import random_directions

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from common import ROOT
+from latentwatch.compute.devices import choose_device
 from latentwatch.flows import FLOWS, Flow, Schedule, Trainer
-from latentwatch.reference.devices import choose_device
 
 JIANG, HAGEN = (tomllib.loads((ROOT / "models" / f"{name}.toml").read_text()) for name in ("jiang_2022", "hagen_2020"))
 DEVICE = choose_device("auto")

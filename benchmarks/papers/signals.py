@@ -5,7 +5,7 @@ import torch
 
 import latentwatch
 from datasets import table
-from latentwatch.reference.encoding import Latents
+from latentwatch.detection.preprocessing import Latents
 from papers.protocol import METHODS, Contest, separation, verdict_scores
 from papers.recipes import DEVICE, JIANG, Run, train
 

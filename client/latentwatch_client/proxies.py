@@ -1,6 +1,6 @@
 """Open HTTP clients that use the environment's proxy for other machines, and never for this one.
 
-The service has the same rule in `latentwatch.proxies`. This package is installed without it.
+The service has the same rule in `latentwatch.core.proxies`. This package is installed without it.
 """
 
 import ipaddress

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import latentwatch
-from latentwatch.runtime.local import LocalService
+from latentwatch.service.runtime.harness import LocalService
 from serving import post_apart
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from latentwatch.api.ingest import cloudevents, kserve_v1, native, open_inference, seldon
-from latentwatch.api.ingest.request import RawRequest
-from latentwatch.errors import BadInput
-from latentwatch.schema import Column, Schema
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema import Column, Schema
+from latentwatch.service.ingest import cloudevents, kserve_v1, native, open_inference, seldon
+from latentwatch.service.ingest.request import RawRequest
 
 ROOM = 160 << 20  # beyond the imports, for making a body and for refusing it
 SCHEMA = Schema(columns=(Column("e", "vector", length=4000), Column("plan", "category")))

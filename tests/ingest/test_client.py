@@ -21,7 +21,7 @@ import pytest
 import torch
 
 import latentwatch_client
-from latentwatch.runtime.local import wait_for
+from latentwatch.service.runtime.harness import wait_for
 from latentwatch_client import Client, Stats
 
 from .bodies import rows_total

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from latentwatch.errors import BadInput
-from latentwatch.schema import Column, Schema
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema import Column, Schema
 
 from .bodies import (
     EVENTS,

@@ -15,10 +15,10 @@ from hypothesis.extra import numpy as arrays
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
-from latentwatch.api.ingest import registry
-from latentwatch.api.ingest.request import RawRequest
-from latentwatch.errors import BadInput
-from latentwatch.schema import Batch, Column, Schema
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema import Batch, Column, Schema
+from latentwatch.service.ingest import registry
+from latentwatch.service.ingest.request import RawRequest
 
 from .bodies import EVENTS, JSON, LOGGED, MLFLOW, ROWS, SELDON, V1, V2, binary, dumps, every_format, npy, tensor
 

@@ -5,12 +5,12 @@ import gzip
 
 import pytest
 
-from latentwatch.api.ingest import cloudevents, native
-from latentwatch.api.ingest.backpressure import WeightedSemaphore
-from latentwatch.api.ingest.handler import IngestHandler, RequestContext
-from latentwatch.api.ingest.limits import SMALL_BYTES
-from latentwatch.api.ingest.request import RawRequest
-from latentwatch.schema import Column, Schema
+from latentwatch.data.schema import Column, Schema
+from latentwatch.service.ingest import cloudevents, native
+from latentwatch.service.ingest.backpressure import WeightedSemaphore
+from latentwatch.service.ingest.handler import IngestHandler, RequestContext
+from latentwatch.service.ingest.limits import SMALL_BYTES
+from latentwatch.service.ingest.request import RawRequest
 
 from .bodies import STRUCTURED, structured
 

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from latentwatch.api import bodies
-from latentwatch.api.ingest import backpressure, limits, native
-from latentwatch.api.ingest.executor import Executor, choose_executor
-from latentwatch.api.ingest.limits import MAX_BODY_BYTES
-from latentwatch.api.ingest.request import RawRequest
-from latentwatch.errors import BacklogFull
-from latentwatch.runtime.local import wait_for
-from latentwatch.schema import Column, Schema
+from latentwatch.core.errors import BacklogFull
+from latentwatch.data.schema import Column, Schema
+from latentwatch.service.api import bodies
+from latentwatch.service.ingest import backpressure, limits, native
+from latentwatch.service.ingest.executor import Executor, choose_executor
+from latentwatch.service.ingest.limits import MAX_BODY_BYTES
+from latentwatch.service.ingest.request import RawRequest
+from latentwatch.service.runtime.harness import wait_for
 from servers import has_ended
 from serving import post_apart
 

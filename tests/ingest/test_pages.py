@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from latentwatch.api.ingest import limits
+from latentwatch.service.ingest import limits
 
 from .bodies import LOGGED, post, rows_total
 from .test_client import ENVIRONMENT

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from latentwatch.durations import parse_duration
-from latentwatch.errors import BadInput
+from latentwatch.core.durations import parse_duration
+from latentwatch.core.errors import BadInput
 
 _DAY = 86_400.0
 _HOUR = 3600.0

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Literal
 
 from latentwatch.alarms.events import Event
-from latentwatch.records import Silence
+from latentwatch.core.results import Silence
 
 Outcome = Literal["delivered", "failed", "abandoned"]
 

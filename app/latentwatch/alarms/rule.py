@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from latentwatch.alarms.budget import Budget, Pace
-from latentwatch.alarms.leans import EFFECT_FLOOR, Lean, follow
-from latentwatch.records import Feature, UnusualRow, Verdict
+from latentwatch.alarms.column_cusum import EFFECT_FLOOR, Lean, follow
+from latentwatch.core.results import Feature, UnusualRow, Verdict
 
 _NATS_PER_SIGMA = 3.0
 _LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up

@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 
-from latentwatch.errors import ERROR_STATUS, LatentwatchError
+from latentwatch.core.errors import ERROR_STATUS, LatentwatchError
 
 
 def main() -> None:

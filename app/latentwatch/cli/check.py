@@ -14,9 +14,9 @@ import numpy as np
 from latentwatch.alarms import AlarmState, Incident
 from latentwatch.backtest import Backtest, join_parts, replay_in_parts
 from latentwatch.cli.terminal import say
-from latentwatch.errors import BadInput
-from latentwatch.manifest import Manifest, check_name
-from latentwatch.reference import load
+from latentwatch.core.errors import BadInput
+from latentwatch.data.manifest import Manifest, check_name
+from latentwatch.detection import load
 
 
 def check_file(

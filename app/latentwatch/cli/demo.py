@@ -15,9 +15,9 @@ import pandas as pd
 from latentwatch.cli.fit import fit_and_save
 from latentwatch.cli.send import send_rows
 from latentwatch.cli.terminal import say
-from latentwatch.errors import Unavailable
-from latentwatch.runtime.embedded import find_server
-from latentwatch.runtime.local import LocalService, Receiver
+from latentwatch.core.errors import Unavailable
+from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.runtime.harness import LocalService, Receiver
 
 _NAME = "diamonds"
 _WINDOW = 256

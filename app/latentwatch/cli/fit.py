@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 import latentwatch
 from latentwatch.cli.terminal import say, table
-from latentwatch.manifest import Manifest, check_name
+from latentwatch.data.manifest import Manifest, check_name
 
 _LISTED_NUMBERS = 40
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say, table
-from latentwatch.errors import LatentwatchError
-from latentwatch.manifest import MANIFEST_FILE, check_name, read_manifest
-from latentwatch.views.words import clock
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.data.manifest import MANIFEST_FILE, check_name, read_manifest
+from latentwatch.service.ui.words import clock
 
 _QUEUE_SECONDS = 120  # How long to wait for a replica to start on a deployment.
 

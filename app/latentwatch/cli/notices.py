@@ -7,10 +7,10 @@ from typing import Any
 
 from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say
-from latentwatch.errors import BadInput
-from latentwatch.notify.receiver import build_receivers, send_test
-from latentwatch.runtime.settings import read_settings
-from latentwatch.views.words import clock
+from latentwatch.core.errors import BadInput
+from latentwatch.service.notify.receiver import build_receivers, send_test
+from latentwatch.service.runtime.settings import read_settings
+from latentwatch.service.ui.words import clock
 
 
 def try_receivers(names: list[str], config: Path | None, webhooks: list[str], url: str, token: str | None) -> bool:

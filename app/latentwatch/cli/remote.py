@@ -4,8 +4,8 @@ from typing import Any
 
 import httpx
 
-from latentwatch.errors import LatentwatchError
-from latentwatch.proxies import REQUEST_ERRORS, open_http
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.core.proxies import REQUEST_ERRORS, open_http
 
 
 def call(url: str, token: str | None, method: str, path: str, **options: Any) -> Any:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from latentwatch.alarms import Incident
 from latentwatch.backtest import Backtest
-from latentwatch.exhibits import Exhibit, OddRow
-from latentwatch.reference import Reference
-from latentwatch.reference.illustrate import illustrate
-from latentwatch.views import Case, MonitorView, Point, report
-from latentwatch.views.words import plural
+from latentwatch.core.chart_data import Exhibit, OddRow
+from latentwatch.detection import Reference
+from latentwatch.detection.explain.charts import illustrate
+from latentwatch.service.ui import Case, MonitorView, Point, report
+from latentwatch.service.ui.words import plural
 
 _INCIDENTS_DRAWN = 10
 

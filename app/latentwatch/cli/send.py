@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from latentwatch.cli.remote import call
-from latentwatch.errors import LatentwatchError
-from latentwatch.manifest import check_name
-from latentwatch.proxies import REQUEST_ERRORS, open_http
-from latentwatch.schema import Batch, Schema
-from latentwatch.schema.files.reading import Reading
-from latentwatch.schema.frames import has_names
-from latentwatch.schema.streams import open_rows, read_stretches
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.core.proxies import REQUEST_ERRORS, open_http
+from latentwatch.data.chunked import open_rows, read_stretches
+from latentwatch.data.manifest import check_name
+from latentwatch.data.readers.options import Reading
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema.from_pandas import has_names
 
 _VALUES_PER_REQUEST = 250_000
 _ROWS_PER_REQUEST = 20_000

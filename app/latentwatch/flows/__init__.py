@@ -2,7 +2,7 @@
 
 from latentwatch.flows.affine import Whiten
 from latentwatch.flows.base import Flow
-from latentwatch.flows.choice import FLOWS, TrainedFlow, train_flow
+from latentwatch.flows.selection import FLOWS, TrainedFlow, train_flow
 from latentwatch.flows.training import Schedule, Trainer
 
 __all__ = ["FLOWS", "Flow", "Schedule", "TrainedFlow", "Trainer", "Whiten", "train_flow"]

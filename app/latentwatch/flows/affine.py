@@ -5,8 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from latentwatch.compute.matmul import dense
 from latentwatch.flows.base import Flow, Shape
-from latentwatch.flows.products import dense
 from latentwatch.flows.training import Trainer, hold_out
 
 

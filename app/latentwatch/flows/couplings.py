@@ -8,9 +8,9 @@ from zuko.flows import GeneralCouplingTransform
 from zuko.transforms import MonotonicRQSTransform
 from zuko.utils import unpack
 
+from latentwatch.compute.matmul import dense
 from latentwatch.flows.affine import Whiten
 from latentwatch.flows.base import Flow, Shape
-from latentwatch.flows.products import dense
 from latentwatch.flows.training import Schedule, Trainer
 
 _COUPLINGS = 4

@@ -6,8 +6,8 @@ With one block, as in their main results, half of the values are only standardis
 import torch
 from torch import Tensor, nn
 
+from latentwatch.compute.matmul import dense
 from latentwatch.flows.base import Flow, Shape
-from latentwatch.flows.products import dense
 from latentwatch.flows.training import Schedule, Trainer, in_chunks
 
 _EPSILON = 1e-5

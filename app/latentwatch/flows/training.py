@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 
 Progress = Callable[[float], None]  # called with the share of the work that is done
 

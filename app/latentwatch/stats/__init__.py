@@ -1,8 +1,8 @@
 """Statistical tests, called like scipy's. They run on the device that their tensors are on."""
 
 from latentwatch.stats.accelerations import rdks, subspace_ddks, vdks
+from latentwatch.stats.autoencoder import autoencoder_ks
 from latentwatch.stats.baselines import histogram_kl, ks_1d, ks_diag
-from latentwatch.stats.codes import autoencoder_ks
 from latentwatch.stats.likelihoods import klod, klod_mean, tytest
 from latentwatch.stats.orthants import DdksResult, ddks
 from latentwatch.stats.precalibrated import precalibrate

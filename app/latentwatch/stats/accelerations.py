@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput, TooLarge
+from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.stats.orthants import largest_gaps, signed_weights, weighted_gaps
 from latentwatch.stats.projections import split_by_ks
 from latentwatch.stats.samples import Result, Sample, Seed, check_count, permutation_test, pool

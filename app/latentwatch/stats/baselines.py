@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput, TooLarge
+from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.stats.accelerations import in_unit_box, to_voxels
 from latentwatch.stats.projections import split_by_ks
 from latentwatch.stats.samples import Result, Sample, Seed, check_count, permutation_test, pool

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 from latentwatch.stats.samples import (
     Result,
     Sample,

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput
-from latentwatch.stats.kernels import kernels_for
-from latentwatch.stats.kernels.portable import orthant_codes
+from latentwatch.compute.kernels import kernels_for
+from latentwatch.compute.kernels.portable import orthant_codes
+from latentwatch.core.errors import BadInput
 from latentwatch.stats.ranks import sort_last
 from latentwatch.stats.samples import (
     CHUNK_CELLS,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 from latentwatch.stats.samples import Result, Sample, Seed, as_matrix, check_count, pvalue_among
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.errors import BadInput
+from latentwatch.compute.kernels import kernels_for
+from latentwatch.core.errors import BadInput
 from latentwatch.stats.distances import NORMAL_DISTANCES, cramer_von_mises, jensen_shannon
-from latentwatch.stats.kernels import kernels_for
 from latentwatch.stats.ranks import SortedBank, sort_last
 from latentwatch.stats.samples import (
     Result,

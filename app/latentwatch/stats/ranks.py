@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.stats.kernels import kernels_for
+from latentwatch.compute.kernels import kernels_for
 
 
 def sort_last(values: Tensor) -> Tensor:

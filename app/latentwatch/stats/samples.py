@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from latentwatch.errors import BadInput
+from latentwatch.core.errors import BadInput
 
 Sample = ArrayLike | Tensor
 Seed = int | np.random.Generator | None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from latentwatch.errors import BadInput, TooLarge
+from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.stats.samples import CHUNK_CELLS, pool
 
 MAX_COLUMNS = 12

@@ -46,8 +46,8 @@ def serve(
     ] = None,
 ) -> None:
     """Serve every monitor in the models folder."""
-    from latentwatch.runtime.serve import serve
-    from latentwatch.runtime.settings import read_settings
+    from latentwatch.service.runtime.serve import serve
+    from latentwatch.service.runtime.settings import read_settings
 
     given = {
         name: str(value) if isinstance(value, Path) else value

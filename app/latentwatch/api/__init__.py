@@ -1,6 +1,0 @@
-"""The HTTP service. It never imports torch, and scores nothing."""
-
-from latentwatch.api.app import create_app
-from latentwatch.api.service import Service
-
-__all__ = ["Service", "create_app"]

@@ -1,0 +1,1 @@
+"""Run numerical work fast, on the CPU or on a GPU."""

@@ -1,0 +1,1 @@
+"""Hold the plain types and helpers that every other package may use."""

@@ -1,0 +1,18 @@
+"""Lengths of time as people write them."""
+
+import re
+
+from latentwatch.core.errors import BadInput
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
+_DURATION = re.compile(
+    r"(\d+(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|y(?:ears?)?)?"
+)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from the likes of '90s', '10m', '12h' or '30 days'. A bare number is seconds."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if not match or float(match[1]) == 0:
+        raise BadInput(f"{text!r} is not a length of time; write it like 90s, 10m, 12h or 30d")
+    return float(match[1]) * _UNITS[(match[2] or "s")[0]]

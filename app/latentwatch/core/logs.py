@@ -1,0 +1,18 @@
+"""The service's log. It never holds row values or URLs."""
+
+import logging
+import traceback
+from pathlib import Path
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("latentwatch").setLevel(logging.INFO)
+
+
+def describe(error: BaseException) -> str:
+    """An unforeseen error by its kind and place. Its own message may quote a row."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(__file__).parents[1] in Path(frame.filename).parents][-3:]
+    places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(ours))
+    return f"{type(error).__name__} at {places}" if places else type(error).__name__

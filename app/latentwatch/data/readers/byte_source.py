@@ -1,0 +1,91 @@
+"""A file's bytes, whether it is plain, gzipped or a pipe."""
+
+import gzip
+import io
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, filterfalse
+from pathlib import Path
+from typing import IO, Any, Self, TextIO
+
+import chardet
+
+from latentwatch.core.errors import BadInput
+
+_EXAMINED_BYTES = 1 << 20
+# A few words among numbers are too little to tell other code pages from Windows-1252, so those need --encoding.
+_ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+
+
+class Stored:
+    """Can be opened again and again. Temporary copies last as long as `cleanup`."""
+
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
+        self._path, self._cleanup = path, cleanup
+        with path.open("rb") as file:
+            self._gzipped = file.read(2) == b"\x1f\x8b"
+
+    @classmethod
+    def at(cls, name: str, cleanup: ExitStack) -> Self:
+        if name == "-":
+            return cls(_copy(sys.stdin.buffer, cleanup), cleanup)
+        if Path(name).is_file():
+            return cls(Path(name), cleanup)
+        with open(name, "rb") as pipe:
+            return cls(_copy(pipe, cleanup), cleanup)
+
+    def open(self) -> Any:
+        return gzip.open(self._path) if self._gzipped else self._path.open("rb")
+
+    def plain_path(self) -> Path:
+        """For a format that is not read from front to back."""
+        if not self._gzipped:
+            return self._path
+        with self.open() as file:
+            return self.copy(file)
+
+    def copy(self, file: IO[bytes]) -> Path:
+        return _copy(file, self._cleanup)
+
+
+class Text:
+    """Bytes that can be opened as text again and again. Without an encoding, chardet names one."""
+
+    def __init__(self, open_bytes: Any, encoding: str | None) -> None:
+        self._open_bytes = open_bytes
+        if encoding is None:
+            with open_bytes() as file:
+                blocks = iter(partial(file.read, _EXAMINED_BYTES), b"")
+                first = next(blocks, b"")
+                # A large file may have its first accent anywhere.
+                sample = next(filterfalse(bytes.isascii, chain([first], blocks)), first)
+            found = chardet.detect(sample, max_bytes=_EXAMINED_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+            encoding = found["encoding"]
+        if encoding is None:
+            raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
+        self.encoding = encoding
+
+    def open(self) -> TextIO:
+        file = io.TextIOWrapper(self._open_bytes(), self.encoding)
+        if file.read(1) != "\N{BYTE ORDER MARK}":
+            file.seek(0)
+        return file
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """At any depth, but not the hidden ones; in order of name, with 2 before 10."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in suffixes)
+    paths = [path for path in found if not any(part.startswith(".") for part in path.parts)]
+    paths.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
+    return [folder / path for path in paths if (folder / path).is_file()]
+
+
+def _copy(file: IO[bytes], cleanup: ExitStack) -> Path:
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-"))) / "rows"
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    return path

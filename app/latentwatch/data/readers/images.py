@@ -1,0 +1,83 @@
+"""A folder of images."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.readers.byte_source import files_in
+from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.schema.columns import MAX_WIDTH
+from latentwatch.data.schema.shapes import THUMBNAIL
+
+_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
+_SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"
+_DATED = re.compile(r"(?<!\d)(19|20)\d\d(\D|[01]\d|$)")
+
+
+def read_images(folder: Path, reading: Reading) -> Source:
+    paths, notes = _list(folder)
+    if reading.schema is None:
+        shape, resized = _common_shape(paths)
+    elif reading.schema.image:
+        shape, resized = reading.schema.image, reading.schema.resized
+    else:
+        raise BadInput("it holds images, and the monitor was not fitted on images")
+
+    def pixels(path: Path) -> np.ndarray:
+        with _open(path) as image:
+            try:
+                upright = ImageOps.exif_transpose(image)
+            except OSError as error:
+                raise BadInput(f"{path.name}: {error}") from None
+            if not resized and upright.size[::-1] != shape[:2]:
+                raise BadInput(f"{path.name} is {upright.height} × {upright.width}, not {shape[0]} × {shape[1]}")
+            return to_shape(upright, shape)
+
+    def chunks() -> Iterator[np.ndarray]:
+        step = max(1, reading.chunk_bytes // math.prod(shape))
+        for start in range(0, len(paths), step):
+            yield np.stack([pixels(path) for path in paths[start : start + step]])
+
+    return Source(chunks, dict.fromkeys(notes), resized=resized)
+
+
+def to_shape(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB" if len(shape) == 3 else "L").resize((shape[1], shape[0])))
+
+
+def _list(folder: Path) -> tuple[list[Path], list[str]]:
+    if not (paths := files_in(folder, _SUFFIXES)):
+        raise BadInput("it is a folder without images or Parquet files")
+    subfolders, notes = {str(path.parent.relative_to(folder)) for path in paths}, []
+    # One folder for each class is how images are stored, and not the order in which they arrive.
+    if len(subfolders) > 1 and not all(map(_DATED.search, subfolders)):
+        paths = [paths[position] for position in np.random.default_rng(0).permutation(len(paths))]
+        notes.append(f"Mixed the images of {len(subfolders):,} subfolders.")
+    return paths, notes
+
+
+def _common_shape(paths: list[Path]) -> tuple[tuple[int, ...], bool]:
+    sizes, colour = set(), False
+    for path in paths:
+        with _open(path) as image:
+            turned = image.format == "JPEG" and image.getexif().get(0x0112, 1) > 4  # its orientation
+            sizes.add(image.size if turned else image.size[::-1])
+            colour |= Image.getmodebase(image.mode) != "L"
+    channels = (3,) * colour
+    shape = *min(sizes), *channels
+    return (shape, False) if len(sizes) == 1 and math.prod(shape) <= MAX_WIDTH else ((*THUMBNAIL, *channels), True)
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise BadInput(f"{path.name}: {error}") from None

@@ -1,0 +1,63 @@
+"""Workbooks. A sheet is read as the text that it would be saved as."""
+
+import datetime
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_layout
+from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.row_filter import block_of_lines, grid_source
+from latentwatch.data.schema.columns import fold
+
+_NOTES_ROWS = 20  # a shorter sheet beside a longer is a cover or a legend
+
+
+def read_workbook(path: Path, reading: Reading) -> Source:
+    with path.open("rb") as file:
+        workbook = CalamineWorkbook.from_filelike(file)
+        sheet = _choose(workbook, reading.sheet)
+
+    def lines(start: int) -> Iterator[Line]:
+        for number, cells in enumerate(sheet.iter_rows() if sheet.height else (), 1):
+            if number >= start:
+                yield Line(number, [_text(cell, reading.decimal) for cell in cells])
+
+    layout = find_layout(list(islice(lines(reading.header or 1), HEAD_LINES)), reading)
+    layout.notes.extend([f"Read the sheet {sheet.name!r}."] * (len(workbook.sheet_names) > 1))
+
+    def blocks(size: int) -> Iterator[pa.RecordBatch]:
+        rest = lines(layout.start)
+        while some := list(islice(rest, max(1, size // (16 * layout.width)))):
+            yield block_of_lines(some, layout.width)
+
+    return grid_source(blocks, layout, ",", reading)
+
+
+def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
+    worksheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if wanted is None:
+        names = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
+    else:
+        names = [sheet.name for sheet in worksheets if fold(sheet.name) == fold(wanted)]
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    tables = [s for s in sheets if s.height > _NOTES_ROWS] or [s for s in sheets if s.height] or sheets[:1]
+    if len(tables) != 1:
+        listed = ", ".join(repr(sheet.name) for sheet in tables or worksheets)
+        raise BadInput(f"it has the sheets {listed}; pick one with --sheet NAME")
+    return tables[0]
+
+
+def _text(cell: object, decimal: str | None) -> str:
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if not isinstance(cell, float):
+        return str(cell)
+    text = repr(cell).removesuffix(".0")
+    if decimal == "comma":  # which speaks of the numbers that are stored as text
+        return text.replace(".", ",")
+    return text + "0" * (text[-4:-3] == "." and "e" not in text)  # 1.2340 cannot be taken for thousands

@@ -1,0 +1,53 @@
+"""Write a reference's two files so that a reader, even after a crash, finds the old one or the new one whole."""
+
+import fcntl
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from latentwatch.core.errors import BadReference
+from latentwatch.data.manifest import MANIFEST_FILE
+
+
+def write_reference(
+    folder: Path, manifest: bytes, tensors_file: str, tensors: bytes, *, root: Path | None = None
+) -> None:
+    """Write the tensors and then the manifest, which names them.
+
+    Missing folders are created. With `root`, only those below it are, so the write fails if `root` is gone.
+    """
+    try:
+        if root is None:
+            folder.mkdir(parents=True, exist_ok=True)
+        else:
+            for part in folder.relative_to(root).parts:
+                (root := root / part).mkdir(exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            # Two writers would delete each other's tensors. Some network file systems cannot lock a folder.
+            with suppress(OSError):
+                fcntl.flock(handle, fcntl.LOCK_EX)
+            for name, contents in (tensors_file, tensors), (MANIFEST_FILE, manifest):
+                replace_file(folder / name, contents)
+                os.fsync(handle)
+            for old in folder.glob("tensors-????????????.safetensors"):
+                if old.name != tensors_file:
+                    old.unlink()
+        finally:
+            os.close(handle)
+    except OSError as error:
+        raise BadReference(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    """Replace a file in one step, after its new contents have reached the disk."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,6 @@
+"""Columns and their types; files, frames and JSON rows to typed batches. Only files and frames need pandas."""
+
+from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema.columns import Column, Schema
+
+__all__ = ["Batch", "Column", "Schema"]

@@ -1,0 +1,164 @@
+"""Tensors and columns of numpy to a batch, with no loop over cells. This is the path of a request: no pandas."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema.coerce import as_number, is_number
+from latentwatch.data.schema.columns import Column, Schema, left_over
+from latentwatch.data.schema.from_records import as_dtype, blank_words, own_ids_as_text, read_vectors
+from latentwatch.data.schema.shapes import as_flat, as_pixels, is_one_row
+
+_NUMERIC = "biuf"
+
+
+def is_list_valued(schema: Schema, name: str) -> bool:
+    return any(column.name == schema.own_name(name) for column in schema.vectors)
+
+
+def is_column(schema: Schema, name: str, values: np.ndarray) -> bool:
+    """Whether a model's only tensor is the column of its name, rather than whole rows."""
+    if not schema.named or schema.own_name(name) is None:
+        return False
+    return values.ndim > 1 if is_list_valued(schema, name) else math.prod(values.shape[1:]) == 1
+
+
+def as_rows(schema: Schema, values: np.ndarray) -> np.ndarray:
+    """With an axis for the rows, which a tensor of one row or of one column may lack."""
+    if values.ndim > 1:
+        values = values[None] if is_one_row(schema, values) else values
+        return values if schema.image else as_flat(values, schema)
+    return values.reshape(-1, 1) if schema.width == 1 or not values.size else values.reshape(1, -1)
+
+
+def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:
+    """`table` comes from `as_rows`."""
+    if not len(table):
+        return Batch(np.empty((0, len(schema.numeric))), np.empty((0, len(schema.categorical)), object))
+    numbers = _as_floats(table)
+    if schema.image:
+        pixels = table if numbers is None or table.dtype == np.uint8 else numbers
+        return Batch.of_numbers(as_pixels(pixels, schema))
+    if numbers is not None and table.shape[1] == len(schema.scalars) == schema.width:
+        return Batch.of_numbers(as_dtype(numbers, schema))
+    return batch_from_columns(schema, schema.names_by_position(table.shape[1]), list(table.T))[0]
+
+
+def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[np.ndarray]) -> tuple[Batch, list[str]]:
+    """Arrays of equal length, as a batch; and the names of those that the schema lacks."""
+    if schema.image:
+        raise BadInput(f"expected one tensor of images of shape {schema.image}, got {len(columns)} tensors")
+    rows = len(columns[0])
+    if not schema.goes_by_name(names):
+        names = schema.names_by_position(sum(math.prod(column.shape[1:]) for column in columns))
+        columns = [one for column in columns for one in column.reshape(rows, math.prod(column.shape[1:])).T]
+    positions = schema.locate(names)
+    found = {name: columns[position] for name, position in positions.items()}
+    found |= dict.fromkeys(schema.absent(found), np.full(rows, np.nan))
+    numbers = np.empty((len(schema.numeric), rows))
+    for position, column in enumerate(schema.scalars):
+        numbers[position] = _numbers(found[column.name], column)
+    position = len(schema.scalars)
+    for column in schema.vectors:
+        numbers[position : (position := position + column.length)] = _vectors(found, column)
+    categories = np.empty((rows, len(schema.labels)), object)
+    for position, column in enumerate(schema.labels):
+        categories[:, position] = _categories(found[column.name], column)
+    ids = found.get(schema.id_column or "")
+    named = None if ids is None or ids.size != rows else own_ids_as_text(plain_cells(ids.reshape(rows)))
+    extra = left_over(names, positions)
+    return Batch(as_dtype(np.ascontiguousarray(numbers.T), schema), categories, named), extra
+
+
+def plain_cells(values: np.ndarray) -> list[Any]:
+    """Nested lists of what JSON can hold."""
+    return _readable(values).tolist()
+
+
+def _readable(values: np.ndarray) -> np.ndarray:
+    """Numbers, or objects."""
+    match values.dtype.kind:
+        case "S":
+            return np.frompyfunc(lambda text: text.decode(errors="backslashreplace"), 1, 1)(values)
+        case "U":
+            codes = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).view(np.uint32)
+            if ((codes > sys.maxunicode) | (codes >> 11 == 0xD800 >> 11)).any():
+                raise BadInput("the array's text is not valid Unicode")
+            return values.astype(object)
+        case "m" | "M":
+            return _times(values)
+    return values.astype(np.float64) if values.dtype == np.longdouble else values
+
+
+def _times(values: np.ndarray) -> np.ndarray:
+    """Durations as seconds, and dates as text."""
+    try:
+        if values.dtype.kind == "m":
+            return values / np.timedelta64(1, "s")
+        return np.where(np.isnat(values), None, np.datetime_as_string(values).astype(object))  # type: ignore[call-overload]
+    except (TypeError, ValueError, OverflowError):
+        raise BadInput(f"times in the unit of {values.dtype} cannot be read") from None
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray | None:
+    """None if a cell needs a closer look."""
+    if values.dtype in (np.float32, np.float64):
+        return values
+    try:
+        return _readable(values).astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _single(cells: np.ndarray, column: Column) -> np.ndarray:
+    if cells.size != len(cells):
+        raise BadInput(f"expected one value a row, got a tensor of shape {list(cells.shape)}", column=column.name)
+    return cells.reshape(-1)
+
+
+def _numbers(cells: np.ndarray, column: Column) -> np.ndarray:
+    cells = _single(cells, column)
+    if (numbers := _as_floats(cells)) is None:
+        return _read_distinct(column.read_number, cells, column)
+    if column.missing and cells.dtype == np.float32:  # its -999.9 equals that mark only before it is widened
+        marks = np.array([as_number(mark) for mark in column.missing if is_number(mark)], np.float32)
+        return np.where(np.isin(numbers, marks), np.nan, numbers)
+    return numbers
+
+
+def _vectors(found: dict[str, np.ndarray], column: Column) -> Any:
+    """(length, rows)."""
+    if column.name not in found:
+        return [_numbers(found[name], Column(name, "number")) for name in column.elements]
+    cells = found[column.name]
+    return read_vectors(column, _readable(cells)).T  # type: ignore[arg-type]
+
+
+def _categories(cells: np.ndarray, column: Column) -> np.ndarray:
+    values = _read_distinct(column.read_category, _single(cells, column), column)
+    return blank_words(values, column) if cells.dtype.kind in "SU" else values  # NumPy's text has no null
+
+
+def _read_distinct(read: Callable[[Any], Any], cells: np.ndarray, column: Column) -> np.ndarray:
+    distinct: Any
+    cells = _readable(cells)
+    if cells.dtype.kind in _NUMERIC:
+        distinct, codes = np.unique(cells, return_inverse=True)
+    else:
+        try:
+            distinct = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+            codes = np.fromiter(map(distinct.__getitem__, cells), np.intp, len(cells))
+        except TypeError:  # a list or an object, which `read` will name
+            distinct, codes = cells, np.arange(len(cells))
+    values = np.empty(len(distinct), object)
+    for code, cell in enumerate(distinct):
+        try:
+            values[code] = read(cell)
+        except ValueError as error:
+            raise BadInput(str(error), row=int((codes == code).argmax()), column=column.name) from None
+    return values[codes]

@@ -1,0 +1,218 @@
+"""Python lists and dicts to a batch. This is the path of a request, so it avoids pandas."""
+
+import reprlib
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, cycle, starmap
+from typing import Any
+
+import numpy as np
+
+from latentwatch.core.errors import BadInput, MissingColumn
+from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_word
+from latentwatch.data.schema.columns import Column, Schema, squeeze
+from latentwatch.data.schema.row_accessors import picker_for
+from latentwatch.data.schema.shapes import as_flat, as_pixels
+
+MAX_ID_LENGTH = 200
+
+_cached_category = lru_cache(maxsize=4096)(as_category)
+
+
+def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tuple[Batch, list[str]]:
+    """Rows that are dicts or lists, as a batch; and the names of any columns that the schema lacks."""
+    if schema.image:
+        return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
+    if schema.shape:
+        rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
+    try:
+        if not (schema.optional and schema.objects):  # or a column inside an object could pass for absent
+            return _table(schema, rows, ids)
+    except MissingColumn:
+        if not schema.objects:
+            raise
+    return _table(schema, [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows], ids)
+
+
+def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, prefix: str = "") -> dict[Any, Any]:
+    """{"user": {"age": 41}} as {"user.age": 41}. `only` is a schema's `objects`: those to open, even if null."""
+    if not prefix and only is None and dict not in map(type, row.values()):
+        return row
+    flat = {}
+    for key, cell in row.items():
+        name = f"{prefix}{key}"
+        if isinstance(cell, dict) and (only is None or squeeze(name) in only):
+            flat.update(flattened(cell, only, f"{name}."))
+        elif cell is None and only and (members := only.get(squeeze(name))):
+            flat = dict.fromkeys(members) | flat
+        else:
+            flat[name] = cell
+    return flat
+
+
+def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
+    numbers, vectors, categories, own_ids = [], [], [], []
+    unknown: dict[str, None] = {}
+    layout: object = None
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict | list | tuple):
+            raise BadInput(f"expected an object or a list, got {reprlib.repr(row)}", row=index)
+        shape = row.keys() if isinstance(row, dict) else len(row)
+        if shape != layout:
+            layout = shape
+            get_numbers, get_vectors, get_categories, id_key, extra = picker_for(schema, row, index)
+            unknown.update(extra)
+        numbers.append(get_numbers(row))
+        if get_vectors:
+            vectors.append([get(row) for get in get_vectors])
+        categories.append(get_categories(row))
+        own_ids.append(None if id_key is None else row[id_key])
+    named = own_ids_as_text(own_ids) if ids is None else read_ids(ids, len(rows))
+    values = _numbers(schema.scalars, numbers)
+    if schema.vectors:
+        lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
+        values = np.hstack([values, *lists])
+    return Batch(as_dtype(values, schema), _categories(schema, categories), named), list(unknown)
+
+
+def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:
+    """(rows, length). A missing cell is missing in every element. `rows` number the cells in an error."""
+    shape = len(cells), column.length
+    try:
+        return np.array(cells, np.float64).reshape(shape)
+    except (TypeError, ValueError, OverflowError):
+        values = np.full(shape, np.nan)
+    for index, cell in enumerate(cells):
+        try:
+            vector = as_vector(cell)
+            if len(vector) not in (0, column.length):
+                raise ValueError(f"expected a list of {column.length:,} numbers, got {len(vector):,}")
+        except ValueError as error:
+            raise BadInput(str(error), row=index if rows is None else int(rows[index]), column=column.name) from None
+        values[index, : len(vector)] = vector
+    return values
+
+
+def read_ids(ids: Any, rows: int) -> np.ndarray | None:
+    """Ids that the caller gave beside the rows."""
+    if ids is None:
+        return None
+    if isinstance(ids, str | dict) or not hasattr(ids, "__len__") or len(ids) != rows:
+        raise BadInput(f"ids must be a list with one entry for each of the {rows} rows")
+    for row, one in enumerate(ids):
+        if isinstance(one, dict | list) or len(str(one)) > MAX_ID_LENGTH:
+            raise BadInput(f"an id must be text or a number of at most {MAX_ID_LENGTH} characters", row=row)
+    return own_ids_as_text(list(ids))
+
+
+def own_ids_as_text(ids: Sequence[Any]) -> np.ndarray | None:
+    """Ids from a left-out column, which is never a reason to refuse a row."""
+    if all(one is None for one in ids):
+        return None
+    return np.array([None if one is None else str(one)[:MAX_ID_LENGTH] for one in ids], object)
+
+
+def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
+    """Cast to the stored type, with NaN for a column's own marks of a missing value."""
+    for marks in schema.missing_numbers:
+        numbers = np.where(numbers == marks.astype(np.result_type(numbers, np.float32)), np.nan, numbers)
+    # A finite value too large for float32 stays finite, or it would read as missing.
+    if numbers.dtype == np.float64 and schema.dtype == "float32":
+        largest = np.finfo(np.float32).max
+        numbers = np.where(np.isinf(numbers), numbers, numbers.clip(-largest, largest))
+    return numbers.astype(schema.dtype, copy=False)
+
+
+def plain_floats(rows: Sequence[Sequence[Any]], width: int) -> np.ndarray | None:
+    """None unless every row holds `width` numbers. `struct` reads those three times as fast as NumPy."""
+    pack = struct.Struct(f"{width}d").pack
+    try:
+        return np.frombuffer(bytearray().join(starmap(pack, rows))).reshape(len(rows), width)
+    except (struct.error, TypeError, OverflowError):
+        return None
+
+
+def _numbers(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:
+    shape = len(cells), len(columns)
+    if (numbers := plain_floats(cells, len(columns))) is not None:
+        return numbers
+    try:
+        numbers = np.array(cells, np.float64)
+        if numbers.shape == shape:
+            return numbers
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return np.array(_cell_by_cell(_number, columns, cells), np.float64).reshape(shape)
+
+
+def _number(cell: Any, column: Column) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return column.read_number(cell)
+
+
+def blank_missing_words(schema: Schema, batch: Batch) -> Batch:
+    """Make words such as "NA" missing, in place, in a batch from a format that has no null, such as CSV.
+
+    A word that the reference had as one of a column's values stays.
+    """
+    for column, values in zip(schema.labels, batch.categories.T, strict=True):
+        blank_words(values, column)
+    return batch
+
+
+def blank_words(values: np.ndarray, column: Column) -> np.ndarray:
+    """Do the work of `blank_missing_words` for one column."""
+    for value in set(values.tolist()).difference([None], column.words):
+        if is_missing_word(value):
+            values[values == value] = None
+    return values
+
+
+def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
+    columns = schema.labels
+    try:
+        read: list[Any] = list(map(_cached_category, chain.from_iterable(cells), cycle(schema.exact_labels)))
+    except (TypeError, ValueError):
+        read = _cell_by_cell(lambda cell, column: column.read_category(cell), columns, cells)
+    values = np.array(read, object).reshape(len(cells), len(columns))
+    for position, column in enumerate(columns):
+        for mark in column.missing:
+            values[values[:, position] == mark, position] = None
+    return values
+
+
+def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column], cells: list[Any]) -> list[Any]:
+    values = []
+    for index, row in enumerate(cells):
+        for column, cell in zip(columns, row, strict=True):
+            try:
+                values.append(read(cell, column))
+            except ValueError as error:
+                raise BadInput(str(error), row=index, column=column.name) from None
+    return values
+
+
+def _pixels(schema: Schema, rows: Sequence[Any]) -> np.ndarray:
+    pixels = np.empty((len(rows), schema.width), np.uint8)
+    for index, row in enumerate(rows):
+        pixels[index] = as_pixels(as_tensor(schema, row, index), schema, index)
+    return pixels
+
+
+def _unnested(schema: Schema, row: Any, index: int) -> Any:
+    is_nested = isinstance(row, list | tuple) and row and isinstance(row[0], list | tuple)
+    return as_flat(as_tensor(schema, row, index), schema, index)[0].tolist() if is_nested else row
+
+
+def as_tensor(schema: Schema, row: Any, index: int) -> np.ndarray:
+    """Nested lists, as an array of one row."""
+    try:
+        # An explicit dtype, or one long string would be allotted its length in every cell.
+        return np.array([row], np.float64)
+    except (TypeError, ValueError, OverflowError):
+        shape = schema.shape or schema.image
+        raise BadInput(f"expected nested lists of numbers, of shape {shape}", row=index) from None

@@ -1,0 +1,58 @@
+"""How to pick a schema's cells out of rows of one shape. Working that out costs more than reading a row."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from latentwatch.data.schema.columns import Schema, left_over
+
+_REMEMBERED_SHAPES = 64
+_REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
+_ABSENT = object()  # the key of an optional column that the rows lack
+
+
+class Picker(NamedTuple):
+    numbers: Callable[[Any], Sequence[Any]]
+    vectors: list[Callable[[Any], Any]]
+    categories: Callable[[Any], Sequence[Any]]
+    id_key: Any
+    unknown: dict[str, None]
+
+
+def picker_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> Picker:
+    shape = tuple(row) if isinstance(row, dict) else len(row)
+    if (picker := schema.pickers.get(shape)) is None:
+        picker = _work_out(schema, shape, index)
+        if len(schema.pickers) >= _REMEMBERED_SHAPES:
+            schema.pickers.clear()
+        if len(repr(shape)) < _REMEMBERED_CHARACTERS * len(schema.columns):
+            schema.pickers[shape] = picker
+    return picker
+
+
+def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picker:
+    names = schema.names_by_position(shape, index) if isinstance(shape, int) else shape
+    keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
+    positions = schema.locate(names, index)
+    found = {name: keys[position] for name, position in positions.items()}
+    found |= dict.fromkeys(schema.absent(found), _ABSENT)
+    return Picker(
+        numbers=_getter([found[column.name] for column in schema.scalars]),
+        vectors=[
+            _cell(found[c.name]) if c.name in found else _getter([found[name] for name in c.elements])
+            for c in schema.vectors
+        ],
+        categories=_getter([found[name] for name in schema.categorical]),
+        id_key=found.get(schema.id_column or ""),
+        unknown=dict.fromkeys(left_over(names, positions)),
+    )
+
+
+def _cell(key: Any) -> Callable[[Any], Any]:
+    return (lambda _: None) if key is _ABSENT else itemgetter(key)
+
+
+def _getter(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
+    if _ABSENT in keys:
+        return lambda row: list(map(row.get, keys))
+    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]

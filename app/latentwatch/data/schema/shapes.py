@@ -1,0 +1,123 @@
+"""Rows with several axes: images, which are held as bytes with their channels last, and other tensors."""
+
+import math
+
+import numpy as np
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema.columns import MAX_WIDTH, Schema
+
+THUMBNAIL = 32, 32
+
+_LEAST_SIDE = 16  # of an image that is scaled; a shorter axis more likely counts something else
+_PIECE_VALUES = 1 << 20  # are converted at a time
+
+
+def image_schema(rows: np.ndarray) -> Schema | None:
+    """None unless the rows are images."""
+    image = _channels_last(rows).shape[1:]
+    if not _is_image(image) or (white := _white_of(rows)) is None:
+        return None
+    resized = math.prod(image) > MAX_WIDTH
+    if resized and not _is_scalable(image):
+        return None
+    image = (*THUMBNAIL, *image[2:]) if resized else image
+    return Schema(columns=(), shape=rows.shape[1:], image=image, white=white, resized=resized, dtype="uint8")
+
+
+def has_channels(rows: np.ndarray) -> bool:
+    return rows.ndim == 4 and _is_image(_channels_last(rows).shape[1:])
+
+
+def is_one_row(schema: Schema, values: np.ndarray) -> bool:
+    """Whether a tensor of several axes lacks the one for the rows."""
+    if not schema.image:
+        return values.shape == schema.shape
+    image = _channels_last(values[None]).shape[1:]
+    if image == schema.image or not (schema.resized and _is_scalable(image)):
+        return image == schema.image
+    if values.ndim == 2:
+        return image[1] not in (schema.width, math.prod(schema.shape))  # or they are flat rows
+    return len(values) > 3 or len(image) == len(schema.image)  # three grey images are no colour image
+
+
+def as_flat(tensors: np.ndarray, schema: Schema, row: int | None = None) -> np.ndarray:
+    """(rows, ...) to (rows, values). Axes in another order than the reference's would mix the values up."""
+    ours, theirs = ([size for size in shape if size != 1] for shape in (schema.shape, tensors.shape[1:]))
+    if len(ours) > 1 and len(theirs) > 1 and ours != theirs:
+        raise BadInput(f"expected rows of shape {schema.shape}, got {tensors.shape[1:]}", row=row)
+    return tensors.reshape(len(tensors), math.prod(theirs))
+
+
+def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
+    """(rows, ...) to (rows, values) of uint8. A flat row is laid out as the reference's were.
+
+    `first` is the number of the first row in an error.
+    """
+    assert schema.image
+    given = images.shape[1:]
+    if schema.shape and given == (math.prod(schema.shape),):
+        images = images.reshape(len(images), *schema.shape)
+    shape = _channels_last(images).shape[1:]
+    fits = shape in (schema.image, (schema.width,))
+    if not (fits or (schema.resized and _is_scalable(shape))):
+        raise BadInput(f"expected images of shape {schema.shape or schema.image}, got {given}", row=first)
+    if images.dtype != np.uint8:
+        images = np.concatenate([_as_bytes(some, schema.white, first + start) for start, some in _pieces(images)])
+    images = _channels_last(images)
+    if not fits:
+        from latentwatch.data.readers.images import to_shape  # Pillow, which few monitors need
+
+        images = np.stack([to_shape(image, schema.image) for image in images])
+    return images.reshape(len(images), schema.width)
+
+
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    """A view, without an axis for a single channel. Where either end could hold the channels, the last does."""
+    if images.ndim != 4:
+        return images
+    if images.shape[1] in (1, 3) and images.shape[3] not in (1, 3):
+        images = images.transpose(0, 2, 3, 1)
+    return images[..., 0] if images.shape[3] == 1 else images
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and shape[2:] in ((), (3,))
+
+
+def _is_scalable(shape: tuple[int, ...]) -> bool:
+    return _is_image(shape) and min(shape[:2]) >= _LEAST_SIDE
+
+
+def _pieces(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    step = max(1, _PIECE_VALUES // rows[0].size)
+    return [(start, rows[start : start + step]) for start in range(0, len(rows), step)]
+
+
+def _white_of(rows: np.ndarray) -> int | None:
+    """The value of a white pixel; None unless the values are evidently the 256 levels of a picture."""
+    if rows.dtype == np.uint8:
+        return 255
+    brightest = rows.max()
+    if not (rows.min() >= 0 and (brightest <= 1 or 250 <= brightest <= 255)):
+        return None
+    white, seen = 1 if brightest <= 1 else 255, np.zeros(256, bool)
+    for _, some in _pieces(rows):
+        levels = some.astype(np.float32) * (255 // white)
+        if np.abs(levels - levels.round()).max() > (0.1 if white == 1 else 0):  # float16 is off by up to 0.06
+            return None
+        seen[levels.round().astype(np.uint8)] = True
+    return white if seen.sum() > 16 else None  # flags and ratings have few levels
+
+
+def _as_bytes(images: np.ndarray, white: int, first: int) -> np.ndarray:
+    expected = "a number from 0 to 1" if white == 1 else "a whole number from 0 to 255"
+    if images.dtype.kind not in "iuf":
+        raise BadInput(f"each pixel must be {expected}")
+    with np.errstate(over="ignore"):
+        levels = (images * np.float32(255)).round() if white == 1 else images
+    if (wrong := levels != levels.clip(0, 255).round()).any():
+        row, pixel = divmod(int(wrong.argmax()), images[0].size)
+        problem = f"pixel {pixel} is {images[row].flat[pixel]:g}, and the reference's were each {expected}"
+        raise BadInput(problem, row=first + row)
+    return levels.astype(np.uint8)

@@ -1,0 +1,199 @@
+"""Recognise times, and read the column that orders the rows. Its spelling is settled once, over all of its chunks."""
+
+import datetime
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema.coerce import as_category, is_number
+from latentwatch.data.schema.columns import Column
+from latentwatch.data.schema.from_pandas import read_numbers
+from latentwatch.data.schema.units import read_duration
+
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# pandas does not guess a year of two digits, nor every time of day.
+_DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%m/%Y", "%m/%d/%Y"]
+_HOURS = ["", " %H:%M", " %H:%M:%S", " %H.%M.%S", " %I:%M %p", " %I:%M:%S %p"]
+# Nor does it guess these, from spreadsheets, SAS, web servers' logs, names of files, and China and Japan.
+_OTHERS = ["%b-%y", "%d%b%y", "%d%b%Y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S %z", "%Y_%m_%d", "%Y%m%d_%H%M%S", "%Y年%m月%d日"]
+# These give no order to the rows, but are times all the same: a time of day, a week, and a line of syslog.
+_PARTIAL = re.compile(
+    r"([A-Z][a-z]{2} +\d\d? )?[0-2]?\d:[0-5]\d(:[0-5]\d(\.\d+)?)?($|[ ,Z+-])|[0-2]\d(\.[0-5]\d){2}$|\d{4}-?W[0-5]\d"
+)
+_YEARS = range(1600, 2200)  # outside these, "1234-5" and the like are codes
+_EXAMINED_CELLS = 20
+
+_UNIX, _SERIAL, _SEQUENCE, _MOMENTS = "Unix time", "spreadsheet date", "sequence", "datetime"
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
+
+
+@dataclass(frozen=True, slots=True)
+class Clock:
+    name: str
+    spelling: str
+    in_order: bool  # the rows need no sorting
+
+    @property
+    def tells_time(self) -> bool:
+        """Whether it reads Unix seconds, rather than numbers that merely give an order."""
+        return self.spelling != _SEQUENCE
+
+    def read(self, cells: pd.Series) -> np.ndarray:
+        return _read(cells, self.name, self.spelling)
+
+
+def find_clock(chunks: Iterable[pd.Series], name: str, dates: str | None = None, usual: str | None = None) -> Clock:
+    """`dates` says whether the day or the month comes first. `usual` does so only where the dates do not."""
+    latest: dict[str, float] | None = None  # for each spelling that has read every cell so far
+    unsorted: set[str] = set()
+    doubt = None
+    for cells in chunks:
+        if latest is None:
+            spellings = _spellings(cells.iloc[0])
+            latest = {s: -np.inf for s in spellings if dates is None or _order_of(s) in (None, dates)}
+        readings = {spelling: _read(cells, name, spelling) for spelling in latest}
+        whole = {spelling: times for spelling, times in readings.items() if np.isfinite(times).all()}
+        if not whole:
+            raise _unreadable(cells, name, max((np.isfinite(times).argmin() for times in readings.values()), default=0))
+        unsorted.update(s for s, times in whole.items() if (np.diff(times, prepend=latest[s]) < 0).any())
+        latest = {spelling: times[-1] for spelling, times in whole.items()}
+        ordered = [times for spelling, times in whole.items() if _order_of(spelling)]
+        for differs in (times != ordered[0] for times in ordered[1:]):
+            if doubt is None and differs.any():
+                doubt = int(cells.index[differs.argmax()]), cells.iloc[differs.argmax()]
+    left = list(latest or [_SEQUENCE])
+    if doubt and len({_order_of(spelling) for spelling in left}) > 1:
+        if usual is None:
+            problem = f"{doubt[1]!r} may have the day or the month first; give --dates day-first or --dates month-first"
+            raise BadInput(problem, row=doubt[0], column=name)
+        left = [spelling for spelling in left if _order_of(spelling) == usual]
+    return Clock(name, left[0], left[0] not in unsorted)
+
+
+def holds_times(texts: Sequence[str]) -> bool:
+    """Tell whether more than four in five of the texts are dates or times, or begin with one."""
+    examined = texts[:: max(1, len(texts) // _EXAMINED_CELLS)]
+    allowed = (len(examined) - 1) // 5
+    return bool(examined) and not any(islice((True for text in examined if not _is_time(text)), allowed, None))
+
+
+def are_dates(numbers: np.ndarray, name: str) -> bool:
+    """Tell whether all of the numbers spell times, as 20240131, 2024013123 or a spreadsheet's 45322 do."""
+    readings = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
+    return any(np.isfinite(times).all() for times in readings)
+
+
+def epoch_unit(numbers: np.ndarray) -> float | None:
+    """Return the ticks per second, if all of the numbers could be Unix times from 1990 to 2100."""
+    return next((u for u in (1, 1e3, 1e6, 1e9) if 6.3e8 * u < numbers.min() and numbers.max() < 4.1e9 * u), None)
+
+
+def _is_time(text: str) -> bool:
+    if _PARTIAL.match(text := text.strip()):
+        return True
+    words = re.split(r" |(?<=\d)T", text[:100])  # what follows a date may be a time zone that pandas does not know
+    starts = dict.fromkeys(start.rstrip(",") for start in (text[:100], words[0], " ".join(words[:3])))
+    return any(
+        _parse(start, spelling).year in _YEARS and (spelling != "%d.%m.%y" or len(start) == 8)  # 1.2.10 is a version
+        for start in starts
+        if len(start) > 5 and re.search(r"\d\d", start) and not is_number(start.replace("_", "-"))
+        for spelling in _text_spellings(start)
+    )
+
+
+def _spellings(first: object) -> list[str]:
+    """Return the spellings that the first cell allows, the likeliest first."""
+    if _is_absent(first):
+        return []
+    if isinstance(first, datetime.date | np.datetime64):
+        return [_MOMENTS]
+    if isinstance(first, datetime.timedelta) or (is_number(first) and "_" not in str(first)):
+        return [*_COMPACT.values(), _UNIX, _SERIAL, _SEQUENCE]
+    return list(_text_spellings(str(first).strip())) or [_SEQUENCE] * (read_duration(str(first)) is not None)
+
+
+def _text_spellings(text: str) -> Iterator[str]:
+    if pd.notna(_parse(text, "ISO8601")):
+        yield "ISO8601"
+        return
+    guesses = []
+    # pandas warns of the very ambiguity that is settled here.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError):
+        guesses = [guess_datetime_format(text, dayfirst=day_first) or "" for day_first in (False, True)]
+    guesses += [guess.replace("%B", "%b") for guess in guesses]  # May
+    found = False
+    for guess in dict.fromkeys([*guesses, *map("".join, product(_DAYS, _HOURS)), *_OTHERS]):
+        # Nobody writes the day between the year and the month, nor the month first with dots.
+        is_usual = guess[:5] not in ("", "%m.%d", "%Y/%d", "%Y-%d") and not re.search(r"%d(st|nd|rd|th)", guess)
+        if is_usual and set(re.sub("%.", "", guess)) <= set(text) and pd.notna(_parse(text, guess)):
+            found = True
+            yield guess
+    # Cell by cell, pandas reads nearly anything, so the year must be written out and the month must be beyond doubt.
+    numbers = re.findall(r"\d+", text)
+    is_clear = len(numbers) < 3 or re.search("[A-Za-z]{3}", text)
+    if not found and is_clear and str(_parse(text, "mixed").year) in numbers:
+        yield "mixed"
+
+
+def _parse(text: str, spelling: str) -> Any:
+    """Return a timestamp, or NaT if the text is not spelled so."""
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError, re.error):
+        return pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
+    return pd.NaT
+
+
+def _order_of(spelling: str) -> str | None:
+    if "%d" not in spelling or "%m" not in spelling or spelling.startswith("%Y"):
+        return None
+    return "day-first" if spelling.index("%d") < spelling.index("%m") else "month-first"
+
+
+def _read(cells: pd.Series, name: str, spelling: str) -> np.ndarray:
+    """NaN for a cell that is not spelled so."""
+    if spelling == _MOMENTS:
+        return _seconds(pd.to_datetime(cells, utc=True, errors="coerce"))
+    if spelling not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
+        return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=spelling, utc=True, errors="coerce"))
+    numbers = read_numbers(cells, Column(name, "number", duration=True))
+    if spelling == _UNIX:
+        return numbers / (epoch_unit(numbers) or np.nan)
+    if spelling == _SERIAL:
+        return _serial(numbers, name)
+    return numbers if spelling == _SEQUENCE else _compact(numbers, len(spelling) + 2)
+
+
+def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
+    years = numbers / 10 ** (digits - 4)
+    if not (years.min() > 1900 and years.max() < 2100 and (numbers % 1 == 0).all()):
+        return np.full(len(numbers), np.nan)
+    text = pd.Series(numbers.astype(np.int64)).astype(str)
+    return _seconds(pd.to_datetime(text, format=_COMPACT[digits], utc=True, errors="coerce"))
+
+
+def _serial(numbers: np.ndarray, name: str) -> np.ndarray:
+    """Days since 1899, from 2000 to 2049. Such numbers are common, so the name must speak of dates too."""
+    likely = _DATE_NAME.search(name) and numbers.min() >= 36526 and numbers.max() < 54789
+    return (numbers - 25569) * (86400 if likely else np.nan)
+
+
+def _seconds(moments: pd.Series) -> np.ndarray:
+    return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+
+
+def _is_absent(cell: object) -> bool:
+    return as_category(str(cell)[:100]) in (None, "NaT")
+
+
+def _unreadable(cells: pd.Series, name: str, position: int) -> BadInput:
+    cell = cells.iloc[position]
+    problem = "the time is missing" if _is_absent(cell) else f"cannot read {cell!r} as a time"
+    return BadInput(problem, row=int(cells.index[position]), column=name)

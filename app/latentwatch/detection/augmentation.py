@@ -1,0 +1,66 @@
+"""One image as a batch: itself and its augmented copies, scored by GOD2KS (Jiang, Sun and Yu, 2022)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.data.schema import Batch
+from latentwatch.detection.calibration.conformal import conformal_p
+from latentwatch.detection.stored import Stored, stored
+from latentwatch.stats.projections import random_directions
+from latentwatch.stats.ranks import SortedBank
+
+_IMAGES = 1498  # a third to compare with, and 999 to calibrate on
+_STEPS = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)  # down and right, in pixels
+_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class SpareImages(Stored):
+    """Some of the bank's. A table keeps none."""
+
+    stored_as = "SpareImages"
+    pixels: Tensor = stored("pixels")
+
+    @classmethod
+    def learn(cls, bank: Batch, image: tuple[int, ...] | None, seed: int) -> Self:
+        chosen = np.random.default_rng(seed).permutation(len(bank))[: _IMAGES if image else 0]
+        return cls(torch.tensor(bank.numbers[chosen].reshape(len(chosen), *image or [0])))
+
+
+class CopyTest:
+    """Copies of one image are far from independent, so the null is the same score on other healthy images."""
+
+    def __init__(self, spare: SpareImages, encode: Callable[[Batch], Tensor], projections: int) -> None:
+        images = spare.pixels.numpy()
+        self._shape, self._encode, third = images.shape[1:], encode, len(images) // 3
+        latents = self._latents(images[:third])
+        self._directions = random_directions(projections, latents.shape[1], np.random.default_rng(0)).to(latents)
+        self._bank = SortedBank((self._directions @ latents.T).float())
+        self._null = np.sort(self._scores(images[third:]))
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return conformal_p(self._null, self._scores(batch.numbers.reshape(len(batch), *self._shape)))
+
+    def _latents(self, images: np.ndarray) -> Tensor:
+        return self._encode(Batch.of_numbers(images.reshape(-1, np.prod(self._shape))))
+
+    def _scores(self, images: np.ndarray) -> np.ndarray:
+        scores = []
+        for start in range(0, len(images), _AT_ONCE):
+            copies = _augment(images[start : start + _AT_ONCE])
+            ranks = self._bank.rank((self._directions @ self._latents(copies).T).float())
+            scores.append(self._bank.ks(*(some.unflatten(1, copies.shape[:2]) for some in ranks)).mean(0))
+        return torch.cat(scores).cpu().numpy()
+
+
+def _augment(images: np.ndarray) -> np.ndarray:
+    """(images, copies, ...): each moved by a pixel in every direction, and the mirror images of those."""
+    height, width = images.shape[1:3]
+    padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)][: images.ndim], mode="reflect")
+    moved = np.stack([padded[:, 1 + y : 1 + y + height, 1 + x : 1 + x + width] for y, x in _STEPS], 1)
+    return np.concatenate([moved, moved[:, :, :, ::-1]], 1)

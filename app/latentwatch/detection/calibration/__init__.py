@@ -1,0 +1,1 @@
+"""Find what healthy windows look like, so that statistics become p-values."""

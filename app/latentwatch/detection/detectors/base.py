@@ -1,0 +1,111 @@
+"""The contract of a part."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from latentwatch.core.results import MIN_WINDOW
+from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.stored import Stored
+from latentwatch.flows import Flow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
+    """What a part learns from. Only `bank` may be compared with traffic: the flow has seen `training`."""
+
+    encoder: Encoder
+    flow: Flow
+    training: Rows
+    training_latents: Latents
+    bank: Rows
+    bank_latents: Latents
+    projections: int
+    rng: np.random.Generator
+
+
+class About(NamedTuple):
+    """What a family's channels say about the columns. `describe.Strengths` explains the kinds."""
+
+    kind: Literal["shape", "range", "share", "offset", "scatter"]
+    columns: np.ndarray  # one for each channel
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """Amplitudes of one kind, with shape (channels, windows)."""
+
+    name: str
+    amplitudes: Tensor
+    about: About | None = None
+    # The least spread that the null may give to amplitude × √rows; it guards channels that the bank never moved.
+    least_spread: float = 0.45
+    # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
+    head_start: float = 0.0
+    unseen: Tensor | None = None  # a mask of the channels whose event the bank lacks
+
+
+@dataclass(frozen=True)
+class Part(Stored):
+    """Subclasses add tensor fields, which are all that is saved.
+
+    Work per row (`measure`) is apart from work per window (`compare`), so that calibration can measure the
+    bank once and then compare thousands of windows drawn from it.
+    """
+
+    encoder: Encoder
+    detector: ClassVar[str] = ""  # set it, and the part can be chosen by itself under this name
+    trains: ClassVar[bool] = False  # on the training rows, so that a bank must be held out whatever the flow
+    against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
+    # It counts events, such as records, and is no distance between two samples. Healthy traffic has a rate of them.
+    counts_events: ClassVar[bool] = False
+
+    @classmethod
+    def suits(cls, encoder: Encoder) -> bool:
+        return True
+
+    @classmethod
+    def fewest_rows(cls, width: int) -> int:
+        """In a window that it can judge, for latents of this width."""
+        return MIN_WINDOW
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        return cls(lesson.encoder)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        """Tensors of shape (k, rows)."""
+        raise NotImplementedError
+
+    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        """As `measure`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
+        return self.measure(rows, latents)
+
+    def for_null(self) -> Self:
+        """Return the part that compares windows of the bank's own rows as this one compares fresh rows."""
+        return self
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        """From the measured tensors, reshaped to (k, windows, rows)."""
+        raise NotImplementedError
+
+    def family(self, amplitudes: Tensor) -> list[Family]:
+        """For a detector of one statistic, with shape (windows,)."""
+        return [Family(self.detector, amplitudes[None].float(), least_spread=0.02)]
+
+    def oddness(self, *measured: Tensor) -> Tensor | None:
+        """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""
+        return None
+
+    def blame(self, rows: Rows) -> np.ndarray | None:
+        """(columns,): how much more usual a window would be without each column, for parts that can tell.
+
+        Ranks cannot say: once a relation breaks, the residuals of all its columns are off the scale.
+        """
+        return None
+
+    def strangeness(self, *measured: Tensor) -> Tensor | None:
+        """(windows, rows): above 0 for a row that nothing in the reference resembles, and more the further out."""
+        return None

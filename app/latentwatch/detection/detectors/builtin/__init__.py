@@ -1,0 +1,1 @@
+"""Hold the statistics that the default detector combines."""

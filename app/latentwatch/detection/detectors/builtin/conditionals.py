@@ -1,0 +1,138 @@
+"""How likely each value is, given the rest of its row, by one small network per column.
+
+The log of a value's chance without the other columns, over its chance with them, is the most powerful test
+of that column having come loose from its row, as a bad join makes it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentwatch.detection.detectors.base import About, Family, Lesson, Part
+from latentwatch.detection.detectors.builtin.novelty import novelty_amplitudes
+from latentwatch.detection.detectors.builtin.terms import level_of, score_terms, term_columns
+from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.rank_scores import RankedBank, broad_excess
+from latentwatch.detection.stored import stored
+from latentwatch.flows.training import Schedule, Trainer, hold_out
+
+_MAX_COLUMNS = 32
+_BINS = 24
+_HIDDEN = 48
+
+_LARGEST_MISFIT = 2.0  # nats; with these two, no single row can carry a window
+_LEAST_SPREAD = 0.5
+
+
+class _Networks(nn.Module):
+    """Trains all the networks at once. A row holds the terms, and then each column's bin."""
+
+    schedule = Schedule(steps=600)
+
+    def __init__(self, encoder: Encoder, bins: Tensor, generator: torch.Generator) -> None:
+        super().__init__()
+        columns, terms = len(bins), torch.from_numpy(term_columns(encoder))
+        self.others = (terms != torch.arange(columns)[:, None])[:, None].to(bins.device)
+        counts = torch.stack([column.bincount(minlength=_BINS) for column in bins]) + 0.01
+        self.prior = (counts / counts.sum(1, keepdim=True)).log()[:, :, None]
+        # A number's logits are a bell and a few ripples, so that neighbouring bins learn together.
+        position = (torch.arange(_BINS) + 0.5) / _BINS
+        score, waves = torch.special.ndtri(position), torch.arange(1, _BINS - 1)
+        ripples = torch.cos(torch.pi * position[:, None] * waves) / waves.sqrt()
+        smooth = torch.cat([4 * score[:, None], 2 * score[:, None] ** 2, ripples], 1)
+        bases = [smooth] * encoder.numeric + [2 * torch.eye(_BINS)] * len(encoder.coders)
+        self.basis = torch.stack(bases).to(bins.device)
+
+        def layer(outputs: int, inputs: int, spread: float) -> nn.Parameter:
+            return nn.Parameter((spread * torch.randn((columns, outputs, inputs), generator=generator)).to(bins.device))
+
+        self.first, self.first_bias = layer(_HIDDEN, len(terms), 0.7 * columns**-0.5), layer(_HIDDEN, 1, 0.5)
+        self.second, self.last = layer(_HIDDEN, _HIDDEN, _HIDDEN**-0.5), layer(_BINS, _HIDDEN, 0)
+
+    def weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        return self.first * self.others, self.first_bias, self.second, self.basis @ self.last, self.prior
+
+    def loss(self, rows: Tensor) -> Tensor:
+        terms, bins = rows.T.split([self.first.shape[2], len(self.first)])
+        return _misfit(terms, bins.long(), *self.weights()).sum(0)
+
+
+def _misfit(
+    terms: Tensor, bins: Tensor, first: Tensor, bias: Tensor, second: Tensor, last: Tensor, prior: Tensor
+) -> Tensor:
+    """(columns, rows): log P(bin) − log P(bin | the other columns)."""
+    hidden = torch.addmm(bias.flatten(0, 1), first.flatten(0, 1), terms).relu_().unflatten(0, first.shape[:2])
+    logits = torch.baddbmm(prior, last, hidden + (second @ hidden).relu_())
+    return prior[:, :, 0].gather(1, bins) - logits.log_softmax(1).gather(1, bins[:, None])[:, 0]
+
+
+@dataclass(frozen=True)
+class Conditionals(Part):
+    stored_as = "Conditionals"
+    first: Tensor = stored("first")
+    bias: Tensor = stored("bias")
+    second: Tensor = stored("second")
+    last: Tensor = stored("last")
+    prior: Tensor = stored("prior")
+    bank: Tensor = stored("bank")  # (columns + 1, bank rows): each column's misfit, and their sum
+
+    @classmethod
+    def suits(cls, encoder: Encoder) -> bool:
+        return 1 < len(encoder.names) <= _MAX_COLUMNS
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        encoder, generator = lesson.encoder, torch.Generator().manual_seed(int(lesson.rng.integers(2**62)))
+        bins = _bins(encoder, lesson.training)
+        networks = _Networks(encoder, bins, generator)
+        rows = torch.cat([score_terms(encoder, lesson.training), bins]).T.contiguous()
+        Trainer(generator).run(networks, *hold_out(rows))
+        blank = cls(encoder, *networks.requires_grad_(False).weights(), torch.empty(0))
+        return replace(blank, bank=blank._misfits(lesson.bank))
+
+    @cached_property
+    def _ranked(self) -> RankedBank:
+        return RankedBank(self.bank)
+
+    def _misfits(self, rows: Rows) -> Tensor:
+        step = 512 if self.first.is_cpu else 1 << 16
+        chunks = zip(
+            score_terms(self.encoder, rows).split(step, 1),
+            _bins(self.encoder, rows).split(step, 1),
+            strict=True,
+        )
+        weights = self.first, self.bias, self.second, self.last, self.prior
+        misfits = torch.cat([_misfit(*chunk, *weights) for chunk in chunks], 1)
+        return torch.cat([misfits, misfits.sum(0, keepdim=True)])
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        misfits = self._misfits(rows)
+        return self._ranked.surprise(misfits), misfits[:-1].clamp_max(_LARGEST_MISFIT)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        surprise, misfits = measured
+        steady, about = self.encoder.steady_mean, About("scatter", np.arange(len(misfits)))
+        mean, spread = self._usual
+        return [
+            Family("relation fit", broad_excess(surprise[:-1], steady), about, head_start=0.4),
+            Family("relation loss", (steady(misfits) - mean) / spread, about),
+            Family("misfit", novelty_amplitudes(self.encoder, surprise[-1:]), head_start=0.4),
+        ]
+
+    @cached_property
+    def _usual(self) -> tuple[Tensor, Tensor]:
+        misfits = self.bank[:-1].clamp_max(_LARGEST_MISFIT)
+        return misfits.mean(1, keepdim=True), misfits.std(1, keepdim=True).clamp_min(_LEAST_SPREAD)
+
+    def blame(self, rows: Rows) -> np.ndarray:
+        return (self._misfits(rows)[:-1].clamp_max(_LARGEST_MISFIT).mean(1) - self._usual[0][:, 0]).cpu().numpy()
+
+
+def _bins(encoder: Encoder, rows: Rows) -> Tensor:
+    """(columns, rows): a number's quantile, with ties in one bin, or a category's level."""
+    doubled_ranks = (rows.below + rows.upto)[: encoder.numeric].long()
+    return torch.cat([doubled_ranks * _BINS // (2 * rows.ranked.size + 1), level_of(rows.codes)])

@@ -1,0 +1,137 @@
+"""Images and segments, by how their energy is spread over scales, directions and channels.
+
+A flow's likelihood is mostly a measure of smoothness, and ranks a plain stranger above a busy member. A few dozen
+log energies are close to Gaussian, and tell both apart.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, one_hot
+
+from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_amplitudes
+from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.rank_scores import RankedBank
+from latentwatch.detection.stored import stored
+from latentwatch.flows import Whiten
+from latentwatch.flows.training import in_chunks
+
+_FINE_SIDE = 7  # from this many places up, a scale has enough of them for second differences and for sparsity
+
+
+@dataclass(frozen=True)
+class Texture(Part):
+    """Some figures for each row, whitened: their mean over a window, and how far each row lies out."""
+
+    groups: Tensor = stored("groups")  # (latents, groups): takes the mean of each of the flow's own groups
+    scale: Tensor = stored("scale")  # (figures,)
+    mean: Tensor = stored("mean")
+    whitening: Tensor = stored("whitening")
+    energy_whitening: Tensor = stored("energy_whitening")  # for the energies alone, which come first
+    anchors: Tensor = stored("anchors")
+    bank_mean: Tensor = stored("bank_mean")  # (figures, 1)
+    bank_distances: Tensor = stored(
+        "bank_distances"
+    )  # (distances, bank rows): two by the energies, and one by all figures if there are others
+
+    head_start: ClassVar[float] = 0.0
+
+    @classmethod
+    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
+        """Log energies, and any other figures, each with shape (rows, k)."""
+        raise NotImplementedError
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        members = one_hot(lesson.flow.groups()).to(lesson.encoder.device)
+        groups = members / members.sum(0)
+        figures = cls.figures(lesson.encoder, lesson.training, lesson.training_latents, groups)
+        together, energies = torch.cat(figures, 1), figures[0].shape[1]
+        scale = together.std(0).clamp_min(0.02)
+        whole, leading = Whiten.of(together / scale), Whiten.of((together / scale)[:, :energies])
+        anchors, _ = leading(choose_anchors((together / scale)[:, :energies], lesson.rng))
+        empty = torch.empty(0)
+        blank = cls(lesson.encoder, groups, scale, whole.mean, whole.matrix, leading.matrix, anchors, empty, empty)
+        directions, distances = blank._features(lesson.bank, lesson.bank_latents)
+        return replace(blank, bank_mean=directions.mean(1, keepdim=True), bank_distances=distances)
+
+    @cached_property
+    def _ranked(self) -> RankedBank:
+        return RankedBank(self.bank_distances)
+
+    def _features(self, rows: Rows, latents: Latents) -> tuple[Tensor, Tensor]:
+        centred = torch.cat(self.figures(self.encoder, rows, latents, self.groups), 1) / self.scale - self.mean
+        whitened, energies = centred @ self.whitening, centred[:, : len(self.energy_whitening)] @ self.energy_whitening
+        # Shrunk to about one length, so that no far row can carry the mean.
+        directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
+        distances = [energies.square().sum(1), nearest(energies, self.anchors)]
+        if whitened.shape != energies.shape:  # a window has its mean to show the other figures; a lone row has not
+            distances.append(whitened.square().sum(1))
+        return directions.T.contiguous(), torch.stack(distances)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        directions, distances = self._features(rows, latents)
+        return directions, self._ranked.surprise(distances)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        name, (directions, surprise) = type(self).__name__.lower(), measured
+        moved = (directions.mean(-1) - self.bank_mean).square().mean(0, keepdim=True).sqrt()
+        return [
+            Family(f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, head_start=self.head_start),
+            Family(f"{name} novelty", novelty_amplitudes(self.encoder, surprise[:2]), head_start=self.head_start),
+        ]
+
+    def oddness(self, *measured: Tensor) -> Tensor:
+        return measured[1][:2].mean(0) + measured[1][2:].sum(0)
+
+
+@dataclass(frozen=True)
+class Energies(Texture):
+    """Of groups of latents."""
+
+    stored_as = "Energies"
+
+    @classmethod
+    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
+        return [(latents.values.square() @ groups + 1e-3).log()]
+
+
+@dataclass(frozen=True)
+class Bands(Texture):
+    """Of the differences between neighbours, at every halving of the grid."""
+
+    stored_as = "Bands"
+    head_start = 1.0
+
+    @classmethod
+    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
+        assert encoder.grid is not None
+        assert rows.pixels is not None
+        found = []
+        for some in in_chunks(rows.pixels):
+            grid = some.unflatten(1, encoder.grid).permute(0, 3, 1, 2).contiguous().float()
+            if encoder.schema.image and encoder.grid[2] == 3:
+                red, green, blue = grid.unbind(1)
+                grid = torch.stack([grid.mean(1), red - green, blue - (red + green) / 2], 1)
+            found.append(_band_figures(grid))
+        return [torch.cat(kind) for kind in zip(*found, strict=True)]
+
+
+def _band_figures(grid: Tensor) -> tuple[Tensor, Tensor]:
+    """The constants are floors, in grey levels, below which differences are mere rounding."""
+    energies, others = [], [grid.mean((2, 3)) / 32]
+    while axes := [axis for axis in (2, 3) if grid.shape[axis] > 1]:
+        bands = [grid.diff(dim=axis) for axis in axes]
+        fine = min(grid.shape[axis] for axis in axes) >= _FINE_SIDE
+        curves = [band.diff(dim=axis) for band, axis in zip(bands, axes, strict=True) if fine]
+        for band in [*bands, *curves, *(band.diff(dim=3) for band in bands[:-1])]:
+            sizes = band.flatten(2).abs()
+            energies.append((torch.linalg.vecdot(sizes, sizes) / sizes.shape[2] + 0.1).log() / 2)
+            if fine:
+                others += [(sizes.mean(2) + 0.3).log(), sizes.add_(0.5).log_().mean(2)]
+        grid = avg_pool2d(grid, (min(2, grid.shape[2]), min(2, grid.shape[3])))
+    return torch.cat(energies or others, 1), torch.cat(others, 1)

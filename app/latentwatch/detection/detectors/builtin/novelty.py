@@ -1,0 +1,72 @@
+"""Rows that are unlikely under the flow, or far from their nearest neighbours."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.compute.matmul import dense
+from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.rank_scores import RankedBank, broad_excess, rare_excess
+from latentwatch.detection.stored import stored
+
+
+@dataclass(frozen=True)
+class Novelty(Part):
+    stored_as = "Novelty"
+    column_anchors: Tensor = stored("column_anchors")  # training rows, as normal scores
+    latent_anchors: Tensor = stored("latent_anchors")
+    bank: Tensor = stored("bank")  # (measures, bank rows)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        training = lesson.training
+        anchors = (choose_anchors(points, lesson.rng) for points in (training.scores.T, lesson.training_latents.values))
+        blank = cls(lesson.encoder, next(anchors), next(anchors), torch.empty(0))
+        return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
+
+    @cached_property
+    def _ranked(self) -> RankedBank:
+        return RankedBank(self.bank)
+
+    def _distances(self, rows: Rows, latents: Latents) -> Tensor:
+        neighbours = nearest(rows.scores.T, self.column_anchors), nearest(latents.values, self.latent_anchors)
+        return torch.stack([latents.loss, *neighbours]).float()
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return (self._ranked.surprise(self._distances(rows, latents)),)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        # In a table, other parts see most of what this one does. On a grid it is the one that sees most often.
+        head_start = 1.5 if self.encoder.grid else -0.5
+        return [Family("novelty", novelty_amplitudes(self.encoder, measured[0]), head_start=head_start)]
+
+    def oddness(self, *measured: Tensor) -> Tensor:
+        return measured[0].mean(0)
+
+
+def novelty_amplitudes(encoder: Encoder, surprise: Tensor) -> Tensor:
+    broad = broad_excess(surprise, encoder.steady_mean)
+
+    # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
+    return broad if encoder.bursty else torch.cat([broad, rare_excess(surprise)])
+
+
+def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
+    """Fewer for wide rows, where each costs more and adds less."""
+    count = min(1024, max(256, 16_384 // points.shape[1]))
+    return points[torch.from_numpy(rng.permutation(len(points))[:count])]
+
+
+def nearest(points: Tensor, anchors: Tensor) -> Tensor:
+    """The squared distance from each point to its nearest anchor."""
+    lengths, doubled = anchors.square().sum(1), -2 * anchors
+    # Filled in place: small results among the large products would keep their memory from being used again.
+    closest, step = points.new_empty(len(points)), 512 if points.is_cpu else 1 << 17
+    for some, least in zip(points.split(step), closest.split(step), strict=True):
+        torch.amin(dense(some, doubled, lengths), 1, out=least)
+    return closest + torch.linalg.vecdot(points, points)

@@ -1,0 +1,1 @@
+"""Hold the statistics of the two papers. Each is also a detector by itself."""

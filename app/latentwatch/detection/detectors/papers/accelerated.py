@@ -1,0 +1,80 @@
+"""The accelerations of ddKS, against a fixed bank: subsampled centres, voxels, and distances from corners."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from latentwatch.compute.kernels import kernels_for
+from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.papers.ddks import Ddks
+from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
+from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.stored import stored
+from latentwatch.stats.accelerations import VOXELS, from_near_corners, in_unit_box, to_voxels
+from latentwatch.stats.ranks import SortedBank
+
+_CENTRES = 10
+
+
+class SubsampledDdks(Ddks):
+    stored_as = "SubsampledDdks"
+    detector = "ddks-subsampled"
+    bank_centres = _CENTRES
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        """Each row draws a lot by its contents, so that the centres do not depend on the order of a window."""
+        points = self.place(latents.values).flatten(0, 1)
+        return points, rows.hashes.expand(len(self.points), -1)
+
+    def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        drawn = known.topk(min(_CENTRES, windows.shape[1]), 1).indices
+        centres = windows.gather(1, drawn.expand(-1, -1, windows.shape[2]))
+        counts = kernels_for(centres).orthant_counts(self.points[space : space + 1], centres.flatten(0, 1)[None])
+        return centres, counts[0].unflatten(0, centres.shape[:2])
+
+
+class Vdks(Ddks):
+    """The voxels divide the bank's bounding box. A row beyond it is in the nearest one."""
+
+    stored_as = "Vdks"
+    detector = "vdks"
+
+    @cached_property
+    def _box(self) -> Tensor:
+        return torch.stack(self.projected.aminmax(dim=1), 1)
+
+    def coarsen(self, points: Tensor) -> Tensor:
+        return to_voxels(in_unit_box(points, self._box), VOXELS)
+
+
+@dataclass(frozen=True)
+class Rdks(Part):
+    """From the lowest corner of the training rows' bounding box, and that corner's neighbours."""
+
+    stored_as = "Rdks"
+    detector = "rdks"
+
+    box: Tensor = stored("box")  # (2, width)
+    distances: Tensor = stored("distances")  # (width + 1, bank rows)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        box = torch.stack(lesson.training_latents.values.aminmax(dim=0)).double()
+        return cls(lesson.encoder, box, _distances(lesson.bank_latents, box))
+
+    @cached_property
+    def _bank(self) -> SortedBank:
+        return SortedBank(self.distances)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return self._bank.rank(_distances(latents, self.box))
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        return self.family(ks_amplitude(self._bank.ks(*measured).amax(0), measured[0].shape[-1]))
+
+
+def _distances(latents: Latents, box: Tensor) -> Tensor:
+    return from_near_corners(in_unit_box(latents.values.double(), box)).float()

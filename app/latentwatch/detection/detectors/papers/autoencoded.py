@@ -1,0 +1,49 @@
+"""GOD2KS with an autoencoder in place of the projections: the mean KS distance over the latents of a code."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from latentwatch.detection.detectors.base import Lesson
+from latentwatch.detection.detectors.papers.god2ks import God2ks
+from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.stored import stored
+from latentwatch.flows.autoencoder import CODE_LENGTH, Autoencoder
+from latentwatch.flows.training import Trainer, hold_out
+
+_SPAN = 4  # of a flow's inputs, about
+
+
+@dataclass(frozen=True)
+class Autoencoded(God2ks):
+    stored_as = "Autoencoded"
+    detector = "god2ks-autoencoder"
+    trains = True
+
+    weights: Tensor = stored("weights")  # as the bytes of a safetensors file
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        encoder, code = lesson.encoder, min(CODE_LENGTH, lesson.projections)
+        model = Autoencoder(encoder.grid or encoder.schema.width, code).to(encoder.device)
+        generator = torch.Generator().manual_seed(int(lesson.rng.integers(2**62)))
+        model.learn(*hold_out(lesson.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
+        weights = torch.frombuffer(bytearray(safetensors.torch.save(model.cpu().state_dict())), dtype=torch.uint8)
+        blank = cls(encoder, torch.eye(code, device=encoder.device), torch.empty(0), weights)
+        return replace(blank, latents=blank._encode(lesson.bank_latents))
+
+    @cached_property
+    def _model(self) -> Autoencoder:
+        model = Autoencoder(self.encoder.grid or self.encoder.schema.width, len(self.directions))
+        model.load_state_dict(safetensors.torch.load(self.weights.cpu().numpy().tobytes()))
+        return model.to(self.encoder.device).requires_grad_(False)
+
+    def _encode(self, latents: Latents) -> Tensor:
+        return self._model.encode(latents.inputs.flatten(1) / _SPAN).nan_to_num()
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return self.bank.rank(self._encode(latents).T)

@@ -1,0 +1,108 @@
+"""ddKS on the latents: whole where they are narrow, and on small subspaces where it would have no power."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from latentwatch.compute.kernels import kernels_for
+from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
+from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.stored import stored
+from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
+from latentwatch.stats.projections import random_directions
+
+_WHOLE_WIDTH = 6
+
+_MAX_SUBSPACES = 12
+
+_CHUNK_COUNTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Ddks(Part):
+    stored_as = "Ddks"
+    detector = "ddks"
+    bank_centres: ClassVar[int] = 1024  # a larger bank lends this many; all of its rows are still counted
+
+    axes: Tensor = stored("axes")  # (subspaces, d, width)
+    projected: Tensor = stored("projected")  # (subspaces, bank rows, d)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        latents = lesson.bank_latents.values
+        width = latents.shape[1]
+        if width <= _WHOLE_WIDTH:
+            axes = torch.eye(width)[None]
+        elif width <= SUBSPACE_WIDTH * _MAX_SUBSPACES:
+            axes = torch.eye(width)[covering_sets(width, SUBSPACE_WIDTH, lesson.rng)]
+        else:
+            axes = random_directions(SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
+            axes = axes.view(_MAX_SUBSPACES, SUBSPACE_WIDTH, width)
+        axes = axes.to(latents)
+        return cls(lesson.encoder, axes, (axes @ latents.T).float().transpose(1, 2))
+
+    def coarsen(self, points: Tensor) -> Tensor:
+        return points
+
+    @cached_property
+    def points(self) -> Tensor:
+        return self.coarsen(self.projected)
+
+    def place(self, latents: Tensor) -> Tensor:
+        """(subspaces, d, rows)"""
+        return self.coarsen((self.axes @ latents.T).float().mT).mT
+
+    @cached_property
+    def _centres(self) -> tuple[Tensor, Tensor]:
+        """Centres from the bank, and the bank's own counts around them."""
+        size = self.points.shape[1]
+        count = min(size, self.bank_centres)
+        centres = self.points[:, torch.arange(count) * size // count]
+        return centres, kernels_for(centres).orthant_counts(self.points, centres)
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        points = self.place(latents.values)
+        bank_counts = kernels_for(points).orthant_counts(self.points, points.transpose(1, 2))
+        return points.flatten(0, 1), bank_counts.transpose(1, 2).flatten(0, 1)
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        subspaces, n, d = self.points.shape
+        windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in measured)
+        m = windows.shape[2]
+        step = max(1, _CHUNK_COUNTS * (1 if windows.is_cpu else 256) // (max(m, self.bank_centres) << d))
+        gaps = [
+            torch.cat([self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)])
+            for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
+        ]
+        amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)
+        # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
+        return [Family(self.detector, torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)]
+
+    def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """The windows' centres, and the bank's counts around them. `known` is the second thing measured."""
+        return windows, known
+
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.maximum(first, second)
+
+    def _gap(self, space: int, windows: Tensor, known: Tensor) -> Tensor:
+        kernels, sizes = kernels_for(windows), (self.points.shape[1], windows.shape[1])
+        centres, own_counts = (some[space : space + 1] for some in self._centres)
+        around_bank = kernels.orthant_gaps(own_counts, kernels.orthant_counts(windows, centres), *sizes)
+        centres, bank_counts = self.around_window(space, windows, known)
+        around_window = kernels.orthant_gaps(bank_counts, kernels.orthant_counts(windows, centres), *sizes)
+        return self.combine(around_bank.amax(1), around_window.amax(1))
+
+
+class MeanDdks(Ddks):
+    """The poster's form."""
+
+    stored_as = "MeanDdks"
+    detector = "ddks-mean"
+
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first + second).double() / 2

@@ -1,0 +1,81 @@
+"""GOD2KS on the latents, and its Cramér–von Mises and Jensen–Shannon variants."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from torch import Tensor
+
+from latentwatch.compute.matmul import dense
+from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.stored import stored
+from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
+from latentwatch.stats.projections import random_directions
+from latentwatch.stats.ranks import SortedBank
+
+
+@dataclass(frozen=True)
+class Projected(Part):
+    directions: Tensor = stored("directions")  # (k, width)
+    latents: Tensor = stored("latents")  # (bank rows, width)
+
+    @classmethod
+    def learn(cls, lesson: Lesson) -> Self:
+        latents = lesson.bank_latents.values
+        directions = random_directions(lesson.projections, latents.shape[1], lesson.rng).to(latents)
+        return cls(lesson.encoder, directions, latents.float())
+
+    @cached_property
+    def bank(self) -> SortedBank:
+        return SortedBank(self.project(self.latents))
+
+    def project(self, latents: Tensor) -> Tensor:
+        return dense(self.directions, latents.to(self.directions)).float()
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return (self.project(latents.values),)
+
+
+class God2ks(Projected):
+    stored_as = "God2ks"
+    detector = "god2ks"
+
+    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+        return self.bank.rank(self.project(latents.values))
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        return self.family(ks_amplitude(self.bank.ks(*measured).mean(0), measured[0].shape[-1]))
+
+
+class God2cvm(God2ks):
+    stored_as = "God2cvm"
+    detector = "god2cvm"
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        n, m = self.bank.size, measured[0].shape[-1]
+        return self.family(cvm_amplitude(cramer_von_mises(measured[0], measured[1], n).mean(0) * (n + m) / n, m))
+
+
+class God2js(Projected):
+    stored_as = "God2js"
+    detector = "god2js"
+
+    def compare(self, *measured: Tensor) -> list[Family]:
+        divergence = jensen_shannon(measured[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
+        return self.family(js_amplitude(divergence.mean(0)))
+
+
+def ks_amplitude(distance: Tensor, rows: int) -> Tensor:
+    """The tail of a KS distance is exp(−2·rows·D²); the small term keeps its law the same at every size."""
+    return 2 * distance.float() + 1 / (3 * rows)
+
+
+def cvm_amplitude(statistic: Tensor, rows: int) -> Tensor:
+    """A shift of δ gives about rows × δ² / 11."""
+    return (11 * statistic.clamp_min(0) / rows).sqrt()
+
+
+def js_amplitude(divergence: Tensor) -> Tensor:
+    """A shift of δ gives about δ² / 8."""
+    return (8 * divergence).sqrt()

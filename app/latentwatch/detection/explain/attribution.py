@@ -1,0 +1,116 @@
+"""Which columns are behind a verdict, and which rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from latentwatch.core.results import Feature, UnusualRow
+from latentwatch.data.schema import Batch
+from latentwatch.detection.detectors.builtin.duplicates import most_repeated
+from latentwatch.detection.detectors.ensemble import Measured, Panel, Span
+from latentwatch.detection.explain.wording import Describer, Strengths
+from latentwatch.detection.preprocessing import Encoder, Rows
+
+MAX_FEATURES = 20
+_MAX_DESCRIBED = 5
+_MAX_UNUSUAL_ROWS = 5
+# In standard deviations of the null:
+_FAINT = 3.0
+_STANDS_OUT = 4.5
+_CERTAIN = 5.5
+
+# Healthy windows repeat a few hundred rounded scores for each column, and a look-up is quicker than a new record.
+_plain_feature = lru_cache(maxsize=1 << 15)(Feature)
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    features: tuple[Feature, ...]
+    summary: str = ""
+    unusual_rows: tuple[UnusualRow, ...] = ()
+
+
+class Explainer:
+    def __init__(self, encoder: Encoder, panel: Panel, segment: int) -> None:
+        self._segment = segment
+        self._encoder, self._names, self._panel = encoder, encoder.names, panel
+        self._describe = Describer(encoder, panel)
+        self._groups: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def __call__(
+        self,
+        batches: list[Batch],
+        rows: Rows,
+        measured: Measured,
+        channels: np.ndarray,
+        spans: list[Span],
+        suspect: np.ndarray,
+    ) -> Iterator[Explanation]:
+        """Ranked features for every window; words and rows only for the suspect ones, since they cost more."""
+        strengths = self._strengths(channels, spans)
+        own = np.maximum.reduce([strengths.shape, strengths.range, strengths.share])
+        related = np.maximum(strengths.offset, strengths.scatter)
+        clear = own.max(1) > _CERTAIN
+        # A column that has itself changed goes before those whose relation to it broke.
+        related[clear] *= _STANDS_OUT / related[clear].max(1, keepdims=True).clip(_STANDS_OUT)
+        for i in np.flatnonzero(suspect & ~clear & (2 * strengths.scatter.max(1) > strengths.offset.max(1))).tolist():
+            related[i] = related[i].max() * self._shares_of_blame(batches[i])
+        scores = np.hypot(own, related).round(2)
+        ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
+        oddness = self._panel.oddness(measured) if suspect.any() else np.empty(0)
+
+        names, ranked = np.array(self._names, object)[ranking].tolist(), np.take_along_axis(scores, ranking, 1).tolist()
+        for i, (batch, shown) in enumerate(zip(batches, ranked, strict=True)):
+            features = list(map(_plain_feature, names[i], shown))
+            if not suspect[i]:
+                yield Explanation(tuple(features))
+                continue
+            lines, columns = [], ranking[i].tolist()
+            culprits = [rank for rank, column in enumerate(columns) if rank == 0 or own[i, column] > _STANDS_OUT]
+            for rank in culprits[:_MAX_DESCRIBED]:
+                name = self._names[columns[rank]]
+                change = self._describe(
+                    batch, columns[rank], Strengths(*(kind[i, columns[rank]] for kind in strengths))
+                )
+                features[rank] = Feature(name, shown[rank], change)
+                lines.append(change if change.startswith(f"{name} and ") else f"{name}: {change}")
+            if shown[0] < _FAINT:
+                lines[0] = f"no one column explains it; the most changed is {lines[0]}"
+            if (others := (own[i] > _STANDS_OUT).sum() - len(lines)) > 0:
+                lines.append(f"and {others} more column{'s' * int(others > 1)}")
+            if any(span.family.name == "repeats" and channels[i, span.channels][0] > _STANDS_OUT for span in spans):
+                copies = most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0]
+                lines.insert(0, f"one row is repeated {copies:,} times in {len(batch):,} rows")
+            oddest = np.argsort(-oddness[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()
+            unusual = tuple(
+                UnusualRow(row * self._segment, None if batch.ids is None else batch.ids[row]) for row in oddest
+            )
+            yield Explanation(tuple(features), "; ".join(lines), unusual)
+
+    def _strengths(self, channels: np.ndarray, spans: list[Span]) -> Strengths[np.ndarray]:
+        """For each kind of change, the largest channel about each column, with shape (windows, columns)."""
+        self._groups = self._groups or _group_channels(spans, len(self._names))  # every batch has the same spans
+        order, starts, cells = self._groups
+        largest = np.zeros((len(channels), len(Strengths._fields) * len(self._names)))
+        largest[:, cells] = np.maximum.reduceat(channels[:, order], starts, 1).clip(0)
+        return Strengths(*largest.reshape(len(channels), -1, len(self._names)).swapaxes(0, 1))
+
+    def _shares_of_blame(self, batch: Batch) -> np.ndarray:
+        """From 0 to 1 for each column. Every part that has a view gets an equal say."""
+        rows = self._encoder(batch, len(batch))
+        views = [view for part in self._panel.parts if (view := part.blame(rows)) is not None]
+        blame = np.sum([(view - np.median(view)) / (np.ptp(view) + 1e-9) for view in views], axis=0)
+        return blame.clip(0) / blame.max() if blame.max() > 0 else np.ones(len(self._names))
+
+
+def _group_channels(spans: list[Span], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The channels in order of kind and column, where each such group starts, and its cell in a table of the two."""
+    cells = np.full(spans[-1].channels.stop, -1)
+    for span in spans:
+        if (about := span.family.about) is not None:
+            cells[span.channels] = Strengths._fields.index(about.kind) * columns + about.columns
+    order = cells.argsort()[(cells < 0).sum() :]
+    distinct, starts = np.unique(cells[order], return_index=True)
+    return order, starts, distinct

@@ -1,0 +1,213 @@
+"""Chart data and unusual rows for a window that has its verdict. It is asked for only where someone may look."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from latentwatch.alarms import ScoredWindow
+from latentwatch.core.chart_data import Bar, Cell, Comparison, Exhibit, Histogram, OddRow, Scatter
+from latentwatch.core.results import Feature
+from latentwatch.data.schema import Batch
+from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
+from latentwatch.detection.detectors.builtin.residuals import Relations
+from latentwatch.detection.explain.wording import names_a_partner, shorten
+from latentwatch.detection.inputs.grids import cut
+from latentwatch.detection.preprocessing import Encoder, numeric_columns
+from latentwatch.detection.reference import Reference
+
+_CHARTS = 6
+_TABLE_COLUMNS = 8
+_BARS = 8
+_POINTS = 200
+_SAMPLED_ROWS = 5000  # of the reference
+_THUMBNAIL = 64, 64
+_LOGARITHMIC_SPAN = 100
+
+
+@torch.inference_mode()
+def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()) -> Exhibit:
+    """`culprits` go before the verdict's own features: an incident may blame a column that no one window does."""
+    encoder, relations = reference.fitted.encoder, reference.fitted.panel.find(Relations)
+    others = [one for one in scored.verdict.features if all(one.name != culprit.name for culprit in culprits)]
+    features = [*culprits, *others][:_TABLE_COLUMNS]
+    segment = reference.manifest.segment
+    batch = cut(batch, segment)
+    values = encoder(batch, len(batch)).values
+    columns = [
+        _Numbers(encoder, position, values) if position < encoder.numeric else _Categories(encoder, position, batch)
+        for position in (encoder.names.index(feature.name) for feature in features)
+    ]
+
+    def compare(feature: Feature, column: "_Numbers | _Categories") -> Comparison:
+        name, change = shorten(feature.name), shorten(feature.change, 400)
+        if isinstance(column, _Categories):
+            return Comparison(name=name, change=change, bars=column.bars())
+        if relations and names_a_partner(feature.change):
+            partner = relations.partner(column.position)
+            if partner < encoder.numeric:
+                scatter = column.against(_Numbers(encoder, partner, values), shorten(encoder.names[partner]))
+                return Comparison(name=name, change=change, scatter=scatter)
+        histogram, bars = column.distribution()
+        return Comparison(name=name, change=change, histogram=histogram, bars=bars)
+
+    shape, odd = reference.manifest.schema.image, scored.verdict.unusual_rows
+    numbers = numeric_columns(encoder.schema, batch)
+    # A constant that is still the same makes no chart.
+    comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
+    return Exhibit(
+        window=scored.window,
+        time=scored.time,
+        rows=scored.verdict.rows,
+        comparisons=tuple(comparisons[:_CHARTS]),
+        columns=tuple(shorten(feature.name) for feature in features if odd),
+        usual=tuple(column.usual() for column in columns if odd),
+        odd_rows=tuple(
+            OddRow(
+                row=one.row,
+                id=one.id and shorten(one.id),
+                cells=tuple(column.cell(one.row // segment, numbers) for column in columns),
+                png=_thumbnail(batch.numbers[one.row].reshape(shape)) if shape else None,
+            )
+            for one in odd
+        ),
+    )
+
+
+class _Numbers:
+    """Both sides come back from their standardised form by the same sums, so equal values stay equal."""
+
+    def __init__(self, encoder: Encoder, position: int, window: Tensor) -> None:
+        scaling, self.position = encoder.scaling, position
+        centre, scale = float(scaling.centre[position]), float(scaling.scale[position])
+        stand_in, self._magnitude = float(scaling.stand_in[position]), math.floor(math.log10(scale))
+
+        def restore(standardised: np.ndarray) -> np.ndarray:
+            values = np.where(standardised == stand_in, np.nan, standardised.astype(float) * scale + centre)
+            return values.round(4 - self._magnitude) + 0.0
+
+        everything = scaling.values[position].cpu().numpy()
+        known = everything[everything != stand_in]
+        self._has_gaps, self._limits = len(known) < len(everything), restore(np.array([known.min(), known.max()]))
+        self.before, self.now = restore(_thin(everything, _SAMPLED_ROWS)), restore(window[position].cpu().numpy())
+
+    def distribution(self) -> tuple[Histogram | None, tuple[Bar, ...]]:
+        before, now = (np.sort(side[~np.isnan(side)]) for side in (self.before, self.now))
+
+        def bar(label: str, count_before: int, count_now: int) -> Bar:
+            return Bar(label, round(count_before / len(self.before), 4), round(count_now / len(self.now), 4))
+
+        missing = bar("missing", len(self.before) - len(before), len(self.now) - len(now))
+        distinct = np.union1d(before, now)
+        if len(distinct) <= _BARS:
+            bars = [bar(self._text(v), int((before == v).sum()), int((now == v).sum())) for v in distinct]
+            return None, (*bars, *([missing] if missing.reference or missing.current else []))
+        edges, logarithmic = _edges(before, now, distinct)
+        low, high = edges[0], edges[-1]
+        outside = (
+            bar("lower", int((before < low).sum()), int((now < low).sum())),
+            bar("higher", int((before > high).sum()), int((now > high).sum())),
+            missing,
+        )
+        shares = (
+            (np.histogram(known, edges)[0] / len(side)).round(4).tolist()
+            for known, side in ((before, self.before), (now, self.now))
+        )
+        notable = tuple(one for one in outside if max(one.reference, one.current) >= 0.01)
+        return Histogram(edges.tolist(), logarithmic, *shares), notable
+
+    def against(self, partner: "_Numbers", name: str) -> Scatter:
+        def points(across: np.ndarray, up: np.ndarray) -> list[list[float]]:
+            pairs = np.stack([across, up], 1)
+            return _thin(pairs[~np.isnan(pairs).any(1)], _POINTS).T.tolist()
+
+        return Scatter(name, points(partner.before, self.before), points(partner.now, self.now))
+
+    def usual(self) -> str:
+        known = self.before[~np.isnan(self.before)]
+        low, high = map(self._text, np.quantile(known, [0.05, 0.95], method="nearest") if len(known) else self._limits)
+        return low if low == high else f"{low} to {high}"
+
+    def cell(self, row: int, numbers: np.ndarray) -> Cell:
+        """Written from `numbers`, since standardising blurs a wild value."""
+        if np.isnan(self.now[row]):
+            return Cell(None, not self._has_gaps)
+        text = self._text(float(numbers[row, self.position]))
+        return Cell(text, not self._limits[0] <= self.now[row] <= self._limits[1])
+
+    def _text(self, value: float) -> str:
+        """To about a hundredth of the column's spread, and at least to three digits."""
+        if not 1e-4 <= abs(value) < 1e15:
+            return f"{value:.4g}"
+        decimals = max(0, 2 - min(self._magnitude, math.floor(math.log10(abs(value)))))
+        return f"{value:,.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{value:,.0f}"
+
+
+class _Categories:
+    def __init__(self, encoder: Encoder, position: int, batch: Batch) -> None:
+        scaling, self._coder = encoder.scaling, encoder.coders[position - encoder.numeric]
+        codes = (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu()
+        shares = (np.bincount(codes.numpy(), minlength=self._coder.levels) / len(codes)).tolist()
+        common = {self._coder.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
+        self._before: dict[str | None, float] = common | {None: shares[MISSING]}
+        self._now: list[str | None] = batch.categories[:, position - encoder.numeric].tolist()
+
+    def bars(self) -> tuple[Bar, ...]:
+        """Those that changed most, and the rest as one. The reference does not say how rare each rare value was."""
+        before, counts = self._before, Counter(self._now)
+        candidates = [*before, *filter(self._coder.is_new, counts)]
+        pairs = {value: (before.get(value, 0.0), counts[value] / len(self._now)) for value in candidates}
+        ranked = sorted(filter(lambda v: any(pairs[v]), pairs), key=lambda v: -abs(pairs[v][0] - pairs[v][1]))
+        shown = sorted(ranked[:_BARS], key=lambda value: -pairs[value][0])
+        bars = [("(missing)" if value is None else shorten(value), *pairs[value]) for value in shown]
+        rest = [max(0.0, 1 - sum(pairs[value][side] for value in shown)) for side in (0, 1)]
+        if max(rest) > 1e-6:
+            bars.append(("(others)", rest[0], rest[1]))
+        return tuple(Bar(label, round(then, 4), round(now, 4)) for label, then, now in bars)
+
+    def usual(self) -> str:
+        commonest = max(self._before, key=self._before.__getitem__)
+        return f"{'missing' if commonest is None else shorten(commonest)} ({self._before[commonest]:.0%})"
+
+    def cell(self, row: int, numbers: np.ndarray) -> Cell:
+        value = self._now[row]
+        return Cell(None, not self._before[None]) if value is None else Cell(shorten(value), self._coder.is_new(value))
+
+
+def _edges(before: np.ndarray, now: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Over the bulk of both sorted sides: a few wild rows must not squeeze the rest into one bin."""
+    ends = [
+        side[[int(tail * len(side)), -1 - int(tail * len(side))]]
+        for side, tail in ((before, 0.004), (now, 0.1))
+        if len(side)
+    ]
+    low, high = np.min(ends), np.max(ends)
+    if low == high:
+        low, high = distinct[0], distinct[-1]
+    margin = (high - low) / 4  # takes in a tail, but not a wild value
+    near = now[(now >= low - margin) & (now <= high + margin)]
+    low, high = near.min(initial=low), near.max(initial=high)
+    bins = int(np.clip(2 * math.sqrt(len(now) or len(before)), 12, 40))
+    if low > 0 and high / low > _LOGARITHMIC_SPAN:
+        return np.geomspace(low, now[now <= 10 * high].max(initial=high), bins + 1), True
+    # Rounded values fall on a grid, and bins that hold unequal numbers of its points would draw a comb.
+    grid = np.diff(distinct).min()
+    width = grid * math.ceil((high - low) / bins / grid)
+    return low - grid / 2 + width * np.arange(math.ceil((high - low + grid) / width) + 1), False
+
+
+def _thin(values: np.ndarray, most: int) -> np.ndarray:
+    """At random: a stride could fall in step with a daily cycle."""
+    return values if len(values) <= most else values[np.random.default_rng(0).integers(len(values), size=most)]
+
+
+def _thumbnail(pixels: np.ndarray) -> bytes:
+    image, png = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail(_THUMBNAIL)
+    image.save(png, "PNG")
+    return png.getvalue()

@@ -1,0 +1,1 @@
+"""Fit a reference on the user's rows."""

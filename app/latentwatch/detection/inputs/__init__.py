@@ -1,0 +1,1 @@
+"""Describe each kind of input: tables, images and signals."""

@@ -1,0 +1,266 @@
+"""Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.compute.kernels import kernels_for
+from latentwatch.compute.transfers import surely, upload
+from latentwatch.data.manifest import Vocabulary
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.detection.category_codes import Coder
+from latentwatch.detection.inputs.grids import grid_of, image_summaries, summaries, summary_names, without_gaps
+from latentwatch.detection.rank_scores import RankedBank
+from latentwatch.detection.stored import Stored, stored
+from latentwatch.flows.base import Flow, negative_log_likelihood
+from latentwatch.flows.training import in_chunks
+
+_LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
+_LARGEST_SAMPLE = 1e3  # of a signal, in standard deviations
+_LEAST_SCALE_RATIO = 1e-4  # of the whole column's scale; it keeps the reference's own values far below _LARGEST
+_LEVELS_PER_UNIT, _MIDDLE_LEVEL = 64, 128  # between grey levels and a flow's inputs
+
+Inputs = Literal["spread", "plain", "raw"]
+
+
+def column_names(schema: Schema) -> tuple[str, ...]:
+    return summary_names(schema) if grid_of(schema) else schema.monitored
+
+
+def numeric_columns(schema: Schema, batch: Batch) -> np.ndarray:
+    return summaries(schema, batch) if grid_of(schema) else batch.numbers
+
+
+@dataclass(frozen=True)
+class Scaling(Stored):
+    """Per column, numbers first and then category codes."""
+
+    stored_as = "Scaling"
+    centre: Tensor = stored("centre")
+    scale: Tensor = stored("scale")
+    single: Tensor = stored("single")  # compare in float32, so that a value equals its float32 copy from the wire
+    stand_in: Tensor = stored("stand_in")  # for a missing value: just below the smallest
+    values: Tensor = stored("values")  # (columns, rows): the whole reference, standardised
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows. The tensors have shape (columns, rows)."""
+
+    values: Tensor
+    missing: Tensor  # numeric columns only
+    codes: Tensor  # categorical columns only
+    below: Tensor  # ranks in the whole reference
+    upto: Tensor
+    ranked: RankedBank
+    pixels: Tensor | None  # (rows, values), in grey levels: of images, or of segments scaled to match
+    numbers: np.ndarray  # (rows, values), as they came
+    window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
+    salt: int = 0
+    in_ranked: bool = False  # these rows are among those in `ranked`, so each one's `upto` counts the row itself
+    blocks: np.ndarray | None = None  # each row's block, if it was ranked among the rows outside that block
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def ranked_alone(self) -> Self:
+        """Return the same rows, ranked among themselves, so that their ranks say nothing about other rows."""
+        ranked = RankedBank(self.values)
+        below, upto = ranked.rank(self.values)
+        return replace(self, below=below, upto=upto, ranked=ranked, in_ranked=True)
+
+    def ranked_outside(self, blocks: np.ndarray) -> Self:
+        """Return the same rows of the reference, each ranked among the rows outside its own block."""
+        below, upto = self.ranked.rank_outside(self.values, blocks)
+        return replace(self, below=below, upto=upto, in_ranked=False, blocks=blocks)
+
+    @cached_property
+    def scores(self) -> Tensor:
+        return self.ranked.normal_scores(self.below, self.upto)
+
+    @cached_property
+    def hashes(self) -> Tensor:
+        words = self.values.T if self.pixels is None else self.pixels
+        return kernels_for(words).hash_rows(words if words.dtype == torch.uint8 else words.view(torch.int32))
+
+    def noise(self, width: int) -> Tensor:
+        """(rows, width), uniform on [0, 1)."""
+        seeds = self.hashes.view(-1, self.window).sum(1) + self.salt
+        return kernels_for(seeds).uniform_noise(seeds, self.window * width).view(-1, width)
+
+
+class Encoder:
+    def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool) -> None:
+        self.schema, self.scaling, self.bursty = schema, scaling, bursty
+        self.names, self.grid = column_names(schema), grid_of(schema)
+        self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
+        self.numeric = len(self.names) - len(self.coders)
+        self.device = scaling.values.device
+
+    @cached_property
+    def ranked(self) -> RankedBank:
+        return RankedBank(self.scaling.values)
+
+    @classmethod
+    def learn(
+        cls,
+        schema: Schema,
+        vocabularies: tuple[Vocabulary, ...],
+        batch: Batch,
+        device: torch.device,
+        *,
+        bursty: bool,
+        scaled_by: np.ndarray | slice = slice(None),
+    ) -> Self:
+        """Learn the columns from `batch`. Only the rows that `scaled_by` selects set the centres and scales."""
+        coders, (numbers, _) = [Coder(vocabulary) for vocabulary in vocabularies], _numbers(schema, batch, device)
+        raw = _with_codes(numbers, coders, batch)
+        centre, scale, single, stand_in = torch.tensor(
+            [_measure(column, scaled_by) for column in raw.cpu().numpy()],
+            dtype=torch.float64,
+            device=device,
+        ).T[:, :, None]
+        blank = Scaling(centre, scale, single.bool(), stand_in.float(), raw)
+        return cls(
+            schema,
+            vocabularies,
+            Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}),
+            bursty=bursty,
+        )
+
+    def __call__(self, batch: Batch, window: int) -> Rows:
+        numbers, pixels = _numbers(self.schema, batch, self.device)
+        raw = _with_codes(numbers, self.coders, batch)
+        values, missing = _standardise(raw, self.scaling)
+        if self.grid and pixels is None:
+            pixels = upload(self._as_pixels(batch), self.device)
+        codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
+        return Rows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
+
+    @cached_property
+    def _channels(self) -> tuple[np.ndarray, np.ndarray]:
+        """A signal's usual levels and spreads, from its first two summaries."""
+        count, scaling = len(self.schema.numeric), self.scaling
+        centre, scale = (figures[: 2 * count].view(2, -1).cpu().numpy() for figures in (scaling.centre, scaling.scale))
+        return centre[0], np.hypot(centre[1], scale[0])
+
+    def _as_pixels(self, segments: Batch) -> np.ndarray:
+        level, spread = self._channels
+        samples = without_gaps(segments.numbers.reshape(len(segments), -1, len(level)), level)
+        standard = ((samples - level) / spread).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
+        return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
+
+    def _as_given(self, rows: Rows) -> Tensor:
+        schema, raw = self.schema, upload(rows.numbers, self.device).float()
+        if schema.image:
+            raw = raw.unflatten(1, schema.image) / (255 // schema.white)
+            if schema.shape[:1] == schema.image[2:] == (3,) and schema.shape[-1] != 3:
+                raw = raw.movedim(-1, 1)
+        else:
+            raw = torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
+        is_whole = schema.shape and math.prod(schema.shape) == schema.width  # nothing was scaled down or left out
+        return raw.reshape(len(raw), *schema.shape) if is_whole else raw
+
+    def steady_mean(self, values: Tensor) -> Tensor:
+        """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
+
+        A reference holds too few bursts to say how odd the next healthy one may be. A fault lasts.
+        """
+        if not self.bursty or values.shape[-1] < 16:
+            return values.mean(-1)
+        eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
+        return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
+
+    def flow_inputs(self, rows: Rows, kind: Inputs) -> Tensor:
+        """Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
+
+        Spread ones have theirs broken by noise: a flow cannot fit ties, and its rounding would break them one way.
+        Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
+        """
+        if kind == "raw":
+            return self._as_given(rows)
+        if rows.pixels is not None:
+            pixels = rows.pixels
+            levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
+            return levels.div_(_LEVELS_PER_UNIT).sub_(_MIDDLE_LEVEL / _LEVELS_PER_UNIT)
+        if kind == "plain":
+            return rows.values.T.double()
+        # A row is placed in the gaps between the *other* rows. If a reference row counted itself, it would reach the
+        # outermost gaps half as often as a fresh row does, and over many columns that difference looks like drift.
+        extra_gap = 0 if rows.in_ranked else 1
+        span = (rows.upto - rows.below + extra_gap).T
+        share = (rows.below.T + span * rows.noise(span.shape[1])) / (rows.ranked.size + extra_gap)
+        edge = max(0.25 / (self.ranked.size + 1), 1e-6)
+        return torch.erfinv(2 * share.clamp(edge, 1 - edge) - 1) * 2**0.5
+
+
+@dataclass(frozen=True)
+class Latents:
+    values: Tensor  # (rows, width)
+    log_det: Tensor
+    inputs: Tensor
+
+    @classmethod
+    def of(cls, flow: Flow, inputs: Tensor) -> Self:
+        """A strange row may overflow a flow. It then stands far out, not at NaN."""
+        chunks = [flow(some) for some in in_chunks(inputs)]
+        values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(kind) for kind in zip(*chunks, strict=True))
+        if not surely((values.square().sum() + log_det.sum()).isfinite()):
+            values, log_det = values.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST), log_det.nan_to_num(0, 0, 0)
+        return cls(values, log_det, inputs)
+
+    @property
+    def loss(self) -> Tensor:
+        return negative_log_likelihood(self.values, self.log_det)
+
+
+def _numbers(schema: Schema, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """The numeric columns, (rows, columns), and the pixels of images."""
+    if not schema.image:
+        return upload(numeric_columns(schema, batch), device), None
+    pixels = upload(batch.numbers, device)
+    return image_summaries(pixels, grid_of(schema) or ()), pixels
+
+
+def _with_codes(numbers: Tensor, coders: list[Coder], batch: Batch) -> Tensor:
+    """(columns, rows), in float64."""
+    count, step = numbers.shape[1], 256 if numbers.is_cpu else len(batch)
+    raw = numbers.new_empty((count + len(coders), len(batch)), dtype=torch.float64)
+    for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # tiles that fit the cache
+        columns.copy_(rows.T)
+    if coders:
+        codes = np.stack([coder(values) for coder, values in zip(coders, batch.categories.T, strict=True)])
+        raw[count:] = upload(codes, raw.device)
+    return raw
+
+
+def _measure(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, float, bool, float]:
+    """Return one column's entries of `Scaling`: its centre, scale, precision and stand-in."""
+    known, chosen = (values[np.isfinite(values)].clip(-1e150, 1e150) for values in (column, column[scaled_by]))
+    centre, scale = _centre_and_scale(chosen if len(chosen) else known)
+    if len(chosen) < len(known):  # a column may be constant in the chosen rows alone
+        scale = max(scale, _LEAST_SCALE_RATIO * _centre_and_scale(known)[1])
+    single = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
+    return centre, scale, single, max(-_LARGEST, (known.min() - centre) / scale - 1)
+
+
+def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
+    low, centre, high = np.quantile(known, [0.002, 0.5, 0.998])
+    spread = known.clip(low, high).std() if high > low else known.std() * (np.ptp(known) > 0)
+    return centre, spread or 1e-3 * (abs(centre) or 1.0)
+
+
+def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    rounded = raw.float().double()
+    if not surely(scaling.single.all()):
+        rounded = torch.where(scaling.single, rounded, raw)
+    values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
+    if surely(raw.sum().isfinite()):
+        return values, torch.zeros_like(values, dtype=torch.bool)
+    missing = ~raw.isfinite()
+    return torch.where(missing, scaling.stand_in, values), missing

@@ -1,0 +1,175 @@
+"""A fitted reference, and the testing of windows against it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.compute.devices import run_on_device
+from latentwatch.compute.threads import keep_freed_memory, on_every_core
+from latentwatch.compute.transfers import download, exact_arithmetic
+from latentwatch.core.errors import BadInput
+from latentwatch.core.results import OWN_FLOW, Verdict
+from latentwatch.data.manifest import Manifest, read_manifest
+from latentwatch.data.schema import Batch
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.schema.from_records import read_ids
+from latentwatch.detection import serialization
+from latentwatch.detection.augmentation import CopyTest
+from latentwatch.detection.detectors.ensemble import Measured, Readings, Span
+from latentwatch.detection.detectors.registry import DETECTORS
+from latentwatch.detection.explain.attribution import Explainer
+from latentwatch.detection.inputs.grids import cut
+from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.state import Fitted
+
+P_FLOOR = 1e-12
+
+# Of rows × (columns + directions): what the cache holds, or the card.
+_CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 1 << 21, 1 << 27
+_LEAST_CHUNK_ROWS = 2048  # fewer are not worth another core
+
+
+class Reference:
+    """Made by `latentwatch.fit` or `latentwatch.load`."""
+
+    def __init__(self, manifest: Manifest, fitted: Fitted) -> None:
+        self.manifest, self.fitted = manifest, fitted
+        self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
+        self._explainer = Explainer(fitted.encoder, fitted.panel, manifest.segment)
+        self._device = fitted.encoder.device
+        keep_freed_memory()
+
+    def __repr__(self) -> str:
+        m = self.manifest
+        return f"<Reference {m.version}: {m.rows:,} rows, detector {m.detector}, flow {m.flow}, window {m.window}>"
+
+    def test(self, rows: Any, ids: Iterable[Any] | None = None) -> Verdict:
+        """Test any number of rows as one window. `ids` name them in `Verdict.unusual_rows`."""
+        batch = batch_from(self.manifest.schema, rows)
+        if ids is not None:
+            batch = Batch(batch.numbers, batch.categories, read_ids(list(ids), len(batch)))
+        return self.test_many([batch])[0]
+
+    def test_many(self, windows: Iterable[Any]) -> list[Verdict]:
+        """Test a list of windows, or one array of shape (windows, rows, ...), in one batch."""
+        if isinstance(windows, str | Path) or hasattr(windows, "columns"):
+            raise BadInput("test_many takes a list of windows; use test for a single one")
+        batches = self._batches(windows)
+        by_size = defaultdict(list)
+        for position, batch in enumerate(batches):
+            by_size[len(batch)].append(position)
+        threads = torch.get_num_threads() if self._device.type == "cpu" and self.manifest.flow != OWN_FLOW else 1
+        chunks = []
+        for size, positions in by_size.items():
+            rows = min(self._chunk_rows, max(_LEAST_CHUNK_ROWS, size * len(positions) // threads))
+            count = -(-len(positions) // max(1, rows * self.manifest.segment // max(1, size)))
+            chunks += [some.tolist() for some in np.array_split(positions, count)]
+        tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
+        verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
+        return [verdicts[position] for position in range(len(batches))]
+
+    def _batches(self, windows: Any) -> list[Batch]:
+        schema = self.manifest.schema
+        if not isinstance(windows, np.ndarray | Tensor) or windows.ndim < 3 or 0 in windows.shape:
+            return [batch_from(schema, window) for window in windows]
+        whole, size = batch_from(schema, windows.reshape(-1, *windows.shape[2:])), windows.shape[1]
+        return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+    @torch.inference_mode()
+    def novelty(self, rows: Any, *, copies: bool = False) -> np.ndarray:
+        """A p-value for each row, or each segment of a signal: the share of healthy ones that are as unusual.
+
+        With `copies`, an image is judged by GOD2KS on a batch of its shifted and mirrored copies.
+        """
+        if isinstance(rows, dict):  # one record, unless every column comes as a list of cells
+            depths = [np.ndim(cell) for cell in rows.values()]
+            rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
+        batch = self.fitted.stand_ins(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
+        if not len(batch):
+            raise BadInput(f"a segment takes {self.manifest.segment:,} rows")
+        chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
+        with exact_arithmetic(self._device):
+            if copies:
+                return self._copy_test(batch)
+            return np.concatenate(
+                [self.fitted.singles(self.fitted.row_parts, *self._encode(some, 1)) for some in chunks]
+            )
+
+    @cached_property
+    def _copy_test(self) -> CopyTest:
+        if not self.manifest.schema.image:
+            raise BadInput("only images have augmented copies")
+        return CopyTest(self.fitted.spare_images, lambda b: self._encode(b, 1)[1].values, self.manifest.projections)
+
+    @cached_property
+    def _chunk_rows(self) -> int:
+        cells = _CPU_CHUNK_CELLS if self._device.type == "cpu" else _GPU_CHUNK_CELLS
+        return cells // (self.fitted.encoder.schema.width + self.manifest.projections)
+
+    def _encode(self, batch: Batch, window: int) -> tuple[Rows, Latents]:
+        rows = self.fitted.encoder(batch, window)
+        return rows, Latents.of(self.fitted.flow, self.fitted.encoder.flow_inputs(rows, self._inputs))
+
+    def _on_device(self, batch: Batch, size: int) -> tuple[Rows, Measured, list[Span], list[Tensor]]:
+        """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
+        panel, (rows, latents) = self.fitted.panel, self._encode(batch, size)
+        measured = panel.measure(rows, latents)
+        values, spans = panel.read(measured)
+        grossness = panel.grossness(measured, self.fitted.calibration.usual_strangeness(size))
+        return rows, measured, spans, [values, grossness, self.fitted.leveller.shifts(rows)]
+
+    @torch.inference_mode()
+    def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
+        given, version, segment = len(batches[0]), self.manifest.version, self.manifest.segment
+        size, batches = given // segment, [cut(batch, segment) for batch in batches]
+        if size < self.fitted.panel.fewest_rows:
+            return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
+        with exact_arithmetic(self._device):
+            rows, measured, spans, results = self._on_device(self.fitted.stand_ins(Batch.join(batches)), size)
+        values, grossness, shifts = download(*results)
+        judgement = self.fitted.calibration.judge(Readings(values, spans), size)
+        # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
+        surprise, gross = judgement.surprise + grossness, grossness > 0
+        p_values = np.exp(-surprise).clip(P_FLOOR, 1)
+        drift = p_values <= self.manifest.alpha
+        suspect = drift | gross | (judgement.evidence > 0)
+        levels = self.fitted.leveller.levels(shifts, size)
+        explanations = self._explainer(batches, rows, measured, judgement.channels, spans, suspect)
+        return [
+            Verdict(
+                rows=given,
+                reference=version,
+                score=float(surprise[i]) / math.log(10),
+                p_value=float(p_values[i]),
+                drift=bool(drift[i]),
+                effect=float(judgement.effect[i]),
+                approximate=bool(judgement.approximate),
+                features=explanation.features,
+                summary=explanation.summary,
+                unusual_rows=explanation.unusual_rows,
+                evidence=float(judgement.evidence[i]),
+                weight=judgement.weight,
+                gross=bool(gross[i]),
+                levels=levels[i],
+            )
+            for i, explanation in enumerate(explanations)
+        ]
+
+    def save(self, folder: str | Path) -> None:
+        """Write a manifest and a safetensors file into `folder`, replacing any reference there."""
+        serialization.write(Path(folder), self.manifest, self.fitted.tensors())
+
+
+def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = None) -> Reference:
+    """Open a reference that `Reference.save` or `latentwatch fit` wrote. `flow` is your own, if it had one."""
+    manifest = read_manifest(Path(folder))
+    tensors = serialization.read_tensors(Path(folder), manifest)
+    return Reference(manifest, run_on_device(device, lambda on: Fitted.from_tensors(manifest, tensors, on, flow)))

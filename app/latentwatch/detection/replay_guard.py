@@ -1,0 +1,49 @@
+"""Rows that the flow was trained on, when they come back as traffic.
+
+A flow with thousands of inputs partly memorises its rows, so replaying the reference would look like drift.
+Such a row is healthy by definition, and a row of the bank is tested in its place.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.compute.kernels.cpu import hash_rows
+from latentwatch.data.schema import Batch
+from latentwatch.detection.stored import Stored, stored
+
+_LEAST_WIDTH = 512
+
+
+@dataclass(frozen=True)
+class StandIns(Stored):
+    stored_as = "StandIns"
+    trained: Tensor = stored("trained")  # sorted hashes of the rows that are in training and not in the bank
+    bank: Tensor = stored("bank")
+
+    @classmethod
+    def learn(cls, training: Batch, bank: Batch) -> Self:
+        trained = np.empty(0, np.int64)
+        if bank.numbers.shape[1] >= _LEAST_WIDTH and not bank.categories.size:
+            trained = np.setdiff1d(_hashes(training.numbers), _hashes(bank.numbers))
+        return cls(torch.from_numpy(trained), torch.tensor(bank.numbers[: len(bank) if len(trained) else 0]))
+
+    def __call__(self, batch: Batch) -> Batch:
+        if not len(self.trained):
+            return batch
+        trained, hashes = self.trained.numpy(), _hashes(batch.numbers)
+        places = np.searchsorted(trained, hashes).clip(max=len(trained) - 1)
+        known = trained[places] == hashes
+        if not known.any():
+            return batch
+        numbers = batch.numbers.copy()
+        numbers[known] = self.bank.numpy()[places[known] * len(self.bank) // len(trained)]
+        return Batch(numbers, batch.categories, batch.ids)
+
+
+def _hashes(numbers: np.ndarray) -> np.ndarray:
+    words = numbers if numbers.dtype == np.uint8 else numbers.clip(-1e38, 1e38).astype(np.float32).view(np.int32)
+    return hash_rows(torch.tensor(words)).numpy()

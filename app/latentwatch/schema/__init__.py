@@ -1,6 +1,0 @@
-"""Columns and their types; files, frames and JSON rows to typed batches. Only files and frames need pandas."""
-
-from latentwatch.schema.batch import Batch
-from latentwatch.schema.columns import Column, Schema
-
-__all__ = ["Batch", "Column", "Schema"]

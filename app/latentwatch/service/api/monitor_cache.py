@@ -1,0 +1,113 @@
+"""This process's cache of the served monitors. Redis says which version each monitor in the repository serves."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from latentwatch.core.errors import BadReference, LatentwatchError, Unavailable, UnknownMonitor
+from latentwatch.data.manifest import Manifest
+from latentwatch.service.api.batcher import Intake
+from latentwatch.service.registry.folder_repository import is_name
+from latentwatch.service.registry.reconciler import adopt, poll_seconds
+from latentwatch.service.registry.repository import FolderStatus, ModelRepository
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.connection import STATE_FORMAT
+from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
+from latentwatch.service.store.state import Glance, read_states
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    manifest: Manifest  # While the monitor learns, this is a placeholder with no columns.
+    store: MonitorStore
+    intake: Intake
+
+    @property
+    def learning(self) -> bool:
+        return is_placeholder(self.manifest.version)
+
+
+class Catalogue:
+    """`monitors` and `broken` are replaced and never modified, so a caller may await while it iterates over them."""
+
+    def __init__(self, repository: ModelRepository, store: Store, max_age: float) -> None:
+        self.repository, self._store, self._max_age = repository, store, max_age
+        self._nodes = Nodes(store)
+        self.monitors: dict[str, Served] = {}
+        self.broken: dict[str, str] = {}  # The reason why each is not being served
+
+    def find(self, name: str) -> Served:
+        """Return a served monitor, or raise an error that says why it is not served."""
+        if name not in self.monitors and name not in self.broken and (folder := self.repository.get(name)):
+            self._set(name, folder.manifest or folder.error)  # Rows may follow a `fit` before the next poll.
+        if name in self.monitors:
+            return self.monitors[name]
+        if name in self.broken:
+            raise Unavailable(f"monitor {name!r} is not being served: {self.broken[name]}")
+        raise UnknownMonitor(f"there is no monitor {name[:80]!r}; GET /v1/monitors lists them")
+
+    async def follow(self) -> None:
+        """Refresh the cache at intervals, until this is cancelled."""
+        while True:
+            await asyncio.sleep(poll_seconds(len(self.monitors)))
+            with suppress(LatentwatchError):
+                await self.refresh_all()
+
+    async def refresh_all(self) -> None:
+        known, folders = {*self.monitors, *self.broken}, await asyncio.to_thread(self.repository.scan)
+        for name in known - folders.keys():
+            log.info("%s: no longer served, because its folder is gone", name)
+            self._set(name, None)
+        states = await self._nodes.states(list(filter(is_name, folders)), Glance)
+        for name, folder in folders.items():
+            if name in states:
+                self._set(name, await self._resolve(name, folder, states[name]))
+            elif name not in self.monitors:  # Its name is not allowed, or its Redis node is down.
+                self._set(name, folder.manifest or folder.error)
+
+    async def refresh(self, name: str) -> None:
+        state = (await read_states(self._store, [name], Glance))[name]
+        served = self.monitors.get(name)
+        if served and state.phase is MonitorPhase.SERVING and served.manifest.version == state.reference:
+            return
+        folder = await asyncio.to_thread(self.repository.get, name)
+        self._set(name, await self._resolve(name, folder, state) if folder else None)
+
+    async def _resolve(self, name: str, folder: FolderStatus, state: Glance) -> Manifest | str | None:
+        """Return the manifest to serve, or an error. A monitor that Redis does not know is registered first."""
+        if state.phase is MonitorPhase.UNREADABLE:
+            return f"its state in Redis has format {state.format}, and this release reads format {STATE_FORMAT}"
+        served = self.monitors.get(name)
+        # Learning may have been started again with other options, and all placeholders have the same version.
+        is_relearning = served and served.learning and served.manifest != folder.manifest
+        if served and served.manifest.version == state.reference and not is_relearning:
+            return served.manifest
+        monitor_store = MonitorStore(self._store, name)
+        if state.phase is MonitorPhase.UNREGISTERED:
+            if folder.error:
+                return folder.error
+            await adopt(self.repository, monitor_store)
+        try:
+            return await monitor_store.served_manifest()
+        except BadReference as error:
+            return str(error)
+
+    def _set(self, name: str, found: Manifest | str | None) -> None:
+        """Store a manifest to serve, an error, or None for a monitor that is gone."""
+        if found == (self.monitors[name].manifest if name in self.monitors else self.broken.get(name)):
+            return
+        if isinstance(found, str):
+            log.error("%s: %s", name, found)
+        monitors, broken = self.monitors.copy(), self.broken.copy()
+        monitors.pop(name, None)
+        broken.pop(name, None)
+        if isinstance(found, Manifest):
+            monitor_store = MonitorStore(self._store, name)
+            monitors[name] = Served(found, monitor_store, Intake(monitor_store, found.version, self._max_age))
+        elif found:
+            broken[name] = found
+        self.monitors, self.broken = dict(sorted(monitors.items())), dict(sorted(broken.items()))

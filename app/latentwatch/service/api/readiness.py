@@ -1,0 +1,83 @@
+"""Decide whether this replica can store and judge rows, and log why when it cannot."""
+
+import logging
+import math
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from latentwatch.core.errors import DiskFull, RedisFull, RedisRefusal, Unavailable
+from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.store import Store
+from latentwatch.service.store.state import Snapshot, read_states
+
+log = logging.getLogger(__name__)
+
+_REFUSAL_SECONDS = 5  # longer than the `Retry-After` of a 503, so that a sender who retries keeps the refusal fresh
+_LOG_SECONDS = 60  # a lasting outage is logged again this often
+
+
+class Readiness:
+    def __init__(self, store: Store, catalogue: Catalogue, *, scores: bool) -> None:
+        """`scores` says whether this replica has scorers of its own."""
+        self._store, self._catalogue, self._scores = store, catalogue, scores
+        self._started = 0.0  # by Redis's clock
+        self._was_ready = False
+        self._refusal: RedisRefusal | None = None  # of the last request, if Redis refused its rows
+        self._refused_at = -math.inf
+        self._logged_at: dict[type[Unavailable], float] = {}
+        self._is_outage_logged = False
+
+    async def start(self) -> None:
+        with suppress(RedisRefusal):
+            self._started = await self._store.probe()
+
+    def note_stored(self) -> None:
+        self._refusal = None
+        if self._is_outage_logged:
+            self._is_outage_logged = False
+            log.info("rows are being stored again")
+
+    def note_failure(self, error: Unavailable) -> None:
+        """Record that a request's rows could not be stored."""
+        now = time.monotonic()
+        if isinstance(error, RedisRefusal):
+            self._refusal, self._refused_at = error, now
+        if now - self._logged_at.get(type(error), -math.inf) > _LOG_SECONDS:
+            self._logged_at[type(error)], self._is_outage_logged = now, True
+            # The message of a script's error could quote a value.
+            log.error("rows cannot be stored: %s", _public(error) if isinstance(error, RedisRefusal) else error)
+
+    @property
+    def recent_refusal(self) -> RedisRefusal | None:
+        """Redis may take the probe's small write and still refuse rows, so its last answer to those counts too."""
+        return self._refusal if time.monotonic() - self._refused_at < _REFUSAL_SECONDS else None
+
+    async def check(self) -> None:
+        """Raise unless rows can be stored and judged."""
+        try:
+            await self._store.probe(self._catalogue.monitors)
+            states = await read_states(self._store, list(self._catalogue.monitors), Snapshot) if self._scores else {}
+        except Unavailable as error:
+            raise _public(error) from None
+        if refusal := self.recent_refusal:
+            raise _public(refusal)
+        self._check_scorers(states.values())
+        self._was_ready = True
+
+    def _check_scorers(self, states: Collection[Snapshot]) -> None:
+        # At the start every monitor is waited for. Later, one that is being added must not take the replica away.
+        scored = [(state.scorer_seen or 0) > self._started for state in states if not state.load_error]
+        if states and not scored:
+            raise Unavailable("no scorer can load the reference of any monitor")
+        if not all(scored) and not (self._was_ready and any(scored)):
+            raise Unavailable(f"no scorer is ready for {scored.count(False):,} of {len(scored):,} monitors")
+
+
+def _public(error: Unavailable) -> Unavailable:
+    """Give the cause in words that name no monitor and no address, since anyone may ask for it."""
+    if isinstance(error, RedisFull):
+        return RedisFull("Redis is full")
+    if isinstance(error, DiskFull):
+        return DiskFull(str(error))
+    return Unavailable("Redis refuses writes" if isinstance(error, RedisRefusal) else "Redis is unavailable")

@@ -1,0 +1,125 @@
+"""The routes that add, change and remove monitors."""
+
+import asyncio
+import time
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+
+from latentwatch.core.errors import BadInput, Conflict, UnknownMonitor
+from latentwatch.data.manifest import check_name
+from latentwatch.service.api.bodies import body_of, options_body, read_options, receive
+from latentwatch.service.api.responses import json_reply
+from latentwatch.service.api.service import Service
+from latentwatch.service.registry import operations
+from latentwatch.service.registry.warmup import MOST_ROWS, Lesson
+from latentwatch.service.store import MonitorStore
+from latentwatch.service.store.deployments import DeploymentState
+
+Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
+
+
+class Refit(msgspec.Struct, forbid_unknown_fields=True):
+    rows: Annotated[int, msgspec.Meta(ge=40, le=MOST_ROWS)] | None = None
+
+
+class Rollback(msgspec.Struct, forbid_unknown_fields=True):
+    version: str | None = None
+
+
+def change_routes(service: Service) -> APIRouter:
+    router, repository = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.catalogue.repository
+
+    def store_of(name: str) -> MonitorStore:
+        return MonitorStore(service.store, check_name(name))
+
+    def existing(name: str) -> MonitorStore:
+        """Return the store of a monitor, even of a broken one, because these routes can repair it."""
+        return store_of(name) if name in service.broken else service.find(name).store
+
+    async def outcome(monitor_store: MonitorStore, asked: str, wait: float) -> Response:
+        """Wait for the deployment with that id to end, and answer with its outcome or its progress."""
+        deadline = time.monotonic() + wait
+        while True:
+            state = await monitor_store.snapshot()
+            if (deployment := state.change) is None:
+                raise Conflict("this request is gone, because the monitor was removed or Redis was emptied")
+            if deployment.id != asked:
+                raise Conflict(f"this request was superseded by a newer {deployment.kind}")
+            if deployment.state == DeploymentState.CANCELLED:
+                raise Conflict(f"the {deployment.kind} was cancelled")
+            if deployment.state == DeploymentState.FAILED:
+                raise BadInput(f"the {deployment.kind} failed, and nothing has changed: {deployment.error}")
+            if not deployment.is_pending:
+                await service.catalogue.refresh(monitor_store.name)
+            if not deployment.is_pending or time.monotonic() >= deadline:
+                return json_reply(operations.change_document(deployment, state), 202 if deployment.is_pending else 200)
+            await asyncio.sleep(0.1)
+
+    @router.put("", openapi_extra=body_of("application/zip", {"type": "string", "format": "binary"}))
+    async def publish(name: str, request: Request, wait: Wait = 60) -> Response:
+        """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
+        monitor_store = store_of(name)
+        deployment = await operations.publish(
+            repository, monitor_store, lambda write: receive(request, write, operations.MAX_REFERENCE_BYTES)
+        )
+        return await outcome(monitor_store, deployment.id, wait)
+
+    @router.post("/rollback", openapi_extra=options_body(Rollback))
+    async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
+        """Serve an earlier version. The default is the one that was served before the present one."""
+        monitor_store, options = existing(name), await read_options(request, Rollback)
+        deployment = await operations.roll_back(repository, monitor_store, options.version)
+        return await outcome(monitor_store, deployment.id, wait)
+
+    @router.post("/refit", openapi_extra=options_body(Refit))
+    async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
+        """Fit on recent judged rows, once there are enough. `accepts` in the reply names the change that it accepts."""
+        served, options = service.find(name), await read_options(request, Refit)
+        deployment = await operations.refit(repository, served.store, served.manifest, options.rows)
+        return await outcome(served.store, deployment.id, wait)
+
+    @router.post("/learn", status_code=202, openapi_extra=options_body(Lesson))
+    async def learn(name: str, request: Request) -> Response:
+        """Add a monitor that fits its reference on the first rows that it is sent."""
+        await operations.learn(repository, store_of(name), await read_options(request, Lesson))
+        await service.catalogue.refresh(name)
+        return json_reply(await service.status(name), 202)
+
+    @router.get("/change")
+    async def show_change(name: str, id: str | None = None, wait: Wait = 0) -> Response:
+        """Show the latest change of reference. With an `id`, answer as the request for that change does."""
+        if id is not None:
+            return await outcome(store_of(name), id, wait)
+        if (state := await store_of(name).snapshot()).change is None:
+            raise UnknownMonitor(f"no change of reference has been requested for {name!r}")
+        return json_reply(operations.change_document(state.change, state))
+
+    @router.delete("/change")
+    async def cancel(name: str) -> Response:
+        """Cancel the pending publish, roll-back or refit."""
+        monitor_store = store_of(name)
+        return json_reply(
+            operations.change_document(await operations.cancel(monitor_store), await monitor_store.snapshot())
+        )
+
+    @router.get("/versions")
+    async def list_versions(name: str) -> Response:
+        """List the versions that a roll-back can reach, the last served first."""
+        served = (await existing(name).snapshot()).reference
+        versions = [
+            {"version": one.version, "served": one.version == served, "served_from": since}
+            | {field: getattr(one, field) for field in ("rows", "window", "detector", "flow")}
+            for since, one in await asyncio.to_thread(repository.versions, name)
+        ]
+        return json_reply({"versions": versions})
+
+    @router.delete("")
+    async def remove(name: str) -> Response:
+        """Delete a monitor's rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
+        await operations.remove(repository, store_of(name))
+        await service.catalogue.refresh(name)
+        return json_reply({"removed": name})
+
+    return router

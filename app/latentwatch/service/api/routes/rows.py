@@ -1,0 +1,122 @@
+"""The HTTP routes that take rows, one for each path of each wire format."""
+
+import re
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.service.api.bodies import BodyReader
+from latentwatch.service.api.responses import refusal_reply, status_of
+from latentwatch.service.api.service import Service
+from latentwatch.service.ingest.backpressure import WeightedSemaphore
+from latentwatch.service.ingest.handler import IngestHandler, RequestContext
+from latentwatch.service.ingest.json_schema import TEXT
+from latentwatch.service.ingest.registry import FORMATS
+from latentwatch.service.ingest.request import RawRequest
+from latentwatch.service.ingest.wire_format import Receipt, WireFormat
+
+BODY_MEMORY_BYTES = 128 << 20  # four of the largest bodies: two that are being decoded, and two that are arriving
+
+
+def add_row_routes(app: FastAPI, service: Service) -> list[Route]:
+    """Put the routes in front of the app's others, add them to its OpenAPI spec, and return them.
+
+    They are plain Starlette routes, because FastAPI's handling of a request costs more than decoding a row.
+    """
+    handler, memory = IngestHandler(service), WeightedSemaphore(BODY_MEMORY_BYTES)
+    formats = {path: wire_format for wire_format in FORMATS for path in wire_format.paths}
+    routes = [
+        Route(path, _Endpoint(wire_format, service, handler, memory), methods=["POST"], name="take_rows")
+        for path, wire_format in formats.items()
+    ]
+    app.router.routes[:0] = routes
+    generate_spec = app.openapi
+
+    def spec_with_row_routes() -> dict[str, Any]:
+        spec = generate_spec()
+        operations = {path: {"post": _operation(path, wire_format)} for path, wire_format in formats.items()}
+        return spec | {"paths": operations | spec["paths"]}
+
+    app.openapi = spec_with_row_routes  # type: ignore[method-assign]
+    return routes
+
+
+class _Endpoint:
+    """The ASGI app of one route. It reads the body, passes it to the handler, and answers in the sender's format."""
+
+    def __init__(
+        self, wire_format: WireFormat, service: Service, handler: IngestHandler, memory: WeightedSemaphore
+    ) -> None:
+        self._format, self._service, self._handler, self._memory = wire_format, service, handler, memory
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        context = RequestContext(self._format, scope["path_params"].get("name", ""))
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        try:
+            receipt = await self._take_rows(context, headers, receive)
+        except LatentwatchError as error:
+            refusal = await self._refuse(context, error)
+            return await refusal(scope, receive, send)
+        if "prefer" in headers and _prefers_reply(headers["prefer"]):
+            return await Response()(scope, receive, send)
+        # This is the busiest path of the service, so it makes no `Response`.
+        body = msgspec.json.encode(self._format.reply(receipt))
+        head = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": self._format.status, "headers": head})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _take_rows(self, context: RequestContext, headers: dict[str, str], receive: Receive) -> Receipt:
+        if not context.wants(headers):
+            return Receipt(monitor=context.monitor, accepted=0)
+        if context.monitor:
+            self._service.find(context.monitor)  # refuses an unknown monitor before its body is read
+        reader, key = BodyReader(receive, headers.get("content-length")), headers.get("idempotency-key")
+        if (body := await reader.read_if_small()) is not None:
+            return await self._handler.handle(context, RawRequest(body, headers), key)
+        # While it waits for memory, the connection is not read, so TCP holds the sender back.
+        async with self._memory.hold(reader.largest_size, context.monitor):
+            request = RawRequest(await reader.read_all(self._memory.has_waiters), headers)
+            return await self._handler.handle(context, request, key)
+
+    async def _refuse(self, context: RequestContext, error: LatentwatchError) -> Response:
+        if (status := status_of(error)) == 422:
+            status = self._format.bad_rows_status
+        # Drop the traceback: it references the body, whose memory was released.
+        error.__context__ = error.__traceback__ = None
+        await self._service.count_refusal(context.monitor, error, status)
+        return refusal_reply(self._format.refusal(error, status), status)
+
+
+def _prefers_reply(prefer: str) -> bool:
+    """Recognise a Knative broker, which takes a reply that is neither empty nor an event for a failure."""
+    return any(preference.partition(";")[0].strip().lower() == "reply" for preference in prefer.split(","))
+
+
+def path_parameters(path: str) -> list[dict[str, Any]]:
+    """Return the OpenAPI description of each `{parameter}` in a path."""
+    return [{"name": name, "in": "path", "required": True, "schema": TEXT} for name in re.findall(r"{(\w+)}", path)]
+
+
+def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
+    """Return the OpenAPI description of one route."""
+    content: dict[str, Any] = {media_type: {"schema": schema} for media_type, schema in wire_format.bodies.items()}
+    content.setdefault("application/json", {})["example"] = wire_format.example
+    reply = {"example": wire_format.reply(Receipt(monitor="churn", accepted=1)), "schema": {"type": "object"}}
+    about_key = "A repeat under the same key stores nothing."
+    key = {"name": "Idempotency-Key", "in": "header", "description": about_key, "schema": TEXT}
+    return {
+        "tags": ["ingest"],
+        "summary": wire_format.summary,
+        "operationId": re.sub(r"\W", "_", f"take_rows{path}_post"),  # as FastAPI makes them
+        "parameters": [*path_parameters(path), key],
+        "requestBody": {"required": True, "content": content},
+        "responses": {
+            str(wire_format.status): {"description": "The rows are stored.", "content": {"application/json": reply}},
+            "4XX": {"description": "The request is refused, and no row was stored. 408 and 429 may be retried."},
+            "503": {"description": "Redis is down or full, or the reference is broken. Retry under the same key."},
+        },
+    }

@@ -1,0 +1,178 @@
+"""What the routes do."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from latentwatch.alarms import incident_document
+from latentwatch.core.errors import (
+    BadInput,
+    BrokenJson,
+    LatentwatchError,
+    MissingColumn,
+    RedisFull,
+    TooLarge,
+    Unavailable,
+)
+from latentwatch.data.schema import Batch
+from latentwatch.service.api.monitor_cache import Catalogue, Served
+from latentwatch.service.api.readiness import Readiness
+from latentwatch.service.api.shared_counters import Counts
+from latentwatch.service.ingest.payload import Payload
+from latentwatch.service.notify import Notifier
+from latentwatch.service.registry.operations import change_document
+from latentwatch.service.registry.warmup import as_untyped
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
+from latentwatch.service.store.monitor import RefusalKind, Swapped
+from latentwatch.service.store.state import Snapshot, read_states
+
+UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
+STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
+
+_STALE_AFTER_AGES = 3
+_SWAPS_PER_REQUEST = 4
+_REFUSAL_KINDS: dict[type, RefusalKind] = {MissingColumn: "missing_column", RedisFull: "redis_full"}
+
+
+class Service:
+    def __init__(
+        self, store: Store, catalogue: Catalogue, notifier: Notifier, counts: Counts, max_age: float, *, scores: bool
+    ) -> None:
+        """`scores` says whether this replica has scorers of its own."""
+        self.store, self.catalogue, self.notifier, self.counts = store, catalogue, notifier, counts
+        self.find, self.strays = catalogue.find, MonitorStore(store, UNKNOWN)
+        self.readiness, self._max_age = Readiness(store, catalogue, scores=scores), max_age
+
+    @property
+    def monitors(self) -> dict[str, Served]:
+        return self.catalogue.monitors
+
+    @property
+    def broken(self) -> dict[str, str]:
+        return self.catalogue.broken
+
+    async def start(self) -> None:
+        await self.catalogue.refresh_all()
+        await self.readiness.start()
+
+    async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
+        """The one ingest path. A `large` payload is read off the event loop, and stored by itself.
+
+        A request whose `key` was seen before stores nothing, and gets the same answer.
+        """
+        for _ in range(_SWAPS_PER_REQUEST):
+            served = self.find(name)
+            try:
+                batch, extra = await asyncio.to_thread(_read, payload, served) if large else _read(payload, served)
+                if len(batch):
+                    await served.intake.accept(batch, key, extra, large=large)
+                    self.readiness.note_stored()
+                return len(batch)
+            except Unavailable as error:
+                self.readiness.note_failure(error)
+                raise
+            except Swapped:
+                await self.catalogue.refresh(name)
+            except (BrokenJson, TooLarge):
+                raise
+            except BadInput:  # the rows may suit a reference that this process has yet to hear of
+                with suppress(Unavailable):
+                    await self.catalogue.refresh(name)
+                if self.find(name).manifest.version == served.manifest.version:
+                    raise
+        raise Unavailable(f"the reference of {name!r} is being changed")
+
+    async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
+        if isinstance(error, Unavailable):
+            self.counts.add("unavailable")
+            if not isinstance(error, RedisFull):  # a full Redis still takes the note
+                return
+        # Not the message, which may quote a value.
+        column = getattr(error, "column", None)
+        details = {"time": time.time(), "status": status, "column": column and column[:200]}
+        kept = self.monitors[name].store if name in self.monitors else self.strays
+        with suppress(Unavailable):
+            await kept.note_refusal(_REFUSAL_KINDS.get(type(error), "rejected"), details)
+
+    def state(self, snapshot: Snapshot) -> str:
+        if snapshot.alarm.incident:
+            return "alarm"
+        if snapshot.is_degraded:
+            return "degraded"
+        if snapshot.phase is MonitorPhase.LEARNING:
+            return "learning"
+        if snapshot.latest is None:
+            return "waiting"
+        return "stale" if self.is_stale(snapshot) else "ok"
+
+    def is_stale(self, snapshot: Snapshot) -> bool:
+        if snapshot.latest is None:
+            return False
+        is_old: bool = time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
+        return is_old or "silent_feed" in snapshot.problems
+
+    async def snapshots(self) -> dict[str, Snapshot]:
+        """Of the monitors that are still served when it returns."""
+        found = await read_states(self.store, list(self.monitors), Snapshot)
+        return {name: snapshot for name, snapshot in found.items() if name in self.monitors}
+
+    async def statuses(self) -> list[dict[str, Any]]:
+        return [self._describe(name, snapshot) for name, snapshot in (await self.snapshots()).items()]
+
+    async def status(self, name: str) -> dict[str, Any]:
+        served = self.find(name)
+        if (snapshot := await served.store.snapshot()).reference != served.manifest.version:
+            await self.catalogue.refresh(name)
+            snapshot = await served.store.snapshot()
+        return self._describe(name, snapshot)
+
+    def _describe(self, name: str, snapshot: Snapshot) -> dict[str, Any]:
+        manifest = self.find(name).manifest
+        progress = {"rows": min(len(snapshot.rows_from(0)), manifest.rows), "needed": manifest.rows}
+        return {
+            "name": name,
+            "state": self.state(snapshot),
+            "stale": self.is_stale(snapshot),
+            "problems": [{"kind": kind, "message": message} for kind, message in snapshot.problems.items()],
+            "rows_total": snapshot.rows,
+            "windows_total": snapshot.scored,
+            "pending_rows": snapshot.pending_rows,
+            "backlog_windows": snapshot.backlog_windows,
+            "kept_rows": snapshot.kept_rows,
+            "parked_windows_total": snapshot.parked,
+            "duplicate_requests_total": snapshot.duplicates,
+            "rejected_requests_total": snapshot.rejected,
+            "last_rejected": snapshot.last_rejected,
+            "last_extra_columns": snapshot.last_extra_columns,
+            "incident": snapshot.alarm.incident and incident_document(snapshot.alarm.incident),
+            "silence": snapshot.silence_in_force,
+            "latest": snapshot.latest,
+            "learning": progress if is_placeholder(snapshot.reference) or is_placeholder(manifest.version) else None,
+            "change": snapshot.change and change_document(snapshot.change, snapshot),
+            "reference": manifest.version,
+            "reference_error": snapshot.reference_error,
+            "window": manifest.window,
+            "segment": manifest.segment,
+            "alpha": manifest.alpha,
+            "detector": manifest.detector,
+            "flow": manifest.flow,
+        }
+
+    async def redis_full(self) -> bool:
+        """Tell whether Redis refuses rows for lack of memory. Raise if it cannot take a write for another reason."""
+        try:
+            await self.store.probe(self.monitors)
+        except RedisFull:
+            return True
+        return isinstance(self.readiness.recent_refusal, RedisFull)
+
+    async def check_ready(self) -> None:
+        await self.readiness.check()
+
+
+def _read(payload: Payload, served: Served) -> tuple[Batch, list[str]]:
+    if served.learning:
+        return as_untyped(payload.records(), payload.ids), []
+    return payload.batch(served.manifest.schema)

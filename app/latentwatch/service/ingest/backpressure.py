@@ -1,0 +1,40 @@
+"""Make large requests wait, so that together they hold a bounded amount of memory."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from latentwatch.core.errors import BacklogFull
+
+WAIT_SECONDS = 30  # half of the 60 s after which common clients give up
+
+
+class WeightedSemaphore:
+    """A semaphore that serves monitors in rotation, and each monitor's requests in order of arrival."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._first = asyncio.Lock()  # without an order, small requests would starve a large one
+        self._released = asyncio.Event()
+
+    def has_waiters(self) -> bool:
+        return self._first.locked()
+
+    @asynccontextmanager
+    async def hold(self, amount: int, monitor: str) -> AsyncIterator[None]:
+        """Hold `amount` for a request to `monitor`. Raise `BacklogFull` if it is not free in time."""
+        try:
+            async with asyncio.timeout(WAIT_SECONDS), self._queues.setdefault(monitor, asyncio.Lock()), self._first:
+                while self._free < amount:
+                    self._released.clear()
+                    await self._released.wait()
+                self._free -= amount
+        except TimeoutError:
+            raise BacklogFull("too many large requests are being read at once; retry") from None
+        try:
+            yield
+        finally:
+            self._free += amount
+            self._released.set()

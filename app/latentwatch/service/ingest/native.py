@@ -1,0 +1,173 @@
+"""Decode the bodies of latentwatch's own route: JSON rows, JSON Lines, CSV and .npy."""
+
+import csv
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from latentwatch.core.errors import BadInput, BrokenJson
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema.coerce import TOTALS
+from latentwatch.data.schema.columns import are_positions
+from latentwatch.data.schema.from_records import blank_missing_words
+from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
+from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, table_of
+from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
+from latentwatch.service.ingest.wire_format import WireFormat
+
+NPY_MAGIC = npy.MAGIC_PREFIX
+CSV_TYPES = "text/csv", "text/tab-separated-values"
+LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
+
+_NPY_HEADER_BYTES = 256 << 10
+_SEPARATORS = b",;\t|"
+_ONLY_COMMAS = re.compile(rb"[^,;\t|\r\n]*+,[^;\t|\r\n]*+([\r\n]|$)")
+
+
+def decode(request: RawRequest) -> Payload:
+    """Decode by Content-Type. An unknown one means JSON, because tools such as curl send their own default."""
+    if request.body.startswith(NPY_MAGIC) or request.media_type == "application/x-npy":
+        return from_npy(request.body)
+    if request.media_type in CSV_TYPES:
+        return from_csv(request.utf8())
+    if request.media_type in LINES_TYPES:
+        return from_lines(request.utf8())
+    text = request.utf8()
+    try:
+        return from_document(parse_json(text))
+    except BrokenJson as error:
+        raise BrokenJson(f"{error}; CSV and JSON Lines need their Content-Type") from None
+
+
+def from_document(document: Any) -> Payload:
+    """Decode a parsed JSON body: a list of rows, or an object with `rows` and `ids`."""
+    if isinstance(document, list):
+        return RowList(document)
+    rows = document.get("rows") if isinstance(document, dict) else None
+    if not isinstance(rows, list):
+        raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
+    return RowList(rows, ids=document.get("ids"))
+
+
+def from_lines(body: bytes) -> Payload:
+    """Decode JSON Lines in UTF-8."""
+    _check_lines(body, headers=0)
+    check_json_size(body)
+    return RowList([parse_json(line, row) for row, line in enumerate(filter(bytes.strip, body.splitlines()))])
+
+
+def from_npy(body: bytes) -> Payload:
+    """Decode a .npy file. `np.load` is not used, because it allocates the declared size before it checks the bytes."""
+    stream = io.BytesIO(body)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            version = npy.read_magic(stream)
+            read_header: Callable[..., Any] = npy.read_array_header_1_0 if version < (2,) else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(stream, max_header_size=_NPY_HEADER_BYTES)
+    except Exception:  # the header is Python source, and its parser has many ways to fail
+        raise BrokenJson("the body is not a .npy file; write it with numpy.save") from None
+    if dtype.hasobject:
+        raise BadInput("an array of objects is a pickle, which is never read; send numbers, text or a structured array")
+    fields = [dtype[name] for name in dtype.names or ()] or [dtype]
+    count = math.prod(check_shape(shape))
+    limits.check(count * sum(math.prod(field.shape) for field in fields), limits.MAX_VALUES, "values")
+    if dtype.shape or not all(field.base.itemsize and field.base.kind in "biufSUmM" for field in fields):
+        raise BadInput("a .npy body must hold numbers, text or times")
+    if (size := len(body) - stream.tell()) != count * dtype.itemsize:
+        raise BrokenJson(f"the shape {list(shape)} needs {count * dtype.itemsize:,} bytes, and there are {size:,}")
+    values = np.frombuffer(body, dtype, count, stream.tell()).reshape(shape, order="F" if fortran else "C")
+    if not dtype.names:
+        return Array(values)
+    # Version 3 differs from 2 only in that its header is UTF-8.
+    names = [name.encode("latin-1" if version >= (3,) else "utf-8", "replace") for name in dtype.names]
+    return Columns([name.decode(errors="replace") for name in names], [values.ravel()[name] for name in dtype.names])
+
+
+def from_csv(body: bytes) -> Payload:
+    """Check the limits and the encoding of CSV. It is parsed later, when the schema is known."""
+    _check_lines(body, headers=1)
+    limits.check(max(map(body.count, _SEPARATORS)), limits.MAX_VALUES, "values")
+    for line in body.splitlines():
+        if len(line) > limits.MAX_COLUMNS:
+            limits.check(max(map(line.count, _SEPARATORS)) + 1, limits.MAX_COLUMNS, "columns")
+    try:
+        body.decode()
+    except UnicodeError as error:
+        advice = "declare its charset, as in `Content-Type: text/csv; charset=windows-1252`"
+        raise BrokenJson(f"the body is not UTF-8 ({error}); {advice}") from None
+    return Csv(body)
+
+
+@dataclass(slots=True)
+class Csv(Payload):
+    """CSV in UTF-8. It is read by the rules for files, in which the schema decides whether there is a header."""
+
+    body: bytes
+
+    def _records(self) -> list[Any]:
+        return self._rows(None).records()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        batch, extra = self._parse(schema)
+        return blank_missing_words(schema, batch), extra
+
+    def _parse(self, schema: Schema) -> tuple[Batch, list[str]]:
+        # In a numeric column, a title, a second header or a decimal comma makes the quick reading fail. A monitor
+        # without numbers would not notice them, so it always gets the full rules.
+        with suppress(BadInput, UnicodeError, csv.Error):
+            if (schema.scalars or schema.image) and (plain := self._plain(schema)):
+                return plain.batch(schema)
+        return self._rows(schema).batch(schema)
+
+    def _plain(self, schema: Schema) -> Payload | None:
+        """Parse plain comma-separated text quickly. Return None if the body may need the rules for files."""
+        if not _ONLY_COMMAS.match(self.body):
+            return None
+        lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
+        rows = list(filter(None, csv.reader(lines, skipinitialspace=True, strict=True)))
+        if not all(map(any, rows)) or rows[-1][0].strip().lower() in TOTALS:  # either may or may not be a row
+            return None
+        table, first = np.array(rows, object), rows[0]
+        # The numbers from 0, in any order, may be a header or a row.
+        if table.ndim != 2 or are_positions(sorted((name for name in first if name), key=lambda one: (len(one), one))):
+            return None
+        table[table == ""] = None
+        if not any(map(schema.own_name, first)):
+            return Array(table)
+        return Columns(first, list(table[1:].T)) if all(first) and schema.goes_by_name(first) else None
+
+    def _rows(self, schema: Schema | None) -> Payload:
+        # Imported here because it loads pandas, which only a worker process should do.
+        from latentwatch.data.readers.delimited import rows_from_text
+
+        return table_of(*rows_from_text(self.body, schema))
+
+
+def _check_lines(body: bytes, headers: int) -> None:
+    limits.check(max(body.count(b"\n"), body.count(b"\r")) - headers, limits.MAX_ROWS, "rows")
+
+
+FORMAT = WireFormat(
+    summary="Store all of the rows or none",
+    paths=("/v1/monitors/{name}/rows",),
+    bodies={
+        "application/json": object_of("rows", rows=ROWS, ids=list_of({"type": ["string", "number", "null"]})),
+        "text/csv": TEXT,
+        "application/x-ndjson": TEXT,
+        "application/x-npy": BYTES,
+    },
+    example={"rows": [EXAMPLE_ROW], "ids": ["request-17"]},
+    decode=decode,
+    reply=lambda receipt: {"accepted": receipt.accepted},
+    status=202,
+    bad_rows_status=422,
+)

@@ -1,0 +1,202 @@
+"""The forms that a request's rows have once they are decoded, and before they are read under a schema."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema.columns import are_positions
+from latentwatch.data.schema.from_numpy import (
+    as_rows,
+    batch_from_array,
+    batch_from_columns,
+    is_column,
+    plain_cells,
+)
+from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
+from latentwatch.service.ingest import limits
+
+
+@dataclass(slots=True, kw_only=True)
+class Payload(ABC):
+    """What a decoder returns. A subclass says how its rows become records, and how they become a batch."""
+
+    ids: Any = None  # one for each row, as the sender gave them
+    request_id: str | None = None  # names the rows, unless they have ids of their own
+
+    def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
+        """Return the rows as a batch, and the names of any columns that the schema lacks."""
+        batch, extra = self._read(schema)
+        if self.request_id and batch.ids is None:
+            stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
+            ids = [stem] if len(batch) == 1 else [f"{stem}[{row}]" for row in range(len(batch))]
+            batch = Batch(batch.numbers, batch.categories, np.array(ids, object))
+        return batch, extra
+
+    def records(self) -> list[Any]:
+        """Return the rows as plain dicts or lists, for a monitor that has no schema yet."""
+        records = self._records()
+        # Such a monitor stores each row with its names, which the request may have given only once.
+        names = sum(sum(map(len, row)) for row in records if isinstance(row, dict))
+        limits.check(names, limits.MAX_BODY_BYTES, "bytes once each row carries its columns' names")
+        return records
+
+    @abstractmethod
+    def _records(self) -> list[Any]: ...
+
+    @abstractmethod
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]: ...
+
+
+@dataclass(slots=True)
+class RowList(Payload):
+    """A list of rows, each of which is a dict or a list."""
+
+    rows: list[Any]
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.rows), limits.MAX_ROWS, "rows")
+        for row in self.rows:
+            if isinstance(row, dict) and len(row) > limits.MAX_COLUMNS:
+                limits.check(len(row), limits.MAX_COLUMNS, "columns")
+
+    def _records(self) -> list[Any]:
+        return self.rows
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        _check_values(len(self.rows), schema)
+        return batch_from_rows(schema, self.rows, self.ids)
+
+
+@dataclass(slots=True)
+class NamedRows(Payload):
+    """Rows that are lists, under one list of names."""
+
+    names: list[str]
+    rows: list[Any]
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.rows), limits.MAX_ROWS, "rows")
+        check_names(self.names)
+        for index, row in enumerate(self.rows):
+            if not isinstance(row, list) or len(row) != len(self.names):
+                raise BadInput(f"expected a list of {len(self.names)} values, one for each name", row=index)
+
+    def _records(self) -> list[Any]:
+        return self.rows if are_positions(self.names) else self._named()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        return RowList(self._named() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+
+    def _named(self) -> list[Any]:
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
+
+
+def table_of(names: list[str], rows: list[Any]) -> Payload:
+    """Return the payload for rows that come with a list of names, which may be empty."""
+    return NamedRows(names, rows) if names else RowList(rows)
+
+
+@dataclass(slots=True)
+class Array(Payload):
+    """One tensor whose first axis counts the rows, or which is itself one row. `name` may be that of a column."""
+
+    values: np.ndarray
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        check_shape(self.values.shape)
+
+    def _records(self) -> list[Any]:
+        return plain_cells(np.atleast_2d(self.values)) if self.values.size else []
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        if self.name is not None and is_column(schema, self.name, self.values):
+            return Columns([self.name], [self.values]).batch(schema)
+        table = as_rows(schema, self.values)
+        _check_values(len(table), schema)
+        return batch_from_array(schema, table), []
+
+
+@dataclass(slots=True)
+class Columns(Payload):
+    """One array for each name, with the rows along its first axis."""
+
+    names: list[str]
+    columns: list[np.ndarray]
+
+    def __post_init__(self) -> None:
+        check_names(self.names)
+        limits.check(sum(column.size for column in self.columns), limits.MAX_VALUES, "values")
+        self.columns = [np.atleast_1d(column) for column in self.columns]
+        for name, column in zip(self.names, self.columns, strict=True):
+            check_shape(column.shape)
+            if len(column) != len(self.columns[0]):
+                raise BadInput(f"has {len(column)} rows, and {self.names[0]!r} has {len(self.columns[0])}", column=name)
+
+    def _records(self) -> list[Any]:
+        flat = [column.reshape(-1) if column.size == len(column) else column for column in self.columns]
+        return [dict(zip(self.names, row, strict=True)) for row in zip(*map(plain_cells, flat), strict=True)]
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        _check_values(len(self.columns[0]), schema)
+        return batch_from_columns(schema, self.names, self.columns)
+
+
+def _check_values(rows: int, schema: Schema) -> None:
+    """Check the size that the rows will have once they are read. One null can stand for a whole embedding."""
+    limits.check(rows * schema.width, limits.MAX_VALUES, "values")
+
+
+def check_names(names: list[str]) -> None:
+    """Refuse column names that are too many, too long or repeated."""
+    limits.check(len(names), limits.MAX_COLUMNS, "columns")
+    limits.check(max(map(len, names), default=0), limits.MAX_NAME_LENGTH, "characters in a column's name")
+    if len(set(names)) < len(names):
+        raise BadInput("given twice", column=Counter(names).most_common(1)[0][0])
+
+
+def check_shape(shape: Any) -> tuple[int, ...]:
+    """Check and return a tensor's declared shape, before anything of that size is made."""
+    if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
+        raise BadInput("a shape must be a list of whole numbers, none below 0")
+    limits.check(len(shape), limits.MAX_AXES, "axes")
+    limits.check(shape[0] if shape else 1, limits.MAX_ROWS, "rows")
+    # An empty axis counts as 1, or it would hide a huge one.
+    limits.check(math.prod(size or 1 for size in shape), limits.MAX_VALUES, "values")
+    return tuple(shape)
+
+
+def array_of(cells: Any, shape: Any) -> np.ndarray:
+    """Return flat or nested JSON cells as an array of the declared shape. The cells are not converted."""
+    shape = check_shape(shape)
+    values = cells if isinstance(cells, list) else [cells]
+    try:
+        array = np.array(values, object)
+    except ValueError:
+        raise BadInput("the nested lists are not all of one length") from None
+    if array.size != math.prod(shape):
+        raise BadInput(f"the shape {list(shape)} needs {math.prod(shape)} values, and there are {array.size}")
+    return array.reshape(shape)
+
+
+def names_of(names: Any) -> list[str]:
+    """Return a sender's column names as text, or an empty list if it gave none."""
+    if names is None:
+        return []
+    if not isinstance(names, list) or not all(isinstance(name, str | int | float) for name in names):
+        raise BadInput("the column names must be a list of text")
+    limits.check(len(names), limits.MAX_COLUMNS, "columns")
+    return [str(name) for name in names]
+
+
+def id_of(request_id: Any) -> str | None:
+    """Return a request's id, which must be text or absent."""
+    if request_id is not None and not isinstance(request_id, str):
+        raise BadInput("the request's id must be text")
+    return request_id

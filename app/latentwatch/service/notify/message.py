@@ -1,0 +1,71 @@
+"""What a receiver is sent, before a protocol gives it a form."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any, Self
+
+from latentwatch.alarms.delivery import Reason
+from latentwatch.alarms.events import Event, Topic, iso_time
+from latentwatch.core.results import ALL_MONITORS, page_query
+
+_REMOVED = "The monitor was removed."
+_ENDINGS = {
+    "drift": {
+        "recovered": "Its inputs look like the reference again.",
+        "replaced": "The monitor has a new reference.",
+        "removed": _REMOVED,
+        "lost": "Redis lost the monitor's state. If the drift goes on, a new incident opens.",
+    },
+    "problem": {
+        "recovered": "The problem is over.",
+        "removed": _REMOVED,
+        "lost": "The service lost its record of the problem. If it goes on, it is reported again.",
+    },
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    id: str  # the same on every attempt
+    topic: Topic = "drift"
+    kind: str  # "started", "reminder", "resolved" or "test"
+    timestamp: str
+    data: dict[str, Any]  # the monitor, the link, and the fields of the incident or problem
+
+    @classmethod
+    def about(cls, event: Event, reason: Reason, id: str, public_url: str) -> Self:
+        query = page_query(event.data["monitor"], event.id if event.topic == "drift" else None)
+        timestamp = iso_time(time.time()) if reason is Reason.REMINDER else event.timestamp
+        data = event.data | {"url": f"{public_url}/{query}"}
+        return cls(id=id, topic=event.topic, kind=reason.value, timestamp=timestamp, data=data)
+
+    @classmethod
+    def test(cls, public_url: str) -> Self:
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        summary = "This receiver works. Nothing has drifted."
+        data = {"monitor": "test", "incident": name, "summary": summary, "features": [], "url": f"{public_url}/"}
+        return cls(id=name, kind="test", timestamp=iso_time(time.time()), data=data)
+
+    @property
+    def headline(self) -> str:
+        monitor = "latentwatch" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
+        subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {monitor}"
+        return {
+            "started": subject[0].upper() + subject[1:],
+            "reminder": f"Still open: {subject}",
+            "resolved": f"Resolved: {subject}",
+            "test": "A test from latentwatch",
+        }[self.kind]
+
+    @property
+    def text(self) -> str:
+        summary: str = self.data["summary"]
+        if self.kind != "resolved":
+            return summary
+        ending = _ENDINGS[self.topic][self.data.get("ending") or "recovered"]
+        return f"{ending} {'What had changed' if self.topic == 'drift' else 'What was wrong'}: {summary}"
+
+    @property
+    def link_text(self) -> str:
+        return "See what changed" if self.topic == "drift" and self.kind != "test" else "Open the status page"

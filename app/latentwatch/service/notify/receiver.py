@@ -1,0 +1,127 @@
+"""Make one attempt to send a message. A receiver's URL may be a credential, so neither it nor a reply is shown."""
+
+import asyncio
+import hashlib
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from fnmatch import fnmatchcase
+from http import HTTPStatus
+from typing import Literal
+
+import httpx
+import msgspec
+
+import latentwatch
+from latentwatch.alarms.delivery import Subscription
+from latentwatch.core.durations import parse_duration
+from latentwatch.core.errors import BadInput
+from latentwatch.core.proxies import REQUEST_ERRORS, open_http
+from latentwatch.core.results import ALL_MONITORS
+from latentwatch.service.notify.message import Message
+from latentwatch.service.notify.protocols import protocol_for
+from latentwatch.service.notify.settings import (
+    NotifySettings,
+    PagerDutySettings,
+    SlackSettings,
+    WebhookSettings,
+    is_web_address,
+)
+
+TIMEOUT_SECONDS = 15
+
+_LONGEST_RETRY_AFTER_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    result: Literal["delivered", "retry", "refused", "gone"]
+    problem: str = ""
+    retry_after: float = 0  # seconds for which the receiver wants no request at all
+
+
+class Receiver:
+    def __init__(self, settings: WebhookSettings | SlackSettings | PagerDutySettings) -> None:
+        self.name, self.type, self.monitors = settings.name, str(settings.__struct_config__.tag), settings.monitors
+        self.protocol = protocol_for(settings)
+        remind_every = parse_duration(settings.remind_every) if settings.remind_every else math.inf
+        self.subscription = Subscription(remind_every=remind_every, warnings=self.protocol.takes_warnings)
+        self.open_client()  # This refuses unusable proxy settings at the start. It opens no connection.
+
+    def open_client(self) -> httpx.AsyncClient:
+        headers = {"content-type": "application/json", "user-agent": f"latentwatch/{latentwatch.__version__}"}
+        return open_http(httpx.AsyncClient, self.protocol.url, timeout=None, headers=headers, follow_redirects=False)
+
+    def follows(self, monitor: str) -> bool:
+        return monitor == ALL_MONITORS or any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
+
+    async def send(self, client: httpx.AsyncClient, message: Message) -> Attempt:
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                for document in self.protocol.documents(message):
+                    body = msgspec.json.encode(document)
+                    headers = self.protocol.headers(message, body)
+                    async with client.stream("POST", self.protocol.url, content=body, headers=headers) as reply:
+                        if not reply.is_success:
+                            return self._read_failure(reply)
+        except TimeoutError:
+            return Attempt("retry", f"no reply within {TIMEOUT_SECONDS} s")
+        except (*REQUEST_ERRORS, OSError, UnicodeError) as error:
+            certificate = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            return Attempt(
+                "retry", "its certificate is not trusted" if certificate else f"no reply ({type(error).__name__})"
+            )
+        return Attempt("delivered")
+
+    def _read_failure(self, reply: httpx.Response) -> Attempt:
+        status = reply.status_code
+        problem = f"status {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        if status == HTTPStatus.GONE:
+            return Attempt("gone", problem)
+        passing = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+        if reply.is_client_error and not passing and not self.protocol.retries_refusals:
+            return Attempt("refused", problem)
+        pause = _seconds_asked(reply.headers.get("retry-after", ""))
+        if pause is None:
+            pause = {429: self.protocol.pause_after_429, 502: 1, 504: 1}.get(status, 0)
+        return Attempt("retry", problem, min(pause, _LONGEST_RETRY_AFTER_SECONDS))
+
+
+def build_receivers(settings: NotifySettings, webhooks: Iterable[str]) -> list[Receiver]:
+    """Build the config file's receivers, and one for each plain URL. This reads and checks their secrets."""
+    plain = []
+    for url in dict.fromkeys(webhooks):
+        if not is_web_address(url):
+            raise BadInput("--webhook takes a URL that starts with http:// or https://")
+        plain.append(WebhookSettings(name=f"webhook-{hashlib.sha256(url.encode()).hexdigest()[:12]}", url=url))
+    return [Receiver(one) for one in (*settings.receivers, *plain)]
+
+
+async def send_test(receivers: list[Receiver], names: Iterable[str], public_url: str) -> list[dict[str, str | bool]]:
+    """Send one test message to each named receiver, or to all, with no retry."""
+    known = {receiver.name: receiver for receiver in receivers}
+    if not known:
+        raise BadInput("there are no receivers: add some to the config file, or give --webhook URL")
+    wanted = list(dict.fromkeys(names)) or list(known)
+    if not known.keys() >= set(wanted):
+        raise BadInput(f"there is no such receiver; there are: {', '.join(known)}")
+
+    async def test(receiver: Receiver) -> Attempt:
+        async with receiver.open_client() as client:
+            return await receiver.send(client, Message.test(public_url))
+
+    attempts = await asyncio.gather(*(test(known[name]) for name in wanted))
+    return [
+        {"name": name, "type": known[name].type, "delivered": attempt.result == "delivered", "problem": attempt.problem}
+        for name, attempt in zip(wanted, attempts, strict=True)
+    ]
+
+
+def _seconds_asked(header: str) -> float | None:
+    """Parse Retry-After, which is a number of seconds or a date."""
+    try:
+        return float(header) if header.isdecimal() else max(0, parsedate_to_datetime(header).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None

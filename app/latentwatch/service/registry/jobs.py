@@ -1,0 +1,85 @@
+"""Run a deployment's job in a child process, which starts when it is needed and ends when it is idle.
+
+This is not a library's pool, because it needs the signal that ended a worker. That separates a service that is being
+stopped, whose job is repeated, from a job that ran out of memory, which would do so again. `ProcessPoolExecutor` does
+not report the signal, and loky has it only in the text of an error.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from latentwatch.service.store.deployments import Change
+
+_IDLE_SECONDS = 20  # Successive jobs share one import of torch, and an idle service holds no memory for it.
+_NICENESS = 15  # Ingest (0) and scoring (10) come first.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Errand:
+    """A job: validate the deployment's version. If it has no version yet, fit one first."""
+
+    models: str
+    redis: str
+    cluster: bool
+    device: str
+    monitor: str
+    change: Change
+
+
+@dataclass(frozen=True, slots=True)
+class JobResult:
+    deployment: Change  # With what the job found. It is waiting again if a refit needs more rows.
+    path: str | None = None  # The copy of the version that passed validation.
+    error: str | None = None
+    retryable: bool = False  # The cause of the error will pass.
+
+
+class JobRunner:
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self._process: Process | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def run(self, job: Errand) -> JobResult:
+        """Run one job, for which the caller must hold `lock`. Cancelling the call kills the job."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._process is None or self._process.returncode is not None:
+            command = sys.executable, "-P", "-m", "latentwatch.service.registry.worker"
+            self._process = await asyncio.create_subprocess_exec(
+                *command, stdin=PIPE, stdout=PIPE, preexec_fn=_prepare_child, limit=1 << 24
+            )
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            process.stdin.write(msgspec.json.encode(job) + b"\n")
+            line = await process.stdout.readline()
+        except asyncio.CancelledError:
+            self.stop()
+            raise
+        if not line:
+            status = await process.wait()
+            error = f"its process ended with status {status}, perhaps for lack of memory"
+            # systemd stops a service by sending SIGTERM to all of its processes at once.
+            return JobResult(job.change, error=error, retryable=status == -signal.SIGTERM)
+        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
+        return msgspec.json.decode(line, type=JobResult)
+
+    def stop(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+        self._process = None
+
+
+def _prepare_child() -> None:
+    os.setpgid(0, 0)  # Ctrl-C must reach only the parent. uvloop does not take `process_group`.
+    os.nice(_NICENESS)

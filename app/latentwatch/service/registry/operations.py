@@ -1,0 +1,193 @@
+"""The operations that an operator may request. They only submit a deployment, and a reconciler carries it out."""
+
+import asyncio
+import hashlib
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from latentwatch.core.errors import BadInput, BadReference, Conflict, TooLarge, UnknownMonitor
+from latentwatch.data.manifest import MANIFEST_FILE, Manifest, read_manifest
+from latentwatch.data.reference_files import write_reference
+from latentwatch.service.registry.folder_repository import is_fitted_version
+from latentwatch.service.registry.history import first_row_since_incident, read_verdicts
+from latentwatch.service.registry.reconciler import undo_if_removed
+from latentwatch.service.registry.repository import ModelRepository
+from latentwatch.service.registry.transitions import rows_at_hand
+from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.store import MonitorStore
+from latentwatch.service.store.deployments import Change, DeploymentState, is_placeholder
+from latentwatch.service.store.monitor import BACKLOG_BYTES
+from latentwatch.service.store.state import Progress
+
+MAX_REFERENCE_BYTES = 2 << 30
+
+_MAX_MANIFEST_BYTES = 64 << 20
+# A refit needs the most of these, so that a bank of half its rows holds enough windows to calibrate on.
+_REFIT_WINDOWS = 20
+_REFIT_ROWS = 2000
+_REFIT_SEGMENTS = 300
+
+
+async def publish(
+    repository: ModelRepository, monitor_store: MonitorStore, upload: Callable[[Callable[[bytes], int]], Awaitable[Any]]
+) -> Change:
+    """Submit a new version, and add the monitor if it is new.
+
+    `upload` passes a zip file of the reference's folder, piece by piece, to the function that it is given.
+    """
+    name = monitor_store.name
+    is_new = not repository.exists(name)  # If it is removed during the upload, this request must not add it again.
+    with tempfile.TemporaryFile() as archive, tempfile.TemporaryDirectory() as folder:
+        await upload(archive.write)
+        repository.require_writable(name)
+        version = await asyncio.to_thread(_unpack, archive, Path(folder))
+        if is_new:
+            repository.create(name)
+        try:
+            await asyncio.to_thread(repository.stage, name, Path(folder), version)
+        except BadReference as error:
+            if not repository.exists(name):
+                raise Conflict(f"{name} was removed meanwhile") from None
+            repository.discard_staged(name, version)
+            raise BadInput(str(error).replace(folder, "the archive")) from None
+    return await _submit(repository, monitor_store, Change(kind="publish", version=version))
+
+
+async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, version: str | None) -> Change:
+    """Submit an archived version. The default is the one that was served before the present one."""
+    name = monitor_store.name
+    repository.require_writable(name)
+    served = (await monitor_store.snapshot()).reference
+    versions = [manifest.version for _, manifest in await asyncio.to_thread(repository.versions, name)]
+    if version is None and (version := next((one for one in versions if one != served), None)) is None:
+        raise Conflict(f"{name} has no earlier version")
+    if version not in versions:
+        raise BadInput(f"{name} has no version {version[:80]!r}; it has {', '.join(versions) or 'none'}")
+    return await _submit(repository, monitor_store, Change(kind="rollback", version=version))
+
+
+async def refit(
+    repository: ModelRepository, monitor_store: MonitorStore, manifest: Manifest, rows: int | None
+) -> Change:
+    """Submit a refit that accepts the open incident's change, or no change if none is open."""
+    name = monitor_store.name
+    if is_placeholder(manifest.version):
+        raise Conflict(f"{name} is still learning its first reference")
+    repository.require_writable(name)
+    most = BACKLOG_BYTES // (8 * manifest.schema.width)
+    if rows is not None and rows > most:
+        raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
+    enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
+    state = await monitor_store.snapshot()
+    deployment = Change(
+        kind="refit",
+        rows=rows or min(enough, manifest.rows * manifest.segment, most),
+        most_rows=rows,
+        first_row=await first_row_since_incident(monitor_store),
+        windows_to_judge=state.windows,
+    )
+    return await _submit(repository, monitor_store, await _accept_incident(monitor_store, deployment, state))
+
+
+async def _accept_incident(monitor_store: MonitorStore, deployment: Change, state: Progress) -> Change:
+    """Return the refit with the open incident, if there is one, and with the change that it accepts."""
+    if (incident := state.alarm.incident) is None:
+        return deployment
+    deployment = replace(deployment, incident=incident.id, accepts=incident.summary)
+    last = state.change
+    if last and last.incident == incident.id and last.left_out_from:
+        # The last refit failed and named a second change. Asking again accepts the latest traffic.
+        (latest,) = await read_verdicts(monitor_store, state.scored, state.scored, rows=1)
+        accepts = latest.summary or None
+        return replace(deployment, first_row=last.left_out_from, accepts=accepts, accepted_features=latest.features)
+    strongest = await read_verdicts(monitor_store, state.scored, incident.unusual_window + 1, rows=1)
+    return replace(deployment, accepted_features=(strongest[0].features if strongest else ()) + incident.features)
+
+
+async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: Lesson) -> None:
+    """Add a monitor that has no reference yet. One that is already learning starts again."""
+    name = monitor_store.name
+    repository.require_writable(name)
+    if (folder := repository.get(name)) and not (folder.manifest and is_placeholder(folder.manifest.version)):
+        raise Conflict(f"{name} has a reference already; refit it, or remove it first")
+    # The API accepts rows as soon as the options are saved, so a new monitor's state is cleared before that.
+    # Either call fails if Redis is down, and then nothing has changed.
+    await (monitor_store.snapshot() if folder else monitor_store.remove())
+    if not folder:
+        repository.create(name)
+    repository.save_learning_options(name, options)
+    if folder:
+        await monitor_store.remove()
+
+
+async def cancel(monitor_store: MonitorStore) -> Change:
+    """Cancel the pending publish, roll-back or refit, and return it."""
+    while (pending := (await monitor_store.snapshot()).change) and pending.is_pending and pending.kind != "learn":
+        if await monitor_store.replace_change(pending, cancelled := pending.step(state=DeploymentState.CANCELLED)):
+            return cancelled
+    raise Conflict(f"{monitor_store.name} has no publish, roll-back or refit under way")
+
+
+async def remove(repository: ModelRepository, monitor_store: MonitorStore) -> None:
+    """Remove a monitor's folder and then its state. In the other order, a replica would register it again."""
+    await monitor_store.snapshot()  # This fails if Redis is down, and then nothing has changed.
+    had_folder = await asyncio.to_thread(repository.remove, monitor_store.name)
+    if not await monitor_store.remove() and not had_folder:
+        raise UnknownMonitor(f"there is no monitor {monitor_store.name!r}; GET /v1/monitors lists them")
+
+
+def change_document(deployment: Change, state: Progress) -> dict[str, Any]:
+    """Return a deployment as the API shows it."""
+    document = {name: getattr(deployment, name) for name in ("id", "kind", "state", "time", "version", "error")}
+    if deployment.kind == "refit":
+        document |= {"accepts": deployment.accepts, "left_out": deployment.left_out}
+    if deployment.rows and deployment.is_pending:
+        document |= {"rows": rows_at_hand(deployment, state), "needed": deployment.rows}
+    return document
+
+
+async def _submit(repository: ModelRepository, monitor_store: MonitorStore, deployment: Change) -> Change:
+    await monitor_store.ask_for(deployment)
+    if await undo_if_removed(repository, monitor_store):
+        raise Conflict(f"{monitor_store.name} was removed meanwhile")
+    return deployment
+
+
+def _unpack(archive: IO[bytes], folder: Path) -> str:
+    """Check a reference's two files, write them to `folder`, and return the version. Other members are not read."""
+    try:
+        with zipfile.ZipFile(archive) as files:
+            manifests = [path for one in files.namelist() if (path := PurePosixPath(one)).name == MANIFEST_FILE]
+            if not manifests:
+                raise BadInput(f"the archive has no {MANIFEST_FILE}")
+            path = min(manifests, key=lambda path: len(path.parts))
+            (folder / MANIFEST_FILE).write_bytes(_read_member(files, path, _MAX_MANIFEST_BYTES))
+            try:
+                manifest = read_manifest(folder)
+            except BadReference as error:
+                raise BadInput(str(error).replace(str(folder), "the archive")) from None
+            tensors = _read_member(files, path.parent / manifest.tensors_file, MAX_REFERENCE_BYTES)
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, OSError, UnicodeError) as error:
+        raise BadInput(f"expected a zip file of a reference's manifest and tensors: {error}") from None
+    digest = hashlib.sha256(tensors).hexdigest()
+    if digest != manifest.tensors_sha256 or manifest.tensors_file != f"tensors-{digest[:12]}.safetensors":
+        raise BadInput("the tensors are damaged: their checksum is not the one in the manifest")
+    if not is_fitted_version(manifest.version):
+        raise BadInput("the manifest is damaged: `fit` writes no such version")
+    write_reference(folder, (folder / MANIFEST_FILE).read_bytes(), manifest.tensors_file, tensors)
+    return manifest.version
+
+
+def _read_member(files: zipfile.ZipFile, path: PurePosixPath, limit: int) -> bytes:
+    member = files.getinfo(str(path))
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others inflate without bound.
+        raise BadInput(f"{path.name} must be stored or deflated")
+    if member.file_size > limit:
+        raise TooLarge(f"{path.name} may have at most {limit:,} bytes")
+    with files.open(member) as file:
+        return file.read(member.file_size)

@@ -1,0 +1,113 @@
+"""Decide the next step in a monitor's life cycle. Nothing here reads a clock, a file or Redis."""
+
+from enum import Enum, auto
+
+from latentwatch.service.registry.repository import FolderStatus
+from latentwatch.service.store.deployments import Change, MonitorPhase, is_placeholder
+from latentwatch.service.store.monitor import BACKLOG_BYTES
+from latentwatch.service.store.state import Progress
+
+
+class Action(Enum):
+    """What the reconciler does next for a monitor."""
+
+    WAIT = auto()
+    REGISTER = auto()  # Serve what the folder holds. There is no older reference to protect.
+    REPORT_FOLDER_ERROR = auto()  # Store `folder_error`, or clear it.
+    IMPORT_VERSION = auto()  # Submit a deployment of the folder's version.
+    MARK_FOLDER_SEEN = auto()  # Remember that these files need no import from this replica.
+    REQUEST_FIRST_FIT = auto()  # Submit a deployment that fits the rows of a learning monitor.
+    ABORT = auto()  # Fail the deployment, for its `abort_reason`.
+    RUN_JOB = auto()  # Take the deployment's lease if it is free, and fit or validate the reference.
+
+
+def next_action(state: Progress, folder: FolderStatus | None, seen: object | None) -> Action:
+    """Return the next step for one monitor.
+
+    Args:
+        state: What Redis holds for the monitor.
+        folder: What the repository holds for it. None if it has only a staged version.
+        seen: The fingerprint of the folder that this replica last dealt with. None if the replica has just started.
+    """
+    if state.phase is MonitorPhase.UNREADABLE:
+        return Action.WAIT
+    if folder and state.phase is MonitorPhase.UNREGISTERED:
+        if folder.manifest:
+            return Action.REGISTER
+    elif folder and (action := _follow_folder(state, folder, seen)):
+        return action
+    deployment = state.change
+    if deployment is None or not deployment.is_pending:
+        return Action.WAIT
+    if abort_reason(deployment, state):
+        return Action.ABORT
+    return Action.RUN_JOB if _is_ready(deployment, state, folder) else Action.WAIT
+
+
+def folder_error(state: Progress, folder: FolderStatus) -> str | None:
+    """Return why the folder's version cannot be served, if that is known."""
+    deployment = state.change
+    if deployment and deployment.version and deployment.version == _new_version(state, folder):
+        return deployment.error
+    return folder.error
+
+
+def abort_reason(deployment: Change, state: Progress) -> str | None:
+    """Return why a refit must not go on: the traffic is not what it was when the refit was requested."""
+    incident = state.alarm.incident.id if state.alarm.incident else ""
+    if deployment.kind != "refit" or deployment.version or incident == deployment.incident:
+        return None
+    if incident:
+        return "an incident opened meanwhile; refit again if that traffic is the new normal"
+    return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
+
+
+def candidate_rows(deployment: Change, state: Progress) -> range:
+    """Return the rows that a fit may choose from. For a refit, the served reference must have judged them."""
+    rows = state.rows_from(deployment.first_row)
+    if deployment.kind == "refit":
+        return range(max(rows.start, state.reference_from), state.scored_rows)
+    return rows
+
+
+def rows_at_hand(deployment: Change, state: Progress) -> int:
+    """Return how many of the rows that a fit needs have come."""
+    return max(0, min(deployment.rows, len(candidate_rows(deployment, state)) - deployment.skipped_rows))
+
+
+def _follow_folder(state: Progress, folder: FolderStatus, seen: object | None) -> Action | None:
+    deployment = state.change
+    pending = deployment if deployment and deployment.is_pending else None
+    if folder_error(state, folder) != state.folder_error:
+        return Action.REPORT_FOLDER_ERROR
+    # Each replica imports a folder's files once. Otherwise replicas with different folders would undo each other.
+    if folder.fingerprint != seen:
+        if (version := _new_version(state, folder)) is None:
+            return Action.MARK_FOLDER_SEEN
+        if pending and pending.version == version:  # Another replica has imported it, or is installing it.
+            return Action.MARK_FOLDER_SEEN if pending.in_place else None
+        if pending and seen is None and pending.time > folder.written:  # The files are older than the request.
+            return None
+        return Action.IMPORT_VERSION
+    is_learning = (
+        state.phase is MonitorPhase.LEARNING and not pending and not (deployment and deployment.kind == "learn")
+    )
+    if is_learning and folder.manifest and is_placeholder(folder.manifest.version):
+        # Large rows are fitted early, while the backlog still has room for those that arrive during the fit.
+        has_enough = len(state.rows_from(0)) >= folder.manifest.rows or state.backlog_bytes >= BACKLOG_BYTES // 2
+        return Action.REQUEST_FIRST_FIT if has_enough else None
+    return None
+
+
+def _new_version(state: Progress, folder: FolderStatus) -> str | None:
+    """Return the folder's version, if it is a fitted one that is not being served."""
+    version = folder.manifest.version if folder.manifest else None
+    return None if version == state.reference or is_placeholder(version) else version
+
+
+def _is_ready(deployment: Change, state: Progress, folder: FolderStatus | None) -> bool:
+    if deployment.in_place:  # If this replica's folder has another version, the replica that imported it has the files.
+        return folder is not None and (folder.manifest is None or folder.manifest.version == deployment.version)
+    if deployment.version:
+        return True
+    return state.scored >= deployment.windows_to_judge and rows_at_hand(deployment, state) >= deployment.rows

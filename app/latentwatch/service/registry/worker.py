@@ -1,0 +1,133 @@
+"""The process that fits and validates references. If it dies, only its deployment fails."""
+
+import asyncio
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from latentwatch import detection as references
+from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable
+from latentwatch.core.logs import describe, start_logging
+from latentwatch.data.manifest import Manifest
+from latentwatch.data.schema import Batch
+from latentwatch.data.schema.columns import fold
+from latentwatch.service.parent_watchdog import end_with_parent
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
+from latentwatch.service.registry.jobs import Errand, JobResult
+from latentwatch.service.registry.loader import load_version
+from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows
+from latentwatch.service.registry.repository import ModelRepository
+from latentwatch.service.registry.transitions import abort_reason, candidate_rows
+from latentwatch.service.registry.warmup import as_lesson_rows, read_lesson
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.deployments import Change, DeploymentState
+
+
+def run_job(job: Errand) -> JobResult:
+    """Run one job. An error is returned, not raised."""
+    repository, name, deployment = Shelf(Path(job.models)), job.monitor, job.change
+    try:
+        if (version := deployment.version) is None:
+            deployment, manifest, batch = asyncio.run(_read_training_rows(job))
+            if batch is None:
+                return JobResult(deployment, error=deployment.error)
+            version = _fit_and_stage(job, repository, manifest, batch)
+            deployment = replace(deployment, version=version)
+        paths = [repository.current_path(name)] if deployment.in_place else [*repository.version_paths(name, version)]
+        # A new copy must itself pass. A roll-back may be meant to repair the current copy, so it takes any that does.
+        _, path = load_version(version, paths if deployment.kind == "rollback" else paths[:1], job.device)
+        return JobResult(deployment, path=str(path))
+    except LatentwatchError as error:
+        return JobResult(deployment, error=str(error), retryable=isinstance(error, Unavailable))
+    except Exception as error:
+        return JobResult(deployment, error=describe(error))
+
+
+def _fit_and_stage(job: Errand, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
+    """Fit a reference, stage it in the repository, and return its version."""
+    if job.change.kind == "refit":
+        reference = references.refit(manifest, batch, job.device)
+    else:
+        options = msgspec.structs.asdict(read_lesson(repository.current_path(job.monitor)))
+        del options["rows"]
+        options["window"] = manifest.window
+        rows = as_lesson_rows(batch)
+        if isinstance(rows[0], dict):  # An option may name a column that never came. That must not waste the rows.
+            sent = set(map(fold, set().union(*rows)))
+            for option in "ignore", "keep":
+                options[option] = [name for name in options[option] if fold(name) in sent]
+        reference = references.fit(rows, device=job.device, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        reference.save(folder)
+        repository.stage(job.monitor, Path(folder), reference.manifest.version)
+    return reference.manifest.version
+
+
+async def _read_training_rows(job: Errand) -> tuple[Change, Manifest, Batch | None]:
+    """Return the deployment with what was found, the served manifest, and the rows if there are enough."""
+    store, deployment = Store(job.redis, cluster=job.cluster), job.change
+    monitor_store = MonitorStore(store, job.monitor)
+    try:
+        if (manifest := await monitor_store.served_manifest()) is None:
+            raise BadInput("the rows are no longer in Redis")
+        if deployment.kind == "refit":
+            deployment, batch = await _read_refit_rows(monitor_store, deployment, manifest)
+            return deployment, manifest, batch
+        wanted = candidate_rows(deployment, await monitor_store.snapshot())[: deployment.rows]
+        batch = await read_rows(monitor_store, wanted, manifest.schema.width)
+        if batch is None or len(batch) < deployment.rows:
+            raise BadInput("the rows are no longer in Redis")
+        return deployment, manifest, batch
+    finally:
+        await store.close()
+
+
+async def _read_refit_rows(
+    monitor_store: MonitorStore, deployment: Change, manifest: Manifest
+) -> tuple[Change, Batch | None]:
+    state = await monitor_store.snapshot()
+    if reason := abort_reason(deployment, state):
+        raise BadInput(reason)
+    # A whole incident may have come and gone between two of the reconciler's polls.
+    deployment = replace(deployment, first_row=max(deployment.first_row, await first_row_since_incident(monitor_store)))
+    wanted = candidate_rows(deployment, state)
+    if not (batch := await read_rows(monitor_store, wanted, manifest.schema.width)):
+        return replace(deployment, state=DeploymentState.WAITING, skipped_rows=len(wanted)), None
+    verdicts = await read_verdicts(monitor_store, state.scored, state.scored, len(batch))
+    if deployment.incident:
+        selection = select_incident_rows(batch, verdicts, deployment.accepted_features, manifest)
+    else:
+        selection = select_normal_rows(len(batch), verdicts, state.alarm, state.scored)
+    usable = np.flatnonzero(selection.usable)
+    deployment = replace(deployment, accepts=selection.accepts or deployment.accepts, left_out=selection.left_out)
+    if len(usable) >= deployment.rows:
+        count = min(len(usable), deployment.most_rows or len(usable)) // manifest.segment * manifest.segment
+        return deployment, batch[usable[len(usable) - count :]]
+    if selection.lasts_from is None:
+        return replace(deployment, state=DeploymentState.WAITING, skipped_rows=len(wanted) - len(usable)), None
+    error = (
+        f"the traffic changed again during the incident ({selection.left_out}), and only {len(usable):,} rows show "
+        "the first change alone; refit again if the latest traffic is the new normal"
+    )
+    return replace(deployment, error=error, left_out_from=wanted.stop - len(batch) + selection.lasts_from), None
+
+
+def main() -> None:
+    """Read one job from each line of standard input, and write one line with its result."""
+    start_logging()
+    end_with_parent()
+    for line in sys.stdin.buffer:
+        with redirect_stdout(sys.stderr):
+            result = run_job(msgspec.json.decode(line, type=Errand))
+        sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

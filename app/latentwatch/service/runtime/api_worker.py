@@ -1,0 +1,135 @@
+"""Run one API worker. `serve` itself is the first. With `--workers`, it runs this module for each of the others."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvicorn
+import uvloop
+
+from latentwatch.core.errors import Unavailable
+from latentwatch.core.logs import start_logging
+from latentwatch.service.api import Service, create_app
+from latentwatch.service.api.connections import KEEP_ALIVE_SECONDS, ConnectionLimiter, connection_cap
+from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.api.shared_counters import Counts
+from latentwatch.service.notify import Notifier
+from latentwatch.service.notify.memory import memory_folder
+from latentwatch.service.parent_watchdog import end_with_parent
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.runtime.settings import Settings
+from latentwatch.service.store import Store
+
+_DRAIN_SECONDS = 10  # for requests in progress at a stop; it is half of what `Child` allows before it kills
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ApiWorkerConfig:
+    """What an API worker needs. `serve` writes it to the worker's standard input."""
+
+    settings: Settings
+    redis: str
+    cluster: bool
+    url: str
+    listener: int  # this and `counts` are file descriptors
+    counts: int
+    worker: int = 0
+
+
+def build_service(config: ApiWorkerConfig, store: Store, shelf: Shelf) -> Service:
+    """Make the service of one worker. It does not use Redis until it is started."""
+    settings, max_age = config.settings, config.settings.seconds("max_window_age")
+    catalogue = Catalogue(shelf, store, max_age)
+    notifier = Notifier(
+        store,
+        settings,
+        webhooks=settings.secrets("webhook"),
+        monitors=lambda: catalogue.monitors,
+        broken=lambda: catalogue.broken,
+        url=config.url,
+        max_age=max_age,
+        memory=memory_folder(Path(settings.state), settings.secrets("redis")),
+    )
+    return Service(
+        store, catalogue, notifier, Counts(config.counts, config.worker), max_age, scores=settings.role == "all"
+    )
+
+
+async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:
+    """Answer requests until `stop` is set. Then close the listener, and finish the requests in progress."""
+    app = create_app(service, config.settings.tokens(), config.settings.public_url)
+    limiter = ConnectionLimiter(connection_cap())
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            http=limiter.protocol,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+    )
+
+    gc.freeze()  # otherwise each full collection walks every imported object while requests wait
+
+    async def drain_when_asked() -> None:
+        await stop.wait()
+        server.should_exit = True
+        await asyncio.Future()
+
+    await until_one_ends(
+        server.serve([socket.socket(fileno=config.listener)]),
+        drain_when_asked(),
+        limiter.enforce_deadlines(),
+        service.catalogue.follow(),
+    )
+
+
+def stop_on_signals() -> asyncio.Event:
+    """Return an event that SIGINT or SIGTERM sets.
+
+    While uvicorn serves, it has handlers of its own, and it raises the signal again when it has stopped.
+    """
+    stop = asyncio.Event()
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+    """Run the coroutines until one ends or fails. Then cancel the others, and raise its error if it has one."""
+    tasks = [asyncio.create_task(one) for one in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # A Redis error can swallow a cancellation, so cancel again until every task has stopped.
+        while [task for task in tasks if task.cancel()]:
+            await asyncio.wait(tasks, timeout=5)
+    for task in done:
+        task.result()
+
+
+async def _run_worker(config: ApiWorkerConfig) -> None:
+    service = build_service(config, Store(config.redis, cluster=config.cluster), Shelf(Path(config.settings.models)))
+    try:
+        await service.start()
+    except Unavailable:
+        sys.exit(1)  # `serve` starts it again
+    await serve_http(config, service, stop_on_signals())
+
+
+if __name__ == "__main__":
+    start_logging()
+    end_with_parent()
+    uvloop.run(_run_worker(msgspec.json.decode(sys.stdin.buffer.read(), type=ApiWorkerConfig)))

@@ -1,0 +1,175 @@
+"""`serve`: Redis, the keeper, the scorers, the receivers and the API, started in order and stopped in reverse."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvloop
+
+from latentwatch.core.errors import BadInput, RedisFull, Unavailable
+from latentwatch.core.logs import start_logging
+from latentwatch.service.api.shared_counters import counts_file
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.jobs import Errand
+from latentwatch.service.registry.reconciler import Keeper
+from latentwatch.service.runtime.api_worker import (
+    ApiWorkerConfig,
+    build_service,
+    serve_http,
+    stop_on_signals,
+    until_one_ends,
+)
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.runtime.settings import Settings
+from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.scorer.config import Job
+from latentwatch.service.store import Store
+from latentwatch.service.store.connection import is_cluster
+from latentwatch.service.store.work import Policy
+
+log = logging.getLogger(__name__)
+
+_NAMES_LOGGED = 10
+
+_Duty = Callable[[], Coroutine[Any, Any, object]]
+
+
+def serve(settings: Settings) -> None:
+    """Until SIGINT or SIGTERM."""
+    start_logging()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in our children, torch's threads already fill the cores
+    url = next(iter(settings.secrets("redis")), None)
+    if url is None and settings.role != "all":
+        raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
+    if url is not None and settings.redis_memory is not None:
+        raise BadInput("--redis-memory is for the private Redis; set maxmemory on the server that --redis names")
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: sys.exit(0))  # until the event loop takes them over
+    with ExitStack() as stack:
+        listener = None if settings.role == "scorer" else stack.enter_context(_listen(settings))
+        duties: list[_Duty] = []
+        if url is None:
+            url, server = stack.enter_context(private_redis(Path(settings.state), settings.redis_bytes()))
+            duties += server.supervise, server.erase_regularly
+        uvloop.run(_Replica(settings, url, listener, duties).run())
+
+
+class _Replica:
+    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, duties: list[_Duty]) -> None:
+        self._settings, self._url, self._listener = settings, url, listener
+        self._shelf, self._stack = Shelf(Path(settings.models)), ExitStack()
+        self._duties = duties
+
+    async def run(self) -> None:
+        cluster = await is_cluster(self._url)
+        store, stop = Store(self._url, cluster=cluster), stop_on_signals()
+        try:
+            with self._stack:
+                post = self._post(cluster)
+                service = post and build_service(post, store, self._shelf)
+                if self._settings.role != "api":
+                    await until_one_ends(self._start_keeper(store, cluster), stop.wait())
+                if post and service:
+                    await service.start()
+                    with suppress(RedisFull):  # it may take our scorers to make room
+                        await service.notifier.subscribe()
+                    self._duties.append(service.notifier.run)
+                    self._duties.append(partial(serve_http, post, service, stop))
+                    for worker in range(1, self._settings.workers):
+                        self._start("an API worker", "runtime.api_worker", replace(post, worker=worker), stop, post)
+                    log.info("listening on %s, with %s", post.url, self._summary(list(service.monitors)))
+                else:
+                    self._duties.append(stop.wait)
+                    log.info("scoring %s", self._summary(list(self._shelf.scan())))
+                if self._settings.role != "api":
+                    for _ in range(self._settings.workers):
+                        self._start("a scorer", "scorer", self._job(cluster), stop)
+                await until_one_ends(*(duty() for duty in self._duties))
+        finally:
+            await store.close()
+
+    def _post(self, cluster: bool) -> ApiWorkerConfig | None:
+        if self._listener is None:
+            return None
+        host, port = self._listener.getsockname()[:2]
+        return ApiWorkerConfig(
+            settings=self._settings,
+            redis=self._url,
+            cluster=cluster,
+            url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
+            listener=self._listener.detach(),
+            counts=self._stack.enter_context(counts_file(self._settings.workers)).fileno(),
+        )
+
+    def _job(self, cluster: bool) -> Job:
+        settings = self._settings
+        return Job(
+            redis=self._url,
+            cluster=cluster,
+            models=settings.models,
+            policy=Policy(
+                max_age=settings.seconds("max_window_age"),
+                lease=settings.seconds("lease"),
+                keep_rows=settings.keep_rows,
+                keep_for=settings.seconds("keep_rows_for"),
+            ),
+            false_alarm_every=settings.false_alarm_every,
+            device=settings.device,
+            siblings=settings.workers,
+        )
+
+    async def _start_keeper(self, store: Store, cluster: bool) -> None:
+        settings = self._settings
+        errand = partial(Errand, models=settings.models, redis=self._url, cluster=cluster, device=settings.device)
+        keeper = Keeper(self._shelf, store, errand, settings.seconds("lease"))
+        self._stack.callback(keeper.stop)
+        self._duties.append(keeper.run)
+        with suppress(RedisFull):
+            await keeper.catch_up()
+
+    def _start(
+        self, name: str, module: str, brief: object, stop: asyncio.Event, post: ApiWorkerConfig | None = None
+    ) -> None:
+        command, files = (
+            [sys.executable, "-P", "-m", f"latentwatch.service.{module}"],
+            post and (post.listener, post.counts),
+        )
+        child = Child(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
+        self._stack.enter_context(child)
+
+        async def supervise() -> None:
+            await until_one_ends(child.supervise(), stop.wait())
+            child.process.terminate()  # so that all drain at once
+            await asyncio.Future()
+
+        self._duties.append(supervise)
+
+    def _summary(self, names: list[str]) -> str:
+        if not names:
+            return f"no monitor yet (`latentwatch fit FILE --name NAME` adds one to {self._settings.models})"
+        return ", ".join(names) if len(names) <= _NAMES_LOGGED else f"{len(names):,} monitors"
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        address = socket.getaddrinfo(host or None, port, family, socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0][4]
+        if not settings.tokens() and not ipaddress.ip_address(address[0]).is_loopback:
+            raise BadInput(
+                f"others can reach {address[0]}, so it needs tokens: set --ingest-token, --read-token or --admin-token"
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None

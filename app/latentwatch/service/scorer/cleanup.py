@@ -1,0 +1,52 @@
+"""Clean up after a monitor whose folder was deleted by hand. Its state stays in Redis, as the folder may return."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from latentwatch.core.errors import LatentwatchError, Unavailable
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.deployments import MonitorPhase
+from latentwatch.service.store.outbox import KnownMonitors
+from latentwatch.service.store.work import Policy, WorkQueue
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2
+_GRACE_SECONDS = 60  # A roll-out may delete a folder and write it again.
+
+
+class DeletedMonitorCleanup:
+    def __init__(self, store: Store, policy: Policy, present: Callable[[], Iterable[str]]) -> None:
+        """`present` returns the monitors that have a folder."""
+        self._store, self._policy, self._present = store, policy, present
+        self._known = KnownMonitors(store, "scorer")
+        self._missing_since: dict[str, float] = {}
+
+    async def run(self) -> None:
+        """Call `check` at intervals, until this is cancelled."""
+        while True:
+            with suppress(LatentwatchError):
+                await self.check()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def check(self) -> None:
+        """Record the monitors that are present, and clean up those that have been missing for the grace period."""
+        known, present, now = set(await self._known.names()), set(self._present()), time.monotonic()
+        await self._known.add(*present - known)
+        self._missing_since = {name: self._missing_since.get(name, now) for name in known - present}
+        for name, since in self._missing_since.items():
+            if now - since >= _GRACE_SECONDS:
+                with suppress(Unavailable):
+                    await self._clean_up(name)
+
+    async def _clean_up(self, name: str) -> None:
+        state, queue = await MonitorStore(self._store, name).snapshot(), WorkQueue(self._store, name, self._policy)
+        if state.phase in (MonitorPhase.UNREGISTERED, MonitorPhase.UNREADABLE):
+            await self._known.remove(name)
+        elif not state.has_scorer:  # During a roll-out, other replicas may still have the folder.
+            await queue.tend("")  # This lets its kept rows expire.
+            if state.alarm.incident and await queue.end_incident():
+                log.warning("%s: its folder is gone, so incident %s is resolved", name, state.alarm.incident.id)

@@ -1,0 +1,86 @@
+"""Hold one monitor's references in memory, and test windows with them. Everything here blocks, and needs no Redis."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import torch
+
+from latentwatch.core.results import Verdict
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.detection import Reference
+from latentwatch.service.registry.loader import load_version
+from latentwatch.service.registry.repository import ModelRepository
+from latentwatch.service.registry.warmup import as_typed
+from latentwatch.service.store.deployments import is_placeholder
+from latentwatch.service.store.work import Work
+
+log = logging.getLogger(__name__)
+
+_BACK_OFF_SECONDS = 300  # The process that took the GPU's memory may have released it by then.
+
+
+class ModelCache:
+    def __init__(self, repository: ModelRepository, name: str, device: str) -> None:
+        self._repository, self._name, self._device = repository, name, device
+        self.references: dict[str, Reference] = {}
+        self._cpu_copies: dict[str, Reference] = {}
+        self._batch_limit: int | None = None  # It is set when the GPU runs out of memory.
+        self._back_off_ends = 0.0
+
+    def load(self, version: str) -> Reference:
+        """Return a version, and load it first if it is not in memory."""
+        if version not in self.references:
+            self.references[version] = self._load(version, self._device)
+        return self.references[version]
+
+    def keep_only(self, *versions: str) -> None:
+        self.references = {version: one for version, one in self.references.items() if version in versions}
+        self._cpu_copies = {version: one for version, one in self._cpu_copies.items() if version in versions}
+
+    def judge(self, reference: Reference, work: Work, stored: Sequence[Batch]) -> list[Verdict]:
+        """Return a verdict for each window of `work`, whose rows are `stored`."""
+        version, schema = reference.manifest.version, reference.manifest.schema
+        learned = [window.stop <= work.learned_rows for window in work.windows]
+        batches = [
+            None if was_learned else decode_rows(rows, window.layout, schema)
+            for window, rows, was_learned in zip(work.windows, stored, learned, strict=True)
+        ]
+        tested = iter(self._test(reference, [batch for batch in batches if batch is not None]))
+        return [
+            Verdict(rows=window.rows, reference=version, status="learned" if was_learned else "other_schema")
+            if batch is None
+            else next(tested)
+            for window, batch, was_learned in zip(work.windows, batches, learned, strict=True)
+        ]
+
+    def _load(self, version: str, device: str) -> Reference:
+        return load_version(version, self._repository.version_paths(self._name, version), device)[0]
+
+    def _test(self, reference: Reference, windows: list[Batch]) -> list[Verdict]:
+        """Test the windows. While the GPU runs out of memory, halve the batch, and use the CPU for a single window."""
+        if time.monotonic() >= self._back_off_ends:
+            self._batch_limit = None
+        verdicts: list[Verdict] = []
+        while batch := windows[len(verdicts) :][: self._batch_limit]:
+            try:
+                verdicts += reference.test_many(batch)
+                continue
+            except torch.OutOfMemoryError:
+                pass  # The error references the tensors, so their memory can be released only outside this block.
+            torch.cuda.empty_cache()
+            self._batch_limit, self._back_off_ends = max(1, len(batch) // 2), time.monotonic() + _BACK_OFF_SECONDS
+            remedy = "the CPU tests it" if len(batch) == 1 else "the batch is halved"
+            log.warning("%s: the GPU ran out of memory on a batch of %d, so %s", self._name, len(batch), remedy)
+            if len(batch) == 1:
+                if (version := reference.manifest.version) not in self._cpu_copies:
+                    self._cpu_copies[version] = self._load(version, "cpu")
+                verdicts += self._cpu_copies[version].test_many(batch)
+        return verdicts
+
+
+def decode_rows(rows: Batch, layout: str, schema: Schema) -> Batch | None:
+    """Return stored rows in the form of `schema`, or None if they were stored with other columns."""
+    if is_placeholder(layout):
+        return as_typed(rows, schema)
+    return rows if layout == schema.layout else None

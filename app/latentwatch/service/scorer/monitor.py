@@ -1,0 +1,166 @@
+"""Score one monitor for a time slice: claim some windows, test them, and commit the verdicts."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold, start_afresh
+from latentwatch.core.chart_data import Exhibit
+from latentwatch.core.errors import BadReference, Unavailable
+from latentwatch.core.logs import describe
+from latentwatch.core.results import Feature, Verdict
+from latentwatch.detection import Reference
+from latentwatch.detection.explain.charts import illustrate
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.loader import fewest_rows
+from latentwatch.service.scorer.chart_recorder import ChartRecorder
+from latentwatch.service.scorer.config import Job
+from latentwatch.service.scorer.model_cache import ModelCache, decode_rows
+from latentwatch.service.store import MonitorStore, Store
+from latentwatch.service.store.deployments import is_placeholder
+from latentwatch.service.store.work import Work, WorkQueue
+
+log = logging.getLogger(__name__)
+
+_MOST_WINDOWS = 2000  # A larger commit would keep Redis from other requests for too long.
+_PAUSE_SECONDS = 1  # After a failure to score.
+_RELOAD_SECONDS = 5  # After a failure to load.
+_STUCK_SECONDS = 600  # No load or batch takes this long, so the process exits and is restarted.
+
+_Result = TypeVar("_Result")
+_executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the lease.
+
+
+class Scorer:
+    def __init__(self, store: Store, name: str, job: Job) -> None:
+        self._name, self._job = name, job
+        self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
+        self._models, self._charts = ModelCache(Shelf(Path(job.models)), name, job.device), ChartRecorder(store, name)
+        self._served = ""  # The version that it last tried to load.
+        self._error: str | None = None
+        self._batch_windows = 4
+        self._resume_at = 0.0
+
+    async def maintain(self) -> None:
+        """Close an old window, drop old data, and tell Redis what this scorer has loaded."""
+        reference = self._models.references.get(self._served)
+        await self._queue.tend(self._served, self._error, fewest_rows(reference) if reference else 0)
+
+    def has_loaded(self, version: str) -> bool:
+        return self._served == version and self._error is None
+
+    async def take_turn(self, served: str, seconds: float) -> bool:
+        """Score one batch, sized to take about `seconds`. Return False if nothing was scored."""
+        if time.monotonic() < self._resume_at and served == self._served:
+            return False
+        if not self.has_loaded(served) and not await self._load(served):
+            return False
+        if (work := await self._queue.claim(self._batch_windows)) is None:
+            return False
+        started = time.monotonic()
+        try:
+            await self._score(work)
+        except Unavailable:
+            raise
+        except Exception as error:
+            log.error("%s: cannot score from window %d: %s", self._name, work.first, describe(error))
+            self._resume_at = time.monotonic() + _PAUSE_SECONDS
+            await self._queue.give_up(work)
+            if "CUDA error" in str(error):  # The device stays unusable until the process is restarted.
+                os._exit(1)
+            return False
+        if work.windows and work.verdicts is None:
+            affordable = int(len(work.windows) * seconds / (time.monotonic() - started))
+            if affordable > self._batch_windows or len(work.windows) > affordable:
+                self._batch_windows = max(1, min(affordable, 4 * self._batch_windows, _MOST_WINDOWS))
+        if work.reference == served:
+            self._models.keep_only(served)
+        return True
+
+    async def _load(self, version: str) -> bool:
+        error = None
+        try:
+            if not is_placeholder(version):
+                await self._compute(partial(self._models.load, version))
+            self._models.keep_only(version, self._served)
+        except BadReference as failure:
+            error, self._resume_at = str(failure), time.monotonic() + _RELOAD_SECONDS
+            if error != self._error:
+                log.error("%s: %s", self._name, error)
+        self._served, self._error = version, error
+        await self.maintain()
+        return error is None
+
+    async def _score(self, work: Work) -> None:
+        reference, verdicts = await self._reference_for(work), work.verdicts
+        if work.park:
+            log.error("%s: window %d is parked, because scorers keep failing on it", self._name, work.first)
+            verdicts = [Verdict(rows=work.windows[0].rows, reference=work.reference, status="parked")]
+        elif verdicts is None and work.windows:
+            if (rows := await self._queue.rows(work)) is None:
+                return
+            verdicts = await self._compute(partial(self._models.judge, reference, work, rows), work)
+        if work.state is None:
+            await self._queue.leave(work, verdicts or [])
+        else:
+            await self._commit(work, work.state, reference, verdicts or [])
+
+    async def _reference_for(self, work: Work) -> Reference:
+        """Return the reference that was served when the windows closed or, if that is gone, the present one."""
+        if reference := self._models.references.get(work.reference):
+            return reference
+        try:
+            return await self._compute(partial(self._models.load, work.reference), work)
+        except BadReference:
+            served = (await self._monitor_store.snapshot()).reference
+            if served is None or served == work.reference:
+                raise
+            return await self._compute(partial(self._models.load, served), work)
+
+    async def _commit(self, work: Work, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
+        ended = None
+        if work.is_new_reference:
+            state, ended = start_afresh(state, work.first, work.windows[0].time if work.windows else work.time)
+        scored = (
+            ScoredWindow(window=window.number, time=window.time, verdict=verdict)
+            for window, verdict in zip(work.windows, verdicts, strict=True)
+        )
+        budget = Budget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
+        ledger = fold(state, scored, budget, work.incident_prefix)
+        await self._charts.record(partial(self._draw, work, reference), ledger)
+        if ended:
+            ledger = replace(ledger, changes=[ended, *ledger.changes])
+        if await self._queue.commit(work, ledger):
+            for change in ledger.changes:
+                log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
+
+    async def _draw(
+        self, work: Work, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
+    ) -> Exhibit | None:
+        """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
+        if work.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
+            return None
+        rows = decode_rows(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
+        return (
+            None if rows is None else await self._compute(partial(illustrate, reference, rows, scored, culprits), work)
+        )
+
+    async def _compute(self, compute: Callable[[], _Result], work: Work | None = None) -> _Result:
+        """Run a blocking call in the executor, and renew the lease on `work` meanwhile."""
+        result, started = asyncio.get_running_loop().run_in_executor(_executor, compute), time.monotonic()
+        while not (await asyncio.wait([result], timeout=self._job.policy.lease / 4))[0]:
+            if time.monotonic() - started > _STUCK_SECONDS:
+                log.error("%s: the scorer is stuck, so it exits", self._name)
+                os._exit(1)
+            if work:
+                with suppress(Unavailable):
+                    await self._queue.renew(work)
+        return result.result()

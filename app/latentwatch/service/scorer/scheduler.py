@@ -1,0 +1,109 @@
+"""The round-robin scheduler. Each monitor that has work gets a short time slice, so a busy one starves no other."""
+
+import asyncio
+import logging
+import math
+import signal
+import time
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+
+from latentwatch.core.errors import LatentwatchError, Unavailable
+from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.scorer.cleanup import DeletedMonitorCleanup
+from latentwatch.service.scorer.config import Job
+from latentwatch.service.scorer.monitor import Scorer
+from latentwatch.service.store import Store
+from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.deployments import MonitorPhase
+from latentwatch.service.store.state import Glance
+from latentwatch.service.store.work import HEARTBEAT_SECONDS
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.05
+_IDLE_SECONDS_PER_MONITOR = 0.001  # This bounds the share of a core that polling takes.
+_ROUND_SECONDS = 2  # The slices of one round share this time, within the bounds below.
+_SLICE_SECONDS = 0.05, 0.25
+_OUTAGE_SECONDS = 0.5
+_LISTING_SECONDS = 0.25  # The list of monitors changes rarely, so not every round reads it.
+
+
+class Rounds:
+    def __init__(self, job: Job) -> None:
+        self._job, self._repository = job, Shelf(Path(job.models))
+        self._store = Store(job.redis, cluster=job.cluster)
+        self._nodes = Nodes(self._store)
+        self._scorers: dict[str, Scorer] = {}
+        self._reachable: Container[str] = ()
+        self._names: list[str] = []
+        self._listed_at = -math.inf
+        self._stopping = False
+
+    async def run(self) -> None:
+        """Score until SIGTERM. The current time slice is finished, so that no claim is left to lapse."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
+        async with asyncio.TaskGroup() as tasks:
+            cleanup, outage = DeletedMonitorCleanup(self._store, self._job.policy, lambda: self._names), None
+            background = tasks.create_task(self._maintain()), tasks.create_task(cleanup.run())
+            while not self._stopping:
+                try:
+                    if not await self._round():
+                        await asyncio.sleep(max(_IDLE_SECONDS, _IDLE_SECONDS_PER_MONITOR * len(self._scorers)))
+                    if outage:
+                        log.info("scoring again")
+                    outage = None
+                except LatentwatchError as error:
+                    if not outage:
+                        log.error("cannot score: %s", error)
+                    outage = error
+                    await asyncio.sleep(_OUTAGE_SECONDS)
+            # A Redis error can swallow the cancellation, so cancel again until the tasks stop.
+            while [task for task in background if task.cancel()]:
+                await asyncio.wait(background, timeout=_IDLE_SECONDS)
+        await self._store.close()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def _round(self) -> bool:
+        """Give a time slice to each monitor that needs one. Return False if there was nothing to do."""
+        if time.monotonic() >= self._listed_at + _LISTING_SECONDS:
+            self._names, self._listed_at = self._repository.names(), time.monotonic()
+        self._reachable = states = await self._nodes.states(self._names, Glance)
+        served = {name: state.reference for name, state in states.items() if state.reference}
+        wanted = (name for name in self._names if name in served or name not in states)
+        self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._job) for name in wanted}
+        due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])]
+        shortest, longest = _SLICE_SECONDS
+        seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
+        failure = None
+        for name in due:
+            try:
+                worked |= not self._stopping and await self._scorers[name].take_turn(served[name], seconds)
+            except LatentwatchError as error:
+                failure = error
+                if not await self._nodes.states([name], Glance):  # Otherwise only this monitor is affected.
+                    break
+        if failure and not worked:
+            raise failure
+        return worked
+
+    async def _maintain(self) -> None:
+        """Do each monitor's periodic work at intervals, until this is cancelled."""
+        pause = min(HEARTBEAT_SECONDS / 2, self._job.policy.max_age / 10)
+        while True:
+            started = time.monotonic()
+            for name, scorer in list(self._scorers.items()):
+                if name in self._reachable:
+                    with suppress(Unavailable):
+                        await scorer.maintain()
+            spent = time.monotonic() - started
+            await asyncio.sleep(max(_IDLE_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
+
+
+def _has_work(state: Glance) -> bool:
+    """Return whether windows are waiting, or whether a new reference has yet to end the old one's incident."""
+    is_behind = state.windows > state.scored or state.alarm_reference != state.reference
+    return state.phase is MonitorPhase.SERVING and is_behind

@@ -1,0 +1,39 @@
+"""Store and read the chart data of a monitor's latest window, strongest suspect window and recent incidents."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from latentwatch.core.chart_data import Exhibit
+from latentwatch.service.store.connection import Store, key, reaching_redis
+
+INCIDENTS_ILLUSTRATED = 50
+
+
+async def keep_exhibits(
+    store: Store,
+    monitor: str,
+    exhibits: Sequence[Exhibit],
+    *,
+    first_window: int,
+    latest: int | None,
+    strongest: int | None,
+    incidents: Sequence[int],
+) -> None:
+    """Store chart data, and drop the data of windows that no longer have a role.
+
+    `latest`, `strongest` and `incidents` say which windows have each role. A `latest` of None leaves that role as it
+    is. Nothing is stored unless `first_window` is the next window to be committed.
+    """
+    roles = "" if latest is None else latest, "" if strongest is None else strongest, " ".join(map(str, incidents))
+    pairs = (field for exhibit in exhibits for field in (exhibit.window, msgspec.json.encode(exhibit)))
+    await store.run("keep_exhibits", monitor, "state exhibits", first_window, INCIDENTS_ILLUSTRATED, *roles, *pairs)
+
+
+async def read_exhibit(store: Store, monitor: str, window: int | None = None) -> Exhibit | None:
+    """Return the chart data of a window, if it was kept. The default is the latest window that was drawn."""
+    name = key(monitor, "exhibits")
+    with reaching_redis():
+        field = await store.redis.hget(name, "latest") if window is None else window
+        stored = None if field is None else await store.redis.hget(name, field)
+    return stored and msgspec.json.decode(stored, type=Exhibit)

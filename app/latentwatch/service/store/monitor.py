@@ -1,0 +1,185 @@
+"""One monitor's rows, verdicts, incidents and served reference."""
+
+import time
+import uuid
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Literal
+
+import msgspec
+
+from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
+from latentwatch.data.manifest import Manifest
+from latentwatch.data.schema import Batch
+from latentwatch.service.store.connection import Store, key, reaching_redis
+from latentwatch.service.store.deployments import LEARNING, Change, is_placeholder
+from latentwatch.service.store.state import Snapshot, read_states
+
+HISTORY_WINDOWS = 10_000
+HISTORY_INCIDENTS = 1000
+BACKLOG_BYTES = 512 << 20
+KEYS_KEPT = 200_000
+KEY_SECONDS = 86_400
+STAGED_KEYS = "staged staged_order"
+
+_CHUNK_VALUES = 1 << 16  # a scorer reads whole chunks, so they should not be much larger than windows
+_AT_ONCE_BYTES = 4 << 20  # more would keep Redis from other requests for too long
+_STAGED_AT_ONCE = 4
+_ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
+
+RefusalKind = Literal["rejected", "missing_column", "redis_full"]
+
+
+class Swapped(Exception):
+    """The rows were read under a reference that is not the one being served."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Delivery:
+    """The rows of some requests, ready for one call."""
+
+    chunks: Sequence[tuple[int, bytes]]
+    requests: int = 1
+    keys: Collection[bytes] = ()
+    extra_columns: Sequence[list[str]] = ()  # of each request that had any
+    repeats: int = 0  # requests that were left out, as their keys were known
+
+
+def in_chunks(batch: Batch) -> list[tuple[int, bytes]]:
+    step = max(1, _CHUNK_VALUES // (batch.numbers.shape[1] + batch.categories.shape[1] + 8))
+    return [(len(part := batch[start : start + step]), part.pack()) for start in range(0, len(batch), step)]
+
+
+class MonitorStore:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._redis, self.name = store, store.redis, name
+
+    def _key(self, name: str) -> str:
+        return key(self.name, name)
+
+    async def append(self, delivery: Delivery, version: str, max_age: float) -> list[bytes]:
+        """All of the rows, or none. If some keys were seen before, it returns those, and stores nothing."""
+        extra, details = delivery.extra_columns, b""
+        if extra:
+            details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
+        arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests]
+        staged = sum(len(chunk) for _, chunk in delivery.chunks) > _AT_ONCE_BYTES
+        chunks, refusal = await self._stage(delivery.chunks) if staged else (delivery.chunks, None)
+        arguments += len(extra), details, delivery.repeats, "staged" if staged else "batch"
+        arguments += len(delivery.keys), *delivery.keys, *(field for chunk in chunks for field in chunk)
+        reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
+        if staged and reply != b"stored":
+            with suppress(Unavailable), reaching_redis():  # or `tend` drops them
+                await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
+                await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
+        if reply == b"unstaged" and refusal:
+            reply = refusal
+        if reply == b"unstaged":
+            raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
+        if reply == b"swapped":
+            raise Swapped
+        if reply == b"backlog":
+            raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
+        if reply == b"too large" and delivery.requests == 1:
+            raise TooLarge("these rows need more than three quarters of Redis's maxmemory; send fewer at a time")
+        if reply in (b"share", b"too large"):
+            raise BacklogFull("with these rows, the monitor's unscored rows would exceed its share of Redis's memory")
+        if reply == b"full":
+            raise RedisFull("Redis is full: it has reached its maxmemory")
+        return [] if reply == b"stored" else reply
+
+    async def _stage(self, chunks: Sequence[tuple[int, bytes]]) -> tuple[list[tuple[int, bytes]], bytes | None]:
+        """Put the chunks aside in Redis. Return each one's number of rows and name, and the refusal, if any."""
+        named = [(rows, uuid.uuid4().hex.encode()) for rows, _ in chunks]
+        for start in range(0, len(chunks), _STAGED_AT_ONCE):
+            pairs = zip(named[start : start + _STAGED_AT_ONCE], chunks[start:], strict=False)
+            fields = (field for (_, name), (_, chunk) in pairs for field in (name, chunk))
+            sizes = BACKLOG_BYTES, sum(len(chunk) for _, chunk in chunks[start:])
+            if (
+                reply := await self._store.run("stage", self.name, f"state {STAGED_KEYS}", *sizes, *fields)
+            ) != b"staged":
+                return named, reply  # `append` still runs, because it recognises a repeated request
+        return named, None
+
+    async def note_refusal(self, kind: RefusalKind, details: dict[str, Any]) -> None:
+        await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))
+
+    async def snapshot(self) -> Snapshot:
+        return (await read_states(self._store, [self.name], Snapshot))[self.name]
+
+    async def windows(self, limit: int, skip: int = 0) -> list[bytes]:
+        """As JSON, newest first."""
+        with reaching_redis():
+            return await self._redis.lrange(self._key("history"), skip, skip + limit - 1)
+
+    async def incidents(self, limit: int) -> list[bytes]:
+        """As JSON, newest first."""
+        with reaching_redis():
+            return await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
+
+    async def rows(self, start: int, through: int | None = None) -> tuple[int, Batch | None]:
+        """Those from number `start` on that are still kept, up to the chunk `through`; and the number of the first."""
+        with reaching_redis():
+            chunks = await self._redis.xrange(self._key("rows"), start + 1, "+" if through is None else through)
+            for _, fields in chunks:
+                if b"staged" in fields:
+                    fields[b"batch"] = await self._redis.hget(self._key("staged"), fields[b"staged"])
+        # Staged ones may have been dropped meanwhile, and with them all that came earlier.
+        chunks = list(takewhile(lambda chunk: chunk[1][b"batch"], reversed(chunks)))[::-1]
+        if not chunks:
+            return start, None
+        batches = [Batch.unpack(fields[b"batch"]) for _, fields in chunks]
+        first = _entry_number(chunks[0][0]) - len(batches[0])
+        return max(first, start), Batch.join(batches)[max(0, start - first) :]
+
+    async def window_span(self, number: int) -> tuple[int, int, int] | None:
+        """Its first row, the row after its last, and its last chunk; None once it is past the retention."""
+        with reaching_redis():
+            found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
+        return next(((int(f[b"start"]), int(f[b"stop"]), int(f[b"through"])) for _, f in found), None)
+
+    async def window_rows(self, number: int) -> Batch | None:
+        """None once it is past the retention."""
+        if (span := await self.window_span(number)) is None:
+            return None
+        start, stop, through = span
+        first, rows = await self.rows(start, through)
+        return None if rows is None or first != start else rows[: stop - start]
+
+    async def served_manifest(self) -> Manifest | None:
+        with reaching_redis():
+            stored = await self._redis.get(self._key("manifest"))
+        try:
+            return stored and msgspec.json.decode(stored, type=Manifest)
+        except msgspec.DecodeError as error:
+            raise BadReference(f"this release cannot read the manifest that is being served: {error}") from None
+
+    async def activate(self, manifest: Manifest, change: Change | None = None) -> bool:
+        """Complete `change`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
+        layout = LEARNING if is_placeholder(manifest.version) else manifest.schema.layout
+        learned = change.first_row + change.rows if change and change.kind == "learn" else 0
+        done = (change.token, msgspec.json.encode(change.step(state="done"))) if change else ("", "")
+        served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
+        return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
+
+    async def ask_for(self, change: Change) -> None:
+        await self._store.run("change", self.name, "state", "*", msgspec.json.encode(change), 0)
+
+    async def replace_change(self, seen: Change | None, change: Change, *, idle: float = 0) -> bool:
+        """False if `seen` is no longer the latest, or was written within the last `idle` seconds."""
+        arguments = seen.token if seen else "", msgspec.json.encode(change), round(idle * 1000)
+        return bool(await self._store.run("change", self.name, "state", *arguments))
+
+    async def set_folder_error(self, error: str | None) -> None:
+        with reaching_redis():
+            await self._redis.hset(self._key("state"), "folder_error", error or "")
+
+    async def remove(self) -> bool:
+        """False if it was not being served."""
+        return bool(await self._store.run("remove", self.name, _ALL_KEYS))
+
+
+def _entry_number(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])

@@ -1,7 +1,0 @@
-"""All that touches Redis. A monitor's keys share one hash tag, and each change of state is one Lua script."""
-
-from latentwatch.store.connection import Store
-from latentwatch.store.monitor import MonitorStore
-from latentwatch.store.outbox import Outbox
-
-__all__ = ["MonitorStore", "Outbox", "Store"]
