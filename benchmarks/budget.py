@@ -7,7 +7,7 @@ import numpy as np
 import latentwatch
 from common import in_parallel, parser, print_header, print_row
 from datasets import autoregressive
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 
 WIDTH, WINDOW = 4, 128
 MIXING = np.eye(WIDTH) + 0.5
@@ -48,7 +48,7 @@ def scored(reference: latentwatch.Reference, rows: np.ndarray) -> Iterator[Score
 
 
 def windows_to_page(reference: latentwatch.Reference, rows: np.ndarray) -> float:
-    changes = fold(AlarmState(), scored(reference, rows), Budget()).changes
+    changes = evaluate(AlarmState(), scored(reference, rows), FalseAlarmBudget()).changes
     return changes[0].opened_window + 1 if changes else np.inf
 
 
@@ -60,9 +60,9 @@ def measure(name: str, refits: int, windows: int, first_seed: int) -> list:
         rng = np.random.default_rng(seed)
         rows = source(size, rng)
         reference = latentwatch.fit(rows, window=WINDOW, seed=seed)
-        ledger = fold(AlarmState(), scored(reference, source(windows * WINDOW, rng)), Budget())
-        incidents += len(ledger.incidents)
-        flagged += sum(window.verdict.drift for window in ledger.windows)
+        alarm_run = evaluate(AlarmState(), scored(reference, source(windows * WINDOW, rng)), FalseAlarmBudget())
+        incidents += len(alarm_run.incidents)
+        flagged += sum(window.verdict.drift for window in alarm_run.windows)
         first = np.eye(WIDTH)[0]
         shifts = (2 * np.ptp(rows[:, 0]), rows[:, 0].std(), 0.3 * rows[:, 0].std())
         delays.append([windows_to_page(reference, source(200 * WINDOW, rng) + shift * first) for shift in shifts])

@@ -23,8 +23,8 @@ import redis
 from latentwatch.data.schema import Batch
 from latentwatch.service.runtime.append_log import cut_torn_end, newest_part
 from latentwatch.service.runtime.embedded_redis import PrivateRedis, private_redis
-from latentwatch.service.runtime.harness import Receiver, children_of, free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.harness import LocalReceiver, children_of, free_port, wait_for
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.store.connection import key
 
 MONITORS = "north", "south"
@@ -38,7 +38,7 @@ class Site:
     """The processes, and the faults that can befall them."""
 
     def __init__(self, stack: ExitStack, folder: Path, rng: random.Random) -> None:
-        self.rng, self.receiver = rng, stack.enter_context(Receiver())
+        self.rng, self.receiver = rng, stack.enter_context(LocalReceiver())
         self.folder, self.failovers = folder, 0
         self.url = f"unix://{folder}/redis.sock"  # a link, so that the one address can lead to another server
         self.running_redis = stack.enter_context(ExitStack())
@@ -51,7 +51,7 @@ class Site:
         api = ["sh", "-c", f'ulimit -n {API_FILES} && exec "$@"', "sh", *serve, f"--webhook={self.receiver.url}"]
         commands = [[*api, "--role=api", f"--port={port}", f"--state={folder}/api-{port}"] for port in self.ports]
         commands += [[*serve, "--role=scorer"]] * 2
-        replicas = [stack.enter_context(Child("serve", command)) for command in commands]
+        replicas = [stack.enter_context(SupervisedProcess("serve", command)) for command in commands]
         self.apis, self.supervisors = replicas[:2], replicas[2:]
 
     def state(self, failovers: int) -> Path:
@@ -107,7 +107,7 @@ class Site:
         return [pid for family in families for pid, command in family if "latentwatch.service.scorer" in command]
 
     def faults(self) -> dict:
-        def one_of(children: list[Child]) -> int:
+        def one_of(children: list[SupervisedProcess]) -> int:
             return self.rng.choice(children).process.pid
 
         linux_only = {"fill the disk": self.fill_disk} if sys.platform == "linux" else {}
@@ -164,7 +164,9 @@ class Site:
         with newest_part(folder).open("ab") as log:
             log.write(whole + last[: self.rng.randrange(1, len(last))])
         if plain_options:
-            self.redis.process = Child("redis-server", [*self.redis._command, *plain_options]).__enter__().process
+            self.redis.process = (
+                SupervisedProcess("redis-server", [*self.redis._command, *plain_options]).__enter__().process
+            )
         self.await_rows("rows after the log was torn")
         self.kill_redis()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import latentwatch
 from common import fastest, parser, print_header, print_row
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
 
 WINDOW, COLUMNS = 32, 12
 
@@ -18,7 +18,7 @@ def main() -> None:
     options = parser(__doc__, data=False)
     options.add_argument("--monitors", type=int, default=500)
     count, rng = options.parse_args().monitors, np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as scratch, Receiver() as receiver:
+    with tempfile.TemporaryDirectory() as scratch, LocalReceiver() as receiver:
         models, names = Path(scratch, "models"), [f"m{number}" for number in range(count)]
         latentwatch.fit(rng.normal(size=(1000, COLUMNS)), window=WINDOW, flow="whiten").save(models / names[0])
         for name in names[1:]:

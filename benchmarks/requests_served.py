@@ -20,7 +20,7 @@ import latentwatch
 import peers
 from common import as_time, bent_rows, parser, print_header, print_row
 from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from usage import cpu_of, cpu_seconds
 
 WIDTH, WINDOW, CONNECTIONS = 64, 256, 32
@@ -99,10 +99,10 @@ def compare(ours: Server, rival: Server, empty: Server, rows: np.ndarray) -> Non
     def report(work: str, own: float, peer: str, theirs: float, target: str = "") -> None:
         print_row(work, as_time(own), peer, as_time(theirs), f"{theirs / own:.2f}×", target)
 
-    singles, windows = rows[:, None], rows.reshape(-1, WINDOW, WIDTH)
+    conformal, windows = rows[:, None], rows.reshape(-1, WINDOW, WIDTH)
     lists, for_rival = (
-        [request(ROWS, {"rows": row.tolist()}) for row in singles],
-        [as_tensor("rows", row) for row in singles],
+        [request(ROWS, {"rows": row.tolist()}) for row in conformal],
+        [as_tensor("rows", row) for row in conformal],
     )
     objects = [request(ROWS, {"rows": [{f"x{j}": value for j, value in enumerate(row.tolist())}]}) for row in rows]
     turns = (ours, lists, 25_600), (ours, objects, 25_600), (empty, lists, 25_600), (rival, for_rival, 2560)
@@ -137,7 +137,7 @@ def main() -> None:
     with ExitStack() as stack:
         folder, empty_port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
         latentwatch.fit(reference, device="cpu").save(folder / "models" / "stream")
-        empty = stack.enter_context(Child("empty", [sys.executable, "-c", EMPTY_APP, str(empty_port)]))
+        empty = stack.enter_context(SupervisedProcess("empty", [sys.executable, "-c", EMPTY_APP, str(empty_port)]))
         service = stack.enter_context(LocalService(folder / "models", folder / "state", "--device=cpu"))
         pid, port = stack.enter_context(peers.mlserver(reference, WINDOW))
         ready = (empty_port, "/openapi.json"), (port, "/v2/models/rows/ready"), (port, "/v2/models/windows/ready")

@@ -7,7 +7,7 @@ import datasets
 import latentwatch
 from common import parser, print_header, print_row
 from latentwatch.cli.send import send_rows
-from latentwatch.service.runtime.harness import LocalService, Receiver
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService
 
 WINDOW = 256
 
@@ -51,7 +51,7 @@ def play(service: LocalService, name: str, healthy, faulty) -> None:
 
 def main() -> None:
     plan = stories(parser(__doc__).parse_args().data)
-    with tempfile.TemporaryDirectory() as folder, Receiver() as receiver:
+    with tempfile.TemporaryDirectory() as folder, LocalReceiver() as receiver:
         for name, (rows, options, _, _) in plan.items():
             latentwatch.fit(rows, window=WINDOW, **options).save(Path(folder, "models", name))
         with LocalService(Path(folder, "models"), Path(folder, "state"), f"--webhook={receiver.url}") as service:

@@ -16,7 +16,7 @@ import pandas as pd
 import datasets
 import latentwatch
 from common import cut, parser, print_header, print_row
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.data.schema.from_pandas import batch_from
 
 SIZES = 2, 5, 20, 100, 256, 1000
@@ -120,7 +120,7 @@ def measure(shape: Shape, data: Path | None, seed: int) -> tuple[dict[int, np.nd
         verdicts = reference.test_many(cut(batch_from(reference.manifest.schema, draw(count * size)), size))
         p_values[size] = np.array([verdict.p_value for verdict in verdicts])
         windows = (ScoredWindow(window=i, time=None, verdict=verdict) for i, verdict in enumerate(verdicts))
-        incidents += len(fold(AlarmState(), windows, Budget()).incidents)
+        incidents += len(evaluate(AlarmState(), windows, FalseAlarmBudget()).incidents)
     return p_values, incidents
 
 

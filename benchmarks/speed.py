@@ -14,7 +14,7 @@ import latentwatch
 import peers
 import plain_torch
 from common import as_time, bent_rows, fastest, parser, print_header, print_row
-from latentwatch.detection.detectors.base import Part
+from latentwatch.detection.detectors.base import Statistic
 from latentwatch.detection.detectors.papers.ddks import Ddks
 from latentwatch.detection.detectors.papers.god2ks import God2ks
 from latentwatch.detection.preprocessing import Latents
@@ -43,7 +43,7 @@ def in_batches(statistic: Callable[[Tensor], Tensor], windows: Tensor, count: in
     return torch.cat([statistic(some) for some in windows.split(max(1, count))]).cpu()
 
 
-def by_part(part: Part, windows: Tensor) -> Tensor:
+def by_part(part: Statistic, windows: Tensor) -> Tensor:
     """The statistic alone, as plain torch gives it: no encoding, p-value or explanation."""
     m = windows.shape[1]
     measured = part.measure(None, Latents(windows.flatten(0, 1), None, None))

@@ -7,7 +7,7 @@ import redis
 
 from latentwatch.service.runtime.embedded_redis import find_server
 from latentwatch.service.runtime.harness import free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 
 PASSWORD = "open/sesame"
 _SLOTS = 16_384
@@ -42,7 +42,7 @@ def plain_redis(folder, *options):
     folder.mkdir(exist_ok=True)
     settings = {"bind": "127.0.0.1", "port": (port := free_port()), "dir": folder, "logfile": "log", "save": ""}
     with (
-        Child(
+        SupervisedProcess(
             "redis-server", [find_server(), *as_words(settings), "--repl-diskless-sync-delay", "0", *options]
         ) as child,
         redis.Redis.from_url(f"redis://127.0.0.1:{port}", protocol=2) as client,
@@ -82,7 +82,7 @@ def redis_cluster(folder):
                 "appendonly": "yes",
                 "save": "",
             }
-            nodes.append(stack.enter_context(Child("redis-server", [find_server(), *as_words(options)])))
+            nodes.append(stack.enter_context(SupervisedProcess("redis-server", [find_server(), *as_words(options)])))
             urls.append(f"rediss://:{PASSWORD.replace('/', '%2F')}@127.0.0.1:{port}?ssl_ca_certs={certificate}")
             clients.append(client := stack.enter_context(redis.Redis.from_url(urls[-1], protocol=2)))
             wait_for(lambda client=client: answers(client), "a node")

@@ -6,7 +6,7 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
 import latentwatch
-from latentwatch.service.scorer.config import Job
+from latentwatch.service.scorer.config import ScorerConfig
 from samples import records
 
 SMALL = 20  # rows in a window of a cheap reference
@@ -22,8 +22,14 @@ def cheap_reference(rows, **options):
 
 
 def scorer_job(url, models, policy, device="cpu"):
-    return Job(
-        redis=url, cluster=False, models=str(models), policy=policy, false_alarm_every=None, device=device, siblings=1
+    return ScorerConfig(
+        redis=url,
+        cluster=False,
+        models=str(models),
+        policy=policy,
+        false_alarm_every=None,
+        device=device,
+        worker_count=1,
     )
 
 

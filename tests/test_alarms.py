@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 from scipy.stats import poisson
 
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
-from latentwatch.alarms.budget import Pace
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.alarms.budget import WindowRate
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import Verdict
 
@@ -20,8 +20,8 @@ def windows(evidence, **fields):
 
 
 def episodes(evidence, budget=None, **fields):
-    ledger = fold(AlarmState(), windows(evidence, **fields), budget or Budget())
-    return [(one.began_window, one.opened_window, one.resolved_window) for one in ledger.incidents]
+    alarm_run = evaluate(AlarmState(), windows(evidence, **fields), budget or FalseAlarmBudget())
+    return [(one.began_window, one.opened_window, one.resolved_window) for one in alarm_run.incidents]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_healthy_windows_stay_within_the_budget(correlation):
     noise = np.random.default_rng(0).normal(scale=np.sqrt(1 - correlation**2), size=100_000)
     evidence = lfilter([1], [1, -correlation], noise) - 1.5
     weight = (1 - correlation) / (1 + correlation)
-    assert 0 < len(episodes(evidence, Budget.parse(200), weight=weight)) <= poisson.ppf(0.999, 100_000 / 200)
+    assert 0 < len(episodes(evidence, FalseAlarmBudget.parse(200), weight=weight)) <= poisson.ppf(0.999, 100_000 / 200)
     assert len(episodes(evidence, weight=weight)) <= poisson.ppf(0.999, 1)
 
 
@@ -58,15 +58,15 @@ def test_a_drift_at_the_edge_of_detection_does_not_flap():
 
 def test_a_quiet_night_of_tiny_windows_does_not_resolve_an_incident():
     day = windows([STRONG] * 5, rows=256, effect=0.6) + windows([CALM] * 24, rows=5)
-    assert len(fold(AlarmState(), day * 3, Budget()).changes) == 1
+    assert len(evaluate(AlarmState(), day * 3, FalseAlarmBudget()).changes) == 1
 
 
 @given(st.lists(st.floats(-4, 10), max_size=60), st.integers(0, 60))
 def test_the_result_does_not_depend_on_batches_or_restarts(evidence, cut):
     scored = windows(evidence)
-    whole, first = (fold(AlarmState(), some, Budget()) for some in (scored, scored[:cut]))
+    whole, first = (evaluate(AlarmState(), some, FalseAlarmBudget()) for some in (scored, scored[:cut]))
     stored = msgspec.json.decode(msgspec.json.encode(first.state), type=AlarmState)
-    second = fold(stored, scored[cut:], Budget())
+    second = evaluate(stored, scored[cut:], FalseAlarmBudget())
     assert (first.changes + second.changes, second.state) == (whole.changes, whole.state)
     assert [change.is_open for change in whole.changes] == [i % 2 == 0 for i in range(len(whole.changes))]
 
@@ -82,13 +82,13 @@ def test_the_result_does_not_depend_on_batches_or_restarts(evidence, cut):
     ],
 )
 def test_a_budget_in_time_follows_the_rate_of_windows(budget, gap, expected):
-    pace = Pace()
+    pace = WindowRate()
     for window in range(5000):
         pace = pace.after(1e9 + window * gap)
-    assert Budget.parse(budget).in_windows(pace) == pytest.approx(expected, rel=0.01)
+    assert FalseAlarmBudget.parse(budget).in_windows(pace) == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("text", ["soon", "0d", "-5", "3"])
 def test_a_bad_budget_is_refused(text):
     with pytest.raises(BadInput, match="--false-alarm-every"):
-        Budget.parse(text)
+        FalseAlarmBudget.parse(text)

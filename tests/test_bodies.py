@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from fastapi import Request
 
-from latentwatch.core.errors import BrokenJson, TooLarge
+from latentwatch.core.errors import MalformedBody, TooLarge
 from latentwatch.service.api import bodies
 
 PART = {"type": "http.request", "body": b"abcd", "more_body": True}
@@ -13,7 +13,7 @@ PART = {"type": "http.request", "body": b"abcd", "more_body": True}
 
 @pytest.mark.parametrize(
     ("events", "error"),
-    [([PART] * 3, TooLarge), ([PART, PART, {"type": "http.disconnect"}], BrokenJson), ([PART] * 2, bodies.SlowBody)],
+    [([PART] * 3, TooLarge), ([PART, PART, {"type": "http.disconnect"}], MalformedBody), ([PART] * 2, bodies.SlowBody)],
 )
 def test_an_upload_that_overruns_breaks_off_or_stalls_is_refused(monkeypatch, events, error):
     monkeypatch.setattr(bodies, "ARRIVAL_SECONDS", 0.01)

@@ -92,17 +92,17 @@ def test_a_seasonal_reference_is_quiet_in_replay_and_pages_on_a_gross_fault():
 def test_a_trivial_shift_in_huge_windows_has_a_small_p_value_and_no_page():
     rng = np.random.default_rng(10)
     reference = latentwatch.fit(rng.normal(size=(100_000, 2)), window=100_000, projections=30)
-    ledger = replay(reference, rng.normal(0.03, size=(500_000, 2)))
-    assert all(w.verdict.p_value < 1e-3 and w.verdict.effect < 0.1 for w in ledger.windows)
-    assert not ledger.incidents
+    alarm_run = replay(reference, rng.normal(0.03, size=(500_000, 2)))
+    assert all(w.verdict.p_value < 1e-3 and w.verdict.effect < 0.1 for w in alarm_run.windows)
+    assert not alarm_run.incidents
 
 
 def test_a_slight_lasting_shift_pages_once():
     rng = np.random.default_rng(11)
     reference = latentwatch.fit(rng.normal(size=(20_000, 3)), window=128, projections=30)
-    ledger = replay(reference, rng.normal([0.3, 0, 0], size=(300 * 128, 3)))
-    assert np.mean([window.verdict.drift for window in ledger.windows]) < 0.9
-    assert [incident.features[0].name for incident in ledger.incidents] == ["x0"]
+    alarm_run = replay(reference, rng.normal([0.3, 0, 0], size=(300 * 128, 3)))
+    assert np.mean([window.verdict.drift for window in alarm_run.windows]) < 0.9
+    assert [incident.features[0].name for incident in alarm_run.incidents] == ["x0"]
 
 
 def read(rows, **options):
@@ -145,9 +145,9 @@ def test_a_shift_that_hides_in_any_one_window_of_dependent_rows_pages_once_and_r
     reference = latentwatch.fit(autoregressive(10_000, rng), window=128, flow="whiten", projections=30)
     traffic = autoregressive(500 * 128, rng)
     traffic[100 * 128 : 400 * 128, 1] -= 1
-    ledger = replay(reference, traffic)
-    assert np.mean([window.verdict.drift for window in ledger.windows[100:400]]) < 0.5
-    (incident,) = ledger.incidents
+    alarm_run = replay(reference, traffic)
+    assert np.mean([window.verdict.drift for window in alarm_run.windows[100:400]]) < 0.5
+    (incident,) = alarm_run.incidents
     assert incident.summary.startswith("x1: ")
     assert 100 < incident.opened_window < 400 <= incident.resolved_window
 

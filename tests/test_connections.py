@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from serving import SMALL, cheap_reference, gauges, post, post_apart
 
 MIB = 1 << 20
@@ -37,14 +37,14 @@ def serve(folder, program, *options):
         reference.save(folder / "models" / name)
     service = LocalService(folder / "models", folder / "state", *options)
     settings = f"--models={folder}/models", f"--state={folder}/state", f"--port={port_of(service)}", *options
-    service.child = Child("serve", [sys.executable, "-P", "-c", program, "serve", *settings])
+    service.child = SupervisedProcess("serve", [sys.executable, "-P", "-c", program, "serve", *settings])
     with service:
         yield service
 
 
 @pytest.fixture(scope="module")
 def receiver():
-    with Receiver() as receiver:
+    with LocalReceiver() as receiver:
         yield receiver
 
 

@@ -19,7 +19,7 @@ from latentwatch.core.errors import Unavailable
 from latentwatch.service.runtime import embedded_redis
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.store import MonitorStore
 from senders import retry, sender_to
 from servers import answers, plain_redis, redis_cluster
@@ -52,7 +52,7 @@ def of_compose(folder):
     port = free_port()
     script = script.replace("\nsave ", f"\nbind 127.0.0.1\nport {port}\nlogfile log\nsave ")
     script = script.replace("redis-cli", f"redis-cli -p {port}")
-    with Child("sh", ["sh", "-c", f"cd '{folder}'; export REDISCLI_AUTH=sesame\n{script}"]) as server:
+    with SupervisedProcess("sh", ["sh", "-c", f"cd '{folder}'; export REDISCLI_AUTH=sesame\n{script}"]) as server:
         yield f"redis://:sesame@127.0.0.1:{port}", server
 
 

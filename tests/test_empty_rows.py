@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.data.chunked import read_stretches
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Column, Schema
 from latentwatch.service.ingest import native
 
@@ -17,7 +17,7 @@ def first_column(batch):
 
 
 def from_file(schema, path, **options):
-    return first_column(next(read_stretches(schema, path, 10**6, **options)).batch)
+    return first_column(next(read_timed_batches(schema, path, 10**6, **options)).batch)
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,13 @@ from PIL import Image
 
 import latentwatch
 from latentwatch.alarms import ScoredWindow
-from latentwatch.core.chart_data import Bar, Cell, Exhibit
+from latentwatch.core.chart_data import Bar, Cell, ChartData
 from latentwatch.core.results import Feature
 from latentwatch.data.schema.from_pandas import batch_from
-from latentwatch.detection.explain.charts import illustrate
+from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, keep_exhibits, read_exhibit
+from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, read_chart_data, save_chart_data
 from latentwatch.service.store.connection import key
 from latentwatch.service.ui.figures import comparison_figure
 from samples import WINDOW, customers
@@ -31,8 +31,8 @@ def exhibit_of(reference, rows, *culprits):
     """As the page gets it: through JSON, which has no NaN."""
     batch = batch_from(reference.manifest.schema, rows)
     scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
-    exhibit = illustrate(reference, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits])
-    return msgspec.json.decode(msgspec.json.encode(exhibit), type=Exhibit)
+    chart_data = build_chart_data(reference, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits])
+    return msgspec.json.decode(msgspec.json.encode(chart_data), type=ChartData)
 
 
 @pytest.mark.parametrize("factor", [1.5, 100])
@@ -49,13 +49,13 @@ def test_a_histogram_counts_both_sides(churn, factor):
 
 def test_wild_and_missing_values_stand_beside_the_histogram_and_are_marked(churn):
     rows = customers(WINDOW, seed=2).assign(score=lambda f: f.score.mask(ROW < 5, 999_999_999).mask(ROW >= 80))
-    exhibit = exhibit_of(churn, rows)
-    score = exhibit.comparisons[0]
+    chart_data = exhibit_of(churn, rows)
+    score = chart_data.comparisons[0]
     assert score.histogram.edges[-1] < 5
     assert [(bar.label, bar.current) for bar in score.bars] == [("higher", 0.05), ("missing", 0.2)]
-    assert {odd.cells[0] for odd in exhibit.odd_rows} <= {Cell("999,999,999", True), Cell(None, True)}
-    odd = exhibit.odd_rows[0]
-    assert odd.cells[exhibit.columns.index("age")] == Cell(f"{rows.age[odd.row]:.0f}", False)
+    assert {odd.cells[0] for odd in chart_data.odd_rows} <= {Cell("999,999,999", True), Cell(None, True)}
+    odd = chart_data.odd_rows[0]
+    assert odd.cells[chart_data.columns.index("age")] == Cell(f"{rows.age[odd.row]:.0f}", False)
 
 
 def test_categories_and_a_constant(churn):
@@ -103,8 +103,8 @@ def test_a_signal_is_drawn_by_the_summaries_of_its_segments():
     signal = pd.DataFrame(np.random.default_rng(0).normal(size=(8 * 632, 2)), columns=["motor", "pump"])
     reference = latentwatch.fit(signal[: 8 * 600], window=32, segment=8, flow="whiten")
     rows = signal[8 * 600 :].assign(pump=lambda f: f.pump + 50)
-    exhibit = exhibit_of(reference, rows, "pump level")
-    odd = exhibit.odd_rows[0]
+    chart_data = exhibit_of(reference, rows, "pump level")
+    odd = chart_data.odd_rows[0]
     assert float(odd.cells[0].text) == pytest.approx(rows.pump.to_numpy()[odd.row : odd.row + 8].mean(), abs=0.01)
 
 
@@ -112,11 +112,12 @@ def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path
     async def scenario(store):
         async def keep(windows, first_window=0, **roles):
             drawn = [
-                Exhibit(window=w, time=None, rows=1, comparisons=(), columns=(), usual=(), odd_rows=()) for w in windows
+                ChartData(window=w, time=None, rows=1, comparisons=(), columns=(), usual=(), odd_rows=())
+                for w in windows
             ]
             roles = {"latest": None, "strongest": None, "incidents": []} | roles
-            await keep_exhibits(store, "m", drawn, first_window=first_window, **roles)
-            return [window for window in range(100) if await read_exhibit(store, "m", window)]
+            await save_chart_data(store, "m", drawn, first_window=first_window, **roles)
+            return [window for window in range(100) if await read_chart_data(store, "m", window)]
 
         await store.redis.hset(key("m", "state"), "epoch", 1)
         assert await keep([0, 1], strongest=0, latest=1) == [0, 1]
@@ -124,7 +125,7 @@ def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path
         assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
         many = list(range(10, 10 + INCIDENTS_ILLUSTRATED))
         assert await keep(many, incidents=many) == [2, *many]
-        assert (await read_exhibit(store, "m")).window == 2
+        assert (await read_chart_data(store, "m")).window == 2
         await store.close()
 
     with private_redis(tmp_path) as (url, _):

@@ -10,7 +10,7 @@ import redis
 from latentwatch.core.errors import BadInput, Unavailable
 from latentwatch.service.runtime.embedded_redis import find_server
 from latentwatch.service.runtime.harness import free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import is_cluster
 from senders import retry, sender_to
@@ -66,7 +66,7 @@ def test_sentinels_lead_to_the_primary_and_then_to_its_successor(tmp_path, caplo
             f"bind 127.0.0.1\nport {(sentinel_port := free_port())}\ndir {tmp_path}\nlogfile sentinel.log\n"
             f"requirepass watch\nsentinel monitor main 127.0.0.1 {port} 1\nsentinel auth-pass main a/b\n"
         )
-        stack.enter_context(Child("sentinel", [find_server(), str(config), "--sentinel"]))
+        stack.enter_context(SupervisedProcess("sentinel", [find_server(), str(config), "--sentinel"]))
         direct = f"redis://:watch@127.0.0.1:{sentinel_port}"
         control = stack.enter_context(redis.Redis.from_url(direct, protocol=2))
         wait_for(lambda: answers(control), "the Sentinel")

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.chunked import read_stretches
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.readers.delimited import rows_from_text
-from latentwatch.data.readers.options import Reading
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.from_pandas import as_table, batch_from
 from latentwatch.data.schema.infer import infer_schema
@@ -35,7 +35,7 @@ FRAME.loc[3, ["age", "plan", "emb"]] = None
 
 
 def read(rows, **options):
-    table = as_table(rows, Reading(**options))
+    table = as_table(rows, ReadOptions(**options))
     schema = infer_schema(table)
     batch = batch_from(schema, table)
     return schema.monitored, np.nan_to_num(batch.numbers, nan=-1).round(9).tolist(), batch.categories.tolist()
@@ -170,7 +170,7 @@ def test_choices_that_look_like_decimal_commas_stay_as_they_are(tmp_path):
 
 def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
     path = write(tmp_path / "a.csv", "a;b\n" + "1.234;7\n" * 100_000 + "1;0,5\n")
-    assert as_table(path, Reading(chunk_bytes=100_000)).a.iloc[0] == "1234"
+    assert as_table(path, ReadOptions(chunk_bytes=100_000)).a.iloc[0] == "1234"
 
 
 @pytest.mark.parametrize(
@@ -249,7 +249,7 @@ def test_the_quick_reading_of_a_request_is_that_of_the_rules_for_files(lines):
 
 def test_whatever_is_left_out_of_a_file_is_logged(tmp_path, caplog):
     text = "March\ntier,calls,more\n" + "a,1,2\n,,\n# note\n" * 9 + "tier,calls,more\nb,2,3\nTotal,11,21\n"
-    (stretch,) = read_stretches(SCHEMA, write(tmp_path / "a.csv", text), 99, chunk_bytes=30)
+    (stretch,) = read_timed_batches(SCHEMA, write(tmp_path / "a.csv", text), 99, chunk_bytes=30)
     assert len(stretch) == 10
     assert sorted(caplog.messages) == [
         "Ignored columns that the reference lacks: 'more'.",
@@ -290,7 +290,7 @@ def test_a_folder_of_images_is_their_array(tmp_path, shape):
     for number, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"frame{number}.PNG")
     write(tmp_path / "._frame1.png", "what macOS leaves")
-    np.testing.assert_array_equal(as_table(tmp_path, Reading(chunk_bytes=200)), images)
+    np.testing.assert_array_equal(as_table(tmp_path, ReadOptions(chunk_bytes=200)), images)
     Image.new("L", (9, 9)).save(tmp_path / "odd.png")
     with pytest.raises(BadInput, match=r"odd\.png is 9 × 9, not 5 × 7"):
         batch_from(infer_schema(images), tmp_path)

@@ -10,8 +10,8 @@ import redis
 
 import latentwatch
 from latentwatch.service.runtime.embedded_redis import find_server
-from latentwatch.service.runtime.harness import LocalService, Receiver, free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, free_port, wait_for
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from servers import answers
 from serving import metric, verdicts
 
@@ -29,7 +29,7 @@ def test_the_stored_reference_gives_the_verdicts_that_it_gave():
 def stored_redis(tmp_path):
     url = f"redis://127.0.0.1:{(port := free_port())}"
     options = f"--bind 127.0.0.1 --port {port} --dbfilename state.rdb --loglevel warning --dir".split()
-    with Child("redis-server", [find_server(), *options, str(tmp_path)]):
+    with SupervisedProcess("redis-server", [find_server(), *options, str(tmp_path)]):
         with redis.Redis.from_url(url, protocol=2) as client:
             wait_for(lambda: answers(client), "Redis")
         yield url
@@ -37,7 +37,7 @@ def stored_redis(tmp_path):
 
 def test_the_stored_state_carries_on_where_it_stopped(tmp_path):
     shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
-    with stored_redis(tmp_path) as url, Receiver() as receiver:
+    with stored_redis(tmp_path) as url, LocalReceiver() as receiver:
         settings = f"--redis={url}", f"--webhook={receiver.url}", "--max-window-age=100y", "--keep-rows-for=100y"
         with LocalService(tmp_path, tmp_path, *settings) as service:
             windows, status = verdicts(service, "parcels"), service.get("parcels")
@@ -61,7 +61,7 @@ def test_each_stored_receiver_gets_what_it_was_owed_and_the_incident_resolves_un
         shutil.copytree(FOLDER / "parcels", tmp_path / name)
     with ExitStack() as stack:
         url = stack.enter_context(stored_redis(tmp_path))
-        receivers = {name: stack.enter_context(Receiver()) for name in ("current", "failing", "behind")}
+        receivers = {name: stack.enter_context(LocalReceiver()) for name in ("current", "failing", "behind")}
         entries = (
             f'[[receivers]]\nname = "{name}"\ntype = "webhook"\nurl = "{one.url}"\n' for name, one in receivers.items()
         )

@@ -16,19 +16,19 @@ import redis
 from latentwatch.core.errors import Conflict
 from latentwatch.data.manifest import Manifest, read_manifest
 from latentwatch.data.schema import Batch
-from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.registry import operations, transitions, worker
-from latentwatch.service.registry.folder_repository import Shelf
-from latentwatch.service.registry.jobs import Errand, JobRunner
-from latentwatch.service.registry.reconciler import Keeper, adopt
-from latentwatch.service.registry.warmup import Lesson, as_untyped
+from latentwatch.service.registry.folder_repository import FolderRepository
+from latentwatch.service.registry.jobs import DeploymentJob, JobRunner
+from latentwatch.service.registry.reconciler import Reconciler, register_first_version
+from latentwatch.service.registry.warmup import WarmupOptions, encode_raw_rows
 from latentwatch.service.runtime.harness import wait_for
 from latentwatch.service.scorer.monitor import Scorer
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.connection import key
-from latentwatch.service.store.deployments import LEARNING, Change
-from latentwatch.service.store.monitor import Delivery, in_chunks
-from latentwatch.service.store.work import Policy, WorkQueue
+from latentwatch.service.store.deployments import LEARNING, Deployment
+from latentwatch.service.store.monitor import AppendRequest, pack_chunks
+from latentwatch.service.store.work import QueueConfig, WorkQueue
 from serving import cheap_reference, gauges, scorer_job
 
 
@@ -37,32 +37,32 @@ class Site:
 
     def __init__(self, url, models, references):
         self.url, self.store, self.models, self.references = url, Store(url), models, references
-        self.monitor_store, self.shelf = MonitorStore(self.store, uuid.uuid4().hex), Shelf(models)
+        self.monitor_store, self.repository = MonitorStore(self.store, uuid.uuid4().hex), FolderRepository(models)
         self.folder = models / self.monitor_store.name
         self.versions = [one.manifest.version for one in references]
 
-    def keeper(self):
-        errand = partial(Errand, models=str(self.models), redis=self.url, cluster=False, device="cpu")
-        return Keeper(Shelf(self.models), self.store, errand, lease=600)
+    def reconciler(self):
+        errand = partial(DeploymentJob, models=str(self.models), redis=self.url, cluster=False, device="cpu")
+        return Reconciler(FolderRepository(self.models), self.store, errand, lease=600)
 
-    def catalogue(self):
-        return Catalogue(Shelf(self.models), self.store, max_age=600)
+    def monitor_cache(self):
+        return MonitorCache(FolderRepository(self.models), self.store, max_age=600)
 
     async def publish(self, number):
         self.references[number].save(self.folder / "incoming" / self.versions[number])
-        await self.monitor_store.ask_for(Change(kind="publish", version=self.versions[number]))
-        await self.keeper().catch_up()
+        await self.monitor_store.submit(Deployment(kind="publish", version=self.versions[number]))
+        await self.reconciler().catch_up()
 
     async def send(self, rows, shift=0.0):
         batch = Batch.of_numbers(gauges(rows, 9, shift).to_numpy())
-        await self.monitor_store.append(Delivery(chunks=in_chunks(batch)), self.versions[0], 600)
+        await self.monitor_store.append(AppendRequest(chunks=pack_chunks(batch)), self.versions[0], 600)
 
     async def change(self):
         change = (await self.monitor_store.snapshot()).change
         return change.kind, change.state
 
     async def learn(self, rows):
-        await operations.learn(self.shelf, self.monitor_store, Lesson(rows=rows, window=10))
+        await operations.learn(self.repository, self.monitor_store, WarmupOptions(rows=rows, window=10))
 
 
 async def in_this_process(_, job):
@@ -82,7 +82,7 @@ def run(redis_url, references, tmp_path, monkeypatch):
         site = Site(redis_url, tmp_path, references)
         if served:
             references[0].save(site.folder)
-            await adopt(site.shelf, site.monitor_store)
+            await register_first_version(site.repository, site.monitor_store)
         await scenario(site)
         await site.store.close()
 
@@ -93,15 +93,15 @@ def test_a_second_replica_does_not_bring_back_what_was_cancelled(run, monkeypatc
     monkeypatch.setattr(transitions, "_is_ready", lambda *_: False)
 
     async def scenario(site):
-        keepers = site.keeper(), site.keeper()
-        for keeper in keepers:
-            await keeper.catch_up()
+        keepers = site.reconciler(), site.reconciler()
+        for reconciler in keepers:
+            await reconciler.catch_up()
         site.references[1].save(site.folder)
-        for keeper in keepers:
-            await keeper.catch_up()
+        for reconciler in keepers:
+            await reconciler.catch_up()
         await operations.cancel(site.monitor_store)
-        for keeper in keepers:
-            await keeper.catch_up()
+        for reconciler in keepers:
+            await reconciler.catch_up()
         assert await site.change() == ("publish", "cancelled")
 
     run(scenario)
@@ -112,8 +112,8 @@ def test_a_restart_lets_the_folder_overtake_only_an_earlier_refit(run, written, 
     async def scenario(site):
         site.references[1].save(site.folder)
         asked = (site.folder / "manifest.json").stat().st_ctime - written
-        await site.monitor_store.ask_for(Change(kind="refit", rows=200, time=asked))
-        await site.keeper().catch_up()
+        await site.monitor_store.submit(Deployment(kind="refit", rows=200, time=asked))
+        await site.reconciler().catch_up()
         assert await site.change() == change
 
     run(scenario)
@@ -124,14 +124,14 @@ def test_a_roll_back_skips_a_version_that_was_never_served(run):
         site.references[1].save(site.folder)
         await site.publish(2)
         assert (await site.monitor_store.snapshot()).reference == site.versions[2]
-        assert (await operations.roll_back(site.shelf, site.monitor_store, None)).version == site.versions[0]
+        assert (await operations.roll_back(site.repository, site.monitor_store, None)).version == site.versions[0]
         assert read_manifest(site.folder / "displaced").version == site.versions[1]
 
     run(scenario)
 
 
 def test_a_slow_disk_does_not_lose_the_change_to_another_replica(run, monkeypatch):
-    install = Shelf.install
+    install = FolderRepository.install
 
     async def scenario(site):
         def slowly(*arguments, **options):
@@ -141,7 +141,7 @@ def test_a_slow_disk_does_not_lose_the_change_to_another_replica(run, monkeypatc
                 wait_for(lambda: renewed() != before, "the lease to be renewed", 30)
             install(*arguments, **options)
 
-        monkeypatch.setattr(Shelf, "install", slowly)
+        monkeypatch.setattr(FolderRepository, "install", slowly)
         await site.publish(1)
         assert await site.change() == ("publish", "done")
 
@@ -151,29 +151,31 @@ def test_a_slow_disk_does_not_lose_the_change_to_another_replica(run, monkeypatc
 def test_a_roll_back_mends_damaged_tensors(run):
     async def scenario(site):
         next(site.folder.glob("*.safetensors")).write_bytes(b"damaged")
-        await operations.roll_back(site.shelf, site.monitor_store, site.versions[0])
-        await site.keeper().catch_up()
-        assert (await site.change(), site.shelf.get(site.monitor_store.name).error) == (("rollback", "done"), None)
+        await operations.roll_back(site.repository, site.monitor_store, site.versions[0])
+        await site.reconciler().catch_up()
+        assert (await site.change(), site.repository.get(site.monitor_store.name).error) == (("rollback", "done"), None)
 
     run(scenario)
 
 
 def test_a_folder_with_only_stray_files_counts_as_gone(run):
     async def scenario(site):
-        assert site.shelf.names() == [site.monitor_store.name]
+        assert site.repository.names() == [site.monitor_store.name]
         shutil.rmtree(site.folder / "versions")
         (site.folder / "manifest.json").unlink()
-        assert (site.shelf.scan(), site.shelf.names()) == ({}, []), "or its incident would stay open, unseen"
+        assert (site.repository.scan(), site.repository.names()) == ({}, []), "or its incident would stay open, unseen"
 
     run(scenario)
 
 
 def test_every_replica_hears_that_learning_was_started_again(run):
     async def scenario(site):
-        polling, asked = site.catalogue(), site.catalogue()
+        polling, asked = site.monitor_cache(), site.monitor_cache()
         for rows in 100, 300:
             await site.learn(rows)
-            await adopt(site.shelf, site.monitor_store)  # a third replica is quicker than these two
+            await register_first_version(
+                site.repository, site.monitor_store
+            )  # a third replica is quicker than these two
             await polling.refresh_all()
             await asked.refresh(site.monitor_store.name)
             assert [one.find(site.monitor_store.name).manifest.rows for one in (polling, asked)] == [rows] * 2
@@ -183,11 +185,11 @@ def test_every_replica_hears_that_learning_was_started_again(run):
 
 def test_rows_taken_the_moment_that_learning_starts_are_kept(run, monkeypatch):
     async def scenario(site):
-        remove, rows = site.monitor_store.remove, Delivery(chunks=in_chunks(as_untyped([[1, 2]], None)))
+        remove, rows = site.monitor_store.remove, AppendRequest(chunks=pack_chunks(encode_raw_rows([[1, 2]], None)))
         accepted = []
 
         async def another_replica():
-            await adopt(site.shelf, site.monitor_store)
+            await register_first_version(site.repository, site.monitor_store)
             if (await site.monitor_store.snapshot()).reference:
                 accepted.append(await site.monitor_store.append(rows, LEARNING, 600))
 
@@ -206,8 +208,10 @@ def test_rows_taken_the_moment_that_learning_starts_are_kept(run, monkeypatch):
 def test_a_learner_with_no_scorer_is_a_problem(run):
     async def scenario(site):
         await site.learn(100)
-        await adopt(site.shelf, site.monitor_store)
-        await site.monitor_store.append(Delivery(chunks=in_chunks(as_untyped([[1, 2]] * 100, None))), LEARNING, 600)
+        await register_first_version(site.repository, site.monitor_store)
+        await site.monitor_store.append(
+            AppendRequest(chunks=pack_chunks(encode_raw_rows([[1, 2]] * 100, None))), LEARNING, 600
+        )
         state = key(site.monitor_store.name, "state")
         await site.store.redis.hincrby(state, "epoch", 3_600_000)
         assert not (await site.monitor_store.snapshot()).problems, "a scorer has yet to notice a new monitor"
@@ -222,7 +226,9 @@ def test_a_fit_that_is_stopped_with_its_service_is_taken_up_again(monkeypatch, t
     (python := tmp_path / "python").write_text(f"#!/bin/sh\nread errand\nkill -{int(sent)} $$\n")
     python.chmod(0o700)
     monkeypatch.setattr("sys.executable", str(python))
-    errand = Errand(models="", redis="", cluster=False, device="cpu", monitor="pump", change=Change(kind="refit"))
+    errand = DeploymentJob(
+        models="", redis="", cluster=False, device="cpu", monitor="pump", change=Deployment(kind="refit")
+    )
     assert asyncio.run(JobRunner().run(errand)).retryable is again
 
 
@@ -246,7 +252,7 @@ class Removal:
 
     async def remove(self):
         store = Store(self.site.url)
-        await operations.remove(Shelf(self.site.models), MonitorStore(store, self.site.monitor_store.name))
+        await operations.remove(FolderRepository(self.site.models), MonitorStore(store, self.site.monitor_store.name))
         await store.close()
 
 
@@ -254,13 +260,13 @@ async def publish_and_install(site):
     async def upload(write):
         write(site.archive)
 
-    await operations.publish(site.shelf, site.monitor_store, upload)
-    await site.keeper().catch_up()
+    await operations.publish(site.repository, site.monitor_store, upload)
+    await site.reconciler().catch_up()
 
 
 async def fit_and_install(site):
-    await (keeper := site.keeper()).catch_up()
-    await asyncio.gather(*(task for _, task in keeper._tasks.values()))
+    await (reconciler := site.reconciler()).catch_up()
+    await asyncio.gather(*(task for _, task in reconciler._tasks.values()))
 
 
 @pytest.mark.parametrize("operation", [publish_and_install, fit_and_install, "adopt"])
@@ -274,14 +280,16 @@ def test_a_removal_at_any_moment_is_final(run, monkeypatch, tmp_path_factory, re
         site.archive = archive
         if operation is fit_and_install:
             await site.learn(100)
-            await adopt(site.shelf, site.monitor_store)
-            rows = Delivery(chunks=in_chunks(as_untyped([[1, 2]] * 100, None)))
+            await register_first_version(site.repository, site.monitor_store)
+            rows = AppendRequest(chunks=pack_chunks(encode_raw_rows([[1, 2]] * 100, None)))
             await site.monitor_store.append(rows, LEARNING, 600)
         elif operation == "adopt":
             references[0].save(site.folder)
         with monkeypatch.context() as patch, suppress(Conflict):
             removal = Removal(site, patch, len(moments) + 1)
-            await (adopt(site.shelf, site.monitor_store) if operation == "adopt" else operation(site))
+            await (
+                register_first_version(site.repository, site.monitor_store) if operation == "adopt" else operation(site)
+            )
         moments.append(removal.countdown <= 0)
         state = await site.monitor_store.snapshot()
         if moments[-1]:
@@ -296,7 +304,7 @@ def test_a_removal_at_any_moment_is_final(run, monkeypatch, tmp_path_factory, re
 
 def test_one_row_waits_across_a_swap(run):
     async def scenario(site):
-        policy = Policy(max_age=600, lease=600, keep_rows=0, keep_for=600)
+        policy = QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600)
         await WorkQueue(site.store, site.monitor_store.name, policy).tend(site.versions[0], fewest_rows=2)
         await site.send(1)
         await site.publish(1)
@@ -309,7 +317,7 @@ def test_one_row_waits_across_a_swap(run):
 @pytest.mark.parametrize(("events_at_request", "outcome"), [(1, "done"), (0, "failed")])
 def test_a_refit_that_was_pending_in_format_1_goes_on(run, events_at_request, outcome):
     async def scenario(site):
-        name, policy = site.monitor_store.name, Policy(max_age=600, lease=600, keep_rows=1000, keep_for=600)
+        name, policy = site.monitor_store.name, QueueConfig(max_age=600, lease=600, keep_rows=1000, keep_for=600)
         await site.send(300, shift=9)
         while await Scorer(site.store, name, scorer_job(site.url, site.models, policy)).take_turn(site.versions[0], 9):
             pass

@@ -19,7 +19,7 @@ from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
 from latentwatch.compute.transfers import exact_arithmetic
 from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.detection import Reference
-from latentwatch.detection.state import Fitted
+from latentwatch.detection.state import FittedState
 from samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux")
@@ -114,7 +114,9 @@ def test_scoring_reads_nothing_back_from_the_device(churn, brief_training):
     for reference, rows in cases:
         manifest = reference.manifest
         with warnings.catch_warnings(action="ignore"):  # that weights are not really copied
-            blind = Reference(manifest, Fitted.from_tensors(manifest, reference.fitted.tensors(), torch.device("meta")))
+            blind = Reference(
+                manifest, FittedState.from_tensors(manifest, reference.fitted.tensors(), torch.device("meta"))
+            )
         batch = batch_from(manifest.schema, rows)
         blind._on_device(batch, 10)  # uploads its constants
         with NoHostTensors():

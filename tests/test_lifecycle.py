@@ -17,7 +17,7 @@ import pytest
 import latentwatch
 from latentwatch.detection import serialization
 from latentwatch.service.runtime.embedded_redis import private_redis
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
 from samples import records
 from serving import SMALL, cheap_reference, gauges, post, verdicts
 
@@ -28,7 +28,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     with (
         private_redis(folder) as (url, _),
-        Receiver() as receiver,
+        LocalReceiver() as receiver,
         LocalService(folder / "models", folder, f"--redis={url}", f"--webhook={receiver.url}") as service,
         LocalService(folder / "models", folder, f"--redis={url}", "--role=api") as replica,
     ):

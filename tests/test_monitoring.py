@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import hostile
 from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from receivers import PATH, ROUTING_KEY, SECRET, Endpoint, PagerDuty, SignedWebhook, Slack
 
 ROOT = Path(__file__).parent.parent
@@ -44,7 +44,9 @@ def start_alertmanager(stack, folder, receiver):
     (folder / "alertmanager.yml").write_text(json.dumps(config))
     address, program = f"127.0.0.1:{free_port()}", shutil.which("alertmanager") or "prometheus-alertmanager"
     options = f"--config.file={folder}/alertmanager.yml", f"--storage.path={folder}", f"--web.listen-address={address}"
-    stack.enter_context(Child(program, [program, *options, "--cluster.listen-address=", "--log.level=error"]))
+    stack.enter_context(
+        SupervisedProcess(program, [program, *options, "--cluster.listen-address=", "--log.level=error"])
+    )
     return address
 
 
@@ -59,7 +61,7 @@ def start_prometheus(stack, folder, service, alertmanager):
     (folder / "prometheus.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
     options = f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb", "--log.level=error"
-    stack.enter_context(Child("prometheus", ["prometheus", *options, f"--web.listen-address={address}"]))
+    stack.enter_context(SupervisedProcess("prometheus", ["prometheus", *options, f"--web.listen-address={address}"]))
     return stack.enter_context(httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False, timeout=60))
 
 

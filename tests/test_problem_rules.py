@@ -9,13 +9,13 @@ import pytest
 from latentwatch.alarms.feed import FeedHistory
 from latentwatch.alarms.problems import Observation, Problem, ProblemState, advance
 from latentwatch.service.notify.watcher import MonitorWatch
-from latentwatch.service.store.deployments import LEARNING, Change
-from latentwatch.service.store.state import ErrorStreak, Snapshot
+from latentwatch.service.store.deployments import LEARNING, Deployment
+from latentwatch.service.store.state import ErrorStreak, MonitorState
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 MONDAY = datetime(2027, 1, 4, tzinfo=UTC).timestamp()
 MAX_AGE = 15 * MINUTE
-HEALTHY = Snapshot(reference="v1", epoch=1, scorer_seen=1.0)
+HEALTHY = MonitorState(reference="v1", epoch=1, scorer_seen=1.0)
 
 
 def episodes(*replicas, seconds, restarts=()):
@@ -106,8 +106,8 @@ def test_refusals_are_an_episode_when_they_are_many_and_last(seconds, started, r
         ({"scorer_seen": None, "rows": 1}, "no_scorer"),
         ({"scorer_seen": None, "load_error": "damaged", "folder_error": "damaged"}, "no_scorer"),
         ({"folder_error": "damaged"}, "failed_update"),
-        ({"reference": LEARNING, "change": Change(kind="learn", state="failed", error="a row")}, "learning_failed"),
-        ({"change": Change(kind="refit", state="failed", error="a row")}, None),
+        ({"reference": LEARNING, "change": Deployment(kind="learn", state="failed", error="a row")}, "learning_failed"),
+        ({"change": Deployment(kind="refit", state="failed", error="a row")}, None),
         ({"extra_columns_fault": ErrorStreak(900, 0, 0)}, None),
         ({"scored": 9, "latest": {"window": 7}, "parked": 1, "last_parked": {"window": 8, "time": 0}}, None),
         ({"scored": 9, "latest": {"window": 5}, "parked": 3, "last_parked": {"window": 8, "time": 0}}, "parked_window"),
@@ -118,7 +118,7 @@ def test_only_what_blinds_a_monitor_or_undoes_a_deployment_is_told(fields, kind)
 
 
 def test_a_removal_begins_the_wait_again():
-    assert watch([HEALTHY] * 50 + [Snapshot()] * 50, error="damaged") == []
+    assert watch([HEALTHY] * 50 + [MonitorState()] * 50, error="damaged") == []
 
 
 def silences(arrivals, until, max_age=MAX_AGE):

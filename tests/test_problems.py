@@ -13,8 +13,8 @@ import pytest
 import redis
 
 from latentwatch.service.runtime.embedded_redis import private_redis
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 from receivers import ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 from serving import SMALL, cheap_reference, gauges, metric, post
 
@@ -51,12 +51,12 @@ class Site:
     def _replica(self, number):
         service = LocalService(self.models, self.folder / f"state-{number}", "--role=api", *self.options)
         command = service.child._command
-        service.child = Child("serve", [sys.executable, "-c", HURRIED, *command[command.index("serve") :]])
+        service.child = SupervisedProcess("serve", [sys.executable, "-c", HURRIED, *command[command.index("serve") :]])
         return service
 
     def start_scorer(self):
         command = [sys.executable, "-m", "latentwatch", "serve", "--role=scorer", f"--models={self.models}"]
-        self._scorer = self._scorer or self._stack.enter_context(Child("serve", [*command, *self.options]))
+        self._scorer = self._scorer or self._stack.enter_context(SupervisedProcess("serve", [*command, *self.options]))
 
     def stop_scorer(self):
         if self._scorer:
@@ -217,7 +217,7 @@ def test_an_outage_of_redis_is_told_once_without_redis(site):
 
 def test_an_incident_is_resolved_when_redis_lost_its_data_while_the_service_was_stopped(tmp_path):
     cheap_reference(gauges(2000, 0)).save(tmp_path / "models" / "pump")
-    with Receiver() as receiver:
+    with LocalReceiver() as receiver:
         options = tmp_path / "models", tmp_path / "state", f"--webhook={receiver.url}"
         with LocalService(*options) as service:
             post(service, "pump", gauges(3 * SMALL, 1, shift=9))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from latentwatch.service.runtime.harness import Receiver
+from latentwatch.service.runtime.harness import LocalReceiver
 from latentwatch_client import Client
 
 REMOTE = "http://service.invalid"  # only ever named to our own proxy, which forwards nothing
@@ -54,7 +54,7 @@ def command(*arguments):
 
 @pytest.mark.parametrize(("variable", "scheme"), [("HTTP_PROXY", "http"), ("ALL_PROXY", "socks4")])
 def test_a_command_a_receiver_and_the_client_reach_loopback_directly(monkeypatch, variable, scheme):
-    with server() as proxy, server() as service, Receiver() as receiver:
+    with server() as proxy, server() as service, LocalReceiver() as receiver:
         monkeypatch.setenv(variable, f"{scheme}://{proxy.address}")
         assert command("monitors", "list", f"--url=http://{service.address}", "--token=secret").returncode == 0
         assert command("notify", "test", f"--webhook={receiver.url}").returncode == 0

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from latentwatch.core.errors import BadInput, MissingColumn
-from latentwatch.data.chunked import read_stretches
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.coerce import as_category
 from latentwatch.data.schema.from_pandas import as_table, batch_from, extra_columns
@@ -105,5 +105,5 @@ def test_units_with_dashes_for_the_columns_that_have_none(tmp_path):
 def test_a_key_that_first_comes_late_in_a_file_is_missing_until_then(tmp_path):
     (path := tmp_path / "a.jsonl").write_bytes(as_lines([{"a": 1, "note": "x" * 10_000}] * 300 + [{"a": 1, "b": 2}]))
     schema = Schema(columns=(Column("a", "number"), Column("b", "number")))
-    (stretch,) = read_stretches(schema, path, 999)
+    (stretch,) = read_timed_batches(schema, path, 999)
     assert cells(stretch.batch)[0] == [[1, -1]] * 300 + [[1, 2]]

@@ -13,7 +13,7 @@ import redis
 from redis.crc import key_slot
 
 from latentwatch.service.runtime.embedded_redis import private_redis
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
 from latentwatch.service.store.connection import key
 from samples import records
 from servers import has_ended, redis_cluster
@@ -43,7 +43,7 @@ def first_drift(receiver):
 
 
 def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(models, tmp_path):
-    with Receiver() as receiver:
+    with LocalReceiver() as receiver:
         receiver.status, before = 500, None
         for death, workers in (signal.SIGTERM, 1), (signal.SIGKILL, 2):
             with LocalService(models, tmp_path, f"--webhook={receiver.url}", f"--workers={workers}") as service:
@@ -75,7 +75,7 @@ def test_restarts_keep_the_open_window_the_incident_and_the_undelivered_page(mod
 
 @pytest.fixture(scope="module")
 def receiver():
-    with Receiver() as receiver:
+    with LocalReceiver() as receiver:
         yield receiver
 
 
@@ -216,7 +216,7 @@ def test_a_cluster_serves_the_monitors_on_its_live_nodes_and_recovers(models, tm
     assert home["pump"] != home["tank"]
     with (
         redis_cluster(tmp_path) as (url, nodes),
-        Receiver() as receiver,
+        LocalReceiver() as receiver,
         LocalService(models, tmp_path, f"--redis={url}", f"--webhook={receiver.url}") as service,
     ):
         post(service, "pump", gauges(SMALL - 1, 0))

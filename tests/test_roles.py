@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from latentwatch.data.schema.infer import infer_schema
-from latentwatch.data.schema.times import find_clock
+from latentwatch.data.schema.times import find_time_parser
 
 RNG = np.random.default_rng(0)
 ROWS = 1000
@@ -35,7 +35,7 @@ def test_a_date_is_left_out_however_it_is_spelled(spelling):
 @pytest.mark.parametrize("spelling", DAYS)
 def test_a_date_that_is_left_out_can_also_order_the_rows(spelling):
     cells = pd.Series(MOMENTS[:50].strftime(spelling))
-    assert find_clock([cells], "c").read(cells).tolist() == (SECONDS[:50] // 86400 * 86400).tolist()
+    assert find_time_parser([cells], "c").read(cells).tolist() == (SECONDS[:50] // 86400 * 86400).tolist()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from latentwatch.data.schema.coerce import as_category
 from latentwatch.data.schema.from_pandas import as_table, batch_from
 from latentwatch.data.schema.from_records import batch_from_rows
 from latentwatch.data.schema.infer import infer_schema
-from latentwatch.data.schema.times import find_clock
+from latentwatch.data.schema.times import find_time_parser
 from latentwatch.service.ingest.kserve_v1 import Instances
 from samples import records
 
@@ -236,7 +236,7 @@ def test_an_evident_sentinel_is_no_measurement(others, mark, options, missing, n
 @pytest.mark.parametrize("chunk", [1, 40])
 def test_date_spellings_give_the_same_times(spelling, chunk):
     cells = pd.Series(pd.date_range("2024-05-01", periods=40).strftime(spelling))
-    clock = find_clock([cells[start : start + chunk] for start in range(0, 40, chunk)], "day")
+    clock = find_time_parser([cells[start : start + chunk] for start in range(0, 40, chunk)], "day")
     assert (clock.tells_time, clock.in_order) == (True, True)
     assert clock.read(cells).tolist() == [1714521600 + 86400 * day for day in range(40)]
 
@@ -244,7 +244,7 @@ def test_date_spellings_give_the_same_times(spelling, chunk):
 def test_ambiguous_dates_name_the_option_that_settles_them():
     cells = pd.Series(["01/01/2024", "03/02/2024"])
     with pytest.raises(BadInput, match=r"row 1.*'03/02/2024'.*--dates day-first"):
-        find_clock([cells], "day")
+        find_time_parser([cells], "day")
     for options, days in ({"dates": "day-first"}, 33), ({"usual": "month-first"}, 61):
-        assert np.diff(find_clock([cells], "day", **options).read(cells)) == 86400 * days
-    assert find_clock([cells, pd.Series(["13/02/2024"])], "day", usual="month-first").spelling == "%d/%m/%Y"
+        assert np.diff(find_time_parser([cells], "day", **options).read(cells)) == 86400 * days
+    assert find_time_parser([cells, pd.Series(["13/02/2024"])], "day", usual="month-first").spelling == "%d/%m/%Y"

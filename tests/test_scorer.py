@@ -13,18 +13,18 @@ import torch
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.service.registry import folder_repository
-from latentwatch.service.registry.reconciler import adopt
+from latentwatch.service.registry.reconciler import register_first_version
 from latentwatch.service.scorer import cleanup, monitor, scheduler
-from latentwatch.service.scorer.scheduler import Rounds
+from latentwatch.service.scorer.scheduler import Scheduler
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.connection import key
-from latentwatch.service.store.monitor import Delivery, in_chunks
-from latentwatch.service.store.work import Policy
+from latentwatch.service.store.monitor import AppendRequest, pack_chunks
+from latentwatch.service.store.work import QueueConfig
 from samples import needs_cuda
 from serving import SMALL, cheap_reference, gauges, scorer_job
 
 POISON = 123456.0
-POLICY = Policy(max_age=600, lease=600, keep_rows=0, keep_for=1)
+POLICY = QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=1)
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +41,11 @@ def score(redis_url, reference, tmp_path):
         for position, rows in enumerate(arrays):
             monitors.append(monitor_store := MonitorStore(store, f"{position}-{uuid.uuid4().hex}"))
             reference.save(tmp_path / monitor_store.name)
-            await adopt(folder_repository.Shelf(tmp_path), monitor_store)
+            await register_first_version(folder_repository.FolderRepository(tmp_path), monitor_store)
             await monitor_store.append(
-                Delivery(chunks=in_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600
+                AppendRequest(chunks=pack_chunks(Batch.of_numbers(rows))), reference.manifest.version, 600
             )
-        rounds = Rounds(scorer_job(redis_url, tmp_path, POLICY, device))
+        rounds = Scheduler(scorer_job(redis_url, tmp_path, POLICY, device))
         running = asyncio.create_task(rounds.run())
         async with asyncio.timeout(120):
             while (await monitor_store.snapshot()).backlog_windows:
@@ -140,7 +140,7 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
         present = [folder.name]
         watcher = cleanup.DeletedMonitorCleanup(store, POLICY, lambda: present)
         await watcher.check()
-        present = folder_repository.Shelf(tmp_path).names()
+        present = folder_repository.FolderRepository(tmp_path).names()
         await watcher.check()
         assert (await monitor_store.snapshot()).alarm.incident, "some scorer may still have the folder"
         await store.redis.delete(key(folder.name, "scorer"))
@@ -163,7 +163,7 @@ def test_a_backlog_is_tested_in_ever_larger_batches(score, monkeypatch):
 
 def test_there_is_a_limit_on_monitors_and_newcomers_displace_none(reference, tmp_path, monkeypatch):
     monkeypatch.setattr(folder_repository, "MAX_MONITORS", 2)
-    models = folder_repository.Shelf(tmp_path)
+    models = folder_repository.FolderRepository(tmp_path)
     for name in "cba":
         reference.save(tmp_path / name)
         entries = models.scan()

@@ -10,7 +10,7 @@ import pytest
 
 from latentwatch.backtest import replay
 from latentwatch.service.ingest.limits import MAX_BODY_BYTES
-from latentwatch.service.runtime.harness import LocalService, Receiver, free_port
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, free_port
 from samples import WINDOW, broken_customers, customers, records
 from servers import redis_cluster
 from serving import metric, post, post_apart
@@ -26,7 +26,7 @@ def parts(request, tmp_path_factory, models):
         shutil.copytree(models / "churn", folder / "models" / name)
     (folder / "models" / "future" / "manifest.json").write_text('{"format_version": 99}')
     with ExitStack() as stack:
-        receiver = stack.enter_context(Receiver())
+        receiver = stack.enter_context(LocalReceiver())
         options = [f"--webhook=http://127.0.0.1:{free_port()}/", f"--webhook={receiver.url}"]
         if request.param == "cluster":
             options.append(f"--redis={stack.enter_context(redis_cluster(folder))[0]}")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import latentwatch
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
-from latentwatch.service.runtime.harness import LocalService, Receiver, wait_for
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
 from serving import cheap_reference, gauges, post, verdicts
 
 MAX_AGE = 0.05
@@ -25,7 +25,7 @@ def site(tmp_path_factory, table):
     cheap_reference(gauges(1000, 0), detector="klod").save(folder / "models" / "klod")
     cheap_reference(gauges(1200, 0), segment=3, window=8).save(folder / "models" / "signal")
     with (
-        Receiver() as receiver,
+        LocalReceiver() as receiver,
         LocalService(folder / "models", folder, f"--max-window-age={MAX_AGE}s", f"--webhook={receiver.url}") as service,
     ):
         yield service, receiver
@@ -48,5 +48,5 @@ def test_a_healthy_slow_feed_stays_quiet_for_a_year(table):
     """Fifty rows a day make a window of two rows about every hour."""
     tested = table.test_many(gauges(2 * 25 * 365, 1).to_numpy().reshape(-1, 2, 2))
     windows = (ScoredWindow(window=i, time=i * 86_400 / 25, verdict=one) for i, one in enumerate(tested))
-    assert fold(AlarmState(), windows, Budget()).incidents == []
+    assert evaluate(AlarmState(), windows, FalseAlarmBudget()).incidents == []
     assert np.mean([one.drift for one in tested]) < 2 * table.manifest.alpha

@@ -10,18 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.errors import BacklogFull, Unavailable
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
-from latentwatch.service.api.batcher import Intake
-from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.api.batcher import WriteBatcher
+from latentwatch.service.registry.warmup import WarmupOptions
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import MonitorStore, Store, monitor
 from latentwatch.service.store.connection import STATE_FORMAT, is_cluster, key
-from latentwatch.service.store.monitor import Delivery, Swapped, in_chunks
-from latentwatch.service.store.state import Change
-from latentwatch.service.store.work import Policy, WorkQueue
+from latentwatch.service.store.monitor import AppendRequest, ReferenceChanged, pack_chunks
+from latentwatch.service.store.state import Deployment
+from latentwatch.service.store.work import QueueConfig, WorkQueue
 from servers import redis_cluster
 
 
@@ -30,8 +30,8 @@ class Rig:
 
     def __init__(self, store, window=4, segment=1, max_age=600, lease=600, keep_rows=0, keep_for=600):
         name, self.store, self.max_age, self.sent = uuid.uuid4().hex, store, max_age, 0
-        self.manifest = replace(Lesson().stand_in(), version="a", window=window, segment=segment)
-        self.policy = Policy(max_age=max_age, lease=lease, keep_rows=keep_rows, keep_for=keep_for)
+        self.manifest = replace(WarmupOptions().stand_in(), version="a", window=window, segment=segment)
+        self.policy = QueueConfig(max_age=max_age, lease=lease, keep_rows=keep_rows, keep_for=keep_for)
         self.kept, self.queue = MonitorStore(store, name), WorkQueue(store, name, self.policy)
 
     def rows(self, count):
@@ -39,12 +39,12 @@ class Rig:
         return Batch.of_numbers(np.arange(self.sent - count, self.sent, dtype=float)[:, None])
 
     async def send(self, count, version=None, **details):
-        delivery = Delivery(chunks=in_chunks(self.rows(count)), **details)
+        delivery = AppendRequest(chunks=pack_chunks(self.rows(count)), **details)
         return await self.kept.append(delivery, version or self.manifest.version, self.max_age)
 
     async def swap(self, **changes):
         self.manifest = replace(self.manifest, **changes)
-        await self.kept.ask_for(change := Change(kind="publish"))
+        await self.kept.submit(change := Deployment(kind="publish"))
         assert await self.kept.activate(self.manifest, change)
 
     async def score(self):
@@ -61,7 +61,7 @@ def ledger_of(work, evidence=-2.0):
     scored = (
         ScoredWindow(window=w.number, time=w.time, verdict=v) for w, v in zip(work.windows, verdicts, strict=True)
     )
-    return fold(work.state or AlarmState(), scored, Budget())
+    return evaluate(work.state or AlarmState(), scored, FalseAlarmBudget())
 
 
 @pytest.fixture(scope="module", params=[private_redis, redis_cluster])
@@ -110,10 +110,10 @@ def test_a_huge_request_is_staged_while_others_pass_and_leaves_nothing_behind(ru
         async def staged():
             return await rig.store.redis.hlen(key(rig.kept.name, "staged"))
 
-        intake, small, huge = Intake(rig.kept, "a", 600), rig.rows(2), rig.rows(99_998)
-        await asyncio.gather(intake.accept(huge, "once", [], large=True), intake.accept(small, None, []))
+        batcher, small, huge = WriteBatcher(rig.kept, "a", 600), rig.rows(2), rig.rows(99_998)
+        await asyncio.gather(batcher.accept(huge, "once", [], large=True), batcher.accept(small, None, []))
         chunks = await staged()
-        await intake.accept(huge, "once", [], large=True)
+        await batcher.accept(huge, "once", [], large=True)
         assert await staged() == chunks > 4
         assert await rig.score() == np.arange(100_000).reshape(-1, 5000).tolist()
         assert await staged() == 0
@@ -129,7 +129,7 @@ def test_a_huge_request_is_staged_while_others_pass_and_leaves_nothing_behind(ru
 
 def test_concurrent_repeats_on_two_replicas_are_stored_once(run):
     async def scenario(rig):
-        replicas, batches = [Intake(rig.kept, "a", 600) for _ in range(2)], [rig.rows(2) for _ in range(20)]
+        replicas, batches = [WriteBatcher(rig.kept, "a", 600) for _ in range(2)], [rig.rows(2) for _ in range(20)]
         order = np.random.default_rng(0).permutation(80) % 20
         for some in order[:30], order[30:]:
             await asyncio.gather(*(replicas[i % 2].accept(batches[n], f"key {n}", []) for i, n in enumerate(some)))
@@ -221,7 +221,7 @@ def test_each_window_belongs_to_one_reference(run):
     async def scenario(rig):
         await rig.send(13)
         await rig.swap(version="b", window=2)
-        with pytest.raises(Swapped):
+        with pytest.raises(ReferenceChanged):
             await rig.send(1, version="a")
         await rig.send(4)
         claims = [await rig.queue.claim(9) for _ in range(2)]
@@ -232,11 +232,11 @@ def test_each_window_belongs_to_one_reference(run):
 
 def test_an_overtaken_change_swaps_nothing(run):
     async def scenario(rig):
-        await rig.kept.ask_for(asked := Change(kind="publish"))
+        await rig.kept.submit(asked := Deployment(kind="publish"))
         paused = asked.step(state="running")
-        assert await rig.kept.replace_change(asked, paused)
-        assert not await rig.kept.replace_change(paused, paused.step(), idle=600), "its lease still holds"
-        assert await rig.kept.replace_change(paused, paused.step(), idle=0)
+        assert await rig.kept.replace_deployment(asked, paused)
+        assert not await rig.kept.replace_deployment(paused, paused.step(), idle=600), "its lease still holds"
+        assert await rig.kept.replace_deployment(paused, paused.step(), idle=0)
         for change in paused, None:
             assert not await rig.kept.activate(replace(rig.manifest, version="b"), change)
         assert (await rig.kept.served_manifest()).version == "a"
@@ -250,13 +250,13 @@ def test_recent_rows_are_kept_unbroken_within_their_limits(run):
 
     async def scenario(rig):
         for hold, expected in (0, range(32, 40)), (20, range(60, 80)):
-            await rig.kept.ask_for(Change(kind="refit", rows=hold))
+            await rig.kept.submit(Deployment(kind="refit", rows=hold))
             for _ in range(10):
                 await rig.send(4)
                 await rig.score()
             assert await kept_rows(rig) == list(expected)
         assert (await rig.kept.window_rows(19)).numbers[0, 0] == 76
-        await rig.kept.ask_for(Change(kind="refit", state="cancelled"))
+        await rig.kept.submit(Deployment(kind="refit", state="cancelled"))
         await rig.send(1)
         await asyncio.sleep(0.01)
         await WorkQueue(rig.store, rig.kept.name, replace(rig.policy, keep_for=0.001)).tend("a")

@@ -12,7 +12,7 @@ from latentwatch import backtest
 from latentwatch.backtest import replay
 from latentwatch.core.errors import BadInput
 from latentwatch.data import sampling
-from latentwatch.data.chunked import Stretch, read_stretches
+from latentwatch.data.chunked import TimedBatch, read_timed_batches
 from latentwatch.data.schema import Column, Schema
 from latentwatch.detection.fitting.dataset import read_reference
 from samples import WINDOW, autoregressive, broken_customers, customers
@@ -55,9 +55,9 @@ def test_verdicts_do_not_depend_on_the_format_or_the_chunks(churn, tmp_path, mon
 def test_an_unsorted_file_comes_in_order_of_time(tmp_path):
     frame = timed(3000)
     frame.to_csv(tmp_path / "a.csv", index=False)
-    stretches = list(read_stretches(TIMED, tmp_path / "a.csv", 700, chunk_bytes=5000))
+    stretches = list(read_timed_batches(TIMED, tmp_path / "a.csv", 700, chunk_bytes=5000))
     assert list(map(len, stretches)) == [700] * 4 + [200]
-    read, expected = Stretch.join(stretches), frame.sort_values("at", kind="stable")
+    read, expected = TimedBatch.join(stretches), frame.sort_values("at", kind="stable")
     assert read.rows.tolist() == read.batch.numbers[:, 0].tolist() == expected.x.tolist()
     assert (read.times.tolist(), read.batch.categories[:, 0].tolist()) == (list(expected["at"]), list(expected.tier))
     assert set(read.batch.ids) == {"someone"}
@@ -68,7 +68,7 @@ def test_a_bad_cell_is_named_by_its_row_in_the_whole_file(tmp_path):
     frame.loc[2345, "x"] = "three"
     frame.to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(BadInput, match="row 2345, column 'x'"):
-        list(read_stretches(TIMED, tmp_path / "a.csv", 700, chunk_bytes=5000))
+        list(read_timed_batches(TIMED, tmp_path / "a.csv", 700, chunk_bytes=5000))
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):
@@ -77,7 +77,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         before, arrow = pa.total_allocated_bytes(), [0]
         tracemalloc.start()
         try:
-            stretches = read_stretches(TIMED, tmp_path / "a.csv", 500, chunk_bytes=20_000, encoding="utf-8")
+            stretches = read_timed_batches(TIMED, tmp_path / "a.csv", 500, chunk_bytes=20_000, encoding="utf-8")
             deque((arrow.append(pa.total_allocated_bytes() - before) for _ in stretches), maxlen=0)
             return tracemalloc.get_traced_memory()[1] + max(arrow)
         finally:
@@ -121,7 +121,7 @@ def test_what_fit_was_told_settles_a_later_file_unless_that_speaks_for_itself(tm
         return tmp_path / "a.csv"
 
     schema, *_ = reference_of(save("1.234", [*range(1, 11)] * 4), time="day", decimal="comma", dates="day-first")
-    (ambiguous,) = read_stretches(schema, save("2.500", [1, 2]), 9)
+    (ambiguous,) = read_timed_batches(schema, save("2.500", [1, 2]), 9)
     assert (ambiguous.batch.numbers[0, 0], np.diff(ambiguous.times)) == (2500, 86400)
-    (plain,) = read_stretches(schema, save("2.5", [1, 2]), 9, dates="month-first")
+    (plain,) = read_timed_batches(schema, save("2.5", [1, 2]), 9, dates="month-first")
     assert (plain.batch.numbers[0, 0], np.diff(plain.times)) == (2.5, 31 * 86400)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from latentwatch.cli.send import _typed_bodies
 from latentwatch.core.errors import BadInput
-from latentwatch.data.chunked import read_stretches
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native, open_inference
@@ -48,7 +48,7 @@ def every_way(rows, folder):
     tensor = {"name": "x", "shape": rows.shape, "datatype": "FP64", "data": rows.ravel().tolist()}
     return [
         *(lambda schema, given=given: batch_from(schema, given) for given in (rows, torch.tensor(rows), rows.tolist())),
-        *(lambda schema, name=name: next(read_stretches(schema, folder / name, 99)).batch for name in FILES),
+        *(lambda schema, name=name: next(read_timed_batches(schema, folder / name, 99)).batch for name in FILES),
         requested((folder / "rows.npy").read_bytes()),
         requested(json.dumps(rows.tolist()).encode()),
         requested(json.dumps({"inputs": [tensor]}).encode(), open_inference),
@@ -97,7 +97,7 @@ def test_another_scale_or_order_of_axes_is_refused(tmp_path, reference, traffic,
 def test_a_bad_pixel_is_placed_in_the_whole_file(tmp_path):
     np.save(tmp_path / "a.npy", np.where(np.arange(40)[:, None, None] == 33, 300.0, GREY))
     with pytest.raises(BadInput, match="row 33: pixel 0 is 300"):
-        list(read_stretches(fitted(GREY)[0], tmp_path / "a.npy", 99, chunk_bytes=1000))
+        list(read_timed_batches(fitted(GREY)[0], tmp_path / "a.npy", 99, chunk_bytes=1000))
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from latentwatch.alarms import AlarmState
 from latentwatch.service.registry.repository import FolderStatus
 from latentwatch.service.registry.steps import find_steps
 from latentwatch.service.registry.transitions import Action, next_action
-from latentwatch.service.registry.warmup import Lesson
-from latentwatch.service.store.deployments import LEARNING, Change
+from latentwatch.service.registry.warmup import WarmupOptions
+from latentwatch.service.store.deployments import LEARNING, Deployment
 from latentwatch.service.store.monitor import BACKLOG_BYTES
-from latentwatch.service.store.state import Progress
+from latentwatch.service.store.state import RegistryState
 
 SEEN, UNSEEN, JUST_STARTED = "these files", "other files", None
-LEARNER = FolderStatus(SEEN, Lesson(rows=100, window=10).stand_in())
+LEARNER = FolderStatus(SEEN, WarmupOptions(rows=100, window=10).stand_in())
 OLD, NEW = (FolderStatus(SEEN, replace(LEARNER.manifest, version=version), written=50) for version in ("old", "new"))
 BROKEN = FolderStatus(SEEN, error="damaged")
 ALARM = AlarmState(incident=SimpleNamespace(id="7"))
@@ -24,17 +24,17 @@ ALARM = AlarmState(incident=SimpleNamespace(id="7"))
 
 def serving(kind=None, state=None, **deployment):
     """A monitor with 10 judged windows of 10 rows, and perhaps a deployment."""
-    change = kind and Change(kind=kind, **({"time": 0} | deployment))
-    progress = Progress(reference="old", windows=10, scored=10, rows=100, scored_rows=100, change=change)
+    change = kind and Deployment(kind=kind, **({"time": 0} | deployment))
+    progress = RegistryState(reference="old", windows=10, scored=10, rows=100, scored_rows=100, change=change)
     return replace(progress, **state or {})
 
 
 CASES = {
     "nothing to do": (serving(), OLD, SEEN, Action.WAIT),
-    "another format": (Progress(format=99), NEW, UNSEEN, Action.WAIT),
-    "a first version": (Progress(), OLD, JUST_STARTED, Action.REGISTER),
-    "a broken first version": (Progress(), BROKEN, JUST_STARTED, Action.WAIT),
-    "a first publish": (Progress(change=Change(kind="publish", version="new")), None, None, Action.RUN_JOB),
+    "another format": (RegistryState(format=99), NEW, UNSEEN, Action.WAIT),
+    "a first version": (RegistryState(), OLD, JUST_STARTED, Action.REGISTER),
+    "a broken first version": (RegistryState(), BROKEN, JUST_STARTED, Action.WAIT),
+    "a first publish": (RegistryState(change=Deployment(kind="publish", version="new")), None, None, Action.RUN_JOB),
     "the served files": (serving(), OLD, UNSEEN, Action.MARK_FOLDER_SEEN),
     "new files": (serving(), NEW, UNSEEN, Action.IMPORT_VERSION),
     "new files that were imported once": (serving(), NEW, SEEN, Action.WAIT),
@@ -48,14 +48,14 @@ CASES = {
     "damaged files, reported": (serving(state={"folder_error": "damaged"}), BROKEN, SEEN, Action.WAIT),
     "repaired files": (serving(state={"folder_error": "damaged"}), OLD, SEEN, Action.REPORT_FOLDER_ERROR),
     "files that failed validation": (
-        replace(serving(), change=Change(kind="publish", version="new", state="failed", error="no score")),
+        replace(serving(), change=Deployment(kind="publish", version="new", state="failed", error="no score")),
         NEW, SEEN, Action.REPORT_FOLDER_ERROR),
-    "a learner with too few rows": (Progress(reference=LEARNING, rows=99), LEARNER, SEEN, Action.WAIT),
-    "a learner with its rows": (Progress(reference=LEARNING, rows=100), LEARNER, SEEN, Action.REQUEST_FIRST_FIT),
+    "a learner with too few rows": (RegistryState(reference=LEARNING, rows=99), LEARNER, SEEN, Action.WAIT),
+    "a learner with its rows": (RegistryState(reference=LEARNING, rows=100), LEARNER, SEEN, Action.REQUEST_FIRST_FIT),
     "a learner with large rows": (
-        Progress(reference=LEARNING, rows=50, bytes=BACKLOG_BYTES), LEARNER, SEEN, Action.REQUEST_FIRST_FIT),
+        RegistryState(reference=LEARNING, rows=50, bytes=BACKLOG_BYTES), LEARNER, SEEN, Action.REQUEST_FIRST_FIT),
     "a learner whose fit failed": (
-        Progress(reference=LEARNING, rows=100, change=Change(kind="learn", state="failed")),
+        RegistryState(reference=LEARNING, rows=100, change=Deployment(kind="learn", state="failed")),
         LEARNER, SEEN, Action.WAIT),
     "a refit with its rows": (serving("refit", rows=100), OLD, SEEN, Action.RUN_JOB),
     "a refit with unjudged rows": (serving("refit", {"scored_rows": 90}, rows=100), OLD, SEEN, Action.WAIT),

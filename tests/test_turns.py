@@ -16,20 +16,20 @@ from fastapi import FastAPI
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.service.api import Service
-from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.presenter import describe_monitor
 from latentwatch.service.api.routes.ui import page_routes
 from latentwatch.service.notify import Notifier, NotifySettings
-from latentwatch.service.registry.folder_repository import Shelf
-from latentwatch.service.registry.reconciler import adopt
+from latentwatch.service.registry.folder_repository import FolderRepository
+from latentwatch.service.registry.reconciler import register_first_version
 from latentwatch.service.runtime.harness import wait_for
 from latentwatch.service.scorer import model_cache, monitor
 from latentwatch.service.store import MonitorStore, Store
-from latentwatch.service.store.chart_data import read_exhibit
+from latentwatch.service.store.chart_data import read_chart_data
 from latentwatch.service.store.connection import key
-from latentwatch.service.store.deployments import Change
-from latentwatch.service.store.monitor import Delivery, in_chunks
-from latentwatch.service.store.work import Policy, WorkQueue
+from latentwatch.service.store.deployments import Deployment
+from latentwatch.service.store.monitor import AppendRequest, pack_chunks
+from latentwatch.service.store.work import QueueConfig, WorkQueue
 from serving import SMALL, cheap_reference, gauges, scorer_job
 
 
@@ -39,14 +39,14 @@ class Killed(BaseException):
 
 class Site:
     def __init__(self, url, models, reference, lease):
-        self.url, self.store, self.shelf, self.reference = url, Store(url), Shelf(models), reference
+        self.url, self.store, self.repository, self.reference = url, Store(url), FolderRepository(models), reference
         self.monitor_store = MonitorStore(self.store, uuid.uuid4().hex)
-        self.policy = Policy(max_age=600, lease=lease, keep_rows=0, keep_for=600)
+        self.policy = QueueConfig(max_age=600, lease=lease, keep_rows=0, keep_for=600)
         self.job = scorer_job(url, models, self.policy)
 
     async def send(self, windows, shift=0.0):
         batch = Batch.of_numbers(gauges(windows * SMALL, windows, shift).to_numpy())
-        await self.monitor_store.append(Delivery(chunks=in_chunks(batch)), self.reference.manifest.version, 600)
+        await self.monitor_store.append(AppendRequest(chunks=pack_chunks(batch)), self.reference.manifest.version, 600)
 
     async def score(self):
         """With a new scorer for each turn, as after a restart."""
@@ -59,7 +59,7 @@ class Site:
 
     def service(self):
         notifier = Notifier(self.store, NotifySettings(), monitors=list, url="")
-        return Service(self.store, Catalogue(self.shelf, self.store, 600), notifier, None, 600, scores=True)
+        return Service(self.store, MonitorCache(self.repository, self.store, 600), notifier, None, 600, scores=True)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def run(redis_url, reference, tmp_path):
     async def whole(scenario, lease):
         site = Site(redis_url, tmp_path, reference, lease)
         reference.save(tmp_path / site.monitor_store.name)
-        await adopt(site.shelf, site.monitor_store)
+        await register_first_version(site.repository, site.monitor_store)
         await scenario(site)
         await site.store.close()
 
@@ -103,7 +103,7 @@ def test_drawing_that_kills_scorers_costs_no_verdict_and_no_page(run, monkeypatc
 
 
 def test_the_lease_is_renewed_while_drawing(run, monkeypatch):
-    illustrate = monitor.illustrate
+    illustrate = monitor.build_chart_data
 
     async def scenario(site):
         def dawdle(*arguments):
@@ -119,7 +119,7 @@ def test_the_lease_is_renewed_while_drawing(run, monkeypatch):
         monkeypatch.setattr(monitor, "illustrate", dawdle)
         await site.send(1)
         await site.score()
-        assert (await read_exhibit(site.store, site.monitor_store.name)).window == 0
+        assert (await read_chart_data(site.store, site.monitor_store.name)).window == 0
 
     run(scenario, lease=0.05)
 
@@ -134,7 +134,7 @@ def test_batches_grow_again_once_the_gpu_has_had_time_to_recover(reference, tmp_
         return test_many(self, windows)
 
     monkeypatch.setattr(Reference, "test_many", overflow_once)
-    tester = model_cache.ModelCache(Shelf(tmp_path), "pump", "cpu")
+    tester = model_cache.ModelCache(FolderRepository(tmp_path), "pump", "cpu")
     for seconds in 0, 10, 3600:
         monkeypatch.setattr(model_cache, "time", SimpleNamespace(monotonic=lambda seconds=seconds: now + seconds))
         tester._test(reference, [Batch.of_numbers(gauges(SMALL, 1).to_numpy())] * 4)
@@ -169,8 +169,8 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
         await site.send(4, shift=9)
         await site.score()
         site.reference = cheap_reference(gauges(500, 1, shift=9), device="cpu")
-        site.reference.save(site.shelf.models / site.monitor_store.name)
-        await site.monitor_store.ask_for(change := Change(kind="publish"))
+        site.reference.save(site.repository.models / site.monitor_store.name)
+        await site.monitor_store.submit(change := Deployment(kind="publish"))
         await site.monitor_store.activate(site.reference.manifest, change)
         await site.score()
         view = await describe_monitor(site.service(), site.monitor_store.name, None, latest=False)

@@ -21,7 +21,7 @@ from latentwatch.data.schema import Schema
 from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native
-from latentwatch.service.registry.warmup import as_lesson_rows, as_untyped
+from latentwatch.service.registry.warmup import encode_raw_rows, training_rows
 from latentwatch_client.rows import plain, rows_of
 
 CODES = [1234567890123456781 + step for step in range(8)]
@@ -86,7 +86,9 @@ def test_the_same_table_gives_the_same_batch_through_every_format(tmp_path, seed
     (tmp_path / "a.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(records))
     saved(tmp_path / "a.csv", text)
     saved(tmp_path / "a.tsv", frame.to_csv(index=False, sep="\t"))
-    learned = [as_lesson_rows(as_untyped(rows, None)) for rows in (records, native.from_csv(text.encode()).records())]
+    learned = [
+        training_rows(encode_raw_rows(rows, None)) for rows in (records, native.from_csv(text.encode()).records())
+    ]
     forms = [columns, records, frame, arrow, pl.from_arrow(arrow), pl.from_arrow(arrow).lazy(), *tmp_path.iterdir()]
 
     schemas = []

@@ -58,7 +58,7 @@ def test_noise_of_3072_columns_is_quiet_and_a_shift_in_one_of_them_pages():
 
 
 def test_the_banks_rows_enter_a_flow_as_standard_normal_values():
-    latents = fit(noise(40, 1000, np.random.default_rng(1)), 8, flow="identity").fitted.row_parts[0].latents
+    latents = fit(noise(40, 1000, np.random.default_rng(1)), 8, flow="identity").fitted.row_statistics[0].latents
     assert latents.shape == (20, 1000)
     assert kstest(latents.flatten(), "norm").pvalue > 1e-3
     assert torch.var(latents).item() == pytest.approx(1, abs=4 * np.sqrt(2 / latents.numel()))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from latentwatch.alarms import AlarmState, Budget, Ledger, ScoredWindow, fold
-from latentwatch.data.chunked import read_stretches
+from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 
@@ -16,7 +16,7 @@ _PART_WINDOWS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Backtest(Ledger):
+class Backtest(AlarmRun):
     source_rows: np.ndarray  # for each row as it was tested, its position in the input
     kept: dict[int, Batch]  # the rows of the windows worth showing: each incident's strongest, and the last
 
@@ -37,22 +37,22 @@ def replay_in_parts(
 ) -> Iterator[Backtest]:
     """The same, some windows at a time and in constant memory. Each part has only its own windows and changes."""
     manifest, state, first = reference.manifest, AlarmState(), 0
-    budget, size = Budget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
+    budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
     windows_at_once = max(1, min(_PART_WINDOWS, _PART_VALUES // (size * manifest.schema.width)))
-    for stretch in read_stretches(manifest.schema, rows, windows_at_once * size, **reading):
+    for stretch in read_timed_batches(manifest.schema, rows, windows_at_once * size, **reading):
         windows = [stretch[start : start + size] for start in range(0, len(stretch), size)]
         verdicts = reference.test_many([window.batch for window in windows])
         scored = (
             ScoredWindow(window=first + i, time=None if np.isnan(end := w.times[-1]) else float(end), verdict=verdict)
             for i, (w, verdict) in enumerate(zip(windows, verdicts, strict=True))
         )
-        ledger = fold(state, scored, budget)
-        shown = {incident.unusual_window - first for incident in ledger.changes}
-        shown |= {ledger.state.strongest.window - first} if ledger.state.strongest else set()
+        alarm_run = evaluate(state, scored, budget)
+        shown = {incident.unusual_window - first for incident in alarm_run.changes}
+        shown |= {alarm_run.state.strongest.window - first} if alarm_run.state.strongest else set()
         shown.add(max(0, len(stretch) // size - 1))
         kept = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}  # copies
-        yield Backtest(ledger.state, ledger.windows, ledger.alarms, ledger.changes, stretch.rows, kept)
-        state, first = ledger.state, first + len(windows)
+        yield Backtest(alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, stretch.rows, kept)
+        state, first = alarm_run.state, first + len(windows)
 
 
 def join_parts(parts: Iterable[Backtest]) -> Backtest:

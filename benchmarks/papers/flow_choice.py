@@ -47,8 +47,8 @@ def compare_flows(run: Run, _: str) -> dict:
             same = flow == chosen.manifest.flow
             reference = chosen if same else latentwatch.fit(rows, window=_BATCH, segment=segment, flow=flow)
             fitted = reference.fitted
-            encoded = fitted.encoder(cut(batch_from(reference.manifest.schema, tested), segment), 1)
-            loss = Latents.of(fitted.flow, fitted.encoder.flow_inputs(encoded, "spread")).loss.mean()
+            encoded = fitted.preprocessor(cut(batch_from(reference.manifest.schema, tested), segment), 1)
+            loss = Latents.of(fitted.flow, fitted.preprocessor.flow_inputs(encoded, "spread")).loss.mean()
             auroc, _ = separation(*(verdict_scores(reference, some, _BATCH) for some in (members, strangers)))
             found[name][flow] = [float(loss) / fitted.flow.width, auroc]
     return found

@@ -1,7 +1,16 @@
 """A pure rule: verdicts in, incident changes out. No clock and no I/O."""
 
-from latentwatch.alarms.budget import Budget
-from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, start_afresh
-from latentwatch.alarms.run import Ledger, fold, incident_document
+from latentwatch.alarms.budget import FalseAlarmBudget
+from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, reset
+from latentwatch.alarms.run import AlarmRun, evaluate, incident_document
 
-__all__ = ["AlarmState", "Budget", "Incident", "Ledger", "ScoredWindow", "fold", "incident_document", "start_afresh"]
+__all__ = [
+    "AlarmRun",
+    "AlarmState",
+    "FalseAlarmBudget",
+    "Incident",
+    "ScoredWindow",
+    "evaluate",
+    "incident_document",
+    "reset",
+]

@@ -15,19 +15,19 @@ _FEWEST_WINDOWS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
+class WindowRate:
     """The rate of windows over about the last day."""
 
     windows: float = 0.0
     seconds: float = 0.0
     latest: float | None = None
 
-    def after(self, time: float | None) -> "Pace":
+    def after(self, time: float | None) -> "WindowRate":
         if time is None:
             return self
         gap = 0.0 if self.latest is None else max(0.0, time - self.latest)
         memory = math.exp(-gap / _DAY)
-        return Pace(self.windows * memory + 1, self.seconds * memory + gap, time)
+        return WindowRate(self.windows * memory + 1, self.seconds * memory + gap, time)
 
     @property
     def per_second(self) -> float:
@@ -36,7 +36,7 @@ class Pace:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class FalseAlarmBudget:
     """At most one false alarm in so many windows and so many seconds, whichever is stricter."""
 
     windows: float = _DEFAULT_WINDOWS
@@ -60,7 +60,7 @@ class Budget:
             raise BadInput(f"--false-alarm-every must be at least {_FEWEST_WINDOWS} windows, not {windows}")
         return cls(windows=windows, seconds=0.0)
 
-    def in_windows(self, pace: Pace) -> float:
+    def in_windows(self, pace: WindowRate) -> float:
         if pace.latest is None and self.seconds:  # no clock, so a time cannot be turned into windows
             return max(self.windows, _DEFAULT_WINDOWS)
         return max(self.windows, self.seconds * pace.per_second)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from latentwatch.core.results import Levels
+from latentwatch.core.results import MeanShifts
 
 EFFECT_FLOOR = 0.1  # standard deviations; a smaller change never pages, however certain it is
 
@@ -11,7 +11,7 @@ _LARGEST_STEP = 1.5  # nats; what is stronger than this is for the verdicts to s
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Lean:
+class ColumnCusum:
     column: str
     sign: int
     pressure: float = 0.0  # the share of the way to an incident
@@ -34,7 +34,9 @@ class Lean:
         return f"has stayed about {self.shift:.1f} s.d. {side} its usual level for {self.windows} windows"
 
 
-def follow(leans: tuple[Lean, ...], levels: Levels, now: tuple[int, float | None], budget: float) -> tuple[Lean, ...]:
+def update_column_cusums(
+    leans: tuple[ColumnCusum, ...], levels: MeanShifts, now: tuple[int, float | None], budget: float
+) -> tuple[ColumnCusum, ...]:
     """The leans that still have any pressure after one more window, the strongest first."""
     known = {(lean.column, lean.sign): lean for lean in leans}
     needed = math.log(budget * max(1, 2 * len(levels.names)))
@@ -45,7 +47,7 @@ def follow(leans: tuple[Lean, ...], levels: Levels, now: tuple[int, float | None
             before, nats = known.get((column, sign)), (sign * shift - allowance) / noise
             if before is None and nats <= 0:
                 continue
-            before = before or Lean(column=column, sign=sign, began=now)
+            before = before or ColumnCusum(column=column, sign=sign, began=now)
             pressure = min(1.0, before.pressure + min(_LARGEST_STEP, nats) / needed)
             if pressure > 0:
                 total, variance = before.total + shift, before.variance + noise**2

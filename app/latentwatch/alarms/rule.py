@@ -8,9 +8,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from latentwatch.alarms.budget import Budget, Pace
-from latentwatch.alarms.column_cusum import EFFECT_FLOOR, Lean, follow
-from latentwatch.core.results import Feature, UnusualRow, Verdict
+from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
+from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum, update_column_cusums
+from latentwatch.core.results import Feature, OutlierRow, Verdict
 
 _NATS_PER_SIGMA = 3.0
 _LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
@@ -41,7 +41,7 @@ class Incident:
     summary: str
     features: tuple[Feature, ...]
     unusual_window: int
-    unusual_rows: tuple[UnusualRow, ...]
+    unusual_rows: tuple[OutlierRow, ...]
 
     @property
     def is_open(self) -> bool:
@@ -57,11 +57,11 @@ class ScoredWindow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AlarmState:
-    pace: Pace = field(default_factory=Pace)
+    pace: WindowRate = field(default_factory=WindowRate)
     pressure: float = 0.0  # the share of the way to an incident
     began: tuple[int, float | None] | None = None  # the window, and its time, since which pressure has held
     strongest: ScoredWindow | None = None
-    leans: tuple[Lean, ...] = ()
+    leans: tuple[ColumnCusum, ...] = ()
     calm: float = 0.0
     incident: Incident | None = None  # the open one
 
@@ -71,19 +71,21 @@ class Step(NamedTuple):
     change: Incident | None = None  # the incident that this window opened or resolved
 
 
-def advance(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str = "") -> Step:
+def advance(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> Step:
     """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
     if scored.verdict.status != "judged":
         return Step(state)
     pace = state.pace.after(scored.time)
-    leans = follow(state.leans, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(pace))
+    leans = update_column_cusums(
+        state.leans, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(pace)
+    )
     state = replace(state, pace=pace, leans=leans)
     if state.incident is None:
         return _watch(state, scored, budget, prefix)
     return _await_recovery(state, state.incident, scored)
 
 
-def start_afresh(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> Step:
+def reset(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> Step:
     """For a new reference, from `window` on: evidence against the old one says nothing about it."""
     ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
     return Step(AlarmState(pace=state.pace), ended)
@@ -95,7 +97,7 @@ def _evidence(verdict: Verdict) -> float:
     return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
 
 
-def _watch(state: AlarmState, scored: ScoredWindow, budget: Budget, prefix: str) -> Step:
+def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str) -> Step:
     verdict = scored.verdict
     nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
     # No window pages alone. Where windows depend on each other, one burst can span two, so it takes three.

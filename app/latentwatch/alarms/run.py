@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from latentwatch.alarms.budget import Budget
+from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, advance
 from latentwatch.core.results import Verdict
 
@@ -14,7 +14,7 @@ _SHOWN = [name for name in Verdict.__dataclass_fields__ if name != "levels"]
 
 
 @dataclass(frozen=True, slots=True)
-class Ledger:
+class AlarmRun:
     state: AlarmState  # after the last window
     windows: list[ScoredWindow]
     alarms: list[bool]  # whether an incident was open after each window
@@ -35,7 +35,9 @@ class Ledger:
         return documents
 
 
-def fold(state: AlarmState, windows: Iterable[ScoredWindow], budget: Budget, prefix: str = "") -> Ledger:
+def evaluate(
+    state: AlarmState, windows: Iterable[ScoredWindow], budget: FalseAlarmBudget, prefix: str = ""
+) -> AlarmRun:
     seen, alarms, changes = [], [], []
     for scored in windows:
         state, change = advance(state, scored, budget, prefix)
@@ -43,7 +45,7 @@ def fold(state: AlarmState, windows: Iterable[ScoredWindow], budget: Budget, pre
         alarms.append(state.incident is not None)
         if change:
             changes.append(change)
-    return Ledger(state, seen, alarms, changes)
+    return AlarmRun(state, seen, alarms, changes)
 
 
 def incident_document(incident: Incident) -> dict[str, Any]:

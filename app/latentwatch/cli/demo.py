@@ -17,7 +17,7 @@ from latentwatch.cli.send import send_rows
 from latentwatch.cli.terminal import say
 from latentwatch.core.errors import Unavailable
 from latentwatch.service.runtime.embedded_redis import find_server
-from latentwatch.service.runtime.harness import LocalService, Receiver
+from latentwatch.service.runtime.harness import LocalReceiver, LocalService
 
 _NAME = "diamonds"
 _WINDOW = 256
@@ -37,7 +37,7 @@ def run_demo(*, stay: bool) -> None:
         fit_and_save(diamonds[:_REFERENCE_ROWS], folder / "models", _NAME, window=_WINDOW)
 
         _chapter("2. Serve, with a private Redis and a webhook")
-        receiver = stack.enter_context(Receiver())
+        receiver = stack.enter_context(LocalReceiver())
         service = stack.enter_context(LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}"))
         traffic = (diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW))
 

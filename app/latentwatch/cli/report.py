@@ -4,10 +4,10 @@ from pathlib import Path
 
 from latentwatch.alarms import Incident
 from latentwatch.backtest import Backtest
-from latentwatch.core.chart_data import Exhibit, OddRow
+from latentwatch.core.chart_data import ChartData, OutlierRowView
 from latentwatch.detection import Reference
-from latentwatch.detection.explain.charts import illustrate
-from latentwatch.service.ui import Case, MonitorView, Point, report
+from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.service.ui import IncidentPanel, MonitorView, Point, report
 from latentwatch.service.ui.words import plural
 
 _INCIDENTS_DRAWN = 10
@@ -22,12 +22,14 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
     ]
     judged = [point for point in points if point.status == "judged"]
 
-    def case(window: int, incident: Incident | None = None) -> Case:
+    def case(window: int, incident: Incident | None = None) -> IncidentPanel:
         rows, culprits = backtest.rows_of(window), incident.features if incident else ()
-        return Case(incident, None if rows is None else illustrate(reference, rows, backtest.windows[window], culprits))
+        return IncidentPanel(
+            incident, None if rows is None else build_chart_data(reference, rows, backtest.windows[window], culprits)
+        )
 
-    def place(exhibit: Exhibit, odd: OddRow) -> str:
-        return f"row {backtest.source_rows[exhibit.window * size + odd.row]}"
+    def place(chart_data: ChartData, odd: OutlierRowView) -> str:
+        return f"row {backtest.source_rows[chart_data.window * size + odd.row]}"
 
     if incidents:
         strongest = sorted(incidents, key=lambda incident: -incident.score)[:_INCIDENTS_DRAWN]

@@ -15,9 +15,9 @@ import pandas as pd
 from latentwatch.cli.remote import call
 from latentwatch.core.errors import LatentwatchError
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
-from latentwatch.data.chunked import open_rows, read_stretches
+from latentwatch.data.chunked import open_rows, read_timed_batches
 from latentwatch.data.manifest import check_name
-from latentwatch.data.readers.options import Reading
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_pandas import has_names
 
@@ -85,7 +85,7 @@ def _rows_at_once(width: int) -> int:
 
 def _typed_bodies(schema: Schema, rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
     as_array = schema.image or (not schema.labels and schema.names_by_position(schema.width) == list(schema.numeric))
-    for stretch in read_stretches(schema, rows, _rows_at_once(schema.width), **reading):
+    for stretch in read_timed_batches(schema, rows, _rows_at_once(schema.width), **reading):
         batch = stretch.batch
         if as_array and batch.ids is None:
             np.save(content := io.BytesIO(), batch.numbers.reshape(len(batch), *schema.image or [-1]))
@@ -107,7 +107,7 @@ def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
 
 def _raw_bodies(rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
     """The cells as they are, for a monitor that has no columns yet."""
-    with open_rows(rows, Reading(**reading)) as source:
+    with open_rows(rows, ReadOptions(**reading)) as source:
         for table in source.chunks():
             step = _rows_at_once(table.size // len(table))
             for some in (table[start : start + step] for start in range(0, len(table), step)):

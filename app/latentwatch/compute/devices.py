@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from latentwatch.core.errors import BadInput, LatentwatchError
-from latentwatch.core.logs import describe
+from latentwatch.core.logs import describe_error
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def run_on_device(name: str | torch.device, work: Callable[[torch.device], _Resu
     except LatentwatchError:
         raise
     except Exception as error:  # Torch, the driver and Triton have no common type of error.
-        cause = describe(error)
+        cause = describe_error(error)
     # The error referenced the GPU's tensors, so their memory can be released only here.
     torch.cuda.empty_cache()
     result = work(torch.device("cpu"))  # If this fails too, the GPU was not the cause.

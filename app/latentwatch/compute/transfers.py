@@ -32,7 +32,7 @@ def constant(values: tuple[int, ...], device: torch.device) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=device)
 
 
-def surely(condition: Tensor) -> bool:
+def true_on_cpu(condition: Tensor) -> bool:
     """For a shortcut. On a GPU it is quicker to do the work than to wait and learn that it was not needed."""
     return condition.is_cpu and bool(condition)
 

@@ -45,7 +45,7 @@ class Cell:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class OddRow:
+class OutlierRowView:
     row: int
     id: str | None
     cells: tuple[Cell, ...]
@@ -53,11 +53,11 @@ class OddRow:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Exhibit:
+class ChartData:
     window: int
     time: float | None
     rows: int
     comparisons: tuple[Comparison, ...]
     columns: tuple[str, ...]  # of the odd rows' cells
     usual: tuple[str, ...]  # what the reference mostly holds in those
-    odd_rows: tuple[OddRow, ...]
+    odd_rows: tuple[OutlierRowView, ...]

@@ -21,7 +21,7 @@ class MissingColumn(BadInput):
     """Rows that lack a monitored column."""
 
 
-class BrokenJson(BadInput):
+class MalformedBody(BadInput):
     """A request body that does not parse."""
 
 

@@ -10,7 +10,7 @@ def start_logging() -> None:
     logging.getLogger("latentwatch").setLevel(logging.INFO)
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An unforeseen error by its kind and place. Its own message may quote a row."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = [frame for frame in frames if Path(__file__).parents[1] in Path(frame.filename).parents][-3:]

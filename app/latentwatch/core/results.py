@@ -25,13 +25,13 @@ class Feature:
 
 
 @dataclass(frozen=True, slots=True)
-class UnusualRow:
+class OutlierRow:
     row: int  # position in the window, from 0
     id: str | None  # the caller's id for it
 
 
 @dataclass(frozen=True, slots=True)
-class Levels:
+class MeanShifts:
     """How high or low some numeric columns lie in a window. All figures are in about standard deviations."""
 
     names: tuple[str, ...] = ()
@@ -54,12 +54,12 @@ class Verdict:
     approximate: bool = False  # the window is larger than any that could be calibrated
     features: tuple[Feature, ...] = ()  # the most changed first
     summary: str = ""  # the changes in one line, for a drifted window
-    unusual_rows: tuple[UnusualRow, ...] = ()
+    unusual_rows: tuple[OutlierRow, ...] = ()
     # What the alarm rule reads:
     evidence: float = 0.0  # standard deviations past what the reference's own sampling error can explain
     weight: float = 1.0  # how much of this window is news, given that healthy windows follow each other
     gross: bool = False  # most rows lie far outside the reference
-    levels: Levels = field(default=Levels(), repr=False)
+    levels: MeanShifts = field(default=MeanShifts(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)

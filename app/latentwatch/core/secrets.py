@@ -8,7 +8,7 @@ import msgspec
 from latentwatch.core.errors import BadInput
 
 
-class Elsewhere(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SecretRef(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     env: str | None = None
     file: str | None = None
 
@@ -17,10 +17,10 @@ class Elsewhere(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("give either `env` or `file`")
 
 
-Secret = str | Elsewhere
+Secret = str | SecretRef
 
 
-def reveal(secret: Secret, key: str) -> str:
+def resolve_secret(secret: Secret, key: str) -> str:
     """Errors name only `key`: a secret may have been pasted where its variable or path belongs."""
     if isinstance(secret, str):
         value, lack = secret, "is empty"

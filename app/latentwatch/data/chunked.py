@@ -14,19 +14,19 @@ import pandas as pd
 
 from latentwatch.core.errors import BadInput, Unavailable
 from latentwatch.data.readers.formats import open_file
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.columns import Schema
 from latentwatch.data.schema.from_pandas import Table, as_table, batch_of_table, columns_of, extra_columns, is_path
-from latentwatch.data.schema.json_columns import Keys
-from latentwatch.data.schema.times import Clock, find_clock
+from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.times import TimeParser, find_time_parser
 
 _SORTED_VALUES = 1 << 17  # fetched at a time
 _NAMED_COLUMNS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class TimedBatch:
     batch: Batch
     rows: np.ndarray  # the position of each in the input
     times: np.ndarray  # Unix seconds, or NaN
@@ -34,21 +34,21 @@ class Stretch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Stretch":
-        return Stretch(self.batch[rows], self.rows[rows], self.times[rows])
+    def __getitem__(self, rows: slice | np.ndarray) -> "TimedBatch":
+        return TimedBatch(self.batch[rows], self.rows[rows], self.times[rows])
 
     @staticmethod
-    def join(parts: Sequence["Stretch"]) -> "Stretch":
+    def join(parts: Sequence["TimedBatch"]) -> "TimedBatch":
         rows, times = np.concatenate([part.rows for part in parts]), np.concatenate([part.times for part in parts])
-        return Stretch(Batch.join([part.batch for part in parts]), rows, times)
+        return TimedBatch(Batch.join([part.batch for part in parts]), rows, times)
 
 
 @contextmanager
-def open_rows(rows: Any, reading: Reading) -> Iterator[Source]:
+def open_rows(rows: Any, reading: ReadOptions) -> Iterator[ChunkReader]:
     """A path, or whatever else `as_table` takes, as at least one chunk."""
     if not is_path(rows):
-        table = as_table(rows, keys=(keys := Keys(reading.schema)))
-        yield Source(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
+        table = as_table(rows, keys=(keys := JsonColumns(reading.schema)))
+        yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
         return
     with open_file(os.fspath(rows), reading) as source:
 
@@ -65,15 +65,15 @@ def open_rows(rows: Any, reading: Reading) -> Iterator[Source]:
         yield replace(source, chunks=chunks)
 
 
-def clock_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -> Clock | None:
+def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -> TimeParser | None:
     """None unless the monitor has a time column and the rows have it too."""
     if schema.time is None or schema.time not in columns_of(schema, first := next(chunks)):
         return None
     times = (columns_of(schema, chunk)[schema.time] for chunk in chain([first], chunks))
-    return find_clock(times, schema.time, dates, schema.dates)
+    return find_time_parser(times, schema.time, dates, schema.dates)
 
 
-def in_time_order(schema: Schema, source: Source, clock: Clock | None) -> Iterator[Stretch]:
+def in_time_order(schema: Schema, source: ChunkReader, clock: TimeParser | None) -> Iterator[TimedBatch]:
     stretches = _as_stored(schema, source, clock)
     if clock and not clock.in_order:
         stretches = _sorted_on_disk(schema, stretches)
@@ -81,33 +81,33 @@ def in_time_order(schema: Schema, source: Source, clock: Clock | None) -> Iterat
         yield stretch if clock and clock.tells_time else replace(stretch, times=np.full(len(stretch), np.nan))
 
 
-def read_stretches(schema: Schema, rows: Any, size: int, **options: Any) -> Iterator[Stretch]:
-    """`size` rows at a time, however the file is cut into chunks, and then the rest. `options` are `Reading`'s."""
-    reading = Reading(schema=schema, **options)
+def read_timed_batches(schema: Schema, rows: Any, size: int, **options: Any) -> Iterator[TimedBatch]:
+    """`size` rows at a time, however the file is cut into chunks, and then the rest. `options` are `ReadOptions`'s."""
+    reading = ReadOptions(schema=schema, **options)
     with open_rows(rows, reading) as source:
-        held: list[Stretch] = []
-        for stretch in in_time_order(schema, source, clock_of(schema, source.chunks(), reading.dates)):
+        held: list[TimedBatch] = []
+        for stretch in in_time_order(schema, source, time_parser_of(schema, source.chunks(), reading.dates)):
             held.append(stretch)
             if (count := sum(map(len, held))) >= size:
-                joined = Stretch.join(held)
+                joined = TimedBatch.join(held)
                 yield from (joined[start : start + size] for start in range(0, count - size + 1, size))
                 held = [joined[count - count % size :]] if count % size else []
         if held:
-            yield Stretch.join(held)
+            yield TimedBatch.join(held)
 
 
-def _as_stored(schema: Schema, source: Source, clock: Clock | None) -> Iterator[Stretch]:
+def _as_stored(schema: Schema, source: ChunkReader, clock: TimeParser | None) -> Iterator[TimedBatch]:
     start = 0
     for chunk in source.chunks():
         if not start and (extra := extra_columns(schema, chunk)):
             shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + ", ..." * (len(extra) > _NAMED_COLUMNS)
             source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
         times = clock.read(columns_of(schema, chunk)[clock.name]) if clock else np.zeros(len(chunk))
-        yield Stretch(batch_of_table(schema, chunk, start), np.arange(start, start + len(chunk)), times)
+        yield TimedBatch(batch_of_table(schema, chunk, start), np.arange(start, start + len(chunk)), times)
         start += len(chunk)
 
 
-def _sorted_on_disk(schema: Schema, stretches: Iterable[Stretch]) -> Iterator[Stretch]:
+def _sorted_on_disk(schema: Schema, stretches: Iterable[TimedBatch]) -> Iterator[TimedBatch]:
     """SQLite sorts in temporary files, with a few megabytes of memory."""
     try:
         with closing(sqlite3.connect("")) as database:
@@ -125,6 +125,6 @@ def _sorted_on_disk(schema: Schema, stretches: Iterable[Stretch]) -> Iterator[St
                 values = np.frombuffer(bytearray().join(packed), schema.dtype).reshape(len(found), len(schema.numeric))
                 text = np.array([msgspec.msgpack.decode(row) for row in encoded], object)
                 named = text[:, -1] if any(one is not None for one in text[:, -1]) else None
-                yield Stretch(Batch(values, text[:, :-1], named), np.array(rows), np.array(times))
+                yield TimedBatch(Batch(values, text[:, :-1], named), np.array(rows), np.array(times))
     except sqlite3.OperationalError as error:
         raise Unavailable(f"cannot sort the rows by time in the temporary folder (TMPDIR): {error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentwatch.data.readers.options import Source
+from latentwatch.data.readers.options import ChunkReader
 from latentwatch.data.schema.from_pandas import Table, join_tables
 
 MAX_ROWS = 500_000
@@ -17,7 +17,7 @@ RUNS = 64
 _SEGMENTS = 8192
 
 
-def read_if_small(source: Source, segment: int) -> tuple[Table | None, int, int]:
+def read_if_small(source: ChunkReader, segment: int) -> tuple[Table | None, int, int]:
     """All of the rows, unless a file has too many; how many there are; and how many a sample may have."""
     held: list[Table] = []
     total = most = 0

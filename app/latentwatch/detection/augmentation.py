@@ -20,7 +20,7 @@ _AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class SpareImages(Stored):
+class HeldOutImages(Stored):
     """Some of the bank's. A table keeps none."""
 
     stored_as = "SpareImages"
@@ -32,10 +32,10 @@ class SpareImages(Stored):
         return cls(torch.tensor(bank.numbers[chosen].reshape(len(chosen), *image or [0])))
 
 
-class CopyTest:
+class AugmentationTest:
     """Copies of one image are far from independent, so the null is the same score on other healthy images."""
 
-    def __init__(self, spare: SpareImages, encode: Callable[[Batch], Tensor], projections: int) -> None:
+    def __init__(self, spare: HeldOutImages, encode: Callable[[Batch], Tensor], projections: int) -> None:
         images = spare.pixels.numpy()
         self._shape, self._encode, third = images.shape[1:], encode, len(images) // 3
         latents = self._latents(images[:third])

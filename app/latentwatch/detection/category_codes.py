@@ -23,7 +23,7 @@ def learn_vocabulary(values: np.ndarray, training: np.ndarray) -> Vocabulary:
     )
 
 
-class Coder:
+class CategoryCodes:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.levels = FIRST_COMMON + len(vocabulary.common)
         self._common = vocabulary.common

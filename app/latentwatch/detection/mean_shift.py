@@ -13,8 +13,8 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from latentwatch.core.results import Levels
-from latentwatch.detection.preprocessing import Encoder, Rows
+from latentwatch.core.results import MeanShifts
+from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 from latentwatch.detection.stored import Stored, stored
 
 _MAX_COLUMNS = 256
@@ -25,41 +25,41 @@ _CHANCE = 0.01  # that the level of any column is further off in the reference t
 
 
 @dataclass(frozen=True)
-class Leveller(Stored):
+class ColumnMeanShift(Stored):
     stored_as = "Leveller"
-    encoder: Encoder
+    preprocessor: Preprocessor
     columns: Tensor = stored("columns")
     variance: Tensor = stored("variance")  # in the long run: the variance of a mean of many rows, times their number
     error: Tensor = stored("error")  # how far the reference's own level may be off
 
     @classmethod
-    def learn(cls, encoder: Encoder, copies: float) -> Self:
-        ranked, followed = encoder.ranked, encoder.numeric if encoder.numeric <= _MAX_COLUMNS else 0
-        below, upto = ranked.rank(encoder.scaling.values)
+    def learn(cls, preprocessor: Preprocessor, copies: float) -> Self:
+        ranked, followed = preprocessor.ranked, preprocessor.numeric if preprocessor.numeric <= _MAX_COLUMNS else 0
+        below, upto = ranked.rank(preprocessor.scaling.values)
         levels, rows = _level((below + upto)[:followed].double(), ranked.size), ranked.size
         variance, run = levels.square().mean(1), 2
-        while encoder.bursty and run <= rows // _FEWEST_RUNS:
+        while preprocessor.autocorrelated and run <= rows // _FEWEST_RUNS:
             means = levels[:, : rows // run * run].unflatten(1, (rows // run, run)).mean(2)
             variance, run = variance.maximum(run * means.square().mean(1)), 2 * run
         settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * levels.square().mean(1))
         variance = variance[settled]
         standard_errors = max(_STANDARD_ERRORS, -float(ndtri(_CHANCE / 2 / max(1, len(variance)))))
-        return cls(encoder, settled.nonzero()[:, 0], variance, standard_errors * (copies * variance / rows).sqrt())
+        return cls(preprocessor, settled.nonzero()[:, 0], variance, standard_errors * (copies * variance / rows).sqrt())
 
     @cached_property
     def _constants(self) -> tuple[tuple[str, ...], np.ndarray, tuple[float, ...]]:
-        names = tuple(self.encoder.names[column] for column in self.columns.tolist())
+        names = tuple(self.preprocessor.names[column] for column in self.columns.tolist())
         return names, self.variance.cpu().numpy(), tuple(self.error.tolist())
 
-    def shifts(self, rows: Rows) -> Tensor:
+    def shifts(self, rows: PreparedRows) -> Tensor:
         """(windows, columns)"""
         doubled = (rows.below + rows.upto).unflatten(1, (-1, rows.window)).sum(2, dtype=torch.float32)
-        return _level(doubled[self.columns] / rows.window, self.encoder.ranked.size).T
+        return _level(doubled[self.columns] / rows.window, self.preprocessor.ranked.size).T
 
-    def levels(self, shifts: np.ndarray, window: int) -> list[Levels]:
+    def levels(self, shifts: np.ndarray, window: int) -> list[MeanShifts]:
         names, variance, errors = self._constants
         noise = tuple(np.sqrt(variance / window).tolist())
-        return [Levels(names, tuple(shift), noise, errors) for shift in shifts.tolist()]
+        return [MeanShifts(names, tuple(shift), noise, errors) for shift in shifts.tolist()]
 
 
 def _level(doubled_ranks: Tensor, size: int) -> Tensor:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.kernels import kernels_for
-from latentwatch.compute.transfers import surely, upload
+from latentwatch.compute.transfers import true_on_cpu, upload
 from latentwatch.data.manifest import Vocabulary
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.detection.category_codes import Coder
+from latentwatch.detection.category_codes import CategoryCodes
 from latentwatch.detection.inputs.grids import grid_of, image_summaries, summaries, summary_names, without_gaps
 from latentwatch.detection.rank_scores import RankedBank
 from latentwatch.detection.stored import Stored, stored
@@ -43,13 +43,13 @@ class Scaling(Stored):
     stored_as = "Scaling"
     centre: Tensor = stored("centre")
     scale: Tensor = stored("scale")
-    single: Tensor = stored("single")  # compare in float32, so that a value equals its float32 copy from the wire
-    stand_in: Tensor = stored("stand_in")  # for a missing value: just below the smallest
+    use_float32: Tensor = stored("single")  # compare in float32, so that a value equals its float32 copy from the wire
+    missing_sentinel: Tensor = stored("stand_in")  # for a missing value: just below the smallest
     values: Tensor = stored("values")  # (columns, rows): the whole reference, standardised
 
 
 @dataclass(frozen=True)
-class Rows:
+class PreparedRows:
     """Encoded rows. The tensors have shape (columns, rows)."""
 
     values: Tensor
@@ -94,12 +94,14 @@ class Rows:
         return kernels_for(seeds).uniform_noise(seeds, self.window * width).view(-1, width)
 
 
-class Encoder:
-    def __init__(self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, bursty: bool) -> None:
-        self.schema, self.scaling, self.bursty = schema, scaling, bursty
+class Preprocessor:
+    def __init__(
+        self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
+    ) -> None:
+        self.schema, self.scaling, self.autocorrelated = schema, scaling, autocorrelated
         self.names, self.grid = column_names(schema), grid_of(schema)
-        self.coders = [Coder(vocabulary) for vocabulary in vocabularies]
-        self.numeric = len(self.names) - len(self.coders)
+        self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
+        self.numeric = len(self.names) - len(self.category_codes)
         self.device = scaling.values.device
 
     @cached_property
@@ -114,33 +116,36 @@ class Encoder:
         batch: Batch,
         device: torch.device,
         *,
-        bursty: bool,
+        autocorrelated: bool,
         scaled_by: np.ndarray | slice = slice(None),
     ) -> Self:
         """Learn the columns from `batch`. Only the rows that `scaled_by` selects set the centres and scales."""
-        coders, (numbers, _) = [Coder(vocabulary) for vocabulary in vocabularies], _numbers(schema, batch, device)
-        raw = _with_codes(numbers, coders, batch)
-        centre, scale, single, stand_in = torch.tensor(
+        category_codes, (numbers, _) = (
+            [CategoryCodes(vocabulary) for vocabulary in vocabularies],
+            _numbers(schema, batch, device),
+        )
+        raw = _with_codes(numbers, category_codes, batch)
+        centre, scale, use_float32, missing_sentinel = torch.tensor(
             [_measure(column, scaled_by) for column in raw.cpu().numpy()],
             dtype=torch.float64,
             device=device,
         ).T[:, :, None]
-        blank = Scaling(centre, scale, single.bool(), stand_in.float(), raw)
+        blank = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
         return cls(
             schema,
             vocabularies,
             Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}),
-            bursty=bursty,
+            autocorrelated=autocorrelated,
         )
 
-    def __call__(self, batch: Batch, window: int) -> Rows:
+    def __call__(self, batch: Batch, window: int) -> PreparedRows:
         numbers, pixels = _numbers(self.schema, batch, self.device)
-        raw = _with_codes(numbers, self.coders, batch)
+        raw = _with_codes(numbers, self.category_codes, batch)
         values, missing = _standardise(raw, self.scaling)
         if self.grid and pixels is None:
             pixels = upload(self._as_pixels(batch), self.device)
         codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
-        return Rows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
+        return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
 
     @cached_property
     def _channels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +160,7 @@ class Encoder:
         standard = ((samples - level) / spread).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
         return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
 
-    def _as_given(self, rows: Rows) -> Tensor:
+    def _as_given(self, rows: PreparedRows) -> Tensor:
         schema, raw = self.schema, upload(rows.numbers, self.device).float()
         if schema.image:
             raw = raw.unflatten(1, schema.image) / (255 // schema.white)
@@ -166,17 +171,17 @@ class Encoder:
         is_whole = schema.shape and math.prod(schema.shape) == schema.width  # nothing was scaled down or left out
         return raw.reshape(len(raw), *schema.shape) if is_whole else raw
 
-    def steady_mean(self, values: Tensor) -> Tensor:
+    def winsorized_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
 
         A reference holds too few bursts to say how odd the next healthy one may be. A fault lasts.
         """
-        if not self.bursty or values.shape[-1] < 16:
+        if not self.autocorrelated or values.shape[-1] < 16:
             return values.mean(-1)
         eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
         return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
 
-    def flow_inputs(self, rows: Rows, kind: Inputs) -> Tensor:
+    def flow_inputs(self, rows: PreparedRows, kind: Inputs) -> Tensor:
         """Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
 
         Spread ones have theirs broken by noise: a flow cannot fit ties, and its rounding would break them one way.
@@ -210,7 +215,7 @@ class Latents:
         """A strange row may overflow a flow. It then stands far out, not at NaN."""
         chunks = [flow(some) for some in in_chunks(inputs)]
         values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(kind) for kind in zip(*chunks, strict=True))
-        if not surely((values.square().sum() + log_det.sum()).isfinite()):
+        if not true_on_cpu((values.square().sum() + log_det.sum()).isfinite()):
             values, log_det = values.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST), log_det.nan_to_num(0, 0, 0)
         return cls(values, log_det, inputs)
 
@@ -227,14 +232,14 @@ def _numbers(schema: Schema, batch: Batch, device: torch.device) -> tuple[Tensor
     return image_summaries(pixels, grid_of(schema) or ()), pixels
 
 
-def _with_codes(numbers: Tensor, coders: list[Coder], batch: Batch) -> Tensor:
+def _with_codes(numbers: Tensor, category_codes: list[CategoryCodes], batch: Batch) -> Tensor:
     """(columns, rows), in float64."""
     count, step = numbers.shape[1], 256 if numbers.is_cpu else len(batch)
-    raw = numbers.new_empty((count + len(coders), len(batch)), dtype=torch.float64)
+    raw = numbers.new_empty((count + len(category_codes), len(batch)), dtype=torch.float64)
     for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # tiles that fit the cache
         columns.copy_(rows.T)
-    if coders:
-        codes = np.stack([coder(values) for coder, values in zip(coders, batch.categories.T, strict=True)])
+    if category_codes:
+        codes = np.stack([coder(values) for coder, values in zip(category_codes, batch.categories.T, strict=True)])
         raw[count:] = upload(codes, raw.device)
     return raw
 
@@ -245,8 +250,8 @@ def _measure(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, 
     centre, scale = _centre_and_scale(chosen if len(chosen) else known)
     if len(chosen) < len(known):  # a column may be constant in the chosen rows alone
         scale = max(scale, _LEAST_SCALE_RATIO * _centre_and_scale(known)[1])
-    single = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
-    return centre, scale, single, max(-_LARGEST, (known.min() - centre) / scale - 1)
+    use_float32 = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
+    return centre, scale, use_float32, max(-_LARGEST, (known.min() - centre) / scale - 1)
 
 
 def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
@@ -257,10 +262,10 @@ def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
 
 def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
     rounded = raw.float().double()
-    if not surely(scaling.single.all()):
-        rounded = torch.where(scaling.single, rounded, raw)
+    if not true_on_cpu(scaling.use_float32.all()):
+        rounded = torch.where(scaling.use_float32, rounded, raw)
     values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
-    if surely(raw.sum().isfinite()):
+    if true_on_cpu(raw.sum().isfinite()):
         return values, torch.zeros_like(values, dtype=torch.bool)
     missing = ~raw.isfinite()
-    return torch.where(missing, scaling.stand_in, values), missing
+    return torch.where(missing, scaling.missing_sentinel, values), missing

@@ -47,7 +47,7 @@ class RankedBank(SortedBank):
     def normal_scores(self, below: Tensor, upto: Tensor) -> Tensor:
         return _look_up(self._normal, below, upto)
 
-    def surprise(self, values: Tensor) -> Tensor:
+    def neg_log_p(self, values: Tensor) -> Tensor:
         """−log of the share of the bank that is larger, counting ties by half: about Exp(1) under the null."""
         return _look_up(self._surprise, *self.rank(values))
 
@@ -74,13 +74,13 @@ def _look_up(table: Tensor, below: Tensor, upto: Tensor) -> Tensor:
     return table.index_select(0, (below + upto).view(-1)).view(below.shape)
 
 
-def broad_excess(surprise: Tensor, average: Callable[[Tensor], Tensor]) -> Tensor:
+def broad_excess(neg_log_p: Tensor, average: Callable[[Tensor], Tensor]) -> Tensor:
     """Many rows that are somewhat unusual."""
-    mean = average(surprise).clamp_min(0.05)
+    mean = average(neg_log_p).clamp_min(0.05)
     return (mean - 1).sign() * (2 * (mean - 1 - mean.log())).clamp_min(0).sqrt()
 
 
-def rare_excess(surprise: Tensor) -> Tensor:
+def rare_excess(neg_log_p: Tensor) -> Tensor:
     """A few rows that are very unusual."""
-    beyond = (surprise - _RARE_NATS).clamp_min(0).mean(-1)
+    beyond = (neg_log_p - _RARE_NATS).clamp_min(0).mean(-1)
     return 2**0.5 * (beyond.sqrt() - math.exp(-_RARE_NATS / 2)).clamp_min(0)

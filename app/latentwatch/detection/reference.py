@@ -22,13 +22,13 @@ from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.data.schema.from_records import read_ids
 from latentwatch.detection import serialization
-from latentwatch.detection.augmentation import CopyTest
-from latentwatch.detection.detectors.ensemble import Measured, Readings, Span
+from latentwatch.detection.augmentation import AugmentationTest
+from latentwatch.detection.detectors.ensemble import GroupSlice, RawStatistics, RowFeatures
 from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.inputs.grids import cut
-from latentwatch.detection.preprocessing import Latents, Rows
-from latentwatch.detection.state import Fitted
+from latentwatch.detection.preprocessing import Latents, PreparedRows
+from latentwatch.detection.state import FittedState
 
 P_FLOOR = 1e-12
 
@@ -40,11 +40,11 @@ _LEAST_CHUNK_ROWS = 2048  # fewer are not worth another core
 class Reference:
     """Made by `latentwatch.fit` or `latentwatch.load`."""
 
-    def __init__(self, manifest: Manifest, fitted: Fitted) -> None:
+    def __init__(self, manifest: Manifest, fitted: FittedState) -> None:
         self.manifest, self.fitted = manifest, fitted
         self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
-        self._explainer = Explainer(fitted.encoder, fitted.panel, manifest.segment)
-        self._device = fitted.encoder.device
+        self._explainer = Explainer(fitted.preprocessor, fitted.ensemble, manifest.segment)
+        self._device = fitted.preprocessor.device
         keep_freed_memory()
 
     def __repr__(self) -> str:
@@ -92,7 +92,7 @@ class Reference:
         if isinstance(rows, dict):  # one record, unless every column comes as a list of cells
             depths = [np.ndim(cell) for cell in rows.values()]
             rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
-        batch = self.fitted.stand_ins(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
+        batch = self.fitted.substitution(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
         if not len(batch):
             raise BadInput(f"a segment takes {self.manifest.segment:,} rows")
         chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
@@ -100,63 +100,65 @@ class Reference:
             if copies:
                 return self._copy_test(batch)
             return np.concatenate(
-                [self.fitted.singles(self.fitted.row_parts, *self._encode(some, 1)) for some in chunks]
+                [self.fitted.conformal(self.fitted.row_statistics, *self._encode(some, 1)) for some in chunks]
             )
 
     @cached_property
-    def _copy_test(self) -> CopyTest:
+    def _copy_test(self) -> AugmentationTest:
         if not self.manifest.schema.image:
             raise BadInput("only images have augmented copies")
-        return CopyTest(self.fitted.spare_images, lambda b: self._encode(b, 1)[1].values, self.manifest.projections)
+        return AugmentationTest(
+            self.fitted.held_out_images, lambda b: self._encode(b, 1)[1].values, self.manifest.projections
+        )
 
     @cached_property
     def _chunk_rows(self) -> int:
         cells = _CPU_CHUNK_CELLS if self._device.type == "cpu" else _GPU_CHUNK_CELLS
-        return cells // (self.fitted.encoder.schema.width + self.manifest.projections)
+        return cells // (self.fitted.preprocessor.schema.width + self.manifest.projections)
 
-    def _encode(self, batch: Batch, window: int) -> tuple[Rows, Latents]:
-        rows = self.fitted.encoder(batch, window)
-        return rows, Latents.of(self.fitted.flow, self.fitted.encoder.flow_inputs(rows, self._inputs))
+    def _encode(self, batch: Batch, window: int) -> tuple[PreparedRows, Latents]:
+        rows = self.fitted.preprocessor(batch, window)
+        return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self._inputs))
 
-    def _on_device(self, batch: Batch, size: int) -> tuple[Rows, Measured, list[Span], list[Tensor]]:
+    def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[GroupSlice], list[Tensor]]:
         """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
-        panel, (rows, latents) = self.fitted.panel, self._encode(batch, size)
-        measured = panel.measure(rows, latents)
-        values, spans = panel.read(measured)
-        grossness = panel.grossness(measured, self.fitted.calibration.usual_strangeness(size))
-        return rows, measured, spans, [values, grossness, self.fitted.leveller.shifts(rows)]
+        ensemble, (rows, latents) = self.fitted.ensemble, self._encode(batch, size)
+        features = ensemble.row_features(rows, latents)
+        values, spans = ensemble.read(features)
+        severe_fault_score = ensemble.severe_fault_score(features, self.fitted.calibration.usual_strangeness(size))
+        return rows, features, spans, [values, severe_fault_score, self.fitted.mean_shift.shifts(rows)]
 
     @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
         given, version, segment = len(batches[0]), self.manifest.version, self.manifest.segment
         size, batches = given // segment, [cut(batch, segment) for batch in batches]
-        if size < self.fitted.panel.fewest_rows:
+        if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
         with exact_arithmetic(self._device):
-            rows, measured, spans, results = self._on_device(self.fitted.stand_ins(Batch.join(batches)), size)
-        values, grossness, shifts = download(*results)
-        judgement = self.fitted.calibration.judge(Readings(values, spans), size)
+            rows, features, spans, results = self._on_device(self.fitted.substitution(Batch.join(batches)), size)
+        values, severe_fault_score, shifts = download(*results)
+        calibrated = self.fitted.calibration.judge(RawStatistics(values, spans), size)
         # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
-        surprise, gross = judgement.surprise + grossness, grossness > 0
-        p_values = np.exp(-surprise).clip(P_FLOOR, 1)
+        neg_log_p, gross = calibrated.neg_log_p + severe_fault_score, severe_fault_score > 0
+        p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
-        suspect = drift | gross | (judgement.evidence > 0)
-        levels = self.fitted.leveller.levels(shifts, size)
-        explanations = self._explainer(batches, rows, measured, judgement.channels, spans, suspect)
+        suspect = drift | gross | (calibrated.evidence > 0)
+        levels = self.fitted.mean_shift.levels(shifts, size)
+        explanations = self._explainer(batches, rows, features, calibrated.channels, spans, suspect)
         return [
             Verdict(
                 rows=given,
                 reference=version,
-                score=float(surprise[i]) / math.log(10),
+                score=float(neg_log_p[i]) / math.log(10),
                 p_value=float(p_values[i]),
                 drift=bool(drift[i]),
-                effect=float(judgement.effect[i]),
-                approximate=bool(judgement.approximate),
+                effect=float(calibrated.effect[i]),
+                approximate=bool(calibrated.approximate),
                 features=explanation.features,
                 summary=explanation.summary,
                 unusual_rows=explanation.unusual_rows,
-                evidence=float(judgement.evidence[i]),
-                weight=judgement.weight,
+                evidence=float(calibrated.evidence[i]),
+                weight=calibrated.weight,
                 gross=bool(gross[i]),
                 levels=levels[i],
             )
@@ -172,4 +174,4 @@ def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = No
     """Open a reference that `Reference.save` or `latentwatch fit` wrote. `flow` is your own, if it had one."""
     manifest = read_manifest(Path(folder))
     tensors = serialization.read_tensors(Path(folder), manifest)
-    return Reference(manifest, run_on_device(device, lambda on: Fitted.from_tensors(manifest, tensors, on, flow)))
+    return Reference(manifest, run_on_device(device, lambda on: FittedState.from_tensors(manifest, tensors, on, flow)))

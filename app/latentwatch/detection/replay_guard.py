@@ -19,7 +19,7 @@ _LEAST_WIDTH = 512
 
 
 @dataclass(frozen=True)
-class StandIns(Stored):
+class TrainingRowSubstitution(Stored):
     stored_as = "StandIns"
     trained: Tensor = stored("trained")  # sorted hashes of the rows that are in training and not in the bank
     bank: Tensor = stored("bank")

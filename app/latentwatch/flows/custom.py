@@ -12,7 +12,7 @@ from latentwatch.flows.base import Flow
 _PROBES = 8
 
 
-class OwnFlow(Flow):
+class CustomFlow(Flow):
     """`function` maps float32 rows, in their own units and shape, to latents or to (latents, log |det|)."""
 
     probes: Tensor

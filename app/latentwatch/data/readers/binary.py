@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.byte_source import Stored
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.byte_source import ByteSource
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 
 
-def read_parquet(paths: list[Path], reading: Reading, folder: Path | None = None) -> Source:
+def read_parquet(paths: list[Path], reading: ReadOptions, folder: Path | None = None) -> ChunkReader:
     """Read the parts of one table. Below `folder`, a subfolder such as `region=EU` gives its parts a column."""
 
     def chunks(path: Path) -> Iterator[pd.DataFrame]:
@@ -40,7 +40,7 @@ def read_parquet(paths: list[Path], reading: Reading, folder: Path | None = None
                 frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True, use_threads=False)
                 yield frame.astype(dict.fromkeys(coded.intersection(frame), "category")) if coded else frame
 
-    return Source(lambda: chain.from_iterable(map(chunks, paths)))
+    return ChunkReader(lambda: chain.from_iterable(map(chunks, paths)))
 
 
 def _partition_of(path: Path, folder: Path | None) -> dict[str, str | None]:
@@ -48,7 +48,7 @@ def _partition_of(path: Path, folder: Path | None) -> dict[str, str | None]:
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
-def read_array(path: Path, reading: Reading) -> Source:
+def read_array(path: Path, reading: ReadOptions) -> ChunkReader:
     def mapped() -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
@@ -59,10 +59,10 @@ def read_array(path: Path, reading: Reading) -> Source:
             for start in range(0, len(whole), step):
                 yield np.array(mapped()[start : start + step], order="C")  # a new map, so that old pages are let go
 
-    return Source(chunks)
+    return ChunkReader(chunks)
 
 
-def read_archive(stored: Stored, archive: zipfile.ZipFile, reading: Reading) -> Source:
+def read_archive(stored: ByteSource, archive: zipfile.ZipFile, reading: ReadOptions) -> ChunkReader:
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
         raise BadInput("it is a zip archive, but neither xlsx nor .npz; unpack it first")

@@ -21,7 +21,7 @@ _EXAMINED_BYTES = 1 << 20
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 
 
-class Stored:
+class ByteSource:
     """Can be opened again and again. Temporary copies last as long as `cleanup`."""
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
@@ -52,7 +52,7 @@ class Stored:
         return _copy(file, self._cleanup)
 
 
-class Text:
+class TextSource:
     """Bytes that can be opened as text again and again. Without an encoding, chardet names one."""
 
     def __init__(self, open_bytes: Any, encoding: str | None) -> None:

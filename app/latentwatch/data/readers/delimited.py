@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from latentwatch.core.errors import BadInput, TooLarge
-from latentwatch.data.readers.byte_source import Text
-from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_layout, is_value, usual_width
-from latentwatch.data.readers.options import NO_LABELS, Reading, Source
+from latentwatch.data.readers.byte_source import TextSource
+from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_table, is_value, usual_width
+from latentwatch.data.readers.options import NO_LABELS, ChunkReader, ReadOptions
 from latentwatch.data.readers.row_filter import block_of, block_of_lines, grid_source
 from latentwatch.data.schema.columns import Schema, are_positions
 from latentwatch.data.schema.units import NUMERAL
@@ -32,9 +32,9 @@ def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str]
     """Read a request's body, which is UTF-8. Return the columns' names, if it has a header, and the rows."""
     names: list[str] = []
     rows: list[list[str]] = []
-    reading = Reading(schema=schema, every_line=True)
+    reading = ReadOptions(schema=schema, every_line=True)
     try:
-        for chunk in read_delimited(Text(lambda: io.BytesIO(body), "utf-8"), reading).chunks():
+        for chunk in read_delimited(TextSource(lambda: io.BytesIO(body), "utf-8"), reading).chunks():
             if (len(rows) + len(chunk)) * chunk.shape[1] > MAX_BODY_CELLS:
                 raise TooLarge(f"a request may have {MAX_BODY_CELLS:,} cells; send the rows in several requests")
             names = [] if chunk.attrs[NO_LABELS] else list(map(str, chunk.columns))
@@ -44,7 +44,7 @@ def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str]
     return [] if are_positions(names) and not (schema and schema.goes_by_name(names)) else names, rows
 
 
-def read_delimited(text: Text, reading: Reading) -> Source:
+def read_delimited(text: TextSource, reading: ReadOptions) -> ChunkReader:
     with text.open() as file:
         skipped = sum(1 for _ in islice(file, max(0, (reading.header or 0) - 1)))
         head = list(islice(file, HEAD_LINES))
@@ -52,7 +52,7 @@ def read_delimited(text: Text, reading: Reading) -> Source:
     records = _split(head, separator, skipped + 1)
     if (widest := max((len(record.cells) for record in records), default=0)) > MAX_FIELDS:
         raise TooLarge(f"a line may have {MAX_FIELDS:,} fields, and one has {widest:,}")
-    layout = find_layout(records, reading)
+    layout = find_table(records, reading)
     least_bytes = _LEAST_LINES * min(map(len, head[len(head) // 2 :])) if layout.width > 100 else 0
 
     def blocks(size: int) -> Iterator[pa.RecordBatch]:
@@ -68,7 +68,7 @@ def read_delimited(text: Text, reading: Reading) -> Source:
     return grid_source(blocks, layout, separator, reading)
 
 
-def _find_separator(head: list[str], reading: Reading) -> str:
+def _find_separator(head: list[str], reading: ReadOptions) -> str:
     """The one that splits lines most evenly. csv.Sniffer is misled by titles and by decimal commas."""
     first, *rest = [line.strip() for line in head if line.strip()] or [""]
     if rest and all(any(re.match(pattern, line) for pattern in NUMERAL.values()) for line in rest):

@@ -17,11 +17,11 @@ from python_calamine import CalamineError
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.binary import read_archive, read_array, read_parquet
-from latentwatch.data.readers.byte_source import Stored, Text, files_in
+from latentwatch.data.readers.byte_source import ByteSource, TextSource, files_in
 from latentwatch.data.readers.delimited import read_delimited
 from latentwatch.data.readers.images import read_images
 from latentwatch.data.readers.jsonl import looks_like_json, read_json
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.readers.sheets import read_workbook
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.Ar
 
 
 @contextmanager
-def open_file(name: str, reading: Reading) -> Iterator[Source]:
+def open_file(name: str, reading: ReadOptions) -> Iterator[ChunkReader]:
     """`-` is standard input, and `data.npz:x` one array of an archive."""
     if member := re.fullmatch(r"(.+\.npz):([^/]+)", name, re.IGNORECASE):
         name, reading = member[1], replace(reading, sheet=member[2])
@@ -50,13 +50,13 @@ def open_file(name: str, reading: Reading) -> Iterator[Source]:
                 log.warning("%s", note)
 
 
-def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
+def _choose_reader(name: str, reading: ReadOptions, cleanup: ExitStack) -> ChunkReader:
     if name not in ("", "-") and Path(name).is_dir():
         if Path(name, "_delta_log").is_dir():
             raise BadInput("it is a Delta table, whose files hold deleted rows too; export it as Parquet")
         parts = files_in(Path(name), (".parquet",))
         return read_parquet(parts, reading, Path(name)) if parts else read_images(Path(name), reading)
-    stored = Stored.at(name, cleanup)
+    stored = ByteSource.at(name, cleanup)
     with stored.open() as file:
         magic = file.read(8)
     if magic.startswith(b"PAR1\x15"):
@@ -72,7 +72,7 @@ def _choose_reader(name: str, reading: Reading, cleanup: ExitStack) -> Source:
         return read_workbook(path, reading)
     if name.lower().endswith(_BINARY_SUFFIXES):
         raise BadInput(f"it is not a {Path(name).suffix} file, or is damaged")
-    text = Text(stored.open, reading.encoding)
+    text = TextSource(stored.open, reading.encoding)
     is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
     source = read_json(text, reading) if is_json else read_delimited(text, reading)
     if not reading.encoding and not text.encoding.startswith(("ascii", "utf")):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.options import Reading
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema.coerce import is_number
 from latentwatch.data.schema.columns import Schema, are_positions
 
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TablePosition:
     width: int
     start: int  # the line of the first row
     header: list[str] | None
@@ -56,7 +56,7 @@ def ragged(line: int, fields: int, width: int) -> BadInput:
     return BadInput(f"line {line} has {fields} field{'s' * (fields != 1)}, and most lines have {width}")
 
 
-def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
+def find_table(head: Sequence[Line], reading: ReadOptions) -> TablePosition:
     lines = [line for number, cells in head if (line := Line(number, [cell.strip() for cell in cells])).filled]
     if reading.header:
         lines = [line for line in lines if line.number >= reading.header]
@@ -65,7 +65,7 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
     if not lines:
         if not (reading.every_line and (width := max((len(line.cells) for line in head), default=0))):
             raise BadInput("the table is empty")
-        return Layout(width, 1, None, {position: position for position in range(width)}, [])
+        return TablePosition(width, 1, None, {position: position for position in range(width)}, [])
     table, spaced = _Table(lines), len(head) > 5 and not any(line.cells for line in head[1::2])
     if reading.header is None:
         above_empty_rows = head[-1].number > lines[-1].number and len(head[-1].cells) > 1
@@ -77,7 +77,9 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         instead = "go by position" if reading.schema else "are x0, x1, ..."
         notes = [f"No line names the columns, so they {instead} (--header LINE overrides this)."]
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)
-        return Layout(table.width, start, None, {position: position for position in range(table.width)}, notes, spaced)
+        return TablePosition(
+            table.width, start, None, {position: position for position in range(table.width)}, notes, spaced
+        )
 
     if header.cells[0] == "#" and len(header.cells) == table.width + 1:  # above numbers that spaces separate
         del header.cells[0]
@@ -90,10 +92,10 @@ def find_layout(head: Sequence[Line], reading: Reading) -> Layout:
         notes.append(f"Skipped line {below[0].number}, which seems to hold units or a rule.")
         start = below[1].number
     cells = (header.cells + [""] * table.width)[: table.width]
-    return Layout(table.width, start, cells, _names(cells, below), notes, spaced)
+    return TablePosition(table.width, start, cells, _names(cells, below), notes, spaced)
 
 
-def _guess_header(table: "_Table", lines: list[Line], reading: Reading, above_empty_rows: bool) -> Line | None:
+def _guess_header(table: "_Table", lines: list[Line], reading: ReadOptions, above_empty_rows: bool) -> Line | None:
     if not reading.every_line:
         return table.likely_header(reading.schema)
     if reading.schema and reading.schema.named:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.byte_source import files_in
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.columns import MAX_WIDTH
 from latentwatch.data.schema.shapes import THUMBNAIL
 
@@ -19,7 +19,7 @@ _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 _DATED = re.compile(r"(?<!\d)(19|20)\d\d(\D|[01]\d|$)")
 
 
-def read_images(folder: Path, reading: Reading) -> Source:
+def read_images(folder: Path, reading: ReadOptions) -> ChunkReader:
     paths, notes = _list(folder)
     if reading.schema is None:
         shape, resized = _common_shape(paths)
@@ -43,7 +43,7 @@ def read_images(folder: Path, reading: Reading) -> Source:
         for start in range(0, len(paths), step):
             yield np.stack([pixels(path) for path in paths[start : start + step]])
 
-    return Source(chunks, dict.fromkeys(notes), resized=resized)
+    return ChunkReader(chunks, dict.fromkeys(notes), resized=resized)
 
 
 def to_shape(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -10,22 +10,22 @@ import pandas as pd
 from pydantic_core import from_json
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.byte_source import Text
-from latentwatch.data.readers.options import NO_LABELS, Reading, Source
-from latentwatch.data.schema.json_columns import Keys
+from latentwatch.data.readers.byte_source import TextSource
+from latentwatch.data.readers.options import NO_LABELS, ChunkReader, ReadOptions
+from latentwatch.data.schema.json_columns import JsonColumns
 
 _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[-\d"{\[\]]|\[(null|true|false|NaN)\b)')
 _SURVEYED_BYTES = 1 << 19  # at a time
 
 
-def looks_like_json(text: Text) -> bool:
+def looks_like_json(text: TextSource) -> bool:
     """Also below a stray first line, which is then named rather than taken for a header."""
     with text.open() as file:
         start = file.read(4096)
     return bool(_OPENING.match(start)) or start.partition("\n")[2].startswith('{"')
 
 
-def read_json(text: Text, reading: Reading) -> Source:
+def read_json(text: TextSource, reading: ReadOptions) -> ChunkReader:
     document = _list_of_rows(text)
 
     def groups(size: int) -> Iterator[list[tuple[str, Any]]]:
@@ -38,7 +38,7 @@ def read_json(text: Text, reading: Reading) -> Source:
                 yield [_parse(number, line) for number, line in enumerate(lines, first) if not line.isspace()]
                 first += len(lines)
 
-    keys, named, width = Keys(reading.schema), None, 0
+    keys, named, width = JsonColumns(reading.schema), None, 0
     for group in filter(None, groups(_SURVEYED_BYTES)):  # so that the first chunk has the columns that it needs
         if named is None:
             first = group[0][1]
@@ -58,7 +58,7 @@ def read_json(text: Text, reading: Reading) -> Source:
             frame.attrs[NO_LABELS] = not named
             yield frame
 
-    return Source(chunks, keys.notes, keys.omitted)
+    return ChunkReader(chunks, keys.notes, keys.omitted)
 
 
 def _parse(number: int, line: str) -> tuple[str, Any]:
@@ -68,7 +68,7 @@ def _parse(number: int, line: str) -> tuple[str, Any]:
         raise BadInput(f"line {number} is not JSON: {str(error).replace('line 1 ', '')}") from None
 
 
-def _list_of_rows(text: Text) -> list[Any] | None:
+def _list_of_rows(text: TextSource) -> list[Any] | None:
     """The rows of a file that is one document, which is read whole; None for JSON Lines."""
     with text.open() as file:
         first, *rest = islice((line for line in file if not line.isspace()), 2)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.header_detection import is_value
-from latentwatch.data.readers.options import DECIMAL_MARKS, Reading
+from latentwatch.data.readers.options import DECIMAL_MARKS, ReadOptions
 from latentwatch.data.schema.coerce import is_number
 from latentwatch.data.schema.units import GROUPING, NUMERAL
 
@@ -25,7 +25,7 @@ def plain_numerals(cells: pa.Array, mark: str) -> pa.Array:
 
 
 def find_marks(
-    blocks: Iterable[pa.RecordBatch], names: Mapping[int, object], separator: str, reading: Reading
+    blocks: Iterable[pa.RecordBatch], names: Mapping[int, object], separator: str, reading: ReadOptions
 ) -> dict[int, str]:
     """The decimal mark of each column of numbers. Reads on until some number can be read in only one way."""
     shown: dict[int, set[str]] = {}

@@ -16,7 +16,7 @@ NO_LABELS = "latentwatch.no_labels"  # the columns are only numbered, and go by 
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """An option that is None is worked out from the file."""
 
     decimal: str | None = None
@@ -42,7 +42,7 @@ class Reading:
 
 
 @dataclass(slots=True)
-class Source:
+class ChunkReader:
     """Rows that can be gone through any number of times, a DataFrame or an array at a time."""
 
     chunks: Callable[[], Iterator[Any]]

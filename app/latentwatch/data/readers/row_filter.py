@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from latentwatch.data.readers.header_detection import Layout, Line, is_value, ragged
+from latentwatch.data.readers.header_detection import Line, TablePosition, is_value, ragged
 from latentwatch.data.readers.number_format import find_marks, plain_numerals
-from latentwatch.data.readers.options import NO_LABELS, NO_NULL, Reading, Source
+from latentwatch.data.readers.options import NO_LABELS, NO_NULL, ChunkReader, ReadOptions
 from latentwatch.data.schema.coerce import TOTALS
 from latentwatch.data.schema.columns import Schema
 
@@ -54,8 +54,8 @@ def block_of_lines(lines: Iterable[Line], width: int) -> pa.RecordBatch:
 
 
 def grid_source(
-    blocks: Callable[[int], Iterable[pa.RecordBatch]], layout: Layout, separator: str, reading: Reading
-) -> Source:
+    blocks: Callable[[int], Iterable[pa.RecordBatch]], layout: TablePosition, separator: str, reading: ReadOptions
+) -> ChunkReader:
     """`blocks` gives the lines from `layout.start` on, about so many bytes at a time."""
     notes = dict.fromkeys(layout.notes)
     has_failures = cache(lambda: _has_uneven_gaps(blocks(_SURVEYED_BYTES), layout.width))
@@ -70,7 +70,7 @@ def grid_source(
             frame.attrs = {NO_NULL: True, NO_LABELS: layout.header is None}
             yield frame
 
-    return Source(chunks, notes)
+    return ChunkReader(chunks, notes)
 
 
 def _has_uneven_gaps(blocks: Iterable[pa.RecordBatch], width: int) -> bool:
@@ -90,8 +90,8 @@ def _has_uneven_gaps(blocks: Iterable[pa.RecordBatch], width: int) -> bool:
 
 def _rows(
     blocks: Iterable[pa.RecordBatch],
-    layout: Layout,
-    reading: Reading,
+    layout: TablePosition,
+    reading: ReadOptions,
     notes: dict[str, None],
     has_failures: Callable[[], bool],
 ) -> Iterator[pa.RecordBatch]:
@@ -139,7 +139,9 @@ class _Gaps:
 
     _SKIPPED = "Skipped line {}, which has no values"
 
-    def __init__(self, layout: Layout, reading: Reading, tally: _Tally, has_failures: Callable[[], bool]) -> None:
+    def __init__(
+        self, layout: TablePosition, reading: ReadOptions, tally: _Tally, has_failures: Callable[[], bool]
+    ) -> None:
         self._width, self._is_request, self._tally = layout.width, reading.every_line, tally
         self._is_spaced, self._has_failures = layout.spaced, has_failures
         self._empty_row = block_of_lines([Line(0, [""] * layout.width)], layout.width)
@@ -185,7 +187,7 @@ class _Gaps:
         return (block.take(order[start : start + step]) for start in range(0, len(order), step))
 
 
-def _fillers(layout: Layout) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
+def _fillers(layout: TablePosition) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
     """How to find each kind of line that is no row."""
     fillers: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {
         "is a comment": lambda block: pc.equal(block["misfit"], _COMMENT)
@@ -203,20 +205,20 @@ def _equal_to(cells: list[str], block: pa.RecordBatch) -> pa.Array:
     return same
 
 
-def _checked(block: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+def _checked(block: pa.RecordBatch, layout: TablePosition) -> pa.RecordBatch:
     for row in np.flatnonzero(block["misfit"])[:1]:
         raise ragged(block["line"][row].as_py(), block["misfit"][row].as_py(), layout.width)
     return block
 
 
-def _ends_in_total(block: pa.RecordBatch, layout: Layout, schema: Schema | None) -> bool:
+def _ends_in_total(block: pa.RecordBatch, layout: TablePosition, schema: Schema | None) -> bool:
     """Only where the word cannot be a row's category."""
     if schema is None or layout.header is None or schema.own_name(layout.header[0]) in schema.categorical:
         return False
     return block[0][-1].as_py().lower() in TOTALS
 
 
-def _end_of_table(block: pa.RecordBatch, layout: Layout, notes: dict[str, None], *, lone_total: bool) -> int:
+def _end_of_table(block: pa.RecordBatch, layout: TablePosition, notes: dict[str, None], *, lone_total: bool) -> int:
     lines = block["line"].to_numpy()
     for row in range(len(block) - 1, max(0, len(block) - _TAIL_ROWS), -1):
         *cells, line, misfit = (column[row].as_py() for column in block.columns)

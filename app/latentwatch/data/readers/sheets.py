@@ -9,15 +9,15 @@ import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_layout
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_table
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.readers.row_filter import block_of_lines, grid_source
-from latentwatch.data.schema.columns import fold
+from latentwatch.data.schema.columns import normalize_name
 
 _NOTES_ROWS = 20  # a shorter sheet beside a longer is a cover or a legend
 
 
-def read_workbook(path: Path, reading: Reading) -> Source:
+def read_workbook(path: Path, reading: ReadOptions) -> ChunkReader:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
         sheet = _choose(workbook, reading.sheet)
@@ -27,7 +27,7 @@ def read_workbook(path: Path, reading: Reading) -> Source:
             if number >= start:
                 yield Line(number, [_text(cell, reading.decimal) for cell in cells])
 
-    layout = find_layout(list(islice(lines(reading.header or 1), HEAD_LINES)), reading)
+    layout = find_table(list(islice(lines(reading.header or 1), HEAD_LINES)), reading)
     layout.notes.extend([f"Read the sheet {sheet.name!r}."] * (len(workbook.sheet_names) > 1))
 
     def blocks(size: int) -> Iterator[pa.RecordBatch]:
@@ -43,7 +43,7 @@ def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
     if wanted is None:
         names = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
     else:
-        names = [sheet.name for sheet in worksheets if fold(sheet.name) == fold(wanted)]
+        names = [sheet.name for sheet in worksheets if normalize_name(sheet.name) == normalize_name(wanted)]
     sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     tables = [s for s in sheets if s.height > _NOTES_ROWS] or [s for s in sheets if s.height] or sheets[:1]
     if len(tables) != 1:

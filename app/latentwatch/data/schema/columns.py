@@ -24,15 +24,15 @@ Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 
 
-def fold(name: object) -> str:
+def normalize_name(name: object) -> str:
     """Return the form in which labels are compared: without regard to type, letter case, padding or spaces."""
     text = "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
     return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text
 
 
-def squeeze(name: object) -> str:
+def compact_name(name: object) -> str:
     """Equal for studyName, study_name and study-name."""
-    return fold(name).replace("_", "").replace("-", "")
+    return normalize_name(name).replace("_", "").replace("-", "")
 
 
 def are_positions(names: Sequence[object]) -> bool:
@@ -167,7 +167,7 @@ class Schema:
         """The columns, like "user.age", that may arrive in each object, by its squeezed name."""
         members: dict[str, list[str]] = {}
         for column in self.columns:
-            path = squeeze(column.name).split(".")
+            path = compact_name(column.name).split(".")
             for end in range(1, len(path)):
                 members.setdefault(".".join(path[:end]), []).append(column.name)
         return members
@@ -209,7 +209,9 @@ class Schema:
         names = self._as_own_labels(names)
         exact = self._exact.keys() & map(str, names)
         for position, name in enumerate(names):
-            if (ours := self.own_name(name)) is None or (ours in exact and fold(ours) != fold(name)):
+            if (ours := self.own_name(name)) is None or (
+                ours in exact and normalize_name(ours) != normalize_name(name)
+            ):
                 continue  # studyName beside study_name is another column
             if found.setdefault(ours, position) != position:
                 raise BadInput("given twice", row=row, column=ours)
@@ -225,7 +227,11 @@ class Schema:
 
     def own_name(self, name: object) -> str | None:
         text = str(name)
-        return text if text in self._exact else self._folded.get(fold(text)) or self._squeezed.get(squeeze(text))
+        return (
+            text
+            if text in self._exact
+            else self._folded.get(normalize_name(text)) or self._squeezed.get(compact_name(text))
+        )
 
     def goes_by_name(self, names: Sequence[object]) -> bool:
         """Tell whether columns with these labels are matched by label, and not by position.
@@ -241,7 +247,7 @@ class Schema:
         """Turn 2, 0, 1 into x2, x0, x1, for a reference whose columns were only numbered."""
         if self.named:
             return names
-        renamed = [f"x{fold(name)}" for name in names]
+        renamed = [f"x{normalize_name(name)}" for name in names]
         return renamed if all(name in self._exact for name in renamed) else names
 
     def _of_kind(self, kind: Kind) -> tuple[Column, ...]:
@@ -260,10 +266,10 @@ class Schema:
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        return {fold(name): name for name in self._exact}
+        return {normalize_name(name): name for name in self._exact}
 
     @cached_property
     def _squeezed(self) -> dict[str, str]:
         """But for names such as x1_1 and x11, which it would confuse."""
-        counts = Counter(map(squeeze, self._exact))
-        return {short: name for name in self._exact if counts[short := squeeze(name)] == 1}
+        counts = Counter(map(compact_name, self._exact))
+        return {short: name for name in self._exact if counts[short := compact_name(name)] == 1}

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.formats import open_file
-from latentwatch.data.readers.options import NO_LABELS, NO_NULL, Reading
+from latentwatch.data.readers.options import NO_LABELS, NO_NULL, ReadOptions
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
-from latentwatch.data.schema.columns import Column, Schema, are_positions, left_over, squeeze
+from latentwatch.data.schema.columns import Column, Schema, are_positions, compact_name, left_over
 from latentwatch.data.schema.from_numpy import as_rows
 from latentwatch.data.schema.from_records import (
     as_dtype,
@@ -24,7 +24,7 @@ from latentwatch.data.schema.from_records import (
     own_ids_as_text,
     read_vectors,
 )
-from latentwatch.data.schema.json_columns import Keys
+from latentwatch.data.schema.json_columns import JsonColumns
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 
 Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
@@ -34,18 +34,18 @@ def is_path(rows: Any) -> bool:
     return isinstance(rows, str | os.PathLike)
 
 
-def as_table(rows: Any, reading: Reading | None = None, keys: Keys | None = None) -> Table:
+def as_table(rows: Any, reading: ReadOptions | None = None, keys: JsonColumns | None = None) -> Table:
     """Whatever the user has, as a DataFrame or a numeric array with at least two axes.
 
     `keys` learns the columns of rows that are objects.
     """
-    keys = keys or Keys(reading.schema if reading else None)
+    keys = keys or JsonColumns(reading.schema if reading else None)
     if hasattr(type(rows), "collect_schema"):  # polars, whose LazyFrame has yet to be computed
         rows = rows.lazy().collect()
     if hasattr(type(rows), "to_arrow"):
         rows = rows.to_arrow()
     if is_path(rows):
-        with open_file(os.fspath(rows), reading or Reading()) as source:
+        with open_file(os.fspath(rows), reading or ReadOptions()) as source:
             rows = join_tables(list(source.chunks()))
     elif hasattr(rows, "detach"):
         rows = _on_host(rows)
@@ -154,7 +154,7 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
     has_durations = any(column.duration for column in schema.scalars)  # the path of a request lacks NumPy's
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
         return batch_from_rows(schema, rows)[0]
-    table = as_table(rows, Reading(schema=schema))
+    table = as_table(rows, ReadOptions(schema=schema))
     if isinstance(table, np.ndarray):
         is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
         table = as_rows(schema, table[:, 0] if is_flat else table)
@@ -218,7 +218,9 @@ def extra_columns(schema: Schema, table: Table) -> list[str]:
     names = list(table.columns)
     extra = left_over(names, schema.locate(names))
     return [
-        name for name in extra if not schema.own_name(outer := name.split(".")[0]) or squeeze(outer) in schema.objects
+        name
+        for name in extra
+        if not schema.own_name(outer := name.split(".")[0]) or compact_name(outer) in schema.objects
     ]
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from latentwatch.core.errors import BadInput, MissingColumn
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_word
-from latentwatch.data.schema.columns import Column, Schema, squeeze
-from latentwatch.data.schema.row_accessors import picker_for
+from latentwatch.data.schema.columns import Column, Schema, compact_name
+from latentwatch.data.schema.row_accessors import accessor_for
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 
 MAX_ID_LENGTH = 200
@@ -43,9 +43,9 @@ def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, 
     flat = {}
     for key, cell in row.items():
         name = f"{prefix}{key}"
-        if isinstance(cell, dict) and (only is None or squeeze(name) in only):
+        if isinstance(cell, dict) and (only is None or compact_name(name) in only):
             flat.update(flattened(cell, only, f"{name}."))
-        elif cell is None and only and (members := only.get(squeeze(name))):
+        elif cell is None and only and (members := only.get(compact_name(name))):
             flat = dict.fromkeys(members) | flat
         else:
             flat[name] = cell
@@ -62,7 +62,7 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
         shape = row.keys() if isinstance(row, dict) else len(row)
         if shape != layout:
             layout = shape
-            get_numbers, get_vectors, get_categories, id_key, extra = picker_for(schema, row, index)
+            get_numbers, get_vectors, get_categories, id_key, extra = accessor_for(schema, row, index)
             unknown.update(extra)
         numbers.append(get_numbers(row))
         if get_vectors:

@@ -18,7 +18,7 @@ from latentwatch.data.schema.coerce import (
     is_list_text,
     is_number,
 )
-from latentwatch.data.schema.columns import MAX_WIDTH, Column, Schema, fold
+from latentwatch.data.schema.columns import MAX_WIDTH, Column, Schema, normalize_name
 from latentwatch.data.schema.from_pandas import Table, has_names, read_categories, read_numbers
 from latentwatch.data.schema.infer_numbers import describe_numbers, missing_note, numbers_if_any
 from latentwatch.data.schema.infer_units import FEW_VALUES, with_unit
@@ -61,7 +61,7 @@ def infer_schema(
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     _check_distinct(names)
     time = time and find_column(time, names, "--time")
-    dotted = {name: fold(name) for name in names if "." in name}
+    dotted = {name: normalize_name(name) for name in names if "." in name}
     ignored = {name for wanted in ignore for name in _with_members(wanted, table, names, dotted)}
     declared = {find_column(name, names, "--keep"): "kept" for name in keep}
     for name, kind in (types or {}).items():
@@ -102,7 +102,9 @@ def find_column(wanted: str, names: list[str], option: str) -> str:
     if wanted in names:
         return wanted
     for name in names:
-        if fold(name) == fold(wanted) or (name == f"x{wanted}" and fold(wanted).isdecimal()):
+        if normalize_name(name) == normalize_name(wanted) or (
+            name == f"x{wanted}" and normalize_name(wanted).isdecimal()
+        ):
             return name
     shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
     raise BadInput(f"{option} names {wanted!r}, but the columns are {shown}")
@@ -128,9 +130,9 @@ def _check_distinct(names: list[str]) -> None:
 
 def _with_members(wanted: str, table: pd.DataFrame, names: list[str], dotted: dict[str, str]) -> list[str]:
     """The column of that name, or else those that came from an object of that name, which may be null in some rows."""
-    prefix = f"{fold(wanted)}."
+    prefix = f"{normalize_name(wanted)}."
     members = [name for name, folded in dotted.items() if folded.startswith(prefix)]
-    if members and fold(wanted) not in map(fold, names):
+    if members and normalize_name(wanted) not in map(normalize_name, names):
         return members
     name = find_column(wanted, names, "--ignore")
     return [name, *members] if members and table.iloc[:, names.index(name)].isna().all() else [name]

@@ -14,7 +14,7 @@ _RARE_SHARE = 0.01
 _MOST_RARE = 100  # more are the entries of a map, and a column for each would take the square of the rows
 
 
-class Keys:
+class JsonColumns:
     """The columns of the rows so far."""
 
     def __init__(self, schema: Schema | None = None) -> None:

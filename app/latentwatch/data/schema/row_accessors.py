@@ -11,7 +11,7 @@ _REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
 _ABSENT = object()  # the key of an optional column that the rows lack
 
 
-class Picker(NamedTuple):
+class RowAccessor(NamedTuple):
     numbers: Callable[[Any], Sequence[Any]]
     vectors: list[Callable[[Any], Any]]
     categories: Callable[[Any], Sequence[Any]]
@@ -19,7 +19,7 @@ class Picker(NamedTuple):
     unknown: dict[str, None]
 
 
-def picker_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> Picker:
+def accessor_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> RowAccessor:
     shape = tuple(row) if isinstance(row, dict) else len(row)
     if (picker := schema.pickers.get(shape)) is None:
         picker = _work_out(schema, shape, index)
@@ -30,13 +30,13 @@ def picker_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) 
     return picker
 
 
-def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> Picker:
+def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> RowAccessor:
     names = schema.names_by_position(shape, index) if isinstance(shape, int) else shape
     keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
     positions = schema.locate(names, index)
     found = {name: keys[position] for name, position in positions.items()}
     found |= dict.fromkeys(schema.absent(found), _ABSENT)
-    return Picker(
+    return RowAccessor(
         numbers=_getter([found[column.name] for column in schema.scalars]),
         vectors=[
             _cell(found[c.name]) if c.name in found else _getter([found[name] for name in c.elements])

@@ -37,7 +37,7 @@ _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
 
 
 @dataclass(frozen=True, slots=True)
-class Clock:
+class TimeParser:
     name: str
     spelling: str
     in_order: bool  # the rows need no sorting
@@ -51,7 +51,9 @@ class Clock:
         return _read(cells, self.name, self.spelling)
 
 
-def find_clock(chunks: Iterable[pd.Series], name: str, dates: str | None = None, usual: str | None = None) -> Clock:
+def find_time_parser(
+    chunks: Iterable[pd.Series], name: str, dates: str | None = None, usual: str | None = None
+) -> TimeParser:
     """`dates` says whether the day or the month comes first. `usual` does so only where the dates do not."""
     latest: dict[str, float] | None = None  # for each spelling that has read every cell so far
     unsorted: set[str] = set()
@@ -76,7 +78,7 @@ def find_clock(chunks: Iterable[pd.Series], name: str, dates: str | None = None,
             problem = f"{doubt[1]!r} may have the day or the month first; give --dates day-first or --dates month-first"
             raise BadInput(problem, row=doubt[0], column=name)
         left = [spelling for spelling in left if _order_of(spelling) == usual]
-    return Clock(name, left[0], left[0] not in unsorted)
+    return TimeParser(name, left[0], left[0] not in unsorted)
 
 
 def holds_times(texts: Sequence[str]) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.detection.detectors.base import Part
-from latentwatch.detection.detectors.ensemble import Measured, oddness
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.detectors.base import Statistic
+from latentwatch.detection.detectors.ensemble import RowFeatures, outlier_score
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import Stored, stored
 
 
@@ -20,23 +20,23 @@ def conformal_p(null: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Singles(Stored):
+class RowConformal(Stored):
     stored_as = "Singles"
     bank: Tensor = stored("bank")  # each row's oddness
 
     @classmethod
-    def learn(cls, parts: list[Part], measured: Measured) -> Self:
-        """`measured` is the bank, by each part."""
-        return cls(torch.from_numpy(_oddness(parts, measured)))
+    def learn(cls, parts: list[Statistic], features: RowFeatures) -> Self:
+        """`features` is the bank, by each part."""
+        return cls(torch.from_numpy(_oddness(parts, features)))
 
     @cached_property
     def _sorted(self) -> np.ndarray:
         return np.sort(self.bank.cpu().numpy())
 
-    def __call__(self, parts: list[Part], rows: Rows, latents: Latents) -> np.ndarray:
-        telling = [part for part in parts if type(part).oddness is not Part.oddness]
-        return conformal_p(self._sorted, _oddness(telling, [part.measure(rows, latents) for part in telling]))
+    def __call__(self, parts: list[Statistic], rows: PreparedRows, latents: Latents) -> np.ndarray:
+        telling = [part for part in parts if type(part).outlier_score is not Statistic.outlier_score]
+        return conformal_p(self._sorted, _oddness(telling, [part.row_features(rows, latents) for part in telling]))
 
 
-def _oddness(parts: list[Part], measured: Measured) -> np.ndarray:
-    return oddness(parts, [tuple(tensor[:, None] for tensor in tensors) for tensors in measured])[0]
+def _oddness(parts: list[Statistic], features: RowFeatures) -> np.ndarray:
+    return outlier_score(parts, [tuple(tensor[:, None] for tensor in tensors) for tensors in features])[0]

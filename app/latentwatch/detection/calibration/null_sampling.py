@@ -11,8 +11,8 @@ from latentwatch.core.errors import BadInput
 from latentwatch.core.results import MIN_WINDOW
 from latentwatch.detection.calibration.null_tables import Calibration, Null
 from latentwatch.detection.calibration.split import Split
-from latentwatch.detection.detectors.base import Part
-from latentwatch.detection.detectors.ensemble import Measured, Panel, Readings
+from latentwatch.detection.detectors.base import Statistic
+from latentwatch.detection.detectors.ensemble import Ensemble, RawStatistics, RowFeatures
 from latentwatch.flows.training import Progress
 
 _SMALL_SIZES = 2, 3, 4, 6, 8, 12
@@ -24,15 +24,15 @@ _EFFORT_AT_OWN_SIZE = 3
 _CHUNK_CELLS = 1 << 22  # of measurements: what the cache holds
 
 
-def stored_by_row(measured: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+def stored_by_row(features: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
     """The same tensors, with each row's figures side by side in memory, which makes drawing rows far quicker."""
-    return tuple(tensor.T.contiguous().T for tensor in measured)
+    return tuple(tensor.T.contiguous().T for tensor in features)
 
 
 def calibrate(
-    panel: Panel,
-    bank: Measured,
-    measure_all_rows: Callable[[list[Part]], Measured],
+    ensemble: Ensemble,
+    bank: RowFeatures,
+    measure_all_rows: Callable[[list[Statistic]], RowFeatures],
     split: Split,
     window: int,
     rng: np.random.Generator,
@@ -43,12 +43,12 @@ def calibrate(
     `bank` holds each part's measurements of the bank's rows, with shape (k, bank rows). `measure_all_rows` gives the
     same for the whole reference, for parts that compare with all of it.
     """
-    n, panel = panel.bank_rows, replace(panel, parts=[part.for_null() for part in panel.parts])
+    n, ensemble = ensemble.bank_rows, replace(ensemble, parts=[part.for_null() for part in ensemble.parts])
     largest = max(2, min(n // 8, split.block_rows) if split.dependent else _SETTLED_SIZE)
-    fewest = panel.fewest_rows
+    fewest = ensemble.fewest_rows
     if min(window, largest, n // 4) < fewest > MIN_WINDOW:
         raise BadInput(
-            f"on {panel.width:,} latents this detector needs windows of {fewest:,} rows or more, and a reference of "
+            f"on {ensemble.width:,} latents this detector needs windows of {fewest:,} rows or more, and a reference of "
             f"{'many' if split.dependent else 'eight'} such windows; klod-mean and the others take any size"
         )
     grid = {size for size in (*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window, fewest) if size >= fewest}
@@ -60,9 +60,9 @@ def calibrate(
 
     # The bank differs from the whole reference by chance, in another way in each column. Scales that were fitted to
     # its windows would hide that difference from the null, but would not hide the errors that fresh rows reveal.
-    compared = [part for part in panel.parts if part.against_all_rows and not part.counts_events]
-    whole_panel, whole = replace(panel, parts=compared, bank_rows=panel.rows), []
-    if not split.dependent and n < panel.rows and compared[0].encoder.numeric:
+    compared = [part for part in ensemble.parts if part.against_all_rows and not part.counts_events]
+    whole_panel, whole = replace(ensemble, parts=compared, bank_rows=ensemble.rows), []
+    if not split.dependent and n < ensemble.rows and compared[0].preprocessor.numeric:
         whole = measure_all_rows(compared)
 
     nulls, done, work = {}, 0, sum(size * count for size, count in plan.items())
@@ -74,27 +74,27 @@ def calibrate(
     for size, count in plan.items():
         starts = _starts(n, size, count) if split.dependent else None
         windows = _random_windows(n, size, count, rng) if starts is None else starts[:, None] + np.arange(size)
-        readings = _read(panel, bank, windows, advance, dependent=split.dependent)
+        readings = _read(ensemble, bank, windows, advance, dependent=split.dependent)
         of_all_rows = None
         if whole:
-            windows = _random_windows(panel.rows, size, count, rng)
+            windows = _random_windows(ensemble.rows, size, count, rng)
             of_all_rows = _read(whole_panel, whole, windows, lambda rows: None, dependent=False)
         nulls[size] = Null.learn(readings, size, starts, n, of_all_rows)
-    strangeness = panel.strangeness([tuple(measured[:, None] for measured in part) for part in bank])[0]
-    return Calibration.of(nulls, readings.spans, strangeness.cpu().numpy(), split.copies, dependent=split.dependent)
+    out_of_support = ensemble.out_of_support([tuple(features[:, None] for features in part) for part in bank])[0]
+    return Calibration.of(nulls, readings.spans, out_of_support.cpu().numpy(), split.copies, dependent=split.dependent)
 
 
 def _read(
-    panel: Panel, bank: Measured, windows: np.ndarray, advance: Callable[[int], None], *, dependent: bool
-) -> Readings:
+    ensemble: Ensemble, bank: RowFeatures, windows: np.ndarray, advance: Callable[[int], None], *, dependent: bool
+) -> RawStatistics:
     """Read the `windows`, which hold row numbers of the bank, and adjust them to stand for windows of fresh rows."""
-    n, size = panel.bank_rows, windows.shape[1]
-    device, per_row = bank[0][0].device, sum(len(measured) for part in bank for measured in part)
+    n, size = ensemble.bank_rows, windows.shape[1]
+    device, per_row = bank[0][0].device, sum(len(features) for part in bank for features in part)
     chunk_rows = min(4096, _CHUNK_CELLS // per_row) * (1 if device.type == "cpu" else 16)
     readings = []
     for some in upload(windows, device).split(max(1, chunk_rows // size)):
-        drawn = [tuple(_take(measured, some) for measured in part) for part in bank]
-        read, spans = panel.read(drawn, "stretch" if dependent else "urn")
+        drawn = [tuple(_take(features, some) for features in part) for part in bank]
+        read, spans = ensemble.read(drawn, "stretch" if dependent else "urn")
         readings.append(read)
         advance(some.numel())
     values = torch.cat(readings).cpu().numpy()
@@ -102,7 +102,7 @@ def _read(
     values *= 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
     if not dependent:
         values *= _shortfall(windows, n)[:, None]
-    return Readings(values, spans)
+    return RawStatistics(values, spans)
 
 
 def _shortfall(windows: np.ndarray, n: int) -> np.ndarray:
@@ -134,5 +134,5 @@ def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> 
     return np.sort(distinct) - np.arange(size)
 
 
-def _take(measured: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    return measured.T.index_select(0, windows.flatten()).T.contiguous().view(len(measured), *windows.shape)
+def _take(features: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
+    return features.T.index_select(0, windows.flatten()).T.contiguous().view(len(features), *windows.shape)

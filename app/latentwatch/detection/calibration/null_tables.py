@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, ndtri_exp
 from scipy.stats import rankdata
 
-from latentwatch.detection.detectors.ensemble import Readings, Span, channels_of
+from latentwatch.detection.detectors.ensemble import GroupSlice, RawStatistics, channels_of
 from latentwatch.detection.detectors.severe_faults import usual_strangeness
 
 # −log p at which the null is tabulated
@@ -39,7 +39,12 @@ class Null:
 
     @classmethod
     def learn(
-        cls, readings: Readings, size: int, starts: np.ndarray | None, bank_rows: int, of_all_rows: Readings | None
+        cls,
+        readings: RawStatistics,
+        size: int,
+        starts: np.ndarray | None,
+        bank_rows: int,
+        of_all_rows: RawStatistics | None,
     ) -> Self:
         """Learn the null from the readings of windows of the bank.
 
@@ -80,11 +85,11 @@ class Null:
 
 
 @dataclass(frozen=True, slots=True)
-class Judgement:
+class CalibratedScores:
     """For each window."""
 
     channels: np.ndarray  # (windows, channels), in standard deviations of the null
-    surprise: np.ndarray  # −log p
+    neg_log_p: np.ndarray  # −log p
     evidence: np.ndarray
     effect: np.ndarray
     weight: float
@@ -100,14 +105,22 @@ class Calibration:
         self._bank_rows, self._copies, self._growth = arrays["bank"].tolist()
         self._at = lru_cache(maxsize=16)(self._interpolate)
         # Format 1 lacks these two, and the defaults keep its scores.
-        strangeness, self._centre_growth = arrays.get("strangeness", np.empty(0)), arrays.get("centre_growth", 0.0)
-        self.usual_strangeness = lru_cache(maxsize=256)(partial(usual_strangeness, strangeness, int(self._bank_rows)))
+        out_of_support, self._centre_growth = arrays.get("strangeness", np.empty(0)), arrays.get("centre_growth", 0.0)
+        self.usual_strangeness = lru_cache(maxsize=256)(
+            partial(usual_strangeness, out_of_support, int(self._bank_rows))
+        )
 
     @classmethod
     def of(
-        cls, nulls: dict[int, Null], spans: list[Span], strangeness: np.ndarray, copies: float, *, dependent: bool
+        cls,
+        nulls: dict[int, Null],
+        spans: list[GroupSlice],
+        out_of_support: np.ndarray,
+        copies: float,
+        *,
+        dependent: bool,
     ) -> Self:
-        """`strangeness` is that of each row of the bank, and `copies` is how often a typical one is repeated in it."""
+        """`out_of_support` is that of each row of the bank, and `copies` is how often a typical one is repeated in it."""
         sizes = np.array(sorted(nulls))
         stacked = {name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])}
         growth = 0.0
@@ -118,7 +131,10 @@ class Calibration:
             level = stacked["centre"].clip(0) + 2 * stacked["spread"]
             slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
             growth = float(np.clip(slopes.max(), 0.1, 0.5)) if sizes[-1] >= _SIZE_FOR_A_SLOPE else 0.5
-        bank, largest_first = np.array([len(strangeness), copies, growth]), -np.sort(-strangeness[strangeness > 0])
+        bank, largest_first = (
+            np.array([len(out_of_support), copies, growth]),
+            -np.sort(-out_of_support[out_of_support > 0]),
+        )
         # Healthy events keep their rate in windows beyond the grid, so their readings grow as the root of the size.
         centre_growth = 0.5 * channels_of(spans, lambda part: part.counts_events and not dependent)
         return cls(
@@ -131,7 +147,7 @@ class Calibration:
         tables = {name: self.arrays[name] for name in Null.__dataclass_fields__}
         return Null(**{name: (1 - share) * table[lower] + share * table[upper] for name, table in tables.items()})
 
-    def judge(self, readings: Readings, size: int) -> Judgement:
+    def judge(self, readings: RawStatistics, size: int) -> CalibratedScores:
         null, n = self._at(size), self._bank_rows
         # Repeated rows make the bank's error larger than windows drawn from it can show.
         inflation = math.sqrt((n + self._copies * size) / (n + size))
@@ -141,12 +157,12 @@ class Calibration:
         excess = readings.values / inflation - centre.astype(null.centre.dtype, copy=False)
         channels = excess / null.spread
         fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans)
-        surprise = _look_up(fused, null.thresholds)
+        neg_log_p = _look_up(fused, null.thresholds)
         # The bank's error is the same in every window, so it must not count as evidence.
         allowance = 1.5 + 2 * math.sqrt(self._copies * size / (self._copies * size + n))
-        evidence = -ndtri_exp(-surprise.clip(0.01)) - allowance
+        evidence = -ndtri_exp(-neg_log_p.clip(0.01)) - allowance
         effect = excess.max(1).clip(0) * inflation * math.sqrt(1 / size + 1 / n)
-        return Judgement(channels, surprise, evidence, effect, float(null.weight), size > self.sizes[-1])
+        return CalibratedScores(channels, neg_log_p, evidence, effect, float(null.weight), size > self.sizes[-1])
 
 
 def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +180,7 @@ def _lifted(values: np.ndarray) -> np.ndarray:
     return values + (-centre - spread).clip(0)
 
 
-def _channel_scales(values: np.ndarray, spans: list[Span], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
+def _channel_scales(values: np.ndarray, spans: list[GroupSlice], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
     """With few independent windows a calm channel may only have been lucky, so none is calmer than its family."""
     centre, spread = _scales(values)
     for span in spans:
@@ -176,14 +192,14 @@ def _channel_scales(values: np.ndarray, spans: list[Span], *, few: bool) -> tupl
     return centre, spread
 
 
-def _peaks(channels: np.ndarray, spans: list[Span]) -> np.ndarray:
+def _peaks(channels: np.ndarray, spans: list[GroupSlice]) -> np.ndarray:
     return np.stack([channels[:, span.channels].max(1) for span in spans if span.decides], 1).astype(np.float64)
 
 
-def _fuse(families: np.ndarray, spans: list[Span]) -> np.ndarray:
+def _fuse(families: np.ndarray, spans: list[GroupSlice]) -> np.ndarray:
     """A soft maximum: families that agree count for a little more than the best of them."""
-    head_starts = [span.family.head_start for span in spans if span.decides]
-    return np.logaddexp.reduce(_SHARPNESS * (families + head_starts), axis=1) / _SHARPNESS
+    fusion_offsets = [span.family.fusion_offset for span in spans if span.decides]
+    return np.logaddexp.reduce(_SHARPNESS * (families + fusion_offsets), axis=1) / _SHARPNESS
 
 
 def _tabulate(fused: np.ndarray, independent: float, trust: float) -> np.ndarray:

@@ -7,26 +7,26 @@ import numpy as np
 from torch import Tensor
 
 from latentwatch.core.results import MIN_WINDOW
-from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.stored import Stored
 from latentwatch.flows import Flow
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesson:
+class FitContext:
     """What a part learns from. Only `bank` may be compared with traffic: the flow has seen `training`."""
 
-    encoder: Encoder
+    preprocessor: Preprocessor
     flow: Flow
-    training: Rows
+    training: PreparedRows
     training_latents: Latents
-    bank: Rows
+    bank: PreparedRows
     bank_latents: Latents
     projections: int
     rng: np.random.Generator
 
 
-class About(NamedTuple):
+class ColumnAttribution(NamedTuple):
     """What a family's channels say about the columns. `describe.Strengths` explains the kinds."""
 
     kind: Literal["shape", "range", "share", "offset", "scatter"]
@@ -34,28 +34,28 @@ class About(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Family:
+class StatisticGroup:
     """Amplitudes of one kind, with shape (channels, windows)."""
 
     name: str
     amplitudes: Tensor
-    about: About | None = None
+    about: ColumnAttribution | None = None
     # The least spread that the null may give to amplitude × √rows; it guards channels that the bank never moved.
     least_spread: float = 0.45
     # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
-    head_start: float = 0.0
+    fusion_offset: float = 0.0
     unseen: Tensor | None = None  # a mask of the channels whose event the bank lacks
 
 
 @dataclass(frozen=True)
-class Part(Stored):
+class Statistic(Stored):
     """Subclasses add tensor fields, which are all that is saved.
 
-    Work per row (`measure`) is apart from work per window (`compare`), so that calibration can measure the
+    Work per row (`row_features`) is apart from work per window (`window_statistics`), so that calibration can measure the
     bank once and then compare thousands of windows drawn from it.
     """
 
-    encoder: Encoder
+    preprocessor: Preprocessor
     detector: ClassVar[str] = ""  # set it, and the part can be chosen by itself under this name
     trains: ClassVar[bool] = False  # on the training rows, so that a bank must be held out whatever the flow
     against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
@@ -63,7 +63,7 @@ class Part(Stored):
     counts_events: ClassVar[bool] = False
 
     @classmethod
-    def suits(cls, encoder: Encoder) -> bool:
+    def supports(cls, preprocessor: Preprocessor) -> bool:
         return True
 
     @classmethod
@@ -72,40 +72,40 @@ class Part(Stored):
         return MIN_WINDOW
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        return cls(lesson.encoder)
+    def learn(cls, context: FitContext) -> Self:
+        return cls(context.preprocessor)
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         """Tensors of shape (k, rows)."""
         raise NotImplementedError
 
-    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """As `measure`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
-        return self.measure(rows, latents)
+    def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        """As `row_features`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
+        return self.row_features(rows, latents)
 
     def for_null(self) -> Self:
         """Return the part that compares windows of the bank's own rows as this one compares fresh rows."""
         return self
 
-    def compare(self, *measured: Tensor) -> list[Family]:
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         """From the measured tensors, reshaped to (k, windows, rows)."""
         raise NotImplementedError
 
-    def family(self, amplitudes: Tensor) -> list[Family]:
+    def family(self, amplitudes: Tensor) -> list[StatisticGroup]:
         """For a detector of one statistic, with shape (windows,)."""
-        return [Family(self.detector, amplitudes[None].float(), least_spread=0.02)]
+        return [StatisticGroup(self.detector, amplitudes[None].float(), least_spread=0.02)]
 
-    def oddness(self, *measured: Tensor) -> Tensor | None:
+    def outlier_score(self, *features: Tensor) -> Tensor | None:
         """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""
         return None
 
-    def blame(self, rows: Rows) -> np.ndarray | None:
+    def column_attribution(self, rows: PreparedRows) -> np.ndarray | None:
         """(columns,): how much more usual a window would be without each column, for parts that can tell.
 
         Ranks cannot say: once a relation breaks, the residuals of all its columns are off the scale.
         """
         return None
 
-    def strangeness(self, *measured: Tensor) -> Tensor | None:
+    def out_of_support(self, *features: Tensor) -> Tensor | None:
         """(windows, rows): above 0 for a row that nothing in the reference resembles, and more the further out."""
         return None

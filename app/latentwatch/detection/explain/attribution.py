@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from latentwatch.core.results import Feature, UnusualRow
+from latentwatch.core.results import Feature, OutlierRow
 from latentwatch.data.schema import Batch
 from latentwatch.detection.detectors.builtin.duplicates import most_repeated
-from latentwatch.detection.detectors.ensemble import Measured, Panel, Span
+from latentwatch.detection.detectors.ensemble import Ensemble, GroupSlice, RowFeatures
 from latentwatch.detection.explain.wording import Describer, Strengths
-from latentwatch.detection.preprocessing import Encoder, Rows
+from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 
 MAX_FEATURES = 20
 _MAX_DESCRIBED = 5
@@ -29,23 +29,23 @@ _plain_feature = lru_cache(maxsize=1 << 15)(Feature)
 class Explanation:
     features: tuple[Feature, ...]
     summary: str = ""
-    unusual_rows: tuple[UnusualRow, ...] = ()
+    unusual_rows: tuple[OutlierRow, ...] = ()
 
 
 class Explainer:
-    def __init__(self, encoder: Encoder, panel: Panel, segment: int) -> None:
+    def __init__(self, preprocessor: Preprocessor, ensemble: Ensemble, segment: int) -> None:
         self._segment = segment
-        self._encoder, self._names, self._panel = encoder, encoder.names, panel
-        self._describe = Describer(encoder, panel)
+        self._preprocessor, self._names, self._ensemble = preprocessor, preprocessor.names, ensemble
+        self._describe = Describer(preprocessor, ensemble)
         self._groups: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def __call__(
         self,
         batches: list[Batch],
-        rows: Rows,
-        measured: Measured,
+        rows: PreparedRows,
+        measured: RowFeatures,
         channels: np.ndarray,
-        spans: list[Span],
+        spans: list[GroupSlice],
         suspect: np.ndarray,
     ) -> Iterator[Explanation]:
         """Ranked features for every window; words and rows only for the suspect ones, since they cost more."""
@@ -59,7 +59,7 @@ class Explainer:
             related[i] = related[i].max() * self._shares_of_blame(batches[i])
         scores = np.hypot(own, related).round(2)
         ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
-        oddness = self._panel.oddness(measured) if suspect.any() else np.empty(0)
+        outlier_score = self._ensemble.outlier_score(measured) if suspect.any() else np.empty(0)
 
         names, ranked = np.array(self._names, object)[ranking].tolist(), np.take_along_axis(scores, ranking, 1).tolist()
         for i, (batch, shown) in enumerate(zip(batches, ranked, strict=True)):
@@ -83,13 +83,13 @@ class Explainer:
             if any(span.family.name == "repeats" and channels[i, span.channels][0] > _STANDS_OUT for span in spans):
                 copies = most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0]
                 lines.insert(0, f"one row is repeated {copies:,} times in {len(batch):,} rows")
-            oddest = np.argsort(-oddness[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()
+            oddest = np.argsort(-outlier_score[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()
             unusual = tuple(
-                UnusualRow(row * self._segment, None if batch.ids is None else batch.ids[row]) for row in oddest
+                OutlierRow(row * self._segment, None if batch.ids is None else batch.ids[row]) for row in oddest
             )
             yield Explanation(tuple(features), "; ".join(lines), unusual)
 
-    def _strengths(self, channels: np.ndarray, spans: list[Span]) -> Strengths[np.ndarray]:
+    def _strengths(self, channels: np.ndarray, spans: list[GroupSlice]) -> Strengths[np.ndarray]:
         """For each kind of change, the largest channel about each column, with shape (windows, columns)."""
         self._groups = self._groups or _group_channels(spans, len(self._names))  # every batch has the same spans
         order, starts, cells = self._groups
@@ -99,13 +99,17 @@ class Explainer:
 
     def _shares_of_blame(self, batch: Batch) -> np.ndarray:
         """From 0 to 1 for each column. Every part that has a view gets an equal say."""
-        rows = self._encoder(batch, len(batch))
-        views = [view for part in self._panel.parts if (view := part.blame(rows)) is not None]
-        blame = np.sum([(view - np.median(view)) / (np.ptp(view) + 1e-9) for view in views], axis=0)
-        return blame.clip(0) / blame.max() if blame.max() > 0 else np.ones(len(self._names))
+        rows = self._preprocessor(batch, len(batch))
+        views = [view for part in self._ensemble.parts if (view := part.column_attribution(rows)) is not None]
+        column_attribution = np.sum([(view - np.median(view)) / (np.ptp(view) + 1e-9) for view in views], axis=0)
+        return (
+            column_attribution.clip(0) / column_attribution.max()
+            if column_attribution.max() > 0
+            else np.ones(len(self._names))
+        )
 
 
-def _group_channels(spans: list[Span], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _group_channels(spans: list[GroupSlice], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The channels in order of kind and column, where each such group starts, and its cell in a table of the two."""
     cells = np.full(spans[-1].channels.stop, -1)
     for span in spans:

@@ -11,14 +11,14 @@ from PIL import Image
 from torch import Tensor
 
 from latentwatch.alarms import ScoredWindow
-from latentwatch.core.chart_data import Bar, Cell, Comparison, Exhibit, Histogram, OddRow, Scatter
+from latentwatch.core.chart_data import Bar, Cell, ChartData, Comparison, Histogram, OutlierRowView, Scatter
 from latentwatch.core.results import Feature
 from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
-from latentwatch.detection.detectors.builtin.residuals import Relations
+from latentwatch.detection.detectors.builtin.residuals import Residuals
 from latentwatch.detection.explain.wording import names_a_partner, shorten
 from latentwatch.detection.inputs.grids import cut
-from latentwatch.detection.preprocessing import Encoder, numeric_columns
+from latentwatch.detection.preprocessing import Preprocessor, numeric_columns
 from latentwatch.detection.reference import Reference
 
 _CHARTS = 6
@@ -31,17 +31,21 @@ _LOGARITHMIC_SPAN = 100
 
 
 @torch.inference_mode()
-def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()) -> Exhibit:
+def build_chart_data(
+    reference: Reference, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()
+) -> ChartData:
     """`culprits` go before the verdict's own features: an incident may blame a column that no one window does."""
-    encoder, relations = reference.fitted.encoder, reference.fitted.panel.find(Relations)
+    preprocessor, relations = reference.fitted.preprocessor, reference.fitted.ensemble.find(Residuals)
     others = [one for one in scored.verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features = [*culprits, *others][:_TABLE_COLUMNS]
     segment = reference.manifest.segment
     batch = cut(batch, segment)
-    values = encoder(batch, len(batch)).values
+    values = preprocessor(batch, len(batch)).values
     columns = [
-        _Numbers(encoder, position, values) if position < encoder.numeric else _Categories(encoder, position, batch)
-        for position in (encoder.names.index(feature.name) for feature in features)
+        _Numbers(preprocessor, position, values)
+        if position < preprocessor.numeric
+        else _Categories(preprocessor, position, batch)
+        for position in (preprocessor.names.index(feature.name) for feature in features)
     ]
 
     def compare(feature: Feature, column: "_Numbers | _Categories") -> Comparison:
@@ -50,17 +54,17 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
             return Comparison(name=name, change=change, bars=column.bars())
         if relations and names_a_partner(feature.change):
             partner = relations.partner(column.position)
-            if partner < encoder.numeric:
-                scatter = column.against(_Numbers(encoder, partner, values), shorten(encoder.names[partner]))
+            if partner < preprocessor.numeric:
+                scatter = column.against(_Numbers(preprocessor, partner, values), shorten(preprocessor.names[partner]))
                 return Comparison(name=name, change=change, scatter=scatter)
         histogram, bars = column.distribution()
         return Comparison(name=name, change=change, histogram=histogram, bars=bars)
 
     shape, odd = reference.manifest.schema.image, scored.verdict.unusual_rows
-    numbers = numeric_columns(encoder.schema, batch)
+    numbers = numeric_columns(preprocessor.schema, batch)
     # A constant that is still the same makes no chart.
     comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
-    return Exhibit(
+    return ChartData(
         window=scored.window,
         time=scored.time,
         rows=scored.verdict.rows,
@@ -68,7 +72,7 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
         columns=tuple(shorten(feature.name) for feature in features if odd),
         usual=tuple(column.usual() for column in columns if odd),
         odd_rows=tuple(
-            OddRow(
+            OutlierRowView(
                 row=one.row,
                 id=one.id and shorten(one.id),
                 cells=tuple(column.cell(one.row // segment, numbers) for column in columns),
@@ -82,17 +86,17 @@ def illustrate(reference: Reference, batch: Batch, scored: ScoredWindow, culprit
 class _Numbers:
     """Both sides come back from their standardised form by the same sums, so equal values stay equal."""
 
-    def __init__(self, encoder: Encoder, position: int, window: Tensor) -> None:
-        scaling, self.position = encoder.scaling, position
+    def __init__(self, preprocessor: Preprocessor, position: int, window: Tensor) -> None:
+        scaling, self.position = preprocessor.scaling, position
         centre, scale = float(scaling.centre[position]), float(scaling.scale[position])
-        stand_in, self._magnitude = float(scaling.stand_in[position]), math.floor(math.log10(scale))
+        missing_sentinel, self._magnitude = float(scaling.missing_sentinel[position]), math.floor(math.log10(scale))
 
         def restore(standardised: np.ndarray) -> np.ndarray:
-            values = np.where(standardised == stand_in, np.nan, standardised.astype(float) * scale + centre)
+            values = np.where(standardised == missing_sentinel, np.nan, standardised.astype(float) * scale + centre)
             return values.round(4 - self._magnitude) + 0.0
 
         everything = scaling.values[position].cpu().numpy()
-        known = everything[everything != stand_in]
+        known = everything[everything != missing_sentinel]
         self._has_gaps, self._limits = len(known) < len(everything), restore(np.array([known.min(), known.max()]))
         self.before, self.now = restore(_thin(everything, _SAMPLED_ROWS)), restore(window[position].cpu().numpy())
 
@@ -149,13 +153,13 @@ class _Numbers:
 
 
 class _Categories:
-    def __init__(self, encoder: Encoder, position: int, batch: Batch) -> None:
-        scaling, self._coder = encoder.scaling, encoder.coders[position - encoder.numeric]
+    def __init__(self, preprocessor: Preprocessor, position: int, batch: Batch) -> None:
+        scaling, self._coder = preprocessor.scaling, preprocessor.category_codes[position - preprocessor.numeric]
         codes = (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu()
         shares = (np.bincount(codes.numpy(), minlength=self._coder.levels) / len(codes)).tolist()
         common = {self._coder.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
         self._before: dict[str | None, float] = common | {None: shares[MISSING]}
-        self._now: list[str | None] = batch.categories[:, position - encoder.numeric].tolist()
+        self._now: list[str | None] = batch.categories[:, position - preprocessor.numeric].tolist()
 
     def bars(self) -> tuple[Bar, ...]:
         """Those that changed most, and the rest as one. The reference does not say how rare each rare value was."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
-from latentwatch.detection.detectors.builtin.frequencies import Shares
-from latentwatch.detection.detectors.builtin.residuals import Relations
-from latentwatch.detection.detectors.ensemble import Panel
-from latentwatch.detection.preprocessing import Encoder, numeric_columns
+from latentwatch.detection.detectors.builtin.frequencies import CategoryFrequencies
+from latentwatch.detection.detectors.builtin.residuals import Residuals
+from latentwatch.detection.detectors.ensemble import Ensemble
+from latentwatch.detection.preprocessing import Preprocessor, numeric_columns
 from latentwatch.digits import write_numbers, write_shares
 
 _NOTABLE = 3.0  # standard deviations of the null
@@ -33,13 +33,17 @@ class Strengths(NamedTuple, Generic[T]):
 
 
 class Describer:
-    def __init__(self, encoder: Encoder, panel: Panel) -> None:
-        self._encoder, self._shares, self._relations = encoder, panel.find(Shares), panel.find(Relations)
-        self._unit = "rows" if encoder.grid is None or encoder.schema.image else "segments"
+    def __init__(self, preprocessor: Preprocessor, ensemble: Ensemble) -> None:
+        self._preprocessor, self._shares, self._relations = (
+            preprocessor,
+            ensemble.find(CategoryFrequencies),
+            ensemble.find(Residuals),
+        )
+        self._unit = "rows" if preprocessor.grid is None or preprocessor.schema.image else "segments"
         self._usual = lru_cache(maxsize=None)(self._summarise)
 
     def __call__(self, batch: Batch, column: int, strengths: Strengths[float]) -> str:
-        names, numeric, aside = self._encoder.names, self._encoder.numeric, ""
+        names, numeric, aside = self._preprocessor.names, self._preprocessor.numeric, ""
         own = max(strengths.shape, strengths.range, strengths.share)
         if self._relations and own < _NOTABLE < max(strengths):
             partner = names[self._relations.partner(column)]
@@ -48,7 +52,7 @@ class Describer:
             aside = _OUT_OF_STEP + partner
         if column >= numeric:
             return self._category(batch.categories[:, column - numeric], column)
-        return self._number(numeric_columns(self._encoder.schema, batch)[:, column], column, strengths) + aside
+        return self._number(numeric_columns(self._preprocessor.schema, batch)[:, column], column, strengths) + aside
 
     def _bank_shares(self, column: int) -> np.ndarray:
         assert self._shares is not None
@@ -56,9 +60,9 @@ class Describer:
 
     def _summarise(self, column: int) -> np.ndarray:
         """The reference's minimum, 5th, 50th and 95th percentiles, maximum and mean, and their rounding error."""
-        scaling = self._encoder.scaling
+        scaling = self._preprocessor.scaling
         values = scaling.values[column]
-        known = values[values != scaling.stand_in[column]].double().cpu().numpy()
+        known = values[values != scaling.missing_sentinel[column]].double().cpu().numpy()
         centre, scale = float(scaling.centre[column]), float(scaling.scale[column])
         figures = np.append(_landmarks(known), known.mean()) * scale + centre
         # Values are kept in float32 as distances from the centre, and most columns are rounded to float32 before that.
@@ -103,7 +107,7 @@ class Describer:
         return ", ".join(reversed(changes))
 
     def _category(self, values: np.ndarray, column: int) -> str:
-        coder = self._encoder.coders[column - self._encoder.numeric]
+        coder = self._preprocessor.category_codes[column - self._preprocessor.numeric]
         before = self._bank_shares(column)
         now = np.bincount(coder(values), minlength=coder.levels) / len(values)
         code = int(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))).argmax())

@@ -9,10 +9,10 @@ import pandas as pd
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data import sampling
-from latentwatch.data.chunked import clock_of, in_time_order, open_rows
-from latentwatch.data.readers.options import Reading, Source
+from latentwatch.data.chunked import in_time_order, open_rows, time_parser_of
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Column, Schema
-from latentwatch.data.schema.columns import fold
+from latentwatch.data.schema.columns import normalize_name
 from latentwatch.data.schema.from_pandas import Table, batch_of_table, columns_of, join_tables
 from latentwatch.data.schema.infer import infer_schema
 from latentwatch.data.schema.shapes import THUMBNAIL
@@ -34,13 +34,13 @@ def read_reference(
     missing: Iterable[str | float] = (),
     **options: Any,
 ) -> tuple[Schema, Batch, Order]:
-    """`options` are those of `Reading`. `rows` may also be a schema and a batch, and that schema then stands."""
+    """`options` are those of `ReadOptions`. `rows` may also be a schema and a batch, and that schema then stands."""
     if isinstance(rows, tuple) and rows and isinstance(rows[0], Schema):
         schema, batch = rows
         _require_rows(len(batch))
         return schema, _bare(batch), _find_order(schema, batch, {}, order, segment)
 
-    keep, reading = _listed(keep), Reading(**options, warns=False)  # the notes go in the summary
+    keep, reading = _listed(keep), ReadOptions(**options, warns=False)  # the notes go in the summary
     columns = {"time": time, "ignore": _listed(ignore), "keep": keep, "types": types, "missing": _listed(missing)}
     columns["decimal"] = reading.decimal
     with open_rows(rows, reading) as source:
@@ -53,13 +53,13 @@ def read_reference(
         schema, columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
     )
     if found.kind == "time":
-        schema, batch = _without_clocks(schema, batch, {fold(name) for name in [*keep, *(types or ())]})
+        schema, batch = _without_clocks(schema, batch, {normalize_name(name) for name in [*keep, *(types or ())]})
     return schema, _bare(batch), found
 
 
 @dataclass(frozen=True)
 class _Reader:
-    source: Source
+    source: ChunkReader
     dates: str | None
     columns: dict[str, Any]  # what the user said about them
     order: str
@@ -83,7 +83,7 @@ class _Reader:
     def _read(self, table: Table, positions: np.ndarray | None) -> tuple[Schema, Batch, Order]:
         """`positions` are those of the table's rows, if it is a sample."""
         schema = _require_columns(infer_schema(table, **self.columns))
-        clock = clock_of(schema, iter([table]) if positions is None else self.source.chunks(), self.dates)
+        clock = time_parser_of(schema, iter([table]) if positions is None else self.source.chunks(), self.dates)
         if clock and not clock.in_order and positions is not None:
             stretches = sampling.take(in_time_order(schema, self.source, clock), positions)
             batch, keys = Batch.join([stretch.batch for stretch in stretches]), {}
@@ -111,7 +111,7 @@ def _find_order(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray], or
 
 def _without_clocks(schema: Schema, batch: Batch, kept: set[str]) -> tuple[Schema, Batch]:
     scalars = zip(schema.scalars, batch.numbers.T, strict=False)
-    clocks = {c.name for c, values in scalars if fold(c.name) not in kept and only_rises(c.name, values)}
+    clocks = {c.name for c, values in scalars if normalize_name(c.name) not in kept and only_rises(c.name, values)}
     if not 0 < len(clocks) < schema.width:
         return schema, batch
     columns = tuple(Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)

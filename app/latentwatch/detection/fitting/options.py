@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from latentwatch.alarms import Budget
+from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.compute.devices import choose_device, run_on_device
 from latentwatch.compute.transfers import exact_arithmetic
 from latentwatch.core.durations import parse_duration
@@ -18,7 +18,7 @@ from latentwatch.data.schema.columns import MAX_WIDTH
 from latentwatch.detection.calibration.autocorrelation import find_order
 from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.fitting.dataset import MIN_ROWS, read_reference
-from latentwatch.detection.fitting.pipeline import Stages, learn
+from latentwatch.detection.fitting.pipeline import Stages, fit_reference
 from latentwatch.detection.inputs.grids import cut, segmented
 from latentwatch.detection.preprocessing import column_names, numeric_columns
 from latentwatch.detection.reference import Reference
@@ -70,7 +70,7 @@ def fit(
     _check_count("seed", seed, 0, 2**63 - 1)
     if not MIN_ALPHA <= alpha < 1:
         raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {alpha}")
-    Budget.parse(false_alarm_every)
+    FalseAlarmBudget.parse(false_alarm_every)
     choose_device(device)  # A wrong name is refused before the rows are read.
     seconds = None if train_for is None else parse_duration(str(train_for))
 
@@ -109,7 +109,7 @@ def fit(
 
     def learn_on(target: torch.device) -> Reference:
         with exact_arithmetic(target):
-            return learn(plan, batch, target, progress, seconds, flow if callable(flow) else None)
+            return fit_reference(plan, batch, target, progress, seconds, flow if callable(flow) else None)
 
     return run_on_device(device, learn_on)
 

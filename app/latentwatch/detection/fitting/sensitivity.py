@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.detection.reference import Reference
@@ -14,15 +14,15 @@ _MAX_TRIAL_ROWS = 1024
 _WINDOWS_FOR_A_NULL = {"time": 32, "shuffle": 4}  # in the bank
 
 
-def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tuple[str, ...]:
+def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generator) -> tuple[str, ...]:
     manifest = reference.manifest
-    budget = Budget.parse(manifest.false_alarm_every)
+    budget = FalseAlarmBudget.parse(manifest.false_alarm_every)
     soonest = 3 if manifest.order == "time" else 2
     lines = [
         f"Traffic like the reference should page less than once in {budget}.",
         f"A gross fault pages after {soonest} windows ({soonest * manifest.window_rows:,} rows).",
     ]
-    size = max(reference.fitted.panel.fewest_rows, min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS))
+    size = max(reference.fitted.ensemble.fewest_rows, min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS))
     varying = [
         j
         for j in range(len(manifest.schema.numeric) * (manifest.segment == 1))
@@ -49,7 +49,7 @@ def outlook(reference: Reference, bank: Batch, rng: np.random.Generator) -> tupl
 
 
 def _smallest_shift(
-    reference: Reference, bank: Batch, column: int, size: int, budget: Budget, rng: np.random.Generator
+    reference: Reference, bank: Batch, column: int, size: int, budget: FalseAlarmBudget, rng: np.random.Generator
 ) -> float:
     ordered = reference.manifest.order == "time"
     rows = np.roll(np.arange(len(bank)), -rng.integers(len(bank))) if ordered else rng.permutation(len(bank))
@@ -74,6 +74,6 @@ def _smallest_shift(
     return _SHIFTS[low] if low < len(_SHIFTS) else np.inf
 
 
-def _pages(verdicts: list[Verdict], budget: Budget) -> bool:
+def _pages(verdicts: list[Verdict], budget: FalseAlarmBudget) -> bool:
     windows = (ScoredWindow(window=i, time=None, verdict=verdict) for i, verdict in enumerate(verdicts))
-    return bool(fold(AlarmState(), windows, budget).changes)
+    return bool(evaluate(AlarmState(), windows, budget).changes)

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 import latentwatch
 from latentwatch.core import errors
 from latentwatch.service.api.auth import AccessGuard, Tokens
-from latentwatch.service.api.origin_guard import BrowserGuard
+from latentwatch.service.api.origin_guard import OriginGuard
 from latentwatch.service.api.responses import json_reply, refusal_reply, status_of
-from latentwatch.service.api.routes.deployments import change_routes
+from latentwatch.service.api.routes.deployments import deployment_routes
 from latentwatch.service.api.routes.models import model_routes
 from latentwatch.service.api.routes.receivers import notice_routes
 from latentwatch.service.api.routes.rows import add_row_routes
@@ -40,10 +40,10 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
     if tokens:
         count = partial(service.counts.add, "unauthorized")
         app.add_middleware(AccessGuard, tokens=tokens, for_senders=sender_routes, count_refusal=count)
-    app.add_middleware(BrowserGuard, check_host=not tokens, public_url=public_url)
+    app.add_middleware(OriginGuard, check_host=not tokens, public_url=public_url)
 
     app.include_router(for_senders)
-    app.include_router(change_routes(service))
+    app.include_router(deployment_routes(service))
     app.include_router(page_routes(service))
     app.include_router(notice_routes(service))
 

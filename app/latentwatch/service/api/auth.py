@@ -13,8 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latentwatch.core.errors import BadInput
 
-Right = Literal["ingest", "read", "admin", "url"]
-RIGHTS: tuple[Right, ...] = "ingest", "read", "admin", "url"
+Permission = Literal["ingest", "read", "admin", "url"]
+PERMISSIONS: tuple[Permission, ...] = "ingest", "read", "admin", "url"
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,}")
 _OPEN = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
@@ -24,8 +24,8 @@ _CHALLENGE = {"www-authenticate": 'Basic realm="latentwatch: any user name, and 
 class Tokens:
     """The rights of each token. Only digests are compared, so the time of a comparison reveals no token."""
 
-    def __init__(self, tokens: Mapping[Right, Sequence[str]]) -> None:
-        self._rights: dict[bytes, set[Right]] = {}
+    def __init__(self, tokens: Mapping[Permission, Sequence[str]]) -> None:
+        self._rights: dict[bytes, set[Permission]] = {}
         for right, secrets in tokens.items():
             for secret in secrets:
                 if not _TOKEN.fullmatch(secret):
@@ -38,7 +38,7 @@ class Tokens:
     def __bool__(self) -> bool:
         return bool(self._rights)
 
-    def rights_of(self, scope: Scope) -> set[Right]:
+    def rights_of(self, scope: Scope) -> set[Permission]:
         """Return the rights of the request's tokens. A token in the URL can give only the `url` right."""
         header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         rights = self._rights.get(_digest(_token_in(header)), set())
@@ -68,7 +68,7 @@ class AccessGuard:
                 app = JSONResponse(refusal, 403) if rights else JSONResponse(refusal, 401, _CHALLENGE)
         await app(scope, receive, send)
 
-    def _enough(self, scope: Scope) -> tuple[Right, ...]:
+    def _enough(self, scope: Scope) -> tuple[Permission, ...]:
         """Return the rights that open this route. A token needs only one of them."""
         method, path = scope["method"], scope["path"]
         reads = method in ("GET", "HEAD")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from latentwatch.core.errors import Unavailable
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import MonitorStore
-from latentwatch.service.store.monitor import Delivery, in_chunks
+from latentwatch.service.store.monitor import AppendRequest, pack_chunks
 
 _GROUP_VALUES = 1 << 18
 _GROUP_REQUESTS = 2000
@@ -26,7 +26,7 @@ class _Request:
         return self.batch.numbers.size + self.batch.categories.size
 
 
-class Intake:
+class WriteBatcher:
     """For the rows that are read under one version of a monitor's reference."""
 
     def __init__(self, store: MonitorStore, version: str, max_age: float) -> None:
@@ -74,7 +74,7 @@ class Intake:
             fresh.setdefault(request.key or position, request)
         while True:
             requests = list(fresh.values())
-            delivery = Delivery(
+            delivery = AppendRequest(
                 chunks=await asyncio.to_thread(_pack, requests) if large else _pack(requests),
                 requests=len(requests),
                 keys=[request.key for request in requests if request.key],
@@ -88,4 +88,4 @@ class Intake:
 
 
 def _pack(requests: list[_Request]) -> list[tuple[int, bytes]]:
-    return in_chunks(Batch.join([request.batch for request in requests])) if requests else []
+    return pack_chunks(Batch.join([request.batch for request in requests])) if requests else []

@@ -9,7 +9,7 @@ import msgspec
 from fastapi import Request
 from starlette.types import Receive
 
-from latentwatch.core.errors import BadInput, BrokenJson, TooLarge
+from latentwatch.core.errors import BadInput, MalformedBody, TooLarge
 from latentwatch.service.ingest import limits
 
 ARRIVAL_SECONDS = 60  # for each MAX_BODY_BYTES that a body may have
@@ -71,7 +71,7 @@ class BodyReader:
         while not self._complete and self._size <= enough:
             event = await self._receive()
             if event["type"] == "http.disconnect":
-                raise BrokenJson("the connection closed before the body was complete")
+                raise MalformedBody("the connection closed before the body was complete")
             part, self._complete = event.get("body", b""), not event.get("more_body")
             self._size += len(part)
             self._check(self._size)
@@ -99,7 +99,7 @@ async def read_options(request: Request, kind: type[_Options]) -> _Options:
     except msgspec.ValidationError as error:
         raise BadInput(str(error)) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BrokenJson(f"the body is not valid JSON: {error}") from None
+        raise MalformedBody(f"the body is not valid JSON: {error}") from None
 
 
 def options_body(kind: type) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from latentwatch.data.manifest import Manifest
 from latentwatch.service.api.service import STATES, UNKNOWN, Service
 from latentwatch.service.store.deployments import is_placeholder
 from latentwatch.service.store.outbox import read_delivery_stats
-from latentwatch.service.store.state import Snapshot
+from latentwatch.service.store.state import MonitorState
 
 _SHARED = {
     "alarm": "1 while an incident is open.",
@@ -121,11 +121,13 @@ async def _shared(service: Service) -> list[Sample]:
             samples.append(("deliveries_total", getattr(stats, outcome), labels | {"outcome": outcome}))
     disabled = await notifier.disabled()
     samples += [("receiver_up", one.name not in disabled, {"receiver": one.name}) for one in notifier.receivers]
-    samples.append(("rejected_requests_total", (await service.strays.snapshot()).rejected, {"monitor": UNKNOWN}))
+    samples.append(
+        ("rejected_requests_total", (await service.unknown_monitor_store.snapshot()).rejected, {"monitor": UNKNOWN})
+    )
     return [*samples, ("redis_full", await service.redis_full(), {})]
 
 
-def _of_monitor(service: Service, now: Snapshot, manifest: Manifest) -> Iterator[Sample]:
+def _of_monitor(service: Service, now: MonitorState, manifest: Manifest) -> Iterator[Sample]:
     values = {
         "alarm": now.alarm.incident is not None,
         "alarm_pressure_ratio": max([now.alarm.pressure, *(lean.pressure for lean in now.alarm.leans)]),

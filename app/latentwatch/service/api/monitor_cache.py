@@ -7,40 +7,40 @@ from dataclasses import dataclass
 
 from latentwatch.core.errors import BadReference, LatentwatchError, Unavailable, UnknownMonitor
 from latentwatch.data.manifest import Manifest
-from latentwatch.service.api.batcher import Intake
+from latentwatch.service.api.batcher import WriteBatcher
 from latentwatch.service.registry.folder_repository import is_name
-from latentwatch.service.registry.reconciler import adopt, poll_seconds
+from latentwatch.service.registry.reconciler import poll_seconds, register_first_version
 from latentwatch.service.registry.repository import FolderStatus, ModelRepository
 from latentwatch.service.store import MonitorStore, Store
-from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.connection import STATE_FORMAT
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
-from latentwatch.service.store.state import Glance, read_states
+from latentwatch.service.store.state import PollState, read_states
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Served:
+class MonitorHandle:
     manifest: Manifest  # While the monitor learns, this is a placeholder with no columns.
     store: MonitorStore
-    intake: Intake
+    batcher: WriteBatcher
 
     @property
     def learning(self) -> bool:
         return is_placeholder(self.manifest.version)
 
 
-class Catalogue:
+class MonitorCache:
     """`monitors` and `broken` are replaced and never modified, so a caller may await while it iterates over them."""
 
     def __init__(self, repository: ModelRepository, store: Store, max_age: float) -> None:
         self.repository, self._store, self._max_age = repository, store, max_age
-        self._nodes = Nodes(store)
-        self.monitors: dict[str, Served] = {}
+        self._nodes = ClusterPoller(store)
+        self.monitors: dict[str, MonitorHandle] = {}
         self.broken: dict[str, str] = {}  # The reason why each is not being served
 
-    def find(self, name: str) -> Served:
+    def find(self, name: str) -> MonitorHandle:
         """Return a served monitor, or raise an error that says why it is not served."""
         if name not in self.monitors and name not in self.broken and (folder := self.repository.get(name)):
             self._set(name, folder.manifest or folder.error)  # Rows may follow a `fit` before the next poll.
@@ -62,7 +62,7 @@ class Catalogue:
         for name in known - folders.keys():
             log.info("%s: no longer served, because its folder is gone", name)
             self._set(name, None)
-        states = await self._nodes.states(list(filter(is_name, folders)), Glance)
+        states = await self._nodes.states(list(filter(is_name, folders)), PollState)
         for name, folder in folders.items():
             if name in states:
                 self._set(name, await self._resolve(name, folder, states[name]))
@@ -70,14 +70,14 @@ class Catalogue:
                 self._set(name, folder.manifest or folder.error)
 
     async def refresh(self, name: str) -> None:
-        state = (await read_states(self._store, [name], Glance))[name]
+        state = (await read_states(self._store, [name], PollState))[name]
         served = self.monitors.get(name)
         if served and state.phase is MonitorPhase.SERVING and served.manifest.version == state.reference:
             return
         folder = await asyncio.to_thread(self.repository.get, name)
         self._set(name, await self._resolve(name, folder, state) if folder else None)
 
-    async def _resolve(self, name: str, folder: FolderStatus, state: Glance) -> Manifest | str | None:
+    async def _resolve(self, name: str, folder: FolderStatus, state: PollState) -> Manifest | str | None:
         """Return the manifest to serve, or an error. A monitor that Redis does not know is registered first."""
         if state.phase is MonitorPhase.UNREADABLE:
             return f"its state in Redis has format {state.format}, and this release reads format {STATE_FORMAT}"
@@ -90,7 +90,7 @@ class Catalogue:
         if state.phase is MonitorPhase.UNREGISTERED:
             if folder.error:
                 return folder.error
-            await adopt(self.repository, monitor_store)
+            await register_first_version(self.repository, monitor_store)
         try:
             return await monitor_store.served_manifest()
         except BadReference as error:
@@ -107,7 +107,9 @@ class Catalogue:
         broken.pop(name, None)
         if isinstance(found, Manifest):
             monitor_store = MonitorStore(self._store, name)
-            monitors[name] = Served(found, monitor_store, Intake(monitor_store, found.version, self._max_age))
+            monitors[name] = MonitorHandle(
+                found, monitor_store, WriteBatcher(monitor_store, found.version, self._max_age)
+            )
         elif found:
             broken[name] = found
         self.monitors, self.broken = dict(sorted(monitors.items())), dict(sorted(broken.items()))

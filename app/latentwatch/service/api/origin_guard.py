@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 _LOCAL_HOST = re.compile(rb"(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?", re.IGNORECASE)
 
 
-class BrowserGuard:
+class OriginGuard:
     def __init__(self, app: ASGIApp, *, check_host: bool, public_url: str | None) -> None:
         """Also accept the host of `public_url`, which our own page has behind a proxy."""
         self._app, self._check_host = app, check_host

@@ -9,10 +9,10 @@ import msgspec
 from latentwatch.alarms import Incident
 from latentwatch.core.errors import RedisRefusal, Unavailable
 from latentwatch.service.api.service import Service
-from latentwatch.service.store.chart_data import read_exhibit
+from latentwatch.service.store.chart_data import read_chart_data
 from latentwatch.service.store.monitor import HISTORY_INCIDENTS
 from latentwatch.service.store.outbox import read_delivery_stats
-from latentwatch.service.ui import Case, MonitorView, Point
+from latentwatch.service.ui import IncidentPanel, MonitorView, Point
 from latentwatch.service.ui.words import ago, plural, sentence
 
 _WINDOWS_SHOWN = 500
@@ -52,9 +52,9 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         warnings.append("That incident is no longer kept. This is the monitor as it is now.")
     if incident is None and not latest:
         incident = next((one for one in incidents if one.is_open), None)
-    exhibit = None
+    chart_data = None
     if incident or status["latest"]:  # until then, the latest one is of an earlier reference
-        exhibit = await read_exhibit(service.store, name, incident.unusual_window if incident else None)
+        chart_data = await read_chart_data(service.store, name, incident.unusual_window if incident else None)
 
     skip = 0
     if incident and not incident.is_open:
@@ -76,7 +76,7 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         manifest=None if served.learning else served.manifest,
         points=[_decode_point(one) for one in reversed(history)],
         incidents=incidents if incident is None or incident in incidents else [*incidents, incident],
-        cases=[Case(incident, exhibit)] if incident or exhibit else [],
+        cases=[IncidentPanel(incident, chart_data)] if incident or chart_data else [],
         warnings=warnings,
         silence=status["silence"],
         command_options=f"--url {shlex.quote(url)}",

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from latentwatch.core.errors import DiskFull, RedisFull, RedisRefusal, Unavailable
-from latentwatch.service.api.monitor_cache import Catalogue
+from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.store import Store
-from latentwatch.service.store.state import Snapshot, read_states
+from latentwatch.service.store.state import MonitorState, read_states
 
 log = logging.getLogger(__name__)
 
@@ -18,9 +18,9 @@ _LOG_SECONDS = 60  # a lasting outage is logged again this often
 
 
 class Readiness:
-    def __init__(self, store: Store, catalogue: Catalogue, *, scores: bool) -> None:
+    def __init__(self, store: Store, monitor_cache: MonitorCache, *, scores: bool) -> None:
         """`scores` says whether this replica has scorers of its own."""
-        self._store, self._catalogue, self._scores = store, catalogue, scores
+        self._store, self._catalogue, self._scores = store, monitor_cache, scores
         self._started = 0.0  # by Redis's clock
         self._was_ready = False
         self._refusal: RedisRefusal | None = None  # of the last request, if Redis refused its rows
@@ -57,7 +57,9 @@ class Readiness:
         """Raise unless rows can be stored and judged."""
         try:
             await self._store.probe(self._catalogue.monitors)
-            states = await read_states(self._store, list(self._catalogue.monitors), Snapshot) if self._scores else {}
+            states = (
+                await read_states(self._store, list(self._catalogue.monitors), MonitorState) if self._scores else {}
+            )
         except Unavailable as error:
             raise _public(error) from None
         if refusal := self.recent_refusal:
@@ -65,7 +67,7 @@ class Readiness:
         self._check_scorers(states.values())
         self._was_ready = True
 
-    def _check_scorers(self, states: Collection[Snapshot]) -> None:
+    def _check_scorers(self, states: Collection[MonitorState]) -> None:
         # At the start every monitor is waited for. Later, one that is being added must not take the replica away.
         scored = [(state.scorer_seen or 0) > self._started for state in states if not state.load_error]
         if states and not scored:

@@ -10,7 +10,7 @@ from latentwatch.service.api.bodies import SlowBody
 from latentwatch.service.ingest.limits import UnsupportedMedia
 
 _STATUSES = {
-    errors.BrokenJson: 400,
+    errors.MalformedBody: 400,
     errors.UnknownMonitor: 404,
     SlowBody: 408,
     errors.Conflict: 409,

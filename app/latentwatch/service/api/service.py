@@ -8,25 +8,25 @@ from typing import Any
 from latentwatch.alarms import incident_document
 from latentwatch.core.errors import (
     BadInput,
-    BrokenJson,
     LatentwatchError,
+    MalformedBody,
     MissingColumn,
     RedisFull,
     TooLarge,
     Unavailable,
 )
 from latentwatch.data.schema import Batch
-from latentwatch.service.api.monitor_cache import Catalogue, Served
+from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
 from latentwatch.service.api.readiness import Readiness
-from latentwatch.service.api.shared_counters import Counts
+from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.notify import Notifier
-from latentwatch.service.registry.operations import change_document
-from latentwatch.service.registry.warmup import as_untyped
+from latentwatch.service.registry.operations import deployment_document
+from latentwatch.service.registry.warmup import encode_raw_rows
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
-from latentwatch.service.store.monitor import RefusalKind, Swapped
-from latentwatch.service.store.state import Snapshot, read_states
+from latentwatch.service.store.monitor import ReferenceChanged, RefusalKind
+from latentwatch.service.store.state import MonitorState, read_states
 
 UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
 STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
@@ -38,23 +38,30 @@ _REFUSAL_KINDS: dict[type, RefusalKind] = {MissingColumn: "missing_column", Redi
 
 class Service:
     def __init__(
-        self, store: Store, catalogue: Catalogue, notifier: Notifier, counts: Counts, max_age: float, *, scores: bool
+        self,
+        store: Store,
+        monitor_cache: MonitorCache,
+        notifier: Notifier,
+        counts: SharedCounters,
+        max_age: float,
+        *,
+        scores: bool,
     ) -> None:
         """`scores` says whether this replica has scorers of its own."""
-        self.store, self.catalogue, self.notifier, self.counts = store, catalogue, notifier, counts
-        self.find, self.strays = catalogue.find, MonitorStore(store, UNKNOWN)
-        self.readiness, self._max_age = Readiness(store, catalogue, scores=scores), max_age
+        self.store, self.monitor_cache, self.notifier, self.counts = store, monitor_cache, notifier, counts
+        self.find, self.unknown_monitor_store = monitor_cache.find, MonitorStore(store, UNKNOWN)
+        self.readiness, self._max_age = Readiness(store, monitor_cache, scores=scores), max_age
 
     @property
-    def monitors(self) -> dict[str, Served]:
-        return self.catalogue.monitors
+    def monitors(self) -> dict[str, MonitorHandle]:
+        return self.monitor_cache.monitors
 
     @property
     def broken(self) -> dict[str, str]:
-        return self.catalogue.broken
+        return self.monitor_cache.broken
 
     async def start(self) -> None:
-        await self.catalogue.refresh_all()
+        await self.monitor_cache.refresh_all()
         await self.readiness.start()
 
     async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
@@ -67,19 +74,19 @@ class Service:
             try:
                 batch, extra = await asyncio.to_thread(_read, payload, served) if large else _read(payload, served)
                 if len(batch):
-                    await served.intake.accept(batch, key, extra, large=large)
+                    await served.batcher.accept(batch, key, extra, large=large)
                     self.readiness.note_stored()
                 return len(batch)
             except Unavailable as error:
                 self.readiness.note_failure(error)
                 raise
-            except Swapped:
-                await self.catalogue.refresh(name)
-            except (BrokenJson, TooLarge):
+            except ReferenceChanged:
+                await self.monitor_cache.refresh(name)
+            except (MalformedBody, TooLarge):
                 raise
             except BadInput:  # the rows may suit a reference that this process has yet to hear of
                 with suppress(Unavailable):
-                    await self.catalogue.refresh(name)
+                    await self.monitor_cache.refresh(name)
                 if self.find(name).manifest.version == served.manifest.version:
                     raise
         raise Unavailable(f"the reference of {name!r} is being changed")
@@ -92,11 +99,11 @@ class Service:
         # Not the message, which may quote a value.
         column = getattr(error, "column", None)
         details = {"time": time.time(), "status": status, "column": column and column[:200]}
-        kept = self.monitors[name].store if name in self.monitors else self.strays
+        kept = self.monitors[name].store if name in self.monitors else self.unknown_monitor_store
         with suppress(Unavailable):
             await kept.note_refusal(_REFUSAL_KINDS.get(type(error), "rejected"), details)
 
-    def state(self, snapshot: Snapshot) -> str:
+    def state(self, snapshot: MonitorState) -> str:
         if snapshot.alarm.incident:
             return "alarm"
         if snapshot.is_degraded:
@@ -107,15 +114,15 @@ class Service:
             return "waiting"
         return "stale" if self.is_stale(snapshot) else "ok"
 
-    def is_stale(self, snapshot: Snapshot) -> bool:
+    def is_stale(self, snapshot: MonitorState) -> bool:
         if snapshot.latest is None:
             return False
         is_old: bool = time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
         return is_old or "silent_feed" in snapshot.problems
 
-    async def snapshots(self) -> dict[str, Snapshot]:
+    async def snapshots(self) -> dict[str, MonitorState]:
         """Of the monitors that are still served when it returns."""
-        found = await read_states(self.store, list(self.monitors), Snapshot)
+        found = await read_states(self.store, list(self.monitors), MonitorState)
         return {name: snapshot for name, snapshot in found.items() if name in self.monitors}
 
     async def statuses(self) -> list[dict[str, Any]]:
@@ -124,11 +131,11 @@ class Service:
     async def status(self, name: str) -> dict[str, Any]:
         served = self.find(name)
         if (snapshot := await served.store.snapshot()).reference != served.manifest.version:
-            await self.catalogue.refresh(name)
+            await self.monitor_cache.refresh(name)
             snapshot = await served.store.snapshot()
         return self._describe(name, snapshot)
 
-    def _describe(self, name: str, snapshot: Snapshot) -> dict[str, Any]:
+    def _describe(self, name: str, snapshot: MonitorState) -> dict[str, Any]:
         manifest = self.find(name).manifest
         progress = {"rows": min(len(snapshot.rows_from(0)), manifest.rows), "needed": manifest.rows}
         return {
@@ -150,7 +157,7 @@ class Service:
             "silence": snapshot.silence_in_force,
             "latest": snapshot.latest,
             "learning": progress if is_placeholder(snapshot.reference) or is_placeholder(manifest.version) else None,
-            "change": snapshot.change and change_document(snapshot.change, snapshot),
+            "change": snapshot.change and deployment_document(snapshot.change, snapshot),
             "reference": manifest.version,
             "reference_error": snapshot.reference_error,
             "window": manifest.window,
@@ -172,7 +179,7 @@ class Service:
         await self.readiness.check()
 
 
-def _read(payload: Payload, served: Served) -> tuple[Batch, list[str]]:
+def _read(payload: Payload, served: MonitorHandle) -> tuple[Batch, list[str]]:
     if served.learning:
-        return as_untyped(payload.records(), payload.ids), []
+        return encode_raw_rows(payload.records(), payload.ids), []
     return payload.batch(served.manifest.schema)

@@ -11,13 +11,13 @@ Kind = Literal["unavailable", "unauthorized"]
 _KINDS = "unavailable", "unauthorized"
 
 
-def counts_file(workers: int) -> IO[bytes]:
+def counters_file(workers: int) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
     os.ftruncate(file.fileno(), 8 * len(_KINDS) * workers)
     return file
 
 
-class Counts:
+class SharedCounters:
     def __init__(self, descriptor: int, worker: int) -> None:
         self._all = np.frombuffer(mmap.mmap(descriptor, 0), np.int64).reshape(-1, len(_KINDS))
         self._worker = worker

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pydantic_core import to_json
 
-from latentwatch.core.errors import BadInput, BrokenJson
+from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.service.ingest import kserve_v1, limits, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, TEXT, object_of
 from latentwatch.service.ingest.payload import Payload, RowList
@@ -54,7 +54,7 @@ class _CloudEvent(Envelope):
             try:
                 return RawRequest(base64.b64decode(encoded), headers)
             except (TypeError, ValueError):
-                raise BrokenJson("data_base64 is not base64") from None
+                raise MalformedBody("data_base64 is not base64") from None
         data = event.get("data")
         # The data is already text, so a charset in `datacontenttype` must not be applied again.
         headers["content-type"] = RawRequest(b"", headers).media_type
@@ -87,7 +87,7 @@ def _recognise(request: RawRequest) -> Payload:
         return native.from_csv(body)
     try:
         document = parse_json(body)
-    except BrokenJson:
+    except MalformedBody:
         if request.media_type in native.LINES_TYPES:
             return native.from_lines(body)
         raise

@@ -7,7 +7,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.columns import squeeze
+from latentwatch.data.schema.columns import compact_name
 from latentwatch.data.schema.from_numpy import is_list_valued
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
@@ -75,7 +75,7 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
         return [instance]
     columns = list(instance.values())
     if all(isinstance(column, dict) for column in columns):
-        if schema and all(squeeze(name) in schema.objects for name in instance):
+        if schema and all(compact_name(name) in schema.objects for name in instance):
             return [instance]
         labels = dict.fromkeys(label for column in columns for label in column)  # pandas' row labels
         limits.check(len(labels) * len(columns), limits.MAX_VALUES, "values")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from latentwatch.core.errors import BadInput, BrokenJson
+from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import TOTALS
 from latentwatch.data.schema.columns import are_positions
@@ -44,8 +44,8 @@ def decode(request: RawRequest) -> Payload:
     text = request.utf8()
     try:
         return from_document(parse_json(text))
-    except BrokenJson as error:
-        raise BrokenJson(f"{error}; CSV and JSON Lines need their Content-Type") from None
+    except MalformedBody as error:
+        raise MalformedBody(f"{error}; CSV and JSON Lines need their Content-Type") from None
 
 
 def from_document(document: Any) -> Payload:
@@ -74,7 +74,7 @@ def from_npy(body: bytes) -> Payload:
             read_header: Callable[..., Any] = npy.read_array_header_1_0 if version < (2,) else npy.read_array_header_2_0
             shape, fortran, dtype = read_header(stream, max_header_size=_NPY_HEADER_BYTES)
     except Exception:  # the header is Python source, and its parser has many ways to fail
-        raise BrokenJson("the body is not a .npy file; write it with numpy.save") from None
+        raise MalformedBody("the body is not a .npy file; write it with numpy.save") from None
     if dtype.hasobject:
         raise BadInput("an array of objects is a pickle, which is never read; send numbers, text or a structured array")
     fields = [dtype[name] for name in dtype.names or ()] or [dtype]
@@ -83,7 +83,7 @@ def from_npy(body: bytes) -> Payload:
     if dtype.shape or not all(field.base.itemsize and field.base.kind in "biufSUmM" for field in fields):
         raise BadInput("a .npy body must hold numbers, text or times")
     if (size := len(body) - stream.tell()) != count * dtype.itemsize:
-        raise BrokenJson(f"the shape {list(shape)} needs {count * dtype.itemsize:,} bytes, and there are {size:,}")
+        raise MalformedBody(f"the shape {list(shape)} needs {count * dtype.itemsize:,} bytes, and there are {size:,}")
     values = np.frombuffer(body, dtype, count, stream.tell()).reshape(shape, order="F" if fortran else "C")
     if not dtype.names:
         return Array(values)
@@ -103,7 +103,7 @@ def from_csv(body: bytes) -> Payload:
         body.decode()
     except UnicodeError as error:
         advice = "declare its charset, as in `Content-Type: text/csv; charset=windows-1252`"
-        raise BrokenJson(f"the body is not UTF-8 ({error}); {advice}") from None
+        raise MalformedBody(f"the body is not UTF-8 ({error}); {advice}") from None
     return Csv(body)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from latentwatch.core.errors import BadInput, BrokenJson
+from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.data.schema import Schema
 from latentwatch.data.schema.from_records import plain_floats
 from latentwatch.service.ingest import limits
@@ -49,7 +49,9 @@ def decode(request: RawRequest) -> Payload:
     if declared is None:
         return from_document(parse_json(request.utf8()))
     if not (declared.isdecimal() and len(declared) < 12 and int(declared) <= len(body)):
-        raise BrokenJson(f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes")
+        raise MalformedBody(
+            f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes"
+        )
     head = RawRequest(body[: int(declared)], request.headers)
     return from_document(parse_json(head.utf8()), memoryview(body)[int(declared) :])
 

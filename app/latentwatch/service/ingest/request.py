@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from latentwatch.core.errors import BrokenJson
+from latentwatch.core.errors import MalformedBody
 from latentwatch.service.ingest import limits
 
 # The first bytes of gzip and zlib. They are needed because the KServe logger drops Content-Encoding.
@@ -42,7 +42,7 @@ class RawRequest:
         try:
             return self.body.decode(charset).encode()
         except UnicodeError as error:
-            raise BrokenJson(f"the body is not in its declared charset, {charset}: {error}") from None
+            raise MalformedBody(f"the body is not in its declared charset, {charset}: {error}") from None
 
     @property
     def is_compressed(self) -> bool:
@@ -71,7 +71,7 @@ class RawRequest:
         try:
             return RawRequest(_inflate(self.body, limit), headers)
         except zlib.error as error:
-            raise BrokenJson(f"the body is not valid gzip or deflate: {error}") from None
+            raise MalformedBody(f"the body is not valid gzip or deflate: {error}") from None
 
 
 @lru_cache(maxsize=32)
@@ -131,4 +131,4 @@ def parse_json(text: bytes, row: int | None = None) -> Any:
     try:
         return from_json(text.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
-        raise BrokenJson(f"the {'body' if row is None else 'line'} is not valid JSON: {error}", row=row) from None
+        raise MalformedBody(f"the {'body' if row is None else 'line'} is not valid JSON: {error}", row=row) from None

@@ -13,7 +13,7 @@ import httpx
 from latentwatch.alarms.delivery import OpenItem, Reason
 from latentwatch.alarms.events import Event
 from latentwatch.core.errors import Unavailable
-from latentwatch.core.logs import describe
+from latentwatch.core.logs import describe_error
 from latentwatch.service.notify.memory import DiskMemory
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.receiver import TIMEOUT_SECONDS, Receiver
@@ -152,7 +152,7 @@ class Dispatcher:
             await self._attempt(client, self.outbox(monitor), claim)
         except Exception as error:
             # The hold runs out, and the message is sent again.
-            log.error("receiver %s: %s while delivering for %s", self.receiver.name, describe(error), monitor)
+            log.error("receiver %s: %s while delivering for %s", self.receiver.name, describe_error(error), monitor)
         finally:
             self._slots.release()
             self.schedule(monitor)

@@ -16,7 +16,7 @@ from latentwatch.service.notify.receiver import build_receivers
 from latentwatch.service.notify.settings import NotifySettings
 from latentwatch.service.notify.watcher import ProblemWatcher
 from latentwatch.service.store import Store
-from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.outbox import KnownMonitors, Outbox
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,11 @@ class Notifier:
             memory: A folder for a copy of what the receivers believe to be open.
         """
         self._monitors, self._broken, self._started = monitors, broken, time.time()
-        self._known, self._nodes, self._watcher = KnownMonitors(store), Nodes(store), ProblemWatcher(store, max_age)
+        self._known, self._nodes, self._watcher = (
+            KnownMonitors(store),
+            ClusterPoller(store),
+            ProblemWatcher(store, max_age),
+        )
         self.public_url = (settings.public_url or url).rstrip("/")
         self.receivers = build_receivers(settings, webhooks)
         self._dispatchers = [Dispatcher(store, receiver, self.public_url, memory) for receiver in self.receivers]

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from latentwatch.core.errors import BadInput
-from latentwatch.core.secrets import reveal
+from latentwatch.core.secrets import resolve_secret
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.settings import PagerDutySettings, SlackSettings, WebhookSettings, is_web_address
 
@@ -18,7 +18,7 @@ _LONGEST_NAME = 256
 _LONGEST_SUMMARY = 2000
 
 
-class Protocol(ABC):
+class ReceiverProtocol(ABC):
     spacing: ClassVar[float] = 0  # seconds between requests
     pause_after_429: ClassVar[float] = 1  # seconds, unless the reply has Retry-After
     retries_refusals: ClassVar[bool] = False  # whether a 4xx is worth another attempt
@@ -26,7 +26,7 @@ class Protocol(ABC):
 
     def __init__(self, settings: WebhookSettings | SlackSettings | PagerDutySettings) -> None:
         self._place = f"receiver {settings.name!r}"
-        self.url = reveal(settings.url, f"{self._place}: `url`")
+        self.url = resolve_secret(settings.url, f"{self._place}: `url`")
         if not is_web_address(self.url):
             raise BadInput(f"{self._place}: `url` must be a URL that starts with http:// or https://")
 
@@ -38,13 +38,13 @@ class Protocol(ABC):
         return {}
 
 
-class StandardWebhook(Protocol):
+class StandardWebhook(ReceiverProtocol):
     retries_refusals = True
 
     def __init__(self, settings: WebhookSettings) -> None:
         super().__init__(settings)
         secrets = settings.secret if isinstance(settings.secret, tuple) else (settings.secret,)
-        self._keys = [self._decode(reveal(secret, f"{self._place}: `secret`")) for secret in secrets]
+        self._keys = [self._decode(resolve_secret(secret, f"{self._place}: `secret`")) for secret in secrets]
 
     def _decode(self, secret: str) -> bytes:
         try:
@@ -71,7 +71,7 @@ class StandardWebhook(Protocol):
         return headers
 
 
-class Slack(Protocol):
+class Slack(ReceiverProtocol):
     spacing = 1
 
     _SECTION_LENGTH = 3000
@@ -101,7 +101,7 @@ class Slack(Protocol):
         return re.sub(r"&[a-z]*…\Z", "…", _cut(html.escape(text, quote=False), self._SECTION_LENGTH))
 
 
-class PagerDuty(Protocol):
+class PagerDuty(ReceiverProtocol):
     spacing = 0.5
     pause_after_429 = 30
     takes_warnings = False  # it wakes people
@@ -110,7 +110,10 @@ class PagerDuty(Protocol):
 
     def __init__(self, settings: PagerDutySettings) -> None:
         super().__init__(settings)
-        self._severity, self._key = settings.severity, reveal(settings.routing_key, f"{self._place}: `routing_key`")
+        self._severity, self._key = (
+            settings.severity,
+            resolve_secret(settings.routing_key, f"{self._place}: `routing_key`"),
+        )
         if len(self._key) != 32:
             raise BadInput(f"{self._place}: `routing_key` must be the 32 characters of an Events API v2 integration")
 
@@ -138,7 +141,7 @@ class PagerDuty(Protocol):
         return [trigger, resolve] if message.kind == "test" else [trigger]
 
 
-def protocol_for(settings: WebhookSettings | SlackSettings | PagerDutySettings) -> Protocol:
+def protocol_for(settings: WebhookSettings | SlackSettings | PagerDutySettings) -> ReceiverProtocol:
     if isinstance(settings, WebhookSettings):
         return StandardWebhook(settings)
     return Slack(settings) if isinstance(settings, SlackSettings) else PagerDuty(settings)

@@ -12,9 +12,9 @@ from latentwatch.alarms.events import iso_time
 from latentwatch.alarms.problems import Observation, Problem, Refusals, Step, advance
 from latentwatch.core.results import Silence
 from latentwatch.service.store import Store
-from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.deployments import MonitorPhase
-from latentwatch.service.store.state import Snapshot, write_problems
+from latentwatch.service.store.state import MonitorState, write_problems
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ _LONGEST_RESTART_WAIT = 3600
 class MonitorWatch:
     """Follows one monitor through its snapshots, from one moment on and without a break. It does no I/O."""
 
-    def __init__(self, first: Snapshot, max_age: float, now: float) -> None:
+    def __init__(self, first: MonitorState, max_age: float, now: float) -> None:
         self._max_age, self._seen, self.looked_at = max_age, Observation(now), now
         self._epoch = first.epoch
         self._refusals = Refusals.at(_refused(first), first.requests, is_open="refusals" in first.watch.open)
 
-    def look(self, snapshot: Snapshot, now: float, *, exists: bool = True, error: str | None = None) -> Step:
+    def look(self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None) -> Step:
         """Return the state to store, and the episodes that start or end. `error` says why it is not being served."""
         if self._epoch and snapshot.epoch != self._epoch:  # it was removed, or Redis was emptied
             self._seen = Observation(now)
@@ -45,7 +45,7 @@ class MonitorWatch:
         self._seen, self.looked_at = self._seen.after(problems, now), now
         return advance(snapshot.watch, self._seen, now, exists=exists)
 
-    def _find(self, snapshot: Snapshot, now: float) -> dict[str, Problem]:
+    def _find(self, snapshot: MonitorState, now: float) -> dict[str, Problem]:
         shown, found = snapshot.problems, []
         if not snapshot.has_scorer and (snapshot.load_error or snapshot.rows > snapshot.scored_rows):
             found.append(Problem("no_scorer", snapshot.describe_no_scorer()))
@@ -65,7 +65,7 @@ class MonitorWatch:
             found.append(Problem("silent_feed", summary, can_start=has_waited and not is_explained))
         return {problem.kind: problem for problem in found} | ({"refusals": refusals} if refusals else {})
 
-    def _find_refusals(self, snapshot: Snapshot, now: float) -> Problem | None:
+    def _find_refusals(self, snapshot: MonitorState, now: float) -> Problem | None:
         """Refusals of every kind are one problem, so that a sender with two faults causes one episode."""
         accepted = snapshot.requests
         streaks = {"missing_column": snapshot.missing_column_fault, "refused_requests": snapshot.rejected_fault}
@@ -81,14 +81,14 @@ class MonitorWatch:
         return Problem(kind, snapshot.describe_refusals(lasting[kind]), can_start=self._refusals.is_serious)
 
 
-def _refused(snapshot: Snapshot) -> int:
+def _refused(snapshot: MonitorState) -> int:
     return snapshot.rejected + snapshot.redis_full
 
 
 class ProblemWatcher:
     def __init__(self, store: Store, max_age: float) -> None:
         """`max_age` is the service's maximum window age, in seconds."""
-        self._store, self._nodes, self._max_age = store, Nodes(store), max_age
+        self._store, self._nodes, self._max_age = store, ClusterPoller(store), max_age
         self._watches: dict[str, MonitorWatch] = {}
         self._silences: dict[str, Silence | None] = {}
 
@@ -105,7 +105,7 @@ class ProblemWatcher:
         self, names: Collection[str], served: Collection[str], broken: Mapping[str, str], now: float
     ) -> None:
         """Check the monitors in `names` once. Those that are neither served nor broken have lost their folder."""
-        snapshots = await self._nodes.states(list(names), Snapshot)
+        snapshots = await self._nodes.states(list(names), MonitorState)
         self._silences = {
             name: snapshots[name].silence if name in snapshots else self._silences.get(name) for name in names
         }

@@ -23,16 +23,16 @@ from latentwatch.core.results import OWN_FLOW
 from latentwatch.data.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
 from latentwatch.data.reference_files import replace_file, write_reference
 from latentwatch.service.registry.repository import MAX_MONITORS, VERSIONS_KEPT, FolderStatus
-from latentwatch.service.registry.warmup import LESSON_FILE, Lesson, read_lesson
+from latentwatch.service.registry.warmup import WARMUP_FILE, WarmupOptions, read_warmup_options
 from latentwatch.service.store.deployments import is_placeholder
 
 log = logging.getLogger(__name__)
 
-_MONITOR_FILES = MANIFEST_FILE, LESSON_FILE, "versions"  # A folder with any of these is a monitor's.
+_MONITOR_FILES = MANIFEST_FILE, WARMUP_FILE, "versions"  # A folder with any of these is a monitor's.
 _STAGED_SECONDS = 86_400  # No validation takes a day, so an older staged version was superseded.
 
 
-class Shelf:
+class FolderRepository:
     def __init__(self, models: Path) -> None:
         self.models = models
         self._statuses: dict[str, FolderStatus] = {}
@@ -80,9 +80,9 @@ class Shelf:
         with self._writing():
             (self.models / name).mkdir(parents=True, exist_ok=True)
 
-    def save_learning_options(self, name: str, options: Lesson) -> None:
+    def save_learning_options(self, name: str, options: WarmupOptions) -> None:
         with self._writing():
-            replace_file(self.models / name / LESSON_FILE, msgspec.json.encode(options))
+            replace_file(self.models / name / WARMUP_FILE, msgspec.json.encode(options))
 
     def stage(self, name: str, source: Path, version: str) -> None:
         for old in (self.models / name).glob("incoming/*"):
@@ -110,7 +110,7 @@ class Shelf:
             self._copy(source, version, name)
         self.archive_version(name, source, version)
         with self._writing():
-            (folder / LESSON_FILE).unlink(missing_ok=True)
+            (folder / WARMUP_FILE).unlink(missing_ok=True)
 
     def archive_version(self, name: str, source: Path, version: str) -> None:
         path = self.models / name / "versions" / version
@@ -163,8 +163,10 @@ class Shelf:
         if (status := self._statuses.get(name)) is None or status.fingerprint != fingerprint:
             try:
                 check_name(name)
-                is_learning = LESSON_FILE in files and MANIFEST_FILE not in files
-                manifest = read_lesson(folder).stand_in() if is_learning else _read_servable(folder)[0]
+                is_learning = WARMUP_FILE in files and MANIFEST_FILE not in files
+                manifest = (
+                    read_warmup_options(folder).placeholder_manifest() if is_learning else _read_servable(folder)[0]
+                )
                 *_, written_ns = fingerprint.get(MANIFEST_FILE, (0,))
                 status = FolderStatus(fingerprint, manifest, written=written_ns / 1e9)
             except LatentwatchError as error:

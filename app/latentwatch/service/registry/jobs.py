@@ -15,14 +15,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from latentwatch.service.store.deployments import Change
+from latentwatch.service.store.deployments import Deployment
 
 _IDLE_SECONDS = 20  # Successive jobs share one import of torch, and an idle service holds no memory for it.
 _NICENESS = 15  # Ingest (0) and scoring (10) come first.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Errand:
+class DeploymentJob:
     """A job: validate the deployment's version. If it has no version yet, fit one first."""
 
     models: str
@@ -30,12 +30,12 @@ class Errand:
     cluster: bool
     device: str
     monitor: str
-    change: Change
+    change: Deployment
 
 
 @dataclass(frozen=True, slots=True)
 class JobResult:
-    deployment: Change  # With what the job found. It is waiting again if a refit needs more rows.
+    deployment: Deployment  # With what the job found. It is waiting again if a refit needs more rows.
     path: str | None = None  # The copy of the version that passed validation.
     error: str | None = None
     retryable: bool = False  # The cause of the error will pass.
@@ -47,7 +47,7 @@ class JobRunner:
         self._process: Process | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
-    async def run(self, job: Errand) -> JobResult:
+    async def run(self, job: DeploymentJob) -> JobResult:
         """Run one job, for which the caller must hold `lock`. Cancelling the call kills the job."""
         if self._idle_timer:
             self._idle_timer.cancel()

@@ -10,7 +10,7 @@ import torch
 
 from latentwatch.compute.devices import run_on_device
 from latentwatch.core.errors import BadReference, LatentwatchError
-from latentwatch.core.logs import describe
+from latentwatch.core.logs import describe_error
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference, load
 
@@ -27,13 +27,13 @@ def load_version(version: str, paths: Iterable[Path], device: str) -> tuple[Refe
         except LatentwatchError:
             raise
         except Exception as error:
-            failure = BadReference(f"the reference in {path} cannot be used: {describe(error)}")
+            failure = BadReference(f"the reference in {path} cannot be used: {describe_error(error)}")
     raise failure
 
 
 def fewest_rows(reference: Reference) -> int:
     """Return the size of the smallest window that this reference can judge."""
-    return reference.fitted.panel.fewest_rows * reference.manifest.segment
+    return reference.fitted.ensemble.fewest_rows * reference.manifest.segment
 
 
 def _load_and_test(folder: Path, device: torch.device) -> Reference:

@@ -18,11 +18,11 @@ from latentwatch.service.registry.history import first_row_since_incident, read_
 from latentwatch.service.registry.reconciler import undo_if_removed
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import rows_at_hand
-from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.registry.warmup import WarmupOptions
 from latentwatch.service.store import MonitorStore
-from latentwatch.service.store.deployments import Change, DeploymentState, is_placeholder
+from latentwatch.service.store.deployments import Deployment, DeploymentState, is_placeholder
 from latentwatch.service.store.monitor import BACKLOG_BYTES
-from latentwatch.service.store.state import Progress
+from latentwatch.service.store.state import RegistryState
 
 MAX_REFERENCE_BYTES = 2 << 30
 
@@ -35,7 +35,7 @@ _REFIT_SEGMENTS = 300
 
 async def publish(
     repository: ModelRepository, monitor_store: MonitorStore, upload: Callable[[Callable[[bytes], int]], Awaitable[Any]]
-) -> Change:
+) -> Deployment:
     """Submit a new version, and add the monitor if it is new.
 
     `upload` passes a zip file of the reference's folder, piece by piece, to the function that it is given.
@@ -55,10 +55,10 @@ async def publish(
                 raise Conflict(f"{name} was removed meanwhile") from None
             repository.discard_staged(name, version)
             raise BadInput(str(error).replace(folder, "the archive")) from None
-    return await _submit(repository, monitor_store, Change(kind="publish", version=version))
+    return await _submit(repository, monitor_store, Deployment(kind="publish", version=version))
 
 
-async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, version: str | None) -> Change:
+async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, version: str | None) -> Deployment:
     """Submit an archived version. The default is the one that was served before the present one."""
     name = monitor_store.name
     repository.require_writable(name)
@@ -68,12 +68,12 @@ async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, ve
         raise Conflict(f"{name} has no earlier version")
     if version not in versions:
         raise BadInput(f"{name} has no version {version[:80]!r}; it has {', '.join(versions) or 'none'}")
-    return await _submit(repository, monitor_store, Change(kind="rollback", version=version))
+    return await _submit(repository, monitor_store, Deployment(kind="rollback", version=version))
 
 
 async def refit(
     repository: ModelRepository, monitor_store: MonitorStore, manifest: Manifest, rows: int | None
-) -> Change:
+) -> Deployment:
     """Submit a refit that accepts the open incident's change, or no change if none is open."""
     name = monitor_store.name
     if is_placeholder(manifest.version):
@@ -84,7 +84,7 @@ async def refit(
         raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
     enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
     state = await monitor_store.snapshot()
-    deployment = Change(
+    deployment = Deployment(
         kind="refit",
         rows=rows or min(enough, manifest.rows * manifest.segment, most),
         most_rows=rows,
@@ -94,7 +94,7 @@ async def refit(
     return await _submit(repository, monitor_store, await _accept_incident(monitor_store, deployment, state))
 
 
-async def _accept_incident(monitor_store: MonitorStore, deployment: Change, state: Progress) -> Change:
+async def _accept_incident(monitor_store: MonitorStore, deployment: Deployment, state: RegistryState) -> Deployment:
     """Return the refit with the open incident, if there is one, and with the change that it accepts."""
     if (incident := state.alarm.incident) is None:
         return deployment
@@ -109,7 +109,7 @@ async def _accept_incident(monitor_store: MonitorStore, deployment: Change, stat
     return replace(deployment, accepted_features=(strongest[0].features if strongest else ()) + incident.features)
 
 
-async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: Lesson) -> None:
+async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: WarmupOptions) -> None:
     """Add a monitor that has no reference yet. One that is already learning starts again."""
     name = monitor_store.name
     repository.require_writable(name)
@@ -125,10 +125,10 @@ async def learn(repository: ModelRepository, monitor_store: MonitorStore, option
         await monitor_store.remove()
 
 
-async def cancel(monitor_store: MonitorStore) -> Change:
+async def cancel(monitor_store: MonitorStore) -> Deployment:
     """Cancel the pending publish, roll-back or refit, and return it."""
     while (pending := (await monitor_store.snapshot()).change) and pending.is_pending and pending.kind != "learn":
-        if await monitor_store.replace_change(pending, cancelled := pending.step(state=DeploymentState.CANCELLED)):
+        if await monitor_store.replace_deployment(pending, cancelled := pending.step(state=DeploymentState.CANCELLED)):
             return cancelled
     raise Conflict(f"{monitor_store.name} has no publish, roll-back or refit under way")
 
@@ -141,7 +141,7 @@ async def remove(repository: ModelRepository, monitor_store: MonitorStore) -> No
         raise UnknownMonitor(f"there is no monitor {monitor_store.name!r}; GET /v1/monitors lists them")
 
 
-def change_document(deployment: Change, state: Progress) -> dict[str, Any]:
+def deployment_document(deployment: Deployment, state: RegistryState) -> dict[str, Any]:
     """Return a deployment as the API shows it."""
     document = {name: getattr(deployment, name) for name in ("id", "kind", "state", "time", "version", "error")}
     if deployment.kind == "refit":
@@ -151,8 +151,8 @@ def change_document(deployment: Change, state: Progress) -> dict[str, Any]:
     return document
 
 
-async def _submit(repository: ModelRepository, monitor_store: MonitorStore, deployment: Change) -> Change:
-    await monitor_store.ask_for(deployment)
+async def _submit(repository: ModelRepository, monitor_store: MonitorStore, deployment: Deployment) -> Deployment:
+    await monitor_store.submit(deployment)
     if await undo_if_removed(repository, monitor_store):
         raise Conflict(f"{monitor_store.name} was removed meanwhile")
     return deployment

@@ -14,13 +14,13 @@ from typing import TypeVar
 
 from latentwatch.core.errors import LatentwatchError, Unavailable
 from latentwatch.data.manifest import read_manifest
-from latentwatch.service.registry.jobs import Errand, JobResult, JobRunner
+from latentwatch.service.registry.jobs import DeploymentJob, JobResult, JobRunner
 from latentwatch.service.registry.repository import FolderStatus, ModelRepository
 from latentwatch.service.registry.transitions import Action, abort_reason, folder_error, next_action
 from latentwatch.service.store import MonitorStore, Store
-from latentwatch.service.store.cluster_poller import Nodes
-from latentwatch.service.store.deployments import Change, DeploymentState, is_placeholder
-from latentwatch.service.store.state import Progress
+from latentwatch.service.store.cluster_poller import ClusterPoller
+from latentwatch.service.store.deployments import Deployment, DeploymentState, is_placeholder
+from latentwatch.service.store.state import RegistryState
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def poll_seconds(monitors: int) -> float:
     return max(0.3, 0.004 * monitors)
 
 
-async def adopt(repository: ModelRepository, monitor_store: MonitorStore) -> None:
+async def register_first_version(repository: ModelRepository, monitor_store: MonitorStore) -> None:
     """Register the first version of a monitor that Redis does not know. It is served without validation."""
     name = monitor_store.name
     folder = await asyncio.to_thread(repository.get, name)
@@ -57,13 +57,15 @@ async def undo_if_removed(repository: ModelRepository, monitor_store: MonitorSto
     return True
 
 
-class Keeper:
-    def __init__(self, repository: ModelRepository, store: Store, new_job: Callable[..., Errand], lease: float) -> None:
+class Reconciler:
+    def __init__(
+        self, repository: ModelRepository, store: Store, new_job: Callable[..., DeploymentJob], lease: float
+    ) -> None:
         """`new_job` makes a job from a monitor's name and a deployment. `lease` is in seconds."""
         self._repository, self._store, self._new_job, self._lease = repository, store, new_job, lease
-        self._nodes = Nodes(store)
+        self._nodes = ClusterPoller(store)
         self._validator, self._fitter = JobRunner(), JobRunner()  # With two, a long fit delays no roll-back.
-        self._tasks: dict[str, tuple[Change, asyncio.Task[None]]] = {}
+        self._tasks: dict[str, tuple[Deployment, asyncio.Task[None]]] = {}
         self._seen_fingerprints: dict[str, object] = {}
 
     async def catch_up(self) -> None:
@@ -87,7 +89,7 @@ class Keeper:
 
     async def _reconcile_all(self) -> None:
         # Redis is read first. If the folder has changed since, so has the deployment's token, and our write fails.
-        states = await self._nodes.states(await asyncio.to_thread(self._repository.names), Progress)
+        states = await self._nodes.states(await asyncio.to_thread(self._repository.names), RegistryState)
         folders = await asyncio.to_thread(self._repository.scan)
         self._tasks = {name: (one, task) for name, (one, task) in self._tasks.items() if not task.done()}
         self._seen_fingerprints = {name: seen for name, seen in self._seen_fingerprints.items() if name in folders}
@@ -98,13 +100,13 @@ class Keeper:
         ]
         await asyncio.gather(*due)
 
-    async def _reconcile(self, name: str, state: Progress, folder: FolderStatus | None) -> None:
+    async def _reconcile(self, name: str, state: RegistryState, folder: FolderStatus | None) -> None:
         """Take the next actions for one monitor, until it has to wait."""
         monitor_store = MonitorStore(self._store, name)
         while True:
             match next_action(state, folder, self._seen_fingerprints.get(name)):
                 case Action.REGISTER:
-                    return await adopt(self._repository, monitor_store)
+                    return await register_first_version(self._repository, monitor_store)
                 case Action.REPORT_FOLDER_ERROR if folder:
                     await monitor_store.set_folder_error(error := folder_error(state, folder))
                     state = replace(state, folder_error=error)
@@ -113,14 +115,14 @@ class Keeper:
                 case Action.MARK_FOLDER_SEEN if folder:
                     self._seen_fingerprints[name] = folder.fingerprint
                 case Action.IMPORT_VERSION if folder and folder.manifest:
-                    new = Change(kind="publish", version=folder.manifest.version, in_place=True)
-                    if not await monitor_store.replace_change(state.change, new):
+                    new = Deployment(kind="publish", version=folder.manifest.version, in_place=True)
+                    if not await monitor_store.replace_deployment(state.change, new):
                         return
                     state = replace(state, change=new)
                 case Action.REQUEST_FIRST_FIT if folder and folder.manifest:
                     rows = min(len(state.rows_from(0)), folder.manifest.rows)
-                    new = Change(kind="learn", rows=rows, first_row=state.layout_from)
-                    if not await monitor_store.replace_change(state.change, new):
+                    new = Deployment(kind="learn", rows=rows, first_row=state.layout_from)
+                    if not await monitor_store.replace_deployment(state.change, new):
                         return
                     state = replace(state, change=new)
                 case Action.ABORT if state.change:
@@ -130,22 +132,22 @@ class Keeper:
                 case _:
                     return
 
-    async def _run_job(self, monitor_store: MonitorStore, seen: Change) -> None:
+    async def _run_job(self, monitor_store: MonitorStore, seen: Deployment) -> None:
         runner, running = self._validator if seen.version else self._fitter, seen.step(state=DeploymentState.RUNNING)
         lease = self._lease if seen.state == DeploymentState.RUNNING else 0  # Another replica may hold it.
         with suppress(Unavailable):  # The lease lapses, and a replica takes the deployment again.
             async with runner.lock:
-                if not await monitor_store.replace_change(seen, running, idle=lease):
+                if not await monitor_store.replace_deployment(seen, running, idle=lease):
                     return
                 job = self._new_job(monitor=monitor_store.name, change=running)
                 result = await self._hold_lease(monitor_store, running, runner.run(job))
             if result and not result.retryable:
                 await self._finish(monitor_store, running, result)
 
-    async def _finish(self, monitor_store: MonitorStore, running: Change, result: JobResult) -> None:
+    async def _finish(self, monitor_store: MonitorStore, running: Deployment, result: JobResult) -> None:
         """Store what the job found, and serve its version if it has one that passed."""
         state, deployment = await monitor_store.snapshot(), result.deployment.step()
-        if not await monitor_store.replace_change(running, deployment):
+        if not await monitor_store.replace_deployment(running, deployment):
             return
         error = result.error or abort_reason(running, state)
         if error is None and result.path:
@@ -160,10 +162,10 @@ class Keeper:
         if deployment.version:
             await asyncio.to_thread(self._repository.discard_staged, monitor_store.name, deployment.version)
 
-    async def _serve(self, monitor_store: MonitorStore, deployment: Change, path: Path, served: str | None) -> None:
+    async def _serve(self, monitor_store: MonitorStore, deployment: Deployment, path: Path, served: str | None) -> None:
         name, manifest = monitor_store.name, await asyncio.to_thread(read_manifest, path)
         if manifest.version != deployment.version:  # The files were replaced again, which is the next deployment.
-            await monitor_store.replace_change(deployment, deployment.step(state=DeploymentState.CANCELLED))
+            await monitor_store.replace_deployment(deployment, deployment.step(state=DeploymentState.CANCELLED))
             return
         # The repository changes first. After a crash in between, the deployment is still pending and is repeated.
         repository = self._repository
@@ -172,20 +174,22 @@ class Keeper:
         if await monitor_store.activate(manifest, deployment):
             log.info("%s: serving version %s (%s)", name, manifest.version, deployment.kind)
 
-    async def _fail(self, monitor_store: MonitorStore, deployment: Change, error: str | None) -> None:
-        if await monitor_store.replace_change(deployment, deployment.step(state=DeploymentState.FAILED, error=error)):
+    async def _fail(self, monitor_store: MonitorStore, deployment: Deployment, error: str | None) -> None:
+        if await monitor_store.replace_deployment(
+            deployment, deployment.step(state=DeploymentState.FAILED, error=error)
+        ):
             # The error itself is not logged, because it may quote a row.
             log.error("%s: the %s failed; the monitor's status says why", monitor_store.name, deployment.kind)
 
     async def _hold_lease(
-        self, monitor_store: MonitorStore, deployment: Change, step: Awaitable[_Result]
+        self, monitor_store: MonitorStore, deployment: Deployment, step: Awaitable[_Result]
     ) -> _Result | None:
         """Await `step` while renewing the lease. If the deployment is superseded, cancel it and return None."""
         task = asyncio.ensure_future(step)
         try:
             while not (await asyncio.wait([task], timeout=min(1, self._lease / 4)))[0]:
                 with suppress(Unavailable):
-                    if not await monitor_store.replace_change(deployment, deployment):
+                    if not await monitor_store.replace_deployment(deployment, deployment):
                         return None
             return task.result()
         finally:

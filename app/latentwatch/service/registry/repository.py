@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from latentwatch.data.manifest import Manifest
-from latentwatch.service.registry.warmup import Lesson
+from latentwatch.service.registry.warmup import WarmupOptions
 
 MAX_MONITORS = 1000
 VERSIONS_KEPT = 10
@@ -56,7 +56,7 @@ class ModelRepository(Protocol):
     def create(self, name: str) -> None:
         """Add a monitor with no reference, unless it exists."""
 
-    def save_learning_options(self, name: str, options: Lesson) -> None:
+    def save_learning_options(self, name: str, options: WarmupOptions) -> None:
         """Store how the monitor is to learn its first reference."""
 
     def stage(self, name: str, source: Path, version: str) -> None:

@@ -3,9 +3,9 @@
 from enum import Enum, auto
 
 from latentwatch.service.registry.repository import FolderStatus
-from latentwatch.service.store.deployments import Change, MonitorPhase, is_placeholder
+from latentwatch.service.store.deployments import Deployment, MonitorPhase, is_placeholder
 from latentwatch.service.store.monitor import BACKLOG_BYTES
-from latentwatch.service.store.state import Progress
+from latentwatch.service.store.state import RegistryState
 
 
 class Action(Enum):
@@ -21,7 +21,7 @@ class Action(Enum):
     RUN_JOB = auto()  # Take the deployment's lease if it is free, and fit or validate the reference.
 
 
-def next_action(state: Progress, folder: FolderStatus | None, seen: object | None) -> Action:
+def next_action(state: RegistryState, folder: FolderStatus | None, seen: object | None) -> Action:
     """Return the next step for one monitor.
 
     Args:
@@ -44,7 +44,7 @@ def next_action(state: Progress, folder: FolderStatus | None, seen: object | Non
     return Action.RUN_JOB if _is_ready(deployment, state, folder) else Action.WAIT
 
 
-def folder_error(state: Progress, folder: FolderStatus) -> str | None:
+def folder_error(state: RegistryState, folder: FolderStatus) -> str | None:
     """Return why the folder's version cannot be served, if that is known."""
     deployment = state.change
     if deployment and deployment.version and deployment.version == _new_version(state, folder):
@@ -52,7 +52,7 @@ def folder_error(state: Progress, folder: FolderStatus) -> str | None:
     return folder.error
 
 
-def abort_reason(deployment: Change, state: Progress) -> str | None:
+def abort_reason(deployment: Deployment, state: RegistryState) -> str | None:
     """Return why a refit must not go on: the traffic is not what it was when the refit was requested."""
     incident = state.alarm.incident.id if state.alarm.incident else ""
     if deployment.kind != "refit" or deployment.version or incident == deployment.incident:
@@ -62,7 +62,7 @@ def abort_reason(deployment: Change, state: Progress) -> str | None:
     return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
 
 
-def candidate_rows(deployment: Change, state: Progress) -> range:
+def candidate_rows(deployment: Deployment, state: RegistryState) -> range:
     """Return the rows that a fit may choose from. For a refit, the served reference must have judged them."""
     rows = state.rows_from(deployment.first_row)
     if deployment.kind == "refit":
@@ -70,12 +70,12 @@ def candidate_rows(deployment: Change, state: Progress) -> range:
     return rows
 
 
-def rows_at_hand(deployment: Change, state: Progress) -> int:
+def rows_at_hand(deployment: Deployment, state: RegistryState) -> int:
     """Return how many of the rows that a fit needs have come."""
     return max(0, min(deployment.rows, len(candidate_rows(deployment, state)) - deployment.skipped_rows))
 
 
-def _follow_folder(state: Progress, folder: FolderStatus, seen: object | None) -> Action | None:
+def _follow_folder(state: RegistryState, folder: FolderStatus, seen: object | None) -> Action | None:
     deployment = state.change
     pending = deployment if deployment and deployment.is_pending else None
     if folder_error(state, folder) != state.folder_error:
@@ -99,13 +99,13 @@ def _follow_folder(state: Progress, folder: FolderStatus, seen: object | None) -
     return None
 
 
-def _new_version(state: Progress, folder: FolderStatus) -> str | None:
+def _new_version(state: RegistryState, folder: FolderStatus) -> str | None:
     """Return the folder's version, if it is a fitted one that is not being served."""
     version = folder.manifest.version if folder.manifest else None
     return None if version == state.reference or is_placeholder(version) else version
 
 
-def _is_ready(deployment: Change, state: Progress, folder: FolderStatus | None) -> bool:
+def _is_ready(deployment: Deployment, state: RegistryState, folder: FolderStatus | None) -> bool:
     if deployment.in_place:  # If this replica's folder has another version, the replica that imported it has the files.
         return folder is not None and (folder.manifest is None or folder.manifest.version == deployment.version)
     if deployment.version:

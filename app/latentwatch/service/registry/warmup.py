@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from latentwatch.alarms import Budget
+from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.errors import BadInput, BadReference
 from latentwatch.core.results import MIN_ALPHA, MIN_WINDOW, usual_window
 from latentwatch.data.manifest import Manifest
@@ -17,7 +17,7 @@ from latentwatch.data.schema.columns import MAX_WIDTH
 from latentwatch.data.schema.from_records import batch_from_rows, read_ids
 from latentwatch.service.store.deployments import LEARNING
 
-LESSON_FILE = "learn.json"
+WARMUP_FILE = "learn.json"
 MOST_ROWS = 1_000_000
 
 _USUAL_ROWS = 5000
@@ -27,7 +27,7 @@ _FEWEST_SEGMENTS = 100
 _STRAY_SHARE = 0.01
 
 
-class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class WarmupOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How many rows to learn from, and options of `fit`."""
 
     rows: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)] | None = None
@@ -40,8 +40,11 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     false_alarm_every: str | None = None
 
     def __post_init__(self) -> None:
-        Budget.parse(self.false_alarm_every)
-        fewest, manifest = self.segment * max(_FEWEST_SEGMENTS, _FEWEST_WINDOWS * self._window), self.stand_in()
+        FalseAlarmBudget.parse(self.false_alarm_every)
+        fewest, manifest = (
+            self.segment * max(_FEWEST_SEGMENTS, _FEWEST_WINDOWS * self._window),
+            self.placeholder_manifest(),
+        )
         if not fewest <= manifest.rows <= 2 * MOST_ROWS:
             raise BadInput(f"with windows of {manifest.window_rows:,} rows, `rows` must be {fewest:,} to {MOST_ROWS:,}")
 
@@ -49,7 +52,7 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def _window(self) -> int:
         return self.window or usual_window(self.segment)
 
-    def stand_in(self) -> Manifest:
+    def placeholder_manifest(self) -> Manifest:
         """What is served meanwhile. Its rows are rounded up to whole windows."""
         size = self._window * self.segment
         return Manifest(
@@ -72,14 +75,14 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         )
 
 
-def read_lesson(folder: Path) -> Lesson:
+def read_warmup_options(folder: Path) -> WarmupOptions:
     try:
-        return msgspec.json.decode((folder / LESSON_FILE).read_bytes(), type=Lesson)
+        return msgspec.json.decode((folder / WARMUP_FILE).read_bytes(), type=WarmupOptions)
     except (OSError, msgspec.DecodeError) as error:
-        raise BadReference(f"cannot read {folder / LESSON_FILE}: {error}") from None
+        raise BadReference(f"cannot read {folder / WARMUP_FILE}: {error}") from None
 
 
-def as_untyped(records: list[Any], ids: Any) -> Batch:
+def encode_raw_rows(records: list[Any], ids: Any) -> Batch:
     cells = np.empty((len(records), 1), object)
     for row, record in enumerate(records):
         if not isinstance(record, dict | list | tuple | np.ndarray) or not len(record):
@@ -91,7 +94,7 @@ def as_untyped(records: list[Any], ids: Any) -> Batch:
     return Batch(np.empty((len(records), 0)), cells, read_ids(ids, len(records)))
 
 
-def as_typed(untyped: Batch, schema: Schema) -> Batch | None:
+def decode_raw_rows(untyped: Batch, schema: Schema) -> Batch | None:
     """None if some row does not suit the schema."""
     try:
         return batch_from_rows(schema, _records(untyped), None if untyped.ids is None else untyped.ids.tolist())[0]
@@ -99,13 +102,13 @@ def as_typed(untyped: Batch, schema: Schema) -> Batch | None:
         return None
 
 
-def as_lesson_rows(untyped: Batch) -> Any:
+def training_rows(untyped: Batch) -> Any:
     """The rows of the commonest shape, so that a stray request does not decide the columns."""
     records = _records(untyped)
     shapes = [dict if isinstance(record, dict) else len(record) for record in records]
     ((usual, _),) = Counter(shapes).most_common(1)
     records = [record for record, shape in zip(records, shapes, strict=True) if shape == usual]
-    records = _without_strays(records) if usual is dict else records
+    records = _drop_rare_keys(records) if usual is dict else records
     if 2 * len(records) < len(untyped):
         raise BadInput(
             f"the rows differ in their columns: only {len(records):,} of {len(untyped):,} have the usual ones"
@@ -119,7 +122,7 @@ def as_lesson_rows(untyped: Batch) -> Any:
     return array.astype(np.uint8) if (array == array.clip(0, 255).round()).all() else array  # images, or other tensors
 
 
-def _without_strays(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _drop_rare_keys(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A feed may leave out its nulls, so a row need not have every column: only one that most rows have."""
     counts = Counter(name for record in records for name in record)
     columns = {name for name, count in counts.items() if count > _STRAY_SHARE * len(records)}

@@ -12,26 +12,26 @@ import numpy as np
 
 from latentwatch import detection as references
 from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable
-from latentwatch.core.logs import describe, start_logging
+from latentwatch.core.logs import describe_error, start_logging
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.data.schema.columns import fold
+from latentwatch.data.schema.columns import normalize_name
 from latentwatch.service.parent_watchdog import end_with_parent
-from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
-from latentwatch.service.registry.jobs import Errand, JobResult
+from latentwatch.service.registry.jobs import DeploymentJob, JobResult
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import abort_reason, candidate_rows
-from latentwatch.service.registry.warmup import as_lesson_rows, read_lesson
+from latentwatch.service.registry.warmup import read_warmup_options, training_rows
 from latentwatch.service.store import MonitorStore, Store
-from latentwatch.service.store.deployments import Change, DeploymentState
+from latentwatch.service.store.deployments import Deployment, DeploymentState
 
 
-def run_job(job: Errand) -> JobResult:
+def run_job(job: DeploymentJob) -> JobResult:
     """Run one job. An error is returned, not raised."""
-    repository, name, deployment = Shelf(Path(job.models)), job.monitor, job.change
+    repository, name, deployment = FolderRepository(Path(job.models)), job.monitor, job.change
     try:
         if (version := deployment.version) is None:
             deployment, manifest, batch = asyncio.run(_read_training_rows(job))
@@ -46,22 +46,22 @@ def run_job(job: Errand) -> JobResult:
     except LatentwatchError as error:
         return JobResult(deployment, error=str(error), retryable=isinstance(error, Unavailable))
     except Exception as error:
-        return JobResult(deployment, error=describe(error))
+        return JobResult(deployment, error=describe_error(error))
 
 
-def _fit_and_stage(job: Errand, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
+def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
     """Fit a reference, stage it in the repository, and return its version."""
     if job.change.kind == "refit":
         reference = references.refit(manifest, batch, job.device)
     else:
-        options = msgspec.structs.asdict(read_lesson(repository.current_path(job.monitor)))
+        options = msgspec.structs.asdict(read_warmup_options(repository.current_path(job.monitor)))
         del options["rows"]
         options["window"] = manifest.window
-        rows = as_lesson_rows(batch)
+        rows = training_rows(batch)
         if isinstance(rows[0], dict):  # An option may name a column that never came. That must not waste the rows.
-            sent = set(map(fold, set().union(*rows)))
+            sent = set(map(normalize_name, set().union(*rows)))
             for option in "ignore", "keep":
-                options[option] = [name for name in options[option] if fold(name) in sent]
+                options[option] = [name for name in options[option] if normalize_name(name) in sent]
         reference = references.fit(rows, device=job.device, **options)
     with tempfile.TemporaryDirectory() as folder:
         reference.save(folder)
@@ -69,7 +69,7 @@ def _fit_and_stage(job: Errand, repository: ModelRepository, manifest: Manifest,
     return reference.manifest.version
 
 
-async def _read_training_rows(job: Errand) -> tuple[Change, Manifest, Batch | None]:
+async def _read_training_rows(job: DeploymentJob) -> tuple[Deployment, Manifest, Batch | None]:
     """Return the deployment with what was found, the served manifest, and the rows if there are enough."""
     store, deployment = Store(job.redis, cluster=job.cluster), job.change
     monitor_store = MonitorStore(store, job.monitor)
@@ -89,8 +89,8 @@ async def _read_training_rows(job: Errand) -> tuple[Change, Manifest, Batch | No
 
 
 async def _read_refit_rows(
-    monitor_store: MonitorStore, deployment: Change, manifest: Manifest
-) -> tuple[Change, Batch | None]:
+    monitor_store: MonitorStore, deployment: Deployment, manifest: Manifest
+) -> tuple[Deployment, Batch | None]:
     state = await monitor_store.snapshot()
     if reason := abort_reason(deployment, state):
         raise BadInput(reason)
@@ -124,7 +124,7 @@ def main() -> None:
     end_with_parent()
     for line in sys.stdin.buffer:
         with redirect_stdout(sys.stderr):
-            result = run_job(msgspec.json.decode(line, type=Errand))
+            result = run_job(msgspec.json.decode(line, type=DeploymentJob))
         sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
         sys.stdout.buffer.flush()
 

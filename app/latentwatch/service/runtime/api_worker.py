@@ -18,12 +18,12 @@ from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import start_logging
 from latentwatch.service.api import Service, create_app
 from latentwatch.service.api.connections import KEEP_ALIVE_SECONDS, ConnectionLimiter, connection_cap
-from latentwatch.service.api.monitor_cache import Catalogue
-from latentwatch.service.api.shared_counters import Counts
+from latentwatch.service.api.monitor_cache import MonitorCache
+from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.notify import Notifier
 from latentwatch.service.notify.memory import memory_folder
 from latentwatch.service.parent_watchdog import end_with_parent
-from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.runtime.settings import Settings
 from latentwatch.service.store import Store
 
@@ -43,22 +43,27 @@ class ApiWorkerConfig:
     worker: int = 0
 
 
-def build_service(config: ApiWorkerConfig, store: Store, shelf: Shelf) -> Service:
+def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepository) -> Service:
     """Make the service of one worker. It does not use Redis until it is started."""
     settings, max_age = config.settings, config.settings.seconds("max_window_age")
-    catalogue = Catalogue(shelf, store, max_age)
+    monitor_cache = MonitorCache(repository, store, max_age)
     notifier = Notifier(
         store,
         settings,
         webhooks=settings.secrets("webhook"),
-        monitors=lambda: catalogue.monitors,
-        broken=lambda: catalogue.broken,
+        monitors=lambda: monitor_cache.monitors,
+        broken=lambda: monitor_cache.broken,
         url=config.url,
         max_age=max_age,
         memory=memory_folder(Path(settings.state), settings.secrets("redis")),
     )
     return Service(
-        store, catalogue, notifier, Counts(config.counts, config.worker), max_age, scores=settings.role == "all"
+        store,
+        monitor_cache,
+        notifier,
+        SharedCounters(config.counts, config.worker),
+        max_age,
+        scores=settings.role == "all",
     )
 
 
@@ -92,7 +97,7 @@ async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Ev
         server.serve([socket.socket(fileno=config.listener)]),
         drain_when_asked(),
         limiter.enforce_deadlines(),
-        service.catalogue.follow(),
+        service.monitor_cache.follow(),
     )
 
 
@@ -121,7 +126,9 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
 
 
 async def _run_worker(config: ApiWorkerConfig) -> None:
-    service = build_service(config, Store(config.redis, cluster=config.cluster), Shelf(Path(config.settings.models)))
+    service = build_service(
+        config, Store(config.redis, cluster=config.cluster), FolderRepository(Path(config.settings.models))
+    )
     try:
         await service.start()
     except Unavailable:

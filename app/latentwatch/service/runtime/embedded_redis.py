@@ -21,7 +21,7 @@ from redis.retry import Retry
 
 from latentwatch.core.errors import DiskFull, Unavailable
 from latentwatch.service.runtime.append_log import cut_torn_end, disk_fault
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def default_memory() -> int:
     return min(limits) // 4
 
 
-class PrivateRedis(Child):
+class PrivateRedis(SupervisedProcess):
     """A server that has no TCP port, and syncs every write to disk before it replies."""
 
     def __init__(self, folder: Path, socket: Path, lock: int, memory: int) -> None:

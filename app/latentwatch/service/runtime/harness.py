@@ -15,7 +15,7 @@ from typing import Any, Self
 import httpx
 
 from latentwatch.core.errors import Unavailable
-from latentwatch.service.runtime.supervisor import Child
+from latentwatch.service.runtime.supervisor import SupervisedProcess
 
 _PATIENCE_SECONDS = 300  # on a busy machine, a fit gets a small share of a core
 
@@ -54,7 +54,7 @@ class LocalService:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         settings = f"--models={models}", f"--state={state}", f"--port={port}", *options
-        self.child = Child("serve", [sys.executable, "-P", "-m", "latentwatch", "serve", *settings])
+        self.child = SupervisedProcess("serve", [sys.executable, "-P", "-m", "latentwatch", "serve", *settings])
 
     def __enter__(self) -> Self:
         self.child.__enter__()
@@ -91,7 +91,7 @@ class LocalService:
         return self.get(monitor)
 
 
-class Receiver:
+class LocalReceiver:
     """Keeps the events that it is sent. It answers with `status`, and keeps them only if that is a success."""
 
     def __init__(self) -> None:

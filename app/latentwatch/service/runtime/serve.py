@@ -19,10 +19,10 @@ import uvloop
 
 from latentwatch.core.errors import BadInput, RedisFull, Unavailable
 from latentwatch.core.logs import start_logging
-from latentwatch.service.api.shared_counters import counts_file
-from latentwatch.service.registry.folder_repository import Shelf
-from latentwatch.service.registry.jobs import Errand
-from latentwatch.service.registry.reconciler import Keeper
+from latentwatch.service.api.shared_counters import counters_file
+from latentwatch.service.registry.folder_repository import FolderRepository
+from latentwatch.service.registry.jobs import DeploymentJob
+from latentwatch.service.registry.reconciler import Reconciler
 from latentwatch.service.runtime.api_worker import (
     ApiWorkerConfig,
     build_service,
@@ -32,11 +32,11 @@ from latentwatch.service.runtime.api_worker import (
 )
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.settings import Settings
-from latentwatch.service.runtime.supervisor import Child
-from latentwatch.service.scorer.config import Job
+from latentwatch.service.runtime.supervisor import SupervisedProcess
+from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import is_cluster
-from latentwatch.service.store.work import Policy
+from latentwatch.service.store.work import QueueConfig
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def serve(settings: Settings) -> None:
 class _Replica:
     def __init__(self, settings: Settings, url: str, listener: socket.socket | None, duties: list[_Duty]) -> None:
         self._settings, self._url, self._listener = settings, url, listener
-        self._shelf, self._stack = Shelf(Path(settings.models)), ExitStack()
+        self._repository, self._stack = FolderRepository(Path(settings.models)), ExitStack()
         self._duties = duties
 
     async def run(self) -> None:
@@ -77,9 +77,9 @@ class _Replica:
         try:
             with self._stack:
                 post = self._post(cluster)
-                service = post and build_service(post, store, self._shelf)
+                service = post and build_service(post, store, self._repository)
                 if self._settings.role != "api":
-                    await until_one_ends(self._start_keeper(store, cluster), stop.wait())
+                    await until_one_ends(self._start_reconciler(store, cluster), stop.wait())
                 if post and service:
                     await service.start()
                     with suppress(RedisFull):  # it may take our scorers to make room
@@ -91,7 +91,7 @@ class _Replica:
                     log.info("listening on %s, with %s", post.url, self._summary(list(service.monitors)))
                 else:
                     self._duties.append(stop.wait)
-                    log.info("scoring %s", self._summary(list(self._shelf.scan())))
+                    log.info("scoring %s", self._summary(list(self._repository.scan())))
                 if self._settings.role != "api":
                     for _ in range(self._settings.workers):
                         self._start("a scorer", "scorer", self._job(cluster), stop)
@@ -109,16 +109,16 @@ class _Replica:
             cluster=cluster,
             url=f"http://{f'[{host}]' if ':' in host else host}:{port}",
             listener=self._listener.detach(),
-            counts=self._stack.enter_context(counts_file(self._settings.workers)).fileno(),
+            counts=self._stack.enter_context(counters_file(self._settings.workers)).fileno(),
         )
 
-    def _job(self, cluster: bool) -> Job:
+    def _job(self, cluster: bool) -> ScorerConfig:
         settings = self._settings
-        return Job(
+        return ScorerConfig(
             redis=self._url,
             cluster=cluster,
             models=settings.models,
-            policy=Policy(
+            policy=QueueConfig(
                 max_age=settings.seconds("max_window_age"),
                 lease=settings.seconds("lease"),
                 keep_rows=settings.keep_rows,
@@ -126,17 +126,19 @@ class _Replica:
             ),
             false_alarm_every=settings.false_alarm_every,
             device=settings.device,
-            siblings=settings.workers,
+            worker_count=settings.workers,
         )
 
-    async def _start_keeper(self, store: Store, cluster: bool) -> None:
+    async def _start_reconciler(self, store: Store, cluster: bool) -> None:
         settings = self._settings
-        errand = partial(Errand, models=settings.models, redis=self._url, cluster=cluster, device=settings.device)
-        keeper = Keeper(self._shelf, store, errand, settings.seconds("lease"))
-        self._stack.callback(keeper.stop)
-        self._duties.append(keeper.run)
+        errand = partial(
+            DeploymentJob, models=settings.models, redis=self._url, cluster=cluster, device=settings.device
+        )
+        reconciler = Reconciler(self._repository, store, errand, settings.seconds("lease"))
+        self._stack.callback(reconciler.stop)
+        self._duties.append(reconciler.run)
         with suppress(RedisFull):
-            await keeper.catch_up()
+            await reconciler.catch_up()
 
     def _start(
         self, name: str, module: str, brief: object, stop: asyncio.Event, post: ApiWorkerConfig | None = None
@@ -145,7 +147,7 @@ class _Replica:
             [sys.executable, "-P", "-m", f"latentwatch.service.{module}"],
             post and (post.listener, post.counts),
         )
-        child = Child(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
+        child = SupervisedProcess(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
         self._stack.enter_context(child)
 
         async def supervise() -> None:

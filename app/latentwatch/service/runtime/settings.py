@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from latentwatch.alarms import Budget
+from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
-from latentwatch.core.secrets import Secret, reveal
-from latentwatch.service.api.auth import RIGHTS, Tokens
+from latentwatch.core.secrets import Secret, resolve_secret
+from latentwatch.service.api.auth import PERMISSIONS, Tokens
 from latentwatch.service.notify import NotifySettings
 
 _Secrets = Secret | tuple[Secret, ...]
@@ -45,7 +45,10 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks: dict[str, Callable[[str], object]] = {"false_alarm_every": Budget.parse, "redis_memory": _parse_memory}
+        checks: dict[str, Callable[[str], object]] = {
+            "false_alarm_every": FalseAlarmBudget.parse,
+            "redis_memory": _parse_memory,
+        }
         checks |= dict.fromkeys(["max_window_age", "lease", "keep_rows_for"], parse_duration)
         for key, check in checks.items():
             try:
@@ -66,13 +69,13 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
         return None if self.redis_memory is None else _parse_memory(self.redis_memory)
 
     def tokens(self) -> Tokens:
-        return Tokens({right: self.secrets(f"{right}_token") for right in RIGHTS})
+        return Tokens({right: self.secrets(f"{right}_token") for right in PERMISSIONS})
 
     def secrets(self, key: str) -> list[str]:
         """The values of a key that holds none, one or several."""
         given = getattr(self, key)
         listed = () if given is None else given if isinstance(given, tuple) else (given,)
-        return [reveal(secret, key) for secret in listed]
+        return [resolve_secret(secret, key) for secret in listed]
 
 
 def read_settings(file: Path | None, given: dict[str, Any]) -> Settings:

@@ -19,7 +19,7 @@ _PR_SET_PDEATHSIG = 1
 _RESTART_SECONDS = 1
 
 
-class Child:
+class SupervisedProcess:
     def __init__(self, name: str, command: Sequence[str], *, stdin: bytes = b"", keep_fds: Sequence[int] = ()) -> None:
         self._name, self._command, self._stdin, self._keep_fds = name, command, stdin, keep_fds
 

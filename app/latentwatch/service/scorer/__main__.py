@@ -10,20 +10,20 @@ from latentwatch.compute.devices import choose_device
 from latentwatch.core.errors import ERROR_STATUS, BadInput
 from latentwatch.core.logs import start_logging
 from latentwatch.service.parent_watchdog import end_with_parent
-from latentwatch.service.scorer.config import Job
-from latentwatch.service.scorer.scheduler import Rounds
+from latentwatch.service.scorer.config import ScorerConfig
+from latentwatch.service.scorer.scheduler import Scheduler
 
 _NICENESS = 10  # Ingest comes first, but on a busy core about a tenth of the time is left for scoring.
 
 os.nice(_NICENESS)
 start_logging()
 end_with_parent()
-job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
+job = msgspec.json.decode(sys.stdin.buffer.read(), type=ScorerConfig)
 try:
     choose_device(job.device)
 except BadInput as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(ERROR_STATUS)
-torch.set_num_threads(max(1, torch.get_num_threads() // job.siblings))
+torch.set_num_threads(max(1, torch.get_num_threads() // job.worker_count))
 gc.freeze()
-asyncio.run(Rounds(job).run())
+asyncio.run(Scheduler(job).run())

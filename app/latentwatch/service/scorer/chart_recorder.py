@@ -5,20 +5,20 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from latentwatch.alarms import Ledger, ScoredWindow
-from latentwatch.core.chart_data import Exhibit
+from latentwatch.alarms import AlarmRun, ScoredWindow
+from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import Unavailable
-from latentwatch.core.logs import describe
+from latentwatch.core.logs import describe_error
 from latentwatch.core.results import Feature
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, keep_exhibits
+from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, save_chart_data
 
 log = logging.getLogger(__name__)
 
 _REDRAW_SECONDS = 10  # Drawing costs more than scoring, so a busy monitor is not drawn for every batch.
 
 # Makes the chart data of a window, with the given columns first.
-Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[Exhibit | None]]
+Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[ChartData | None]]
 
 
 class ChartRecorder:
@@ -26,38 +26,38 @@ class ChartRecorder:
         self._store, self._monitor = store, monitor
         self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
 
-    async def record(self, draw: Draw, ledger: Ledger) -> None:
+    async def record(self, draw: Draw, alarm_run: AlarmRun) -> None:
         """Draw and store the charts. Call this before the commit. It never raises, so that no verdict is lost."""
         try:
-            await self._record(draw, ledger)
+            await self._record(draw, alarm_run)
         except Unavailable:
             pass  # If Redis is full, the commit that follows frees memory.
         except Exception as error:
-            log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe(error))
+            log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe_error(error))
 
-    async def _record(self, draw: Draw, ledger: Ledger) -> None:
-        judged = {scored.window: scored for scored in ledger.windows if scored.verdict.status == "judged"}
+    async def _record(self, draw: Draw, alarm_run: AlarmRun) -> None:
+        judged = {scored.window: scored for scored in alarm_run.windows if scored.verdict.status == "judged"}
         if not judged:
             return
-        opened = [incident for incident in ledger.changes if incident.is_open][-INCIDENTS_ILLUSTRATED:]
-        last, strongest = judged[max(judged)], ledger.state.strongest.window if ledger.state.strongest else None
+        opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_ILLUSTRATED:]
+        last, strongest = judged[max(judged)], alarm_run.state.strongest.window if alarm_run.state.strongest else None
         # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
         outcome = last.verdict.reference, bool(last.verdict.summary)
         is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
         wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
         wanted |= {incident.unusual_window: incident.features for incident in opened}
         exhibits = [
-            exhibit
+            chart_data
             for window, scored in judged.items()
-            if window in wanted and (exhibit := await draw(scored, wanted[window]))
+            if window in wanted and (chart_data := await draw(scored, wanted[window]))
         ]
-        shows_last = is_due and any(exhibit.window == last.window for exhibit in exhibits)
+        shows_last = is_due and any(chart_data.window == last.window for chart_data in exhibits)
         if exhibits or opened:
-            await keep_exhibits(
+            await save_chart_data(
                 self._store,
                 self._monitor,
                 exhibits,
-                first_window=ledger.windows[0].window,
+                first_window=alarm_run.windows[0].window,
                 latest=last.window if shows_last else None,
                 strongest=strongest,
                 incidents=[incident.unusual_window for incident in opened],

@@ -10,7 +10,7 @@ from latentwatch.core.errors import LatentwatchError, Unavailable
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase
 from latentwatch.service.store.outbox import KnownMonitors
-from latentwatch.service.store.work import Policy, WorkQueue
+from latentwatch.service.store.work import QueueConfig, WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 60  # A roll-out may delete a folder and write it again.
 
 
 class DeletedMonitorCleanup:
-    def __init__(self, store: Store, policy: Policy, present: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, store: Store, policy: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
         """`present` returns the monitors that have a folder."""
         self._store, self._policy, self._present = store, policy, present
         self._known = KnownMonitors(store, "scorer")

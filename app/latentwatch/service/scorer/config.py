@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from latentwatch.service.store.work import Policy
+from latentwatch.service.store.work import QueueConfig
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
+class ScorerConfig:
     redis: str
     cluster: bool
     models: str
-    policy: Policy
+    policy: QueueConfig
     false_alarm_every: str | int | None
     device: str
-    siblings: int  # The number of scorers on this machine, including this one.
+    worker_count: int  # The number of scorers on this machine, including this one.

@@ -11,9 +11,9 @@ from latentwatch.data.schema import Batch, Schema
 from latentwatch.detection import Reference
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.repository import ModelRepository
-from latentwatch.service.registry.warmup import as_typed
+from latentwatch.service.registry.warmup import decode_raw_rows
 from latentwatch.service.store.deployments import is_placeholder
-from latentwatch.service.store.work import Work
+from latentwatch.service.store.work import Lease
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class ModelCache:
         self.references = {version: one for version, one in self.references.items() if version in versions}
         self._cpu_copies = {version: one for version, one in self._cpu_copies.items() if version in versions}
 
-    def judge(self, reference: Reference, work: Work, stored: Sequence[Batch]) -> list[Verdict]:
+    def judge(self, reference: Reference, work: Lease, stored: Sequence[Batch]) -> list[Verdict]:
         """Return a verdict for each window of `work`, whose rows are `stored`."""
         version, schema = reference.manifest.version, reference.manifest.schema
         learned = [window.stop <= work.learned_rows for window in work.windows]
@@ -82,5 +82,5 @@ class ModelCache:
 def decode_rows(rows: Batch, layout: str, schema: Schema) -> Batch | None:
     """Return stored rows in the form of `schema`, or None if they were stored with other columns."""
     if is_placeholder(layout):
-        return as_typed(rows, schema)
+        return decode_raw_rows(rows, schema)
     return rows if layout == schema.layout else None

@@ -12,21 +12,21 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from latentwatch.alarms import AlarmState, Budget, ScoredWindow, fold, start_afresh
-from latentwatch.core.chart_data import Exhibit
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate, reset
+from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import BadReference, Unavailable
-from latentwatch.core.logs import describe
+from latentwatch.core.logs import describe_error
 from latentwatch.core.results import Feature, Verdict
 from latentwatch.detection import Reference
-from latentwatch.detection.explain.charts import illustrate
-from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.loader import fewest_rows
 from latentwatch.service.scorer.chart_recorder import ChartRecorder
-from latentwatch.service.scorer.config import Job
+from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.scorer.model_cache import ModelCache, decode_rows
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import is_placeholder
-from latentwatch.service.store.work import Work, WorkQueue
+from latentwatch.service.store.work import Lease, WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,13 @@ _executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the
 
 
 class Scorer:
-    def __init__(self, store: Store, name: str, job: Job) -> None:
+    def __init__(self, store: Store, name: str, job: ScorerConfig) -> None:
         self._name, self._job = name, job
         self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
-        self._models, self._charts = ModelCache(Shelf(Path(job.models)), name, job.device), ChartRecorder(store, name)
+        self._models, self._charts = (
+            ModelCache(FolderRepository(Path(job.models)), name, job.device),
+            ChartRecorder(store, name),
+        )
         self._served = ""  # The version that it last tried to load.
         self._error: str | None = None
         self._batch_windows = 4
@@ -71,7 +74,7 @@ class Scorer:
         except Unavailable:
             raise
         except Exception as error:
-            log.error("%s: cannot score from window %d: %s", self._name, work.first, describe(error))
+            log.error("%s: cannot score from window %d: %s", self._name, work.first, describe_error(error))
             self._resume_at = time.monotonic() + _PAUSE_SECONDS
             await self._queue.give_up(work)
             if "CUDA error" in str(error):  # The device stays unusable until the process is restarted.
@@ -99,7 +102,7 @@ class Scorer:
         await self.maintain()
         return error is None
 
-    async def _score(self, work: Work) -> None:
+    async def _score(self, work: Lease) -> None:
         reference, verdicts = await self._reference_for(work), work.verdicts
         if work.park:
             log.error("%s: window %d is parked, because scorers keep failing on it", self._name, work.first)
@@ -113,7 +116,7 @@ class Scorer:
         else:
             await self._commit(work, work.state, reference, verdicts or [])
 
-    async def _reference_for(self, work: Work) -> Reference:
+    async def _reference_for(self, work: Lease) -> Reference:
         """Return the reference that was served when the windows closed or, if that is gone, the present one."""
         if reference := self._models.references.get(work.reference):
             return reference
@@ -125,35 +128,37 @@ class Scorer:
                 raise
             return await self._compute(partial(self._models.load, served), work)
 
-    async def _commit(self, work: Work, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
+    async def _commit(self, work: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
         ended = None
         if work.is_new_reference:
-            state, ended = start_afresh(state, work.first, work.windows[0].time if work.windows else work.time)
+            state, ended = reset(state, work.first, work.windows[0].time if work.windows else work.time)
         scored = (
             ScoredWindow(window=window.number, time=window.time, verdict=verdict)
             for window, verdict in zip(work.windows, verdicts, strict=True)
         )
-        budget = Budget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
-        ledger = fold(state, scored, budget, work.incident_prefix)
-        await self._charts.record(partial(self._draw, work, reference), ledger)
+        budget = FalseAlarmBudget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
+        alarm_run = evaluate(state, scored, budget, work.incident_prefix)
+        await self._charts.record(partial(self._draw, work, reference), alarm_run)
         if ended:
-            ledger = replace(ledger, changes=[ended, *ledger.changes])
-        if await self._queue.commit(work, ledger):
-            for change in ledger.changes:
+            alarm_run = replace(alarm_run, changes=[ended, *alarm_run.changes])
+        if await self._queue.commit(work, alarm_run):
+            for change in alarm_run.changes:
                 log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
 
     async def _draw(
-        self, work: Work, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
-    ) -> Exhibit | None:
+        self, work: Lease, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
+    ) -> ChartData | None:
         """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
         if work.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
             return None
         rows = decode_rows(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
         return (
-            None if rows is None else await self._compute(partial(illustrate, reference, rows, scored, culprits), work)
+            None
+            if rows is None
+            else await self._compute(partial(build_chart_data, reference, rows, scored, culprits), work)
         )
 
-    async def _compute(self, compute: Callable[[], _Result], work: Work | None = None) -> _Result:
+    async def _compute(self, compute: Callable[[], _Result], work: Lease | None = None) -> _Result:
         """Run a blocking call in the executor, and renew the lease on `work` meanwhile."""
         result, started = asyncio.get_running_loop().run_in_executor(_executor, compute), time.monotonic()
         while not (await asyncio.wait([result], timeout=self._job.policy.lease / 4))[0]:

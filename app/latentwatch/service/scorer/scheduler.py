@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from latentwatch.core.errors import LatentwatchError, Unavailable
-from latentwatch.service.registry.folder_repository import Shelf
+from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.scorer.cleanup import DeletedMonitorCleanup
-from latentwatch.service.scorer.config import Job
+from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.scorer.monitor import Scorer
 from latentwatch.service.store import Store
-from latentwatch.service.store.cluster_poller import Nodes
+from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.deployments import MonitorPhase
-from latentwatch.service.store.state import Glance
+from latentwatch.service.store.state import PollState
 from latentwatch.service.store.work import HEARTBEAT_SECONDS
 
 log = logging.getLogger(__name__)
@@ -30,11 +30,11 @@ _OUTAGE_SECONDS = 0.5
 _LISTING_SECONDS = 0.25  # The list of monitors changes rarely, so not every round reads it.
 
 
-class Rounds:
-    def __init__(self, job: Job) -> None:
-        self._job, self._repository = job, Shelf(Path(job.models))
+class Scheduler:
+    def __init__(self, job: ScorerConfig) -> None:
+        self._job, self._repository = job, FolderRepository(Path(job.models))
         self._store = Store(job.redis, cluster=job.cluster)
-        self._nodes = Nodes(self._store)
+        self._nodes = ClusterPoller(self._store)
         self._scorers: dict[str, Scorer] = {}
         self._reachable: Container[str] = ()
         self._names: list[str] = []
@@ -71,7 +71,7 @@ class Rounds:
         """Give a time slice to each monitor that needs one. Return False if there was nothing to do."""
         if time.monotonic() >= self._listed_at + _LISTING_SECONDS:
             self._names, self._listed_at = self._repository.names(), time.monotonic()
-        self._reachable = states = await self._nodes.states(self._names, Glance)
+        self._reachable = states = await self._nodes.states(self._names, PollState)
         served = {name: state.reference for name, state in states.items() if state.reference}
         wanted = (name for name in self._names if name in served or name not in states)
         self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._job) for name in wanted}
@@ -84,7 +84,7 @@ class Rounds:
                 worked |= not self._stopping and await self._scorers[name].take_turn(served[name], seconds)
             except LatentwatchError as error:
                 failure = error
-                if not await self._nodes.states([name], Glance):  # Otherwise only this monitor is affected.
+                if not await self._nodes.states([name], PollState):  # Otherwise only this monitor is affected.
                     break
         if failure and not worked:
             raise failure
@@ -103,7 +103,7 @@ class Rounds:
             await asyncio.sleep(max(_IDLE_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
 
 
-def _has_work(state: Glance) -> bool:
+def _has_work(state: PollState) -> bool:
     """Return whether windows are waiting, or whether a new reference has yet to end the old one's incident."""
     is_behind = state.windows > state.scored or state.alarm_reference != state.reference
     return state.phase is MonitorPhase.SERVING and is_behind

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import msgspec
 
-from latentwatch.core.chart_data import Exhibit
-from latentwatch.service.store.connection import Store, key, reaching_redis
+from latentwatch.core.chart_data import ChartData
+from latentwatch.service.store.connection import Store, key, translate_redis_errors
 
 INCIDENTS_ILLUSTRATED = 50
 
 
-async def keep_exhibits(
+async def save_chart_data(
     store: Store,
     monitor: str,
-    exhibits: Sequence[Exhibit],
+    exhibits: Sequence[ChartData],
     *,
     first_window: int,
     latest: int | None,
@@ -26,14 +26,14 @@ async def keep_exhibits(
     is. Nothing is stored unless `first_window` is the next window to be committed.
     """
     roles = "" if latest is None else latest, "" if strongest is None else strongest, " ".join(map(str, incidents))
-    pairs = (field for exhibit in exhibits for field in (exhibit.window, msgspec.json.encode(exhibit)))
+    pairs = (field for chart_data in exhibits for field in (chart_data.window, msgspec.json.encode(chart_data)))
     await store.run("keep_exhibits", monitor, "state exhibits", first_window, INCIDENTS_ILLUSTRATED, *roles, *pairs)
 
 
-async def read_exhibit(store: Store, monitor: str, window: int | None = None) -> Exhibit | None:
+async def read_chart_data(store: Store, monitor: str, window: int | None = None) -> ChartData | None:
     """Return the chart data of a window, if it was kept. The default is the latest window that was drawn."""
     name = key(monitor, "exhibits")
-    with reaching_redis():
+    with translate_redis_errors():
         field = await store.redis.hget(name, "latest") if window is None else window
         stored = None if field is None else await store.redis.hget(name, field)
-    return stored and msgspec.json.decode(stored, type=Exhibit)
+    return stored and msgspec.json.decode(stored, type=ChartData)

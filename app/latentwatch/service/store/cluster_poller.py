@@ -11,19 +11,19 @@ from redis.asyncio import RedisCluster
 from redis.exceptions import SlotNotCoveredError
 
 from latentwatch.core.errors import Unavailable
-from latentwatch.service.store.connection import Store, key, reaching_redis
-from latentwatch.service.store.state import Glance, read_states
+from latentwatch.service.store.connection import Store, key, translate_redis_errors
+from latentwatch.service.store.state import PollState, read_states
 
 log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 0.5
 
 _Found = TypeVar("_Found")
-_View = TypeVar("_View", bound=Glance)
+_View = TypeVar("_View", bound=PollState)
 _Read = Callable[[Sequence[str]], Awaitable[dict[str, _Found]]]
 
 
-class Nodes:
+class ClusterPoller:
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
         self._probes: dict[str, asyncio.Task[bool]] = {}  # of the nodes that are down, since one may take seconds
@@ -50,7 +50,7 @@ class Nodes:
         return found
 
     async def _by_node(self, monitors: Sequence[str]) -> dict[str, list[str]]:
-        with reaching_redis():
+        with translate_redis_errors():
             await self._redis.initialize()
         nodes = defaultdict(list)
         for monitor in monitors:

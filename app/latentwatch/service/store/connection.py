@@ -44,7 +44,7 @@ class Store:
         async with self._turns:
             if self._timeouts != timeouts:  # or each call in the queue would wait as long again
                 raise Unavailable("Redis is unavailable: it does not answer")
-            with reaching_redis():
+            with translate_redis_errors():
                 try:
                     try:
                         return await self.redis.evalsha(digest, len(names), *names, *arguments)
@@ -70,7 +70,7 @@ class Store:
     async def read_each(self, monitors: Sequence[str], ask: Callable[[Any, str], object]) -> list[Any]:
         """The replies to the commands that `ask` puts in a pipeline for each monitor."""
         replies = []
-        with reaching_redis():
+        with translate_redis_errors():
             for start in range(0, len(monitors), _PIPELINE_LENGTH):
                 pipeline = self.redis.pipeline(transaction=False)
                 for monitor in monitors[start : start + _PIPELINE_LENGTH]:
@@ -81,7 +81,7 @@ class Store:
     async def probe(self, monitors: Iterable[str] = ()) -> float:
         """Write to Redis, and return its time. In a cluster, also write to each node that holds one of `monitors`."""
         if isinstance(self.redis, RedisCluster):
-            with reaching_redis():
+            with translate_redis_errors():
                 await self.redis.initialize()
                 nodes = {name: self.redis.get_node_from_key(key(name, "probe")) for name in monitors}
             for name in {node and node.name: name for name, node in nodes.items()}.values():
@@ -129,7 +129,7 @@ def key(monitor: str, name: str) -> str:
 
 
 @contextmanager
-def reaching_redis() -> Iterator[None]:
+def translate_redis_errors() -> Iterator[None]:
     try:
         yield
     except exceptions.OutOfMemoryError as error:

@@ -51,7 +51,7 @@ def _new_token() -> str:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Change:
+class Deployment:
     """A deployment: a request to serve another reference. A monitor has one at a time, and a new one supersedes it.
 
     It is stored as JSON, so the names of its fields are part of the stored format.
@@ -99,7 +99,7 @@ def upgrade_deployment(stored: bytes, alarm: bytes | None, events: int) -> bytes
 
     A refit of that format recorded the count of events, where this one records the open incident.
     """
-    deployment = msgspec.json.decode(stored, type=Change)
+    deployment = msgspec.json.decode(stored, type=Deployment)
     if deployment.kind == "refit" and deployment.is_pending and not deployment.version:
         if msgspec.json.decode(stored).get("events", 0) != events:
             error = "an incident opened or ended meanwhile; refit again if the present traffic is the new normal"

@@ -13,13 +13,13 @@ from latentwatch.alarms.events import Event
 from latentwatch.alarms.feed import FeedHistory
 from latentwatch.alarms.problems import ProblemState
 from latentwatch.service.store.atomic import compare_and_set
-from latentwatch.service.store.connection import STATE_FORMAT, Store, key, reaching_redis
+from latentwatch.service.store.connection import STATE_FORMAT, Store, key, translate_redis_errors
 from latentwatch.service.store.deployments import upgrade_deployment
 
 
 async def upgrade_monitor(store: Store, monitor: str) -> None:
     """Convert a monitor's state hash, unless another process has done it or has just changed the hash."""
-    with reaching_redis():
+    with translate_redis_errors():
         fields = "events", "rows", "change", "alarm"
         events, rows, change, alarm = await store.redis.hmget(key(monitor, "state"), fields)
     values: dict[str, bytes | int] = {

@@ -13,9 +13,9 @@ import msgspec
 from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.service.store.connection import Store, key, reaching_redis
-from latentwatch.service.store.deployments import LEARNING, Change, is_placeholder
-from latentwatch.service.store.state import Snapshot, read_states
+from latentwatch.service.store.connection import Store, key, translate_redis_errors
+from latentwatch.service.store.deployments import LEARNING, Deployment, is_placeholder
+from latentwatch.service.store.state import MonitorState, read_states
 
 HISTORY_WINDOWS = 10_000
 HISTORY_INCIDENTS = 1000
@@ -32,12 +32,12 @@ _ALL_KEYS = f"state manifest rows windows claims verdicts history incidents even
 RefusalKind = Literal["rejected", "missing_column", "redis_full"]
 
 
-class Swapped(Exception):
+class ReferenceChanged(Exception):
     """The rows were read under a reference that is not the one being served."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Delivery:
+class AppendRequest:
     """The rows of some requests, ready for one call."""
 
     chunks: Sequence[tuple[int, bytes]]
@@ -47,7 +47,7 @@ class Delivery:
     repeats: int = 0  # requests that were left out, as their keys were known
 
 
-def in_chunks(batch: Batch) -> list[tuple[int, bytes]]:
+def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
     step = max(1, _CHUNK_VALUES // (batch.numbers.shape[1] + batch.categories.shape[1] + 8))
     return [(len(part := batch[start : start + step]), part.pack()) for start in range(0, len(batch), step)]
 
@@ -59,7 +59,7 @@ class MonitorStore:
     def _key(self, name: str) -> str:
         return key(self.name, name)
 
-    async def append(self, delivery: Delivery, version: str, max_age: float) -> list[bytes]:
+    async def append(self, delivery: AppendRequest, version: str, max_age: float) -> list[bytes]:
         """All of the rows, or none. If some keys were seen before, it returns those, and stores nothing."""
         extra, details = delivery.extra_columns, b""
         if extra:
@@ -71,7 +71,7 @@ class MonitorStore:
         arguments += len(delivery.keys), *delivery.keys, *(field for chunk in chunks for field in chunk)
         reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
-            with suppress(Unavailable), reaching_redis():  # or `tend` drops them
+            with suppress(Unavailable), translate_redis_errors():  # or `tend` drops them
                 await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
                 await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
         if reply == b"unstaged" and refusal:
@@ -79,7 +79,7 @@ class MonitorStore:
         if reply == b"unstaged":
             raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
         if reply == b"swapped":
-            raise Swapped
+            raise ReferenceChanged
         if reply == b"backlog":
             raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
         if reply == b"too large" and delivery.requests == 1:
@@ -106,22 +106,22 @@ class MonitorStore:
     async def note_refusal(self, kind: RefusalKind, details: dict[str, Any]) -> None:
         await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))
 
-    async def snapshot(self) -> Snapshot:
-        return (await read_states(self._store, [self.name], Snapshot))[self.name]
+    async def snapshot(self) -> MonitorState:
+        return (await read_states(self._store, [self.name], MonitorState))[self.name]
 
     async def windows(self, limit: int, skip: int = 0) -> list[bytes]:
         """As JSON, newest first."""
-        with reaching_redis():
+        with translate_redis_errors():
             return await self._redis.lrange(self._key("history"), skip, skip + limit - 1)
 
     async def incidents(self, limit: int) -> list[bytes]:
         """As JSON, newest first."""
-        with reaching_redis():
+        with translate_redis_errors():
             return await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
 
     async def rows(self, start: int, through: int | None = None) -> tuple[int, Batch | None]:
         """Those from number `start` on that are still kept, up to the chunk `through`; and the number of the first."""
-        with reaching_redis():
+        with translate_redis_errors():
             chunks = await self._redis.xrange(self._key("rows"), start + 1, "+" if through is None else through)
             for _, fields in chunks:
                 if b"staged" in fields:
@@ -136,7 +136,7 @@ class MonitorStore:
 
     async def window_span(self, number: int) -> tuple[int, int, int] | None:
         """Its first row, the row after its last, and its last chunk; None once it is past the retention."""
-        with reaching_redis():
+        with translate_redis_errors():
             found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
         return next(((int(f[b"start"]), int(f[b"stop"]), int(f[b"through"])) for _, f in found), None)
 
@@ -149,14 +149,14 @@ class MonitorStore:
         return None if rows is None or first != start else rows[: stop - start]
 
     async def served_manifest(self) -> Manifest | None:
-        with reaching_redis():
+        with translate_redis_errors():
             stored = await self._redis.get(self._key("manifest"))
         try:
             return stored and msgspec.json.decode(stored, type=Manifest)
         except msgspec.DecodeError as error:
             raise BadReference(f"this release cannot read the manifest that is being served: {error}") from None
 
-    async def activate(self, manifest: Manifest, change: Change | None = None) -> bool:
+    async def activate(self, manifest: Manifest, change: Deployment | None = None) -> bool:
         """Complete `change`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
         layout = LEARNING if is_placeholder(manifest.version) else manifest.schema.layout
         learned = change.first_row + change.rows if change and change.kind == "learn" else 0
@@ -164,16 +164,16 @@ class MonitorStore:
         served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
         return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
 
-    async def ask_for(self, change: Change) -> None:
+    async def submit(self, change: Deployment) -> None:
         await self._store.run("change", self.name, "state", "*", msgspec.json.encode(change), 0)
 
-    async def replace_change(self, seen: Change | None, change: Change, *, idle: float = 0) -> bool:
+    async def replace_deployment(self, seen: Deployment | None, change: Deployment, *, idle: float = 0) -> bool:
         """False if `seen` is no longer the latest, or was written within the last `idle` seconds."""
         arguments = seen.token if seen else "", msgspec.json.encode(change), round(idle * 1000)
         return bool(await self._store.run("change", self.name, "state", *arguments))
 
     async def set_folder_error(self, error: str | None) -> None:
-        with reaching_redis():
+        with translate_redis_errors():
             await self._redis.hset(self._key("state"), "folder_error", error or "")
 
     async def remove(self) -> bool:

@@ -18,9 +18,9 @@ from latentwatch.alarms.events import Event
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import by_name, compare_and_set
-from latentwatch.service.store.connection import STATE_FORMAT, Store, key, reaching_redis
+from latentwatch.service.store.connection import STATE_FORMAT, Store, key, translate_redis_errors
 from latentwatch.service.store.migration import upgrade_receiver
-from latentwatch.service.store.state import Snapshot, decode_state
+from latentwatch.service.store.state import MonitorState, decode_state
 
 _EVENTS_AT_ONCE = 16
 _STATE_FIELDS = "format", "epoch", "events", "silence", "alarm", "watch"
@@ -129,7 +129,7 @@ class Outbox:
                 return state
 
     def _view(self, values: list[bytes | None], entries: list[Any]) -> OutboxView:
-        snapshot = decode_state(dict(zip(_STATE_FIELDS, values, strict=True)), Snapshot)
+        snapshot = decode_state(dict(zip(_STATE_FIELDS, values, strict=True)), MonitorState)
         if snapshot.format > STATE_FORMAT:
             raise Unavailable(f"the state of {self.monitor} has the later format {snapshot.format}")
         return OutboxView(
@@ -166,16 +166,16 @@ class KnownMonitors:
         self._store, self._key = store, key(f"({owner})", "monitors")
 
     async def names(self) -> list[str]:
-        with reaching_redis():
+        with translate_redis_errors():
             return [name.decode() for name in await self._store.redis.smembers(self._key)]
 
     async def add(self, *monitors: str) -> None:
         if monitors:
-            with suppress(Unavailable), reaching_redis():  # a full Redis must not stop the caller's work
+            with suppress(Unavailable), translate_redis_errors():  # a full Redis must not stop the caller's work
                 await self._store.redis.sadd(self._key, *monitors)
 
     async def remove(self, monitor: str) -> None:
-        with reaching_redis():
+        with translate_redis_errors():
             await self._store.redis.srem(self._key, monitor)
 
     async def change_tokens(self, monitors: Sequence[str]) -> dict[str, object]:
@@ -199,15 +199,15 @@ class RateLimiter:
         await self._store.run("rate_limit", self._tag, "rest disabled", round(seconds * 1000), 1)
 
     async def disable(self) -> None:
-        with reaching_redis():
+        with translate_redis_errors():
             await self._store.redis.set(key(self._tag, "disabled"), 1)
 
     async def enable(self) -> None:
-        with reaching_redis():
+        with translate_redis_errors():
             await self._store.redis.delete(key(self._tag, "disabled"))
 
     async def is_disabled(self) -> bool:
-        with reaching_redis():
+        with translate_redis_errors():
             return bool(await self._store.redis.exists(key(self._tag, "disabled")))
 
 

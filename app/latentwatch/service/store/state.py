@@ -13,7 +13,7 @@ from latentwatch.alarms.problems import MANY_REFUSALS, ProblemState
 from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import Fields, compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, key
-from latentwatch.service.store.deployments import Change, MonitorPhase
+from latentwatch.service.store.deployments import Deployment, MonitorPhase
 from latentwatch.service.store.migration import upgrade_monitor
 
 _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the other fields hold JSON
@@ -40,7 +40,7 @@ class ErrorStreak:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Glance:
+class PollState:
     """The few fields that every process polls."""
 
     format: int = STATE_FORMAT
@@ -55,7 +55,7 @@ class Glance:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Progress(Glance):
+class RegistryState(PollState):
     """The fields that a deployment waits on. Rows are numbered from 0."""
 
     rows: int = 0
@@ -66,7 +66,7 @@ class Progress(Glance):
     bytes: int = 0
     scored_bytes: int = 0
     alarm: AlarmState = AlarmState()  # noqa: RUF009 (frozen)
-    change: Change | None = None
+    change: Deployment | None = None
     folder_error: str | None = None
 
     @property
@@ -79,7 +79,7 @@ class Progress(Glance):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Snapshot(Progress):
+class MonitorState(RegistryState):
     """A monitor's whole state."""
 
     epoch: int = 0  # when it was added, in ms
@@ -194,7 +194,7 @@ class Snapshot(Progress):
         return "rows are waiting, and no scorer is at work on them"
 
 
-_View = TypeVar("_View", bound=Glance)
+_View = TypeVar("_View", bound=PollState)
 
 
 def decode_state(stored: Mapping[str, bytes | None], view: type[_View]) -> _View:
@@ -230,7 +230,9 @@ async def read_states(store: Store, monitors: Sequence[str], view: type[_View]) 
     return states
 
 
-async def write_problems(store: Store, monitor: str, seen: Snapshot, state: ProblemState, events: list[Event]) -> bool:
+async def write_problems(
+    store: Store, monitor: str, seen: MonitorState, state: ProblemState, events: list[Event]
+) -> bool:
     """Store the episodes of a monitor's problems, with their events. Return False if `seen` is out of date.
 
     A monitor that has never been served gets an epoch here, so that its outbox can be read.

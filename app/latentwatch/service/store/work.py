@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from latentwatch.alarms import AlarmState, Ledger, incident_document, start_afresh
+from latentwatch.alarms import AlarmRun, AlarmState, incident_document, reset
 from latentwatch.alarms.events import incident_event
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import monitor
 from latentwatch.service.store.atomic import EVENTS_KEPT, by_name
-from latentwatch.service.store.connection import Store, key, reaching_redis
+from latentwatch.service.store.connection import Store, key, translate_redis_errors
 from latentwatch.service.store.deployments import is_placeholder
 
 HEARTBEAT_SECONDS = 5
@@ -25,7 +25,7 @@ _KEPT_BYTES_PER_ROW = 3 << 10  # of larger rows, fewer are kept
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
+class QueueConfig:
     """The settings of a work queue. Times are in seconds."""
 
     max_age: float
@@ -49,7 +49,7 @@ class ClosedWindow:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Work:
+class Lease:
     """A lease on some windows of one reference. One with no windows only moves the alarm state to a new reference."""
 
     first: int
@@ -72,11 +72,11 @@ class Work:
 
 
 class WorkQueue:
-    def __init__(self, store: Store, name: str, policy: Policy) -> None:
+    def __init__(self, store: Store, name: str, policy: QueueConfig) -> None:
         self._store, self.name, self._policy = store, name, policy
         self._retention = policy.keep_rows, policy.keep_rows * _KEPT_BYTES_PER_ROW, _ms(policy.keep_for)
 
-    async def claim(self, most: int) -> Work | None:
+    async def claim(self, most: int) -> Lease | None:
         """Lease up to `most` windows. A range whose lease has lapsed comes first, and keeps its size."""
         limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
         if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
@@ -100,7 +100,7 @@ class WorkQueue:
             )
             for number, entry in enumerate(entries, claim["first"])
         ]
-        return Work(
+        return Lease(
             first=claim["first"],
             windows=windows,
             reference=reference.decode(),
@@ -116,7 +116,7 @@ class WorkQueue:
             fence=claim["fence"],
         )
 
-    async def rows(self, work: Work) -> list[Batch] | None:
+    async def rows(self, work: Lease) -> list[Batch] | None:
         """Return the rows of each window, or None if they are gone, which means that the lease is out of date."""
         start, last = work.windows[0].start, work.windows[-1]
         first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through)
@@ -124,42 +124,42 @@ class WorkQueue:
             return None
         return [rows[window.start - start : window.stop - start] for window in work.windows]
 
-    async def renew(self, work: Work) -> bool:
+    async def renew(self, work: Lease) -> bool:
         return await self._hold(work, self._policy.lease)
 
-    async def give_up(self, work: Work) -> None:
+    async def give_up(self, work: Lease) -> None:
         """End the lease at once. This counts as a try, as a lapsed lease does."""
         await self._hold(work, 0)
 
-    async def leave(self, work: Work, verdicts: Sequence[Verdict]) -> None:
+    async def leave(self, work: Lease, verdicts: Sequence[Verdict]) -> None:
         """Store the verdicts, for the scorer that commits the windows before these."""
         await self._hold(work, 0, msgspec.msgpack.encode(verdicts))
 
-    async def _hold(self, work: Work, seconds: float, verdicts: bytes = b"") -> bool:
+    async def _hold(self, work: Lease, seconds: float, verdicts: bytes = b"") -> bool:
         claim = work.epoch, work.first, work.fence
         return bool(await self._store.run("hold", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts))
 
-    async def commit(self, work: Work, ledger: Ledger) -> bool:
+    async def commit(self, work: Lease, alarm_run: AlarmRun) -> bool:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
-        return await self._commit((work.epoch, work.first, work.fence, work.reference), ledger)
+        return await self._commit((work.epoch, work.first, work.fence, work.reference), alarm_run)
 
     async def end_incident(self) -> bool:
         """Resolve the incident of a monitor that is not scored any more. Return False if nothing changed."""
-        with reaching_redis():
+        with translate_redis_errors():
             fields = "alarm", "epoch", "scored", "fence", "alarm_reference"
             alarm, *seen = await self._store.redis.hmget(key(self.name, "state"), fields)
         if not alarm:
             return False
-        state, ended = start_afresh(msgspec.json.decode(alarm, type=AlarmState), int(seen[1]), time.time(), "removed")
-        return ended is not None and await self._commit(seen, Ledger(state, [], [], [ended]))
+        state, ended = reset(msgspec.json.decode(alarm, type=AlarmState), int(seen[1]), time.time(), "removed")
+        return ended is not None and await self._commit(seen, AlarmRun(state, [], [], [ended]))
 
-    async def _commit(self, seen: Sequence[bytes | str | int], ledger: Ledger) -> bool:
-        encode, documents = msgspec.json.encode, ledger.window_documents()
+    async def _commit(self, seen: Sequence[bytes | str | int], alarm_run: AlarmRun) -> bool:
+        encode, documents = msgspec.json.encode, alarm_run.window_documents()
         latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
         parked = sum(document["status"] == "parked" for document in documents)
         changes = (
             field
-            for incident in ledger.changes
+            for incident in alarm_run.changes
             for field in (
                 incident.opened_window,
                 encode(incident_document(incident)),
@@ -171,9 +171,9 @@ class WorkQueue:
                 "commit",
                 self.name,
                 f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}",
-                *(*seen, encode(ledger.state), latest, parked),
+                *(*seen, encode(alarm_run.state), latest, parked),
                 *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT),
-                sum(incident.is_open for incident in ledger.changes),
+                sum(incident.is_open for incident in alarm_run.changes),
                 *(len(documents), *map(encode, documents), *changes),
             )
         )

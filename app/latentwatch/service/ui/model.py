@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from latentwatch.alarms import Incident
-from latentwatch.core.chart_data import Exhibit, OddRow
+from latentwatch.core.chart_data import ChartData, OutlierRowView
 from latentwatch.core.results import Silence
 from latentwatch.data.manifest import Manifest
 
@@ -21,11 +21,11 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class IncidentPanel:
     """One panel of the page: an incident or, if there is none, the latest window."""
 
     incident: Incident | None
-    exhibit: Exhibit | None
+    chart_data: ChartData | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,8 +37,8 @@ class MonitorView:
     manifest: Manifest | None  # None until there is a reference
     points: Sequence[Point] = ()  # oldest first
     incidents: Sequence[Incident] = ()
-    cases: Sequence[Case] = ()
+    cases: Sequence[IncidentPanel] = ()
     warnings: Sequence[str] = ()
     silence: Silence | None = None
     command_options: str = ""  # what a command needs in order to reach this service
-    place: Callable[[Exhibit, OddRow], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id
+    place: Callable[[ChartData, OutlierRowView], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id

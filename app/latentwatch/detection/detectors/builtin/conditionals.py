@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentwatch.detection.detectors.base import About, Family, Lesson, Part
+from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.builtin.novelty import novelty_amplitudes
 from latentwatch.detection.detectors.builtin.terms import level_of, score_terms, term_columns
-from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank, broad_excess
 from latentwatch.detection.stored import stored
 from latentwatch.flows.training import Schedule, Trainer, hold_out
@@ -33,9 +33,9 @@ class _Networks(nn.Module):
 
     schedule = Schedule(steps=600)
 
-    def __init__(self, encoder: Encoder, bins: Tensor, generator: torch.Generator) -> None:
+    def __init__(self, preprocessor: Preprocessor, bins: Tensor, generator: torch.Generator) -> None:
         super().__init__()
-        columns, terms = len(bins), torch.from_numpy(term_columns(encoder))
+        columns, terms = len(bins), torch.from_numpy(term_columns(preprocessor))
         self.others = (terms != torch.arange(columns)[:, None])[:, None].to(bins.device)
         counts = torch.stack([column.bincount(minlength=_BINS) for column in bins]) + 0.01
         self.prior = (counts / counts.sum(1, keepdim=True)).log()[:, :, None]
@@ -44,7 +44,7 @@ class _Networks(nn.Module):
         score, waves = torch.special.ndtri(position), torch.arange(1, _BINS - 1)
         ripples = torch.cos(torch.pi * position[:, None] * waves) / waves.sqrt()
         smooth = torch.cat([4 * score[:, None], 2 * score[:, None] ** 2, ripples], 1)
-        bases = [smooth] * encoder.numeric + [2 * torch.eye(_BINS)] * len(encoder.coders)
+        bases = [smooth] * preprocessor.numeric + [2 * torch.eye(_BINS)] * len(preprocessor.category_codes)
         self.basis = torch.stack(bases).to(bins.device)
 
         def layer(outputs: int, inputs: int, spread: float) -> nn.Parameter:
@@ -71,7 +71,7 @@ def _misfit(
 
 
 @dataclass(frozen=True)
-class Conditionals(Part):
+class Conditionals(Statistic):
     stored_as = "Conditionals"
     first: Tensor = stored("first")
     bias: Tensor = stored("bias")
@@ -81,46 +81,46 @@ class Conditionals(Part):
     bank: Tensor = stored("bank")  # (columns + 1, bank rows): each column's misfit, and their sum
 
     @classmethod
-    def suits(cls, encoder: Encoder) -> bool:
-        return 1 < len(encoder.names) <= _MAX_COLUMNS
+    def supports(cls, preprocessor: Preprocessor) -> bool:
+        return 1 < len(preprocessor.names) <= _MAX_COLUMNS
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        encoder, generator = lesson.encoder, torch.Generator().manual_seed(int(lesson.rng.integers(2**62)))
-        bins = _bins(encoder, lesson.training)
-        networks = _Networks(encoder, bins, generator)
-        rows = torch.cat([score_terms(encoder, lesson.training), bins]).T.contiguous()
+    def learn(cls, context: FitContext) -> Self:
+        preprocessor, generator = context.preprocessor, torch.Generator().manual_seed(int(context.rng.integers(2**62)))
+        bins = _bins(preprocessor, context.training)
+        networks = _Networks(preprocessor, bins, generator)
+        rows = torch.cat([score_terms(preprocessor, context.training), bins]).T.contiguous()
         Trainer(generator).run(networks, *hold_out(rows))
-        blank = cls(encoder, *networks.requires_grad_(False).weights(), torch.empty(0))
-        return replace(blank, bank=blank._misfits(lesson.bank))
+        blank = cls(preprocessor, *networks.requires_grad_(False).weights(), torch.empty(0))
+        return replace(blank, bank=blank._misfits(context.bank))
 
     @cached_property
     def _ranked(self) -> RankedBank:
         return RankedBank(self.bank)
 
-    def _misfits(self, rows: Rows) -> Tensor:
+    def _misfits(self, rows: PreparedRows) -> Tensor:
         step = 512 if self.first.is_cpu else 1 << 16
         chunks = zip(
-            score_terms(self.encoder, rows).split(step, 1),
-            _bins(self.encoder, rows).split(step, 1),
+            score_terms(self.preprocessor, rows).split(step, 1),
+            _bins(self.preprocessor, rows).split(step, 1),
             strict=True,
         )
         weights = self.first, self.bias, self.second, self.last, self.prior
         misfits = torch.cat([_misfit(*chunk, *weights) for chunk in chunks], 1)
         return torch.cat([misfits, misfits.sum(0, keepdim=True)])
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         misfits = self._misfits(rows)
-        return self._ranked.surprise(misfits), misfits[:-1].clamp_max(_LARGEST_MISFIT)
+        return self._ranked.neg_log_p(misfits), misfits[:-1].clamp_max(_LARGEST_MISFIT)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        surprise, misfits = measured
-        steady, about = self.encoder.steady_mean, About("scatter", np.arange(len(misfits)))
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        neg_log_p, misfits = features
+        steady, about = self.preprocessor.winsorized_mean, ColumnAttribution("scatter", np.arange(len(misfits)))
         mean, spread = self._usual
         return [
-            Family("relation fit", broad_excess(surprise[:-1], steady), about, head_start=0.4),
-            Family("relation loss", (steady(misfits) - mean) / spread, about),
-            Family("misfit", novelty_amplitudes(self.encoder, surprise[-1:]), head_start=0.4),
+            StatisticGroup("relation fit", broad_excess(neg_log_p[:-1], steady), about, fusion_offset=0.4),
+            StatisticGroup("relation loss", (steady(misfits) - mean) / spread, about),
+            StatisticGroup("misfit", novelty_amplitudes(self.preprocessor, neg_log_p[-1:]), fusion_offset=0.4),
         ]
 
     @cached_property
@@ -128,11 +128,11 @@ class Conditionals(Part):
         misfits = self.bank[:-1].clamp_max(_LARGEST_MISFIT)
         return misfits.mean(1, keepdim=True), misfits.std(1, keepdim=True).clamp_min(_LEAST_SPREAD)
 
-    def blame(self, rows: Rows) -> np.ndarray:
+    def column_attribution(self, rows: PreparedRows) -> np.ndarray:
         return (self._misfits(rows)[:-1].clamp_max(_LARGEST_MISFIT).mean(1) - self._usual[0][:, 0]).cpu().numpy()
 
 
-def _bins(encoder: Encoder, rows: Rows) -> Tensor:
+def _bins(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
     """(columns, rows): a number's quantile, with ties in one bin, or a category's level."""
-    doubled_ranks = (rows.below + rows.upto)[: encoder.numeric].long()
+    doubled_ranks = (rows.below + rows.upto)[: preprocessor.numeric].long()
     return torch.cat([doubled_ranks * _BINS // (2 * rows.ranked.size + 1), level_of(rows.codes)])

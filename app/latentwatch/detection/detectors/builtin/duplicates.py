@@ -8,50 +8,50 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.kernels import kernels_for
-from latentwatch.detection.detectors.base import About, Family, Lesson, Part
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 
 _FREE_COPIES = 2  # a retry or two is no fault
 
 
 @dataclass(frozen=True)
-class Repeats(Part):
+class Duplicates(Statistic):
     stored_as = "Repeats"
     usual: Tensor = stored("usual")  # the share of the bank's most frequent row
     against_all_rows: ClassVar[bool] = True
     counts_events: ClassVar[bool] = True
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        return cls(lesson.encoder, most_repeated(lesson.bank.hashes) / len(lesson.bank))
+    def learn(cls, context: FitContext) -> Self:
+        return cls(context.preprocessor, most_repeated(context.bank.hashes) / len(context.bank))
 
-    def _keys(self, rows: Rows, is_new: Tensor) -> tuple[Tensor, ...]:
+    def _keys(self, rows: PreparedRows, is_new: Tensor) -> tuple[Tensor, ...]:
         """NaN equals nothing, so it stands for the values that do not count."""
-        numeric = self.encoder.numeric
+        numeric = self.preprocessor.numeric
         new_values = rows.values[:numeric].masked_fill(~is_new[:numeric] | rows.missing, torch.nan)
         return rows.hashes[None], new_values
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self._keys(rows, rows.below == rows.upto)
 
-    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+    def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
         """A value is as good as new if no other stretch has it: so is a customer's own, during their burst."""
-        ranks = self.encoder.ranked.rank(self.encoder.scaling.values)[0].long()
+        ranks = self.preprocessor.ranked.rank(self.preprocessor.scaling.values)[0].long()
         numbered = torch.from_numpy(np.abs(blocks)).to(ranks.device).expand_as(ranks)
         first, last = (ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax"))
-        return self._keys(rows, (first == last).gather(1, self.encoder.ranked.rank(rows.values)[0].long()))
+        return self._keys(rows, (first == last).gather(1, self.preprocessor.ranked.rank(rows.values)[0].long()))
 
-    def compare(self, *measured: Tensor) -> list[Family]:
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         def amplitudes(keys: Tensor, usual: Tensor | float) -> Tensor:
             return 2.5 * ((most_repeated(keys) - _FREE_COPIES) / keys.shape[-1] - usual).clamp_min(0)
 
         return [
-            Family("repeats", amplitudes(measured[0], self.usual), least_spread=1),
-            Family(
+            StatisticGroup("repeats", amplitudes(features[0], self.usual), least_spread=1),
+            StatisticGroup(
                 "filled",
-                amplitudes(measured[1], 0),
-                About("shape", np.arange(self.encoder.numeric)),
+                amplitudes(features[1], 0),
+                ColumnAttribution("shape", np.arange(self.preprocessor.numeric)),
                 least_spread=1,
             ),
         ]

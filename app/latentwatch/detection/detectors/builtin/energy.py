@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
-from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_amplitudes
-from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank
 from latentwatch.detection.stored import stored
 from latentwatch.flows import Whiten
@@ -24,7 +24,7 @@ _FINE_SIDE = 7  # from this many places up, a scale has enough of them for secon
 
 
 @dataclass(frozen=True)
-class Texture(Part):
+class EnergyStatistic(Statistic):
     """Some figures for each row, whitened: their mean over a window, and how far each row lies out."""
 
     groups: Tensor = stored("groups")  # (latents, groups): takes the mean of each of the flow's own groups
@@ -38,33 +38,35 @@ class Texture(Part):
         "bank_distances"
     )  # (distances, bank rows): two by the energies, and one by all figures if there are others
 
-    head_start: ClassVar[float] = 0.0
+    fusion_offset: ClassVar[float] = 0.0
 
     @classmethod
-    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
+    def figures(cls, preprocessor: Preprocessor, rows: PreparedRows, latents: Latents, groups: Tensor) -> list[Tensor]:
         """Log energies, and any other figures, each with shape (rows, k)."""
         raise NotImplementedError
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        members = one_hot(lesson.flow.groups()).to(lesson.encoder.device)
+    def learn(cls, context: FitContext) -> Self:
+        members = one_hot(context.flow.groups()).to(context.preprocessor.device)
         groups = members / members.sum(0)
-        figures = cls.figures(lesson.encoder, lesson.training, lesson.training_latents, groups)
+        figures = cls.figures(context.preprocessor, context.training, context.training_latents, groups)
         together, energies = torch.cat(figures, 1), figures[0].shape[1]
         scale = together.std(0).clamp_min(0.02)
         whole, leading = Whiten.of(together / scale), Whiten.of((together / scale)[:, :energies])
-        anchors, _ = leading(choose_anchors((together / scale)[:, :energies], lesson.rng))
+        anchors, _ = leading(choose_anchors((together / scale)[:, :energies], context.rng))
         empty = torch.empty(0)
-        blank = cls(lesson.encoder, groups, scale, whole.mean, whole.matrix, leading.matrix, anchors, empty, empty)
-        directions, distances = blank._features(lesson.bank, lesson.bank_latents)
+        blank = cls(
+            context.preprocessor, groups, scale, whole.mean, whole.matrix, leading.matrix, anchors, empty, empty
+        )
+        directions, distances = blank._features(context.bank, context.bank_latents)
         return replace(blank, bank_mean=directions.mean(1, keepdim=True), bank_distances=distances)
 
     @cached_property
     def _ranked(self) -> RankedBank:
         return RankedBank(self.bank_distances)
 
-    def _features(self, rows: Rows, latents: Latents) -> tuple[Tensor, Tensor]:
-        centred = torch.cat(self.figures(self.encoder, rows, latents, self.groups), 1) / self.scale - self.mean
+    def _features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, Tensor]:
+        centred = torch.cat(self.figures(self.preprocessor, rows, latents, self.groups), 1) / self.scale - self.mean
         whitened, energies = centred @ self.whitening, centred[:, : len(self.energy_whitening)] @ self.energy_whitening
         # Shrunk to about one length, so that no far row can carry the mean.
         directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
@@ -73,48 +75,54 @@ class Texture(Part):
             distances.append(whitened.square().sum(1))
         return directions.T.contiguous(), torch.stack(distances)
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         directions, distances = self._features(rows, latents)
-        return directions, self._ranked.surprise(distances)
+        return directions, self._ranked.neg_log_p(distances)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        name, (directions, surprise) = type(self).__name__.lower(), measured
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        name, (directions, neg_log_p) = type(self).__name__.lower(), features
         moved = (directions.mean(-1) - self.bank_mean).square().mean(0, keepdim=True).sqrt()
         return [
-            Family(f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, head_start=self.head_start),
-            Family(f"{name} novelty", novelty_amplitudes(self.encoder, surprise[:2]), head_start=self.head_start),
+            StatisticGroup(
+                f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, fusion_offset=self.fusion_offset
+            ),
+            StatisticGroup(
+                f"{name} novelty",
+                novelty_amplitudes(self.preprocessor, neg_log_p[:2]),
+                fusion_offset=self.fusion_offset,
+            ),
         ]
 
-    def oddness(self, *measured: Tensor) -> Tensor:
-        return measured[1][:2].mean(0) + measured[1][2:].sum(0)
+    def outlier_score(self, *features: Tensor) -> Tensor:
+        return features[1][:2].mean(0) + features[1][2:].sum(0)
 
 
 @dataclass(frozen=True)
-class Energies(Texture):
+class LatentEnergy(EnergyStatistic):
     """Of groups of latents."""
 
     stored_as = "Energies"
 
     @classmethod
-    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
+    def figures(cls, preprocessor: Preprocessor, rows: PreparedRows, latents: Latents, groups: Tensor) -> list[Tensor]:
         return [(latents.values.square() @ groups + 1e-3).log()]
 
 
 @dataclass(frozen=True)
-class Bands(Texture):
+class MultiscaleEnergy(EnergyStatistic):
     """Of the differences between neighbours, at every halving of the grid."""
 
     stored_as = "Bands"
-    head_start = 1.0
+    fusion_offset = 1.0
 
     @classmethod
-    def figures(cls, encoder: Encoder, rows: Rows, latents: Latents, groups: Tensor) -> list[Tensor]:
-        assert encoder.grid is not None
+    def figures(cls, preprocessor: Preprocessor, rows: PreparedRows, latents: Latents, groups: Tensor) -> list[Tensor]:
+        assert preprocessor.grid is not None
         assert rows.pixels is not None
         found = []
         for some in in_chunks(rows.pixels):
-            grid = some.unflatten(1, encoder.grid).permute(0, 3, 1, 2).contiguous().float()
-            if encoder.schema.image and encoder.grid[2] == 3:
+            grid = some.unflatten(1, preprocessor.grid).permute(0, 3, 1, 2).contiguous().float()
+            if preprocessor.schema.image and preprocessor.grid[2] == 3:
                 red, green, blue = grid.unbind(1)
                 grid = torch.stack([grid.mean(1), red - green, blue - (red + green) / 2], 1)
             found.append(_band_figures(grid))

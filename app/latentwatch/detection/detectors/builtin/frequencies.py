@@ -10,14 +10,14 @@ from torch import Tensor
 
 from latentwatch.compute.transfers import constant
 from latentwatch.detection.category_codes import FIRST_COMMON
-from latentwatch.detection.detectors.base import About, Family, Lesson, Part
+from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.severe_faults import FAR
-from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.stored import stored
 
 
 @dataclass(frozen=True)
-class Shares(Part):
+class CategoryFrequencies(Statistic):
     """Its channels are one per numeric column, for a missing value, and then one per category code."""
 
     stored_as = "Shares"
@@ -25,18 +25,23 @@ class Shares(Part):
     size: Tensor = stored("size")
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        bank = lesson.bank
-        counts, scaling = _count(lesson.encoder, bank.missing[:, None], bank.codes[:, None]), lesson.encoder.scaling
+    def learn(cls, context: FitContext) -> Self:
+        bank = context.bank
+        counts, scaling = (
+            _count(context.preprocessor, bank.missing[:, None], bank.codes[:, None]),
+            context.preprocessor.scaling,
+        )
         # A gap that fell wholly outside the bank is still a part of the reference.
-        gaps = slice(lesson.encoder.numeric)
-        anywhere = (scaling.values[gaps] == scaling.stand_in[gaps]).sum(1, keepdim=True)
-        counts[gaps] = torch.where(counts[gaps] > 0, counts[gaps], anywhere * len(bank) / lesson.encoder.ranked.size)
-        return cls(lesson.encoder, counts, counts.new_tensor(len(bank)))
+        gaps = slice(context.preprocessor.numeric)
+        anywhere = (scaling.values[gaps] == scaling.missing_sentinel[gaps]).sum(1, keepdim=True)
+        counts[gaps] = torch.where(
+            counts[gaps] > 0, counts[gaps], anywhere * len(bank) / context.preprocessor.ranked.size
+        )
+        return cls(context.preprocessor, counts, counts.new_tensor(len(bank)))
 
     @cached_property
     def columns(self) -> np.ndarray:
-        levels = [1] * self.encoder.numeric + [coder.levels for coder in self.encoder.coders]
+        levels = [1] * self.preprocessor.numeric + [coder.levels for coder in self.preprocessor.category_codes]
         return np.repeat(np.arange(len(levels)), levels)
 
     @cached_property
@@ -47,11 +52,11 @@ class Shares(Part):
     def _unseen(self) -> Tensor:
         return self.counts[:, 0] == 0
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return rows.missing, rows.codes, self._rarest(rows)
 
-    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        return self.for_null().measure(rows, latents)
+    def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+        return self.for_null().row_features(rows, latents)
 
     def for_null(self) -> Self:
         """Take one from every count, so that a row of the bank does not count itself.
@@ -60,52 +65,54 @@ class Shares(Part):
         """
         return replace(self, counts=(self.counts - 1).clamp_min(0), size=self.size - 1)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        rows = measured[0].shape[-1]
-        counts = _count(self.encoder, *measured[:2])
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        rows = features[0].shape[-1]
+        counts = _count(self.preprocessor, *features[:2])
         share = counts / rows
         # What never occurred in the bank, and does not now, has not changed; nor has what always did.
         expected = torch.where(share == self.counts / self.size, share, self._expected)
         present = torch.xlogy(share, share) - torch.xlogy(share, expected)
         absent = torch.xlogy(1 - share, 1 - share) - torch.xlogy(1 - share, 1 - expected)
         families = [
-            Family(
+            StatisticGroup(
                 "share",
                 (2 * (present + absent)).clamp_min(0).sqrt(),
-                About("share", self.columns),
+                ColumnAttribution("share", self.columns),
                 least_spread=0.6,
                 unseen=self._unseen,
             )
         ]
-        if self.encoder.coders:
-            numeric = self.encoder.numeric
-            per_column = (present - share + expected)[numeric:].split([coder.levels for coder in self.encoder.coders])
+        if self.preprocessor.category_codes:
+            numeric = self.preprocessor.numeric
+            per_column = (present - share + expected)[numeric:].split(
+                [coder.levels for coder in self.preprocessor.category_codes]
+            )
             mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
-            families.append(Family("mix", mix, About("share", numeric + np.arange(len(mix)))))
+            families.append(StatisticGroup("mix", mix, ColumnAttribution("share", numeric + np.arange(len(mix)))))
         return families
 
-    def _rarest(self, rows: Rows) -> Tensor:
+    def _rarest(self, rows: PreparedRows) -> Tensor:
         """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value."""
         missing, codes, counts = rows.missing, rows.codes, self.counts
-        starts = np.searchsorted(self.columns, np.arange(self.encoder.numeric, len(self.encoder.names)))
+        starts = np.searchsorted(self.columns, np.arange(self.preprocessor.numeric, len(self.preprocessor.names)))
         coded = counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None]]
         # A common value that the bank lacks was still seen, in training.
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
         gaps = missing.any(1) if missing.is_cpu else slice(None)  # picking columns would make a GPU wait
-        blanks = torch.where(missing[gaps], counts[: self.encoder.numeric][gaps], self.size)
+        blanks = torch.where(missing[gaps], counts[: self.preprocessor.numeric][gaps], self.size)
         return torch.cat([coded, blanks, self.size.expand(1, len(rows))]).amin(0, keepdim=True)
 
-    def oddness(self, *measured: Tensor) -> Tensor:
-        return ((self.size + 1) / (measured[2][0] + 1)).log()
+    def outlier_score(self, *features: Tensor) -> Tensor:
+        return ((self.size + 1) / (features[2][0] + 1)).log()
 
-    def strangeness(self, *measured: Tensor) -> Tensor:
-        return (measured[2][0] == 0).float() * (1 + FAR)
+    def out_of_support(self, *features: Tensor) -> Tensor:
+        return (features[2][0] == 0).float() * (1 + FAR)
 
 
-def _count(encoder: Encoder, missing: Tensor, codes: Tensor) -> Tensor:
+def _count(preprocessor: Preprocessor, missing: Tensor, codes: Tensor) -> Tensor:
     """(channels, windows)"""
     counts = [missing.view(torch.uint8).sum(-1, dtype=torch.int32).float()]
-    for coder, column in zip(encoder.coders, codes, strict=True):
+    for coder, column in zip(preprocessor.category_codes, codes, strict=True):
         empty = counts[0].new_zeros((len(column), coder.levels))
         counts.append(empty.scatter_add_(1, column, empty.new_ones(()).expand(column.shape)).T)
     return torch.cat(counts)

@@ -9,61 +9,67 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.compute.transfers import surely
-from latentwatch.detection.detectors.base import About, Family, Part
+from latentwatch.compute.transfers import true_on_cpu
+from latentwatch.detection.detectors.base import ColumnAttribution, Statistic, StatisticGroup
 from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 
 _NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
 _STEEPNESS = 20.0
 
 
 @dataclass(frozen=True)
-class Distributions(Part):
+class Distributions(Statistic):
     stored_as = "Distributions"
     against_all_rows: ClassVar[bool] = True
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return rows.below, rows.upto
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        distance = self.encoder.ranked.ks(*measured)[: self.encoder.numeric]
-        amplitudes = ks_amplitude(distance, measured[0].shape[-1])
-        families = [Family("distribution", amplitudes, About("shape", np.arange(len(distance))), head_start=-0.4)]
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        distance = self.preprocessor.ranked.ks(*features)[: self.preprocessor.numeric]
+        amplitudes = ks_amplitude(distance, features[0].shape[-1])
+        families = [
+            StatisticGroup(
+                "distribution", amplitudes, ColumnAttribution("shape", np.arange(len(distance))), fusion_offset=-0.4
+            )
+        ]
         if len(distance) > 1:
             together = amplitudes.square().mean(0, keepdim=True).sqrt()
             families.append(
-                Family("all distributions", together, least_spread=0.3 / len(distance) ** 0.5, head_start=0.4)
+                StatisticGroup(
+                    "all distributions", together, least_spread=0.3 / len(distance) ** 0.5, fusion_offset=0.4
+                )
             )
         return families
 
 
 @dataclass(frozen=True)
-class Moments(Part):
+class Moments(Statistic):
     """The mean and spread of normal scores, which see a plain shift or stretch in fewer rows than KS."""
 
     stored_as = "Moments"
     against_all_rows: ClassVar[bool] = True
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return (rows.scores,)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        ranked, numeric = self.encoder.ranked, self.encoder.numeric
-        about = About("shape", np.arange(numeric))
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        ranked, numeric = self.preprocessor.ranked, self.preprocessor.numeric
+        about = ColumnAttribution("shape", np.arange(numeric))
         return [
-            Family("shift", ranked.shift(*measured)[:numeric], about, head_start=-0.5),
-            Family(
+            StatisticGroup("shift", ranked.shift(*features)[:numeric], about, fusion_offset=-0.5),
+            StatisticGroup(
                 "spread",
-                ranked.stretch(measured[0].square().mean(-1))[:numeric].abs(),
+                ranked.stretch(features[0].square().mean(-1))[:numeric].abs(),
                 about,
-                head_start=-0.5,
+                fusion_offset=-0.5,
             ),
         ]
 
 
 @dataclass(frozen=True)
-class Ranges(Part):
+class Ranges(Statistic):
     """The distance beyond the reference's range. Unlike a rank it has no upper bound."""
 
     stored_as = "Ranges"
@@ -72,23 +78,23 @@ class Ranges(Part):
 
     def _known(self) -> Tensor:
         """A copy of the whole reference, so it is not kept."""
-        scaling, numeric = self.encoder.scaling, self.encoder.numeric
-        return scaling.values.masked_fill(scaling.values == scaling.stand_in, 0)[:numeric]
+        scaling, numeric = self.preprocessor.scaling, self.preprocessor.numeric
+        return scaling.values.masked_fill(scaling.values == scaling.missing_sentinel, 0)[:numeric]
 
     @cached_property
     def _limits(self) -> tuple[Tensor, Tensor]:
         known = self._known()
         return known.amin(1, keepdim=True), known.amax(1, keepdim=True)
 
-    def _excess(self, rows: Rows, low: Tensor, high: Tensor) -> tuple[Tensor]:
-        values = rows.values[: self.encoder.numeric]
+    def _excess(self, rows: PreparedRows, low: Tensor, high: Tensor) -> tuple[Tensor]:
+        values = rows.values[: self.preprocessor.numeric]
         beyond = (values - values.clamp(low, high)).abs_().div_((high - low).clamp_min(1))
         return (beyond.masked_fill_(rows.missing, 0).add_(1).log_(),)
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self._excess(rows, *self._limits)
 
-    def measure_bank(self, rows: Rows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
+    def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
         """Against the range of the other stretches, or no bank row would ever set a record as fresh rows do."""
         known = self._known()
         numbered = torch.from_numpy(blocks).to(known.device)
@@ -99,29 +105,31 @@ class Ranges(Part):
         low, high = torch.where(holder[..., :1] == numbered[numbered > 0], best[..., 1:], best[..., :1])
         return self._excess(rows, -low, high)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        excess, rows = measured[0], measured[0].shape[-1]
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        excess, rows = features[0], features[0].shape[-1]
         if not len(excess):
             return []
         # However heavy the tails, a window sets a record with a chance of only rows / reference rows, so one
         # row is worth no more than that, and the little that its distance adds.
-        record = math.log(1 + self.encoder.ranked.size / rows)
+        record = math.log(1 + self.preprocessor.ranked.size / rows)
 
         def amplitudes(excess: Tensor) -> Tensor:
             beyond = (excess - _NEAR).clamp_min_(0)
             nats = (beyond * _STEEPNESS).clamp_max_(record) + beyond / 4
-            free = nats.amax(-1) if self.encoder.bursty else 0  # its null has too few windows to price one row
+            free = (
+                nats.amax(-1) if self.preprocessor.autocorrelated else 0
+            )  # its null has too few windows to price one row
             return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
 
         anywhere = excess.amax(0, keepdim=True)
-        each = excess.new_zeros(excess.shape[:2]) if surely(anywhere.max() <= _NEAR) else amplitudes(excess)
+        each = excess.new_zeros(excess.shape[:2]) if true_on_cpu(anywhere.max() <= _NEAR) else amplitudes(excess)
         return [
-            Family("range", each, About("range", np.arange(len(each))), least_spread=1),
-            Family("wild rows", amplitudes(anywhere), least_spread=1),
+            StatisticGroup("range", each, ColumnAttribution("range", np.arange(len(each))), least_spread=1),
+            StatisticGroup("wild rows", amplitudes(anywhere), least_spread=1),
         ]
 
-    def oddness(self, *measured: Tensor) -> Tensor:
-        return _STEEPNESS * measured[0].sum(0)
+    def outlier_score(self, *features: Tensor) -> Tensor:
+        return _STEEPNESS * features[0].sum(0)
 
-    def strangeness(self, *measured: Tensor) -> Tensor | None:
-        return measured[0].amax(0) if len(measured[0]) else None
+    def out_of_support(self, *features: Tensor) -> Tensor | None:
+        return features[0].amax(0) if len(features[0]) else None

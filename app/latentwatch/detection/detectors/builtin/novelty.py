@@ -9,51 +9,55 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.matmul import dense
-from latentwatch.detection.detectors.base import Family, Lesson, Part
-from latentwatch.detection.preprocessing import Encoder, Latents, Rows
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
+from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank, broad_excess, rare_excess
 from latentwatch.detection.stored import stored
 
 
 @dataclass(frozen=True)
-class Novelty(Part):
+class Novelty(Statistic):
     stored_as = "Novelty"
     column_anchors: Tensor = stored("column_anchors")  # training rows, as normal scores
     latent_anchors: Tensor = stored("latent_anchors")
     bank: Tensor = stored("bank")  # (measures, bank rows)
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        training = lesson.training
-        anchors = (choose_anchors(points, lesson.rng) for points in (training.scores.T, lesson.training_latents.values))
-        blank = cls(lesson.encoder, next(anchors), next(anchors), torch.empty(0))
-        return replace(blank, bank=blank._distances(lesson.bank, lesson.bank_latents))
+    def learn(cls, context: FitContext) -> Self:
+        training = context.training
+        anchors = (
+            choose_anchors(points, context.rng) for points in (training.scores.T, context.training_latents.values)
+        )
+        blank = cls(context.preprocessor, next(anchors), next(anchors), torch.empty(0))
+        return replace(blank, bank=blank._distances(context.bank, context.bank_latents))
 
     @cached_property
     def _ranked(self) -> RankedBank:
         return RankedBank(self.bank)
 
-    def _distances(self, rows: Rows, latents: Latents) -> Tensor:
+    def _distances(self, rows: PreparedRows, latents: Latents) -> Tensor:
         neighbours = nearest(rows.scores.T, self.column_anchors), nearest(latents.values, self.latent_anchors)
         return torch.stack([latents.loss, *neighbours]).float()
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
-        return (self._ranked.surprise(self._distances(rows, latents)),)
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
+        return (self._ranked.neg_log_p(self._distances(rows, latents)),)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         # In a table, other parts see most of what this one does. On a grid it is the one that sees most often.
-        head_start = 1.5 if self.encoder.grid else -0.5
-        return [Family("novelty", novelty_amplitudes(self.encoder, measured[0]), head_start=head_start)]
+        fusion_offset = 1.5 if self.preprocessor.grid else -0.5
+        return [
+            StatisticGroup("novelty", novelty_amplitudes(self.preprocessor, features[0]), fusion_offset=fusion_offset)
+        ]
 
-    def oddness(self, *measured: Tensor) -> Tensor:
-        return measured[0].mean(0)
+    def outlier_score(self, *features: Tensor) -> Tensor:
+        return features[0].mean(0)
 
 
-def novelty_amplitudes(encoder: Encoder, surprise: Tensor) -> Tensor:
-    broad = broad_excess(surprise, encoder.steady_mean)
+def novelty_amplitudes(preprocessor: Preprocessor, neg_log_p: Tensor) -> Tensor:
+    broad = broad_excess(neg_log_p, preprocessor.winsorized_mean)
 
     # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
-    return broad if encoder.bursty else torch.cat([broad, rare_excess(surprise)])
+    return broad if preprocessor.autocorrelated else torch.cat([broad, rare_excess(neg_log_p)])
 
 
 def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.kernels import kernels_for
-from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.papers.ddks import Ddks
 from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.accelerations import VOXELS, from_near_corners, in_unit_box, to_voxels
 from latentwatch.stats.ranks import SortedBank
@@ -24,7 +24,7 @@ class SubsampledDdks(Ddks):
     detector = "ddks-subsampled"
     bank_centres = _CENTRES
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         """Each row draws a lot by its contents, so that the centres do not depend on the order of a window."""
         points = self.place(latents.values).flatten(0, 1)
         return points, rows.hashes.expand(len(self.points), -1)
@@ -51,7 +51,7 @@ class Vdks(Ddks):
 
 
 @dataclass(frozen=True)
-class Rdks(Part):
+class Rdks(Statistic):
     """From the lowest corner of the training rows' bounding box, and that corner's neighbours."""
 
     stored_as = "Rdks"
@@ -61,19 +61,19 @@ class Rdks(Part):
     distances: Tensor = stored("distances")  # (width + 1, bank rows)
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        box = torch.stack(lesson.training_latents.values.aminmax(dim=0)).double()
-        return cls(lesson.encoder, box, _distances(lesson.bank_latents, box))
+    def learn(cls, context: FitContext) -> Self:
+        box = torch.stack(context.training_latents.values.aminmax(dim=0)).double()
+        return cls(context.preprocessor, box, _distances(context.bank_latents, box))
 
     @cached_property
     def _bank(self) -> SortedBank:
         return SortedBank(self.distances)
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self._bank.rank(_distances(latents, self.box))
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        return self.family(ks_amplitude(self._bank.ks(*measured).amax(0), measured[0].shape[-1]))
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        return self.family(ks_amplitude(self._bank.ks(*features).amax(0), features[0].shape[-1]))
 
 
 def _distances(latents: Latents, box: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from latentwatch.detection.detectors.base import Lesson
+from latentwatch.detection.detectors.base import FitContext
 from latentwatch.detection.detectors.papers.god2ks import God2ks
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.flows.autoencoder import CODE_LENGTH, Autoencoder
 from latentwatch.flows.training import Trainer, hold_out
@@ -27,23 +27,23 @@ class Autoencoded(God2ks):
     weights: Tensor = stored("weights")  # as the bytes of a safetensors file
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        encoder, code = lesson.encoder, min(CODE_LENGTH, lesson.projections)
-        model = Autoencoder(encoder.grid or encoder.schema.width, code).to(encoder.device)
-        generator = torch.Generator().manual_seed(int(lesson.rng.integers(2**62)))
-        model.learn(*hold_out(lesson.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
+    def learn(cls, context: FitContext) -> Self:
+        preprocessor, code = context.preprocessor, min(CODE_LENGTH, context.projections)
+        model = Autoencoder(preprocessor.grid or preprocessor.schema.width, code).to(preprocessor.device)
+        generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
+        model.learn(*hold_out(context.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
         weights = torch.frombuffer(bytearray(safetensors.torch.save(model.cpu().state_dict())), dtype=torch.uint8)
-        blank = cls(encoder, torch.eye(code, device=encoder.device), torch.empty(0), weights)
-        return replace(blank, latents=blank._encode(lesson.bank_latents))
+        blank = cls(preprocessor, torch.eye(code, device=preprocessor.device), torch.empty(0), weights)
+        return replace(blank, latents=blank._encode(context.bank_latents))
 
     @cached_property
     def _model(self) -> Autoencoder:
-        model = Autoencoder(self.encoder.grid or self.encoder.schema.width, len(self.directions))
+        model = Autoencoder(self.preprocessor.grid or self.preprocessor.schema.width, len(self.directions))
         model.load_state_dict(safetensors.torch.load(self.weights.cpu().numpy().tobytes()))
-        return model.to(self.encoder.device).requires_grad_(False)
+        return model.to(self.preprocessor.device).requires_grad_(False)
 
     def _encode(self, latents: Latents) -> Tensor:
         return self._model.encode(latents.inputs.flatten(1) / _SPAN).nan_to_num()
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self.bank.rank(self._encode(latents).T)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.kernels import kernels_for
-from latentwatch.detection.detectors.base import Family, Lesson, Part
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
 from latentwatch.stats.projections import random_directions
@@ -23,7 +23,7 @@ _CHUNK_COUNTS = 1 << 18
 
 
 @dataclass(frozen=True)
-class Ddks(Part):
+class Ddks(Statistic):
     stored_as = "Ddks"
     detector = "ddks"
     bank_centres: ClassVar[int] = 1024  # a larger bank lends this many; all of its rows are still counted
@@ -32,18 +32,18 @@ class Ddks(Part):
     projected: Tensor = stored("projected")  # (subspaces, bank rows, d)
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        latents = lesson.bank_latents.values
+    def learn(cls, context: FitContext) -> Self:
+        latents = context.bank_latents.values
         width = latents.shape[1]
         if width <= _WHOLE_WIDTH:
             axes = torch.eye(width)[None]
         elif width <= SUBSPACE_WIDTH * _MAX_SUBSPACES:
-            axes = torch.eye(width)[covering_sets(width, SUBSPACE_WIDTH, lesson.rng)]
+            axes = torch.eye(width)[covering_sets(width, SUBSPACE_WIDTH, context.rng)]
         else:
-            axes = random_directions(SUBSPACE_WIDTH * _MAX_SUBSPACES, width, lesson.rng)
+            axes = random_directions(SUBSPACE_WIDTH * _MAX_SUBSPACES, width, context.rng)
             axes = axes.view(_MAX_SUBSPACES, SUBSPACE_WIDTH, width)
         axes = axes.to(latents)
-        return cls(lesson.encoder, axes, (axes @ latents.T).float().transpose(1, 2))
+        return cls(context.preprocessor, axes, (axes @ latents.T).float().transpose(1, 2))
 
     def coarsen(self, points: Tensor) -> Tensor:
         return points
@@ -64,14 +64,14 @@ class Ddks(Part):
         centres = self.points[:, torch.arange(count) * size // count]
         return centres, kernels_for(centres).orthant_counts(self.points, centres)
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         points = self.place(latents.values)
         bank_counts = kernels_for(points).orthant_counts(self.points, points.transpose(1, 2))
         return points.flatten(0, 1), bank_counts.transpose(1, 2).flatten(0, 1)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         subspaces, n, d = self.points.shape
-        windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in measured)
+        windows, counts = (some.unflatten(0, (subspaces, -1)).permute(0, 2, 3, 1) for some in features)
         m = windows.shape[2]
         step = max(1, _CHUNK_COUNTS * (1 if windows.is_cpu else 256) // (max(m, self.bank_centres) << d))
         gaps = [
@@ -80,7 +80,9 @@ class Ddks(Part):
         ]
         amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)
         # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
-        return [Family(self.detector, torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)]
+        return [
+            StatisticGroup(self.detector, torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)
+        ]
 
     def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """The windows' centres, and the bank's counts around them. `known` is the second thing measured."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from latentwatch.detection.detectors.base import Family
+from latentwatch.detection.detectors.base import StatisticGroup
 from latentwatch.detection.detectors.papers.god2ks import Projected, cvm_amplitude, js_amplitude, ks_amplitude
 from latentwatch.stats.distances import normal_cvm, normal_js, normal_ks
 
@@ -21,8 +21,8 @@ class God1ks(Projected):
         """The flow's own, which no number of rows averages away. Without it the null would grow with the window."""
         return self.amplitude(self.project(self.latents))
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        return self.family(self.amplitude(measured[0]) - self._misfit)
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        return self.family(self.amplitude(features[0]) - self._misfit)
 
 
 class God1cvm(God1ks):

@@ -7,8 +7,8 @@ from typing import Self
 from torch import Tensor
 
 from latentwatch.compute.matmul import dense
-from latentwatch.detection.detectors.base import Family, Lesson, Part
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
 from latentwatch.stats.projections import random_directions
@@ -16,15 +16,15 @@ from latentwatch.stats.ranks import SortedBank
 
 
 @dataclass(frozen=True)
-class Projected(Part):
+class Projected(Statistic):
     directions: Tensor = stored("directions")  # (k, width)
     latents: Tensor = stored("latents")  # (bank rows, width)
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        latents = lesson.bank_latents.values
-        directions = random_directions(lesson.projections, latents.shape[1], lesson.rng).to(latents)
-        return cls(lesson.encoder, directions, latents.float())
+    def learn(cls, context: FitContext) -> Self:
+        latents = context.bank_latents.values
+        directions = random_directions(context.projections, latents.shape[1], context.rng).to(latents)
+        return cls(context.preprocessor, directions, latents.float())
 
     @cached_property
     def bank(self) -> SortedBank:
@@ -33,7 +33,7 @@ class Projected(Part):
     def project(self, latents: Tensor) -> Tensor:
         return dense(self.directions, latents.to(self.directions)).float()
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return (self.project(latents.values),)
 
 
@@ -41,28 +41,28 @@ class God2ks(Projected):
     stored_as = "God2ks"
     detector = "god2ks"
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self.bank.rank(self.project(latents.values))
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        return self.family(ks_amplitude(self.bank.ks(*measured).mean(0), measured[0].shape[-1]))
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        return self.family(ks_amplitude(self.bank.ks(*features).mean(0), features[0].shape[-1]))
 
 
 class God2cvm(God2ks):
     stored_as = "God2cvm"
     detector = "god2cvm"
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        n, m = self.bank.size, measured[0].shape[-1]
-        return self.family(cvm_amplitude(cramer_von_mises(measured[0], measured[1], n).mean(0) * (n + m) / n, m))
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        n, m = self.bank.size, features[0].shape[-1]
+        return self.family(cvm_amplitude(cramer_von_mises(features[0], features[1], n).mean(0) * (n + m) / n, m))
 
 
 class God2js(Projected):
     stored_as = "God2js"
     detector = "god2js"
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        divergence = jensen_shannon(measured[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        divergence = jensen_shannon(features[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
         return self.family(js_amplitude(divergence.mean(0)))
 
 

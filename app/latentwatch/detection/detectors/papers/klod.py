@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import digamma
 from torch import Tensor
 
-from latentwatch.detection.detectors.base import Family, Lesson, Part
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.likelihoods import gaussian_divergence, mean_divergence
 
@@ -17,7 +17,7 @@ _RIDGE = 1e-6  # so that a stuck column gives a large score, and not an infinite
 
 
 @dataclass(frozen=True)
-class KlodMean(Part):
+class KlodMean(Statistic):
     stored_as = "KlodMean"
     detector = "klod-mean"
 
@@ -33,22 +33,22 @@ class KlodMean(Part):
         return width / rows / 2
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        latents = lesson.bank_latents.values.double()
-        return cls(lesson.encoder, latents.new_tensor([float(cls.divergence(latents)), *latents.shape]))
+    def learn(cls, context: FitContext) -> Self:
+        latents = context.bank_latents.values.double()
+        return cls(context.preprocessor, latents.new_tensor([float(cls.divergence(latents)), *latents.shape]))
 
     @cached_property
     def _bank(self) -> list[float]:
         return self.bank.tolist()
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return (latents.values.T,)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         misfit, rows, width = self._bank
         # Less what healthy windows of this size show, so that the null is much the same at every size.
-        usual = misfit + self.by_chance(measured[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
-        divergence = self.divergence(measured[0].permute(1, 2, 0).double()).clamp(0, 1e30)
+        usual = misfit + self.by_chance(features[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
+        divergence = self.divergence(features[0].permute(1, 2, 0).double()).clamp(0, 1e30)
         return self.family((2 * divergence).sqrt() - (2 * usual) ** 0.5)
 
 

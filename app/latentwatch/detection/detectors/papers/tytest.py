@@ -5,13 +5,13 @@ from typing import Self
 
 from torch import Tensor
 
-from latentwatch.detection.detectors.base import Family, Lesson, Part
-from latentwatch.detection.preprocessing import Latents, Rows
+from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
+from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 
 
 @dataclass(frozen=True)
-class TyTest(Part):
+class TyTest(Statistic):
     stored_as = "TyTest"
     detector = "tytest"
 
@@ -19,12 +19,12 @@ class TyTest(Part):
     spread: Tensor = stored("spread")
 
     @classmethod
-    def learn(cls, lesson: Lesson) -> Self:
-        losses = lesson.bank_latents.loss.double()
-        return cls(lesson.encoder, losses.mean(), losses.std().clamp_min(1e-3))
+    def learn(cls, context: FitContext) -> Self:
+        losses = context.bank_latents.loss.double()
+        return cls(context.preprocessor, losses.mean(), losses.std().clamp_min(1e-3))
 
-    def measure(self, rows: Rows, latents: Latents) -> tuple[Tensor, ...]:
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return (((latents.loss - self.mean) / self.spread)[None],)
 
-    def compare(self, *measured: Tensor) -> list[Family]:
-        return self.family(measured[0][0].mean(-1).abs())
+    def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
+        return self.family(features[0][0].mean(-1).abs())

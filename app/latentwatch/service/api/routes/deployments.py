@@ -13,7 +13,7 @@ from latentwatch.service.api.bodies import body_of, options_body, read_options, 
 from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
 from latentwatch.service.registry import operations
-from latentwatch.service.registry.warmup import MOST_ROWS, Lesson
+from latentwatch.service.registry.warmup import MOST_ROWS, WarmupOptions
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.deployments import DeploymentState
 
@@ -28,8 +28,8 @@ class Rollback(msgspec.Struct, forbid_unknown_fields=True):
     version: str | None = None
 
 
-def change_routes(service: Service) -> APIRouter:
-    router, repository = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.catalogue.repository
+def deployment_routes(service: Service) -> APIRouter:
+    router, repository = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.monitor_cache.repository
 
     def store_of(name: str) -> MonitorStore:
         return MonitorStore(service.store, check_name(name))
@@ -52,9 +52,11 @@ def change_routes(service: Service) -> APIRouter:
             if deployment.state == DeploymentState.FAILED:
                 raise BadInput(f"the {deployment.kind} failed, and nothing has changed: {deployment.error}")
             if not deployment.is_pending:
-                await service.catalogue.refresh(monitor_store.name)
+                await service.monitor_cache.refresh(monitor_store.name)
             if not deployment.is_pending or time.monotonic() >= deadline:
-                return json_reply(operations.change_document(deployment, state), 202 if deployment.is_pending else 200)
+                return json_reply(
+                    operations.deployment_document(deployment, state), 202 if deployment.is_pending else 200
+                )
             await asyncio.sleep(0.1)
 
     @router.put("", openapi_extra=body_of("application/zip", {"type": "string", "format": "binary"}))
@@ -80,11 +82,11 @@ def change_routes(service: Service) -> APIRouter:
         deployment = await operations.refit(repository, served.store, served.manifest, options.rows)
         return await outcome(served.store, deployment.id, wait)
 
-    @router.post("/learn", status_code=202, openapi_extra=options_body(Lesson))
+    @router.post("/learn", status_code=202, openapi_extra=options_body(WarmupOptions))
     async def learn(name: str, request: Request) -> Response:
         """Add a monitor that fits its reference on the first rows that it is sent."""
-        await operations.learn(repository, store_of(name), await read_options(request, Lesson))
-        await service.catalogue.refresh(name)
+        await operations.learn(repository, store_of(name), await read_options(request, WarmupOptions))
+        await service.monitor_cache.refresh(name)
         return json_reply(await service.status(name), 202)
 
     @router.get("/change")
@@ -94,14 +96,14 @@ def change_routes(service: Service) -> APIRouter:
             return await outcome(store_of(name), id, wait)
         if (state := await store_of(name).snapshot()).change is None:
             raise UnknownMonitor(f"no change of reference has been requested for {name!r}")
-        return json_reply(operations.change_document(state.change, state))
+        return json_reply(operations.deployment_document(state.change, state))
 
     @router.delete("/change")
     async def cancel(name: str) -> Response:
         """Cancel the pending publish, roll-back or refit."""
         monitor_store = store_of(name)
         return json_reply(
-            operations.change_document(await operations.cancel(monitor_store), await monitor_store.snapshot())
+            operations.deployment_document(await operations.cancel(monitor_store), await monitor_store.snapshot())
         )
 
     @router.get("/versions")
@@ -119,7 +121,7 @@ def change_routes(service: Service) -> APIRouter:
     async def remove(name: str) -> Response:
         """Delete a monitor's rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
         await operations.remove(repository, store_of(name))
-        await service.catalogue.refresh(name)
+        await service.monitor_cache.refresh(name)
         return json_reply({"removed": name})
 
     return router
