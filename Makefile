@@ -1,7 +1,7 @@
 # Each target does its own set-up: a virtual environment in .venv, and the servers that it needs.
 PYTHON ?= python3
 SETTING ?= quick
-LOWER_BOUND_TESTS ?= tests/test_dependencies.py tests/test_connections.py tests/test_access.py tests/test_service.py
+LOWER_BOUND_TESTS ?= tests/integration/test_dependencies.py tests/e2e/test_connections.py tests/e2e/test_access.py tests/e2e/test_service.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: install demo test lint lower-bounds benchmarks performance reproduce

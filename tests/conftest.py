@@ -8,7 +8,7 @@ import latentwatch
 from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
 from latentwatch.service.runtime.embedded_redis import private_redis
-from samples import WINDOW, customers
+from support.samples import WINDOW, customers
 
 settings.register_profile(
     "quick",

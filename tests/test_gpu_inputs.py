@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import latentwatch
 from latentwatch import stats
-from samples import needs_cuda
+from support.samples import needs_cuda
 
 
 class OnSimulatedGpu(torch.Tensor):

@@ -2,7 +2,7 @@
 
 uvicorn has neither limit, so silent clients could use up the file descriptors that webhooks, Redis and new child
 processes need. This module extends uvicorn's protocol class, which is not a public interface: pyproject.toml bounds
-uvicorn's version, and tests/test_connections.py checks the behaviour.
+uvicorn's version, and tests/e2e/test_connections.py checks the behaviour.
 """
 
 import asyncio

@@ -1,0 +1,164 @@
+"""The tuned kernels against their definitions, and the device path. Most of it needs no GPU."""
+
+import os
+import subprocess
+import sys
+import warnings
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import kstest
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import latentwatch
+from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
+from latentwatch.compute.transfers import exact_arithmetic
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection import Reference
+from latentwatch.detection.state import FittedState
+from support.samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds
+
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux")
+
+
+def assert_equal_to_definitions(kernels, device, rng, kind, width, n, m):
+    bank, window = (torch.tensor(draw(rng, kind, (width, size)), dtype=torch.float32) for size in (n, m))
+    window[:, 0] = bank[:, 0]
+    tuned = exercise(kernels, bank.to(device), window.to(device))
+    for found, expected in zip(tuned, exercise(portable, bank, window), strict=True):
+        assert torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@given(
+    seeds, st.sampled_from([1, 3, 5]), st.sampled_from([1, 7, 64, 1000, 5000]), st.sampled_from([1, 3, 65, 1300]), kinds
+)
+def test_tuned_kernels_equal_their_definitions(device, seed, width, n, m, kind):
+    kernels = kernels_for(torch.zeros(1, device=device))
+    assert kernels is not portable
+    assert_equal_to_definitions(kernels, device, np.random.default_rng(seed), kind, width, n, m)
+
+
+def test_the_noise_is_splitmix64():
+    first_outputs = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]  # for seed 0
+    assert (cpu.uniform_noise(torch.tensor([0]), 3)[0] * 2**24).tolist() == [word >> 40 for word in first_outputs]
+    assert kstest(cpu.uniform_noise(torch.arange(100), 100).flatten(), "uniform").pvalue > 1e-3
+
+
+def interpret():
+    from latentwatch.compute.kernels import gpu
+
+    rng = np.random.default_rng(0)
+    cases = [
+        ("smooth", 3, 70, 9),
+        ("tied", 5, 33, 70),
+        ("heavy", 1, 1, 1),
+        ("constant", 1, 4200, 2),
+        ("mostly zero", 2, 64, 3),
+    ]
+    for case in cases:
+        assert_equal_to_definitions(gpu, "cpu", rng, *case)
+    bank, values = torch.tensor(draw(rng, "tied", (2, 50))).sort().values, torch.tensor(draw(rng, "tied", (2, 600)))
+    assert all(map(torch.equal, gpu.Ranker(bank)(values), portable.Ranker(bank)(values)))
+    points = torch.tensor(draw(rng, "tied", (3, 20, 2)))
+    for centres in points[:1], points:
+        assert torch.equal(gpu.orthant_counts(points, centres), portable.orthant_counts(points, centres))
+
+
+def compile_for_a_card():
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from latentwatch.compute.kernels import gpu
+
+    for kernel, pointers, constants in [
+        (gpu._rank, ["*fp32", "*fp32", "*i32", "*i32"], {"STEPS": 14, "BLOCK": 512}),
+        (gpu._ks_gaps, ["*i32", "*i32", "*i64"], {"SAMPLES": 4, "PADDED": 256}),
+        (gpu._orthant_counts, ["*fp64", "*fp64", "*i32"], {"D": 3, "CENTRES": 64, "POINTS": 16}),
+    ]:
+        types = [
+            *pointers,
+            *["i32"] * (len(kernel.arg_names) - len(pointers) - len(constants)),
+            *["constexpr"] * len(constants),
+        ]
+        source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), constants)
+        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
+@needs_triton
+@pytest.mark.parametrize(("check", "interpreted"), [(interpret, "1"), (compile_for_a_card, "0")])
+def test_the_triton_kernels_without_a_gpu(check, interpreted, tmp_path):
+    """In a process of its own, since Triton settles on its interpreter when it is imported."""
+    environment = os.environ | {"TRITON_INTERPRET": interpreted, "TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, __file__, check.__name__], env=environment, check=True)
+
+
+class NoHostTensors(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        tensors = [leaf for leaf in torch.utils._pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        assert len({tensor.device for tensor in tensors if tensor.ndim}) <= 1, f"{function} mixes devices"
+        return function(*arguments, **options or {})
+
+
+def test_scoring_reads_nothing_back_from_the_device(churn, brief_training):
+    """Tensors on the meta device have no values, so any look at one is an error."""
+    rng = np.random.default_rng(1)
+    images, numbers = rng.integers(0, 256, (200, 8, 8, 3), np.uint8), rng.normal(size=(300, 8))
+    cases = [(churn, customers(WINDOW, seed=1)), (latentwatch.fit(images, window=8, flow="glow"), images[:20])]
+    for detector, flow in ("god2ks", "realnvp"), ("god2js", "identity"), ("ddks", "whiten"):
+        cases.append((latentwatch.fit(numbers, 8, detector, flow, projections=5), numbers[:20]))
+    for reference, rows in cases:
+        manifest = reference.manifest
+        with warnings.catch_warnings(action="ignore"):  # that weights are not really copied
+            blind = Reference(
+                manifest, FittedState.from_tensors(manifest, reference.fitted.tensors(), torch.device("meta"))
+            )
+        batch = batch_from(manifest.schema, rows)
+        blind._on_device(batch, 10)  # uploads its constants
+        with NoHostTensors():
+            assert all(len(result) == len(rows) // 10 for result in blind._on_device(batch, 10)[-1])
+
+
+@needs_cuda
+def test_a_healthy_batch_waits_for_the_gpu_once(models):
+    reference, windows = latentwatch.load(models / "churn", "cuda"), [customers(WINDOW, seed) for seed in range(8)]
+    healthy = [rows for rows, verdict in zip(windows, reference.test_many(windows), strict=True) if not verdict.summary]
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True, action="always") as waits:
+            reference.test_many(healthy)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) <= 1
+
+
+def test_scoring_keeps_full_precision_and_restores_the_callers(churn):
+    windows = [customers(WINDOW, seed=2)]
+    with torch.autocast("cpu", torch.bfloat16):
+        inside = churn.test_many(windows)
+    assert inside == churn.test_many(windows)
+    before = torch.backends.cudnn.conv.fp32_precision
+    with warnings.catch_warnings(action="ignore"), exact_arithmetic(torch.device("cuda")):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+def test_all_cores_give_the_verdicts_of_one(churn):
+    windows, threads = [customers(rows, seed) for seed in range(30) for rows in (300, 7)], torch.get_num_threads()
+    try:
+        scores = []
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            scores.append([verdict.score for verdict in churn.test_many(windows)])
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(threads)
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,132 @@
+"""The chart data is true to the rows, and stays small."""
+
+import asyncio
+import io
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import latentwatch
+from latentwatch.alarms import ScoredWindow
+from latentwatch.core.chart_data import Bar, Cell, ChartData
+from latentwatch.core.results import Feature
+from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.service.runtime.embedded_redis import private_redis
+from latentwatch.service.store import Store
+from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, read_chart_data, save_chart_data
+from latentwatch.service.store.connection import key
+from latentwatch.service.ui.figures import comparison_figure
+from support.samples import WINDOW, customers
+
+ROW = np.arange(WINDOW)
+
+
+def exhibit_of(reference, rows, *culprits):
+    """As the page gets it: through JSON, which has no NaN."""
+    batch = batch_from(reference.manifest.schema, rows)
+    scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
+    chart_data = build_chart_data(reference, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits])
+    return msgspec.json.decode(msgspec.json.encode(chart_data), type=ChartData)
+
+
+@pytest.mark.parametrize("factor", [1.5, 100])
+def test_a_histogram_counts_both_sides(churn, factor):
+    rows = customers(WINDOW, seed=1).assign(age=lambda f: f.age * factor)
+    age = exhibit_of(churn, rows).comparisons[0]
+    edges = age.histogram.edges
+    assert (age.name, age.histogram.logarithmic) == ("age", factor == 100)
+    assert age.histogram.current == pytest.approx(np.histogram(rows.age, edges)[0] / WINDOW)
+    assert age.histogram.reference == pytest.approx(
+        np.histogram(customers(4000, seed=0).age, edges)[0] / 4000, abs=1e-4
+    )
+
+
+def test_wild_and_missing_values_stand_beside_the_histogram_and_are_marked(churn):
+    rows = customers(WINDOW, seed=2).assign(score=lambda f: f.score.mask(ROW < 5, 999_999_999).mask(ROW >= 80))
+    chart_data = exhibit_of(churn, rows)
+    score = chart_data.comparisons[0]
+    assert score.histogram.edges[-1] < 5
+    assert [(bar.label, bar.current) for bar in score.bars] == [("higher", 0.05), ("missing", 0.2)]
+    assert {odd.cells[0] for odd in chart_data.odd_rows} <= {Cell("999,999,999", True), Cell(None, True)}
+    odd = chart_data.odd_rows[0]
+    assert odd.cells[chart_data.columns.index("age")] == Cell(f"{rows.age[odd.row]:.0f}", False)
+
+
+def test_categories_and_a_constant(churn):
+    rows = customers(WINDOW, seed=3).assign(version=4, plan=lambda f: f.plan.replace("b", "B"))
+    bars = {comparison.name: comparison.bars for comparison in exhibit_of(churn, rows).comparisons}
+    assert bars["version"] == (Bar("3", 1, 0), Bar("4", 0, 1))
+    before, now = customers(4000, seed=0).plan, rows.plan
+    assert {bar.label for bar in bars["plan"]} == set("abdB")
+    for bar in bars["plan"]:
+        assert (bar.reference, bar.current) == pytest.approx([(s == bar.label).mean() for s in (before, now)], abs=1e-4)
+
+
+def test_a_broken_relation_is_a_scatter_plot(churn):
+    rows = customers(WINDOW, seed=1).assign(weight=lambda f: f.weight.to_numpy()[::-1])
+    scatter = exhibit_of(churn, rows).comparisons[0].scatter
+    assert np.corrcoef(scatter.reference)[0, 1] > 0.9
+    assert scatter.current[0] == pytest.approx(rows[scatter.partner].to_numpy())
+
+
+def test_its_size_does_not_grow_with_the_window(churn):
+    rows = customers(20_000, seed=4).assign(plan=lambda f: f.request_id * 100)
+    assert len(msgspec.json.encode(exhibit_of(churn, rows))) < 10_000
+
+
+@given(
+    st.lists(st.none() | st.floats() | st.integers(0, 3), min_size=2, max_size=30), st.sampled_from(["age", "refund"])
+)
+def test_any_numbers_can_be_drawn(churn, values, column):
+    rows = customers(len(values), seed=5).assign(**{column: pd.Series(values, dtype=float)})
+    comparison = exhibit_of(churn, rows, column).comparisons[0]
+    drawn = sum(bar.current for bar in comparison.bars) + sum(getattr(comparison.histogram, "current", ()))
+    assert (comparison.name, drawn) == (column, pytest.approx(1, abs=0.005))
+    assert comparison_figure(comparison)["data"]
+
+
+def test_unusual_images_are_the_images():
+    rng = np.random.default_rng(0)
+    images = rng.integers(100, 140, (640, 6, 8, 3), dtype=np.uint8)
+    reference = latentwatch.fit(images[:600], window=32, flow="whiten")
+    odd = exhibit_of(reference, images[600:] // 2).odd_rows[0]
+    assert np.array_equal(Image.open(io.BytesIO(odd.png)), images[600 + odd.row] // 2)
+
+
+def test_a_signal_is_drawn_by_the_summaries_of_its_segments():
+    signal = pd.DataFrame(np.random.default_rng(0).normal(size=(8 * 632, 2)), columns=["motor", "pump"])
+    reference = latentwatch.fit(signal[: 8 * 600], window=32, segment=8, flow="whiten")
+    rows = signal[8 * 600 :].assign(pump=lambda f: f.pump + 50)
+    chart_data = exhibit_of(reference, rows, "pump level")
+    odd = chart_data.odd_rows[0]
+    assert float(odd.cells[0].text) == pytest.approx(rows.pump.to_numpy()[odd.row : odd.row + 8].mean(), abs=0.01)
+
+
+def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path):
+    async def scenario(store):
+        async def keep(windows, first_window=0, **roles):
+            drawn = [
+                ChartData(window=w, time=None, rows=1, comparisons=(), columns=(), usual=(), odd_rows=())
+                for w in windows
+            ]
+            roles = {"latest": None, "strongest": None, "incidents": []} | roles
+            await save_chart_data(store, "m", drawn, first_window=first_window, **roles)
+            return [window for window in range(100) if await read_chart_data(store, "m", window)]
+
+        await store.redis.hset(key("m", "state"), "epoch", 1)
+        assert await keep([0, 1], strongest=0, latest=1) == [0, 1]
+        assert await keep([2], latest=2, incidents=[0]) == [0, 2], "an incident takes over the strongest window"
+        assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
+        many = list(range(10, 10 + INCIDENTS_ILLUSTRATED))
+        assert await keep(many, incidents=many) == [2, *many]
+        assert (await read_chart_data(store, "m")).window == 2
+        await store.close()
+
+    with private_redis(tmp_path) as (url, _):
+        asyncio.run(scenario(Store(url)))

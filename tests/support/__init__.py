@@ -1,0 +1,6 @@
+"""Hold what several test files share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
