@@ -79,3 +79,29 @@ def test_each_stored_receiver_gets_what_it_was_owed_and_the_incident_resolves_un
         assert [one.attempts for one in receivers.values()] == [owed[2:], owed[1:], owed]
         assert metric(service, "incidents_total", monitor="parcels") == 2
         assert metric(service, "deliveries_total", monitor="parcels", receiver="behind", outcome="failed") == 2
+
+
+def test_a_table_an_image_and_a_signal_monitor_carry_on_as_they_would_have_under_format_1(tmp_path):
+    """fixtures/record.py describes the stored state, and recorded what release 0.1.0 did with the same rows."""
+    expected = json.loads((FIXTURES / "format-1-inputs" / "expected.json").read_text())
+    shutil.copytree(FIXTURES / "format-1-inputs", tmp_path, dirs_exist_ok=True)
+    with stored_redis(tmp_path) as url, LocalReceiver() as receiver:
+        config = tmp_path / "serve.toml"
+        config.write_text(f'[[receivers]]\nname = "team"\ntype = "webhook"\nurl = "{receiver.url}"')
+        settings = f"--redis={url}", f"--config={config}", "--max-window-age=100y", "--keep-rows-for=100y"
+        with LocalService(tmp_path / "models", tmp_path, *settings) as service:
+
+            def messages(name):
+                events = [event for event in receiver.events if event["data"]["monitor"] == name]
+                return [[one["type"], one["data"]["incident"]] for one in events if one["type"].startswith("drift.")]
+
+            for name, monitor in expected.items():
+                status = service.settled(name)
+                assert status["incident"]["id"] == monitor["incident"]
+                assert 2 * status["pending_rows"] == status["window"] * status["segment"]
+                service.http.post(f"/v1/monitors/{name}/rows", json={"rows": monitor["healthy_rows"]})
+                scores = [window["score"] for window in verdicts(service, name)]
+                # Another processor may round float32 differently, which moves a few ranks.
+                assert scores == pytest.approx(monitor["scores"], rel=0.02, abs=0.05)
+                wait_for(lambda name=name: messages(name)[-1:] == expected[name]["messages"][-1:], "the resolution")
+                assert messages(name) == monitor["messages"]
