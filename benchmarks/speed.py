@@ -46,8 +46,10 @@ def in_batches(statistic: Callable[[Tensor], Tensor], windows: Tensor, count: in
 def by_part(part: Statistic, windows: Tensor) -> Tensor:
     """The statistic alone, as plain torch gives it: no encoding, p-value or explanation."""
     m = windows.shape[1]
-    measured = part.measure(None, Latents(windows.flatten(0, 1), None, None))
-    return (part.compare(*(some.unflatten(1, (-1, m)) for some in measured))[0].amplitudes[0] - 1 / (3 * m)) / 2
+    measured = part.row_features(None, Latents(windows.flatten(0, 1), None, None))
+    return (
+        part.window_statistics(*(some.unflatten(1, (-1, m)) for some in measured))[0].amplitudes[0] - 1 / (3 * m)
+    ) / 2
 
 
 def race(ours: Callable, theirs: Callable, windows: Tensor, counts: list[int]) -> tuple[float, float]:

@@ -27,7 +27,7 @@ class Sender:
     def send(self, count, monitor="pump", width=1, **details):
         kept = MonitorStore(self.store, monitor)
         if monitor not in self._known:
-            self.run(kept.activate(replace(WarmupOptions().stand_in(), version="a", window=4)))
+            self.run(kept.activate(replace(WarmupOptions().placeholder_manifest(), version="a", window=4)))
             self._known.add(monitor)
         self.sent += count
         numbers = np.arange(self.sent - count, self.sent, dtype=float)

@@ -120,7 +120,7 @@ class Calibration:
         *,
         dependent: bool,
     ) -> Self:
-        """`out_of_support` is that of each row of the bank, and `copies` is how often a typical one is repeated in it."""
+        """`out_of_support` is given for each bank row, and `copies` is how often a typical one is repeated in it."""
         sizes = np.array(sorted(nulls))
         stacked = {name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])}
         growth = 0.0

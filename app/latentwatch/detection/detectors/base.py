@@ -51,8 +51,8 @@ class StatisticGroup:
 class Statistic(Stored):
     """Subclasses add tensor fields, which are all that is saved.
 
-    Work per row (`row_features`) is apart from work per window (`window_statistics`), so that calibration can measure the
-    bank once and then compare thousands of windows drawn from it.
+    Work per row (`row_features`) is apart from work per window (`window_statistics`), so that calibration can
+    measure the bank once and then compare thousands of windows drawn from it.
     """
 
     preprocessor: Preprocessor

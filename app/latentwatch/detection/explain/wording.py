@@ -66,7 +66,7 @@ class Describer:
         centre, scale = float(scaling.centre[column]), float(scaling.scale[column])
         figures = np.append(_landmarks(known), known.mean()) * scale + centre
         # Values are kept in float32 as distances from the centre, and most columns are rounded to float32 before that.
-        origin = 0.0 if scaling.single[column] else centre
+        origin = 0.0 if scaling.use_float32[column] else centre
         error = 2 * _FLOAT32_STEP * max(np.abs(figures - centre).max(), np.abs(figures - origin).max())
         return np.append(np.where(np.abs(figures) < 1e-6 * abs(centre), 0, figures), error)  # a zero, but for float32
 

@@ -30,7 +30,7 @@ class Rig:
 
     def __init__(self, store, window=4, segment=1, max_age=600, lease=600, keep_rows=0, keep_for=600):
         name, self.store, self.max_age, self.sent = uuid.uuid4().hex, store, max_age, 0
-        self.manifest = replace(WarmupOptions().stand_in(), version="a", window=window, segment=segment)
+        self.manifest = replace(WarmupOptions().placeholder_manifest(), version="a", window=window, segment=segment)
         self.policy = QueueConfig(max_age=max_age, lease=lease, keep_rows=keep_rows, keep_for=keep_for)
         self.kept, self.queue = MonitorStore(store, name), WorkQueue(store, name, self.policy)
 

@@ -16,7 +16,7 @@ from latentwatch.service.store.monitor import BACKLOG_BYTES
 from latentwatch.service.store.state import RegistryState
 
 SEEN, UNSEEN, JUST_STARTED = "these files", "other files", None
-LEARNER = FolderStatus(SEEN, WarmupOptions(rows=100, window=10).stand_in())
+LEARNER = FolderStatus(SEEN, WarmupOptions(rows=100, window=10).placeholder_manifest())
 OLD, NEW = (FolderStatus(SEEN, replace(LEARNER.manifest, version=version), written=50) for version in ("old", "new"))
 BROKEN = FolderStatus(SEEN, error="damaged")
 ALARM = AlarmState(incident=SimpleNamespace(id="7"))
