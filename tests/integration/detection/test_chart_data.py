@@ -19,7 +19,7 @@ from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, read_chart_data, save_chart_data
+from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, read_chart_data, save_chart_data
 from latentwatch.service.store.connection import key
 from latentwatch.service.ui.figures import comparison_figure
 from support.samples import WINDOW, customers
@@ -123,7 +123,7 @@ def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path
         assert await keep([0, 1], strongest=0, latest=1) == [0, 1]
         assert await keep([2], latest=2, incidents=[0]) == [0, 2], "an incident takes over the strongest window"
         assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
-        many = list(range(10, 10 + INCIDENTS_ILLUSTRATED))
+        many = list(range(10, 10 + INCIDENTS_WITH_CHARTS))
         assert await keep(many, incidents=many) == [2, *many]
         assert (await read_chart_data(store, "m")).window == 2
         await store.close()

@@ -57,7 +57,7 @@ def watch(snapshots, **options):
     state, changes, monitor = ProblemState(), [], None
     for now, snapshot in enumerate(snapshots):
         monitor = monitor or MonitorWatch(snapshot, MAX_AGE, MONDAY)
-        state, new = monitor.look(replace(snapshot, watch=state), MONDAY + now, **options)
+        state, new = monitor.check(replace(snapshot, watch=state), MONDAY + now, **options)
         changes += [(now, one.kind, one.ending) for one in new]
     return changes
 
@@ -71,8 +71,8 @@ def traffic(seconds):
                 snapshot = replace(snapshot, requests=snapshot.requests + 1)
                 continue
             last = snapshot.rejected_fault or ErrorStreak(0, snapshot.requests, 0)
-            mended_after = max(4 * (snapshot.requests - last.clean), int(0.9 * last.mended_after))
-            streak = ErrorStreak(last.run + 1, snapshot.requests, mended_after, expires=float("inf"))
+            clear_after = max(4 * (snapshot.requests - last.clean), int(0.9 * last.clear_after))
+            streak = ErrorStreak(last.run + 1, snapshot.requests, clear_after, expires=float("inf"))
             snapshot = replace(snapshot, rejected=snapshot.rejected + 1, rejected_fault=streak)
         yield snapshot
 

@@ -101,7 +101,7 @@ class Service:
         details = {"time": time.time(), "status": status, "column": column and column[:200]}
         kept = self.monitors[name].store if name in self.monitors else self.unknown_monitor_store
         with suppress(Unavailable):
-            await kept.note_refusal(_REFUSAL_KINDS.get(type(error), "rejected"), details)
+            await kept.record_rejection(_REFUSAL_KINDS.get(type(error), "rejected"), details)
 
     def state(self, snapshot: MonitorState) -> str:
         if snapshot.alarm.incident:

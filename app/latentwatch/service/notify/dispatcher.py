@@ -14,7 +14,7 @@ from latentwatch.alarms.delivery import OpenItem, Reason
 from latentwatch.alarms.events import Event
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import describe_error
-from latentwatch.service.notify.memory import DiskMemory
+from latentwatch.service.notify.disk_cache import DiskCache
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.receiver import TIMEOUT_SECONDS, Receiver
 from latentwatch.service.store import Store
@@ -35,10 +35,10 @@ _GIVE_UP_ATTEMPTS = 10
 
 class Dispatcher:
     def __init__(self, store: Store, receiver: Receiver, public_url: str, memory: Path | None = None) -> None:
-        """`memory` is a folder in which each receiver gets a `DiskMemory`."""
+        """`memory` is a folder in which each receiver gets a `DiskCache`."""
         self._store, self.receiver, self._public_url = store, receiver, public_url
         self.rate_limiter = RateLimiter(store, receiver.name)
-        self._memory = memory and DiskMemory(memory / receiver.name)
+        self._disk_cache = memory and DiskCache(memory / receiver.name)
         self._due: dict[str, float] = {}  # when to look at each monitor's outbox again
         self._outboxes: dict[str, Outbox] = {}
         self._direct_at = 0.0  # no message is sent directly before this time
@@ -49,9 +49,9 @@ class Dispatcher:
             self._outboxes[monitor] = Outbox(self._store, monitor, self.receiver.name, self.receiver.subscription)
         return self._outboxes[monitor]
 
-    def recall(self) -> list[str]:
+    def load_disk_cache(self) -> list[str]:
         """Load what an earlier run left open, and return the names of those monitors."""
-        states = self._memory.load() if self._memory else {}
+        states = self._disk_cache.load() if self._disk_cache else {}
         for monitor, state in states.items():
             if not self.outbox(monitor).remembered.open:
                 self.outbox(monitor).remembered = state
@@ -64,7 +64,7 @@ class Dispatcher:
             self._woken.set()
 
     async def forget(self, monitor: str) -> None:
-        await self._remember(self.outbox(monitor))
+        await self._save_disk_cache(self.outbox(monitor))
         self._outboxes.pop(monitor, None)
         self._due.pop(monitor, None)
 
@@ -74,7 +74,7 @@ class Dispatcher:
         item = outbox.remembered.open.setdefault(start.id, OpenItem(start, attempted=True))
         if item.sent_at is not None or time.monotonic() < self._direct_at:
             return
-        await self._remember(outbox)
+        await self._save_disk_cache(outbox)
         async with self.receiver.open_client() as client:
             message = Message.about(start, Reason.STARTED, f"{start.id}-started", self._public_url)
             attempt = await self.receiver.send(client, message)
@@ -126,18 +126,18 @@ class Dispatcher:
             if pause := await self._acquire():
                 await asyncio.sleep(min(pause, _LONGEST_SLEEP_SECONDS))
             elif claim := await outbox.claim(_HOLD_SECONDS):
-                await self._remember(outbox)
+                await self._save_disk_cache(outbox)
                 return claim
-        await self._remember(outbox)
+        await self._save_disk_cache(outbox)
         self.schedule(outbox.monitor, decision.wait)
         if outbox.remembered.open:
             is_in_flight = decision.reason is Reason.IN_FLIGHT
             self.schedule(outbox.monitor, _IN_FLIGHT_POLL_SECONDS if is_in_flight else _OPEN_POLL_SECONDS)
         return None
 
-    async def _remember(self, outbox: Outbox) -> None:
-        if self._memory and not self._memory.is_current(outbox.monitor, outbox.remembered):
-            await asyncio.to_thread(self._memory.save, outbox.monitor, outbox.remembered)
+    async def _save_disk_cache(self, outbox: Outbox) -> None:
+        if self._disk_cache and not self._disk_cache.is_current(outbox.monitor, outbox.remembered):
+            await asyncio.to_thread(self._disk_cache.save, outbox.monitor, outbox.remembered)
 
     async def _acquire(self) -> float:
         try:

@@ -50,7 +50,7 @@ class Notifier:
             memory: A folder for a copy of what the receivers believe to be open.
         """
         self._monitors, self._broken, self._started = monitors, broken, time.time()
-        self._known, self._nodes, self._watcher = (
+        self._known, self._poller, self._watcher = (
             KnownMonitors(store),
             ClusterPoller(store),
             ProblemWatcher(store, max_age),
@@ -78,7 +78,7 @@ class Notifier:
                 if not set(pattern) & set("*?") and pattern not in names:
                     log.warning("receiver %s: there is no monitor %s yet", dispatcher.receiver.name, pattern)
         # Monitors that were removed meanwhile may still owe a resolution.
-        names |= {name for dispatcher in self._dispatchers for name in dispatcher.recall()}
+        names |= {name for dispatcher in self._dispatchers for name in dispatcher.load_disk_cache()}
         for dispatcher in self._dispatchers:
             await dispatcher.rate_limiter.enable()
         await self._follow(names | set(await self._known.names()))
@@ -88,14 +88,14 @@ class Notifier:
         await asyncio.gather(
             *(dispatcher.run() for dispatcher in self._dispatchers),
             self._outages.run(),
-            self._repeat(self._look_for_events, *_EVENT_POLL_SECONDS),
-            self._repeat(self._look_for_problems, *_PROBLEM_POLL_SECONDS),
+            self._repeat(self._poll_events, *_EVENT_POLL_SECONDS),
+            self._repeat(self._poll_problems, *_PROBLEM_POLL_SECONDS),
         )
 
-    async def _repeat(self, look: Callable[[], Awaitable[None]], shortest: float, per_monitor: float) -> None:
+    async def _repeat(self, poll: Callable[[], Awaitable[None]], shortest: float, per_monitor: float) -> None:
         while True:
             with suppress(Unavailable):
-                await look()
+                await poll()
             await asyncio.sleep(max(shortest, per_monitor * len(self._routes)))
 
     def _present(self) -> set[str]:
@@ -106,14 +106,14 @@ class Notifier:
                 names.add(check_name(name))
         return names
 
-    async def _look_for_problems(self) -> None:
+    async def _poll_problems(self) -> None:
         if self._outages.is_down:
             self._watcher.reset()
-        await self._watcher.look(list(self._routes), set(self._monitors()), self._broken(), time.time())
+        await self._watcher.check(list(self._routes), set(self._monitors()), self._broken(), time.time())
 
-    async def _look_for_events(self) -> None:
+    async def _poll_events(self) -> None:
         present = self._present()
-        tokens = await self._nodes.poll(list(present | self._routes.keys()), self._known.change_tokens)
+        tokens = await self._poller.poll(list(present | self._routes.keys()), self._known.change_tokens)
         await self._follow(tokens.keys() - self._routes.keys())
         changed = [name for name, token in tokens.items() if token != self._change_tokens.get(name, "unseen")]
         self._change_tokens |= tokens
@@ -123,7 +123,7 @@ class Notifier:
         await self._known.add(*changed)  # again each time, in case Redis was emptied
         for monitor, token in tokens.items():
             if monitor not in present and token is None:
-                await self._leave(monitor)
+                await self._unfollow(monitor)
 
     async def _follow(self, monitors: Iterable[str]) -> None:
         for monitor in monitors:
@@ -131,7 +131,7 @@ class Notifier:
                 await outbox.subscribe(self._started)
             self._routes[monitor] = [one for one in self._dispatchers if one.receiver.follows(monitor)]
 
-    async def _leave(self, monitor: str) -> None:
+    async def _unfollow(self, monitor: str) -> None:
         if all([await outbox.is_finished() for outbox in self.outboxes(monitor)]):
             await self._known.remove(monitor)
             del self._change_tokens[monitor]

@@ -27,11 +27,11 @@ class MonitorWatch:
     """Follows one monitor through its snapshots, from one moment on and without a break. It does no I/O."""
 
     def __init__(self, first: MonitorState, max_age: float, now: float) -> None:
-        self._max_age, self._seen, self.looked_at = max_age, Observation(now), now
+        self._max_age, self._seen, self.checked_at = max_age, Observation(now), now
         self._epoch = first.epoch
         self._refusals = Refusals.at(_refused(first), first.requests, is_open="refusals" in first.watch.open)
 
-    def look(self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None) -> Step:
+    def check(self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None) -> Step:
         """Return the state to store, and the episodes that start or end. `error` says why it is not being served."""
         if self._epoch and snapshot.epoch != self._epoch:  # it was removed, or Redis was emptied
             self._seen = Observation(now)
@@ -42,7 +42,7 @@ class MonitorWatch:
             problems = {"broken_reference": Problem("broken_reference", f"the reference cannot be served: {error}")}
         else:
             problems = self._find(snapshot, now) if exists else {}
-        self._seen, self.looked_at = self._seen.after(problems, now), now
+        self._seen, self.checked_at = self._seen.after(problems, now), now
         return advance(snapshot.watch, self._seen, now, exists=exists)
 
     def _find(self, snapshot: MonitorState, now: float) -> dict[str, Problem]:
@@ -88,7 +88,7 @@ def _refused(snapshot: MonitorState) -> int:
 class ProblemWatcher:
     def __init__(self, store: Store, max_age: float) -> None:
         """`max_age` is the service's maximum window age, in seconds."""
-        self._store, self._nodes, self._max_age = store, ClusterPoller(store), max_age
+        self._store, self._poller, self._max_age = store, ClusterPoller(store), max_age
         self._watches: dict[str, MonitorWatch] = {}
         self._silences: dict[str, Silence | None] = {}
 
@@ -101,21 +101,21 @@ class ProblemWatcher:
         """Begin every wait again. After an outage, scorers and senders need time to come back."""
         self._watches = {}
 
-    async def look(
+    async def check(
         self, names: Collection[str], served: Collection[str], broken: Mapping[str, str], now: float
     ) -> None:
         """Check the monitors in `names` once. Those that are neither served nor broken have lost their folder."""
-        snapshots = await self._nodes.states(list(names), MonitorState)
+        snapshots = await self._poller.states(list(names), MonitorState)
         self._silences = {
             name: snapshots[name].silence if name in snapshots else self._silences.get(name) for name in names
         }
-        self._watches = {name: one for name, one in self._watches.items() if now - one.looked_at <= _BREAK_SECONDS}
+        self._watches = {name: one for name, one in self._watches.items() if now - one.checked_at <= _BREAK_SECONDS}
         for name, snapshot in snapshots.items():
             if snapshot.phase is MonitorPhase.UNREADABLE:  # a later release owns it
                 continue
             watch = self._watches[name] = self._watches.get(name) or MonitorWatch(snapshot, self._max_age, now)
             exists = name in served or name in broken
-            state, changes = watch.look(snapshot, now, exists=exists, error=broken.get(name))
+            state, changes = watch.check(snapshot, now, exists=exists, error=broken.get(name))
             events = [episode.event(name) for episode in changes]
             if state == snapshot.watch or not await write_problems(self._store, name, snapshot, state, events):
                 continue  # if another replica wrote first, the next look starts from what it wrote

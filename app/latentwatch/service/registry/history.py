@@ -52,6 +52,6 @@ async def first_row_since_incident(monitor_store: MonitorStore) -> int:
     for stored in await monitor_store.incidents(1):
         incident = msgspec.json.decode(stored, type=Incident)
         window = incident.resolved_window if incident.ending == "recovered" else incident.began_window
-        if span := await monitor_store.window_span(window or 0):
-            return span[1]  # That window itself may hold rows from before the change.
+        if bounds := await monitor_store.window_bounds(window or 0):
+            return bounds[1]  # That window itself may hold rows from before the change.
     return 0

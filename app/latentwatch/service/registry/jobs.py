@@ -30,7 +30,7 @@ class DeploymentJob:
     cluster: bool
     device: str
     monitor: str
-    change: Deployment
+    deployment: Deployment
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class JobRunner:
             status = await process.wait()
             error = f"its process ended with status {status}, perhaps for lack of memory"
             # systemd stops a service by sending SIGTERM to all of its processes at once.
-            return JobResult(job.change, error=error, retryable=status == -signal.SIGTERM)
+            return JobResult(job.deployment, error=error, retryable=status == -signal.SIGTERM)
         self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.stop)
         return msgspec.json.decode(line, type=JobResult)
 

@@ -128,7 +128,9 @@ async def learn(repository: ModelRepository, monitor_store: MonitorStore, option
 async def cancel(monitor_store: MonitorStore) -> Deployment:
     """Cancel the pending publish, roll-back or refit, and return it."""
     while (pending := (await monitor_store.snapshot()).change) and pending.is_pending and pending.kind != "learn":
-        if await monitor_store.replace_deployment(pending, cancelled := pending.step(state=DeploymentState.CANCELLED)):
+        if await monitor_store.replace_deployment(
+            pending, cancelled := pending.with_new_token(state=DeploymentState.CANCELLED)
+        ):
             return cancelled
     raise Conflict(f"{monitor_store.name} has no publish, roll-back or refit under way")
 

@@ -63,7 +63,7 @@ class Reconciler:
     ) -> None:
         """`new_job` makes a job from a monitor's name and a deployment. `lease` is in seconds."""
         self._repository, self._store, self._new_job, self._lease = repository, store, new_job, lease
-        self._nodes = ClusterPoller(store)
+        self._poller = ClusterPoller(store)
         self._validator, self._fitter = JobRunner(), JobRunner()  # With two, a long fit delays no roll-back.
         self._tasks: dict[str, tuple[Deployment, asyncio.Task[None]]] = {}
         self._seen_fingerprints: dict[str, object] = {}
@@ -89,7 +89,7 @@ class Reconciler:
 
     async def _reconcile_all(self) -> None:
         # Redis is read first. If the folder has changed since, so has the deployment's token, and our write fails.
-        states = await self._nodes.states(await asyncio.to_thread(self._repository.names), RegistryState)
+        states = await self._poller.states(await asyncio.to_thread(self._repository.names), RegistryState)
         folders = await asyncio.to_thread(self._repository.scan)
         self._tasks = {name: (one, task) for name, (one, task) in self._tasks.items() if not task.done()}
         self._seen_fingerprints = {name: seen for name, seen in self._seen_fingerprints.items() if name in folders}
@@ -133,20 +133,23 @@ class Reconciler:
                     return
 
     async def _run_job(self, monitor_store: MonitorStore, seen: Deployment) -> None:
-        runner, running = self._validator if seen.version else self._fitter, seen.step(state=DeploymentState.RUNNING)
+        runner, running = (
+            self._validator if seen.version else self._fitter,
+            seen.with_new_token(state=DeploymentState.RUNNING),
+        )
         lease = self._lease if seen.state == DeploymentState.RUNNING else 0  # Another replica may hold it.
         with suppress(Unavailable):  # The lease lapses, and a replica takes the deployment again.
             async with runner.lock:
                 if not await monitor_store.replace_deployment(seen, running, idle=lease):
                     return
-                job = self._new_job(monitor=monitor_store.name, change=running)
+                job = self._new_job(monitor=monitor_store.name, deployment=running)
                 result = await self._hold_lease(monitor_store, running, runner.run(job))
             if result and not result.retryable:
                 await self._finish(monitor_store, running, result)
 
     async def _finish(self, monitor_store: MonitorStore, running: Deployment, result: JobResult) -> None:
         """Store what the job found, and serve its version if it has one that passed."""
-        state, deployment = await monitor_store.snapshot(), result.deployment.step()
+        state, deployment = await monitor_store.snapshot(), result.deployment.with_new_token()
         if not await monitor_store.replace_deployment(running, deployment):
             return
         error = result.error or abort_reason(running, state)
@@ -165,7 +168,9 @@ class Reconciler:
     async def _serve(self, monitor_store: MonitorStore, deployment: Deployment, path: Path, served: str | None) -> None:
         name, manifest = monitor_store.name, await asyncio.to_thread(read_manifest, path)
         if manifest.version != deployment.version:  # The files were replaced again, which is the next deployment.
-            await monitor_store.replace_deployment(deployment, deployment.step(state=DeploymentState.CANCELLED))
+            await monitor_store.replace_deployment(
+                deployment, deployment.with_new_token(state=DeploymentState.CANCELLED)
+            )
             return
         # The repository changes first. After a crash in between, the deployment is still pending and is repeated.
         repository = self._repository
@@ -176,7 +181,7 @@ class Reconciler:
 
     async def _fail(self, monitor_store: MonitorStore, deployment: Deployment, error: str | None) -> None:
         if await monitor_store.replace_deployment(
-            deployment, deployment.step(state=DeploymentState.FAILED, error=error)
+            deployment, deployment.with_new_token(state=DeploymentState.FAILED, error=error)
         ):
             # The error itself is not logged, because it may quote a row.
             log.error("%s: the %s failed; the monitor's status says why", monitor_store.name, deployment.kind)

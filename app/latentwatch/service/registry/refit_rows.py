@@ -125,12 +125,12 @@ def _stop_at_first_step(selection: Selection, batch: Batch, columns: set[str], m
         return selection
     items = cut(batch[positions], segment)
     values = zip(column_names(schema), [*numeric_columns(schema, items).T, *items.categories.T], strict=True)
-    steps = {name: span for name, column in values if name in columns and (span := find_steps(column))}
+    steps = {name: rows for name, column in values if name in columns and (rows := find_steps(column))}
     if not steps:
         return selection
     usable = selection.usable.copy()
-    usable[positions[min(span.start for span in steps.values()) * segment] :] = False
-    lasts_from = int(positions[max(span.stop for span in steps.values()) * segment - 1]) + 1
+    usable[positions[min(rows.start for rows in steps.values()) * segment] :] = False
+    lasts_from = int(positions[max(rows.stop for rows in steps.values()) * segment - 1]) + 1
     words = [*(f"{name}: changed again" for name in steps), *filter(None, [selection.left_out])]
     return Selection(usable, left_out="; ".join(words), lasts_from=max(lasts_from, selection.lasts_from or 0))
 

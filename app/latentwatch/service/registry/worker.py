@@ -31,7 +31,7 @@ from latentwatch.service.store.deployments import Deployment, DeploymentState
 
 def run_job(job: DeploymentJob) -> JobResult:
     """Run one job. An error is returned, not raised."""
-    repository, name, deployment = FolderRepository(Path(job.models)), job.monitor, job.change
+    repository, name, deployment = FolderRepository(Path(job.models)), job.monitor, job.deployment
     try:
         if (version := deployment.version) is None:
             deployment, manifest, batch = asyncio.run(_read_training_rows(job))
@@ -51,7 +51,7 @@ def run_job(job: DeploymentJob) -> JobResult:
 
 def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
     """Fit a reference, stage it in the repository, and return its version."""
-    if job.change.kind == "refit":
+    if job.deployment.kind == "refit":
         reference = references.refit(manifest, batch, job.device)
     else:
         options = msgspec.structs.asdict(read_warmup_options(repository.current_path(job.monitor)))
@@ -71,7 +71,7 @@ def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Ma
 
 async def _read_training_rows(job: DeploymentJob) -> tuple[Deployment, Manifest, Batch | None]:
     """Return the deployment with what was found, the served manifest, and the rows if there are enough."""
-    store, deployment = Store(job.redis, cluster=job.cluster), job.change
+    store, deployment = Store(job.redis, cluster=job.cluster), job.deployment
     monitor_store = MonitorStore(store, job.monitor)
     try:
         if (manifest := await monitor_store.served_manifest()) is None:

@@ -21,7 +21,7 @@ from latentwatch.service.api.connections import KEEP_ALIVE_SECONDS, ConnectionLi
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.notify import Notifier
-from latentwatch.service.notify.memory import memory_folder
+from latentwatch.service.notify.disk_cache import cache_folder
 from latentwatch.service.parent_watchdog import end_with_parent
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.runtime.settings import Settings
@@ -55,7 +55,7 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepos
         broken=lambda: monitor_cache.broken,
         url=config.url,
         max_age=max_age,
-        memory=memory_folder(Path(settings.state), settings.secrets("redis")),
+        memory=cache_folder(Path(settings.state), settings.secrets("redis")),
     )
     return Service(
         store,

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 _NAMES_LOGGED = 10
 
-_Duty = Callable[[], Coroutine[Any, Any, object]]
+_Task = Callable[[], Coroutine[Any, Any, object]]
 
 
 def serve(settings: Settings) -> None:
@@ -58,48 +58,50 @@ def serve(settings: Settings) -> None:
         signal.signal(number, lambda *_: sys.exit(0))  # until the event loop takes them over
     with ExitStack() as stack:
         listener = None if settings.role == "scorer" else stack.enter_context(_listen(settings))
-        duties: list[_Duty] = []
+        tasks: list[_Task] = []
         if url is None:
             url, server = stack.enter_context(private_redis(Path(settings.state), settings.redis_bytes()))
-            duties += server.supervise, server.erase_regularly
-        uvloop.run(_Replica(settings, url, listener, duties).run())
+            tasks += server.supervise, server.erase_regularly
+        uvloop.run(_Replica(settings, url, listener, tasks).run())
 
 
 class _Replica:
-    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, duties: list[_Duty]) -> None:
+    def __init__(self, settings: Settings, url: str, listener: socket.socket | None, tasks: list[_Task]) -> None:
         self._settings, self._url, self._listener = settings, url, listener
         self._repository, self._stack = FolderRepository(Path(settings.models)), ExitStack()
-        self._duties = duties
+        self._tasks = tasks
 
     async def run(self) -> None:
         cluster = await is_cluster(self._url)
         store, stop = Store(self._url, cluster=cluster), stop_on_signals()
         try:
             with self._stack:
-                post = self._post(cluster)
-                service = post and build_service(post, store, self._repository)
+                api_config = self._api_config(cluster)
+                service = api_config and build_service(api_config, store, self._repository)
                 if self._settings.role != "api":
                     await until_one_ends(self._start_reconciler(store, cluster), stop.wait())
-                if post and service:
+                if api_config and service:
                     await service.start()
                     with suppress(RedisFull):  # it may take our scorers to make room
                         await service.notifier.subscribe()
-                    self._duties.append(service.notifier.run)
-                    self._duties.append(partial(serve_http, post, service, stop))
+                    self._tasks.append(service.notifier.run)
+                    self._tasks.append(partial(serve_http, api_config, service, stop))
                     for worker in range(1, self._settings.workers):
-                        self._start("an API worker", "runtime.api_worker", replace(post, worker=worker), stop, post)
-                    log.info("listening on %s, with %s", post.url, self._summary(list(service.monitors)))
+                        self._start(
+                            "an API worker", "runtime.api_worker", replace(api_config, worker=worker), stop, api_config
+                        )
+                    log.info("listening on %s, with %s", api_config.url, self._summary(list(service.monitors)))
                 else:
-                    self._duties.append(stop.wait)
+                    self._tasks.append(stop.wait)
                     log.info("scoring %s", self._summary(list(self._repository.scan())))
                 if self._settings.role != "api":
                     for _ in range(self._settings.workers):
-                        self._start("a scorer", "scorer", self._job(cluster), stop)
-                await until_one_ends(*(duty() for duty in self._duties))
+                        self._start("a scorer", "scorer", self._scorer_config(cluster), stop)
+                await until_one_ends(*(task() for task in self._tasks))
         finally:
             await store.close()
 
-    def _post(self, cluster: bool) -> ApiWorkerConfig | None:
+    def _api_config(self, cluster: bool) -> ApiWorkerConfig | None:
         if self._listener is None:
             return None
         host, port = self._listener.getsockname()[:2]
@@ -112,13 +114,13 @@ class _Replica:
             counts=self._stack.enter_context(counters_file(self._settings.workers)).fileno(),
         )
 
-    def _job(self, cluster: bool) -> ScorerConfig:
+    def _scorer_config(self, cluster: bool) -> ScorerConfig:
         settings = self._settings
         return ScorerConfig(
             redis=self._url,
             cluster=cluster,
             models=settings.models,
-            policy=QueueConfig(
+            queue=QueueConfig(
                 max_age=settings.seconds("max_window_age"),
                 lease=settings.seconds("lease"),
                 keep_rows=settings.keep_rows,
@@ -131,23 +133,23 @@ class _Replica:
 
     async def _start_reconciler(self, store: Store, cluster: bool) -> None:
         settings = self._settings
-        errand = partial(
+        new_job = partial(
             DeploymentJob, models=settings.models, redis=self._url, cluster=cluster, device=settings.device
         )
-        reconciler = Reconciler(self._repository, store, errand, settings.seconds("lease"))
+        reconciler = Reconciler(self._repository, store, new_job, settings.seconds("lease"))
         self._stack.callback(reconciler.stop)
-        self._duties.append(reconciler.run)
+        self._tasks.append(reconciler.run)
         with suppress(RedisFull):
             await reconciler.catch_up()
 
     def _start(
-        self, name: str, module: str, brief: object, stop: asyncio.Event, post: ApiWorkerConfig | None = None
+        self, name: str, module: str, config: object, stop: asyncio.Event, api_config: ApiWorkerConfig | None = None
     ) -> None:
         command, files = (
             [sys.executable, "-P", "-m", f"latentwatch.service.{module}"],
-            post and (post.listener, post.counts),
+            api_config and (api_config.listener, api_config.counts),
         )
-        child = SupervisedProcess(name, command, stdin=msgspec.json.encode(brief), keep_fds=files or ())
+        child = SupervisedProcess(name, command, stdin=msgspec.json.encode(config), keep_fds=files or ())
         self._stack.enter_context(child)
 
         async def supervise() -> None:
@@ -155,7 +157,7 @@ class _Replica:
             child.process.terminate()  # so that all drain at once
             await asyncio.Future()
 
-        self._duties.append(supervise)
+        self._tasks.append(supervise)
 
     def _summary(self, names: list[str]) -> str:
         if not names:

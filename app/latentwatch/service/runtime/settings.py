@@ -69,7 +69,7 @@ class Settings(NotifySettings, frozen=True, kw_only=True):
         return None if self.redis_memory is None else _parse_memory(self.redis_memory)
 
     def tokens(self) -> Tokens:
-        return Tokens({right: self.secrets(f"{right}_token") for right in PERMISSIONS})
+        return Tokens({permission: self.secrets(f"{permission}_token") for permission in PERMISSIONS})
 
     def secrets(self, key: str) -> list[str]:
         """The values of a key that holds none, one or several."""

@@ -18,12 +18,12 @@ _NICENESS = 10  # Ingest comes first, but on a busy core about a tenth of the ti
 os.nice(_NICENESS)
 start_logging()
 end_with_parent()
-job = msgspec.json.decode(sys.stdin.buffer.read(), type=ScorerConfig)
+config = msgspec.json.decode(sys.stdin.buffer.read(), type=ScorerConfig)
 try:
-    choose_device(job.device)
+    choose_device(config.device)
 except BadInput as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(ERROR_STATUS)
-torch.set_num_threads(max(1, torch.get_num_threads() // job.worker_count))
+torch.set_num_threads(max(1, torch.get_num_threads() // config.worker_count))
 gc.freeze()
-asyncio.run(Scheduler(job).run())
+asyncio.run(Scheduler(config).run())

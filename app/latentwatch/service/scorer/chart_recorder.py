@@ -11,7 +11,7 @@ from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import describe_error
 from latentwatch.core.results import Feature
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_ILLUSTRATED, save_chart_data
+from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, save_chart_data
 
 log = logging.getLogger(__name__)
 
@@ -39,24 +39,24 @@ class ChartRecorder:
         judged = {scored.window: scored for scored in alarm_run.windows if scored.verdict.status == "judged"}
         if not judged:
             return
-        opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_ILLUSTRATED:]
+        opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_WITH_CHARTS:]
         last, strongest = judged[max(judged)], alarm_run.state.strongest.window if alarm_run.state.strongest else None
         # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
         outcome = last.verdict.reference, bool(last.verdict.summary)
         is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
         wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
         wanted |= {incident.unusual_window: incident.features for incident in opened}
-        exhibits = [
+        charts = [
             chart_data
             for window, scored in judged.items()
             if window in wanted and (chart_data := await draw(scored, wanted[window]))
         ]
-        shows_last = is_due and any(chart_data.window == last.window for chart_data in exhibits)
-        if exhibits or opened:
+        shows_last = is_due and any(chart_data.window == last.window for chart_data in charts)
+        if charts or opened:
             await save_chart_data(
                 self._store,
                 self._monitor,
-                exhibits,
+                charts,
                 first_window=alarm_run.windows[0].window,
                 latest=last.window if shows_last else None,
                 strongest=strongest,

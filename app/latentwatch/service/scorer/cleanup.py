@@ -19,9 +19,9 @@ _GRACE_SECONDS = 60  # A roll-out may delete a folder and write it again.
 
 
 class DeletedMonitorCleanup:
-    def __init__(self, store: Store, policy: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, store: Store, config: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
         """`present` returns the monitors that have a folder."""
-        self._store, self._policy, self._present = store, policy, present
+        self._store, self._config, self._present = store, config, present
         self._known = KnownMonitors(store, "scorer")
         self._missing_since: dict[str, float] = {}
 
@@ -43,10 +43,10 @@ class DeletedMonitorCleanup:
                     await self._clean_up(name)
 
     async def _clean_up(self, name: str) -> None:
-        state, queue = await MonitorStore(self._store, name).snapshot(), WorkQueue(self._store, name, self._policy)
+        state, queue = await MonitorStore(self._store, name).snapshot(), WorkQueue(self._store, name, self._config)
         if state.phase in (MonitorPhase.UNREGISTERED, MonitorPhase.UNREADABLE):
             await self._known.remove(name)
         elif not state.has_scorer:  # During a roll-out, other replicas may still have the folder.
-            await queue.tend("")  # This lets its kept rows expire.
+            await queue.maintain("")  # This lets its kept rows expire.
             if state.alarm.incident and await queue.end_incident():
                 log.warning("%s: its folder is gone, so incident %s is resolved", name, state.alarm.incident.id)

@@ -10,7 +10,7 @@ class ScorerConfig:
     redis: str
     cluster: bool
     models: str
-    policy: QueueConfig
+    queue: QueueConfig
     false_alarm_every: str | int | None
     device: str
     worker_count: int  # The number of scorers on this machine, including this one.

@@ -38,20 +38,20 @@ class ModelCache:
         self.references = {version: one for version, one in self.references.items() if version in versions}
         self._cpu_copies = {version: one for version, one in self._cpu_copies.items() if version in versions}
 
-    def judge(self, reference: Reference, work: Lease, stored: Sequence[Batch]) -> list[Verdict]:
-        """Return a verdict for each window of `work`, whose rows are `stored`."""
+    def judge(self, reference: Reference, lease: Lease, stored: Sequence[Batch]) -> list[Verdict]:
+        """Return a verdict for each window of `lease`, whose rows are `stored`."""
         version, schema = reference.manifest.version, reference.manifest.schema
-        learned = [window.stop <= work.learned_rows for window in work.windows]
+        learned = [window.stop <= lease.learned_rows for window in lease.windows]
         batches = [
             None if was_learned else decode_rows(rows, window.layout, schema)
-            for window, rows, was_learned in zip(work.windows, stored, learned, strict=True)
+            for window, rows, was_learned in zip(lease.windows, stored, learned, strict=True)
         ]
         tested = iter(self._test(reference, [batch for batch in batches if batch is not None]))
         return [
             Verdict(rows=window.rows, reference=version, status="learned" if was_learned else "other_schema")
             if batch is None
             else next(tested)
-            for window, batch, was_learned in zip(work.windows, batches, learned, strict=True)
+            for window, batch, was_learned in zip(lease.windows, batches, learned, strict=True)
         ]
 
     def _load(self, version: str, device: str) -> Reference:

@@ -40,11 +40,11 @@ _executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the
 
 
 class Scorer:
-    def __init__(self, store: Store, name: str, job: ScorerConfig) -> None:
-        self._name, self._job = name, job
-        self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, job.policy)
+    def __init__(self, store: Store, name: str, config: ScorerConfig) -> None:
+        self._name, self._config = name, config
+        self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, config.queue)
         self._models, self._charts = (
-            ModelCache(FolderRepository(Path(job.models)), name, job.device),
+            ModelCache(FolderRepository(Path(config.models)), name, config.device),
             ChartRecorder(store, name),
         )
         self._served = ""  # The version that it last tried to load.
@@ -55,36 +55,36 @@ class Scorer:
     async def maintain(self) -> None:
         """Close an old window, drop old data, and tell Redis what this scorer has loaded."""
         reference = self._models.references.get(self._served)
-        await self._queue.tend(self._served, self._error, fewest_rows(reference) if reference else 0)
+        await self._queue.maintain(self._served, self._error, fewest_rows(reference) if reference else 0)
 
     def has_loaded(self, version: str) -> bool:
         return self._served == version and self._error is None
 
-    async def take_turn(self, served: str, seconds: float) -> bool:
+    async def run_time_slice(self, served: str, seconds: float) -> bool:
         """Score one batch, sized to take about `seconds`. Return False if nothing was scored."""
         if time.monotonic() < self._resume_at and served == self._served:
             return False
         if not self.has_loaded(served) and not await self._load(served):
             return False
-        if (work := await self._queue.claim(self._batch_windows)) is None:
+        if (lease := await self._queue.claim(self._batch_windows)) is None:
             return False
         started = time.monotonic()
         try:
-            await self._score(work)
+            await self._score(lease)
         except Unavailable:
             raise
         except Exception as error:
-            log.error("%s: cannot score from window %d: %s", self._name, work.first, describe_error(error))
+            log.error("%s: cannot score from window %d: %s", self._name, lease.first, describe_error(error))
             self._resume_at = time.monotonic() + _PAUSE_SECONDS
-            await self._queue.give_up(work)
+            await self._queue.release(lease)
             if "CUDA error" in str(error):  # The device stays unusable until the process is restarted.
                 os._exit(1)
             return False
-        if work.windows and work.verdicts is None:
-            affordable = int(len(work.windows) * seconds / (time.monotonic() - started))
-            if affordable > self._batch_windows or len(work.windows) > affordable:
+        if lease.windows and lease.verdicts is None:
+            affordable = int(len(lease.windows) * seconds / (time.monotonic() - started))
+            if affordable > self._batch_windows or len(lease.windows) > affordable:
                 self._batch_windows = max(1, min(affordable, 4 * self._batch_windows, _MOST_WINDOWS))
-        if work.reference == served:
+        if lease.reference == served:
             self._models.keep_only(served)
         return True
 
@@ -102,70 +102,70 @@ class Scorer:
         await self.maintain()
         return error is None
 
-    async def _score(self, work: Lease) -> None:
-        reference, verdicts = await self._reference_for(work), work.verdicts
-        if work.park:
-            log.error("%s: window %d is parked, because scorers keep failing on it", self._name, work.first)
-            verdicts = [Verdict(rows=work.windows[0].rows, reference=work.reference, status="parked")]
-        elif verdicts is None and work.windows:
-            if (rows := await self._queue.rows(work)) is None:
+    async def _score(self, lease: Lease) -> None:
+        reference, verdicts = await self._reference_for(lease), lease.verdicts
+        if lease.must_park:
+            log.error("%s: window %d is parked, because scorers keep failing on it", self._name, lease.first)
+            verdicts = [Verdict(rows=lease.windows[0].rows, reference=lease.reference, status="parked")]
+        elif verdicts is None and lease.windows:
+            if (rows := await self._queue.rows(lease)) is None:
                 return
-            verdicts = await self._compute(partial(self._models.judge, reference, work, rows), work)
-        if work.state is None:
-            await self._queue.leave(work, verdicts or [])
+            verdicts = await self._compute(partial(self._models.judge, reference, lease, rows), lease)
+        if lease.state is None:
+            await self._queue.save_verdicts(lease, verdicts or [])
         else:
-            await self._commit(work, work.state, reference, verdicts or [])
+            await self._commit(lease, lease.state, reference, verdicts or [])
 
-    async def _reference_for(self, work: Lease) -> Reference:
+    async def _reference_for(self, lease: Lease) -> Reference:
         """Return the reference that was served when the windows closed or, if that is gone, the present one."""
-        if reference := self._models.references.get(work.reference):
+        if reference := self._models.references.get(lease.reference):
             return reference
         try:
-            return await self._compute(partial(self._models.load, work.reference), work)
+            return await self._compute(partial(self._models.load, lease.reference), lease)
         except BadReference:
             served = (await self._monitor_store.snapshot()).reference
-            if served is None or served == work.reference:
+            if served is None or served == lease.reference:
                 raise
-            return await self._compute(partial(self._models.load, served), work)
+            return await self._compute(partial(self._models.load, served), lease)
 
-    async def _commit(self, work: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
+    async def _commit(self, lease: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
         ended = None
-        if work.is_new_reference:
-            state, ended = reset(state, work.first, work.windows[0].time if work.windows else work.time)
+        if lease.is_new_reference:
+            state, ended = reset(state, lease.first, lease.windows[0].time if lease.windows else lease.time)
         scored = (
             ScoredWindow(window=window.number, time=window.time, verdict=verdict)
-            for window, verdict in zip(work.windows, verdicts, strict=True)
+            for window, verdict in zip(lease.windows, verdicts, strict=True)
         )
-        budget = FalseAlarmBudget.parse(self._job.false_alarm_every or reference.manifest.false_alarm_every)
-        alarm_run = evaluate(state, scored, budget, work.incident_prefix)
-        await self._charts.record(partial(self._draw, work, reference), alarm_run)
+        budget = FalseAlarmBudget.parse(self._config.false_alarm_every or reference.manifest.false_alarm_every)
+        alarm_run = evaluate(state, scored, budget, lease.incident_prefix)
+        await self._charts.record(partial(self._draw, lease, reference), alarm_run)
         if ended:
             alarm_run = replace(alarm_run, changes=[ended, *alarm_run.changes])
-        if await self._queue.commit(work, alarm_run):
+        if await self._queue.commit(lease, alarm_run):
             for change in alarm_run.changes:
                 log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
 
     async def _draw(
-        self, work: Lease, reference: Reference, scored: ScoredWindow, culprits: tuple[Feature, ...]
+        self, lease: Lease, reference: Reference, scored: ScoredWindow, leading_features: tuple[Feature, ...]
     ) -> ChartData | None:
         """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
-        if work.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
+        if lease.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
             return None
-        rows = decode_rows(stored, work.windows[scored.window - work.first].layout, reference.manifest.schema)
+        rows = decode_rows(stored, lease.windows[scored.window - lease.first].layout, reference.manifest.schema)
         return (
             None
             if rows is None
-            else await self._compute(partial(build_chart_data, reference, rows, scored, culprits), work)
+            else await self._compute(partial(build_chart_data, reference, rows, scored, leading_features), lease)
         )
 
-    async def _compute(self, compute: Callable[[], _Result], work: Lease | None = None) -> _Result:
-        """Run a blocking call in the executor, and renew the lease on `work` meanwhile."""
+    async def _compute(self, compute: Callable[[], _Result], lease: Lease | None = None) -> _Result:
+        """Run a blocking call in the executor, and renew the lease on `lease` meanwhile."""
         result, started = asyncio.get_running_loop().run_in_executor(_executor, compute), time.monotonic()
-        while not (await asyncio.wait([result], timeout=self._job.policy.lease / 4))[0]:
+        while not (await asyncio.wait([result], timeout=self._config.queue.lease / 4))[0]:
             if time.monotonic() - started > _STUCK_SECONDS:
                 log.error("%s: the scorer is stuck, so it exits", self._name)
                 os._exit(1)
-            if work:
+            if lease:
                 with suppress(Unavailable):
-                    await self._queue.renew(work)
+                    await self._queue.renew(lease)
         return result.result()

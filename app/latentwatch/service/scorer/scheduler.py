@@ -31,10 +31,10 @@ _LISTING_SECONDS = 0.25  # The list of monitors changes rarely, so not every rou
 
 
 class Scheduler:
-    def __init__(self, job: ScorerConfig) -> None:
-        self._job, self._repository = job, FolderRepository(Path(job.models))
-        self._store = Store(job.redis, cluster=job.cluster)
-        self._nodes = ClusterPoller(self._store)
+    def __init__(self, config: ScorerConfig) -> None:
+        self._config, self._repository = config, FolderRepository(Path(config.models))
+        self._store = Store(config.redis, cluster=config.cluster)
+        self._poller = ClusterPoller(self._store)
         self._scorers: dict[str, Scorer] = {}
         self._reachable: Container[str] = ()
         self._names: list[str] = []
@@ -45,7 +45,7 @@ class Scheduler:
         """Score until SIGTERM. The current time slice is finished, so that no claim is left to lapse."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with asyncio.TaskGroup() as tasks:
-            cleanup, outage = DeletedMonitorCleanup(self._store, self._job.policy, lambda: self._names), None
+            cleanup, outage = DeletedMonitorCleanup(self._store, self._config.queue, lambda: self._names), None
             background = tasks.create_task(self._maintain()), tasks.create_task(cleanup.run())
             while not self._stopping:
                 try:
@@ -71,20 +71,20 @@ class Scheduler:
         """Give a time slice to each monitor that needs one. Return False if there was nothing to do."""
         if time.monotonic() >= self._listed_at + _LISTING_SECONDS:
             self._names, self._listed_at = self._repository.names(), time.monotonic()
-        self._reachable = states = await self._nodes.states(self._names, PollState)
+        self._reachable = states = await self._poller.states(self._names, PollState)
         served = {name: state.reference for name, state in states.items() if state.reference}
         wanted = (name for name in self._names if name in served or name not in states)
-        self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._job) for name in wanted}
+        self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._config) for name in wanted}
         due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])]
         shortest, longest = _SLICE_SECONDS
         seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
         failure = None
         for name in due:
             try:
-                worked |= not self._stopping and await self._scorers[name].take_turn(served[name], seconds)
+                worked |= not self._stopping and await self._scorers[name].run_time_slice(served[name], seconds)
             except LatentwatchError as error:
                 failure = error
-                if not await self._nodes.states([name], PollState):  # Otherwise only this monitor is affected.
+                if not await self._poller.states([name], PollState):  # Otherwise only this monitor is affected.
                     break
         if failure and not worked:
             raise failure
@@ -92,7 +92,7 @@ class Scheduler:
 
     async def _maintain(self) -> None:
         """Do each monitor's periodic work at intervals, until this is cancelled."""
-        pause = min(HEARTBEAT_SECONDS / 2, self._job.policy.max_age / 10)
+        pause = min(HEARTBEAT_SECONDS / 2, self._config.queue.max_age / 10)
         while True:
             started = time.monotonic()
             for name, scorer in list(self._scorers.items()):

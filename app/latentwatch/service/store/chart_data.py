@@ -7,13 +7,13 @@ import msgspec
 from latentwatch.core.chart_data import ChartData
 from latentwatch.service.store.connection import Store, key, translate_redis_errors
 
-INCIDENTS_ILLUSTRATED = 50
+INCIDENTS_WITH_CHARTS = 50
 
 
 async def save_chart_data(
     store: Store,
     monitor: str,
-    exhibits: Sequence[ChartData],
+    charts: Sequence[ChartData],
     *,
     first_window: int,
     latest: int | None,
@@ -26,8 +26,8 @@ async def save_chart_data(
     is. Nothing is stored unless `first_window` is the next window to be committed.
     """
     roles = "" if latest is None else latest, "" if strongest is None else strongest, " ".join(map(str, incidents))
-    pairs = (field for chart_data in exhibits for field in (chart_data.window, msgspec.json.encode(chart_data)))
-    await store.run("keep_exhibits", monitor, "state exhibits", first_window, INCIDENTS_ILLUSTRATED, *roles, *pairs)
+    pairs = (field for chart_data in charts for field in (chart_data.window, msgspec.json.encode(chart_data)))
+    await store.run("save_chart_data", monitor, "state exhibits", first_window, INCIDENTS_WITH_CHARTS, *roles, *pairs)
 
 
 async def read_chart_data(store: Store, monitor: str, window: int | None = None) -> ChartData | None:

@@ -33,7 +33,7 @@ class Store:
     def __init__(self, url: str, *, cluster: bool = False) -> None:
         """Connects at first use. `is_cluster` tells what `url` leads to."""
         self.redis = create_client(url, cluster=cluster)
-        self._turns = asyncio.Semaphore(_SCRIPTS_AT_ONCE)
+        self._script_slots = asyncio.Semaphore(_SCRIPTS_AT_ONCE)
         self._timeouts = 0
         self._logged_at = -math.inf
 
@@ -41,7 +41,7 @@ class Store:
         """`keys` names the monitor's keys that the script touches, separated by spaces."""
         source, digest = _scripts()[script]
         names, timeouts = [key(monitor, name) for name in keys.split()], self._timeouts
-        async with self._turns:
+        async with self._script_slots:
             if self._timeouts != timeouts:  # or each call in the queue would wait as long again
                 raise Unavailable("Redis is unavailable: it does not answer")
             with translate_redis_errors():
@@ -151,7 +151,7 @@ def _scripts() -> dict[str, tuple[str, str]]:
     """Each one's source, and the digest that Redis knows it by."""
     sources = {file.name.removesuffix(".lua"): file.read_text() for file in (files(__package__) / "lua").iterdir()}
     shared = f"local FORMAT = {STATE_FORMAT}\n" + "".join(map(sources.pop, _LIBRARIES))
-    whole = {name: shared + source for name, source in sources.items()}
+    complete = {name: shared + source for name, source in sources.items()}
     return {
-        name: (text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()) for name, text in whole.items()
+        name: (text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()) for name, text in complete.items()
     }

@@ -89,7 +89,7 @@ class Deployment:
     def is_pending(self) -> bool:
         return self.state in (DeploymentState.WAITING, DeploymentState.RUNNING)
 
-    def step(self, **changes: Any) -> Self:
+    def with_new_token(self, **changes: Any) -> Self:
         """Return a copy with these fields changed, and with a new token."""
         return replace(self, token=_new_token(), **changes)
 
@@ -103,9 +103,9 @@ def upgrade_deployment(stored: bytes, alarm: bytes | None, events: int) -> bytes
     if deployment.kind == "refit" and deployment.is_pending and not deployment.version:
         if msgspec.json.decode(stored).get("events", 0) != events:
             error = "an incident opened or ended meanwhile; refit again if the present traffic is the new normal"
-            deployment = deployment.step(state=DeploymentState.FAILED, error=error)
+            deployment = deployment.with_new_token(state=DeploymentState.FAILED, error=error)
         elif incident := msgspec.json.decode(alarm or b"{}", type=AlarmState).incident:
-            deployment = deployment.step(
+            deployment = deployment.with_new_token(
                 incident=incident.id, accepts=incident.summary, accepted_features=incident.features
             )
     return msgspec.json.encode(deployment)

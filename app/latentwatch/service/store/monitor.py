@@ -59,19 +59,19 @@ class MonitorStore:
     def _key(self, name: str) -> str:
         return key(self.name, name)
 
-    async def append(self, delivery: AppendRequest, version: str, max_age: float) -> list[bytes]:
+    async def append(self, request: AppendRequest, version: str, max_age: float) -> list[bytes]:
         """All of the rows, or none. If some keys were seen before, it returns those, and stores nothing."""
-        extra, details = delivery.extra_columns, b""
+        extra, details = request.extra_columns, b""
         if extra:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
-        arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, delivery.requests]
-        staged = sum(len(chunk) for _, chunk in delivery.chunks) > _AT_ONCE_BYTES
-        chunks, refusal = await self._stage(delivery.chunks) if staged else (delivery.chunks, None)
-        arguments += len(extra), details, delivery.repeats, "staged" if staged else "batch"
-        arguments += len(delivery.keys), *delivery.keys, *(field for chunk in chunks for field in chunk)
+        arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, request.requests]
+        staged = sum(len(chunk) for _, chunk in request.chunks) > _AT_ONCE_BYTES
+        chunks, refusal = await self._stage(request.chunks) if staged else (request.chunks, None)
+        arguments += len(extra), details, request.repeats, "staged" if staged else "batch"
+        arguments += len(request.keys), *request.keys, *(field for chunk in chunks for field in chunk)
         reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
-            with suppress(Unavailable), translate_redis_errors():  # or `tend` drops them
+            with suppress(Unavailable), translate_redis_errors():  # or `maintain` drops them
                 await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
                 await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
         if reply == b"unstaged" and refusal:
@@ -82,7 +82,7 @@ class MonitorStore:
             raise ReferenceChanged
         if reply == b"backlog":
             raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
-        if reply == b"too large" and delivery.requests == 1:
+        if reply == b"too large" and request.requests == 1:
             raise TooLarge("these rows need more than three quarters of Redis's maxmemory; send fewer at a time")
         if reply in (b"share", b"too large"):
             raise BacklogFull("with these rows, the monitor's unscored rows would exceed its share of Redis's memory")
@@ -103,8 +103,8 @@ class MonitorStore:
                 return named, reply  # `append` still runs, because it recognises a repeated request
         return named, None
 
-    async def note_refusal(self, kind: RefusalKind, details: dict[str, Any]) -> None:
-        await self._store.run("note", self.name, "state", kind, msgspec.json.encode(details))
+    async def record_rejection(self, kind: RefusalKind, details: dict[str, Any]) -> None:
+        await self._store.run("record_rejection", self.name, "state", kind, msgspec.json.encode(details))
 
     async def snapshot(self) -> MonitorState:
         return (await read_states(self._store, [self.name], MonitorState))[self.name]
@@ -134,7 +134,7 @@ class MonitorStore:
         first = _entry_number(chunks[0][0]) - len(batches[0])
         return max(first, start), Batch.join(batches)[max(0, start - first) :]
 
-    async def window_span(self, number: int) -> tuple[int, int, int] | None:
+    async def window_bounds(self, number: int) -> tuple[int, int, int] | None:
         """Its first row, the row after its last, and its last chunk; None once it is past the retention."""
         with translate_redis_errors():
             found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
@@ -142,9 +142,9 @@ class MonitorStore:
 
     async def window_rows(self, number: int) -> Batch | None:
         """None once it is past the retention."""
-        if (span := await self.window_span(number)) is None:
+        if (bounds := await self.window_bounds(number)) is None:
             return None
-        start, stop, through = span
+        start, stop, through = bounds
         first, rows = await self.rows(start, through)
         return None if rows is None or first != start else rows[: stop - start]
 
@@ -156,21 +156,23 @@ class MonitorStore:
         except msgspec.DecodeError as error:
             raise BadReference(f"this release cannot read the manifest that is being served: {error}") from None
 
-    async def activate(self, manifest: Manifest, change: Deployment | None = None) -> bool:
-        """Complete `change`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
+    async def activate(self, manifest: Manifest, deployment: Deployment | None = None) -> bool:
+        """Complete `deployment`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
         layout = LEARNING if is_placeholder(manifest.version) else manifest.schema.layout
-        learned = change.first_row + change.rows if change and change.kind == "learn" else 0
-        done = (change.token, msgspec.json.encode(change.step(state="done"))) if change else ("", "")
+        learned = deployment.first_row + deployment.rows if deployment and deployment.kind == "learn" else 0
+        done = (
+            (deployment.token, msgspec.json.encode(deployment.with_new_token(state="done"))) if deployment else ("", "")
+        )
         served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
         return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
 
-    async def submit(self, change: Deployment) -> None:
-        await self._store.run("change", self.name, "state", "*", msgspec.json.encode(change), 0)
+    async def submit(self, deployment: Deployment) -> None:
+        await self._store.run("cas_deployment", self.name, "state", "*", msgspec.json.encode(deployment), 0)
 
-    async def replace_deployment(self, seen: Deployment | None, change: Deployment, *, idle: float = 0) -> bool:
+    async def replace_deployment(self, seen: Deployment | None, deployment: Deployment, *, idle: float = 0) -> bool:
         """False if `seen` is no longer the latest, or was written within the last `idle` seconds."""
-        arguments = seen.token if seen else "", msgspec.json.encode(change), round(idle * 1000)
-        return bool(await self._store.run("change", self.name, "state", *arguments))
+        arguments = seen.token if seen else "", msgspec.json.encode(deployment), round(idle * 1000)
+        return bool(await self._store.run("cas_deployment", self.name, "state", *arguments))
 
     async def set_folder_error(self, error: str | None) -> None:
         with translate_redis_errors():

@@ -21,22 +21,21 @@ _PARKED_SECONDS = 3600
 _FIRST_HEARTBEAT_SECONDS = 30
 
 
-@dataclass(frozen=True, slots=True)
-class ErrorStreak:
+class ErrorStreak(msgspec.Struct, frozen=True):
     """A run of requests with one kind of fault. `record_fault` in shared.lua writes it."""
 
     run: int  # requests with the fault
     clean: int  # the monitor's count of requests without it, at the latest one with it
-    mended_after: int  # this many more good requests end the streak
+    clear_after: int = msgspec.field(name="mended_after")  # this many more good requests end the streak
     expires: float = 0  # from this time on, one good request ends it
 
     def lasts(self, clean: int) -> bool:
         since = clean - self.clean
-        return since <= 0 or (since <= self.mended_after and time.time() < self.expires)
+        return since <= 0 or (since <= self.clear_after and time.time() < self.expires)
 
     def unbroken(self, clean: int) -> int:
         """Return the length of the run if no good request has come during it or since, and otherwise 0."""
-        return self.run if clean <= self.clean and not self.mended_after else 0
+        return self.run if clean <= self.clean and not self.clear_after else 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -66,19 +66,19 @@ class Lease:
     fence: int
 
     @property
-    def park(self) -> bool:
+    def must_park(self) -> bool:
         """Whether scorers keep failing on this one window, so that it must be set aside."""
         return self.verdicts is None and self.tries > _TRIES_BEFORE_PARKING
 
 
 class WorkQueue:
-    def __init__(self, store: Store, name: str, policy: QueueConfig) -> None:
-        self._store, self.name, self._policy = store, name, policy
-        self._retention = policy.keep_rows, policy.keep_rows * _KEPT_BYTES_PER_ROW, _ms(policy.keep_for)
+    def __init__(self, store: Store, name: str, config: QueueConfig) -> None:
+        self._store, self.name, self._config = store, name, config
+        self._retention = config.keep_rows, config.keep_rows * _KEPT_BYTES_PER_ROW, _ms(config.keep_for)
 
     async def claim(self, most: int) -> Lease | None:
         """Lease up to `most` windows. A range whose lease has lapsed comes first, and keeps its size."""
-        limits = most, _BATCH_BYTES, _ms(self._policy.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
+        limits = most, _BATCH_BYTES, _ms(self._config.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
         if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
             return None
         claim = by_name(reply)
@@ -116,32 +116,34 @@ class WorkQueue:
             fence=claim["fence"],
         )
 
-    async def rows(self, work: Lease) -> list[Batch] | None:
+    async def rows(self, lease: Lease) -> list[Batch] | None:
         """Return the rows of each window, or None if they are gone, which means that the lease is out of date."""
-        start, last = work.windows[0].start, work.windows[-1]
+        start, last = lease.windows[0].start, lease.windows[-1]
         first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through)
         if rows is None or first != start or len(rows) < last.stop - start:
             return None
-        return [rows[window.start - start : window.stop - start] for window in work.windows]
+        return [rows[window.start - start : window.stop - start] for window in lease.windows]
 
-    async def renew(self, work: Lease) -> bool:
-        return await self._hold(work, self._policy.lease)
+    async def renew(self, lease: Lease) -> bool:
+        return await self._hold(lease, self._config.lease)
 
-    async def give_up(self, work: Lease) -> None:
+    async def release(self, lease: Lease) -> None:
         """End the lease at once. This counts as a try, as a lapsed lease does."""
-        await self._hold(work, 0)
+        await self._hold(lease, 0)
 
-    async def leave(self, work: Lease, verdicts: Sequence[Verdict]) -> None:
+    async def save_verdicts(self, lease: Lease, verdicts: Sequence[Verdict]) -> None:
         """Store the verdicts, for the scorer that commits the windows before these."""
-        await self._hold(work, 0, msgspec.msgpack.encode(verdicts))
+        await self._hold(lease, 0, msgspec.msgpack.encode(verdicts))
 
-    async def _hold(self, work: Lease, seconds: float, verdicts: bytes = b"") -> bool:
-        claim = work.epoch, work.first, work.fence
-        return bool(await self._store.run("hold", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts))
+    async def _hold(self, lease: Lease, seconds: float, verdicts: bytes = b"") -> bool:
+        claim = lease.epoch, lease.first, lease.fence
+        return bool(
+            await self._store.run("renew_lease", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts)
+        )
 
-    async def commit(self, work: Lease, alarm_run: AlarmRun) -> bool:
+    async def commit(self, lease: Lease, alarm_run: AlarmRun) -> bool:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
-        return await self._commit((work.epoch, work.first, work.fence, work.reference), alarm_run)
+        return await self._commit((lease.epoch, lease.first, lease.fence, lease.reference), alarm_run)
 
     async def end_incident(self) -> bool:
         """Resolve the incident of a monitor that is not scored any more. Return False if nothing changed."""
@@ -178,14 +180,16 @@ class WorkQueue:
             )
         )
 
-    async def tend(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
+    async def maintain(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
         """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot.
 
         `fewest_rows` is the smallest window that this version can judge. No smaller one closes by age.
         """
         times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
-        arguments = version, error or "", _ms(self._policy.max_age), *self._retention, *times, fewest_rows
-        await self._store.run("tend", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments)
+        arguments = version, error or "", _ms(self._config.max_age), *self._retention, *times, fewest_rows
+        await self._store.run(
+            "maintain", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments
+        )
 
 
 def _ms(seconds: float) -> int:

@@ -305,7 +305,7 @@ def test_a_removal_at_any_moment_is_final(run, monkeypatch, tmp_path_factory, re
 def test_one_row_waits_across_a_swap(run):
     async def scenario(site):
         policy = QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600)
-        await WorkQueue(site.store, site.monitor_store.name, policy).tend(site.versions[0], fewest_rows=2)
+        await WorkQueue(site.store, site.monitor_store.name, policy).maintain(site.versions[0], fewest_rows=2)
         await site.send(1)
         await site.publish(1)
         state = await site.monitor_store.snapshot()
@@ -319,7 +319,9 @@ def test_a_refit_that_was_pending_in_format_1_goes_on(run, events_at_request, ou
     async def scenario(site):
         name, policy = site.monitor_store.name, QueueConfig(max_age=600, lease=600, keep_rows=1000, keep_for=600)
         await site.send(300, shift=9)
-        while await Scorer(site.store, name, scorer_job(site.url, site.models, policy)).take_turn(site.versions[0], 9):
+        while await Scorer(site.store, name, scorer_job(site.url, site.models, policy)).run_time_slice(
+            site.versions[0], 9
+        ):
             pass
         stored = (  # As release 0.1.0 wrote it.
             '{"kind":"refit","id":"5ca1ab1e","state":"waiting","time":1.5,"version":null,"in_place":false,"rows":200,'

@@ -55,7 +55,9 @@ class Site:
                 state := await self.monitor_store.snapshot()
             ).backlog_windows or state.alarm_reference != state.reference:
                 with suppress(Killed):
-                    await monitor.Scorer(self.store, self.monitor_store.name, self.job).take_turn(state.reference, 600)
+                    await monitor.Scorer(self.store, self.monitor_store.name, self.job).run_time_slice(
+                        state.reference, 600
+                    )
 
     def service(self):
         notifier = Notifier(self.store, NotifySettings(), monitors=list, url="")
@@ -94,7 +96,7 @@ def test_drawing_that_kills_scorers_costs_no_verdict_and_no_page(run, monkeypatc
         if judged_by_another:
             queue = WorkQueue(site.store, site.monitor_store.name, site.policy)
             work = await queue.claim(4)
-            await queue.leave(work, site.reference.test_many(await queue.rows(work)))
+            await queue.save_verdicts(work, site.reference.test_many(await queue.rows(work)))
         await site.score()
         state = await site.monitor_store.snapshot()
         assert (len(deaths), state.parked, state.events) == (1, 0, 1)

@@ -121,7 +121,7 @@ def test_a_huge_request_is_staged_while_others_pass_and_leaves_nothing_behind(ru
         await rig.store.run("stage", rig.kept.name, f"state {monitor.STAGED_KEYS}", 1, 4, "cut short", "rows")
         for age_ms, left in (0, 1), (61_000, 0):
             await rig.store.redis.zincrby(key(rig.kept.name, "staged_order"), age_ms, "cut short")
-            await rig.queue.tend("a")
+            await rig.queue.maintain("a")
             assert await staged() == left
 
     run(scenario, window=5000)
@@ -174,7 +174,7 @@ def test_scorers_share_one_monitor_and_commit_in_order(run):
         await rig.send(16)
         first, second = await rig.queue.claim(2), await rig.queue.claim(2)
         assert (first.state, second.state, second.first) == (AlarmState(), None, 2)
-        await rig.queue.leave(second, [Verdict(rows=4, reference="a", score=score) for score in (7, 8)])
+        await rig.queue.save_verdicts(second, [Verdict(rows=4, reference="a", score=score) for score in (7, 8)])
         assert await rig.queue.claim(2) is None
         assert await rig.queue.commit(first, ledger_of(first))
         await rig.score()
@@ -190,8 +190,8 @@ def test_only_the_window_that_keeps_killing_scorers_is_parked(run, poison):
         await rig.send(16)
         parked, deaths = [], 0
         while work := await rig.queue.claim(9):
-            if work.park or poison not in [window.number for window in work.windows]:
-                parked += [window.number for window in work.windows if work.park]
+            if work.must_park or poison not in [window.number for window in work.windows]:
+                parked += [window.number for window in work.windows if work.must_park]
                 assert await rig.queue.commit(work, ledger_of(work))
             else:
                 deaths += 1
@@ -203,12 +203,12 @@ def test_only_the_window_that_keeps_killing_scorers_is_parked(run, poison):
 @pytest.mark.parametrize(("segment", "sizes", "left"), [(1, [7, 6], 0), (5, [5, 5], 3)])
 def test_an_old_window_closes_on_a_whole_segment(run, segment, sizes, left):
     async def scenario(rig):
-        await rig.queue.tend("a", fewest_rows=segment)
+        await rig.queue.maintain("a", fewest_rows=segment)
         for rows in 7, 6:
             await rig.send(rows)
             await asyncio.sleep(0.06)
         for _ in range(2):
-            await rig.queue.tend("a")
+            await rig.queue.maintain("a")
             await asyncio.sleep(0.06)
         windows = await rig.score()
         assert ([len(window) for window in windows], (await rig.kept.snapshot()).pending_rows) == (sizes, left)
@@ -233,10 +233,10 @@ def test_each_window_belongs_to_one_reference(run):
 def test_an_overtaken_change_swaps_nothing(run):
     async def scenario(rig):
         await rig.kept.submit(asked := Deployment(kind="publish"))
-        paused = asked.step(state="running")
+        paused = asked.with_new_token(state="running")
         assert await rig.kept.replace_deployment(asked, paused)
-        assert not await rig.kept.replace_deployment(paused, paused.step(), idle=600), "its lease still holds"
-        assert await rig.kept.replace_deployment(paused, paused.step(), idle=0)
+        assert not await rig.kept.replace_deployment(paused, paused.with_new_token(), idle=600), "its lease still holds"
+        assert await rig.kept.replace_deployment(paused, paused.with_new_token(), idle=0)
         for change in paused, None:
             assert not await rig.kept.activate(replace(rig.manifest, version="b"), change)
         assert (await rig.kept.served_manifest()).version == "a"
@@ -259,7 +259,7 @@ def test_recent_rows_are_kept_unbroken_within_their_limits(run):
         await rig.kept.submit(Deployment(kind="refit", state="cancelled"))
         await rig.send(1)
         await asyncio.sleep(0.01)
-        await WorkQueue(rig.store, rig.kept.name, replace(rig.policy, keep_for=0.001)).tend("a")
+        await WorkQueue(rig.store, rig.kept.name, replace(rig.policy, keep_for=0.001)).maintain("a")
         assert (await kept_rows(rig), await rig.kept.window_rows(19)) == ([80], None)
 
     run(scenario, keep_rows=8)

@@ -16,7 +16,7 @@ for i = 11, first_chunk - 1 do
 end
 if #seen > 0 then return seen end
 if first_chunk > #ARGV then
-  ignore_full()
+  allow_writes_when_oom()
   if state.reference then redis.call('HINCRBY', KEYS[1], 'duplicates', ARGV[8]) end
   return 'stored'
 end
@@ -39,8 +39,8 @@ if state.rows == state.cut_rows then state.opened_ms = now end
 for i = first_chunk, #ARGV, 2 do
   -- Redis spends some bytes of its own on each entry.
   state.rows, state.bytes = state.rows + ARGV[i], state.bytes + sizes[i] + 16
-  redis.call('XADD', KEYS[2], whole(state.rows) .. '-0', ARGV[9], ARGV[i + 1])
-  if staged then redis.call('ZADD', KEYS[7], whole(state.rows), ARGV[i + 1]) end
+  redis.call('XADD', KEYS[2], int_string(state.rows) .. '-0', ARGV[9], ARGV[i + 1])
+  if staged then redis.call('ZADD', KEYS[7], int_string(state.rows), ARGV[i + 1]) end
   while state.rows - state.cut_rows >= state.window_rows do
     state.bytes = state.bytes + 64
     close_window(KEYS[3], state, state.cut_rows + state.window_rows, now)
@@ -51,11 +51,11 @@ save(state, 'rows', 'bytes', 'opened_ms', 'requests', 'extra_columns')
 if ARGV[6] ~= '0' then
   record_fault('extra_columns', tonumber(ARGV[6]), state.requests - state.extra_columns, ARGV[7])
 end
-for i = 11, first_chunk - 1 do redis.call('ZADD', KEYS[4], whole(now), ARGV[i]) end
+for i = 11, first_chunk - 1 do redis.call('ZADD', KEYS[4], int_string(now), ARGV[i]) end
 if first_chunk > 11 then redis.call('ZREMRANGEBYRANK', KEYS[4], 0, -ARGV[4] - 1) end
 if memory then -- What stays after scoring must not fill Redis either.
   drop_old(KEYS[2], KEYS[3], state, math.huge, kept_share(memory), math.huge)
-  redis.call('ZREMRANGEBYRANK', KEYS[4], 0, whole(-memory.limit / 16 / KEY_BYTES - 1))
-  redis.call('LTRIM', KEYS[5], 0, whole(memory.limit / 8 / VERDICT_BYTES))
+  redis.call('ZREMRANGEBYRANK', KEYS[4], 0, int_string(-memory.limit / 16 / KEY_BYTES - 1))
+  redis.call('LTRIM', KEYS[5], 0, int_string(memory.limit / 8 / VERDICT_BYTES))
 end
 return 'stored'

@@ -12,7 +12,7 @@ local function reply(first, windows, tries)
     'served', state.reference, 'alarm_reference', state.alarm_reference,
     'learned_rows', tonumber(redis.call('HGET', KEYS[1], 'learned_rows')) or 0,
     'alarm', first == state.scored and (redis.call('HGET', KEYS[1], 'alarm') or '{}'), -- only for the next in line
-    'verdicts', redis.call('HGET', KEYS[4], whole(first)),
+    'verdicts', redis.call('HGET', KEYS[4], int_string(first)),
   }
 end
 
@@ -20,7 +20,7 @@ local function lease(first, windows, tries)
   state.fence = state.fence + 1
   save(state, 'fence', 'claimed')
   local claim = {stop = first + #windows, fence = state.fence, ends_ms = now + ARGV[3], tries = tries}
-  redis.call('HSET', KEYS[3], whole(first), cjson.encode(claim))
+  redis.call('HSET', KEYS[3], int_string(first), cjson.encode(claim))
   return reply(first, windows, tries)
 end
 
@@ -36,25 +36,25 @@ for field, text in pairs(by_name(redis.call('HGETALL', KEYS[3]))) do
 end
 
 if lapsed then
-  ignore_full()
+  allow_writes_when_oom()
   local stop, tries = lapsed.stop, lapsed.tries
-  if tries >= tonumber(ARGV[5]) and stop > first + 1 and redis.call('HEXISTS', KEYS[4], whole(first)) == 0 then
+  if tries >= tonumber(ARGV[5]) and stop > first + 1 and redis.call('HEXISTS', KEYS[4], int_string(first)) == 0 then
     -- Go on one window at a time, to find the one that makes scorers fail.
     local rest = {stop = stop, fence = 0, ends_ms = 0, tries = stop > first + 2 and tries or 0}
-    redis.call('HSET', KEYS[3], whole(first + 1), cjson.encode(rest))
+    redis.call('HSET', KEYS[3], int_string(first + 1), cjson.encode(rest))
     stop, tries = first + 1, 0
   end
-  return lease(first, redis.call('XRANGE', KEYS[2], whole(first + 1), whole(stop)), tries + 1)
+  return lease(first, redis.call('XRANGE', KEYS[2], int_string(first + 1), int_string(stop)), tries + 1)
 end
 
 if state.claimed == state.windows or claims >= tonumber(ARGV[4]) then return false end
 local windows, head = {}, nil
-for i, entry in ipairs(redis.call('XRANGE', KEYS[2], whole(state.claimed + 1), '+', 'COUNT', ARGV[1])) do
+for i, entry in ipairs(redis.call('XRANGE', KEYS[2], int_string(state.claimed + 1), '+', 'COUNT', ARGV[1])) do
   local window = entry_fields(entry)
   head = head or window
   if window.reference ~= head.reference or window.bytes - head.bytes > tonumber(ARGV[2]) then break end
   windows[i] = entry
 end
-ignore_full()
+allow_writes_when_oom()
 state.claimed = state.claimed + #windows
 return lease(state.claimed - #windows, windows, 1)

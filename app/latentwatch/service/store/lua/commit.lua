@@ -10,7 +10,7 @@ local state, count, claim = read_state(), tonumber(ARGV[15]), redis.call('HGET',
 local fence = count == 0 and state.fence or claim and cjson.decode(claim).fence
 if state.epoch ~= ARGV[1] or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2]) then return 0 end
 
-ignore_full()
+allow_writes_when_oom()
 if count > 0 then
   redis.call('HDEL', KEYS[7], ARGV[2])
   redis.call('HDEL', KEYS[8], ARGV[2])
@@ -28,12 +28,12 @@ for i = 16 + count, #ARGV, 3 do
   redis.call('ZADD', KEYS[5], ARGV[i], ARGV[i + 1])
   redis.call('ZREMRANGEBYRANK', KEYS[5], 0, -ARGV[12] - 1)
   state.events = state.events + 1
-  redis.call('XADD', KEYS[6], 'MAXLEN', ARGV[13], whole(state.events) .. '-0', 'event', ARGV[i + 2])
+  redis.call('XADD', KEYS[6], 'MAXLEN', ARGV[13], int_string(state.events) .. '-0', 'event', ARGV[i + 2])
 end
 if ARGV[14] ~= '0' then redis.call('HINCRBY', KEYS[1], 'incidents', ARGV[14]) end
 if count > 0 then
   state.scored = ARGV[2] + count
-  local last = entry_fields(redis.call('XRANGE', KEYS[3], whole(state.scored), whole(state.scored))[1])
+  local last = entry_fields(redis.call('XRANGE', KEYS[3], int_string(state.scored), int_string(state.scored))[1])
   state.scored_rows, state.scored_bytes = tonumber(last.stop), tonumber(last.bytes)
 end
 state.fence = state.fence + 1

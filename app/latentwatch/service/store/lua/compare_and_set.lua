@@ -7,13 +7,13 @@ local write = cjson.decode(ARGV[1])
 for field, text in pairs(write.expect) do
   if (redis.call('HGET', KEYS[1], field) or '') ~= text then return 0 end
 end
-ignore_full()
+allow_writes_when_oom()
 for field, text in pairs(write.set) do
   if text == '' then redis.call('HDEL', KEYS[1], field) else redis.call('HSET', KEYS[1], field, text) end
 end
 for _, event in ipairs(write.events) do
   local number = redis.call('HINCRBY', KEYS[1], 'events', 1)
-  redis.call('XADD', KEYS[2], 'MAXLEN', whole(write.events_kept), whole(number) .. '-0', 'event', event)
+  redis.call('XADD', KEYS[2], 'MAXLEN', int_string(write.events_kept), int_string(number) .. '-0', 'event', event)
 end
 if write.expire_seconds > 0 then redis.call('EXPIRE', KEYS[1], write.expire_seconds) else redis.call('PERSIST', KEYS[1]) end
 return 1

@@ -7,5 +7,5 @@ return {
   now_ms(),
   redis.call('HMGET', KEYS[1], unpack(ARGV, 2)),
   redis.call('HGETALL', KEYS[2]),
-  redis.call('XRANGE', KEYS[3], whole(cursor + 1), '+', 'COUNT', ARGV[1]),
+  redis.call('XRANGE', KEYS[3], int_string(cursor + 1), '+', 'COUNT', ARGV[1]),
 }

@@ -7,12 +7,12 @@ local function now_ms()
 end
 
 -- Lua would write a large number in scientific notation.
-local function whole(number)
+local function int_string(number)
   return string.format('%d', number)
 end
 
 -- A full Redis refuses a script only if its first write needs memory. This write needs none.
-local function ignore_full()
+local function allow_writes_when_oom()
   redis.call('HDEL', KEYS[1], '')
 end
 
@@ -57,7 +57,7 @@ end
 
 local function save(state, ...)
   local fields = {}
-  for i, name in ipairs({...}) do fields[2 * i - 1], fields[2 * i] = name, whole(state[name]) end
+  for i, name in ipairs({...}) do fields[2 * i - 1], fields[2 * i] = name, int_string(state[name]) end
   redis.call('HSET', KEYS[1], unpack(fields))
 end
 
@@ -69,8 +69,8 @@ end
 -- A window is a range of row numbers. 'through' is the id of a chunk that holds or follows its last row.
 local function close_window(windows_key, state, stop, now)
   state.windows = state.windows + 1
-  redis.call('XADD', windows_key, whole(state.windows) .. '-0', 'start', whole(state.cut_rows), 'stop', whole(stop),
-    'through', whole(state.rows), 'closed_ms', whole(now), 'bytes', whole(state.bytes), 'reference', state.reference,
+  redis.call('XADD', windows_key, int_string(state.windows) .. '-0', 'start', int_string(state.cut_rows), 'stop', int_string(stop),
+    'through', int_string(state.rows), 'closed_ms', int_string(now), 'bytes', int_string(state.bytes), 'reference', state.reference,
     'layout', state.layout)
   state.cut_rows, state.opened_ms = stop, now
   save(state, 'windows', 'cut_rows', 'opened_ms')
@@ -90,7 +90,7 @@ end
 
 -- The last two keys of a script that calls this, or `drop_old`, are the staged chunks and their order.
 local function drop_staged(first, last)
-  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[#KEYS], whole(first), whole(last))) do
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[#KEYS], int_string(first), int_string(last))) do
     redis.call('HDEL', KEYS[#KEYS - 1], name)
     redis.call('ZREM', KEYS[#KEYS], name)
   end
@@ -105,11 +105,11 @@ local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, kee
     local window, number = entry_fields(redis.call('XRANGE', windows_key, '-', '+', 'COUNT', 1)[1])
     local fits = state.scored_rows - window.stop < keep_rows and state.scored_bytes - window.bytes < keep_bytes
     if fits and tonumber(window.closed_ms) > oldest_ms then break end
-    redis.call('XTRIM', windows_key, 'MINID', whole(number + 1))
+    redis.call('XTRIM', windows_key, 'MINID', int_string(number + 1))
     state.dropped_rows = tonumber(window.stop)
   end
   if state.dropped_rows == before then return end
-  redis.call('XTRIM', rows_key, 'MINID', whole(state.dropped_rows + 1))
+  redis.call('XTRIM', rows_key, 'MINID', int_string(state.dropped_rows + 1))
   drop_staged(0, state.dropped_rows)
   save(state, 'dropped_rows')
 end

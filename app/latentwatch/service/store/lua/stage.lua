@@ -8,6 +8,6 @@ local refusal = memory and memory_refusal(memory, state, tonumber(ARGV[2]))
 if refusal then return refusal end
 for i = 3, #ARGV, 2 do
   redis.call('HSET', KEYS[2], ARGV[i], ARGV[i + 1])
-  redis.call('ZADD', KEYS[3], whole(-now_ms()), ARGV[i])
+  redis.call('ZADD', KEYS[3], int_string(-now_ms()), ARGV[i])
 end
 return 'staged'

@@ -7,6 +7,6 @@ local state, deployment, now = read_state(), read_json('change'), now_ms()
 if ARGV[1] == '' and not state.reference then return 0 end -- The monitor was removed after the caller read it.
 if ARGV[1] ~= '*' and ARGV[1] ~= (deployment and deployment.token or '') then return 0 end
 if ARGV[3] ~= '0' and now - (tonumber(redis.call('HGET', KEYS[1], 'change_ms')) or 0) < tonumber(ARGV[3]) then return 0 end
-ignore_full()
-redis.call('HSET', KEYS[1], 'change', ARGV[2], 'change_ms', whole(now))
+allow_writes_when_oom()
+redis.call('HSET', KEYS[1], 'change', ARGV[2], 'change_ms', int_string(now))
 return 1

@@ -17,13 +17,13 @@ from latentwatch.data.reference_files import replace_file
 log = logging.getLogger(__name__)
 
 
-def memory_folder(state: Path, redis_urls: list[str]) -> Path:
+def cache_folder(state: Path, redis_urls: list[str]) -> Path:
     """Return a folder in `state` for the Redis in the settings, if any. Services on other servers must not share it."""
     places = [urlsplit(url).netloc.rpartition("@")[2] + urlsplit(url).path for url in redis_urls]  # no password
     return state / "notified" / hashlib.sha256(" ".join(places).encode()).hexdigest()[:12]
 
 
-class DiskMemory:
+class DiskCache:
     """A folder with one file for each monitor that has something open. Delivery goes on if it cannot be used."""
 
     def __init__(self, folder: Path) -> None:

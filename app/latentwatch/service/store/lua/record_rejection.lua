@@ -2,7 +2,7 @@
 -- KEYS     1 state
 -- ARGV     1 "missing_column", "redis_full", or "rejected" for any other cause, 2 details
 local state = read_state()
-ignore_full()
+allow_writes_when_oom()
 redis.call('HINCRBY', KEYS[1], ARGV[1] == 'redis_full' and 'redis_full' or 'rejected', 1)
 record_fault(ARGV[1] == 'missing_column' and 'missing_column' or 'rejected', 1, state.requests, ARGV[2])
 if ARGV[1] == 'missing_column' then

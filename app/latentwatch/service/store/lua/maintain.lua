@@ -7,7 +7,7 @@ local state, now = read_state(), now_ms()
 if not state.reference then return end
 -- In a full Redis, rows that are only kept for a refit make way for new ones.
 local full = type(redis.pcall('HSETNX', KEYS[1], 'format', FORMAT)) == 'table'
-ignore_full()
+allow_writes_when_oom()
 if state.reference == ARGV[1] and ARGV[9] ~= '0' and state.fewest_rows == 0 then
   state.fewest_rows = tonumber(ARGV[9])
   save(state, 'fewest_rows')
@@ -16,10 +16,10 @@ close_if_old(KEYS[3], state, tonumber(ARGV[3]), now)
 local keep_bytes = math.min(tonumber(ARGV[5]), kept_share(read_memory()))
 drop_old(KEYS[2], KEYS[3], state, full and 0 or tonumber(ARGV[4]), keep_bytes, full and 0 or tonumber(ARGV[6]))
 drop_staged(full and -now or 60000 - now, -1) -- of requests that were cut short
-redis.call('ZREMRANGEBYSCORE', KEYS[4], 0, whole(now - ARGV[7]))
+redis.call('ZREMRANGEBYSCORE', KEYS[4], 0, int_string(now - ARGV[7]))
 if state.reference ~= ARGV[1] then return end
 if ARGV[2] == '' then
-  redis.call('SET', KEYS[5], whole(now), 'PX', ARGV[8])
+  redis.call('SET', KEYS[5], int_string(now), 'PX', ARGV[8])
   redis.call('HDEL', KEYS[1], 'load_error')
 elseif now - (tonumber(redis.call('GET', KEYS[5])) or 0) > ARGV[8] / 3 then -- and no other scorer has it either
   redis.call('DEL', KEYS[5])

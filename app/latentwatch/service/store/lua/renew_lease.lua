@@ -5,7 +5,7 @@
 local stored = redis.call('HGET', KEYS[2], ARGV[2])
 local claim = stored and cjson.decode(stored)
 if read_state().epoch ~= ARGV[1] or not claim or claim.fence ~= tonumber(ARGV[3]) then return 0 end
-ignore_full()
+allow_writes_when_oom()
 claim.ends_ms = now_ms() + ARGV[4]
 if ARGV[5] ~= '' then
   claim.tries = 0
