@@ -4,13 +4,17 @@ SETTING ?= quick
 LOWER_BOUND_TESTS ?= tests/integration/test_dependencies.py tests/e2e/test_connections.py tests/e2e/test_access.py tests/e2e/test_service.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo test lint lower-bounds benchmarks performance reproduce
+.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce
 
 install: .venv/.installed
 	@scripts/ensure redis
 
 demo: install
 	@.venv/bin/latentwatch demo
+
+# These need no server.
+unit: .venv/.dev-installed
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile tests/unit
 
 test: install .venv/.dev-installed
 	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps
@@ -28,7 +32,7 @@ lower-bounds:
 	$(PYTHON) -m venv --clear build/lowest
 	$(PYTHON) scripts/lower_bounds.py > build/lowest/constraints.txt
 	build/lowest/bin/pip install --quiet --no-compile --constraint build/lowest/constraints.txt \
-		--editable . --editable client pytest hypothesis openpyxl pyyaml
+		--editable . --editable client pytest pytest-timeout hypothesis openpyxl pyyaml
 	OMP_NUM_THREADS=1 build/lowest/bin/pytest $(LOWER_BOUND_TESTS)
 
 benchmarks: install .venv/.dev-installed

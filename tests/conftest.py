@@ -1,3 +1,5 @@
+"""Give every test a time limit, make property tests repeatable, and share a few fixtures."""
+
 from dataclasses import replace
 
 import pytest
@@ -8,7 +10,11 @@ import latentwatch
 from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
 from latentwatch.service.runtime.embedded_redis import private_redis
+from support import ROOT
 from support.samples import WINDOW, customers
+
+# Seconds for one test with its fixtures. They catch a hang, so they allow for a busy machine and for numba's compiling.
+TIME_LIMITS = {"unit": 120, "integration": 400, "e2e": 600}
 
 settings.register_profile(
     "quick",
@@ -19,8 +25,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
-# Even derandomised, it draws on the literals of whichever of our modules earlier tests have imported.
-providers._get_local_constants = providers.Constants
+# Hypothesis draws on the literals of the modules that earlier tests have imported, and has no setting against that.
+# pyproject.toml bounds its version, and this line stops the run if the private function is gone.
+pytest.MonkeyPatch().setattr(providers, "_get_local_constants", providers.Constants)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(TIME_LIMITS[item.path.relative_to(ROOT / "tests").parts[0]]))
 
 
 @pytest.fixture(scope="session")
