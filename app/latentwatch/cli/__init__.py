@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 
-from latentwatch.core.errors import ERROR_STATUS, LatentwatchError
+from latentwatch.core.errors import ERROR_STATUS, LatentwatchError, spell
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     try:
         app(prog_name="latentwatch")
     except (LatentwatchError, OSError, MemoryError) as error:
-        print(f"error: {' '.join(str(error).split()) or type(error).__name__}", file=sys.stderr)
+        print(f"error: {' '.join(spell(error, 'cli').split()) or type(error).__name__}", file=sys.stderr)
         sys.exit(ERROR_STATUS)
     except Exception:
         # A fault of ours. Python's own status for it is 1, which from `check` would mean an alarm.

@@ -4,6 +4,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from latentwatch.core.errors import spell
+
 console = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -13,7 +15,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    console.print(printable(text), style=style, soft_wrap=True)
+    console.print(printable(spell(text, "cli")), style=style, soft_wrap=True)
 
 
 def table(headings: list[str], rows: list[list[str]]) -> None:
@@ -21,5 +23,5 @@ def table(headings: list[str], rows: list[list[str]]) -> None:
     for heading in headings:
         grid.add_column(heading, overflow="fold")
     for row in rows:
-        grid.add_row(*map(printable, row))
+        grid.add_row(*(printable(spell(cell, "cli")) for cell in row))
     console.print(grid)

@@ -1,20 +1,103 @@
-"""Errors whose message is meant for the user: the CLI prints it as one line, the API as a reply."""
+"""Define the errors whose message is meant for the user, and the way that a message names an option.
 
-ERROR_STATUS = 2  # of a process that ends on such an error; starting it again would not help
+The command line prints such an error as one line, and the API returns it as a reply. An option has a different name in
+each of them, so a message holds it as data:
+
+    raise BadInput(f"the column {name!r} holds codes; give " + option("types", {name: "category"}))
+
+`str(error)` spells the option for Python, and `spell(error, "cli")` or `spell(error, "http")` for the other two.
+"""
+
+import json
+import shlex
+from typing import Any, Literal, NamedTuple, Self
+
+ERROR_STATUS = 2  # A process that ends on such an error has this exit status. Restarting it would not help.
+
+Interface = Literal["python", "cli", "http"]
+
+
+class _Option(NamedTuple):
+    """An option's keyword in Python, with the value that a message suggests for it or None."""
+
+    name: str
+    value: Any
+
+    def spell(self, interface: Interface) -> str:
+        name, value = self
+        if interface == "python":
+            return f"{name}=" if value is None else f"{name}={value!r}"
+        if interface == "http":
+            return f'"{name}"' if value is None else f'"{name}": {json.dumps(value, ensure_ascii=False)}'
+        flag = "--type" if name == "types" else f"--{name.replace('_', '-')}"
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        values = value if isinstance(value, list) else [value]
+        return flag if value is None else " ".join(f"{flag} {shlex.quote(str(item))}" for item in values)
+
+
+class OptionText(str):
+    """Text that names options. As a `str` it has their Python spelling.
+
+    Joining it with `+` keeps the options as data, whereas an f-string or `str.join` gives plain text. The text is
+    never parsed, so nothing that a user wrote can be taken for an option.
+    """
+
+    pieces: tuple[str | _Option, ...]
+
+    def __new__(cls, *pieces: str | _Option) -> Self:
+        text = super().__new__(cls, "".join(spell(piece, "python") for piece in pieces))
+        text.pieces = pieces
+        return text
+
+    def __add__(self, other: str) -> "OptionText":
+        return OptionText(self, other)
+
+    def __radd__(self, other: str) -> "OptionText":
+        return OptionText(other, self)
+
+
+def option(name: str, value: Any = None) -> OptionText:
+    """Name an option in an error or a note. Join the result to the rest of the message with `+`.
+
+    Args:
+        name: The option's keyword in Python, such as "false_alarm_every".
+        value: The value to suggest, as Python takes it: a list for `keep`, a dict for `types`, and so on.
+    """
+    return OptionText(_Option(name, value))
+
+
+def spell(message: object, interface: Interface) -> str:
+    """Return an error's message or a note as plain text, with its options spelled for `interface`."""
+    if isinstance(message, LatentwatchError) and len(message.args) == 1:
+        message = message.args[0]
+    if isinstance(message, OptionText):
+        return "".join(spell(piece, interface) for piece in message.pieces)
+    return message.spell(interface) if isinstance(message, _Option) else str(message)
 
 
 class LatentwatchError(Exception):
     """The base of every error that names its own cause."""
 
+    @property
+    def message(self) -> str:
+        """Return the message with its options still as data, to build a longer message from it with `+`."""
+        return self.args[0]
+
 
 class BadInput(LatentwatchError, ValueError):
-    """Data or an option that cannot be used. `row` counts from 0."""
+    """Data or an option that cannot be used.
+
+    Attributes:
+        problem: What is wrong, without the row and the column that the message starts with.
+        row: The row at fault, counted from 0, or None.
+        column: The column at fault, or None.
+    """
 
     def __init__(self, problem: str, *, row: int | None = None, column: str | None = None) -> None:
         place = ([] if row is None else [f"row {row}"]) + ([] if column is None else [f"column {column!r}"])
-        super().__init__(f"{', '.join(place)}: {problem}" if place else problem)
-        self.row = row
-        self.column = column
+        super().__init__(f"{', '.join(place)}: " + problem if place else problem)
+        self.problem, self.row, self.column = problem, row, column
 
 
 class MissingColumn(BadInput):
@@ -26,7 +109,7 @@ class MalformedBody(BadInput):
 
 
 class TooLarge(BadInput):
-    """Input past a stated limit."""
+    """Input that exceeds a stated limit."""
 
 
 class BadReference(LatentwatchError, ValueError):
@@ -42,7 +125,7 @@ class BacklogFull(LatentwatchError):
 
 
 class Unavailable(LatentwatchError):
-    """Something that the service needs is not there right now."""
+    """Something that the service needs is unavailable for the moment."""
 
 
 class RedisRefusal(Unavailable):

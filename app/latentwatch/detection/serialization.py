@@ -20,7 +20,9 @@ def write(folder: Path, manifest: Manifest, tensors: dict[str, Tensor]) -> None:
     payload = serialise(tensors)
     digest = hashlib.sha256(payload).hexdigest()
     manifest = replace(manifest, tensors_file=f"tensors-{digest[:12]}.safetensors", tensors_sha256=digest)
-    write_reference(folder, msgspec.json.format(msgspec.json.encode(manifest)), manifest.tensors_file, payload)
+    write_reference(
+        folder, msgspec.json.format(msgspec.json.encode(manifest, enc_hook=str)), manifest.tensors_file, payload
+    )
 
 
 def read_tensors(folder: Path, manifest: Manifest) -> dict[str, Tensor]:

@@ -126,7 +126,9 @@ def fit_reference(
         HeldOutImages.learn(held_out, schema.image, plan.seed),
     )
     reference = Reference(manifest, fitted)
-    version = hashlib.sha256(msgspec.json.encode(manifest) + serialization.serialise(fitted.tensors())).hexdigest()
+    version = hashlib.sha256(
+        msgspec.json.encode(manifest, enc_hook=str) + serialization.serialise(fitted.tensors())
+    ).hexdigest()
     progress("Trying faults", 0)
     reference.manifest = replace(manifest, version=version[:12], outlook=sensitivity_report(reference, held_out, rng))
     return reference
