@@ -54,7 +54,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         manifest=manifest,
         points=points,
         incidents=incidents,
-        cases=cases,
-        place=place,
+        panels=cases,
+        row_label=place,
     )
     path.write_text(report(view), "utf-8")

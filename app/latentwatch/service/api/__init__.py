@@ -1,6 +1,4 @@
-"""The HTTP service. It never imports torch, and scores nothing."""
+"""Serve the HTTP API. This package never imports torch, and it scores nothing.
 
-from latentwatch.service.api.app import create_app
-from latentwatch.service.api.service import Service
-
-__all__ = ["Service", "create_app"]
+`routes/` imports the modules here, and never the reverse. Start reading at `routes/app.py`.
+"""

@@ -16,9 +16,10 @@ import uvloop
 
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import start_logging
-from latentwatch.service.api import Service, create_app
 from latentwatch.service.api.connections import KEEP_ALIVE_SECONDS, ConnectionLimiter, connection_cap
 from latentwatch.service.api.monitor_cache import MonitorCache
+from latentwatch.service.api.routes.app import create_app
+from latentwatch.service.api.service import Service
 from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.notify import Notifier
 from latentwatch.service.notify.disk_cache import cache_folder

@@ -37,8 +37,8 @@ class MonitorView:
     manifest: Manifest | None  # None until there is a reference
     points: Sequence[Point] = ()  # oldest first
     incidents: Sequence[Incident] = ()
-    cases: Sequence[IncidentPanel] = ()
+    panels: Sequence[IncidentPanel] = ()
     warnings: Sequence[str] = ()
     silence: Silence | None = None
     command_options: str = ""  # what a command needs in order to reach this service
-    place: Callable[[ChartData, OutlierRowView], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id
+    row_label: Callable[[ChartData, OutlierRowView], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id

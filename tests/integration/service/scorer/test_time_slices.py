@@ -15,10 +15,10 @@ from fastapi import FastAPI
 
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
-from latentwatch.service.api import Service
 from latentwatch.service.api.monitor_cache import MonitorCache
-from latentwatch.service.api.presenter import describe_monitor
+from latentwatch.service.api.page_data import describe_monitor
 from latentwatch.service.api.routes.ui import page_routes
+from latentwatch.service.api.service import Service
 from latentwatch.service.notify import Notifier, NotifySettings
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.reconciler import register_first_version
@@ -161,7 +161,7 @@ def test_a_page_tells_one_story_though_a_commit_comes_between_its_reads(run, mon
         view = await describe_monitor(service, site.monitor_store.name, None, latest=False)
         assert (await status(site.monitor_store.name))["state"] != view.state == state
         assert [one.is_open for one in view.incidents] == [True] * (state == "alarm")
-        assert [case.incident for case in view.cases if case.incident] == view.incidents
+        assert [case.incident for case in view.panels if case.incident] == view.incidents
 
     run(scenario)
 
@@ -176,7 +176,7 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
         await site.monitor_store.activate(site.reference.manifest, change)
         await site.score()
         view = await describe_monitor(site.service(), site.monitor_store.name, None, latest=False)
-        assert (view.state, view.cases, len(view.incidents)) == ("waiting", [], 1)
+        assert (view.state, view.panels, len(view.incidents)) == ("waiting", [], 1)
 
     run(scenario)
 

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from latentwatch.core.errors import Unavailable, UnknownMonitor
 from latentwatch.service import ui
 from latentwatch.service.api import metrics
-from latentwatch.service.api.presenter import describe_fleet, describe_monitor, service_warnings
+from latentwatch.service.api.page_data import describe_fleet, describe_monitor, service_warnings
 from latentwatch.service.api.responses import status_of
 from latentwatch.service.api.service import Service
 
