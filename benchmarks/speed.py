@@ -48,7 +48,7 @@ def by_part(part: Statistic, windows: Tensor) -> Tensor:
     m = windows.shape[1]
     measured = part.row_features(None, Latents(windows.flatten(0, 1), None, None))
     return (
-        part.window_statistics(*(some.unflatten(1, (-1, m)) for some in measured))[0].amplitudes[0] - 1 / (3 * m)
+        part.window_statistics(*(some.unflatten(1, (-1, m)) for some in measured))[0].effect_sizes[0] - 1 / (3 * m)
     ) / 2
 
 

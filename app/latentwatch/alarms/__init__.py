@@ -1,7 +1,7 @@
 """A pure rule: verdicts in, incident changes out. No clock and no I/O."""
 
 from latentwatch.alarms.budget import FalseAlarmBudget
-from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, reset
+from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, fewest_windows_to_alarm, reset
 from latentwatch.alarms.run import AlarmRun, evaluate, incident_document
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Incident",
     "ScoredWindow",
     "evaluate",
+    "fewest_windows_to_alarm",
     "incident_document",
     "reset",
 ]

@@ -60,10 +60,10 @@ class FalseAlarmBudget:
             raise BadInput(f"--false-alarm-every must be at least {_FEWEST_WINDOWS} windows, not {windows}")
         return cls(windows=windows, seconds=0.0)
 
-    def in_windows(self, pace: WindowRate) -> float:
-        if pace.latest is None and self.seconds:  # no clock, so a time cannot be turned into windows
+    def in_windows(self, window_rate: WindowRate) -> float:
+        if window_rate.latest is None and self.seconds:  # no clock, so a time cannot be turned into windows
             return max(self.windows, _DEFAULT_WINDOWS)
-        return max(self.windows, self.seconds * pace.per_second)
+        return max(self.windows, self.seconds * window_rate.per_second)
 
     def __str__(self) -> str:
         time = f"{self.seconds / _DAY:g} days" if self.seconds >= 2 * _DAY else f"{self.seconds / _HOUR:g} hours"

@@ -1,7 +1,9 @@
 """Columns that lean the same way, window after window: one cumulative sum for each column and direction."""
 
 import math
-from dataclasses import dataclass, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from latentwatch.core.results import MeanShifts
 
@@ -10,11 +12,10 @@ EFFECT_FLOOR = 0.1  # standard deviations; a smaller change never pages, however
 _LARGEST_STEP = 1.5  # nats; what is stronger than this is for the verdicts to see
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ColumnCusum:
+class ColumnCusum(Struct, frozen=True, kw_only=True):
     column: str
     sign: int
-    pressure: float = 0.0  # the share of the way to an incident
+    cusum_ratio: float = field(default=0.0, name="pressure")  # the share of the way to an incident
     began: tuple[int, float | None]  # a window and its time
     windows: int = 0
     total: float = 0.0  # of its shifts in those windows
@@ -35,10 +36,10 @@ class ColumnCusum:
 
 
 def update_column_cusums(
-    leans: tuple[ColumnCusum, ...], levels: MeanShifts, now: tuple[int, float | None], budget: float
+    column_cusums: tuple[ColumnCusum, ...], levels: MeanShifts, now: tuple[int, float | None], budget: float
 ) -> tuple[ColumnCusum, ...]:
     """The leans that still have any pressure after one more window, the strongest first."""
-    known = {(lean.column, lean.sign): lean for lean in leans}
+    known = {(cusum.column, cusum.sign): cusum for cusum in column_cusums}
     needed = math.log(budget * max(1, 2 * len(levels.names)))
     after = []
     for column, shift, noise, error in zip(levels.names, levels.shifts, levels.noise, levels.errors, strict=True):
@@ -48,10 +49,10 @@ def update_column_cusums(
             if before is None and nats <= 0:
                 continue
             before = before or ColumnCusum(column=column, sign=sign, began=now)
-            pressure = min(1.0, before.pressure + min(_LARGEST_STEP, nats) / needed)
-            if pressure > 0:
+            cusum_ratio = min(1.0, before.cusum_ratio + min(_LARGEST_STEP, nats) / needed)
+            if cusum_ratio > 0:
                 total, variance = before.total + shift, before.variance + noise**2
                 after.append(
-                    replace(before, pressure=pressure, windows=before.windows + 1, total=total, variance=variance)
+                    replace(before, cusum_ratio=cusum_ratio, windows=before.windows + 1, total=total, variance=variance)
                 )
-    return tuple(sorted(after, key=lambda lean: (-lean.pressure, -lean.shift)))
+    return tuple(sorted(after, key=lambda cusum: (-cusum.cusum_ratio, -cusum.shift)))

@@ -80,12 +80,12 @@ class Observation:
         return self.changed_at.get(cause, self.began_at)
 
 
-class Step(NamedTuple):
+class EpisodeUpdate(NamedTuple):
     state: ProblemState
     changes: list[Episode]  # those that started or ended
 
 
-def advance(state: ProblemState, seen: Observation, now: float, *, exists: bool = True) -> Step:
+def update_episodes(state: ProblemState, seen: Observation, now: float, *, exists: bool = True) -> EpisodeUpdate:
     """Start an episode for a problem that has lasted, and end one whose problem no replica has seen for as long."""
     episodes, ended, changes = dict(state.open), dict(state.ended), []
     for cause in sorted(seen.problems.keys() | state.open.keys()):
@@ -110,7 +110,7 @@ def advance(state: ProblemState, seen: Observation, now: float, *, exists: bool 
                     replace(episodes.pop(cause), resolved_at=now, ending="recovered" if exists else "removed")
                 )
                 ended[cause] = (*recent[-1:], now)
-    return Step(replace(state, open=episodes, ended=ended), changes)
+    return EpisodeUpdate(replace(state, open=episodes, ended=ended), changes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,8 +5,10 @@ threshold (Lorden, 1971). docs/alarms.md explains the rule.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field, structs
 
 from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum, update_column_cusums
@@ -55,40 +57,48 @@ class ScoredWindow:
     verdict: Verdict
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AlarmState:
-    pace: WindowRate = field(default_factory=WindowRate)
-    pressure: float = 0.0  # the share of the way to an incident
+class AlarmState(Struct, frozen=True, kw_only=True):
+    window_rate: WindowRate = field(default=WindowRate(), name="pace")
+    cusum_ratio: float = field(default=0.0, name="pressure")  # the share of the way to an incident
     began: tuple[int, float | None] | None = None  # the window, and its time, since which pressure has held
     strongest: ScoredWindow | None = None
-    leans: tuple[ColumnCusum, ...] = ()
-    calm: float = 0.0
+    column_cusums: tuple[ColumnCusum, ...] = field(default=(), name="leans")
+    recovery_sum: float = field(default=0.0, name="calm")
     incident: Incident | None = None  # the open one
 
 
-class Step(NamedTuple):
+class AlarmUpdate(NamedTuple):
     state: AlarmState
     change: Incident | None = None  # the incident that this window opened or resolved
 
 
-def advance(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> Step:
+def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> AlarmUpdate:
     """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
     if scored.verdict.status != "judged":
-        return Step(state)
-    pace = state.pace.after(scored.time)
-    leans = update_column_cusums(
-        state.leans, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(pace)
+        return AlarmUpdate(state)
+    window_rate = state.window_rate.after(scored.time)
+    column_cusums = update_column_cusums(
+        state.column_cusums, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(window_rate)
     )
-    state = replace(state, pace=pace, leans=leans)
+    state = structs.replace(state, window_rate=window_rate, column_cusums=column_cusums)
     if state.incident is None:
         return _watch(state, scored, budget, prefix)
     return _await_recovery(state, state.incident, scored)
 
 
-def reset(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> Step:
+def reset(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> AlarmUpdate:
     """For a new reference, from `window` on: evidence against the old one says nothing about it."""
-    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
-    return Step(AlarmState(pace=state.pace), ended)
+    ended = state.incident and structs.replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
+    return AlarmUpdate(AlarmState(window_rate=state.window_rate), ended)
+
+
+def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
+    """Return how many windows the strongest possible change takes to open an incident."""
+    return math.ceil(1 / _largest_step(autocorrelated=autocorrelated))
+
+
+def _largest_step(*, autocorrelated: bool) -> float:
+    return 0.4 if autocorrelated else 0.6
 
 
 def _evidence(verdict: Verdict) -> float:
@@ -97,25 +107,24 @@ def _evidence(verdict: Verdict) -> float:
     return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
 
 
-def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str) -> Step:
+def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str) -> AlarmUpdate:
     verdict = scored.verdict
     nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
-    # No window pages alone. Where windows depend on each other, one burst can span two, so it takes three.
-    most = 0.6 if verdict.weight > 0.99 else 0.4
-    pressure = state.pressure + min(most, nats / math.log(budget.in_windows(state.pace)))
+    most = _largest_step(autocorrelated=verdict.weight <= 0.99)
+    cusum_ratio = state.cusum_ratio + min(most, nats / math.log(budget.in_windows(state.window_rate)))
     began = state.began or (scored.window, scored.time)
     strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
-    if pressure >= 1:
+    if cusum_ratio >= 1:
         shown = strongest.verdict
-    elif state.leans and (lean := state.leans[0]).pressure >= 1:
-        culprit = Feature(lean.column, round(lean.score, 2), lean.change)
-        began, summary = lean.began, f"{lean.column}: {lean.change}"
-        shown = replace(strongest.verdict, effect=lean.shift, summary=summary, features=(culprit,))
+    elif state.column_cusums and (cusum := state.column_cusums[0]).cusum_ratio >= 1:
+        culprit = Feature(cusum.column, round(cusum.score, 2), cusum.change)
+        began, summary = cusum.began, f"{cusum.column}: {cusum.change}"
+        shown = replace(strongest.verdict, effect=cusum.shift, summary=summary, features=(culprit,))
         strongest = scored  # for its rows, which are still at hand to be drawn with this column first
-    elif pressure > 0:
-        return Step(replace(state, pressure=pressure, began=began, strongest=strongest))
+    elif cusum_ratio > 0:
+        return AlarmUpdate(structs.replace(state, cusum_ratio=cusum_ratio, began=began, strongest=strongest))
     else:
-        return Step(AlarmState(pace=state.pace, leans=state.leans))
+        return AlarmUpdate(AlarmState(window_rate=state.window_rate, column_cusums=state.column_cusums))
     incident = Incident(
         id=f"{prefix}{scored.window}",
         began_window=began[0],
@@ -132,20 +141,25 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, pr
         unusual_window=strongest.window,
         unusual_rows=strongest.verdict.unusual_rows,
     )
-    return Step(AlarmState(pace=state.pace, leans=state.leans, pressure=1.0, incident=incident), incident)
+    return AlarmUpdate(
+        AlarmState(
+            window_rate=state.window_rate, column_cusums=state.column_cusums, cusum_ratio=1.0, incident=incident
+        ),
+        incident,
+    )
 
 
-def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> Step:
+def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> AlarmUpdate:
     verdict = scored.verdict
     # A window too small to have shown the drift says little about its end.
-    sight = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _PLAIN_TO_SEE))
-    step = math.sqrt(verdict.weight) * min(_CALM_STEP * sight, -_evidence(verdict) - _CALM_MARGIN)
-    calm = max(0.0, state.calm + step)
+    power_factor = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _PLAIN_TO_SEE))
+    step = math.sqrt(verdict.weight) * min(_CALM_STEP * power_factor, -_evidence(verdict) - _CALM_MARGIN)
+    recovery_sum = max(0.0, state.recovery_sum + step)
     # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
     build_up = incident.opened_window - incident.began_window
     needed = _CALM_NEEDED * min(4.0, max(1.0, build_up * verdict.weight / 2))
-    leaning = {lean.column for lean in state.leans if lean.pressure > _LINGERING}
-    if calm < needed or (build_up > 3 and any(feature.name in leaning for feature in incident.features[:1])):
-        return Step(replace(state, calm=calm))
+    leaning = {cusum.column for cusum in state.column_cusums if cusum.cusum_ratio > _LINGERING}
+    if recovery_sum < needed or (build_up > 3 and any(feature.name in leaning for feature in incident.features[:1])):
+        return AlarmUpdate(structs.replace(state, recovery_sum=recovery_sum))
     resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time, ending="recovered")
-    return Step(AlarmState(pace=state.pace), resolved)
+    return AlarmUpdate(AlarmState(window_rate=state.window_rate), resolved)

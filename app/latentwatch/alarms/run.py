@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from latentwatch.alarms.budget import FalseAlarmBudget
-from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, advance
+from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, update_alarm
 from latentwatch.core.results import Verdict
 
 _SHOWN = [name for name in Verdict.__dataclass_fields__ if name != "levels"]
@@ -40,7 +40,7 @@ def evaluate(
 ) -> AlarmRun:
     seen, alarms, changes = [], [], []
     for scored in windows:
-        state, change = advance(state, scored, budget, prefix)
+        state, change = update_alarm(state, scored, budget, prefix)
         seen.append(scored)
         alarms.append(state.incident is not None)
         if change:

@@ -97,7 +97,7 @@ class _Story:
             oddest = [f"row {places[one.row]}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows]
             if oddest:
                 say(f"  Oddest   {', '.join(oddest)}")
-        if (strongest := self._state.strongest) and (pressure := self._state.pressure) > 0.35:
+        if (strongest := self._state.strongest) and (pressure := self._state.cusum_ratio) > 0.35:
             say(f"At the end, evidence was {pressure:.0%} of the way to a page: {strongest.verdict.summary}")
         if not self._judged:
             say("Too few rows to judge.")

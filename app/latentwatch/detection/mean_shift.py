@@ -33,7 +33,7 @@ class ColumnMeanShift(Stored):
     error: Tensor = stored("error")  # how far the reference's own level may be off
 
     @classmethod
-    def learn(cls, preprocessor: Preprocessor, copies: float) -> Self:
+    def fit(cls, preprocessor: Preprocessor, mean_multiplicity: float) -> Self:
         ranked, followed = preprocessor.ranked, preprocessor.numeric if preprocessor.numeric <= _MAX_COLUMNS else 0
         below, upto = ranked.rank(preprocessor.scaling.values)
         levels, rows = _level((below + upto)[:followed].double(), ranked.size), ranked.size
@@ -44,7 +44,12 @@ class ColumnMeanShift(Stored):
         settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * levels.square().mean(1))
         variance = variance[settled]
         standard_errors = max(_STANDARD_ERRORS, -float(ndtri(_CHANCE / 2 / max(1, len(variance)))))
-        return cls(preprocessor, settled.nonzero()[:, 0], variance, standard_errors * (copies * variance / rows).sqrt())
+        return cls(
+            preprocessor,
+            settled.nonzero()[:, 0],
+            variance,
+            standard_errors * (mean_multiplicity * variance / rows).sqrt(),
+        )
 
     @cached_property
     def _constants(self) -> tuple[tuple[str, ...], np.ndarray, tuple[float, ...]]:

@@ -23,7 +23,7 @@ from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.data.schema.from_records import read_ids
 from latentwatch.detection import serialization
 from latentwatch.detection.augmentation import AugmentationTest
-from latentwatch.detection.detectors.ensemble import GroupSlice, RawStatistics, RowFeatures
+from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
 from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.inputs.grids import cut
@@ -120,13 +120,13 @@ class Reference:
         rows = self.fitted.preprocessor(batch, window)
         return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self._inputs))
 
-    def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[GroupSlice], list[Tensor]]:
+    def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[PlacedGroup], list[Tensor]]:
         """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
         ensemble, (rows, latents) = self.fitted.ensemble, self._encode(batch, size)
         features = ensemble.row_features(rows, latents)
-        values, spans = ensemble.read(features)
-        severe_fault_score = ensemble.severe_fault_score(features, self.fitted.calibration.usual_strangeness(size))
-        return rows, features, spans, [values, severe_fault_score, self.fitted.mean_shift.shifts(rows)]
+        values, placed_groups = ensemble.raw_statistics(features)
+        severe_fault_score = ensemble.severe_fault_score(features, self.fitted.calibration.support_threshold(size))
+        return rows, features, placed_groups, [values, severe_fault_score, self.fitted.mean_shift.shifts(rows)]
 
     @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
@@ -135,16 +135,18 @@ class Reference:
         if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
         with exact_arithmetic(self._device):
-            rows, features, spans, results = self._on_device(self.fitted.substitution(Batch.join(batches)), size)
+            rows, features, placed_groups, results = self._on_device(
+                self.fitted.substitution(Batch.join(batches)), size
+            )
         values, severe_fault_score, shifts = download(*results)
-        calibrated = self.fitted.calibration.judge(RawStatistics(values, spans), size)
+        calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
         # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
         neg_log_p, gross = calibrated.neg_log_p + severe_fault_score, severe_fault_score > 0
         p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
         suspect = drift | gross | (calibrated.evidence > 0)
         levels = self.fitted.mean_shift.levels(shifts, size)
-        explanations = self._explainer(batches, rows, features, calibrated.channels, spans, suspect)
+        explanations = self._explainer(batches, rows, features, calibrated.components, placed_groups, suspect)
         return [
             Verdict(
                 rows=given,

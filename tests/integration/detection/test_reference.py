@@ -65,9 +65,9 @@ def test_plain_detectors_compute_their_statistic_exactly_under_ties(detector, mo
     bank, windows = (rng.integers(0, 3, shape).astype(float) for shape in [(500, 3), (7, 37, 3)])
     reference = latentwatch.fit(bank, detector=detector, flow="identity", projections=20, device="cpu")
     assert reference.manifest.bank_rows == 500
-    seen, judge = [], null_tables.Calibration.judge
+    seen, judge = [], null_tables.Calibration.calibrate
     monkeypatch.setattr(
-        null_tables.Calibration, "judge", lambda self, *args: seen.append(args[0]) or judge(self, *args)
+        null_tables.Calibration, "calibrate", lambda self, *args: seen.append(args[0]) or judge(self, *args)
     )
     reference.test_many(windows)
     statistics = (seen[0].values[:, 0] * np.sqrt(1 / 37 + 1 / 500) - 1 / (3 * 37)) / 2

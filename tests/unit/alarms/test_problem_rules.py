@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from latentwatch.alarms.feed import FeedHistory
-from latentwatch.alarms.problems import Observation, Problem, ProblemState, advance
+from latentwatch.alarms.problems import Observation, Problem, ProblemState, update_episodes
 from latentwatch.service.notify.watcher import MonitorWatch
 from latentwatch.service.store.deployments import LEARNING, Deployment
 from latentwatch.service.store.state import ErrorStreak, MonitorState
@@ -27,7 +27,7 @@ def episodes(*replicas, seconds, restarts=()):
         for number, spans in enumerate(replicas):
             is_present = any(start <= now < stop for start, stop in spans)
             seen[number] = seen[number].after({"cause": Problem("kind", "")} if is_present else {}, now)
-            state, changes = advance(state, seen[number], now)
+            state, changes = update_episodes(state, seen[number], now)
             times += [now] * len(changes)
     return times
 

@@ -82,10 +82,10 @@ def test_the_result_does_not_depend_on_batches_or_restarts(evidence, cut):
     ],
 )
 def test_a_budget_in_time_follows_the_rate_of_windows(budget, gap, expected):
-    pace = WindowRate()
+    window_rate = WindowRate()
     for window in range(5000):
-        pace = pace.after(1e9 + window * gap)
-    assert FalseAlarmBudget.parse(budget).in_windows(pace) == pytest.approx(expected, rel=0.01)
+        window_rate = window_rate.after(1e9 + window * gap)
+    assert FalseAlarmBudget.parse(budget).in_windows(window_rate) == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("text", ["soon", "0d", "-5", "3"])

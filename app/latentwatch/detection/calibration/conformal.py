@@ -25,18 +25,22 @@ class RowConformal(Stored):
     bank: Tensor = stored("bank")  # each row's oddness
 
     @classmethod
-    def learn(cls, parts: list[Statistic], features: RowFeatures) -> Self:
+    def fit(cls, statistics: list[Statistic], features: RowFeatures) -> Self:
         """`features` is the bank, by each part."""
-        return cls(torch.from_numpy(_oddness(parts, features)))
+        return cls(torch.from_numpy(_oddness(statistics, features)))
 
     @cached_property
     def _sorted(self) -> np.ndarray:
         return np.sort(self.bank.cpu().numpy())
 
-    def __call__(self, parts: list[Statistic], rows: PreparedRows, latents: Latents) -> np.ndarray:
-        telling = [part for part in parts if type(part).outlier_score is not Statistic.outlier_score]
-        return conformal_p(self._sorted, _oddness(telling, [part.row_features(rows, latents) for part in telling]))
+    def __call__(self, statistics: list[Statistic], rows: PreparedRows, latents: Latents) -> np.ndarray:
+        telling = [
+            statistic for statistic in statistics if type(statistic).outlier_score is not Statistic.outlier_score
+        ]
+        return conformal_p(
+            self._sorted, _oddness(telling, [statistic.row_features(rows, latents) for statistic in telling])
+        )
 
 
-def _oddness(parts: list[Statistic], features: RowFeatures) -> np.ndarray:
-    return outlier_score(parts, [tuple(tensor[:, None] for tensor in tensors) for tensors in features])[0]
+def _oddness(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
+    return outlier_score(statistics, [tuple(tensor[:, None] for tensor in tensors) for tensors in features])[0]

@@ -29,7 +29,7 @@ def stored_by_row(features: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...
     return tuple(tensor.T.contiguous().T for tensor in features)
 
 
-def calibrate(
+def fit_calibration(
     ensemble: Ensemble,
     bank: RowFeatures,
     measure_all_rows: Callable[[list[Statistic]], RowFeatures],
@@ -43,7 +43,10 @@ def calibrate(
     `bank` holds each part's measurements of the bank's rows, with shape (k, bank rows). `measure_all_rows` gives the
     same for the whole reference, for parts that compare with all of it.
     """
-    n, ensemble = ensemble.bank_rows, replace(ensemble, parts=[part.for_null() for part in ensemble.parts])
+    n, ensemble = (
+        ensemble.bank_rows,
+        replace(ensemble, statistics=[statistic.for_null() for statistic in ensemble.statistics]),
+    )
     largest = max(2, min(n // 8, split.block_rows) if split.dependent else _SETTLED_SIZE)
     fewest = ensemble.fewest_rows
     if min(window, largest, n // 4) < fewest > MIN_WINDOW:
@@ -60,8 +63,10 @@ def calibrate(
 
     # The bank differs from the whole reference by chance, in another way in each column. Scales that were fitted to
     # its windows would hide that difference from the null, but would not hide the errors that fresh rows reveal.
-    compared = [part for part in ensemble.parts if part.against_all_rows and not part.counts_events]
-    whole_panel, whole = replace(ensemble, parts=compared, bank_rows=ensemble.rows), []
+    compared = [
+        statistic for statistic in ensemble.statistics if statistic.against_all_rows and not statistic.counts_events
+    ]
+    whole_panel, whole = replace(ensemble, statistics=compared, bank_rows=ensemble.rows), []
     if not split.dependent and n < ensemble.rows and compared[0].preprocessor.numeric:
         whole = measure_all_rows(compared)
 
@@ -74,14 +79,18 @@ def calibrate(
     for size, count in plan.items():
         starts = _starts(n, size, count) if split.dependent else None
         windows = _random_windows(n, size, count, rng) if starts is None else starts[:, None] + np.arange(size)
-        readings = _read(ensemble, bank, windows, advance, dependent=split.dependent)
+        raw = _read(ensemble, bank, windows, advance, dependent=split.dependent)
         of_all_rows = None
         if whole:
             windows = _random_windows(ensemble.rows, size, count, rng)
             of_all_rows = _read(whole_panel, whole, windows, lambda rows: None, dependent=False)
-        nulls[size] = Null.learn(readings, size, starts, n, of_all_rows)
-    out_of_support = ensemble.out_of_support([tuple(features[:, None] for features in part) for part in bank])[0]
-    return Calibration.of(nulls, readings.spans, out_of_support.cpu().numpy(), split.copies, dependent=split.dependent)
+        nulls[size] = Null.fit(raw, size, starts, n, of_all_rows)
+    out_of_support = ensemble.out_of_support(
+        [tuple(features[:, None] for features in statistic) for statistic in bank]
+    )[0]
+    return Calibration.of(
+        nulls, raw.placed_groups, out_of_support.cpu().numpy(), split.mean_multiplicity, dependent=split.dependent
+    )
 
 
 def _read(
@@ -89,20 +98,20 @@ def _read(
 ) -> RawStatistics:
     """Read the `windows`, which hold row numbers of the bank, and adjust them to stand for windows of fresh rows."""
     n, size = ensemble.bank_rows, windows.shape[1]
-    device, per_row = bank[0][0].device, sum(len(features) for part in bank for features in part)
+    device, per_row = bank[0][0].device, sum(len(features) for statistic in bank for features in statistic)
     chunk_rows = min(4096, _CHUNK_CELLS // per_row) * (1 if device.type == "cpu" else 16)
-    readings = []
+    raw = []
     for some in upload(windows, device).split(max(1, chunk_rows // size)):
-        drawn = [tuple(_take(features, some) for features in part) for part in bank]
-        read, spans = ensemble.read(drawn, "stretch" if dependent else "urn")
-        readings.append(read)
+        drawn = [tuple(_take(features, some) for features in statistic) for statistic in bank]
+        read, placed_groups = ensemble.raw_statistics(drawn, "stretch" if dependent else "urn")
+        raw.append(read)
         advance(some.numel())
-    values = torch.cat(readings).cpu().numpy()
+    values = torch.cat(raw).cpu().numpy()
     # Fresh rows fall between the bank's, which takes a KS distance half a step further than these reach.
     values *= 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
     if not dependent:
         values *= _shortfall(windows, n)[:, None]
-    return RawStatistics(values, spans)
+    return RawStatistics(values, placed_groups)
 
 
 def _shortfall(windows: np.ndarray, n: int) -> np.ndarray:

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import ndtri, ndtri_exp
 from scipy.stats import rankdata
 
-from latentwatch.detection.detectors.ensemble import GroupSlice, RawStatistics, channels_of
-from latentwatch.detection.detectors.severe_faults import usual_strangeness
+from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, components_of
+from latentwatch.detection.detectors.severe_faults import support_threshold
 
 # −log p at which the null is tabulated
 _SURPRISES = np.concatenate([[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)])
@@ -38,9 +38,9 @@ class Null:
     weight: np.ndarray  # scalar: 1 / the number of successive windows that are worth one independent window
 
     @classmethod
-    def learn(
+    def fit(
         cls,
-        readings: RawStatistics,
+        raw: RawStatistics,
         size: int,
         starts: np.ndarray | None,
         bank_rows: int,
@@ -51,30 +51,30 @@ class Null:
         `starts` are the positions of contiguous windows in the bank; None for windows of random rows. `of_all_rows`
         has some of the same families, read from windows of the whole reference, and sets their channels' scales.
         """
-        values, spans = _lifted(readings.values), readings.spans
-        centre, spread = _channel_scales(values, spans, few=starts is not None)
+        values, placed_groups = _lifted(raw.values), raw.placed_groups
+        centre, spread = _channel_scales(values, placed_groups, few=starts is not None)
         if of_all_rows is not None:
-            parts = {span.part for span in of_all_rows.spans}
-            chosen = channels_of(spans, lambda part: part in parts)
-            centre[chosen], spread[chosen] = _channel_scales(of_all_rows.values, of_all_rows.spans, few=False)
+            statistics = {placed.statistic for placed in of_all_rows.placed_groups}
+            chosen = components_of(placed_groups, lambda statistic: statistic in statistics)
+            centre[chosen], spread[chosen] = _channel_scales(of_all_rows.values, of_all_rows.placed_groups, few=False)
         scaled = (values - centre) / spread
         if starts is not None:
             # Few of these windows are independent, so scales fitted to them flatter them. Fresh windows get
             # no such favour: scale each stretch by the others.
             for fold in np.array_split(np.arange(len(starts)), _FOLDS):
                 others = (starts < starts[fold[0]] - size // 2) | (starts > starts[fold[-1]] + size // 2)
-                fold_centre, fold_spread = _channel_scales(values[others], spans, few=True)
+                fold_centre, fold_spread = _channel_scales(values[others], placed_groups, few=True)
                 scaled[fold] = (values[fold] - fold_centre) / fold_spread
-        for span in spans:
-            if span.family.unseen is not None:  # in traffic, such a channel has the scale of one that never moved
-                unseen = span.channels.start + np.flatnonzero(span.family.unseen.cpu().numpy())
-                scaled[:, unseen] = values[:, unseen] / spread[span.channels].min()
-        peaks = _peaks(scaled, spans)
+        for placed in placed_groups:
+            if placed.group.unseen is not None:  # in traffic, such a channel has the scale of one that never moved
+                unseen = placed.components.start + np.flatnonzero(placed.group.unseen.cpu().numpy())
+                scaled[:, unseen] = values[:, unseen] / spread[placed.components].min()
+        peaks = _peaks(scaled, placed_groups)
         family_centre, family_spread = _scales(peaks)
         family_spread = family_spread.clip(
-            [max(_LEAST_FAMILY_SPREAD, s.family.least_spread) for s in spans if s.decides]
+            [max(_LEAST_FAMILY_SPREAD, s.group.least_spread) for s in placed_groups if s.decides]
         )
-        fused = _fuse((peaks - family_centre) / family_spread, spans)
+        fused = _fuse((peaks - family_centre) / family_spread, placed_groups)
         if starts is None:
             thresholds, weight = _tabulate(fused, len(fused), trust=1), 1.0
         else:
@@ -88,7 +88,7 @@ class Null:
 class CalibratedScores:
     """For each window."""
 
-    channels: np.ndarray  # (windows, channels), in standard deviations of the null
+    components: np.ndarray  # (windows, channels), in standard deviations of the null
     neg_log_p: np.ndarray  # −log p
     evidence: np.ndarray
     effect: np.ndarray
@@ -102,25 +102,25 @@ class Calibration:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.arrays = arrays
         self.sizes = arrays["sizes"]
-        self._bank_rows, self._copies, self._growth = arrays["bank"].tolist()
+        self._bank_rows, self._mean_multiplicity, self._growth = arrays["bank"].tolist()
         self._at = lru_cache(maxsize=16)(self._interpolate)
         # Format 1 lacks these two, and the defaults keep its scores.
         out_of_support, self._centre_growth = arrays.get("strangeness", np.empty(0)), arrays.get("centre_growth", 0.0)
-        self.usual_strangeness = lru_cache(maxsize=256)(
-            partial(usual_strangeness, out_of_support, int(self._bank_rows))
+        self.support_threshold = lru_cache(maxsize=256)(
+            partial(support_threshold, out_of_support, int(self._bank_rows))
         )
 
     @classmethod
     def of(
         cls,
         nulls: dict[int, Null],
-        spans: list[GroupSlice],
+        placed_groups: list[PlacedGroup],
         out_of_support: np.ndarray,
-        copies: float,
+        mean_multiplicity: float,
         *,
         dependent: bool,
     ) -> Self:
-        """`out_of_support` is given for each bank row, and `copies` is how often a typical one is repeated in it."""
+        """`out_of_support` is given for each bank row."""
         sizes = np.array(sorted(nulls))
         stacked = {name: np.stack([vars(nulls[size])[name] for size in sizes]) for name in vars(nulls[sizes[0]])}
         growth = 0.0
@@ -132,11 +132,11 @@ class Calibration:
             slopes = np.log(level[-1] / level[half]) / max(0.1, math.log(sizes[-1] / sizes[half]))
             growth = float(np.clip(slopes.max(), 0.1, 0.5)) if sizes[-1] >= _SIZE_FOR_A_SLOPE else 0.5
         bank, largest_first = (
-            np.array([len(out_of_support), copies, growth]),
+            np.array([len(out_of_support), mean_multiplicity, growth]),
             -np.sort(-out_of_support[out_of_support > 0]),
         )
         # Healthy events keep their rate in windows beyond the grid, so their readings grow as the root of the size.
-        centre_growth = 0.5 * channels_of(spans, lambda part: part.counts_events and not dependent)
+        centre_growth = 0.5 * components_of(placed_groups, lambda statistic: statistic.counts_events and not dependent)
         return cls(
             {"sizes": sizes, "bank": bank, "strangeness": largest_first, "centre_growth": centre_growth, **stacked}
         )
@@ -147,22 +147,24 @@ class Calibration:
         tables = {name: self.arrays[name] for name in Null.__dataclass_fields__}
         return Null(**{name: (1 - share) * table[lower] + share * table[upper] for name, table in tables.items()})
 
-    def judge(self, readings: RawStatistics, size: int) -> CalibratedScores:
+    def calibrate(self, raw: RawStatistics, size: int) -> CalibratedScores:
         null, n = self._at(size), self._bank_rows
         # Repeated rows make the bank's error larger than windows drawn from it can show.
-        inflation = math.sqrt((n + self._copies * size) / (n + size))
+        inflation = math.sqrt((n + self._mean_multiplicity * size) / (n + size))
         beyond_grid = max(1.0, size / self.sizes[-1])
         inflation *= beyond_grid**self._growth
         centre = null.centre if beyond_grid == 1 else null.centre * beyond_grid**self._centre_growth
-        excess = readings.values / inflation - centre.astype(null.centre.dtype, copy=False)
-        channels = excess / null.spread
-        fused = _fuse((_peaks(channels, readings.spans) - null.family_centre) / null.family_spread, readings.spans)
+        excess = raw.values / inflation - centre.astype(null.centre.dtype, copy=False)
+        components = excess / null.spread
+        fused = _fuse(
+            (_peaks(components, raw.placed_groups) - null.family_centre) / null.family_spread, raw.placed_groups
+        )
         neg_log_p = _look_up(fused, null.thresholds)
         # The bank's error is the same in every window, so it must not count as evidence.
-        allowance = 1.5 + 2 * math.sqrt(self._copies * size / (self._copies * size + n))
+        allowance = 1.5 + 2 * math.sqrt(self._mean_multiplicity * size / (self._mean_multiplicity * size + n))
         evidence = -ndtri_exp(-neg_log_p.clip(0.01)) - allowance
         effect = excess.max(1).clip(0) * inflation * math.sqrt(1 / size + 1 / n)
-        return CalibratedScores(channels, neg_log_p, evidence, effect, float(null.weight), size > self.sizes[-1])
+        return CalibratedScores(components, neg_log_p, evidence, effect, float(null.weight), size > self.sizes[-1])
 
 
 def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -180,26 +182,33 @@ def _lifted(values: np.ndarray) -> np.ndarray:
     return values + (-centre - spread).clip(0)
 
 
-def _channel_scales(values: np.ndarray, spans: list[GroupSlice], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
+def _channel_scales(
+    values: np.ndarray, placed_groups: list[PlacedGroup], *, few: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """With few independent windows a calm channel may only have been lucky, so none is calmer than its family."""
     centre, spread = _scales(values)
-    for span in spans:
-        if span.part.counts_events and not few:
+    for placed in placed_groups:
+        if placed.statistic.counts_events and not few:
             # One record is too little to give a column a scale of its own: the next may come in any other.
-            centre[span.channels], spread[span.channels] = centre[span.channels].mean(), spread[span.channels].mean()
-        typical = float(np.median(spread[span.channels])) if few else 0.0
-        spread[span.channels] = spread[span.channels].clip(max(typical, span.family.least_spread))
+            centre[placed.components], spread[placed.components] = (
+                centre[placed.components].mean(),
+                spread[placed.components].mean(),
+            )
+        typical = float(np.median(spread[placed.components])) if few else 0.0
+        spread[placed.components] = spread[placed.components].clip(max(typical, placed.group.least_spread))
     return centre, spread
 
 
-def _peaks(channels: np.ndarray, spans: list[GroupSlice]) -> np.ndarray:
-    return np.stack([channels[:, span.channels].max(1) for span in spans if span.decides], 1).astype(np.float64)
+def _peaks(components: np.ndarray, placed_groups: list[PlacedGroup]) -> np.ndarray:
+    return np.stack([components[:, placed.components].max(1) for placed in placed_groups if placed.decides], 1).astype(
+        np.float64
+    )
 
 
-def _fuse(families: np.ndarray, spans: list[GroupSlice]) -> np.ndarray:
+def _fuse(groups: np.ndarray, placed_groups: list[PlacedGroup]) -> np.ndarray:
     """A soft maximum: families that agree count for a little more than the best of them."""
-    fusion_offsets = [span.family.fusion_offset for span in spans if span.decides]
-    return np.logaddexp.reduce(_SHARPNESS * (families + fusion_offsets), axis=1) / _SHARPNESS
+    fusion_offsets = [placed.group.fusion_offset for placed in placed_groups if placed.decides]
+    return np.logaddexp.reduce(_SHARPNESS * (groups + fusion_offsets), axis=1) / _SHARPNESS
 
 
 def _tabulate(fused: np.ndarray, independent: float, trust: float) -> np.ndarray:

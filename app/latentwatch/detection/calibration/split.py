@@ -25,7 +25,7 @@ class Split:
     blocks: np.ndarray  # each row's stretch, counted from 1; negative outside the bank
     block_rows: int
     dependent: bool
-    copies: float  # how often a typical row of the bank occurs in it
+    mean_multiplicity: float  # how often a typical row of the bank occurs in it
 
 
 def split_rows(
@@ -80,7 +80,7 @@ def split_rows(
         blocks=np.where(in_bank, blocks + 1, -blocks - 1),
         block_rows=block_rows if trained else rows,
         dependent=dependent,
-        copies=1.0 if dependent or not len(repeats) else float(repeats.mean()),
+        mean_multiplicity=1.0 if dependent or not len(repeats) else float(repeats.mean()),
     )
 
 

@@ -38,8 +38,8 @@ class StatisticGroup:
     """Amplitudes of one kind, with shape (channels, windows)."""
 
     name: str
-    amplitudes: Tensor
-    about: ColumnAttribution | None = None
+    effect_sizes: Tensor
+    attribution: ColumnAttribution | None = None
     # The least spread that the null may give to amplitude × √rows; it guards channels that the bank never moved.
     least_spread: float = 0.45
     # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
@@ -72,7 +72,7 @@ class Statistic(Stored):
         return MIN_WINDOW
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         return cls(context.preprocessor)
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
@@ -91,9 +91,9 @@ class Statistic(Stored):
         """From the measured tensors, reshaped to (k, windows, rows)."""
         raise NotImplementedError
 
-    def family(self, amplitudes: Tensor) -> list[StatisticGroup]:
+    def single_group(self, effect_sizes: Tensor) -> list[StatisticGroup]:
         """For a detector of one statistic, with shape (windows,)."""
-        return [StatisticGroup(self.detector, amplitudes[None].float(), least_spread=0.02)]
+        return [StatisticGroup(self.detector, effect_sizes[None].float(), least_spread=0.02)]
 
     def outlier_score(self, *features: Tensor) -> Tensor | None:
         """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""

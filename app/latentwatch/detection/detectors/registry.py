@@ -22,10 +22,10 @@ from latentwatch.detection.detectors.ensemble import Ensemble
 from latentwatch.detection.detectors.papers.god2ks import God2ks
 from latentwatch.detection.preprocessing import Inputs, Preprocessor
 
-_COLUMN_PARTS = Distributions, Ranges, CategoryFrequencies
+_COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
 _FOR_TABLES = (
     God2ks,
-    *_COLUMN_PARTS,
+    *_COLUMN_STATISTICS,
     Moments,
     Novelty,
     MultivariateMean,
@@ -34,7 +34,7 @@ _FOR_TABLES = (
     Conditionals,
     Duplicates,
 )
-_FOR_GRIDS = God2ks, *_COLUMN_PARTS, Moments, Novelty, MultiscaleEnergy, LatentEnergy, Duplicates
+_FOR_GRIDS = God2ks, *_COLUMN_STATISTICS, Moments, Novelty, MultiscaleEnergy, LatentEnergy, Duplicates
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class Detector:
             return "plain"
         return "raw" if flow == OWN_FLOW else "spread"
 
-    def parts(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
+    def statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Every detector has the column parts, to name the culprits and to recognise a gross fault."""
-        wanted = dict.fromkeys(self.deciding(preprocessor) + _COLUMN_PARTS)
-        return [part for part in wanted if part.supports(preprocessor)]
+        wanted = dict.fromkeys(self.deciding(preprocessor) + _COLUMN_STATISTICS)
+        return [statistic for statistic in wanted if statistic.supports(preprocessor)]
 
     def row_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Its own come first. Single rows need `Novelty`, whatever tests the windows."""
-        return list(dict.fromkeys([*self.parts(preprocessor), Novelty]))
+        return list(dict.fromkeys([*self.statistics(preprocessor), Novelty]))
 
     def ensemble(self, row_statistics: list[Statistic], rows: int, bank_rows: int, width: int) -> Ensemble:
         preprocessor = row_statistics[0].preprocessor
         return Ensemble(
-            row_statistics[: len(self.parts(preprocessor))], self.deciding(preprocessor), rows, bank_rows, width
+            row_statistics[: len(self.statistics(preprocessor))], self.deciding(preprocessor), rows, bank_rows, width
         )
 
 

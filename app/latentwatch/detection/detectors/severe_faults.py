@@ -16,21 +16,21 @@ _CHANCE = 1e-6  # of two healthy windows in succession that are both gross: a te
 _MARGIN = 2.0  # a short bank has not met the furthest healthy rows, so its own distances are doubled
 
 
-def strange_rows_needed(rows: int) -> int:
+def severe_rows_needed(rows: int) -> int:
     """Return how many of a window's rows must be strange for the window to be gross."""
     return max(min(_FEWEST_ROWS, rows), math.ceil(rows / 2))
 
 
-def usual_strangeness(bank_strangeness: np.ndarray, bank_rows: int, rows: int) -> float:
+def support_threshold(bank_distances: np.ndarray, bank_rows: int, rows: int) -> float:
     """Return the strangeness that too few healthy rows exceed to make two windows of `rows` rows gross.
 
-    `bank_strangeness` holds the bank's values above 0, the largest first. The number of fresh rows that exceed the
+    `bank_distances` holds the bank's values above 0, the largest first. The number of fresh rows that exceed the
     k-th largest is beta-binomial, whatever their distribution. The result is `FAR` if the bank has few strange rows.
     """
-    low, high = 1, min(bank_rows, len(bank_strangeness) + 1)
+    low, high = 1, min(bank_rows, len(bank_distances) + 1)
     while low < high:  # search for the largest k that is safe, or else take the first
         k = (low + high + 1) // 2
-        counts = np.arange(2 * strange_rows_needed(rows), 2 * rows + 1)
+        counts = np.arange(2 * severe_rows_needed(rows), 2 * rows + 1)
         is_safe = betabinom.pmf(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE
         low, high = (k, high) if is_safe else (low, k - 1)
-    return max(FAR, _MARGIN * float(bank_strangeness[low - 1])) if low <= len(bank_strangeness) else FAR
+    return max(FAR, _MARGIN * float(bank_distances[low - 1])) if low <= len(bank_distances) else FAR

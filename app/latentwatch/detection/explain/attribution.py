@@ -9,7 +9,7 @@ import numpy as np
 from latentwatch.core.results import Feature, OutlierRow
 from latentwatch.data.schema import Batch
 from latentwatch.detection.detectors.builtin.duplicates import most_repeated
-from latentwatch.detection.detectors.ensemble import Ensemble, GroupSlice, RowFeatures
+from latentwatch.detection.detectors.ensemble import Ensemble, PlacedGroup, RowFeatures
 from latentwatch.detection.explain.wording import Describer, Strengths
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 
@@ -44,12 +44,12 @@ class Explainer:
         batches: list[Batch],
         rows: PreparedRows,
         measured: RowFeatures,
-        channels: np.ndarray,
-        spans: list[GroupSlice],
+        components: np.ndarray,
+        placed_groups: list[PlacedGroup],
         suspect: np.ndarray,
     ) -> Iterator[Explanation]:
         """Ranked features for every window; words and rows only for the suspect ones, since they cost more."""
-        strengths = self._strengths(channels, spans)
+        strengths = self._strengths(components, placed_groups)
         own = np.maximum.reduce([strengths.shape, strengths.range, strengths.share])
         related = np.maximum(strengths.offset, strengths.scatter)
         clear = own.max(1) > _CERTAIN
@@ -80,7 +80,10 @@ class Explainer:
                 lines[0] = f"no one column explains it; the most changed is {lines[0]}"
             if (others := (own[i] > _STANDS_OUT).sum() - len(lines)) > 0:
                 lines.append(f"and {others} more column{'s' * int(others > 1)}")
-            if any(span.family.name == "repeats" and channels[i, span.channels][0] > _STANDS_OUT for span in spans):
+            if any(
+                placed.group.name == "repeats" and components[i, placed.components][0] > _STANDS_OUT
+                for placed in placed_groups
+            ):
                 copies = most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0]
                 lines.insert(0, f"one row is repeated {copies:,} times in {len(batch):,} rows")
             oddest = np.argsort(-outlier_score[i], kind="stable")[:_MAX_UNUSUAL_ROWS].tolist()
@@ -89,18 +92,22 @@ class Explainer:
             )
             yield Explanation(tuple(features), "; ".join(lines), unusual)
 
-    def _strengths(self, channels: np.ndarray, spans: list[GroupSlice]) -> Strengths[np.ndarray]:
+    def _strengths(self, components: np.ndarray, placed_groups: list[PlacedGroup]) -> Strengths[np.ndarray]:
         """For each kind of change, the largest channel about each column, with shape (windows, columns)."""
-        self._groups = self._groups or _group_channels(spans, len(self._names))  # every batch has the same spans
+        self._groups = self._groups or _group_channels(
+            placed_groups, len(self._names)
+        )  # every batch has the same spans
         order, starts, cells = self._groups
-        largest = np.zeros((len(channels), len(Strengths._fields) * len(self._names)))
-        largest[:, cells] = np.maximum.reduceat(channels[:, order], starts, 1).clip(0)
-        return Strengths(*largest.reshape(len(channels), -1, len(self._names)).swapaxes(0, 1))
+        largest = np.zeros((len(components), len(Strengths._fields) * len(self._names)))
+        largest[:, cells] = np.maximum.reduceat(components[:, order], starts, 1).clip(0)
+        return Strengths(*largest.reshape(len(components), -1, len(self._names)).swapaxes(0, 1))
 
     def _shares_of_blame(self, batch: Batch) -> np.ndarray:
         """From 0 to 1 for each column. Every part that has a view gets an equal say."""
         rows = self._preprocessor(batch, len(batch))
-        views = [view for part in self._ensemble.parts if (view := part.column_attribution(rows)) is not None]
+        views = [
+            view for statistic in self._ensemble.statistics if (view := statistic.column_attribution(rows)) is not None
+        ]
         column_attribution = np.sum([(view - np.median(view)) / (np.ptp(view) + 1e-9) for view in views], axis=0)
         return (
             column_attribution.clip(0) / column_attribution.max()
@@ -109,12 +116,12 @@ class Explainer:
         )
 
 
-def _group_channels(spans: list[GroupSlice], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _group_channels(placed_groups: list[PlacedGroup], columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The channels in order of kind and column, where each such group starts, and its cell in a table of the two."""
-    cells = np.full(spans[-1].channels.stop, -1)
-    for span in spans:
-        if (about := span.family.about) is not None:
-            cells[span.channels] = Strengths._fields.index(about.kind) * columns + about.columns
+    cells = np.full(placed_groups[-1].components.stop, -1)
+    for placed in placed_groups:
+        if (attribution := placed.group.attribution) is not None:
+            cells[placed.components] = Strengths._fields.index(attribution.kind) * columns + attribution.columns
     order = cells.argsort()[(cells < 0).sum() :]
     distinct, starts = np.unique(cells[order], return_index=True)
     return order, starts, distinct

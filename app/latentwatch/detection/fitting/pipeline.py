@@ -16,7 +16,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection import serialization
 from latentwatch.detection.augmentation import HeldOutImages
 from latentwatch.detection.calibration.conformal import RowConformal
-from latentwatch.detection.calibration.null_sampling import calibrate, stored_by_row
+from latentwatch.detection.calibration.null_sampling import fit_calibration, stored_by_row
 from latentwatch.detection.calibration.split import split_rows
 from latentwatch.detection.category_codes import learn_vocabulary
 from latentwatch.detection.detectors.base import FitContext, Statistic
@@ -91,7 +91,7 @@ def fit_reference(
         projections=plan.projections,
         rng=rng,
     )
-    parts = [part.learn(context) for part in detector.row_statistics(preprocessor)]
+    parts = [part.fit(context) for part in detector.row_statistics(preprocessor)]
     ensemble = detector.ensemble(parts, len(batch), len(bank), best.flow.width)
     features = [stored_by_row(part.bank_row_features(bank, context.bank_latents, split.blocks)) for part in parts]
 
@@ -100,8 +100,8 @@ def fit_reference(
         return [stored_by_row(part.row_features(rows, context.bank_latents)) for part in some]
 
     report = partial(progress, "Calibrating")
-    calibration = calibrate(
-        ensemble, features[: len(ensemble.parts)], measure_all_rows, split, plan.window, rng, report
+    calibration = fit_calibration(
+        ensemble, features[: len(ensemble.statistics)], measure_all_rows, split, plan.window, rng, report
     )
     if not all(np.isfinite(table).all() for table in calibration.arrays.values()):
         raise BadInput(f"the {best.name} flow and the {plan.detector} detector give these rows no finite scores")
@@ -119,10 +119,10 @@ def fit_reference(
         best.flow,
         ensemble,
         calibration,
-        ColumnMeanShift.learn(preprocessor, split.copies),
+        ColumnMeanShift.fit(preprocessor, split.mean_multiplicity),
         TrainingRowSubstitution.learn(batch[split.in_training], held_out),
         parts,
-        RowConformal.learn(parts, features),
+        RowConformal.fit(parts, features),
         HeldOutImages.learn(held_out, schema.image, plan.seed),
     )
     reference = Reference(manifest, fitted)

@@ -130,7 +130,7 @@ async def _shared(service: Service) -> list[Sample]:
 def _of_monitor(service: Service, now: MonitorState, manifest: Manifest) -> Iterator[Sample]:
     values = {
         "alarm": now.alarm.incident is not None,
-        "alarm_pressure_ratio": max([now.alarm.pressure, *(lean.pressure for lean in now.alarm.leans)]),
+        "alarm_pressure_ratio": max([now.alarm.cusum_ratio, *(cusum.cusum_ratio for cusum in now.alarm.column_cusums)]),
         "silenced": now.silence_in_force is not None,
         "stale": service.is_stale(now),
         "drift_threshold": -math.log10(manifest.alpha),

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from latentwatch.alarms import problems
 from latentwatch.alarms.events import Event
-from latentwatch.alarms.problems import Observation, Problem, ProblemState, advance
+from latentwatch.alarms.problems import Observation, Problem, ProblemState, update_episodes
 from latentwatch.core.errors import DiskFull, RedisFull, Unavailable
 from latentwatch.core.results import ALL_MONITORS
 from latentwatch.service.notify.dispatcher import Dispatcher
@@ -48,7 +48,7 @@ class OutageReporter:
         while True:
             found, now = await self._probe(), time.time()
             self._seen = self._seen.after({"redis": found} if found else {}, now)
-            self._state, changes = advance(self._state, self._seen, now)
+            self._state, changes = update_episodes(self._state, self._seen, now)
             for episode in changes:
                 log.log(logging.INFO if episode.ending else logging.ERROR, "%s", episode.describe())
                 for dispatcher in self._dispatchers if episode.ending else ():

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from latentwatch.alarms.events import iso_time
-from latentwatch.alarms.problems import Observation, Problem, Refusals, Step, advance
+from latentwatch.alarms.problems import EpisodeUpdate, Observation, Problem, Refusals, update_episodes
 from latentwatch.core.results import Silence
 from latentwatch.service.store import Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
@@ -31,7 +31,9 @@ class MonitorWatch:
         self._epoch = first.epoch
         self._refusals = Refusals.at(_refused(first), first.requests, is_open="refusals" in first.watch.open)
 
-    def check(self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None) -> Step:
+    def check(
+        self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None
+    ) -> EpisodeUpdate:
         """Return the state to store, and the episodes that start or end. `error` says why it is not being served."""
         if self._epoch and snapshot.epoch != self._epoch:  # it was removed, or Redis was emptied
             self._seen = Observation(now)
@@ -43,7 +45,7 @@ class MonitorWatch:
         else:
             problems = self._find(snapshot, now) if exists else {}
         self._seen, self.checked_at = self._seen.after(problems, now), now
-        return advance(snapshot.watch, self._seen, now, exists=exists)
+        return update_episodes(snapshot.watch, self._seen, now, exists=exists)
 
     def _find(self, snapshot: MonitorState, now: float) -> dict[str, Problem]:
         shown, found = snapshot.problems, []

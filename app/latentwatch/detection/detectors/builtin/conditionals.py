@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.builtin.novelty import novelty_amplitudes
+from latentwatch.detection.detectors.builtin.novelty import novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import level_of, score_terms, term_columns
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank, broad_excess
@@ -85,7 +85,7 @@ class Conditionals(Statistic):
         return 1 < len(preprocessor.names) <= _MAX_COLUMNS
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         preprocessor, generator = context.preprocessor, torch.Generator().manual_seed(int(context.rng.integers(2**62)))
         bins = _bins(preprocessor, context.training)
         networks = _Networks(preprocessor, bins, generator)
@@ -115,12 +115,12 @@ class Conditionals(Statistic):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         neg_log_p, misfits = features
-        steady, about = self.preprocessor.winsorized_mean, ColumnAttribution("scatter", np.arange(len(misfits)))
+        steady, attribution = self.preprocessor.winsorized_mean, ColumnAttribution("scatter", np.arange(len(misfits)))
         mean, spread = self._usual
         return [
-            StatisticGroup("relation fit", broad_excess(neg_log_p[:-1], steady), about, fusion_offset=0.4),
-            StatisticGroup("relation loss", (steady(misfits) - mean) / spread, about),
-            StatisticGroup("misfit", novelty_amplitudes(self.preprocessor, neg_log_p[-1:]), fusion_offset=0.4),
+            StatisticGroup("relation fit", broad_excess(neg_log_p[:-1], steady), attribution, fusion_offset=0.4),
+            StatisticGroup("relation loss", (steady(misfits) - mean) / spread, attribution),
+            StatisticGroup("misfit", novelty_effect_sizes(self.preprocessor, neg_log_p[-1:]), fusion_offset=0.4),
         ]
 
     @cached_property

@@ -23,7 +23,7 @@ class Duplicates(Statistic):
     counts_events: ClassVar[bool] = True
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         return cls(context.preprocessor, most_repeated(context.bank.hashes) / len(context.bank))
 
     def _keys(self, rows: PreparedRows, is_new: Tensor) -> tuple[Tensor, ...]:
@@ -43,14 +43,14 @@ class Duplicates(Statistic):
         return self._keys(rows, (first == last).gather(1, self.preprocessor.ranked.rank(rows.values)[0].long()))
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        def amplitudes(keys: Tensor, usual: Tensor | float) -> Tensor:
+        def effect_sizes(keys: Tensor, usual: Tensor | float) -> Tensor:
             return 2.5 * ((most_repeated(keys) - _FREE_COPIES) / keys.shape[-1] - usual).clamp_min(0)
 
         return [
-            StatisticGroup("repeats", amplitudes(features[0], self.usual), least_spread=1),
+            StatisticGroup("repeats", effect_sizes(features[0], self.usual), least_spread=1),
             StatisticGroup(
                 "filled",
-                amplitudes(features[1], 0),
+                effect_sizes(features[1], 0),
                 ColumnAttribution("shape", np.arange(self.preprocessor.numeric)),
                 least_spread=1,
             ),

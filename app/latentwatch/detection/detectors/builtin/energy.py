@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_amplitudes
+from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank
 from latentwatch.detection.stored import stored
@@ -46,7 +46,7 @@ class EnergyStatistic(Statistic):
         raise NotImplementedError
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         members = one_hot(context.flow.groups()).to(context.preprocessor.device)
         groups = members / members.sum(0)
         figures = cls.figures(context.preprocessor, context.training, context.training_latents, groups)
@@ -88,7 +88,7 @@ class EnergyStatistic(Statistic):
             ),
             StatisticGroup(
                 f"{name} novelty",
-                novelty_amplitudes(self.preprocessor, neg_log_p[:2]),
+                novelty_effect_sizes(self.preprocessor, neg_log_p[:2]),
                 fusion_offset=self.fusion_offset,
             ),
         ]

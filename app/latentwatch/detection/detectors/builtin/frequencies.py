@@ -25,7 +25,7 @@ class CategoryFrequencies(Statistic):
     size: Tensor = stored("size")
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         bank = context.bank
         counts, scaling = (
             _count(context.preprocessor, bank.missing[:, None], bank.codes[:, None]),
@@ -73,7 +73,7 @@ class CategoryFrequencies(Statistic):
         expected = torch.where(share == self.counts / self.size, share, self._expected)
         present = torch.xlogy(share, share) - torch.xlogy(share, expected)
         absent = torch.xlogy(1 - share, 1 - share) - torch.xlogy(1 - share, 1 - expected)
-        families = [
+        groups = [
             StatisticGroup(
                 "share",
                 (2 * (present + absent)).clamp_min(0).sqrt(),
@@ -88,8 +88,8 @@ class CategoryFrequencies(Statistic):
                 [coder.levels for coder in self.preprocessor.category_codes]
             )
             mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
-            families.append(StatisticGroup("mix", mix, ColumnAttribution("share", numeric + np.arange(len(mix)))))
-        return families
+            groups.append(StatisticGroup("mix", mix, ColumnAttribution("share", numeric + np.arange(len(mix)))))
+        return groups
 
     def _rarest(self, rows: PreparedRows) -> Tensor:
         """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value."""

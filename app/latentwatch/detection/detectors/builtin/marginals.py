@@ -11,7 +11,7 @@ from torch import Tensor
 
 from latentwatch.compute.transfers import true_on_cpu
 from latentwatch.detection.detectors.base import ColumnAttribution, Statistic, StatisticGroup
-from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
+from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 
 _NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
@@ -28,20 +28,20 @@ class Distributions(Statistic):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         distance = self.preprocessor.ranked.ks(*features)[: self.preprocessor.numeric]
-        amplitudes = ks_amplitude(distance, features[0].shape[-1])
-        families = [
+        effect_sizes = ks_effect_size(distance, features[0].shape[-1])
+        groups = [
             StatisticGroup(
-                "distribution", amplitudes, ColumnAttribution("shape", np.arange(len(distance))), fusion_offset=-0.4
+                "distribution", effect_sizes, ColumnAttribution("shape", np.arange(len(distance))), fusion_offset=-0.4
             )
         ]
         if len(distance) > 1:
-            together = amplitudes.square().mean(0, keepdim=True).sqrt()
-            families.append(
+            together = effect_sizes.square().mean(0, keepdim=True).sqrt()
+            groups.append(
                 StatisticGroup(
                     "all distributions", together, least_spread=0.3 / len(distance) ** 0.5, fusion_offset=0.4
                 )
             )
-        return families
+        return groups
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Moments(Statistic):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         ranked, numeric = self.preprocessor.ranked, self.preprocessor.numeric
-        about = ColumnAttribution("shape", np.arange(numeric))
+        attribution = ColumnAttribution("shape", np.arange(numeric))
         return [
-            StatisticGroup("shift", ranked.shift(*features)[:numeric], about, fusion_offset=-0.5),
+            StatisticGroup("shift", ranked.shift(*features)[:numeric], attribution, fusion_offset=-0.5),
             StatisticGroup(
                 "spread",
                 ranked.stretch(features[0].square().mean(-1))[:numeric].abs(),
-                about,
+                attribution,
                 fusion_offset=-0.5,
             ),
         ]
@@ -113,7 +113,7 @@ class Ranges(Statistic):
         # row is worth no more than that, and the little that its distance adds.
         record = math.log(1 + self.preprocessor.ranked.size / rows)
 
-        def amplitudes(excess: Tensor) -> Tensor:
+        def effect_sizes(excess: Tensor) -> Tensor:
             beyond = (excess - _NEAR).clamp_min_(0)
             nats = (beyond * _STEEPNESS).clamp_max_(record) + beyond / 4
             free = (
@@ -122,10 +122,10 @@ class Ranges(Statistic):
             return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
 
         anywhere = excess.amax(0, keepdim=True)
-        each = excess.new_zeros(excess.shape[:2]) if true_on_cpu(anywhere.max() <= _NEAR) else amplitudes(excess)
+        each = excess.new_zeros(excess.shape[:2]) if true_on_cpu(anywhere.max() <= _NEAR) else effect_sizes(excess)
         return [
             StatisticGroup("range", each, ColumnAttribution("range", np.arange(len(each))), least_spread=1),
-            StatisticGroup("wild rows", amplitudes(anywhere), least_spread=1),
+            StatisticGroup("wild rows", effect_sizes(anywhere), least_spread=1),
         ]
 
     def outlier_score(self, *features: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class MultivariateMean(Statistic):
         return Residuals.supports(preprocessor)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         variances, axes = torch.linalg.eigh(score_terms(context.preprocessor, context.training).double().cov())
         variances = variances.flip(0)[:, None] + 0.01
         bank_mean = score_terms(context.preprocessor, context.bank).mean(1, keepdim=True)

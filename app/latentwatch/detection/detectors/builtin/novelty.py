@@ -23,7 +23,7 @@ class Novelty(Statistic):
     bank: Tensor = stored("bank")  # (measures, bank rows)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         training = context.training
         anchors = (
             choose_anchors(points, context.rng) for points in (training.scores.T, context.training_latents.values)
@@ -46,14 +46,14 @@ class Novelty(Statistic):
         # In a table, other parts see most of what this one does. On a grid it is the one that sees most often.
         fusion_offset = 1.5 if self.preprocessor.grid else -0.5
         return [
-            StatisticGroup("novelty", novelty_amplitudes(self.preprocessor, features[0]), fusion_offset=fusion_offset)
+            StatisticGroup("novelty", novelty_effect_sizes(self.preprocessor, features[0]), fusion_offset=fusion_offset)
         ]
 
     def outlier_score(self, *features: Tensor) -> Tensor:
         return features[0].mean(0)
 
 
-def novelty_amplitudes(preprocessor: Preprocessor, neg_log_p: Tensor) -> Tensor:
+def novelty_effect_sizes(preprocessor: Preprocessor, neg_log_p: Tensor) -> Tensor:
     broad = broad_excess(neg_log_p, preprocessor.winsorized_mean)
 
     # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from latentwatch.compute.matmul import dense
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_amplitudes
+from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import indicator_widths, indicators
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.rank_scores import RankedBank
@@ -49,7 +49,7 @@ class Residuals(Statistic):
         return rows.values[: preprocessor.numeric].clamp(-1e4, 1e4).masked_fill_(rows.missing, 0)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         terms = cls._terms(context.preprocessor, context.training).T
 
         usual = terms.abs().amax(1) < _WILD  # one wild row would hide every relation
@@ -109,7 +109,7 @@ class Residuals(Statistic):
                 self._ranked[0].stretch(steady(residuals.square())).clamp_min(0),
                 ColumnAttribution("scatter", self._columns),
             ),
-            StatisticGroup("distance", novelty_amplitudes(self.preprocessor, neg_log_p), fusion_offset=-0.5),
+            StatisticGroup("distance", novelty_effect_sizes(self.preprocessor, neg_log_p), fusion_offset=-0.5),
         ]
 
     def column_attribution(self, rows: PreparedRows) -> np.ndarray:
@@ -120,7 +120,7 @@ class Residuals(Statistic):
         whitened = self._whiten(rows).double()
         owners = torch.from_numpy(self._term_columns).to(whitened.device)
         explained = whitened.new_zeros((len(self.preprocessor.names), len(rows)))
-        explained.index_add_(0, owners, (self._column_spans @ whitened).square())
+        explained.index_add_(0, owners, (self._column_bases @ whitened).square())
         softening = 4 * len(whitened)
         return (softening * ((whitened.square().sum(0) - explained) / softening).log1p()).mean(1)
 
@@ -130,13 +130,13 @@ class Residuals(Statistic):
         return np.repeat(self._columns, [1] * (len(self._columns) - len(widths)) + widths)
 
     @cached_property
-    def _column_spans(self) -> Tensor:
+    def _column_bases(self) -> Tensor:
         """For each column, an orthonormal basis of where its own terms can move a whitened row."""
-        spans = self.whitening.double()
+        bases = self.whitening.double()
         for column in range(len(self.preprocessor.names)):
             own = torch.from_numpy(self._term_columns == column)
-            spans[own] = torch.linalg.qr(spans[own].T).Q.T
-        return spans
+            bases[own] = torch.linalg.qr(bases[own].T).Q.T
+        return bases
 
     def partner(self, column: int) -> int:
         """The column that says the most about this one."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.papers.ddks import Ddks
-from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
+from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.accelerations import VOXELS, from_near_corners, in_unit_box, to_voxels
@@ -61,7 +61,7 @@ class Rdks(Statistic):
     distances: Tensor = stored("distances")  # (width + 1, bank rows)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         box = torch.stack(context.training_latents.values.aminmax(dim=0)).double()
         return cls(context.preprocessor, box, _distances(context.bank_latents, box))
 
@@ -73,7 +73,7 @@ class Rdks(Statistic):
         return self._bank.rank(_distances(latents, self.box))
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        return self.family(ks_amplitude(self._bank.ks(*features).amax(0), features[0].shape[-1]))
+        return self.single_group(ks_effect_size(self._bank.ks(*features).amax(0), features[0].shape[-1]))
 
 
 def _distances(latents: Latents, box: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Autoencoded(God2ks):
     weights: Tensor = stored("weights")  # as the bytes of a safetensors file
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         preprocessor, code = context.preprocessor, min(CODE_LENGTH, context.projections)
         model = Autoencoder(preprocessor.grid or preprocessor.schema.width, code).to(preprocessor.device)
         generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))

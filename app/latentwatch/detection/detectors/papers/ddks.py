@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.papers.god2ks import ks_amplitude
+from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
@@ -32,7 +32,7 @@ class Ddks(Statistic):
     projected: Tensor = stored("projected")  # (subspaces, bank rows, d)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         latents = context.bank_latents.values
         width = latents.shape[1]
         if width <= _WHOLE_WIDTH:
@@ -78,10 +78,12 @@ class Ddks(Statistic):
             torch.cat([self._gap(space, *pair) for pair in zip(some.split(step), theirs.split(step), strict=True)])
             for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
         ]
-        amplitudes = ks_amplitude(torch.stack(gaps).double() / (n * m), m)
+        effect_sizes = ks_effect_size(torch.stack(gaps).double() / (n * m), m)
         # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
         return [
-            StatisticGroup(self.detector, torch.cat([amplitudes, amplitudes.mean(0, keepdim=True)]), least_spread=0.05)
+            StatisticGroup(
+                self.detector, torch.cat([effect_sizes, effect_sizes.mean(0, keepdim=True)]), least_spread=0.05
+            )
         ]
 
     def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ class Projected(Statistic):
     latents: Tensor = stored("latents")  # (bank rows, width)
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         latents = context.bank_latents.values
         directions = random_directions(context.projections, latents.shape[1], context.rng).to(latents)
         return cls(context.preprocessor, directions, latents.float())
@@ -45,7 +45,7 @@ class God2ks(Projected):
         return self.bank.rank(self.project(latents.values))
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        return self.family(ks_amplitude(self.bank.ks(*features).mean(0), features[0].shape[-1]))
+        return self.single_group(ks_effect_size(self.bank.ks(*features).mean(0), features[0].shape[-1]))
 
 
 class God2cvm(God2ks):
@@ -54,7 +54,9 @@ class God2cvm(God2ks):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         n, m = self.bank.size, features[0].shape[-1]
-        return self.family(cvm_amplitude(cramer_von_mises(features[0], features[1], n).mean(0) * (n + m) / n, m))
+        return self.single_group(
+            cvm_effect_size(cramer_von_mises(features[0], features[1], n).mean(0) * (n + m) / n, m)
+        )
 
 
 class God2js(Projected):
@@ -63,19 +65,19 @@ class God2js(Projected):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         divergence = jensen_shannon(features[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
-        return self.family(js_amplitude(divergence.mean(0)))
+        return self.single_group(js_effect_size(divergence.mean(0)))
 
 
-def ks_amplitude(distance: Tensor, rows: int) -> Tensor:
+def ks_effect_size(distance: Tensor, rows: int) -> Tensor:
     """The tail of a KS distance is exp(−2·rows·D²); the small term keeps its law the same at every size."""
     return 2 * distance.float() + 1 / (3 * rows)
 
 
-def cvm_amplitude(statistic: Tensor, rows: int) -> Tensor:
+def cvm_effect_size(statistic: Tensor, rows: int) -> Tensor:
     """A shift of δ gives about rows × δ² / 11."""
     return (11 * statistic.clamp_min(0) / rows).sqrt()
 
 
-def js_amplitude(divergence: Tensor) -> Tensor:
+def js_effect_size(divergence: Tensor) -> Tensor:
     """A shift of δ gives about δ² / 8."""
     return (8 * divergence).sqrt()

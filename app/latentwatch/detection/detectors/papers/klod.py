@@ -33,7 +33,7 @@ class KlodMean(Statistic):
         return width / rows / 2
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         latents = context.bank_latents.values.double()
         return cls(context.preprocessor, latents.new_tensor([float(cls.divergence(latents)), *latents.shape]))
 
@@ -49,7 +49,7 @@ class KlodMean(Statistic):
         # Less what healthy windows of this size show, so that the null is much the same at every size.
         usual = misfit + self.by_chance(features[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
         divergence = self.divergence(features[0].permute(1, 2, 0).double()).clamp(0, 1e30)
-        return self.family((2 * divergence).sqrt() - (2 * usual) ** 0.5)
+        return self.single_group((2 * divergence).sqrt() - (2 * usual) ** 0.5)
 
 
 class Klod(KlodMean):

@@ -19,7 +19,7 @@ class TyTest(Statistic):
     spread: Tensor = stored("spread")
 
     @classmethod
-    def learn(cls, context: FitContext) -> Self:
+    def fit(cls, context: FitContext) -> Self:
         losses = context.bank_latents.loss.double()
         return cls(context.preprocessor, losses.mean(), losses.std().clamp_min(1e-3))
 
@@ -27,4 +27,4 @@ class TyTest(Statistic):
         return (((latents.loss - self.mean) / self.spread)[None],)
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        return self.family(features[0][0].mean(-1).abs())
+        return self.single_group(features[0][0].mean(-1).abs())
