@@ -38,6 +38,7 @@ class Manifest:
     alpha: float
     false_alarm_every: str | None
     detector: str
+    statistics: tuple[str, ...] = ()  # The stored keys of the detector's statistics. Format 1 does not list them.
     flow: str
     projections: int
     flow_losses: dict[str, float]

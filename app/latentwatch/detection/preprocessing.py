@@ -1,6 +1,5 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -12,28 +11,18 @@ from torch import Tensor
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.compute.transfers import true_on_cpu, upload
 from latentwatch.data.manifest import Vocabulary
-from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import CategoryCodes
-from latentwatch.detection.inputs.grids import grid_of, image_summaries, summaries, summary_names, without_gaps
+from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, ColumnScales, InputKind
 from latentwatch.detection.rank_scores import RankedBank
 from latentwatch.detection.stored import Stored, stored
 from latentwatch.flows.base import Flow, negative_log_likelihood
 from latentwatch.flows.training import in_chunks
 
 _LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
-_LARGEST_SAMPLE = 1e3  # of a signal, in standard deviations
 _LEAST_SCALE_RATIO = 1e-4  # of the whole column's scale; it keeps the reference's own values far below _LARGEST
-_LEVELS_PER_UNIT, _MIDDLE_LEVEL = 64, 128  # between grey levels and a flow's inputs
 
 Inputs = Literal["spread", "plain", "raw"]
-
-
-def column_names(schema: Schema) -> tuple[str, ...]:
-    return summary_names(schema) if grid_of(schema) else schema.monitored
-
-
-def numeric_columns(schema: Schema, batch: Batch) -> np.ndarray:
-    return summaries(schema, batch) if grid_of(schema) else batch.numbers
 
 
 @dataclass(frozen=True)
@@ -96,13 +85,14 @@ class PreparedRows:
 
 class Preprocessor:
     def __init__(
-        self, schema: Schema, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
+        self, kind: InputKind, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
     ) -> None:
-        self.schema, self.scaling, self.autocorrelated = schema, scaling, autocorrelated
-        self.names, self.grid = column_names(schema), grid_of(schema)
+        self.kind, self.scaling, self.autocorrelated = kind, scaling, autocorrelated
+        self.names = kind.column_names
         self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.category_codes)
         self.device = scaling.values.device
+        self._scales = ColumnScales(scaling.centre[:, 0].cpu().numpy(), scaling.scale[:, 0].cpu().numpy())
 
     @cached_property
     def ranked(self) -> RankedBank:
@@ -111,7 +101,7 @@ class Preprocessor:
     @classmethod
     def learn(
         cls,
-        schema: Schema,
+        kind: InputKind,
         vocabularies: tuple[Vocabulary, ...],
         batch: Batch,
         device: torch.device,
@@ -122,7 +112,7 @@ class Preprocessor:
         """Learn the columns from `batch`. Only the rows that `scaled_by` selects set the centres and scales."""
         category_codes, (numbers, _) = (
             [CategoryCodes(vocabulary) for vocabulary in vocabularies],
-            _numbers(schema, batch, device),
+            kind.encode(batch, device, None),
         )
         raw = _with_codes(numbers, category_codes, batch)
         centre, scale, use_float32, missing_sentinel = torch.tensor(
@@ -132,44 +122,18 @@ class Preprocessor:
         ).T[:, :, None]
         blank = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
         return cls(
-            schema,
+            kind,
             vocabularies,
             Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}),
             autocorrelated=autocorrelated,
         )
 
     def __call__(self, batch: Batch, window: int) -> PreparedRows:
-        numbers, pixels = _numbers(self.schema, batch, self.device)
+        numbers, pixels = self.kind.encode(batch, self.device, self._scales)
         raw = _with_codes(numbers, self.category_codes, batch)
         values, missing = _standardise(raw, self.scaling)
-        if self.grid and pixels is None:
-            pixels = upload(self._as_pixels(batch), self.device)
         codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
         return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
-
-    @cached_property
-    def _channels(self) -> tuple[np.ndarray, np.ndarray]:
-        """A signal's usual levels and spreads, from its first two summaries."""
-        count, scaling = len(self.schema.numeric), self.scaling
-        centre, scale = (figures[: 2 * count].view(2, -1).cpu().numpy() for figures in (scaling.centre, scaling.scale))
-        return centre[0], np.hypot(centre[1], scale[0])
-
-    def _as_pixels(self, segments: Batch) -> np.ndarray:
-        level, spread = self._channels
-        samples = without_gaps(segments.numbers.reshape(len(segments), -1, len(level)), level)
-        standard = ((samples - level) / spread).clip(-_LARGEST_SAMPLE, _LARGEST_SAMPLE)
-        return (standard * _LEVELS_PER_UNIT + _MIDDLE_LEVEL).astype(np.float32).reshape(len(segments), -1)
-
-    def _as_given(self, rows: PreparedRows) -> Tensor:
-        schema, raw = self.schema, upload(rows.numbers, self.device).float()
-        if schema.image:
-            raw = raw.unflatten(1, schema.image) / (255 // schema.white)
-            if schema.shape[:1] == schema.image[2:] == (3,) and schema.shape[-1] != 3:
-                raw = raw.movedim(-1, 1)
-        else:
-            raw = torch.where(rows.missing.T, self.scaling.centre.T.float(), raw.nan_to_num())
-        is_whole = schema.shape and math.prod(schema.shape) == schema.width  # nothing was scaled down or left out
-        return raw.reshape(len(raw), *schema.shape) if is_whole else raw
 
     def winsorized_mean(self, values: Tensor) -> Tensor:
         """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
@@ -188,11 +152,12 @@ class Preprocessor:
         Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
         """
         if kind == "raw":
-            return self._as_given(rows)
+            values = upload(rows.numbers, self.device).float()
+            return self.kind.custom_flow_inputs(values, rows.missing.T, self.scaling.centre.T.float())
         if rows.pixels is not None:
             pixels = rows.pixels
             levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
-            return levels.div_(_LEVELS_PER_UNIT).sub_(_MIDDLE_LEVEL / _LEVELS_PER_UNIT)
+            return levels.div_(LEVELS_PER_UNIT).sub_(MIDDLE_LEVEL / LEVELS_PER_UNIT)
         if kind == "plain":
             return rows.values.T.double()
         # A row is placed in the gaps between the *other* rows. If a reference row counted itself, it would reach the
@@ -222,14 +187,6 @@ class Latents:
     @property
     def loss(self) -> Tensor:
         return negative_log_likelihood(self.values, self.log_det)
-
-
-def _numbers(schema: Schema, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """The numeric columns, (rows, columns), and the pixels of images."""
-    if not schema.image:
-        return upload(numeric_columns(schema, batch), device), None
-    pixels = upload(batch.numbers, device)
-    return image_summaries(pixels, grid_of(schema) or ()), pixels
 
 
 def _with_codes(numbers: Tensor, category_codes: list[CategoryCodes], batch: Batch) -> Tensor:

@@ -24,9 +24,7 @@ from latentwatch.data.schema.from_records import read_ids
 from latentwatch.detection import serialization
 from latentwatch.detection.augmentation import AugmentationTest
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
-from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.explain.attribution import Explainer
-from latentwatch.detection.inputs.grids import cut
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.state import FittedState
 
@@ -42,8 +40,8 @@ class Reference:
 
     def __init__(self, manifest: Manifest, fitted: FittedState) -> None:
         self.manifest, self.fitted = manifest, fitted
-        self._inputs = DETECTORS[manifest.detector].inputs(manifest.flow)
-        self._explainer = Explainer(fitted.preprocessor, fitted.ensemble, manifest.segment)
+        self._kind = fitted.preprocessor.kind
+        self._explainer = Explainer(fitted.preprocessor, fitted.ensemble)
         self._device = fitted.preprocessor.device
         keep_freed_memory()
 
@@ -70,7 +68,7 @@ class Reference:
         chunks = []
         for size, positions in by_size.items():
             rows = min(self._chunk_rows, max(_LEAST_CHUNK_ROWS, size * len(positions) // threads))
-            count = -(-len(positions) // max(1, rows * self.manifest.segment // max(1, size)))
+            count = -(-len(positions) // max(1, rows * self._kind.rows_per_item // max(1, size)))
             chunks += [some.tolist() for some in np.array_split(positions, count)]
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
         verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
@@ -92,9 +90,9 @@ class Reference:
         if isinstance(rows, dict):  # one record, unless every column comes as a list of cells
             depths = [np.ndim(cell) for cell in rows.values()]
             rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
-        batch = self.fitted.substitution(cut(batch_from(self.manifest.schema, rows), self.manifest.segment))
+        batch = self.fitted.substitution(self._kind.to_items(batch_from(self.manifest.schema, rows)))
         if not len(batch):
-            raise BadInput(f"a segment takes {self.manifest.segment:,} rows")
+            raise BadInput(f"a segment takes {self._kind.rows_per_item:,} rows")
         chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
         with exact_arithmetic(self._device):
             if copies:
@@ -105,7 +103,7 @@ class Reference:
 
     @cached_property
     def _copy_test(self) -> AugmentationTest:
-        if not self.manifest.schema.image:
+        if not self._kind.picture_shape:
             raise BadInput("only images have augmented copies")
         return AugmentationTest(
             self.fitted.held_out_images, lambda b: self._encode(b, 1)[1].values, self.manifest.projections
@@ -114,11 +112,11 @@ class Reference:
     @cached_property
     def _chunk_rows(self) -> int:
         cells = _CPU_CHUNK_CELLS if self._device.type == "cpu" else _GPU_CHUNK_CELLS
-        return cells // (self.fitted.preprocessor.schema.width + self.manifest.projections)
+        return cells // (self._kind.width + self.manifest.projections)
 
     def _encode(self, batch: Batch, window: int) -> tuple[PreparedRows, Latents]:
         rows = self.fitted.preprocessor(batch, window)
-        return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self._inputs))
+        return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self.fitted.flow_inputs))
 
     def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[PlacedGroup], list[Tensor]]:
         """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
@@ -130,8 +128,8 @@ class Reference:
 
     @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
-        given, version, segment = len(batches[0]), self.manifest.version, self.manifest.segment
-        size, batches = given // segment, [cut(batch, segment) for batch in batches]
+        given, version, segment = len(batches[0]), self.manifest.version, self._kind.rows_per_item
+        size, batches = given // segment, [self._kind.to_items(batch) for batch in batches]
         if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
         with exact_arithmetic(self._device):

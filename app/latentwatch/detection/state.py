@@ -16,10 +16,10 @@ from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_tables import Calibration
 from latentwatch.detection.detectors.base import Statistic
 from latentwatch.detection.detectors.ensemble import Ensemble
-from latentwatch.detection.detectors.registry import DETECTORS
-from latentwatch.detection.inputs.grids import segmented
+from latentwatch.detection.detectors.registry import Detector, statistic_keys
+from latentwatch.detection.inputs import input_kind
 from latentwatch.detection.mean_shift import ColumnMeanShift
-from latentwatch.detection.preprocessing import Preprocessor, Scaling
+from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
 from latentwatch.detection.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.stored import Stored
 from latentwatch.flows import FLOWS, Flow
@@ -28,10 +28,20 @@ from latentwatch.flows.custom import CustomFlow
 _ON_THE_HOST = "Calibration", TrainingRowSubstitution.stored_as, HeldOutImages.stored_as, RowConformal.stored_as
 
 
+def _format_1_statistics(manifest: Manifest) -> tuple[str, ...]:
+    """Return the statistics of a manifest that does not list them. These lists are a stored format: never edit them."""
+    shared = "God2ks", "Distributions", "Ranges", "Shares", "Moments", "Novelty"
+    if manifest.schema.image or manifest.segment > 1:
+        return statistic_keys(manifest.detector, (*shared, "Bands", "Energies", "Repeats"))
+    relations = "Overall", "ScoreRelations", "Relations", "Conditionals"
+    return statistic_keys(manifest.detector, (*shared, *relations, "Repeats"))
+
+
 @dataclass(frozen=True)
 class FittedState:
     preprocessor: Preprocessor
     flow: Flow
+    flow_inputs: Inputs
     ensemble: Ensemble
     calibration: Calibration
     mean_shift: ColumnMeanShift
@@ -65,8 +75,9 @@ class FittedState:
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
+        kind = input_kind(manifest.schema, manifest.segment)
         preprocessor = Preprocessor(
-            segmented(manifest.schema, manifest.segment),
+            kind,
             manifest.vocabularies,
             Scaling.restore(groups),
             autocorrelated=manifest.order == "time",
@@ -76,13 +87,14 @@ class FittedState:
         elif own_flow is not None:
             raise BadInput(f"this reference has its own flow, {manifest.flow}, so it takes no other")
         else:
-            flow = FLOWS[manifest.flow](preprocessor.grid or preprocessor.schema.width).to(device).requires_grad_(False)
+            flow = FLOWS[manifest.flow](kind.flow_shape).to(device).requires_grad_(False)
             flow.load_state_dict(groups["Flow"])
-        detector = DETECTORS[manifest.detector]
+        detector = Detector.of(manifest.statistics or _format_1_statistics(manifest))
         parts = [part.restore(groups, preprocessor) for part in detector.row_statistics(preprocessor)]
         return cls(
             preprocessor,
             flow,
+            detector.inputs(manifest.flow),
             detector.ensemble(parts, manifest.rows, manifest.bank_rows, flow.width),
             Calibration({name: tensor.numpy() for name, tensor in groups["Calibration"].items()}),
             ColumnMeanShift.restore(groups, preprocessor),

@@ -6,7 +6,9 @@ A class in `parts/` that sets `detector` to a name is a detector by itself, with
 import pkgutil
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Self
 
+from latentwatch.core.errors import BadReference
 from latentwatch.core.results import OWN_FLOW
 from latentwatch.detection.detectors import papers
 from latentwatch.detection.detectors.base import Statistic
@@ -19,12 +21,10 @@ from latentwatch.detection.detectors.builtin.multivariate_mean import Multivaria
 from latentwatch.detection.detectors.builtin.novelty import Novelty
 from latentwatch.detection.detectors.builtin.residuals import Residuals, ScoreResiduals
 from latentwatch.detection.detectors.ensemble import Ensemble
-from latentwatch.detection.detectors.papers.god2ks import God2ks
 from latentwatch.detection.preprocessing import Inputs, Preprocessor
 
 _COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
-_FOR_TABLES = (
-    God2ks,
+_BUILTIN = (
     *_COLUMN_STATISTICS,
     Moments,
     Novelty,
@@ -33,45 +33,55 @@ _FOR_TABLES = (
     Residuals,
     Conditionals,
     Duplicates,
+    MultiscaleEnergy,
+    LatentEnergy,
 )
-_FOR_GRIDS = God2ks, *_COLUMN_STATISTICS, Moments, Novelty, MultiscaleEnergy, LatentEnergy, Duplicates
 
 
 @dataclass(frozen=True)
 class Detector:
-    alone: type[Statistic] | None = None  # None for the default, which fuses many
+    """The statistics that decide whether a window has drifted. A manifest lists them by their stored keys."""
 
-    def deciding(self, preprocessor: Preprocessor) -> tuple[type[Statistic], ...]:
-        return (self.alone,) if self.alone else _FOR_GRIDS if preprocessor.grid else _FOR_TABLES
+    deciding: tuple[type[Statistic], ...]
+
+    @classmethod
+    def of(cls, keys: tuple[str, ...]) -> Self:
+        """Return the detector that combines the statistics with these stored keys."""
+        if unknown := [key for key in keys if key not in STATISTICS]:
+            raise BadReference(f"this release lacks the reference's statistic {unknown[0]!r}; upgrade latentwatch")
+        return cls(tuple(STATISTICS[key] for key in keys))
 
     def inputs(self, flow: str) -> Inputs:
         """One statistic on the identity learns nothing, so it can take the rows as they are."""
-        if flow == "identity" and self.alone is not None and not self.alone.trains:
+        if flow == "identity" and len(self.deciding) == 1 and not self.deciding[0].trains:
             return "plain"
         return "raw" if flow == OWN_FLOW else "spread"
 
-    def statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
+    def parts(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Every detector has the column parts, to name the culprits and to recognise a gross fault."""
-        wanted = dict.fromkeys(self.deciding(preprocessor) + _COLUMN_STATISTICS)
-        return [statistic for statistic in wanted if statistic.supports(preprocessor)]
+        wanted = dict.fromkeys(self.deciding + _COLUMN_STATISTICS)
+        return [part for part in wanted if part.supports(preprocessor)]
 
     def row_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Its own come first. Single rows need `Novelty`, whatever tests the windows."""
-        return list(dict.fromkeys([*self.statistics(preprocessor), Novelty]))
+        return list(dict.fromkeys([*self.parts(preprocessor), Novelty]))
 
     def ensemble(self, row_statistics: list[Statistic], rows: int, bank_rows: int, width: int) -> Ensemble:
         preprocessor = row_statistics[0].preprocessor
-        return Ensemble(
-            row_statistics[: len(self.statistics(preprocessor))], self.deciding(preprocessor), rows, bank_rows, width
-        )
+        return Ensemble(row_statistics[: len(self.parts(preprocessor))], self.deciding, rows, bank_rows, width)
 
 
-def _named_parts() -> dict[str, Detector]:
+def _named_parts() -> dict[str, type[Statistic]]:
     modules = (import_module(f"{papers.__name__}.{module.name}") for module in pkgutil.iter_modules(papers.__path__))
     classes = (item for module in modules for item in vars(module).values() if isinstance(item, type))
-    return {
-        kind.detector: Detector(kind) for kind in classes if issubclass(kind, Statistic) and vars(kind).get("detector")
-    }
+    return {kind.detector: kind for kind in classes if issubclass(kind, Statistic) and vars(kind).get("detector")}
 
 
-DETECTORS = {"auto": Detector(), **dict(sorted(_named_parts().items()))}
+_NAMED = dict(sorted(_named_parts().items()))
+STATISTICS = {statistic.stored_as: statistic for statistic in (*_BUILTIN, *_NAMED.values())}
+DETECTORS = ("auto", *_NAMED)
+
+
+def statistic_keys(detector: str, default: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the stored keys of the statistics that the named detector uses. "auto" uses `default`."""
+    return default if detector == "auto" else (_NAMED[detector].stored_as,)

@@ -33,8 +33,8 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, preprocessor: Preprocessor, ensemble: Ensemble, segment: int) -> None:
-        self._segment = segment
+    def __init__(self, preprocessor: Preprocessor, ensemble: Ensemble) -> None:
+        self._segment = preprocessor.kind.rows_per_item
         self._preprocessor, self._names, self._ensemble = preprocessor, preprocessor.names, ensemble
         self._describe = Describer(preprocessor, ensemble)
         self._groups: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None

@@ -17,8 +17,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
 from latentwatch.detection.detectors.builtin.residuals import Residuals
 from latentwatch.detection.explain.wording import names_a_partner, shorten
-from latentwatch.detection.inputs.grids import cut
-from latentwatch.detection.preprocessing import Preprocessor, numeric_columns
+from latentwatch.detection.preprocessing import Preprocessor
 from latentwatch.detection.reference import Reference
 
 _CHARTS = 6
@@ -38,8 +37,8 @@ def build_chart_data(
     preprocessor, relations = reference.fitted.preprocessor, reference.fitted.ensemble.find(Residuals)
     others = [one for one in scored.verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features = [*culprits, *others][:_TABLE_COLUMNS]
-    segment = reference.manifest.segment
-    batch = cut(batch, segment)
+    kind = preprocessor.kind
+    batch = kind.to_items(batch)
     values = preprocessor(batch, len(batch)).values
     columns = [
         _Numbers(preprocessor, position, values)
@@ -60,8 +59,8 @@ def build_chart_data(
         histogram, bars = column.distribution()
         return Comparison(name=name, change=change, histogram=histogram, bars=bars)
 
-    shape, odd = reference.manifest.schema.image, scored.verdict.unusual_rows
-    numbers = numeric_columns(preprocessor.schema, batch)
+    odd = scored.verdict.unusual_rows
+    numbers = kind.numeric_columns(batch)
     # A constant that is still the same makes no chart.
     comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
     return ChartData(
@@ -75,8 +74,8 @@ def build_chart_data(
             OutlierRowView(
                 row=one.row,
                 id=one.id and shorten(one.id),
-                cells=tuple(column.cell(one.row // segment, numbers) for column in columns),
-                png=_thumbnail(batch.numbers[one.row].reshape(shape)) if shape else None,
+                cells=tuple(column.cell(one.row // kind.rows_per_item, numbers) for column in columns),
+                png=_thumbnail(kind.picture(batch, one.row // kind.rows_per_item)),
             )
             for one in odd
         ),
@@ -210,7 +209,9 @@ def _thin(values: np.ndarray, most: int) -> np.ndarray:
     return values if len(values) <= most else values[np.random.default_rng(0).integers(len(values), size=most)]
 
 
-def _thumbnail(pixels: np.ndarray) -> bytes:
+def _thumbnail(pixels: np.ndarray | None) -> bytes | None:
+    if pixels is None:
+        return None
     image, png = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail(_THUMBNAIL)
     image.save(png, "PNG")

@@ -11,7 +11,7 @@ from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
 from latentwatch.detection.detectors.builtin.frequencies import CategoryFrequencies
 from latentwatch.detection.detectors.builtin.residuals import Residuals
 from latentwatch.detection.detectors.ensemble import Ensemble
-from latentwatch.detection.preprocessing import Preprocessor, numeric_columns
+from latentwatch.detection.preprocessing import Preprocessor
 from latentwatch.digits import write_numbers, write_shares
 
 _NOTABLE = 3.0  # standard deviations of the null
@@ -39,7 +39,7 @@ class Describer:
             ensemble.find(CategoryFrequencies),
             ensemble.find(Residuals),
         )
-        self._unit = "rows" if preprocessor.grid is None or preprocessor.schema.image else "segments"
+        self._unit = preprocessor.kind.unit
         self._usual = lru_cache(maxsize=None)(self._summarise)
 
     def __call__(self, batch: Batch, column: int, strengths: Strengths[float]) -> str:
@@ -52,7 +52,7 @@ class Describer:
             aside = _OUT_OF_STEP + partner
         if column >= numeric:
             return self._category(batch.categories[:, column - numeric], column)
-        return self._number(numeric_columns(self._preprocessor.schema, batch)[:, column], column, strengths) + aside
+        return self._number(self._preprocessor.kind.numeric_columns(batch)[:, column], column, strengths) + aside
 
     def _bank_shares(self, column: int) -> np.ndarray:
         assert self._shares is not None

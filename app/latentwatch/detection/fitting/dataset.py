@@ -17,7 +17,7 @@ from latentwatch.data.schema.from_pandas import Table, batch_of_table, columns_o
 from latentwatch.data.schema.infer import infer_schema
 from latentwatch.data.schema.shapes import THUMBNAIL
 from latentwatch.detection.calibration.autocorrelation import Order, find_order, only_rises
-from latentwatch.detection.preprocessing import column_names, numeric_columns
+from latentwatch.detection.inputs import input_kind
 
 MIN_ROWS = 40
 
@@ -101,7 +101,8 @@ def _find_order(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray], or
         return Order("time" if order == "time" else "shuffle", "as asked")
     if segment > 1:
         return Order("time", "the rows are the samples of a signal")
-    numbers = dict(zip(column_names(schema), numeric_columns(schema, batch).T, strict=False))
+    kind = input_kind(schema)
+    numbers = dict(zip(kind.column_names, kind.numeric_columns(batch).T, strict=False))
     categories = dict(zip(schema.categorical, map(_codes, batch.categories.T), strict=True))
     found = find_order(numbers, categories, ignored)
     if schema.time and found.sorted_by:

@@ -19,8 +19,7 @@ from latentwatch.detection.calibration.autocorrelation import find_order
 from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.fitting.dataset import MIN_ROWS, read_reference
 from latentwatch.detection.fitting.pipeline import Stages, fit_reference
-from latentwatch.detection.inputs.grids import cut, segmented
-from latentwatch.detection.preprocessing import column_names, numeric_columns
+from latentwatch.detection.inputs import input_kind
 from latentwatch.detection.reference import Reference
 from latentwatch.flows import FLOWS
 
@@ -81,13 +80,12 @@ def fit(
     if callable(flow) and (schema.categorical or segment > 1):
         raise BadInput("a flow of your own takes numbers or images; fit on its latents to add categories or segments")
     if segment > 1:
-        segments, batch = segmented(schema, segment), cut(batch, segment)
+        kind = input_kind(schema, segment)
+        batch = kind.to_items(batch)
         if len(batch) < MIN_ROWS:
             raise BadInput(f"a reference needs at least {MIN_ROWS} segments, and this signal makes {len(batch)}")
         if order == "auto":
-            found = find_order(
-                dict(zip(column_names(segments), numeric_columns(segments, batch).T, strict=True)), {}, {}
-            )
+            found = find_order(dict(zip(kind.column_names, kind.numeric_columns(batch).T, strict=True)), {}, {})
     plan = Manifest(
         version="",
         schema=schema,

@@ -21,9 +21,9 @@ from latentwatch.detection.calibration.split import split_rows
 from latentwatch.detection.category_codes import learn_vocabulary
 from latentwatch.detection.detectors.base import FitContext, Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures
-from latentwatch.detection.detectors.registry import DETECTORS
+from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.fitting.sensitivity import sensitivity_report
-from latentwatch.detection.inputs.grids import segmented
+from latentwatch.detection.inputs import input_kind
 from latentwatch.detection.mean_shift import ColumnMeanShift
 from latentwatch.detection.preprocessing import Latents, Preprocessor
 from latentwatch.detection.reference import Reference
@@ -46,8 +46,10 @@ def fit_reference(
     plan: Manifest, batch: Batch, device: torch.device, progress: Stages, seconds: float | None, own: Callable | None
 ) -> Reference:
     """`plan` holds the settings. `batch` is already cut, if it is a signal."""
-    rng, detector, dependent = np.random.default_rng(plan.seed), DETECTORS[plan.detector], plan.order == "time"
-    schema = segmented(plan.schema, plan.segment)
+    rng, dependent = np.random.default_rng(plan.seed), plan.order == "time"
+    schema = input_kind(plan.schema, plan.segment)
+    plan = replace(plan, statistics=statistic_keys(plan.detector, schema.default_statistics))
+    detector = Detector.of(plan.statistics)
     vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
     preprocessor = Preprocessor.learn(schema, vocabularies, batch, device, autocorrelated=dependent)
     kind = detector.inputs(plan.flow)
@@ -73,7 +75,7 @@ def fit_reference(
     inputs = preprocessor.flow_inputs(training, kind)
     if own is None:
         report = partial(progress, "Training the flow")
-        best = train_flow(plan.flow, inputs, plan.seed, report, shape=preprocessor.grid, seconds=seconds)
+        best = train_flow(plan.flow, inputs, plan.seed, report, shape=schema.grid, seconds=seconds)
     else:
         best = TrainedFlow(OWN_FLOW, CustomFlow(own, inputs), {})
     if detector.inputs(best.name) != kind:  # "auto" chose the identity
@@ -117,13 +119,14 @@ def fit_reference(
     fitted = FittedState(
         preprocessor,
         best.flow,
+        kind,
         ensemble,
         calibration,
         ColumnMeanShift.fit(preprocessor, split.mean_multiplicity),
         TrainingRowSubstitution.learn(batch[split.in_training], held_out),
         parts,
         RowConformal.fit(parts, features),
-        HeldOutImages.learn(held_out, schema.image, plan.seed),
+        HeldOutImages.learn(held_out, schema.picture_shape, plan.seed),
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(

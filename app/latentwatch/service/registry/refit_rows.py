@@ -10,8 +10,7 @@ from latentwatch.alarms.column_cusum import EFFECT_FLOOR
 from latentwatch.core.results import Feature, Verdict
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.detection.inputs.grids import cut, segmented
-from latentwatch.detection.preprocessing import column_names, numeric_columns
+from latentwatch.detection.inputs import input_kind
 from latentwatch.service.registry.steps import find_steps
 
 _SUSPECT_P_VALUE = 1e-3  # Leaving out one healthy window in a thousand does not narrow the reference.
@@ -119,12 +118,12 @@ def _cusum_episodes(excess: np.ndarray) -> np.ndarray:
 
 def _stop_at_first_step(selection: Selection, batch: Batch, columns: set[str], manifest: Manifest) -> Selection:
     """Leave out the rows from the first step in any of these columns."""
-    schema, segment = segmented(manifest.schema, manifest.segment), manifest.segment
+    kind, segment = input_kind(manifest.schema, manifest.segment), manifest.segment
     positions = np.flatnonzero(selection.usable)
     if len(positions) < segment:
         return selection
-    items = cut(batch[positions], segment)
-    values = zip(column_names(schema), [*numeric_columns(schema, items).T, *items.categories.T], strict=True)
+    items = kind.to_items(batch[positions])
+    values = zip(kind.column_names, [*kind.numeric_columns(items).T, *items.categories.T], strict=True)
     steps = {name: rows for name, column in values if name in columns and (rows := find_steps(column))}
     if not steps:
         return selection

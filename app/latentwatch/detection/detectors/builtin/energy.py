@@ -117,15 +117,12 @@ class MultiscaleEnergy(EnergyStatistic):
 
     @classmethod
     def figures(cls, preprocessor: Preprocessor, rows: PreparedRows, latents: Latents, groups: Tensor) -> list[Tensor]:
-        assert preprocessor.grid is not None
+        assert preprocessor.kind.grid is not None
         assert rows.pixels is not None
         found = []
         for some in in_chunks(rows.pixels):
-            grid = some.unflatten(1, preprocessor.grid).permute(0, 3, 1, 2).contiguous().float()
-            if preprocessor.schema.image and preprocessor.grid[2] == 3:
-                red, green, blue = grid.unbind(1)
-                grid = torch.stack([grid.mean(1), red - green, blue - (red + green) / 2], 1)
-            found.append(_band_figures(grid))
+            grid = some.unflatten(1, preprocessor.kind.grid).permute(0, 3, 1, 2).contiguous().float()
+            found.append(_band_figures(preprocessor.kind.texture_channels(grid)))
         return [torch.cat(kind) for kind in zip(*found, strict=True)]
 
 

@@ -43,8 +43,7 @@ class Novelty(Statistic):
         return (self._ranked.neg_log_p(self._distances(rows, latents)),)
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        # In a table, other parts see most of what this one does. On a grid it is the one that sees most often.
-        fusion_offset = 1.5 if self.preprocessor.grid else -0.5
+        fusion_offset = self.preprocessor.kind.novelty_fusion_offset
         return [
             StatisticGroup("novelty", novelty_effect_sizes(self.preprocessor, features[0]), fusion_offset=fusion_offset)
         ]

@@ -29,7 +29,7 @@ class Autoencoded(God2ks):
     @classmethod
     def fit(cls, context: FitContext) -> Self:
         preprocessor, code = context.preprocessor, min(CODE_LENGTH, context.projections)
-        model = Autoencoder(preprocessor.grid or preprocessor.schema.width, code).to(preprocessor.device)
+        model = Autoencoder(preprocessor.kind.flow_shape, code).to(preprocessor.device)
         generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
         model.learn(*hold_out(context.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
         weights = torch.frombuffer(bytearray(safetensors.torch.save(model.cpu().state_dict())), dtype=torch.uint8)
@@ -38,7 +38,7 @@ class Autoencoded(God2ks):
 
     @cached_property
     def _model(self) -> Autoencoder:
-        model = Autoencoder(self.preprocessor.grid or self.preprocessor.schema.width, len(self.directions))
+        model = Autoencoder(self.preprocessor.kind.flow_shape, len(self.directions))
         model.load_state_dict(safetensors.torch.load(self.weights.cpu().numpy().tobytes()))
         return model.to(self.preprocessor.device).requires_grad_(False)
 
