@@ -15,7 +15,7 @@ import latentwatch
 from baselines import Mmd, PerColumn
 from common import cut, in_parallel, parser, print_header, print_row
 from datasets import Population, population
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 
 TUNING = ["adult", "magic_gamma", "winequality", "bike_hour", "banking77"]
 HELD_OUT = ["california_housing", "gas_sensor_drift"]

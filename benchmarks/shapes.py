@@ -17,7 +17,7 @@ import datasets
 import latentwatch
 from common import cut, parser, print_header, print_row
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 
 SIZES = 2, 5, 20, 100, 256, 1000
 ALPHAS = 0.05, 0.01

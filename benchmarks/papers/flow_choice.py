@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
+from latentwatch.detection.inputs.grids import cut
 
 import latentwatch
 from datasets import embeddings, images, population
-from latentwatch.data.schema.from_pandas import batch_from
-from latentwatch.detection.inputs.grids import cut
+from latentwatch.data.sources import batch_from
 from latentwatch.detection.preprocessing import Latents
 from papers.protocol import separation, verdict_scores
 from papers.recipes import Run

@@ -15,11 +15,12 @@ import pandas as pd
 from latentwatch.cli.remote import call
 from latentwatch.core.errors import LatentwatchError
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
-from latentwatch.data.chunked import open_rows, read_timed_batches
+from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.manifest import check_name
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.from_pandas import has_names
+from latentwatch.data.schema.tables import has_names
+from latentwatch.data.sources import open_rows
 
 _VALUES_PER_REQUEST = 250_000
 _ROWS_PER_REQUEST = 20_000
@@ -84,7 +85,9 @@ def _rows_at_once(width: int) -> int:
 
 
 def _typed_bodies(schema: Schema, rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
-    as_array = schema.image or (not schema.labels and schema.names_by_position(schema.width) == list(schema.numeric))
+    as_array = schema.image or (
+        not schema.category_columns and schema.names_by_position(schema.width) == list(schema.numeric)
+    )
     for stretch in read_timed_batches(schema, rows, _rows_at_once(schema.width), **reading):
         batch = stretch.batch
         if as_array and batch.ids is None:

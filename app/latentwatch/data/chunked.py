@@ -1,25 +1,23 @@
 """Rows of any number, in order of time and a stretch at a time. Memory does not grow with them."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
-import pandas as pd
 
-from latentwatch.core.errors import BadInput, Unavailable
-from latentwatch.data.readers.formats import open_file
+from latentwatch.core.errors import Unavailable
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.batch import Batch
-from latentwatch.data.schema.columns import Schema
-from latentwatch.data.schema.from_pandas import Table, as_table, batch_of_table, columns_of, extra_columns, is_path
-from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.from_pandas import batch_of_table, columns_of, extra_columns
+from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema.tables import Table
 from latentwatch.data.schema.times import TimeParser, find_time_parser
+from latentwatch.data.sources import open_rows
 
 _SORTED_VALUES = 1 << 17  # fetched at a time
 _NAMED_COLUMNS = 10
@@ -43,28 +41,6 @@ class TimedBatch:
         return TimedBatch(Batch.join([part.batch for part in parts]), rows, times)
 
 
-@contextmanager
-def open_rows(rows: Any, reading: ReadOptions) -> Iterator[ChunkReader]:
-    """A path, or whatever else `as_table` takes, as at least one chunk."""
-    if not is_path(rows):
-        table = as_table(rows, keys=(keys := JsonColumns(reading.schema)))
-        yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
-        return
-    with open_file(os.fspath(rows), reading) as source:
-
-        def chunks() -> Iterator[Table]:
-            start = 0
-            for chunk in map(as_table, source.chunks()):
-                if isinstance(chunk, pd.DataFrame):
-                    chunk.index = pd.RangeIndex(start, start + len(chunk))
-                start += len(chunk)
-                yield chunk
-            if not start:
-                raise BadInput("there are no rows")
-
-        yield replace(source, chunks=chunks)
-
-
 def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -> TimeParser | None:
     """None unless the monitor has a time column and the rows have it too."""
     if schema.time is None or schema.time not in columns_of(schema, first := next(chunks)):
@@ -74,20 +50,20 @@ def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -
 
 
 def in_time_order(schema: Schema, source: ChunkReader, clock: TimeParser | None) -> Iterator[TimedBatch]:
-    stretches = _as_stored(schema, source, clock)
+    batches = _as_stored(schema, source, clock)
     if clock and not clock.in_order:
-        stretches = _sorted_on_disk(schema, stretches)
-    for stretch in stretches:
-        yield stretch if clock and clock.tells_time else replace(stretch, times=np.full(len(stretch), np.nan))
+        batches = _sorted_on_disk(schema, batches)
+    for timed in batches:
+        yield timed if clock and clock.tells_time else replace(timed, times=np.full(len(timed), np.nan))
 
 
-def read_timed_batches(schema: Schema, rows: Any, size: int, **options: Any) -> Iterator[TimedBatch]:
+def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any) -> Iterator[TimedBatch]:
     """`size` rows at a time, however the file is cut into chunks, and then the rest. `options` are `ReadOptions`'s."""
-    reading = ReadOptions(schema=schema, **options)
-    with open_rows(rows, reading) as source:
+    options = ReadOptions(schema=schema, **read_options)
+    with open_rows(rows, options) as source:
         held: list[TimedBatch] = []
-        for stretch in in_time_order(schema, source, time_parser_of(schema, source.chunks(), reading.dates)):
-            held.append(stretch)
+        for timed in in_time_order(schema, source, time_parser_of(schema, source.chunks(), options.dates)):
+            held.append(timed)
             if (count := sum(map(len, held))) >= size:
                 joined = TimedBatch.join(held)
                 yield from (joined[start : start + size] for start in range(0, count - size + 1, size))
@@ -107,17 +83,17 @@ def _as_stored(schema: Schema, source: ChunkReader, clock: TimeParser | None) ->
         start += len(chunk)
 
 
-def _sorted_on_disk(schema: Schema, stretches: Iterable[TimedBatch]) -> Iterator[TimedBatch]:
+def _sorted_on_disk(schema: Schema, batches: Iterable[TimedBatch]) -> Iterator[TimedBatch]:
     """SQLite sorts in temporary files, with a few megabytes of memory."""
     try:
         with closing(sqlite3.connect("")) as database:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE rows (time, position, numbers, words)")
-            for stretch in stretches:
-                batch = stretch.batch
+            for timed in batches:
+                batch = timed.batch
                 ids = np.full(len(batch), None) if batch.ids is None else batch.ids
                 words = map(msgspec.msgpack.encode, np.column_stack([batch.categories, ids]).tolist())
                 numbers = (row.tobytes() for row in batch.numbers)
-                records = zip(stretch.times.tolist(), stretch.rows.tolist(), numbers, words, strict=True)
+                records = zip(timed.times.tolist(), timed.rows.tolist(), numbers, words, strict=True)
                 database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", records)
             cursor = database.execute("SELECT * FROM rows ORDER BY time, position")
             while found := cursor.fetchmany(max(1, _SORTED_VALUES // (schema.width + 16))):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentwatch.data.readers.options import ChunkReader
-from latentwatch.data.schema.from_pandas import Table, join_tables
+from latentwatch.data.schema.tables import Table, join_tables
 
 MAX_ROWS = 500_000
 MAX_VALUES = 20_000_000  # pixels count for an eighth

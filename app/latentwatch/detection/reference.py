@@ -19,8 +19,8 @@ from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW, Verdict
 from latentwatch.data.manifest import Manifest, read_manifest
 from latentwatch.data.schema import Batch
-from latentwatch.data.schema.from_pandas import batch_from
 from latentwatch.data.schema.from_records import read_ids
+from latentwatch.data.sources import batch_from
 from latentwatch.detection import serialization
 from latentwatch.detection.augmentation import AugmentationTest
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import latentwatch
 from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
 from latentwatch.compute.transfers import exact_arithmetic
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 from latentwatch.detection import Reference
 from latentwatch.detection.state import FittedState
 from support.samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds

@@ -11,7 +11,7 @@ from PIL import Image
 from latentwatch.cli.send import _typed_bodies
 from latentwatch.core.errors import BadInput
 from latentwatch.data.chunked import read_timed_batches
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native, open_inference
 from latentwatch.service.ingest.request import RawRequest

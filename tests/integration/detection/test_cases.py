@@ -10,9 +10,9 @@ import pytest
 
 import latentwatch
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.delimited import rows_from_text
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.readers.csv.reader import rows_from_text
 from latentwatch.data.schema.from_records import batch_from_rows
+from latentwatch.data.sources import batch_from
 from latentwatch.detection.category_codes import MAX_COMMON
 
 

@@ -15,7 +15,7 @@ import latentwatch
 from latentwatch.alarms import ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData
 from latentwatch.core.results import Feature
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import Store

@@ -15,11 +15,11 @@ from PIL import Image
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.chunked import read_timed_batches
-from latentwatch.data.readers.delimited import rows_from_text
+from latentwatch.data.readers.csv.reader import rows_from_text
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Column, Schema
-from latentwatch.data.schema.from_pandas import as_table, batch_from
 from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.sources import batch_from, load_table
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest.native import Csv
 from support.samples import customers, records
@@ -35,7 +35,7 @@ FRAME.loc[3, ["age", "plan", "emb"]] = None
 
 
 def read(rows, **options):
-    table = as_table(rows, ReadOptions(**options))
+    table = load_table(rows, ReadOptions(**options))
     schema = infer_schema(table)
     batch = batch_from(schema, table)
     return schema.monitored, np.nan_to_num(batch.numbers, nan=-1).round(9).tolist(), batch.categories.tolist()
@@ -102,13 +102,13 @@ def test_every_way_of_saving_a_table_reads_the_same_in_any_chunks(tmp_path, way)
 @pytest.mark.parametrize("word", ["España", "£5 note", "°C", "µg"])
 def test_a_single_word_of_windows_1252_is_read_rightly(tmp_path, caplog, word):
     path = write(tmp_path / "a.csv", ("word,n\n" + f"{word},1\n" * 50).encode("cp1252"))
-    assert set(as_table(path).word) == {word}
+    assert set(load_table(path).word) == {word}
     assert "--encoding overrides this" in caplog.text
 
 
 def test_the_first_accent_of_a_large_file_may_come_late(tmp_path):
     path = write(tmp_path / "a.csv", "city,n\n" + f"{'a' * 1000},1\n" * 1100 + "Łódź,2\n")
-    assert as_table(path).city.iloc[-1] == "Łódź"
+    assert load_table(path).city.iloc[-1] == "Łódź"
 
 
 def test_a_folder_of_parquet_parts(tmp_path):
@@ -165,12 +165,12 @@ def test_files_that_invite_a_wrong_guess(tmp_path, text, options, names, numbers
 
 def test_choices_that_look_like_decimal_commas_stay_as_they_are(tmp_path):
     cells = ["1,2", "2", "1,3", "1,2,3"] * 10
-    assert as_table(write(tmp_path / "a.csv", csv(pd.DataFrame({"picked": cells, "n": 1})))).picked.tolist() == cells
+    assert load_table(write(tmp_path / "a.csv", csv(pd.DataFrame({"picked": cells, "n": 1})))).picked.tolist() == cells
 
 
 def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
     path = write(tmp_path / "a.csv", "a;b\n" + "1.234;7\n" * 100_000 + "1;0,5\n")
-    assert as_table(path, ReadOptions(chunk_bytes=100_000)).a.iloc[0] == "1234"
+    assert load_table(path, ReadOptions(chunk_bytes=100_000)).a.iloc[0] == "1234"
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
 )
 def test_a_bad_file_is_named(tmp_path, name, contents, message):
     with pytest.raises(BadInput, match=message):
-        as_table(write(tmp_path / name, contents))
+        load_table(write(tmp_path / name, contents))
 
 
 SCHEMA = Schema(columns=(Column("tier", "category"), Column("calls", "number")))
@@ -275,13 +275,13 @@ def test_arrays_read_the_same_from_every_container(tmp_path):
     for rows in (torch.tensor(array), array.tolist(), *(tmp_path / name for name in names)):
         assert read(rows, chunk_bytes=200) == read(array)
     with pytest.raises(BadInput, match="first, second"):
-        as_table(tmp_path / "b.npz")
+        load_table(tmp_path / "b.npz")
 
 
 def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{"a": 1}]))
     with pytest.raises(BadInput, match="cannot read"):
-        as_table(tmp_path / "a.npy")
+        load_table(tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3)])
@@ -290,7 +290,7 @@ def test_a_folder_of_images_is_their_array(tmp_path, shape):
     for number, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"frame{number}.PNG")
     write(tmp_path / "._frame1.png", "what macOS leaves")
-    np.testing.assert_array_equal(as_table(tmp_path, ReadOptions(chunk_bytes=200)), images)
+    np.testing.assert_array_equal(load_table(tmp_path, ReadOptions(chunk_bytes=200)), images)
     Image.new("L", (9, 9)).save(tmp_path / "odd.png")
     with pytest.raises(BadInput, match=r"odd\.png is 9 × 9, not 5 × 7"):
         batch_from(infer_schema(images), tmp_path)

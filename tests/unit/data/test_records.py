@@ -12,7 +12,9 @@ from latentwatch.core.errors import BadInput, MissingColumn
 from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.coerce import as_category
-from latentwatch.data.schema.from_pandas import as_table, batch_from, extra_columns
+from latentwatch.data.schema.from_pandas import extra_columns
+from latentwatch.data.schema.tables import as_table
+from latentwatch.data.sources import batch_from, load_table
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native
 from latentwatch.service.ingest.payload import Columns
@@ -99,7 +101,7 @@ def test_a_total_in_a_request_is_no_row_unless_it_could_be_a_category(first, row
 
 def test_units_with_dashes_for_the_columns_that_have_none(tmp_path):
     (path := tmp_path / "a.csv").write_text("price,count,share\n$,-,-\n" + "1,2,3\n" * 6)
-    assert len(as_table(path)) == 6
+    assert len(load_table(path)) == 6
 
 
 def test_a_key_that_first_comes_late_in_a_file_is_missing_until_then(tmp_path):

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.coerce import as_category
-from latentwatch.data.schema.from_pandas import as_table, batch_from
 from latentwatch.data.schema.from_records import batch_from_rows
 from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.schema.tables import as_table
 from latentwatch.data.schema.times import find_time_parser
+from latentwatch.data.sources import batch_from
 from latentwatch.service.ingest.kserve_v1 import Instances
 from support.samples import records
 

@@ -17,7 +17,7 @@ from latentwatch.cli import send
 from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import read_manifest
 from latentwatch.data.schema import Schema
-from latentwatch.data.schema.from_pandas import batch_from
+from latentwatch.data.sources import batch_from
 from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native
 from latentwatch.service.registry.warmup import encode_raw_rows, training_rows

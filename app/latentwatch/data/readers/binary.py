@@ -16,7 +16,7 @@ from latentwatch.data.readers.byte_source import ByteSource
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 
 
-def read_parquet(paths: list[Path], reading: ReadOptions, folder: Path | None = None) -> ChunkReader:
+def read_parquet(paths: list[Path], options: ReadOptions, folder: Path | None = None) -> ChunkReader:
     """Read the parts of one table. Below `folder`, a subfolder such as `region=EU` gives its parts a column."""
 
     def chunks(path: Path) -> Iterator[pd.DataFrame]:
@@ -29,7 +29,7 @@ def read_parquet(paths: list[Path], reading: ReadOptions, folder: Path | None = 
             row_bytes = max(8 * values, group.total_byte_size) / group.num_rows
             saved = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
             coded = {column["name"] for column in saved if column["pandas_type"] == "categorical"}
-            for batch in file.iter_batches(max(1, int(reading.chunk_bytes / row_bytes)), use_threads=False):
+            for batch in file.iter_batches(max(1, int(options.chunk_bytes / row_bytes)), use_threads=False):
                 table = pa.table(batch)
                 while any(map(pa.types.is_struct, table.schema.types)):
                     table = table.flatten()
@@ -48,26 +48,26 @@ def _partition_of(path: Path, folder: Path | None) -> dict[str, str | None]:
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
-def read_array(path: Path, reading: ReadOptions) -> ChunkReader:
+def read_array(path: Path, options: ReadOptions) -> ChunkReader:
     def mapped() -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
     def chunks() -> Iterator[np.ndarray]:
         whole = mapped()
         if whole.ndim and whole.size:
-            step = max(1, reading.chunk_bytes * len(whole) // whole.nbytes)
+            step = max(1, options.chunk_bytes * len(whole) // whole.nbytes)
             for start in range(0, len(whole), step):
                 yield np.array(mapped()[start : start + step], order="C")  # a new map, so that old pages are let go
 
     return ChunkReader(chunks)
 
 
-def read_archive(stored: ByteSource, archive: zipfile.ZipFile, reading: ReadOptions) -> ChunkReader:
+def read_archive(stored: ByteSource, archive: zipfile.ZipFile, options: ReadOptions) -> ChunkReader:
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
         raise BadInput("it is a zip archive, but neither xlsx nor .npz; unpack it first")
-    candidates = [reading.sheet] if reading.sheet else [name for name in names if name.lower() == "x"] or names
+    candidates = [options.sheet] if options.sheet else [name for name in names if name.lower() == "x"] or names
     if len(candidates) != 1 or candidates[0] not in names:
         raise BadInput(f"it holds the arrays {', '.join(names)}; pick one as FILE.npz:NAME")
     with archive.open(f"{candidates[0]}.npy") as member:
-        return read_array(stored.copy(member), reading)
+        return read_array(stored.copy(member), options)

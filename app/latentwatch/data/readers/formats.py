@@ -18,7 +18,7 @@ from python_calamine import CalamineError
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.binary import read_archive, read_array, read_parquet
 from latentwatch.data.readers.byte_source import ByteSource, TextSource, files_in
-from latentwatch.data.readers.delimited import read_delimited
+from latentwatch.data.readers.csv.reader import read_delimited
 from latentwatch.data.readers.images import read_images
 from latentwatch.data.readers.jsonl import looks_like_json, read_json
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
@@ -31,13 +31,13 @@ _DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.Ar
 
 
 @contextmanager
-def open_file(name: str, reading: ReadOptions) -> Iterator[ChunkReader]:
+def open_file(name: str, options: ReadOptions) -> Iterator[ChunkReader]:
     """`-` is standard input, and `data.npz:x` one array of an archive."""
     if member := re.fullmatch(r"(.+\.npz):([^/]+)", name, re.IGNORECASE):
-        name, reading = member[1], replace(reading, sheet=member[2])
+        name, options = member[1], replace(options, sheet=member[2])
     with ExitStack() as cleanup:
         with _naming(name):
-            source = _choose_reader(name, reading, cleanup)
+            source = _choose_reader(name, options, cleanup)
 
         def chunks() -> Iterator[Any]:
             with _naming(name):
@@ -46,36 +46,36 @@ def open_file(name: str, reading: ReadOptions) -> Iterator[ChunkReader]:
         try:
             yield replace(source, chunks=chunks)
         finally:
-            for note in source.notes if reading.warns else ():
+            for note in source.notes if options.warns else ():
                 log.warning("%s", note)
 
 
-def _choose_reader(name: str, reading: ReadOptions, cleanup: ExitStack) -> ChunkReader:
+def _choose_reader(name: str, options: ReadOptions, cleanup: ExitStack) -> ChunkReader:
     if name not in ("", "-") and Path(name).is_dir():
         if Path(name, "_delta_log").is_dir():
             raise BadInput("it is a Delta table, whose files hold deleted rows too; export it as Parquet")
         parts = files_in(Path(name), (".parquet",))
-        return read_parquet(parts, reading, Path(name)) if parts else read_images(Path(name), reading)
+        return read_parquet(parts, options, Path(name)) if parts else read_images(Path(name), options)
     stored = ByteSource.at(name, cleanup)
     with stored.open() as file:
         magic = file.read(8)
     if magic.startswith(b"PAR1\x15"):
-        return read_parquet([stored.plain_path()], reading)
+        return read_parquet([stored.plain_path()], options)
     if magic.startswith(MAGIC_PREFIX):
-        return read_array(stored.plain_path(), reading)
+        return read_array(stored.plain_path(), options)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):  # .xls
-        return read_workbook(stored.plain_path(), reading)
+        return read_workbook(stored.plain_path(), options)
     if magic.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(path := stored.plain_path()) as archive:
             if {"[Content_Types].xml", "content.xml"}.isdisjoint(archive.namelist()):
-                return read_archive(stored, archive, reading)
-        return read_workbook(path, reading)
+                return read_archive(stored, archive, options)
+        return read_workbook(path, options)
     if name.lower().endswith(_BINARY_SUFFIXES):
         raise BadInput(f"it is not a {Path(name).suffix} file, or is damaged")
-    text = TextSource(stored.open, reading.encoding)
+    text = TextSource(stored.open, options.encoding)
     is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
-    source = read_json(text, reading) if is_json else read_delimited(text, reading)
-    if not reading.encoding and not text.encoding.startswith(("ascii", "utf")):
+    source = read_json(text, options) if is_json else read_delimited(text, options)
+    if not options.encoding and not text.encoding.startswith(("ascii", "utf")):
         source.notes[f"Read the text as {text.encoding}, which is a guess (--encoding overrides this)."] = None
     return source
 

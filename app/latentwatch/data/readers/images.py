@@ -12,6 +12,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.byte_source import files_in
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.columns import MAX_WIDTH
+from latentwatch.data.schema.resize import to_shape
 from latentwatch.data.schema.shapes import THUMBNAIL
 
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
@@ -19,12 +20,12 @@ _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 _DATED = re.compile(r"(?<!\d)(19|20)\d\d(\D|[01]\d|$)")
 
 
-def read_images(folder: Path, reading: ReadOptions) -> ChunkReader:
+def read_images(folder: Path, options: ReadOptions) -> ChunkReader:
     paths, notes = _list(folder)
-    if reading.schema is None:
+    if options.schema is None:
         shape, resized = _common_shape(paths)
-    elif reading.schema.image:
-        shape, resized = reading.schema.image, reading.schema.resized
+    elif options.schema.image:
+        shape, resized = options.schema.image, options.schema.resized
     else:
         raise BadInput("it holds images, and the monitor was not fitted on images")
 
@@ -39,18 +40,11 @@ def read_images(folder: Path, reading: ReadOptions) -> ChunkReader:
             return to_shape(upright, shape)
 
     def chunks() -> Iterator[np.ndarray]:
-        step = max(1, reading.chunk_bytes // math.prod(shape))
+        step = max(1, options.chunk_bytes // math.prod(shape))
         for start in range(0, len(paths), step):
             yield np.stack([pixels(path) for path in paths[start : start + step]])
 
     return ChunkReader(chunks, dict.fromkeys(notes), resized=resized)
-
-
-def to_shape(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB" if len(shape) == 3 else "L").resize((shape[1], shape[0])))
 
 
 def _list(folder: Path) -> tuple[list[Path], list[str]]:

@@ -11,8 +11,9 @@ from pydantic_core import from_json
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.byte_source import TextSource
-from latentwatch.data.readers.options import NO_LABELS, ChunkReader, ReadOptions
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.tables import NO_LABELS
 
 _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[-\d"{\[\]]|\[(null|true|false|NaN)\b)')
 _SURVEYED_BYTES = 1 << 19  # at a time
@@ -25,7 +26,7 @@ def looks_like_json(text: TextSource) -> bool:
     return bool(_OPENING.match(start)) or start.partition("\n")[2].startswith('{"')
 
 
-def read_json(text: TextSource, reading: ReadOptions) -> ChunkReader:
+def read_json(text: TextSource, options: ReadOptions) -> ChunkReader:
     document = _list_of_rows(text)
 
     def groups(size: int) -> Iterator[list[tuple[str, Any]]]:
@@ -38,7 +39,7 @@ def read_json(text: TextSource, reading: ReadOptions) -> ChunkReader:
                 yield [_parse(number, line) for number, line in enumerate(lines, first) if not line.isspace()]
                 first += len(lines)
 
-    keys, named, width = JsonColumns(reading.schema), None, 0
+    keys, named, width = JsonColumns(options.schema), None, 0
     for group in filter(None, groups(_SURVEYED_BYTES)):  # so that the first chunk has the columns that it needs
         if named is None:
             first = group[0][1]
@@ -48,7 +49,7 @@ def read_json(text: TextSource, reading: ReadOptions) -> ChunkReader:
             break
 
     def chunks() -> Iterator[pd.DataFrame]:
-        for group in groups(reading.chunk_bytes // 2):
+        for group in groups(options.chunk_bytes // 2):
             for place, row in group:
                 if not (isinstance(row, dict) if named else isinstance(row, list) and len(row) == width):
                     expected = "an object" if named else f"a list of {width} values" if width else "a row"

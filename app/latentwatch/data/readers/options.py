@@ -5,14 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.schema.columns import Schema
+from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema.units import DECIMAL_MARKS
 
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 DATE_ORDERS = "day-first", "month-first"
-
-# Keys of a frame's `attrs`, by which a reader tells what its format lacks.
-NO_NULL = "latentwatch.no_null"  # a missing value is written as a blank or a word
-NO_LABELS = "latentwatch.no_labels"  # the columns are only numbered, and go by position
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

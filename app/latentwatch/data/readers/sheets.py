@@ -9,25 +9,25 @@ import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.header_detection import HEAD_LINES, Line, find_table
+from latentwatch.data.readers.csv.header_detection import HEAD_LINES, Line, find_table
+from latentwatch.data.readers.csv.row_filter import block_of_lines, grid_source
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
-from latentwatch.data.readers.row_filter import block_of_lines, grid_source
-from latentwatch.data.schema.columns import normalize_name
+from latentwatch.data.schema.names import normalize_name
 
 _NOTES_ROWS = 20  # a shorter sheet beside a longer is a cover or a legend
 
 
-def read_workbook(path: Path, reading: ReadOptions) -> ChunkReader:
+def read_workbook(path: Path, options: ReadOptions) -> ChunkReader:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
-        sheet = _choose(workbook, reading.sheet)
+        sheet = _choose(workbook, options.sheet)
 
     def lines(start: int) -> Iterator[Line]:
         for number, cells in enumerate(sheet.iter_rows() if sheet.height else (), 1):
             if number >= start:
-                yield Line(number, [_text(cell, reading.decimal) for cell in cells])
+                yield Line(number, [_text(cell, options.decimal) for cell in cells])
 
-    layout = find_table(list(islice(lines(reading.header or 1), HEAD_LINES)), reading)
+    layout = find_table(list(islice(lines(options.header or 1), HEAD_LINES)), options)
     layout.notes.extend([f"Read the sheet {sheet.name!r}."] * (len(workbook.sheet_names) > 1))
 
     def blocks(size: int) -> Iterator[pa.RecordBatch]:
@@ -35,7 +35,7 @@ def read_workbook(path: Path, reading: ReadOptions) -> ChunkReader:
         while some := list(islice(rest, max(1, size // (16 * layout.width)))):
             yield block_of_lines(some, layout.width)
 
-    return grid_source(blocks, layout, ",", reading)
+    return grid_source(blocks, layout, ",", options)
 
 
 def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:

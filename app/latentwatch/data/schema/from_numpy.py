@@ -10,8 +10,10 @@ import numpy as np
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_number, is_number
-from latentwatch.data.schema.columns import Column, Schema, left_over
+from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_records import as_dtype, blank_words, own_ids_as_text, read_vectors
+from latentwatch.data.schema.names import left_over
+from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels, is_one_row
 
 _NUMERIC = "biuf"
@@ -66,8 +68,8 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
     position = len(schema.scalars)
     for column in schema.vectors:
         numbers[position : (position := position + column.length)] = _vectors(found, column)
-    categories = np.empty((rows, len(schema.labels)), object)
-    for position, column in enumerate(schema.labels):
+    categories = np.empty((rows, len(schema.category_columns)), object)
+    for position, column in enumerate(schema.category_columns):
         categories[:, position] = _categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None or ids.size != rows else own_ids_as_text(plain_cells(ids.reshape(rows)))

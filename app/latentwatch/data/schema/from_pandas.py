@@ -1,8 +1,7 @@
 """DataFrames, arrays, tensors and paths to batches."""
 
-import os
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,161 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.formats import open_file
-from latentwatch.data.readers.options import NO_LABELS, NO_NULL, ReadOptions
 from latentwatch.data.schema.batch import Batch
-from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
-from latentwatch.data.schema.columns import Column, Schema, are_positions, compact_name, left_over
-from latentwatch.data.schema.from_numpy import as_rows
+from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_records import (
     as_dtype,
     as_tensor,
-    batch_from_rows,
     blank_missing_words,
     own_ids_as_text,
     read_vectors,
 )
-from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.names import compact_name, left_over
+from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
-
-Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
-
-
-def is_path(rows: Any) -> bool:
-    return isinstance(rows, str | os.PathLike)
-
-
-def as_table(rows: Any, reading: ReadOptions | None = None, keys: JsonColumns | None = None) -> Table:
-    """Whatever the user has, as a DataFrame or a numeric array with at least two axes.
-
-    `keys` learns the columns of rows that are objects.
-    """
-    keys = keys or JsonColumns(reading.schema if reading else None)
-    if hasattr(type(rows), "collect_schema"):  # polars, whose LazyFrame has yet to be computed
-        rows = rows.lazy().collect()
-    if hasattr(type(rows), "to_arrow"):
-        rows = rows.to_arrow()
-    if is_path(rows):
-        with open_file(os.fspath(rows), reading or ReadOptions()) as source:
-            rows = join_tables(list(source.chunks()))
-    elif hasattr(rows, "detach"):
-        rows = _on_host(rows)
-    elif isinstance(rows, list | tuple) and rows and hasattr(rows[0], "detach"):
-        rows = [_on_host(row) for row in rows]
-    elif hasattr(rows, "toarray"):
-        rows = rows.toarray()
-    elif isinstance(rows, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
-        rows = rows.to_pandas(integer_object_nulls=True)  # or one null would turn whole numbers into floats
-    elif hasattr(rows, "to_pandas"):
-        rows = rows.to_pandas()
-    try:
-        if isinstance(rows, list | tuple) and rows and all(isinstance(row, dict) for row in rows):
-            rows = keys.frame(list(rows))
-        elif isinstance(rows, list | tuple) and rows:
-            # Not np.array alone, which would turn every cell into text if one is.
-            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # or Pillow's images
-            rows = np.stack(rows) if are_arrays else np.array(rows, object)
-            if rows.ndim > 2 and rows.dtype == object:
-                rows = rows.astype(np.float64)
-        if isinstance(rows, np.ndarray) and rows.dtype.names:
-            fields = {name: rows[name] for name in rows.dtype.names}
-            rows = pd.DataFrame({name: list(one) if one.ndim > 1 else _decoded(one) for name, one in fields.items()})
-            rows.attrs[NO_NULL] = any(one.dtype.kind in "SU" for one in fields.values())
-        if isinstance(rows, dict):
-            rows = _with_types(pd.DataFrame({name: _unconverted(_on_host(cells)) for name, cells in rows.items()}))
-        if not isinstance(rows, np.ndarray | pd.DataFrame):
-            rows = pd.DataFrame(rows)
-    except (TypeError, ValueError) as error:
-        raise BadInput(f"expected a DataFrame, an array, a tensor or a path: {error}") from None
-    if rows.ndim == 0 or 0 in rows.shape:
-        raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
-    if any(dtype.kind == "c" for dtype in ([rows.dtype] if isinstance(rows, np.ndarray) else rows.dtypes)):
-        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
-    if isinstance(rows, np.ndarray):
-        rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
-        if rows.dtype.kind not in "biuf":
-            frame = _with_types(pd.DataFrame(_decoded(rows).reshape(len(rows), -1)))
-            frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
-            return frame
-        return rows[:, None] if rows.ndim == 1 else rows
-    if _holds_objects(rows):
-        return keys.frame(rows.to_dict("records"))
-    return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
-
-
-def _on_host(value: Any) -> Any:
-    """Return a torch tensor, from any device, as an array. Anything else is returned as it is."""
-    if not hasattr(value, "detach"):
-        return value
-    tensor = value.detach().cpu()
-    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
-
-
-def _with_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """Give each column of objects its own type, unless floats would take digits from its whole numbers."""
-    typed = frame.infer_objects()
-    for position, (_, cells) in enumerate(typed.items()):
-        if cells.dtype.kind == "f" and cells.abs().max() >= EXACT_IN_FLOAT64:
-            typed.isetitem(position, frame.iloc[:, position])
-    return typed
-
-
-def _unconverted(cells: Any) -> Any:
-    """Keep a list's cells as they are. pandas would turn whole numbers into floats if one cell is missing."""
-    return np.fromiter(cells, object, len(cells)) if isinstance(cells, list | tuple) else cells
-
-
-def _unmasked(values: np.ma.MaskedArray) -> np.ndarray:
-    if values.dtype.kind in "iu" and np.abs(values.filled(0), dtype=float).max() >= EXACT_IN_FLOAT64:
-        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))  # type: ignore[call-overload]
-    return np.ma.filled(values.astype(float), np.nan)
-
-
-def _decoded(values: np.ndarray) -> np.ndarray:
-    return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
-
-
-def _holds_objects(frame: pd.DataFrame) -> bool:
-    plain = np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object))
-    return any(isinstance(cell, dict) for position in plain for cell in frame.iloc[:, position].dropna().head(100))
-
-
-def join_tables(tables: Sequence[Table]) -> Table:
-    if not tables:
-        raise BadInput("there are no rows")
-    if len(tables) == 1:
-        return tables[0]
-    if isinstance(tables[0], np.ndarray):
-        return np.concatenate(tables)
-    categorical = [name for name, dtype in tables[0].dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
-    joined = pd.concat(tables)
-    return joined.astype(dict.fromkeys(categorical, "category")) if categorical else joined
-
-
-def has_names(table: Table) -> bool:
-    """False for arrays, and for frames whose columns merely count from 0."""
-    return isinstance(table, pd.DataFrame) and not are_positions(list(table.columns))
-
-
-def batch_from(schema: Schema, rows: Any) -> Batch:
-    if isinstance(rows, Batch):
-        return rows
-    if isinstance(rows, pd.Series) and _is_row(schema, rows):
-        rows = [rows.to_dict()]
-    has_durations = any(column.duration for column in schema.scalars)  # the path of a request lacks NumPy's
-    if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
-        return batch_from_rows(schema, rows)[0]
-    table = as_table(rows, ReadOptions(schema=schema))
-    if isinstance(table, np.ndarray):
-        is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
-        table = as_rows(schema, table[:, 0] if is_flat else table)
-    return batch_of_table(schema, table)
-
-
-def _is_row(schema: Schema, cells: pd.Series) -> bool:
-    """Tell whether the series is one of a frame's rows, rather than one of its columns."""
-    labels = list(cells.index[: len(schema.columns)])
-    return any(map(schema.own_name, labels)) or (not schema.named and schema.width > 1 and schema.goes_by_name(labels))
+from latentwatch.data.schema.tables import NO_LABELS, NO_NULL, Table
 
 
 def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
@@ -178,7 +35,7 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
         return Batch.of_numbers(as_pixels(table, schema, first))
     if isinstance(table, np.ndarray):
         table = as_flat(table, schema)
-        if schema.names_by_position(table.shape[1]) == list(schema.monitored) and not schema.labels:
+        if schema.names_by_position(table.shape[1]) == list(schema.monitored) and not schema.category_columns:
             return Batch.of_numbers(as_dtype(table, schema))
     found = columns_of(schema, table)
     numbers = [read_numbers(found[column.name], column) for column in schema.scalars]
@@ -187,8 +44,8 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
             numbers += [read_numbers(found[name], Column(name, "number")) for name in column.elements]
         else:
             numbers.append(read_vectors(column, cells.tolist(), cells.index))
-    categories = np.empty((len(table), len(schema.labels)), object)
-    for position, column in enumerate(schema.labels):
+    categories = np.empty((len(table), len(schema.category_columns)), object)
+    for position, column in enumerate(schema.category_columns):
         categories[:, position] = read_categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None else own_ids_as_text(ids.to_numpy(object, na_value=None).tolist())

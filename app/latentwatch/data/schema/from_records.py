@@ -12,8 +12,10 @@ import numpy as np
 from latentwatch.core.errors import BadInput, MissingColumn
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_word
-from latentwatch.data.schema.columns import Column, Schema, compact_name
+from latentwatch.data.schema.columns import Column
+from latentwatch.data.schema.names import compact_name
 from latentwatch.data.schema.row_accessors import accessor_for
+from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 
 MAX_ID_LENGTH = 200
@@ -159,7 +161,7 @@ def blank_missing_words(schema: Schema, batch: Batch) -> Batch:
 
     A word that the reference had as one of a column's values stays.
     """
-    for column, values in zip(schema.labels, batch.categories.T, strict=True):
+    for column, values in zip(schema.category_columns, batch.categories.T, strict=True):
         blank_words(values, column)
     return batch
 
@@ -173,9 +175,9 @@ def blank_words(values: np.ndarray, column: Column) -> np.ndarray:
 
 
 def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
-    columns = schema.labels
+    columns = schema.category_columns
     try:
-        read: list[Any] = list(map(_cached_category, chain.from_iterable(cells), cycle(schema.exact_labels)))
+        read: list[Any] = list(map(_cached_category, chain.from_iterable(cells), cycle(schema.exact_categories)))
     except (TypeError, ValueError):
         read = _cell_by_cell(lambda cell, column: column.read_category(cell), columns, cells)
     values = np.array(read, object).reshape(len(cells), len(columns))

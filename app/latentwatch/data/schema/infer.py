@@ -18,13 +18,16 @@ from latentwatch.data.schema.coerce import (
     is_list_text,
     is_number,
 )
-from latentwatch.data.schema.columns import MAX_WIDTH, Column, Schema, normalize_name
-from latentwatch.data.schema.from_pandas import Table, has_names, read_categories, read_numbers
+from latentwatch.data.schema.columns import MAX_WIDTH, Column
+from latentwatch.data.schema.from_pandas import read_categories, read_numbers
 from latentwatch.data.schema.infer_numbers import describe_numbers, missing_note, numbers_if_any
 from latentwatch.data.schema.infer_units import FEW_VALUES, with_unit
 from latentwatch.data.schema.infer_words import MissingWords
+from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.numeric_heuristics import ID_NAME, day_reason
+from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import has_channels, image_schema
+from latentwatch.data.schema.tables import Table, has_names
 from latentwatch.data.schema.times import holds_times
 
 TYPES = "number", "category", "id"
@@ -131,7 +134,7 @@ def _check_distinct(names: list[str]) -> None:
 def _with_members(wanted: str, table: pd.DataFrame, names: list[str], dotted: dict[str, str]) -> list[str]:
     """The column of that name, or else those that came from an object of that name, which may be null in some rows."""
     prefix = f"{normalize_name(wanted)}."
-    members = [name for name, folded in dotted.items() if folded.startswith(prefix)]
+    members = [name for name, normalized in dotted.items() if normalized.startswith(prefix)]
     if members and normalize_name(wanted) not in map(normalize_name, names):
         return members
     name = find_column(wanted, names, "--ignore")
@@ -165,8 +168,8 @@ def _read_column(
     is_duration = any(isinstance(cell, datetime.timedelta | np.timedelta64) for cell in sample)
     column = Column(name, "number", missing=marks, duration=is_duration)
     texts = [str(cell) for cell in sample if isinstance(cell, str | datetime.time) and not _is_plain_number(cell)]
-    if texts and not categorical and (dressed := with_unit(column, present, decimal, declared=bool(declared))):
-        return describe_numbers(dressed, cells, read_numbers(cells, dressed), declared)
+    if texts and not categorical and (formatted := with_unit(column, present, decimal, declared=bool(declared))):
+        return describe_numbers(formatted, cells, read_numbers(cells, formatted), declared)
     are_times = len(texts) > 0.5 * sum(map(_has_value, sample)) and holds_times(texts)
     if are_times and not declared:
         return Column(name, "time", _TIMES)

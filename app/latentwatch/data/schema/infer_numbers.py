@@ -13,7 +13,7 @@ from latentwatch.data.schema.from_pandas import read_categories, read_numbers
 from latentwatch.data.schema.infer_units import FEW_VALUES
 from latentwatch.data.schema.numeric_heuristics import ID_NAME, numeric_role, sentinel
 
-_DRESSED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
+_FORMATTED_NUMBER = re.compile(r"[^\w\s]{0,3} ?\d[\d\s',]*([.,]\d+)?(\W{1,2}| [^\d\s]{1,4})?")
 _CODE = r"0\d+|\d+(_\d+)+"  # float() would read 007 and 18_24
 
 
@@ -43,8 +43,8 @@ def numbers_if_any(column: Column, cells: pd.Series, *, kept: bool) -> np.ndarra
                 + "; if it is a heading, give --header LINE"
                 * (error.row == 0)
             ) from None
-        dressed = sum(bool(_DRESSED_NUMBER.fullmatch(str(cell)[:100])) for cell in counts.index[:200])
-        if len(counts) > FEW_VALUES and dressed > 0.9 * min(200, len(counts)) and not ID_NAME.search(name):
+        formatted = sum(bool(_FORMATTED_NUMBER.fullmatch(str(cell)[:100])) for cell in counts.index[:200])
+        if len(counts) > FEW_VALUES and formatted > 0.9 * min(200, len(counts)) and not ID_NAME.search(name):
             hint = f"{error}. Write plain numbers, or one unit throughout the column, or use --ignore {name!r}"
             raise BadInput(hint) from None
         return None

@@ -7,11 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.options import DECIMAL_MARKS
 from latentwatch.data.schema.coerce import is_number
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.numeric_heuristics import ID_NAME, words_in
-from latentwatch.data.schema.units import Quantity, read_duration, singular, split_quantity
+from latentwatch.data.schema.units import DECIMAL_MARKS, Quantity, read_duration, singular, split_quantity
 
 FEW_VALUES = 30  # a column with no more distinct values than this is fit to be a category
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from latentwatch.data.readers.options import NO_NULL
 from latentwatch.data.schema.coerce import is_missing_word
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_pandas import read_categories
+from latentwatch.data.schema.tables import NO_NULL
 
 _SHORT_CODE = re.compile(r"(?!YES$)[A-Z]{2,5}")  # as regions and countries have
 

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from latentwatch.core.errors import MissingColumn
-from latentwatch.data.schema.columns import Schema
 from latentwatch.data.schema.from_records import flattened
+from latentwatch.data.schema.schema import Schema
 
 _RARE_SHARE = 0.01
 _MOST_RARE = 100  # more are the entries of a map, and a column for each would take the square of the rows

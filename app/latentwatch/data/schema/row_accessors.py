@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from latentwatch.data.schema.columns import Schema, left_over
+from latentwatch.data.schema.names import left_over
+from latentwatch.data.schema.schema import Schema
 
 _REMEMBERED_SHAPES = 64
 _REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
@@ -21,16 +22,16 @@ class RowAccessor(NamedTuple):
 
 def accessor_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> RowAccessor:
     shape = tuple(row) if isinstance(row, dict) else len(row)
-    if (picker := schema.pickers.get(shape)) is None:
-        picker = _work_out(schema, shape, index)
-        if len(schema.pickers) >= _REMEMBERED_SHAPES:
-            schema.pickers.clear()
+    if (accessor := schema.accessors.get(shape)) is None:
+        accessor = _build_accessor(schema, shape, index)
+        if len(schema.accessors) >= _REMEMBERED_SHAPES:
+            schema.accessors.clear()
         if len(repr(shape)) < _REMEMBERED_CHARACTERS * len(schema.columns):
-            schema.pickers[shape] = picker
-    return picker
+            schema.accessors[shape] = accessor
+    return accessor
 
 
-def _work_out(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> RowAccessor:
+def _build_accessor(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> RowAccessor:
     names = schema.names_by_position(shape, index) if isinstance(shape, int) else shape
     keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
     positions = schema.locate(names, index)

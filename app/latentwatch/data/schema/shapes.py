@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.schema.columns import MAX_WIDTH, Schema
+from latentwatch.data.schema.columns import MAX_WIDTH
+from latentwatch.data.schema.schema import Schema
 
 THUMBNAIL = 32, 32
 
@@ -16,13 +17,13 @@ _PIECE_VALUES = 1 << 20  # are converted at a time
 def image_schema(rows: np.ndarray) -> Schema | None:
     """None unless the rows are images."""
     image = _channels_last(rows).shape[1:]
-    if not _is_image(image) or (white := _white_of(rows)) is None:
+    if not _is_image(image) or (pixel_max := _find_pixel_max(rows)) is None:
         return None
     resized = math.prod(image) > MAX_WIDTH
     if resized and not _is_scalable(image):
         return None
     image = (*THUMBNAIL, *image[2:]) if resized else image
-    return Schema(columns=(), shape=rows.shape[1:], image=image, white=white, resized=resized, dtype="uint8")
+    return Schema(columns=(), shape=rows.shape[1:], image=image, pixel_max=pixel_max, resized=resized, dtype="uint8")
 
 
 def has_channels(rows: np.ndarray) -> bool:
@@ -63,10 +64,10 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
     if not (fits or (schema.resized and _is_scalable(shape))):
         raise BadInput(f"expected images of shape {schema.shape or schema.image}, got {given}", row=first)
     if images.dtype != np.uint8:
-        images = np.concatenate([_as_bytes(some, schema.white, first + start) for start, some in _pieces(images)])
+        images = np.concatenate([_as_bytes(some, schema.pixel_max, first + start) for start, some in _pieces(images)])
     images = _channels_last(images)
     if not fits:
-        from latentwatch.data.readers.images import to_shape  # Pillow, which few monitors need
+        from latentwatch.data.schema.resize import to_shape
 
         images = np.stack([to_shape(image, schema.image) for image in images])
     return images.reshape(len(images), schema.width)
@@ -94,28 +95,28 @@ def _pieces(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return [(start, rows[start : start + step]) for start in range(0, len(rows), step)]
 
 
-def _white_of(rows: np.ndarray) -> int | None:
+def _find_pixel_max(rows: np.ndarray) -> int | None:
     """The value of a white pixel; None unless the values are evidently the 256 levels of a picture."""
     if rows.dtype == np.uint8:
         return 255
     brightest = rows.max()
     if not (rows.min() >= 0 and (brightest <= 1 or 250 <= brightest <= 255)):
         return None
-    white, seen = 1 if brightest <= 1 else 255, np.zeros(256, bool)
+    pixel_max, seen = 1 if brightest <= 1 else 255, np.zeros(256, bool)
     for _, some in _pieces(rows):
-        levels = some.astype(np.float32) * (255 // white)
-        if np.abs(levels - levels.round()).max() > (0.1 if white == 1 else 0):  # float16 is off by up to 0.06
+        levels = some.astype(np.float32) * (255 // pixel_max)
+        if np.abs(levels - levels.round()).max() > (0.1 if pixel_max == 1 else 0):  # float16 is off by up to 0.06
             return None
         seen[levels.round().astype(np.uint8)] = True
-    return white if seen.sum() > 16 else None  # flags and ratings have few levels
+    return pixel_max if seen.sum() > 16 else None  # flags and ratings have few levels
 
 
-def _as_bytes(images: np.ndarray, white: int, first: int) -> np.ndarray:
-    expected = "a number from 0 to 1" if white == 1 else "a whole number from 0 to 255"
+def _as_bytes(images: np.ndarray, pixel_max: int, first: int) -> np.ndarray:
+    expected = "a number from 0 to 1" if pixel_max == 1 else "a whole number from 0 to 255"
     if images.dtype.kind not in "iuf":
         raise BadInput(f"each pixel must be {expected}")
     with np.errstate(over="ignore"):
-        levels = (images * np.float32(255)).round() if white == 1 else images
+        levels = (images * np.float32(255)).round() if pixel_max == 1 else images
     if (wrong := levels != levels.clip(0, 255).round()).any():
         row, pixel = divmod(int(wrong.argmax()), images[0].size)
         problem = f"pixel {pixel} is {images[row].flat[pixel]:g}, and the reference's were each {expected}"

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
 _GAPS = "'’ \xa0\u202f"  # noqa: RUF001
 GROUPING = {".": "," + _GAPS, ",": "." + _GAPS}  # for each decimal mark, what may stand between thousands
 NUMERAL = {

@@ -9,13 +9,15 @@ import pandas as pd
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data import sampling
-from latentwatch.data.chunked import in_time_order, open_rows, time_parser_of
+from latentwatch.data.chunked import in_time_order, time_parser_of
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Column, Schema
-from latentwatch.data.schema.columns import normalize_name
-from latentwatch.data.schema.from_pandas import Table, batch_of_table, columns_of, join_tables
+from latentwatch.data.schema.from_pandas import batch_of_table, columns_of
 from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.shapes import THUMBNAIL
+from latentwatch.data.schema.tables import Table, join_tables
+from latentwatch.data.sources import open_rows
 from latentwatch.detection.calibration.autocorrelation import Order, find_order, only_rises
 from latentwatch.detection.inputs import input_kind
 
@@ -49,8 +51,8 @@ def read_reference(
     resized, notes = schema.resized or source.resized, [*source.notes, *schema.notes]
     notes += [f"Scaled the images to {THUMBNAIL[0]} × {THUMBNAIL[1]}, as later ones will be."] * resized
     described = tuple(replace(c, optional=c.monitored and c.name in source.omitted) for c in schema.columns)
-    schema = replace(
-        schema, columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
+    schema = schema.replace(
+        columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
     )
     if found.kind == "time":
         schema, batch = _without_clocks(schema, batch, {normalize_name(name) for name in [*keep, *(types or ())]})
@@ -117,7 +119,7 @@ def _without_clocks(schema: Schema, batch: Batch, kept: set[str]) -> tuple[Schem
         return schema, batch
     columns = tuple(Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)
     numbers = batch.numbers[:, [name not in clocks for name in schema.numeric]]
-    return replace(schema, columns=columns), Batch(numbers, batch.categories)
+    return schema.replace(columns=columns), Batch(numbers, batch.categories)
 
 
 def _bare(batch: Batch) -> Batch:

@@ -48,7 +48,7 @@ class ImageInput(GridInput):
 
     def custom_flow_inputs(self, values: Tensor, missing: Tensor, centres: Tensor) -> Tensor:
         """Return the images with the range and the order of axes that the reference's images had."""
-        images, given = values.unflatten(1, self.picture_shape) / (255 // self.schema.white), self.schema.shape
+        images, given = values.unflatten(1, self.picture_shape) / (255 // self.schema.pixel_max), self.schema.shape
         if self._is_colour and given[:1] == (3,) and given[-1] != 3:
             images = images.movedim(-1, 1)
         return self._in_given_shape(images)

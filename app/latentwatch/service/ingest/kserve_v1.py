@@ -7,8 +7,8 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.columns import compact_name
 from latentwatch.data.schema.from_numpy import is_list_valued
+from latentwatch.data.schema.names import compact_name
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
 from latentwatch.service.ingest.payload import Array, Payload, RowList, check_names

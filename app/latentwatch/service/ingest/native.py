@@ -16,8 +16,8 @@ from numpy.lib import format as npy
 from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import TOTALS
-from latentwatch.data.schema.columns import are_positions
 from latentwatch.data.schema.from_records import blank_missing_words
+from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, table_of
@@ -147,7 +147,7 @@ class Csv(Payload):
 
     def _rows(self, schema: Schema | None) -> Payload:
         # Imported here because it loads pandas, which only a worker process should do.
-        from latentwatch.data.readers.delimited import rows_from_text
+        from latentwatch.data.readers.csv.reader import rows_from_text
 
         return table_of(*rows_from_text(self.body, schema))
 

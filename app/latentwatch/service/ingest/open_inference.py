@@ -178,7 +178,7 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     if not (schema.columns or schema.image):  # the monitor is still learning
         return []
     if schema.image:
-        datatype = "FP32" if schema.white == 1 else "UINT8"
+        datatype = "FP32" if schema.pixel_max == 1 else "UINT8"
         return [{"name": "images", "datatype": datatype, "shape": [-1, *(schema.shape or schema.image)]}]
     if not (schema.named or schema.categorical):
         return [{"name": "rows", "datatype": "FP64", "shape": [-1, *(schema.shape or [schema.width])]}]

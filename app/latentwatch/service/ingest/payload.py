@@ -10,7 +10,6 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.columns import are_positions
 from latentwatch.data.schema.from_numpy import (
     as_rows,
     batch_from_array,
@@ -19,6 +18,7 @@ from latentwatch.data.schema.from_numpy import (
     plain_cells,
 )
 from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
+from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
 
 

@@ -15,7 +15,7 @@ from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable
 from latentwatch.core.logs import describe_error, start_logging
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.data.schema.columns import normalize_name
+from latentwatch.data.schema.names import normalize_name
 from latentwatch.service.parent_watchdog import end_with_parent
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts

@@ -34,7 +34,7 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         """The schema, without its notes on the reference's values; null while the monitor is learning."""
         served = service.find(name)
         columns = tuple(replace(column, note="") for column in served.manifest.schema.columns)
-        return json_reply({"schema": None if served.learning else replace(served.manifest.schema, columns=columns)})
+        return json_reply({"schema": None if served.learning else served.manifest.schema.replace(columns=columns)})
 
     sender_routes = [*add_row_routes(app, service), *for_senders.routes]
     if tokens:

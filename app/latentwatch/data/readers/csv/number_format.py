@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentwatch.core.errors import BadInput
-from latentwatch.data.readers.header_detection import is_value
-from latentwatch.data.readers.options import DECIMAL_MARKS, ReadOptions
+from latentwatch.data.readers.csv.header_detection import is_value
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema.coerce import is_number
-from latentwatch.data.schema.units import GROUPING, NUMERAL
+from latentwatch.data.schema.units import DECIMAL_MARKS, GROUPING, NUMERAL
 
 _ADDRESS = r"^\d{1,3}(\.[012]\d\d){3}$"  # of the Internet, and no number with points between its thousands
 
@@ -25,7 +25,7 @@ def plain_numerals(cells: pa.Array, mark: str) -> pa.Array:
 
 
 def find_marks(
-    blocks: Iterable[pa.RecordBatch], names: Mapping[int, object], separator: str, reading: ReadOptions
+    blocks: Iterable[pa.RecordBatch], names: Mapping[int, object], separator: str, options: ReadOptions
 ) -> dict[int, str]:
     """The decimal mark of each column of numbers. Reads on until some number can be read in only one way."""
     shown: dict[int, set[str]] = {}
@@ -33,8 +33,8 @@ def find_marks(
     for count, block in enumerate(blocks):
         if not count:
             shown = {position: set() for position in names if _holds_numerals(block.column(position))}
-        if reading.decimal:
-            return dict.fromkeys(shown, DECIMAL_MARKS[reading.decimal])
+        if options.decimal:
+            return dict.fromkeys(shown, DECIMAL_MARKS[options.decimal])
         commas = any(_held(block.column(position), ",") for position in shown)
         only_points = False
         for position, marks in shown.items():
@@ -60,8 +60,8 @@ def find_marks(
     for position, (line, cell, bare) in doubts.items():
         if len(shown[position]) == 1 or len(votes) == 1:
             continue
-        if reading.schema and reading.schema.decimal:
-            return {j: settled[j] if len(shown[j]) == 1 else DECIMAL_MARKS[reading.schema.decimal] for j in shown}
+        if options.schema and options.schema.decimal:
+            return {j: settled[j] if len(shown[j]) == 1 else DECIMAL_MARKS[options.schema.decimal] for j in shown}
         # Semicolons go with decimal commas, and so does 274 in a column of 18.678s.
         if votes or (separator != "," and ("," in cell or separator == ";" or bare)):
             raise BadInput(

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from latentwatch.data.readers.header_detection import Line, TablePosition, is_value, ragged
-from latentwatch.data.readers.number_format import find_marks, plain_numerals
-from latentwatch.data.readers.options import NO_LABELS, NO_NULL, ChunkReader, ReadOptions
+from latentwatch.data.readers.csv.header_detection import Line, TablePosition, is_value, ragged
+from latentwatch.data.readers.csv.number_format import find_marks, plain_numerals
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.coerce import TOTALS
-from latentwatch.data.schema.columns import Schema
+from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema.tables import NO_LABELS, NO_NULL
 
 _SURVEYED_BYTES = 1 << 18  # at a time; fixed, so that no decision depends on the size of a chunk
 _TAIL_ROWS = 50
@@ -54,16 +55,16 @@ def block_of_lines(lines: Iterable[Line], width: int) -> pa.RecordBatch:
 
 
 def grid_source(
-    blocks: Callable[[int], Iterable[pa.RecordBatch]], layout: TablePosition, separator: str, reading: ReadOptions
+    blocks: Callable[[int], Iterable[pa.RecordBatch]], layout: TablePosition, separator: str, options: ReadOptions
 ) -> ChunkReader:
     """`blocks` gives the lines from `layout.start` on, about so many bytes at a time."""
     notes = dict.fromkeys(layout.notes)
     has_failures = cache(lambda: _has_uneven_gaps(blocks(_SURVEYED_BYTES), layout.width))
-    rows = partial(_rows, layout=layout, reading=reading, notes=notes, has_failures=has_failures)
-    marks = find_marks(rows(blocks(_SURVEYED_BYTES)), layout.names, separator, reading)
+    rows = partial(_rows, layout=layout, options=options, notes=notes, has_failures=has_failures)
+    marks = find_marks(rows(blocks(_SURVEYED_BYTES)), layout.names, separator, options)
 
     def chunks() -> Iterator[pd.DataFrame]:
-        for block in rows(blocks(reading.chunk_bytes)):
+        for block in rows(blocks(options.chunk_bytes)):
             columns = [plain_numerals(block[j], marks[j]) if j in marks else block[j] for j in layout.names]
             cells = {j: pd.arrays.ArrowStringArray(column) for j, column in enumerate(columns)}
             frame = pd.DataFrame(cells, copy=False).set_axis(list(layout.names.values()), axis=1)
@@ -91,13 +92,13 @@ def _has_uneven_gaps(blocks: Iterable[pa.RecordBatch], width: int) -> bool:
 def _rows(
     blocks: Iterable[pa.RecordBatch],
     layout: TablePosition,
-    reading: ReadOptions,
+    options: ReadOptions,
     notes: dict[str, None],
     has_failures: Callable[[], bool],
 ) -> Iterator[pa.RecordBatch]:
     """The end of each block waits for the next, since the last lines of a file may be no rows."""
     held, totals, fillers, tally = None, 0, _fillers(layout), _Tally()
-    gaps = _Gaps(layout, reading, tally, has_failures)
+    gaps = _Gaps(layout, options, tally, has_failures)
     for block in map(gaps.take_out, blocks):
         for kind, find in fillers.items():
             if (mask := find(block)).true_count:
@@ -109,8 +110,8 @@ def _rows(
             held = held[-_TAIL_ROWS:]
         held = block if held is None else pa.concat_batches([held, block])
     if held:
-        if reading.every_line:
-            end = len(held) - (len(held) > 1 and totals == 1 and _ends_in_total(held, layout, reading.schema))
+        if options.every_line:
+            end = len(held) - (len(held) > 1 and totals == 1 and _ends_in_total(held, layout, options.schema))
         else:
             end = _end_of_table(held, layout, notes, lone_total=totals == 1)
         yield from gaps.put_back(_checked(held[:end], layout))
@@ -140,9 +141,9 @@ class _Gaps:
     _SKIPPED = "Skipped line {}, which has no values"
 
     def __init__(
-        self, layout: TablePosition, reading: ReadOptions, tally: _Tally, has_failures: Callable[[], bool]
+        self, layout: TablePosition, options: ReadOptions, tally: _Tally, has_failures: Callable[[], bool]
     ) -> None:
-        self._width, self._is_request, self._tally = layout.width, reading.every_line, tally
+        self._width, self._is_request, self._tally = layout.width, options.every_line, tally
         self._is_spaced, self._has_failures = layout.spaced, has_failures
         self._empty_row = block_of_lines([Line(0, [""] * layout.width)], layout.width)
         self._lines = [np.empty(0, np.int64)]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema.coerce import is_number
-from latentwatch.data.schema.columns import Schema, are_positions
+from latentwatch.data.schema.names import are_positions
+from latentwatch.data.schema.schema import Schema
 
 HEAD_LINES = 200
 
@@ -56,25 +57,25 @@ def ragged(line: int, fields: int, width: int) -> BadInput:
     return BadInput(f"line {line} has {fields} field{'s' * (fields != 1)}, and most lines have {width}")
 
 
-def find_table(head: Sequence[Line], reading: ReadOptions) -> TablePosition:
+def find_table(head: Sequence[Line], options: ReadOptions) -> TablePosition:
     lines = [line for number, cells in head if (line := Line(number, [cell.strip() for cell in cells])).filled]
-    if reading.header:
-        lines = [line for line in lines if line.number >= reading.header]
-        if not lines or lines[0].number != reading.header:
-            raise BadInput(f"--header names line {reading.header}, which is empty")
+    if options.header:
+        lines = [line for line in lines if line.number >= options.header]
+        if not lines or lines[0].number != options.header:
+            raise BadInput(f"--header names line {options.header}, which is empty")
     if not lines:
-        if not (reading.every_line and (width := max((len(line.cells) for line in head), default=0))):
+        if not (options.every_line and (width := max((len(line.cells) for line in head), default=0))):
             raise BadInput("the table is empty")
         return TablePosition(width, 1, None, {position: position for position in range(width)}, [])
     table, spaced = _Table(lines), len(head) > 5 and not any(line.cells for line in head[1::2])
-    if reading.header is None:
+    if options.header is None:
         above_empty_rows = head[-1].number > lines[-1].number and len(head[-1].cells) > 1
-        header = table.line_that_names(reading.schema) or _guess_header(table, lines, reading, above_empty_rows)
+        header = table.line_that_names(options.schema) or _guess_header(table, lines, options, above_empty_rows)
     else:
-        header = lines[0] if reading.header else None
+        header = lines[0] if options.header else None
     if header is None:
-        start = (head[0] if reading.every_line else table.first_row()).number
-        instead = "go by position" if reading.schema else "are x0, x1, ..."
+        start = (head[0] if options.every_line else table.first_row()).number
+        instead = "go by position" if options.schema else "are x0, x1, ..."
         notes = [f"No line names the columns, so they {instead} (--header LINE overrides this)."]
         notes += [f"Skipped the lines above line {start}."] * (start > lines[0].number)
         return TablePosition(
@@ -88,24 +89,24 @@ def find_table(head: Sequence[Line], reading: ReadOptions) -> TablePosition:
     below = [line for line in lines if line.number > header.number]
     notes = [f"Skipped the lines above the header, which is line {header.number}."] * (header is not lines[0])
     start = next(line.number for line in [*head, Line(head[-1].number + 1, [])] if line.number > header.number)
-    if len(below) > 5 and not reading.every_line and table.holds_units(below[0]):
+    if len(below) > 5 and not options.every_line and table.holds_units(below[0]):
         notes.append(f"Skipped line {below[0].number}, which seems to hold units or a rule.")
         start = below[1].number
     cells = (header.cells + [""] * table.width)[: table.width]
     return TablePosition(table.width, start, cells, _names(cells, below), notes, spaced)
 
 
-def _guess_header(table: "_Table", lines: list[Line], reading: ReadOptions, above_empty_rows: bool) -> Line | None:
-    if not reading.every_line:
-        return table.likely_header(reading.schema)
-    if reading.schema and reading.schema.named:
+def _guess_header(table: "_Table", lines: list[Line], options: ReadOptions, above_empty_rows: bool) -> Line | None:
+    if not options.every_line:
+        return table.likely_header(options.schema)
+    if options.schema and options.schema.named:
         # It names too few of the columns, unless it is a row with a category that is spelled like one.
         cells = lines[0].cells
-        named = len(lines) > 1 and any(map(reading.schema.own_name, cells)) and not any(map(is_value, cells))
+        named = len(lines) > 1 and any(map(options.schema.own_name, cells)) and not any(map(is_value, cells))
         return lines[0] if named else None
     if len(lines) == 1:  # names may stand above rows in which everything is missing
-        return lines[0] if above_empty_rows and not any(map(is_value, lines[0].cells)) and not reading.schema else None
-    return lines[0] if table.likely_header(reading.schema) is lines[0] else None
+        return lines[0] if above_empty_rows and not any(map(is_value, lines[0].cells)) and not options.schema else None
+    return lines[0] if table.likely_header(options.schema) is lines[0] else None
 
 
 def _names(header: list[str], below: list[Line]) -> dict[int, str | int]:

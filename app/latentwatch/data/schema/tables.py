@@ -1,0 +1,128 @@
+"""Turn rows in memory, of whatever type, into a DataFrame or an array."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
+from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.names import are_positions
+
+Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
+
+# Keys of a frame's `attrs`, by which a reader tells what its format lacks.
+NO_NULL = "latentwatch.no_null"  # a missing value is written as a blank or a word
+NO_LABELS = "latentwatch.no_labels"  # the columns are only numbered, and go by position
+
+
+def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
+    """Whatever the user has, as a DataFrame or a numeric array with at least two axes.
+
+    `keys` learns the columns of rows that are objects.
+    """
+    keys = keys or JsonColumns()
+    if hasattr(type(rows), "collect_schema"):  # polars, whose LazyFrame has yet to be computed
+        rows = rows.lazy().collect()
+    if hasattr(type(rows), "to_arrow"):
+        rows = rows.to_arrow()
+    if hasattr(rows, "detach"):
+        rows = _on_host(rows)
+    elif isinstance(rows, list | tuple) and rows and hasattr(rows[0], "detach"):
+        rows = [_on_host(row) for row in rows]
+    elif hasattr(rows, "toarray"):
+        rows = rows.toarray()
+    elif isinstance(rows, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+        rows = rows.to_pandas(integer_object_nulls=True)  # or one null would turn whole numbers into floats
+    elif hasattr(rows, "to_pandas"):
+        rows = rows.to_pandas()
+    try:
+        if isinstance(rows, list | tuple) and rows and all(isinstance(row, dict) for row in rows):
+            rows = keys.frame(list(rows))
+        elif isinstance(rows, list | tuple) and rows:
+            # Not np.array alone, which would turn every cell into text if one is.
+            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # or Pillow's images
+            rows = np.stack(rows) if are_arrays else np.array(rows, object)
+            if rows.ndim > 2 and rows.dtype == object:
+                rows = rows.astype(np.float64)
+        if isinstance(rows, np.ndarray) and rows.dtype.names:
+            fields = {name: rows[name] for name in rows.dtype.names}
+            rows = pd.DataFrame({name: list(one) if one.ndim > 1 else _decoded(one) for name, one in fields.items()})
+            rows.attrs[NO_NULL] = any(one.dtype.kind in "SU" for one in fields.values())
+        if isinstance(rows, dict):
+            rows = _with_types(pd.DataFrame({name: _unconverted(_on_host(cells)) for name, cells in rows.items()}))
+        if not isinstance(rows, np.ndarray | pd.DataFrame):
+            rows = pd.DataFrame(rows)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"expected a DataFrame, an array, a tensor or a path: {error}") from None
+    if rows.ndim == 0 or 0 in rows.shape:
+        raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
+    if any(dtype.kind == "c" for dtype in ([rows.dtype] if isinstance(rows, np.ndarray) else rows.dtypes)):
+        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
+    if isinstance(rows, np.ndarray):
+        rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
+        if rows.dtype.kind not in "biuf":
+            frame = _with_types(pd.DataFrame(_decoded(rows).reshape(len(rows), -1)))
+            frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
+            return frame
+        return rows[:, None] if rows.ndim == 1 else rows
+    if _holds_objects(rows):
+        return keys.frame(rows.to_dict("records"))
+    return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+
+
+def _on_host(value: Any) -> Any:
+    """Return a torch tensor, from any device, as an array. Anything else is returned as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    tensor = value.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+
+
+def _with_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give each column of objects its own type, unless floats would take digits from its whole numbers."""
+    typed = frame.infer_objects()
+    for position, (_, cells) in enumerate(typed.items()):
+        if cells.dtype.kind == "f" and cells.abs().max() >= EXACT_IN_FLOAT64:
+            typed.isetitem(position, frame.iloc[:, position])
+    return typed
+
+
+def _unconverted(cells: Any) -> Any:
+    """Keep a list's cells as they are. pandas would turn whole numbers into floats if one cell is missing."""
+    return np.fromiter(cells, object, len(cells)) if isinstance(cells, list | tuple) else cells
+
+
+def _unmasked(values: np.ma.MaskedArray) -> np.ndarray:
+    if values.dtype.kind in "iu" and np.abs(values.filled(0), dtype=float).max() >= EXACT_IN_FLOAT64:
+        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))  # type: ignore[call-overload]
+    return np.ma.filled(values.astype(float), np.nan)
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
+
+
+def _holds_objects(frame: pd.DataFrame) -> bool:
+    plain = np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object))
+    return any(isinstance(cell, dict) for position in plain for cell in frame.iloc[:, position].dropna().head(100))
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    if not tables:
+        raise BadInput("there are no rows")
+    if len(tables) == 1:
+        return tables[0]
+    if isinstance(tables[0], np.ndarray):
+        return np.concatenate(tables)
+    categorical = [name for name, dtype in tables[0].dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+    joined = pd.concat(tables)
+    return joined.astype(dict.fromkeys(categorical, "category")) if categorical else joined
+
+
+def has_names(table: Table) -> bool:
+    """False for arrays, and for frames whose columns merely count from 0."""
+    return isinstance(table, pd.DataFrame) and not are_positions(list(table.columns))

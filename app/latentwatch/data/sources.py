@@ -1,0 +1,76 @@
+"""Load rows from any source: a path, or a table in memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentwatch.core.errors import BadInput
+from latentwatch.data.readers.formats import open_file
+from latentwatch.data.readers.options import ChunkReader, ReadOptions
+from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema.from_numpy import as_rows
+from latentwatch.data.schema.from_pandas import batch_of_table
+from latentwatch.data.schema.from_records import (
+    batch_from_rows,
+)
+from latentwatch.data.schema.json_columns import JsonColumns
+from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema.tables import Table, as_table, join_tables
+
+
+def is_path(rows: Any) -> bool:
+    return isinstance(rows, str | os.PathLike)
+
+
+@contextmanager
+def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
+    """A path, or whatever else `as_table` takes, as at least one chunk."""
+    if not is_path(rows):
+        table = as_table(rows, keys := JsonColumns(options.schema))
+        yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
+        return
+    with open_file(os.fspath(rows), options) as source:
+
+        def chunks() -> Iterator[Table]:
+            start = 0
+            for chunk in map(as_table, source.chunks()):
+                if isinstance(chunk, pd.DataFrame):
+                    chunk.index = pd.RangeIndex(start, start + len(chunk))
+                start += len(chunk)
+                yield chunk
+            if not start:
+                raise BadInput("there are no rows")
+
+        yield replace(source, chunks=chunks)
+
+
+def load_table(rows: Any, options: ReadOptions | None = None) -> Table:
+    """Load all of the rows of a path or of a table in memory."""
+    with open_rows(rows, options or ReadOptions()) as source:
+        return join_tables(list(source.chunks()))
+
+
+def batch_from(schema: Schema, rows: Any) -> Batch:
+    if isinstance(rows, Batch):
+        return rows
+    if isinstance(rows, pd.Series) and _is_row(schema, rows):
+        rows = [rows.to_dict()]
+    has_durations = any(column.duration for column in schema.scalars)  # the path of a request lacks NumPy's
+    if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
+        return batch_from_rows(schema, rows)[0]
+    table = load_table(rows, ReadOptions(schema=schema))
+    if isinstance(table, np.ndarray):
+        is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
+        table = as_rows(schema, table[:, 0] if is_flat else table)
+    return batch_of_table(schema, table)
+
+
+def _is_row(schema: Schema, cells: pd.Series) -> bool:
+    """Tell whether the series is one of a frame's rows, rather than one of its columns."""
+    labels = list(cells.index[: len(schema.columns)])
+    return any(map(schema.own_name, labels)) or (not schema.named and schema.width > 1 and schema.goes_by_name(labels))
