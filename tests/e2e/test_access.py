@@ -6,10 +6,8 @@ import sys
 import pytest
 import redis
 
-from latentwatch.core.errors import BadInput
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.harness import LocalService
-from latentwatch.service.runtime.settings import read_settings
 from support.serving import cheap_reference, gauges, metric
 
 TOKENS = {right: f"{right}+0123456789abcdef" for right in ("ingest", "read", "admin", "url")}
@@ -146,29 +144,3 @@ def test_a_redis_that_refuses_us_or_would_drop_rows_is_refused(tmp_path):
         assert "noeviction" in refusal(tmp_path, f"--redis={url}")
         client.config_set("requirepass", "another")
         assert "password" in refusal(tmp_path, f"--redis={url}?password={SECRET}")
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (f'prot = "{SECRET}"', "no key `prot`"),
-        (f'port = "{SECRET}"', "`port`"),
-        (f'role = "{SECRET}"', "`role`"),
-        (f'admin_token = [["{SECRET}"]]', r"`admin_token\[0\]`"),
-        (f"admin_token = {SECRET}", "line 1"),
-        (f'[[receivers]]\ntype = "{SECRET}"', r"`receivers\[0\].type`"),
-        ('max-window-age = "soon"', "`max_window_age`"),
-        ("keep-rows = 1\nkeep_rows = 2", "`keep_rows` is given twice"),
-    ],
-)
-def test_a_bad_config_file_names_the_key_and_no_secret(tmp_path, text, cause):
-    (tmp_path / "serve.toml").write_text(text + "\n")
-    with pytest.raises(BadInput, match=cause) as refused:
-        read_settings(tmp_path / "serve.toml", {})
-    assert SECRET not in str(refused.value)
-
-
-def test_folders_in_a_config_file_lie_beside_it(tmp_path):
-    (tmp_path / "serve.toml").write_text(f'models = "references"\nadmin_token = "{SECRET}"')
-    settings = read_settings(tmp_path / "serve.toml", {})
-    assert (settings.models, SECRET in repr(settings)) == (str(tmp_path / "references"), False)

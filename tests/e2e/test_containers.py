@@ -40,4 +40,4 @@ def test_every_secret_is_required_and_made_afresh(tmp_path):
 def test_the_service_knows_its_config_and_its_variables():
     assert read_settings(ROOT / "docker/latentwatch.toml", {}).public_url
     names = re.findall(r"LATENTWATCH_(\w+)", " ".join(SERVICES["latentwatch"]["environment"]) + " " + DOCKERFILE)
-    assert {name.lower() for name in names} - {"config", "token"} <= set(Settings.__struct_fields__)
+    assert {name.lower() for name in names} - {"config", "token"} <= set(Settings.model_fields)

@@ -8,7 +8,7 @@ from typing import Any
 from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say
 from latentwatch.core.errors import BadInput
-from latentwatch.service.notify.receiver import build_receivers, send_test
+from latentwatch.service.notify.sender import build_receivers, send_test
 from latentwatch.service.runtime.settings import read_settings
 from latentwatch.service.ui.words import clock
 

@@ -1,59 +1,66 @@
-"""The commands that run the service."""
+"""Define the commands that run the service."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from latentwatch.cli.commands.options import Device, FalseAlarmEvery, Models, setting
+from latentwatch.cli.commands.options import FalseAlarmEvery, setting
 
 app = typer.Typer()
 
 Config = Annotated[Path | None, setting("config", "A TOML file of receivers, and of any option of `serve`.", "FILE")]
-Token = Annotated[str | None, setting("token", "For a service that has tokens.", "TOKEN")]
+Token = Annotated[str | None, setting("token", "The token to send, if the service needs one.", "TOKEN")]
 
 
-@app.command()
+class _ServeCommand(TyperCommand):
+    """Show the defaults of `Settings` in the help. They are imported late, so that other commands start quickly."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from latentwatch.service.runtime.settings import Settings
+
+        ctx.default_map = {name: field.default for name, field in Settings.model_fields.items() if field.default}
+        super().format_help(ctx, formatter)
+
+
+def _repeatable(name: str, help: str, metavar: str = "TOKEN") -> Any:
+    return setting(name, f"{help} You may give several.", metavar)
+
+
+@app.command(cls=_ServeCommand)
 def serve(
     context: typer.Context,
     config: Config = None,
-    models: Models = Path("models"),
-    host: Annotated[str, setting("host", "The address to listen on.", "HOST")] = "127.0.0.1",
-    port: Annotated[int, setting("port", "0 picks a free one.", "PORT")] = 8000,
-    redis: Annotated[
-        str | None, setting("redis", "Your own Redis. By default a private one is started.", "URL")
-    ] = None,
-    state: Annotated[Path, setting("state", "Where the private Redis keeps its data.", "DIR")] = Path(".latentwatch"),
+    models: Annotated[str | None, setting("models", "The folder of fitted references.", "DIR")] = None,
+    host: Annotated[str | None, setting("host", "The address to listen on.", "HOST")] = None,
+    port: Annotated[int | None, setting("port", "The port to listen on. 0 picks a free one.", "PORT")] = None,
+    redis: Annotated[str | None, setting("redis", "Your own Redis. By default a private one starts.", "URL")] = None,
+    state: Annotated[str | None, setting("state", "The folder for the private Redis's data.", "DIR")] = None,
     redis_memory: Annotated[
         str | None, setting("redis-memory", "The private Redis's limit. By default a quarter of the memory.", "SIZE")
     ] = None,
-    webhook: Annotated[
-        list[str] | None, setting("webhook", "Told when drift starts and ends. Repeatable.", "URL")
+    webhook: Annotated[list[str] | None, _repeatable("webhook", "Post alerts to this URL.", "URL")] = None,
+    max_window_age: Annotated[
+        str | None, setting("max-window-age", "Close a window at this age, even if it is not full.", "TIME")
     ] = None,
-    max_window_age: Annotated[str, setting("max-window-age", "A window this old closes, full or not.", "TIME")] = "15m",
     false_alarm_every: FalseAlarmEvery = None,
-    device: Device = "auto",
-    role: Annotated[str, setting("role", "all, or api or scorer with a shared --redis.", "ROLE")] = "all",
-    workers: Annotated[int, setting("workers", "Processes for each of this replica's roles.", "N")] = 1,
-    lease: Annotated[str, setting("lease", "A silent scorer's work passes on after this long.", "TIME")] = "10s",
-    keep_rows: Annotated[int, setting("keep-rows", "Scored rows that a monitor keeps, for a refit.", "N")] = 20_000,
-    keep_rows_for: Annotated[str, setting("keep-rows-for", "And for how long at most.", "TIME")] = "7d",
-    ingest_token: Annotated[list[str] | None, setting("ingest-token", "May send rows. Repeatable.", "TOKEN")] = None,
-    read_token: Annotated[list[str] | None, setting("read-token", "May read results. Repeatable.", "TOKEN")] = None,
-    admin_token: Annotated[list[str] | None, setting("admin-token", "May do everything. Repeatable.", "TOKEN")] = None,
-    url_token: Annotated[
-        list[str] | None, setting("url-token", "May send events, given as ?token= in the URL. Repeatable.", "TOKEN")
-    ] = None,
+    device: Annotated[str | None, setting("device", "Where to compute: auto, cpu or cuda.", "DEVICE")] = None,
+    role: Annotated[str | None, setting("role", "What to run: all or, with --redis, api or scorer.", "ROLE")] = None,
+    workers: Annotated[int | None, setting("workers", "The number of processes for each role.", "N")] = None,
+    lease: Annotated[str | None, setting("lease", "Reassign a dead scorer's work after this long.", "TIME")] = None,
+    keep_rows: Annotated[int | None, setting("keep-rows", "Keep this many scored rows for a refit.", "N")] = None,
+    keep_rows_for: Annotated[str | None, setting("keep-rows-for", "Keep scored rows at most so long.", "TIME")] = None,
+    ingest_token: Annotated[list[str] | None, _repeatable("ingest-token", "A token that may send rows.")] = None,
+    read_token: Annotated[list[str] | None, _repeatable("read-token", "A token that may read results.")] = None,
+    admin_token: Annotated[list[str] | None, _repeatable("admin-token", "A token that may do everything.")] = None,
+    url_token: Annotated[list[str] | None, _repeatable("url-token", "A token for events, sent as ?token=.")] = None,
 ) -> None:
     """Serve every monitor in the models folder."""
     from latentwatch.service.runtime.serve import serve
     from latentwatch.service.runtime.settings import read_settings
 
-    given = {
-        name: str(value) if isinstance(value, Path) else value
-        for name, value in context.params.items()
-        if name != "config" and getattr(context.get_parameter_source(name), "name", None) != "DEFAULT"
-    }
+    given = {name: value for name, value in context.params.items() if name != "config" and value not in (None, (), [])}
     serve(read_settings(config, given))
 
 
@@ -61,7 +68,7 @@ def serve(
 def demo(
     stay: Annotated[bool, typer.Option("--stay", help="Keep serving afterwards, until Ctrl-C.")] = False,
 ) -> None:
-    """Fit, serve, break the traffic and get paged, on real data."""
+    """Fit a reference on real data, serve it, send it faulty traffic and show the alert."""
     from latentwatch.cli.demo import run_demo
 
     run_demo(stay=stay)

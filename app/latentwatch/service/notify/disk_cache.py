@@ -17,10 +17,11 @@ from latentwatch.data.reference_files import replace_file
 log = logging.getLogger(__name__)
 
 
-def cache_folder(state: Path, redis_urls: list[str]) -> Path:
+def cache_folder(state: Path, redis_url: str | None) -> Path:
     """Return a folder in `state` for the Redis in the settings, if any. Services on other servers must not share it."""
-    places = [urlsplit(url).netloc.rpartition("@")[2] + urlsplit(url).path for url in redis_urls]  # no password
-    return state / "notified" / hashlib.sha256(" ".join(places).encode()).hexdigest()[:12]
+    url = urlsplit(redis_url or "")
+    server = url.netloc.rpartition("@")[2] + url.path  # This leaves out the password.
+    return state / "notified" / hashlib.sha256(server.encode()).hexdigest()[:12]
 
 
 class DiskCache:

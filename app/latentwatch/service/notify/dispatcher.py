@@ -16,7 +16,7 @@ from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import describe_error
 from latentwatch.service.notify.disk_cache import DiskCache
 from latentwatch.service.notify.message import Message
-from latentwatch.service.notify.receiver import TIMEOUT_SECONDS, Receiver
+from latentwatch.service.notify.sender import TIMEOUT_SECONDS, Receiver
 from latentwatch.service.store import Store
 from latentwatch.service.store.outbox import Claim, Outbox, RateLimiter
 

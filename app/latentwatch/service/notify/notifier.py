@@ -12,7 +12,7 @@ from latentwatch.core.errors import BadInput, Unavailable
 from latentwatch.data.manifest import check_name
 from latentwatch.service.notify.dispatcher import Dispatcher
 from latentwatch.service.notify.outage import OutageReporter
-from latentwatch.service.notify.receiver import build_receivers
+from latentwatch.service.notify.sender import build_receivers
 from latentwatch.service.notify.settings import NotifySettings
 from latentwatch.service.notify.watcher import ProblemWatcher
 from latentwatch.service.store import Store

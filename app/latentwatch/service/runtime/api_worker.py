@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import uvicorn
 import uvloop
+from pydantic import TypeAdapter
 
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import start_logging
+from latentwatch.service.api.auth import PERMISSIONS, Tokens
 from latentwatch.service.api.connections import KEEP_ALIVE_SECONDS, ConnectionLimiter, connection_cap
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.routes.app import create_app
@@ -44,6 +45,11 @@ class ApiWorkerConfig:
     worker: int = 0
 
 
+def read_tokens(settings: Settings) -> Tokens:
+    """Read and check the access tokens."""
+    return Tokens({permission: settings.secrets(f"{permission}_token") for permission in PERMISSIONS})
+
+
 def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepository) -> Service:
     """Make the service of one worker. It does not use Redis until it is started."""
     settings, max_age = config.settings, config.settings.seconds("max_window_age")
@@ -56,21 +62,15 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepos
         broken=lambda: monitor_cache.broken,
         url=config.url,
         max_age=max_age,
-        memory=cache_folder(Path(settings.state), settings.secrets("redis")),
+        memory=cache_folder(Path(settings.state), settings.redis_url()),
     )
-    return Service(
-        store,
-        monitor_cache,
-        notifier,
-        SharedCounters(config.counts, config.worker),
-        max_age,
-        scores=settings.role == "all",
-    )
+    counters = SharedCounters(config.counts, config.worker)
+    return Service(store, monitor_cache, notifier, counters, max_age, scores=settings.role == "all")
 
 
 async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:
     """Answer requests until `stop` is set. Then close the listener, and finish the requests in progress."""
-    app = create_app(service, config.settings.tokens(), config.settings.public_url)
+    app = create_app(service, read_tokens(config.settings), config.settings.public_url)
     limiter = ConnectionLimiter(connection_cap())
     server = uvicorn.Server(
         uvicorn.Config(
@@ -127,9 +127,8 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
 
 
 async def _run_worker(config: ApiWorkerConfig) -> None:
-    service = build_service(
-        config, Store(config.redis, cluster=config.cluster), FolderRepository(Path(config.settings.models))
-    )
+    store = Store(config.redis, cluster=config.cluster)
+    service = build_service(config, store, FolderRepository(Path(config.settings.models)))
     try:
         await service.start()
     except Unavailable:
@@ -140,4 +139,4 @@ async def _run_worker(config: ApiWorkerConfig) -> None:
 if __name__ == "__main__":
     start_logging()
     end_with_parent()
-    uvloop.run(_run_worker(msgspec.json.decode(sys.stdin.buffer.read(), type=ApiWorkerConfig)))
+    uvloop.run(_run_worker(TypeAdapter(ApiWorkerConfig).validate_json(sys.stdin.buffer.read())))

@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import uvloop
+from pydantic import TypeAdapter
 
 from latentwatch.core.errors import BadInput, RedisFull, Unavailable
 from latentwatch.core.logs import start_logging
@@ -23,13 +23,8 @@ from latentwatch.service.api.shared_counters import counters_file
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.jobs import DeploymentJob
 from latentwatch.service.registry.reconciler import Reconciler
-from latentwatch.service.runtime.api_worker import (
-    ApiWorkerConfig,
-    build_service,
-    serve_http,
-    stop_on_signals,
-    until_one_ends,
-)
+from latentwatch.service.runtime import api_worker
+from latentwatch.service.runtime.api_worker import ApiWorkerConfig, until_one_ends
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.settings import Settings
 from latentwatch.service.runtime.supervisor import SupervisedProcess
@@ -49,7 +44,7 @@ def serve(settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     start_logging()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in our children, torch's threads already fill the cores
-    url = next(iter(settings.secrets("redis")), None)
+    url = settings.redis_url()
     if url is None and settings.role != "all":
         raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
     if url is not None and settings.redis_memory is not None:
@@ -73,11 +68,11 @@ class _Replica:
 
     async def run(self) -> None:
         cluster = await is_cluster(self._url)
-        store, stop = Store(self._url, cluster=cluster), stop_on_signals()
+        store, stop = Store(self._url, cluster=cluster), api_worker.stop_on_signals()
         try:
             with self._stack:
                 api_config = self._api_config(cluster)
-                service = api_config and build_service(api_config, store, self._repository)
+                service = api_config and api_worker.build_service(api_config, store, self._repository)
                 if self._settings.role != "api":
                     await until_one_ends(self._start_reconciler(store, cluster), stop.wait())
                 if api_config and service:
@@ -85,11 +80,10 @@ class _Replica:
                     with suppress(RedisFull):  # it may take our scorers to make room
                         await service.notifier.subscribe()
                     self._tasks.append(service.notifier.run)
-                    self._tasks.append(partial(serve_http, api_config, service, stop))
+                    self._tasks.append(partial(api_worker.serve_http, api_config, service, stop))
                     for worker in range(1, self._settings.workers):
-                        self._start(
-                            "an API worker", "runtime.api_worker", replace(api_config, worker=worker), stop, api_config
-                        )
+                        config, files = replace(api_config, worker=worker), (api_config.listener, api_config.counts)
+                        self._start("an API worker", "runtime.api_worker", config, stop, files)
                     log.info("listening on %s, with %s", api_config.url, self._summary(list(service.monitors)))
                 else:
                     self._tasks.append(stop.wait)
@@ -142,14 +136,11 @@ class _Replica:
         with suppress(RedisFull):
             await reconciler.catch_up()
 
-    def _start(
-        self, name: str, module: str, config: object, stop: asyncio.Event, api_config: ApiWorkerConfig | None = None
-    ) -> None:
-        command, files = (
-            [sys.executable, "-P", "-m", f"latentwatch.service.{module}"],
-            api_config and (api_config.listener, api_config.counts),
-        )
-        child = SupervisedProcess(name, command, stdin=msgspec.json.encode(config), keep_fds=files or ())
+    def _start(self, name: str, module: str, config: object, stop: asyncio.Event, files: tuple[int, ...] = ()) -> None:
+        """Run a module as a child process that inherits `files`, and gets `config` on its standard input."""
+        command = [sys.executable, "-P", "-m", f"latentwatch.service.{module}"]
+        stdin = TypeAdapter(type(config)).dump_json(config, exclude_unset=True)
+        child = SupervisedProcess(name, command, stdin=stdin, keep_fds=files)
         self._stack.enter_context(child)
 
         async def supervise() -> None:
@@ -170,7 +161,7 @@ def _listen(settings: Settings) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         address = socket.getaddrinfo(host or None, port, family, socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0][4]
-        if not settings.tokens() and not ipaddress.ip_address(address[0]).is_loopback:
+        if not api_worker.read_tokens(settings) and not ipaddress.ip_address(address[0]).is_loopback:
             raise BadInput(
                 f"others can reach {address[0]}, so it needs tokens: set --ingest-token, --read-token or --admin-token"
             )

@@ -1,88 +1,26 @@
-"""What `serve` is told. Flags beat the environment, which beats the config file."""
+"""Define the settings of `serve`, with their defaults, and read them from the config file.
+
+Flags take precedence over the environment, which takes precedence over the file. Typer reads the first two.
+"""
 
 import re
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
+from pydantic import Field, ValidationError
 
 from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
-from latentwatch.core.secrets import Secret, resolve_secret
-from latentwatch.service.api.auth import PERMISSIONS, Tokens
+from latentwatch.core.secrets import Secret, Secrets
 from latentwatch.service.notify import NotifySettings
+from latentwatch.service.notify.receivers.base import Duration, accepted_by
 
-_Secrets = Secret | tuple[Secret, ...]
-_FOLDERS = "models", "state"
-_LEAST_MEMORY = 16 << 20  # an empty Redis with a few connections uses about 2 MiB
+_FOLDERS = "models", "state"  # In the file, these are relative to the file's own folder.
+_LEAST_MEMORY = 16 << 20  # An empty Redis with a few connections uses about 2 MiB.
 
-
-class Settings(NotifySettings, frozen=True, kw_only=True):
-    """The fields are the options of `serve`, and the keys of the file."""
-
-    models: str = "models"
-    host: str = "127.0.0.1"
-    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8000
-    redis: Secret | None = None
-    state: str = ".latentwatch"
-    redis_memory: str | None = None
-    webhook: _Secrets = ()
-    max_window_age: str | int = "15m"
-    false_alarm_every: str | int | None = None
-    device: str = "auto"
-    role: Literal["all", "api", "scorer"] = "all"
-    workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
-    lease: str | int = "10s"
-    keep_rows: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 20_000
-    keep_rows_for: str | int = "7d"
-    ingest_token: _Secrets = ()
-    read_token: _Secrets = ()
-    admin_token: _Secrets = ()
-    url_token: _Secrets = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks: dict[str, Callable[[str], object]] = {
-            "false_alarm_every": FalseAlarmBudget.parse,
-            "redis_memory": _parse_memory,
-        }
-        checks |= dict.fromkeys(["max_window_age", "lease", "keep_rows_for"], parse_duration)
-        for key, check in checks.items():
-            try:
-                if (value := getattr(self, key)) is not None:
-                    check(str(value))
-            except BadInput as error:
-                raise ValueError(f"`{key}`: {error}") from None
-
-    def __repr__(self) -> str:
-        return "<Settings>"
-
-    __rich_repr__ = None  # type: ignore[assignment]  # msgspec's would list the secrets
-
-    def seconds(self, key: Literal["max_window_age", "lease", "keep_rows_for"]) -> float:
-        return parse_duration(str(getattr(self, key)))
-
-    def redis_bytes(self) -> int | None:
-        return None if self.redis_memory is None else _parse_memory(self.redis_memory)
-
-    def tokens(self) -> Tokens:
-        return Tokens({permission: self.secrets(f"{permission}_token") for permission in PERMISSIONS})
-
-    def secrets(self, key: str) -> list[str]:
-        """The values of a key that holds none, one or several."""
-        given = getattr(self, key)
-        listed = () if given is None else given if isinstance(given, tuple) else (given,)
-        return [resolve_secret(secret, key) for secret in listed]
-
-
-def read_settings(file: Path | None, given: dict[str, Any]) -> Settings:
-    """`given` is what flags and the environment said."""
-    keys = {} if file is None else _read_file(file)
-    _convert(keys, f"{file}: ")
-    return _convert(keys | given, "")
+_Budget = Annotated[str, Field(coerce_numbers_to_str=True), accepted_by(FalseAlarmBudget.parse)]
 
 
 def _parse_memory(text: str) -> int:
@@ -91,6 +29,53 @@ def _parse_memory(text: str) -> int:
     if not found or (size := int(float(found[1]) * (1 << 20 if found[2] == "m" else 1 << 30))) < _LEAST_MEMORY:
         raise BadInput(f"give a size of {_LEAST_MEMORY >> 20}mb or more, like 512mb or 4gb")
     return size
+
+
+class Settings(NotifySettings, frozen=True):
+    """Hold the options of `serve`, which are also the keys of the config file. docs/serving.md describes them."""
+
+    models: str = "models"
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535, strict=True)
+    redis: Secret | None = None
+    state: str = ".latentwatch"
+    redis_memory: Annotated[str, accepted_by(_parse_memory)] | None = None
+    webhook: Secrets = ()
+    max_window_age: Duration = "15m"
+    false_alarm_every: _Budget | None = None
+    device: str = "auto"
+    role: Literal["all", "api", "scorer"] = "all"
+    workers: int = Field(1, ge=1, le=256, strict=True)
+    lease: Duration = "10s"
+    keep_rows: int = Field(20_000, ge=0, le=10**9, strict=True)
+    keep_rows_for: Duration = "7d"
+    ingest_token: Secrets = ()
+    read_token: Secrets = ()
+    admin_token: Secrets = ()
+    url_token: Secrets = ()
+
+    def seconds(self, key: Literal["max_window_age", "lease", "keep_rows_for"]) -> float:
+        """Return a length of time in seconds."""
+        return parse_duration(getattr(self, key))
+
+    def redis_bytes(self) -> int | None:
+        """Return the private Redis's memory limit in bytes, or None if it is not set."""
+        return None if self.redis_memory is None else _parse_memory(self.redis_memory)
+
+    def redis_url(self) -> str | None:
+        """Return the URL of the user's own Redis, or None if `serve` is to start a private one."""
+        return self.redis.read("redis") if self.redis else None
+
+    def secrets(self, key: str) -> list[str]:
+        """Read the values of a key that may hold several secrets."""
+        return [secret.read(key) for secret in getattr(self, key)]
+
+
+def read_settings(file: Path | None, given: dict[str, Any]) -> Settings:
+    """Return the settings in the config file, overridden by those that were `given` as flags or in the environment."""
+    keys = {} if file is None else _read_file(file)
+    _validate(keys, f"{file}: ")
+    return _validate(keys | given, "")
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -110,12 +95,13 @@ def _read_file(file: Path) -> dict[str, Any]:
     return keys
 
 
-def _convert(keys: dict[str, Any], source: str) -> Settings:
+def _validate(keys: dict[str, Any], source: str) -> Settings:
+    """Return the settings, or raise an error that names the first wrong key. Pydantic's messages quote no value."""
     try:
-        return msgspec.convert(keys, Settings)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        if problem.startswith(("Invalid enum value", "Invalid value")):  # it goes on to quote the value
-            problem = "not one of the values that this key takes"
-        problem = problem.replace("Object contains unknown field", "there is no key")
-        raise BadInput(source + (f"`{place}: " if place else "") + problem) from None
+        return Settings.model_validate(keys)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
+        if error["type"] == "extra_forbidden":
+            raise BadInput(f"{source}there is no key `{key}`") from None
+        raise BadInput(f"{source}`{key}`: {error.get('ctx', {}).get('error', error['msg'])}") from None

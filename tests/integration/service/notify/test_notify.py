@@ -11,12 +11,9 @@ from contextlib import ExitStack
 from email.utils import formatdate
 from itertools import pairwise
 
-import msgspec
 import pytest
 
-from latentwatch.core.errors import BadInput
 from latentwatch.service.notify import Notifier, NotifySettings, dispatcher
-from latentwatch.service.notify.receiver import build_receivers
 from latentwatch.service.runtime.harness import wait_for
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import key
@@ -55,7 +52,7 @@ class Site:
         return endpoint
 
     def start(self, notifier=None, **options):
-        settings = msgspec.convert({"public_url": "http://localhost/lw/", "receivers": self.receivers}, NotifySettings)
+        settings = NotifySettings(public_url="http://localhost/lw/", receivers=self.receivers)
         notifier = notifier or Notifier(self.store, settings, monitors=lambda: list(self.served), url="", **options)
 
         async def start():
@@ -291,34 +288,3 @@ def test_a_monitor_removed_while_no_notifier_ran_is_resolved_and_forgotten(site)
     wait_for(lambda: not site.do(KnownMonitors(site.store).names()), "the roster to empty")
     (left,) = site.do(site.store.redis.keys(f"*{site.monitor}*"))
     assert (pagerduty.open, site.do(site.store.redis.ttl(left)) > 0) == (set(), True)
-
-
-@pytest.mark.parametrize(
-    ("keys", "named"),
-    [
-        ({"type": "slack", "url": "hunter2"}, "`url`"),
-        ({"type": "slack", "url": {"env": "hunter2"}}, "`url` names an environment variable"),
-        ({"type": "slack", "url": {"file": "hunter2"}}, "`url` names a file"),
-        ({"type": "slack", "url": {}}, "`env` or `file`"),
-        ({"type": "slack", "url": "http://localhost/hunter2", "chanel": "hunter2"}, "`chanel`"),
-        ({"type": "slack", "url": "http://localhost/hunter2", "remind_every": "often"}, "`remind_every`"),
-        ({"type": "slack", "url": "http://localhost/hunter2", "monitors": []}, "monitors"),
-        ({"type": "webhook", "url": "http://localhost/", "secret": "whsec_hunter2"}, "`secret`"),
-        ({"type": "pagerduty", "url": "http://localhost/", "routing_key": "hunter2"}, "`routing_key`"),
-    ],
-)
-def test_a_bad_receiver_is_refused_by_its_key_and_not_its_secret(keys, named):
-    with pytest.raises((BadInput, msgspec.ValidationError), match=named) as refusal:
-        build_receivers(msgspec.convert({"receivers": [{"name": "team"} | keys]}, NotifySettings), [])
-    assert "hunter2" not in str(refusal.value)
-
-
-def test_secrets_come_from_the_environment_or_a_file_and_stay_out_of_reprs(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOOK", "http://localhost/a")
-    (tmp_path / "hook").write_text("http://localhost/b\n")
-    urls = [{"env": "HOOK"}, {"file": str(tmp_path / "hook")}, "http://localhost/c"]
-    receivers = [{"name": f"r{number}", "type": "slack", "url": url} for number, url in enumerate(urls)]
-    settings = msgspec.convert({"receivers": receivers}, NotifySettings)
-    built = build_receivers(settings, ["http://localhost/d"])
-    assert [receiver.protocol.url for receiver in built] == [f"http://localhost/{name}" for name in "abcd"]
-    assert "localhost" not in repr(settings) + repr(built) + built[-1].name

@@ -89,7 +89,7 @@ def test_drawing_that_kills_scorers_costs_no_verdict_and_no_page(run, monkeypatc
         deaths.append(1)
         raise Killed
 
-    monkeypatch.setattr(monitor, "illustrate", die)
+    monkeypatch.setattr(monitor, "build_chart_data", die)
 
     async def scenario(site):
         await site.send(4, shift=9)
@@ -118,7 +118,7 @@ def test_the_lease_is_renewed_while_drawing(run, monkeypatch):
                 wait_for(lambda: lease_end() > before, "a renewal", 30)
             return illustrate(*arguments)
 
-        monkeypatch.setattr(monitor, "illustrate", dawdle)
+        monkeypatch.setattr(monitor, "build_chart_data", dawdle)
         await site.send(1)
         await site.score()
         assert (await read_chart_data(site.store, site.monitor_store.name)).window == 0

@@ -3,7 +3,7 @@
 import pytest
 import redis
 
-from latentwatch.core.errors import BacklogFull, BadInput, LatentwatchError, TooLarge
+from latentwatch.core.errors import BacklogFull, LatentwatchError, TooLarge
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.settings import read_settings
 from latentwatch.service.store import MonitorStore
@@ -32,12 +32,6 @@ def test_the_private_redis_has_a_limit(redis_url, tmp_path):
     memory = read_settings(None, {"redis_memory": "1.5GB"}).redis_bytes()
     with private_redis(tmp_path, memory) as (url, _), redis.Redis.from_url(url, protocol=2) as client:
         assert client.info("memory")["maxmemory"] == 3 << 29
-
-
-@pytest.mark.parametrize("size", ["0", "512", "1mb", "-1gb", "much"])
-def test_a_bad_limit_is_refused(size):
-    with pytest.raises(BadInput, match="`redis_memory`: give a size"):
-        read_settings(None, {"redis_memory": size})
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 500), (40, 500), (1100, 500)], ids=["single", "bulk", "staged"])

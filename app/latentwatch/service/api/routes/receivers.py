@@ -11,7 +11,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.service.api.bodies import options_body, read_options
 from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
-from latentwatch.service.notify.receiver import send_test
+from latentwatch.service.notify.sender import send_test
 from latentwatch.service.store.outbox import read_silences, set_silence
 
 _LONGEST_SILENCE_DAYS = 90

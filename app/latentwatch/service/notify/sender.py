@@ -20,15 +20,12 @@ from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
 from latentwatch.core.results import ALL_MONITORS
+from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
-from latentwatch.service.notify.protocols import protocol_for
-from latentwatch.service.notify.settings import (
-    NotifySettings,
-    PagerDutySettings,
-    SlackSettings,
-    WebhookSettings,
-    is_web_address,
-)
+from latentwatch.service.notify.receivers import RECEIVER_TYPES
+from latentwatch.service.notify.receivers.base import ReceiverSettings, is_web_address
+from latentwatch.service.notify.receivers.webhook import WebhookSettings
+from latentwatch.service.notify.settings import NotifySettings
 
 TIMEOUT_SECONDS = 15
 
@@ -43,9 +40,9 @@ class Attempt:
 
 
 class Receiver:
-    def __init__(self, settings: WebhookSettings | SlackSettings | PagerDutySettings) -> None:
-        self.name, self.type, self.monitors = settings.name, str(settings.__struct_config__.tag), settings.monitors
-        self.protocol = protocol_for(settings)
+    def __init__(self, settings: ReceiverSettings) -> None:
+        self.name, self.type, self.monitors = settings.name, settings.type, settings.monitors
+        self.protocol = RECEIVER_TYPES[settings.type](settings)
         remind_every = parse_duration(settings.remind_every) if settings.remind_every else math.inf
         self.subscription = Subscription(remind_every=remind_every, warnings=self.protocol.takes_warnings)
         self.open_client()  # This refuses unusable proxy settings at the start. It opens no connection.
@@ -91,12 +88,13 @@ class Receiver:
 
 def build_receivers(settings: NotifySettings, webhooks: Iterable[str]) -> list[Receiver]:
     """Build the config file's receivers, and one for each plain URL. This reads and checks their secrets."""
-    plain = []
+    receivers = list(settings.receivers)
     for url in dict.fromkeys(webhooks):
         if not is_web_address(url):
             raise BadInput("--webhook takes a URL that starts with http:// or https://")
-        plain.append(WebhookSettings(name=f"webhook-{hashlib.sha256(url.encode()).hexdigest()[:12]}", url=url))
-    return [Receiver(one) for one in (*settings.receivers, *plain)]
+        name = f"webhook-{hashlib.sha256(url.encode()).hexdigest()[:12]}"
+        receivers.append(WebhookSettings(type="webhook", name=name, url=Secret(value=url)))
+    return [Receiver(one) for one in receivers]
 
 
 async def send_test(receivers: list[Receiver], names: Iterable[str], public_url: str) -> list[dict[str, str | bool]]:

@@ -1,0 +1,56 @@
+"""Send messages to PagerDuty's Events API v2."""
+
+from typing import Any, Literal
+
+from latentwatch.core.errors import BadInput
+from latentwatch.core.secrets import Secret
+from latentwatch.service.notify.message import Message
+from latentwatch.service.notify.receivers.base import ReceiverProtocol, ReceiverSettings, brief_data, truncate
+
+
+class PagerDutySettings(ReceiverSettings, frozen=True):
+    """Add the key of the integration and the severity of its alerts."""
+
+    routing_key: Secret
+    severity: Literal["critical", "error", "warning", "info"] = "error"
+    url: Secret = Secret(value="https://events.pagerduty.com/v2/enqueue")
+
+
+class PagerDuty(ReceiverProtocol):
+    """Trigger and resolve one alert for each incident. The spacing keeps to PagerDuty's 120 events a minute."""
+
+    settings_model = PagerDutySettings
+    spacing = 0.5
+    pause_after_429 = 30
+    takes_warnings = False  # An alert wakes people up.
+
+    _SUMMARY_LENGTH = 1024  # This is PagerDuty's limit.
+
+    def __init__(self, settings: PagerDutySettings) -> None:
+        super().__init__(settings)
+        self._severity, self._key = settings.severity, settings.routing_key.read(settings.describe("routing_key"))
+        if len(self._key) != 32:
+            raise BadInput(f"{settings.describe('routing_key')} must be the 32 characters of an Events API v2 key")
+
+    def documents(self, message: Message) -> list[dict[str, Any]]:
+        data = brief_data(message)
+        alert = {"routing_key": self._key, "dedup_key": f"latentwatch/{data['monitor']}/{data['incident']}"}
+        resolve = alert | {"event_action": "resolve"}
+        if message.kind == "resolved":
+            return [resolve]
+        details: dict[str, Any] = {
+            name: data[name] for name in ("incident", "kind", "reference", "score", "effect") if name in data
+        }
+        if "features" in data:
+            details["changes"] = {one["name"]: one["change"] for one in data["features"] if one["change"]}
+        payload = {
+            "summary": truncate(f"{message.headline}: {message.text}", self._SUMMARY_LENGTH),
+            "source": data["monitor"],
+            "severity": self._severity,
+            "timestamp": message.timestamp,
+            "class": message.topic,
+            "custom_details": details,
+        }
+        links = [{"href": data["url"], "text": message.link_text}]
+        trigger = alert | {"event_action": "trigger", "payload": payload, "client": "latentwatch", "links": links}
+        return [trigger, resolve] if message.kind == "test" else [trigger]
