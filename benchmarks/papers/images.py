@@ -97,7 +97,7 @@ def table_rows(run: Run, name: str) -> dict:
 
 def _autoencoded(inputs: dict[str, Tensor], shape: tuple[int, ...], strangers: str, code: int) -> list[float]:
     model = Autoencoder(shape, code).to(DEVICE)
-    model.learn(*hold_out(inputs["train"]), Trainer(torch.Generator().manual_seed(0)))
+    model.fit(*hold_out(inputs["train"]), Trainer(torch.Generator().manual_seed(0)))
     latents = {
         role: Latents.of(FLOWS["identity"](code), model.encode(inputs[role])) for role in ("train", "test", strangers)
     }

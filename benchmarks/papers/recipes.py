@@ -27,5 +27,5 @@ def train(run: Run, kind: str, recipe: dict, rows: Tensor, shape: int | tuple[in
     steps = effort.get("steps") or effort["epochs"] * len(rows) // batch
     schedule = Schedule(steps=steps, batch=batch, rate=effort["rate"], weight_decay=1e-6, check_every=500, plain=True)
     flow = FLOWS[JIANG[kind]["flow"]](shape, **recipe["layers"]).to(DEVICE)
-    flow.learn(rows, rows[:batch], Trainer(torch.Generator().manual_seed(0), schedule=schedule))
+    flow.fit(rows, rows[:batch], Trainer(torch.Generator().manual_seed(0), schedule=schedule))
     return flow.requires_grad_(False)

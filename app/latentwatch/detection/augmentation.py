@@ -27,7 +27,7 @@ class HeldOutImages(Stored):
     pixels: Tensor = stored("pixels")
 
     @classmethod
-    def learn(cls, bank: Batch, image: tuple[int, ...] | None, seed: int) -> Self:
+    def fit(cls, bank: Batch, image: tuple[int, ...] | None, seed: int) -> Self:
         chosen = np.random.default_rng(seed).permutation(len(bank))[: _IMAGES if image else 0]
         return cls(torch.tensor(bank.numbers[chosen].reshape(len(chosen), *image or [0])))
 

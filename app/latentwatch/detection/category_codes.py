@@ -12,7 +12,7 @@ MAX_COMMON = 64
 _MAX_REMEMBERED = 20_000
 
 
-def learn_vocabulary(values: np.ndarray, training: np.ndarray) -> Vocabulary:
+def fit_vocabulary(values: np.ndarray, training: np.ndarray) -> Vocabulary:
     """Chosen on the training rows alone: a value picked for being frequent in the bank is rarer afterwards."""
     ranked = [value for value, _ in Counter(values[training].tolist()).most_common() if value is not None]
     others = sorted(set(values.tolist()) - {None, *ranked})

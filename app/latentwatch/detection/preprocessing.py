@@ -99,7 +99,7 @@ class Preprocessor:
         return RankedBank(self.scaling.values)
 
     @classmethod
-    def learn(
+    def fit(
         cls,
         kind: InputKind,
         vocabularies: tuple[Vocabulary, ...],

@@ -25,7 +25,7 @@ class TrainingRowSubstitution(Stored):
     bank: Tensor = stored("bank")
 
     @classmethod
-    def learn(cls, training: Batch, bank: Batch) -> Self:
+    def fit(cls, training: Batch, bank: Batch) -> Self:
         trained = np.empty(0, np.int64)
         if bank.numbers.shape[1] >= _LEAST_WIDTH and not bank.categories.size:
             trained = np.setdiff1d(_hashes(training.numbers), _hashes(bank.numbers))

@@ -34,7 +34,7 @@ class Whiten(Flow):
     @classmethod
     def of(cls, rows: Tensor) -> Self:
         whiten = cls(rows.shape[1])
-        whiten.learn(*hold_out(rows), Trainer(torch.Generator()))
+        whiten.fit(*hold_out(rows), Trainer(torch.Generator()))
         return whiten
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +43,7 @@ class Whiten(Flow):
     def inverse(self, latents: Tensor) -> Tensor:
         return torch.linalg.solve(self.matrix, latents, left=False) + self.mean
 
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         self.mean = rows.mean(0)
         centred = (rows - self.mean).double()
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(rows))

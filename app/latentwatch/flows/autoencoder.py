@@ -58,7 +58,7 @@ class Autoencoder(nn.Module):
         return (decoded.flatten(1) - rows).square().sum(1) + self.flow.loss(code)
 
     @torch.no_grad()
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         with trainer.seeding():
             self.load_state_dict(Autoencoder(self.grid, self.flow.width).state_dict())
         self.flow.reset(trainer.generator)

@@ -31,7 +31,7 @@ class Flow(nn.Module):
     def inverse(self, latents: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         """Fit to `rows`, using `held_out` only to decide when to stop."""
 
     def groups(self) -> Tensor:

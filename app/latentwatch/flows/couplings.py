@@ -59,8 +59,8 @@ class RealNVP(Flow):
             latents = coupling().inv(latents)
         return self.whiten.inverse(latents)
 
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
-        self.whiten.learn(rows, held_out, trainer)
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+        self.whiten.fit(rows, held_out, trainer)
         for coupling in self.couplings:
             # The last layer starts at zero: training begins from whitening, and keeps only what beats it.
             parameters = list(coupling.parameters())

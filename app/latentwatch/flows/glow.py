@@ -117,7 +117,7 @@ class Glow(Flow):
         return torch.cat([grid.flatten(1), top[:, size:]], 1)[:, self.order.argsort()]
 
     @torch.no_grad()
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         with trainer.seeding():
             self.levels = self._new_levels().to(rows.device)
         norms = [module for module in self.modules() if isinstance(module, ActNorm)]

@@ -87,7 +87,7 @@ class PaperRealNVP(Flow):
             latents = block.inverse(latents)
         return latents
 
-    def learn(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
         self.reset(trainer.generator)
         trainer.run(self.train(), rows, held_out)
         self.eval().settle(rows)

@@ -56,7 +56,7 @@ def train_flow(
         flow = FLOWS[candidate](shape).to(rows.device)
         left = seconds and max(1e-3, seconds - (time.monotonic() - started))
         try:
-            flow.learn(training, held_out, Trainer(torch.Generator().manual_seed(seed), progress, left))
+            flow.fit(training, held_out, Trainer(torch.Generator().manual_seed(seed), progress, left))
             if not math.isfinite(loss := mean_loss(flow, held_out)):
                 raise Diverged(f"the {candidate} flow gives some held-out rows no finite likelihood")
         except Diverged:

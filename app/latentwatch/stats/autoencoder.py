@@ -31,6 +31,6 @@ def autoencoder_ks(
         ((rows - centre) / scale).clamp(-1e6, 1e6).float() for rows in (training, rest, pooled[n:])
     )
     model = Autoencoder(shape if len(shape) in (2, 3) else pooled.shape[1], code).to(pooled.device)
-    model.learn(*hold_out(training), Trainer(torch.Generator().manual_seed(int(generator.integers(1 << 62)))))
+    model.fit(*hold_out(training), Trainer(torch.Generator().manual_seed(int(generator.integers(1 << 62)))))
     latents = model.encode(torch.cat([rest, sample])).tensor_split([len(rest)])
     return god2ks(*latents, directions=torch.eye(code), permutations=permutations, rng=generator)

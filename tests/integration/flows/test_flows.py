@@ -28,7 +28,7 @@ def briefly_trained(name, shape, rows, **schedule):
     flow = FLOWS[name](shape).to(rows.device)
     with torch.no_grad():
         plan = Schedule(**{"steps": 15, "batch": 64, "rate": 1e-3, "plain": True} | schedule)
-        flow.learn(rows, rows[:50], Trainer(torch.Generator().manual_seed(0), schedule=plan))
+        flow.fit(rows, rows[:50], Trainer(torch.Generator().manual_seed(0), schedule=plan))
     return flow
 
 

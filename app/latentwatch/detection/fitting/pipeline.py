@@ -18,7 +18,7 @@ from latentwatch.detection.augmentation import HeldOutImages
 from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_sampling import fit_calibration, stored_by_row
 from latentwatch.detection.calibration.split import split_rows
-from latentwatch.detection.category_codes import learn_vocabulary
+from latentwatch.detection.category_codes import fit_vocabulary
 from latentwatch.detection.detectors.base import FitContext, Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
@@ -50,8 +50,8 @@ def fit_reference(
     schema = input_kind(plan.schema, plan.segment)
     plan = replace(plan, statistics=statistic_keys(plan.detector, schema.default_statistics))
     detector = Detector.of(plan.statistics)
-    vocabularies = tuple(learn_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
-    preprocessor = Preprocessor.learn(schema, vocabularies, batch, device, autocorrelated=dependent)
+    vocabularies = tuple(fit_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
+    preprocessor = Preprocessor.fit(schema, vocabularies, batch, device, autocorrelated=dependent)
     kind = detector.inputs(plan.flow)
     wide = len(batch) < _ROWS_PER_COLUMN[plan.order] * schema.width
     trained = wide or kind != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
@@ -59,9 +59,9 @@ def fit_reference(
     split = split_rows(values, hashes, plan.window, rng, dependent=dependent, trained=trained, wide=wide)
     for_learning = split.in_training & ~split.near_bank
     if wide or (trained and vocabularies):
-        vocabularies = tuple(learn_vocabulary(values, split.in_training) for values in batch.categories.T)
+        vocabularies = tuple(fit_vocabulary(values, split.in_training) for values in batch.categories.T)
         scaled_by = for_learning if wide else slice(None)
-        preprocessor = Preprocessor.learn(
+        preprocessor = Preprocessor.fit(
             schema, vocabularies, batch, device, autocorrelated=dependent, scaled_by=scaled_by
         )
     training, bank = (
@@ -123,10 +123,10 @@ def fit_reference(
         ensemble,
         calibration,
         ColumnMeanShift.fit(preprocessor, split.mean_multiplicity),
-        TrainingRowSubstitution.learn(batch[split.in_training], held_out),
+        TrainingRowSubstitution.fit(batch[split.in_training], held_out),
         parts,
         RowConformal.fit(parts, features),
-        HeldOutImages.learn(held_out, schema.picture_shape, plan.seed),
+        HeldOutImages.fit(held_out, schema.picture_shape, plan.seed),
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(

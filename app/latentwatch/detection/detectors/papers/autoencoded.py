@@ -31,7 +31,7 @@ class Autoencoded(God2ks):
         preprocessor, code = context.preprocessor, min(CODE_LENGTH, context.projections)
         model = Autoencoder(preprocessor.kind.flow_shape, code).to(preprocessor.device)
         generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
-        model.learn(*hold_out(context.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
+        model.fit(*hold_out(context.training_latents.inputs.flatten(1) / _SPAN), Trainer(generator))
         weights = torch.frombuffer(bytearray(safetensors.torch.save(model.cpu().state_dict())), dtype=torch.uint8)
         blank = cls(preprocessor, torch.eye(code, device=preprocessor.device), torch.empty(0), weights)
         return replace(blank, latents=blank._encode(context.bank_latents))
