@@ -1,7 +1,7 @@
 """Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from latentwatch.compute.transfers import true_on_cpu, upload
 from latentwatch.data.manifest import Vocabulary
 from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import CategoryCodes
-from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, ColumnScales, InputKind
+from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, InputKind
 from latentwatch.detection.rank_scores import RankedBank
 from latentwatch.detection.stored import Stored, stored
 from latentwatch.flows.base import Flow, negative_log_likelihood
@@ -92,7 +92,7 @@ class Preprocessor:
         self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.category_codes)
         self.device = scaling.values.device
-        self._scales = ColumnScales(scaling.centre[:, 0].cpu().numpy(), scaling.scale[:, 0].cpu().numpy())
+        self._scales = cache(lambda: (scaling.centre.cpu().numpy(), scaling.scale.cpu().numpy()))
 
     @cached_property
     def ranked(self) -> RankedBank:

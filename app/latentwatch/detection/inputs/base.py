@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,11 +16,8 @@ from latentwatch.data.schema import Batch, Schema
 LEVELS_PER_UNIT, MIDDLE_LEVEL = 64, 128
 
 
-class ColumnScales(NamedTuple):
-    """The centre and the scale of each column in the reference."""
-
-    centre: np.ndarray
-    scale: np.ndarray
+# It returns the centre and the scale of each column. They are read from the device only if a kind asks for them.
+GetScales = Callable[[], tuple[np.ndarray, np.ndarray]]
 
 
 class InputKind(ABC):
@@ -62,7 +60,7 @@ class InputKind(ABC):
         """Return the numeric columns of the items, with shape (items, columns)."""
         return items.numbers
 
-    def encode(self, items: Batch, device: torch.device, scales: ColumnScales | None) -> tuple[Tensor, Tensor | None]:
+    def encode(self, items: Batch, device: torch.device, scales: GetScales | None) -> tuple[Tensor, Tensor | None]:
         """Return, on the device, the numeric columns and the grid values in grey levels, if the kind has a grid.
 
         `scales` is None while the scales are being fitted, and then only the columns are needed.

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from latentwatch.compute.transfers import upload
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.detection.inputs.base import ColumnScales, GridInput
+from latentwatch.detection.inputs.base import GetScales, GridInput
 from latentwatch.flows.training import in_chunks
 
 _SUMMARIES = "brightness", "contrast", "roughness"
@@ -34,7 +34,7 @@ class ImageInput(GridInput):
         """Return the summaries of each image."""
         return self._summaries(torch.tensor(items.numbers)).numpy()
 
-    def encode(self, items: Batch, device: torch.device, scales: ColumnScales | None) -> tuple[Tensor, Tensor | None]:
+    def encode(self, items: Batch, device: torch.device, scales: GetScales | None) -> tuple[Tensor, Tensor | None]:
         """Upload the pixels once, and compute their summaries on the device."""
         pixels = upload(items.numbers, device)
         return self._summaries(pixels), pixels

@@ -8,7 +8,7 @@ from latentwatch.compute.transfers import upload
 from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.columns import MAX_WIDTH
-from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, ColumnScales, GridInput
+from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, GetScales, GridInput
 
 _SUMMARIES = "level", "spread", "roughness", "gaps"
 _SEGMENTS_AT_ONCE = 1024  # Chosen by hand, to bound the memory of the float64 copies.
@@ -48,12 +48,12 @@ class SignalInput(GridInput):
         segments, starts = self._samples(items), range(0, len(items), _SEGMENTS_AT_ONCE)
         return np.concatenate([_summarise(segments[start : start + _SEGMENTS_AT_ONCE]) for start in starts])
 
-    def encode(self, items: Batch, device: torch.device, scales: ColumnScales | None) -> tuple[Tensor, Tensor | None]:
+    def encode(self, items: Batch, device: torch.device, scales: GetScales | None) -> tuple[Tensor, Tensor | None]:
         """Return the summaries, and the samples standardised by channel and scaled like an image's grey levels."""
         summaries = upload(self.numeric_columns(items), device)
         if scales is None:
             return summaries, None
-        centre, scale = (values.reshape(len(_SUMMARIES), -1) for values in scales)
+        centre, scale = (values.reshape(len(_SUMMARIES), -1) for values in scales())
         level, spread = centre[0], np.hypot(centre[1], scale[0])  # The spread within segments and between them.
         standard = (_fill_gaps(self._samples(items), level) - level) / spread
         levels = standard.clip(-_LARGEST_DEVIATIONS, _LARGEST_DEVIATIONS) * LEVELS_PER_UNIT + MIDDLE_LEVEL
