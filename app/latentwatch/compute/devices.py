@@ -25,7 +25,7 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device is None or device.type not in ("cpu", "cuda"):
         raise BadInput(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise BadInput(f"device {name!r} was asked for, but torch finds no such GPU")
+        raise BadInput(f"device {name!r} was asked for, but torch finds no such GPU; choose auto or cpu")
     return device
 
 

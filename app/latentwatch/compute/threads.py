@@ -1,4 +1,4 @@
-"""Getting the most from a CPU: its cores, and its memory."""
+"""Make good use of a CPU's cores and memory."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def on_every_core(work: Callable[[Chunk], Result], chunks: Sequence[Chunk], threads: int) -> list[Result]:
-    """Whole chunks go to each core. That beats spreading each operation, most of which are small."""
+    """Apply `work` to the chunks in parallel. This is faster than parallelising each operation, as most are small."""
     if min(threads, len(chunks)) < 2:
         return list(map(work, chunks))
     return list(_pool(threads, os.getpid()).map(work, chunks))
@@ -32,14 +32,14 @@ def keep_freed_memory() -> None:
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """`process` is only a key: a forked child has none of its parent's threads."""
+    """Return a pool whose threads each use one core. `process` is a cache key, since a fork does not copy threads."""
     pool, everyone = ThreadPoolExecutor(threads, "latentwatch"), Barrier(threads)
 
     def keep_to_one_core(_: int) -> None:
-        torch.get_num_threads()  # a thread takes the default on its first call, which would undo the next line
+        torch.get_num_threads()  # A thread's first call sets the default, which would undo the next line.
         torch.set_num_threads(1)
         everyone.wait()
 
     list(pool.map(keep_to_one_core, range(threads)))
-    torch.set_num_threads(threads)  # the default for later threads, which those calls changed too
+    torch.set_num_threads(threads)  # Those calls also changed the default for later threads, so restore it.
     return pool

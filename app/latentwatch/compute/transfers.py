@@ -1,4 +1,4 @@
-"""Between the host and the device. A batch goes up once and comes down once, and nothing waits in between."""
+"""Move data between the host and a device. A batch is uploaded once and downloaded once, with no wait in between."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -11,14 +11,15 @@ from torch import Tensor
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy, by way of pinned memory for a GPU."""
-    kind = torch.from_numpy(np.empty(0, array.dtype)).dtype
-    staged = torch.empty(array.shape, dtype=kind, pin_memory=device.type == "cuda")
+    """Return a copy of the array on the device. For a GPU, it goes through pinned memory."""
+    dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
     staged.numpy()[...] = array
     return staged.to(device, non_blocking=True)
 
 
 def download(*tensors: Tensor) -> list[np.ndarray]:
+    """Return the tensors as arrays on the host, waiting for the device only once."""
     copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
     if tensors[0].is_cuda:
         torch.cuda.current_stream(tensors[0].device).synchronize()
@@ -27,19 +28,22 @@ def download(*tensors: Tensor) -> list[np.ndarray]:
 
 @lru_cache(maxsize=4096)
 def constant(values: tuple[int, ...], device: torch.device) -> Tensor:
-    """Uploaded once."""
+    """Return these integers as a tensor on the device. It is uploaded once and then cached."""
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=torch.int64, device=device)
 
 
 def true_on_cpu(condition: Tensor) -> bool:
-    """For a shortcut. On a GPU it is quicker to do the work than to wait and learn that it was not needed."""
+    """Tell whether a condition holds and is on the CPU.
+
+    Use it to skip needless work. On a GPU it is faster to do the work than to wait for the condition's value.
+    """
     return condition.is_cpu and bool(condition)
 
 
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
-    """No TF32 or half precision, whatever the caller has set: they would move ranks."""
+    """Turn off TF32 and half precision, whatever the caller has set, because their rounding would change ranks."""
     with _without_tf32() if device.type == "cuda" else nullcontext(), torch.autocast(device.type, enabled=False):
         yield
 
@@ -52,7 +56,7 @@ def _without_tf32() -> Iterator[None]:
     with ExitStack() as restore:
         for backend in backends:
             restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-        # An older switch cannot be read, or restored, if the caller has set the newer one against it. It then stays.
+        # An older switch cannot be read if the caller has set the newer one differently. It is then left alone.
         with suppress(RuntimeError):
             restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")

@@ -1,4 +1,4 @@
-"""Invertible maps from rows to latents that are close to N(0, I), and their training."""
+"""Provide normalising flows, which are invertible maps from rows to latents that are close to N(0, I)."""
 
 from latentwatch.flows.affine import Whiten
 from latentwatch.flows.base import Flow

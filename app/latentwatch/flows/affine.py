@@ -1,4 +1,4 @@
-"""Flows with a closed form."""
+"""Define the flows that have a closed form, and so need no gradient training."""
 
 from typing import Self
 
@@ -11,15 +11,19 @@ from latentwatch.flows.training import Trainer, hold_out
 
 
 class Identity(Flow):
+    """The flow that leaves its rows as they are."""
+
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows, and a log-determinant of zero."""
         return rows, rows.new_zeros(len(rows))
 
     def inverse(self, latents: Tensor) -> Tensor:
+        """Return the latents unchanged."""
         return latents
 
 
 class Whiten(Flow):
-    """Symmetric (ZCA) whitening, which keeps each latent as close as it can to its own column."""
+    """Symmetric (ZCA) whitening, which keeps each latent as close as possible to its own column."""
 
     mean: Tensor
     matrix: Tensor
@@ -33,21 +37,27 @@ class Whiten(Flow):
 
     @classmethod
     def of(cls, rows: Tensor) -> Self:
+        """Return a whitening that is fitted to these rows."""
         whiten = cls(rows.shape[1])
         whiten.fit(*hold_out(rows), Trainer(torch.Generator()))
         return whiten
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the latents of the rows, and the log-determinant for each row."""
         return dense(rows - self.mean, self.matrix.T), self.log_det.expand(len(rows))
 
     def inverse(self, latents: Tensor) -> Tensor:
+        """Return the rows that have these latents."""
         return torch.linalg.solve(self.matrix, latents, left=False) + self.mean
 
     def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+        """Estimate the mean and the covariance, with the ridge that gives `held_out` the best likelihood.
+
+        The ridge is needed because, with few rows, the smallest variances are underestimated.
+        """
         self.mean = rows.mean(0)
         centred = (rows - self.mean).double()
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(rows))
-        # With few rows the smallest variances come out too small; held-out likelihood picks the ridge.
         observed = ((held_out - self.mean).double() @ axes).square().mean(0)
         ridges = torch.logspace(-5, 0, 21, dtype=torch.float64, device=rows.device)
         candidates = variances.clamp_min(0) + ridges[:, None] * variances.mean().clamp_min(1e-6)

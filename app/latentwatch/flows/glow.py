@@ -1,7 +1,7 @@
-"""Glow (Kingma and Dhariwal, 2018): convolutional couplings at several scales.
+"""Define Glow (Kingma and Dhariwal, 2018), which applies convolutional couplings at several scales.
 
-It takes images and signals of any size. A table is a grid of one place, where its convolutions are dense layers.
-Every latent is kept, and standardised by its learned prior.
+It takes images and signals of any size. A table is a grid with one position, so its convolutions are dense layers.
+Every latent is kept, and is standardised by its learned prior.
 """
 
 import math
@@ -14,20 +14,23 @@ from latentwatch.flows.base import Flow, Shape
 from latentwatch.flows.glow_layers import ActNorm, Coupling, Mix, Prior
 from latentwatch.flows.training import Schedule, Trainer
 
-_MOST_LEVELS = 3
-_LEAST_COVERED = 0.9  # of the grid, once it is cropped to a size that the levels can halve
-_SETTLING_ROWS = 256
+# These numbers, the schedule and the default sizes were chosen by hand, so that a CPU can train and score the flow.
+_MAX_LEVELS = 3
+_MIN_COVERED = 0.9  # The share of the grid that must remain after cropping it to a size that the levels can divide.
+_INITIALISING_ROWS = 256
 
 
 class Glow(Flow):
+    """A Glow with up to `levels` scales, each of `depth` steps whose couplings have `hidden` channels."""
+
     schedule = Schedule(steps=1200, batch=32, rate=3e-3, weight_decay=0, check_every=50, checked_rows=128)
 
     order: Tensor
 
-    def __init__(self, shape: Shape, depth: int = 3, hidden: int = 64, levels: int = _MOST_LEVELS) -> None:
+    def __init__(self, shape: Shape, depth: int = 3, hidden: int = 64, levels: int = _MAX_LEVELS) -> None:
         super().__init__(shape)
         height, width, channels = self.grid
-        # A signal has one axis, which takes the whole squeeze.
+        # An image is squeezed in blocks of 2 × 2. A signal has one axis, so its blocks are 4 samples long.
         self._block = (2, 2) if min(height, width) > 1 else (1, 4) if width >= 4 else (4, 1) if height >= 4 else (1, 1)
         self._kernel = 3 if height > 1 else 1, 3 if width > 1 else 1
         count = max(n for n in range(1, levels + 1) if n == 1 or self._suits(n))
@@ -36,18 +39,20 @@ class Glow(Flow):
         inside[: self._crop[0], : self._crop[1]] = True
         self.register_buffer("order", (~inside).flatten().argsort(stable=True), persistent=False)
         self._channels = [math.prod(self._block) * channels * 2**level for level in range(count)]
-        with torch.random.fork_rng(devices=[]):  # leave the caller's generator as it was
+        with torch.random.fork_rng(devices=[]):  # Leave the caller's generator as it was.
             self.levels: Any = self._new_levels()
-        # The top prior, for what no level splits off and for the margin outside the crop.
+        # The top prior covers the values that no level splits off, and the margin outside the crop.
         self._top = int(inside.sum()) // 2 ** (count - 1) + int((~inside).sum())
         self.top = ActNorm(self._top)
 
     def _cropped(self, levels: int) -> tuple[int, int]:
+        """Return the largest height and width that this many levels can divide evenly."""
         height, width = (side - side % step**levels for side, step in zip(self.grid, self._block, strict=False))
         return height, width
 
     def _suits(self, levels: int) -> bool:
-        return self._block != (1, 1) and math.prod(self._cropped(levels)) >= _LEAST_COVERED * math.prod(self.grid[:2])
+        """Tell whether this many levels leave enough of the grid after cropping."""
+        return self._block != (1, 1) and math.prod(self._cropped(levels)) >= _MIN_COVERED * math.prod(self.grid[:2])
 
     def _new_levels(self) -> nn.ModuleList:
         levels = nn.ModuleList()
@@ -60,8 +65,8 @@ class Glow(Flow):
             levels.append(nn.ModuleList(layers))
         return levels
 
-    # Between levels a grid is (n, height, width, channels): the layout in which convolutions are quickest.
     def _squeeze(self, grid: Tensor) -> Tensor:
+        """Move each block of positions into the channels. The channels stay last, where convolutions are fastest."""
         blocks = grid.unflatten(2, (-1, self._block[1])).unflatten(1, (-1, self._block[0]))
         return blocks.transpose(2, 3).flatten(3)
 
@@ -69,19 +74,18 @@ class Glow(Flow):
         return grid.unflatten(3, (*self._block, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
     def groups(self) -> Tensor:
-        """By level and channel; the margin is one more."""
-        numbers, first, places = [], 0, math.prod(self._crop)
+        """Return a group number for each latent, by level and channel. The margin is one more group."""
+        numbers, first, positions = [], 0, math.prod(self._crop)
         for channels in self._channels:
-            kept, places = (
-                channels if channels == self._channels[-1] else channels // 2,
-                places // math.prod(self._block),
-            )
-            numbers.append(first + torch.arange(kept).repeat(places))
-            first += kept
+            outputs = channels if channels == self._channels[-1] else channels // 2
+            positions //= math.prod(self._block)
+            numbers.append(first + torch.arange(outputs).repeat(positions))
+            first += outputs
         inside = torch.cat(numbers)
         return torch.cat([inside, inside.new_full((self.width - len(inside),), first)])
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the latents of the rows, and the log-determinant for each row."""
         inside = math.prod(self._crop) * self.grid[2]
         rows = rows if inside == self.width else rows[:, self.order]
         grid, log_det, latents = rows[:, :inside].unflatten(1, (*self._crop, -1)), rows.new_zeros(len(rows)), []
@@ -95,17 +99,18 @@ class Glow(Flow):
                 grid, split_off = grid.chunk(2, 3)
                 latents.append(split_off.flatten(1))
         top = torch.cat([grid.flatten(1), rows[:, inside:]], 1)
-        if self.top.settling:
-            self.top.settle(top[:, :, None, None])
+        if self.top.initialising:
+            self.top.initialise(top[:, :, None, None])
         latents.append((top + self.top.shift) * self.top.log_scale.exp())
         return torch.cat(latents, 1), log_det + self.top.log_scale.sum()
 
     def inverse(self, latents: Tensor) -> Tensor:
+        """Return the rows that have these latents."""
         rest, top = latents.split([self.width - self._top, self._top], 1)
         top = top * (-self.top.log_scale).exp() - self.top.shift
-        places = [side // step ** len(self.levels) for side, step in zip(self._crop, self._block, strict=True)]
-        size = math.prod(places) * self._channels[-1]
-        grid = top[:, :size].unflatten(1, (*places, -1))
+        positions = [side // step ** len(self.levels) for side, step in zip(self._crop, self._block, strict=True)]
+        size = math.prod(positions) * self._channels[-1]
+        grid = top[:, :size].unflatten(1, (*positions, -1))
         for level in reversed(self.levels):
             if level is not self.levels[-1]:
                 rest, split_off = rest.tensor_split([-grid[0].numel()], 1)
@@ -118,12 +123,13 @@ class Glow(Flow):
 
     @torch.no_grad()
     def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
+        """Initialise the weights from the trainer's seed and the actnorm layers from the data, and then train."""
         with trainer.seeding():
             self.levels = self._new_levels().to(rows.device)
         norms = [module for module in self.modules() if isinstance(module, ActNorm)]
         for norm in norms:
-            norm.settling = True
-        self(rows[:: -(-len(rows) // _SETTLING_ROWS)])
+            norm.initialising = True
+        self(rows[:: -(-len(rows) // _INITIALISING_ROWS)])
         for norm in norms:
-            norm.settling = False
+            norm.initialising = False
         trainer.run(self, rows, held_out)

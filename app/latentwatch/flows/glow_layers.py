@@ -1,4 +1,4 @@
-"""The layers of Glow. Each maps (n, channels, height, width) to the same, with its log-determinant."""
+"""Define the layers of Glow. Each one keeps the shape (n, channels, height, width) and returns its log-determinant."""
 
 import torch
 from torch import Tensor, nn
@@ -6,28 +6,29 @@ from torch.nn.functional import conv2d, logsigmoid
 
 
 class ActNorm(nn.Module):
-    """Per channel. While `settling`, it sets itself so that its input comes out standardised."""
+    """A shift and a scale for each channel. While `initialising` is set, they are taken from the next input."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.shift = nn.Parameter(torch.zeros(channels))
         self.log_scale = nn.Parameter(torch.zeros(channels))
-        self.settling = False
+        self.initialising = False
 
-    def settle(self, grid: Tensor) -> None:
+    def initialise(self, grid: Tensor) -> None:
+        """Set the shift and the scale so that `grid` comes out standardised."""
         variance, mean = torch.var_mean(grid, (0, 2, 3), correction=0)
         self.shift.data, self.log_scale.data = -mean, -0.5 * (variance + 1e-4).log()
 
     def after(self, grid: Tensor, weight: Tensor, padding: tuple[int, int] = (0, 0)) -> Tensor:
-        """Applied to a convolution's output, by folding it into the weights."""
-        if self.settling:
-            self.settle(conv2d(grid, weight, padding=padding))
+        """Convolve `grid` with `weight` and normalise the result, by folding the normalisation into the weights."""
+        if self.initialising:
+            self.initialise(conv2d(grid, weight, padding=padding))
         scale = self.log_scale.exp()
         return conv2d(grid, weight * scale[:, None, None, None], self.shift * scale, padding=padding)
 
 
 class Mix(nn.Module):
-    """Actnorm, and an invertible 1×1 convolution in LU form."""
+    """An actnorm layer followed by an invertible 1×1 convolution in LU form."""
 
     order: Tensor
     signs: Tensor
@@ -47,13 +48,15 @@ class Mix(nn.Module):
         return self.order @ lower @ upper * self.norm.log_scale.exp()
 
     def forward(self, grid: Tensor) -> tuple[Tensor, Tensor]:
-        if self.norm.settling:
-            self.norm.settle(grid)
+        """Return the mixed channels and the log-determinant."""
+        if self.norm.initialising:
+            self.norm.initialise(grid)
         matrix, places = self._matrix(), grid.shape[2] * grid.shape[3]
         log_det = places * (self.log_diagonal + self.norm.log_scale).sum()
         return conv2d(grid, matrix[:, :, None, None], matrix @ self.norm.shift), log_det
 
     def inverse(self, grid: Tensor) -> Tensor:
+        """Undo `forward`."""
         return conv2d(grid, self._matrix().inverse()[:, :, None, None], -self.norm.shift)
 
 
@@ -65,7 +68,7 @@ def _zero_convolution(inputs: int, outputs: int, kernel: tuple[int, int]) -> nn.
 
 
 class Coupling(nn.Module):
-    """Shifts and shrinks the second half of the channels, given the first."""
+    """An affine coupling, which shifts and shrinks the second half of the channels, given the first half."""
 
     def __init__(self, channels: int, hidden: int, kernel: tuple[int, int]) -> None:
         super().__init__()
@@ -82,18 +85,20 @@ class Coupling(nn.Module):
         return shift, logsigmoid(gate + 2)
 
     def forward(self, grid: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the transformed grid and each row's log-determinant."""
         given, moved = grid.split(self.halves, 1)
         shift, log_scale = self._affine(given)
         return torch.cat([given, (moved + shift) * log_scale.exp()], 1), log_scale.sum((1, 2, 3))
 
     def inverse(self, grid: Tensor) -> Tensor:
+        """Undo `forward`."""
         given, moved = grid.split(self.halves, 1)
         shift, log_scale = self._affine(given)
         return torch.cat([given, moved * (-log_scale).exp() - shift], 1)
 
 
 class Prior(Coupling):
-    """Standardises the half that is about to be split off by its learned Gaussian, given the other half."""
+    """A learned Gaussian prior, which standardises the half that is about to be split off, given the other half."""
 
     def __init__(self, channels: int, kernel: tuple[int, int]) -> None:
         nn.Module.__init__(self)
@@ -102,4 +107,4 @@ class Prior(Coupling):
 
     def _affine(self, given: Tensor) -> tuple[Tensor, Tensor]:
         shift, log_scale = self.last(given).chunk(2, 1)
-        return shift, 8 * (log_scale / 8).tanh()  # bounded, or a strange row could overflow
+        return shift, 8 * (log_scale / 8).tanh()  # Without a bound, an unusual row could overflow.

@@ -1,4 +1,4 @@
-"""The flows by name, and the choice among them."""
+"""List the flows by name, and choose the best one for some rows."""
 
 import math
 import time
@@ -23,18 +23,20 @@ FLOWS: dict[str, type[Flow]] = {
     "paper-realnvp": PaperRealNVP,
 }
 
-_WORTHWHILE_NATS = 0.02  # per row: a smaller gain does not pay for slower scoring
+_WORTHWHILE_NATS = 0.02  # For each row. Chosen by hand: a smaller gain is not worth slower scoring.
 
 
 @dataclass(frozen=True, slots=True)
 class TrainedFlow:
+    """The flow that was chosen, with the losses of all that were tried."""
+
     name: str
     flow: Flow
-    losses: dict[str, float]  # held-out negative log-likelihood per row, for each flow tried
+    losses: dict[str, float]  # The mean negative log-likelihood of held-out rows, by the flow's name.
 
 
 def _candidates(shape: Shape) -> list[str]:
-    """Simplest first."""
+    """Return the flows that "auto" tries for this shape, the simplest first."""
     return ["identity", "whiten", "realnvp"] if isinstance(shape, int) else ["whiten", "glow"]
 
 
@@ -47,7 +49,16 @@ def train_flow(
     shape: Shape | None = None,
     seconds: float | None = None,
 ) -> TrainedFlow:
-    """Train the named flow, or for "auto" those that suit the shape, keeping the best by held-out likelihood."""
+    """Train a flow. For "auto", train those that suit the shape and keep the best by held-out likelihood.
+
+    Args:
+        name: A key of `FLOWS`, or "auto".
+        rows: The flow's inputs, with shape (rows, width).
+        seed: Fixes the initial weights and the minibatches.
+        progress: Is called with the share of a flow's training that is done.
+        shape: The grid on which a row's values lie. By default a row is flat.
+        seconds: A budget in time for all candidates together. By default each has a budget in steps.
+    """
     shape, started = shape or rows.shape[1], time.monotonic()
     training, held_out = hold_out(rows)
     losses: dict[str, float] = {}

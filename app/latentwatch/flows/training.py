@@ -1,4 +1,4 @@
-"""Gradient training with early stopping. The budget is in steps, so that a seed fixes the result, or else in time."""
+"""Train a model by gradient descent with early stopping. With a budget in steps, the seed fixes the result."""
 
 import math
 import time
@@ -12,42 +12,47 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 
-Progress = Callable[[float], None]  # called with the share of the work that is done
+Progress = Callable[[float], None]  # It is called with the share of the work that is done.
 
-_PATIENCE = 6  # checks without a better held-out loss
-_HELD_OUT_ROWS = 2000
-_CHUNK_CELLS = 1 << 18
+# These were chosen by hand. The first two trade the time of training against its quality.
+_PATIENCE = 6  # Training stops after this many checks without a better held-out loss.
+_HELD_OUT_ROWS = 2000  # About this many rows are held out, but from a twentieth to a sixth of them all.
+_CHUNK_CELLS = 1 << 18  # This many float32 values are 1 MiB, about the size of a core's cache.
 
 
 class Diverged(BadInput):
-    """Training reached a loss that is not finite."""
+    """The error for a loss that is no longer finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """The settings of a model's training. The defaults were chosen by hand, for tables on a CPU."""
+
     steps: int
     batch: int = 256
     rate: float = 4e-3
     weight_decay: float = 1e-2
     check_every: int = 25
-    checked_rows: int | None = None  # of the held-out ones, where judging all of them would cost too much
-    plain: bool = False  # as in Jiang et al.: a constant rate, no clipping, no early stop, and the last state is kept
+    checked_rows: int | None = None  # The most held-out rows that a check uses, if using all would be too slow.
+    plain: bool = False  # Train as Jiang et al. do: a constant rate, no clipping and no early stopping.
 
 
 @dataclass(frozen=True)
 class Trainer:
+    """The source of randomness, the budget and the progress callback for training one model."""
+
     generator: torch.Generator
     progress: Progress = lambda done: None
-    seconds: float | None = None  # replaces the budget in steps
-    schedule: Schedule | None = None  # replaces the model's own
+    seconds: float | None = None  # If it is given, it replaces the budget in steps.
+    schedule: Schedule | None = None  # If it is given, it replaces the model's own schedule.
 
     def run(self, model: Any, rows: Tensor, held_out: Tensor) -> None:
-        """`model` is a module with a `schedule`, and a `loss` for each row. It ends in the best state seen."""
+        """Train `model`, and leave it in its best state. It needs a `schedule`, and a `loss` for each row."""
         schedule, started = self.schedule or model.schedule, time.monotonic()
-        kind = torch.optim.Adam if schedule.plain else torch.optim.AdamW
-        optimiser = kind(model.parameters(), schedule.rate, weight_decay=schedule.weight_decay, fused=True)
+        algorithm = torch.optim.Adam if schedule.plain else torch.optim.AdamW
+        optimiser = algorithm(model.parameters(), schedule.rate, weight_decay=schedule.weight_decay, fused=True)
         held_out = held_out[:: -(-len(held_out) // (schedule.checked_rows or len(held_out)))]
         best_loss, best_state, best_step = mean_loss(model, held_out), deepcopy(model.state_dict()), 0
         for step in count(1):
@@ -66,7 +71,7 @@ class Trainer:
             self.progress(min(1.0, done))
             loss = mean_loss(model, held_out)
             if not math.isfinite(loss):
-                raise Diverged(f"training diverged: the loss was no longer finite at step {step}; try --flow whiten")
+                raise Diverged(f"training diverged at step {step}; try " + option("flow", "whiten"))
             if loss < best_loss or schedule.plain:
                 best_loss, best_state, best_step = loss, deepcopy(model.state_dict()), step
             if done >= 1 or step - best_step >= _PATIENCE * schedule.check_every:
@@ -75,25 +80,26 @@ class Trainer:
 
     @contextmanager
     def seeding(self) -> Iterator[None]:
-        """For torch's own initialisers, which draw on the global generator. It is left as it was."""
+        """Seed torch's global generator, which its initialisers use, and restore the generator afterwards."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(torch.randint(1 << 62, (), generator=self.generator)))
             yield
 
 
 def hold_out(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows to train on, and rows to judge by. These are contiguous runs, since neighbours may be near copies."""
+    """Split rows into training and held-out rows. These are contiguous runs, since neighbours may be near copies."""
     run = torch.arange(len(rows), device=rows.device) * 40 // len(rows)
     aside = run % max(6, min(20, len(rows) // _HELD_OUT_ROWS)) == 0
     return rows[~aside], rows[aside]
 
 
 def in_chunks(rows: Tensor) -> tuple[Tensor, ...]:
-    """So that a network's hidden layers fit in the cache, or on the card."""
+    """Split rows into chunks for which a network's hidden layers fit in the CPU's cache or the GPU's memory."""
     most = max(256, (_CHUNK_CELLS if rows.is_cpu else 64 * _CHUNK_CELLS) // max(64, math.prod(rows.shape[1:])))
-    return rows.tensor_split(max(1, -(-len(rows) // most)))  # evenly: batch norm cannot take a lone row
+    return rows.tensor_split(max(1, -(-len(rows) // most)))  # Equal chunks: batch norm fails on a single row.
 
 
 @torch.no_grad()
 def mean_loss(model: Any, rows: Tensor) -> float:
+    """Return the model's mean loss on the rows."""
     return float(torch.cat([model.loss(some) for some in in_chunks(rows)]).mean())

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 
 import latentwatch
 from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
@@ -97,11 +97,21 @@ def test_the_triton_kernels_without_a_gpu(check, interpreted, tmp_path):
     subprocess.run([sys.executable, __file__, check.__name__], env=environment, check=True)
 
 
-class NoHostTensors(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        tensors = [leaf for leaf in torch.utils._pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
-        assert len({tensor.device for tensor in tensors if tensor.ndim}) <= 1, f"{function} mixes devices"
+def devices_in(value):
+    if isinstance(value, list | tuple):
+        return set().union(*map(devices_in, value))
+    return {value.device} if isinstance(value, torch.Tensor) and value.ndim else set()
+
+
+class NoHostTensors(TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        assert len(devices_in([*arguments, *(options or {}).values()])) <= 1, f"{function} mixes devices"
         return function(*arguments, **options or {})
+
+
+def test_an_index_on_the_host_is_noticed():
+    with NoHostTensors(), pytest.raises(AssertionError, match="mixes devices"):
+        torch.zeros(3, 3, device="meta")[:, torch.tensor([0, 1])]
 
 
 def test_scoring_reads_nothing_back_from_the_device(churn, brief_training):

@@ -1,6 +1,6 @@
-"""The loops of `portable`, with the same results, in numba.
+"""Implement the loops of `portable` in numba, with the same results.
 
-Indices are unsigned where it matters: numba checks every signed index for wrap-around.
+Indices are unsigned where speed matters, because numba checks every signed index for wrap-around.
 """
 
 from typing import Any
@@ -16,26 +16,28 @@ from latentwatch.compute.kernels.cpu_rows import compiled, hash_rows, most_repea
 
 __all__ = ["Ranker", "hash_rows", "ks_gaps", "most_repeated", "orthant_counts", "orthant_gaps", "uniform_noise"]
 
-_SCAN = 16  # bank values compared at once after a table look-up: one vector
-_PER_CELL = 3  # bank values on average; where they are densest, a cell still fits one scan
-_SORT_TILE = 1 << 16  # ranks, so that the sorted copies stay in cache
-_BLOCK = 1024  # points per bitset, so that a block's tables stay in cache
+# These sizes were chosen by hand to suit vector registers and caches. They affect only the speed.
+_SCAN = 16  # The bank values that are compared at once after a table look-up. They fill one 512-bit vector.
+_PER_CELL = 3  # The mean number of bank values in a cell. Even a dense cell then usually fits one scan.
+_SORT_TILE = 1 << 16  # The ranks that are sorted at once, so that the sorted copies stay in the cache.
+_BLOCK = 1024  # The points in a bitset, so that a block's tables stay in the cache.
 
 
 class Ranker:
-    """A table of equal-width cells per series says where in the sorted bank to look."""
+    """A sorted bank, with a table of equal-width cells for each series that says where in the bank to search."""
 
     def __init__(self, ordered: Tensor) -> None:
         n = ordered.shape[1]
         self._ordered = np.pad(ordered.numpy(), ((0, 0), (0, _SCAN)), constant_values=np.nan)
         # The outer cells take the tails, so that one outlier cannot stretch the grid.
         self._origin = self._ordered[:, n // 500].astype(np.float64)
-        span = self._ordered[:, n - 1 - n // 500] - self._origin
+        extent = self._ordered[:, n - 1 - n // 500] - self._origin
         cells = n // _PER_CELL + 1
-        self._density = cells / np.where(span > 1e-290, span, 1.0)
+        self._density = cells / np.where(extent > 1e-290, extent, 1.0)
         self._starts = _cell_starts(self._ordered, self._origin, self._density, cells)
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how many bank values are below each value, and how many are not above it."""
         below, upto = torch.empty((2, *values.shape), dtype=torch.int32)
         tables = self._ordered, self._origin, self._density, self._starts
         _rank(*tables, values.contiguous().numpy(), below.numpy(), upto.numpy())
@@ -68,14 +70,14 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # to read, into the nearest cache, as data
+        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # The flags mean: read, nearest cache, data.
 
     return types.void(array, types.int64), generate
 
 
 @intrinsic
 def _count_ahead(_: Any, bank: Any, start: Any, value: Any) -> Any:
-    """How many of bank[start : start + _SCAN] are < value, and how many <=. LLVM will not vectorise this."""
+    """Count the values of bank[start : start + _SCAN] that are < value and <= value. LLVM does not vectorise this."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array, offset, scalar = arguments
@@ -131,7 +133,7 @@ def _rank(
 
 
 def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
-    """NumPy sorts short runs of int32 in vector registers, which beats bucketing them several times over."""
+    """Return the same as `portable.ks_gaps`. NumPy sorts the ranks, several times faster than a bucket sort would."""
     m = below.shape[-1]
     tiles = (ranks.reshape(-1, m).split(max(1, _SORT_TILE // m)) for ranks in (below, upto))
     gaps = [_ks_gaps(np.sort(low.numpy()), np.sort(high.numpy()), n) for low, high in zip(*tiles, strict=True)]
@@ -156,6 +158,7 @@ def _popcount(_: Any, word: Any) -> Any:
 
 
 def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
+    """Return the same as `portable.orthant_counts`."""
     sets, n, d = points.shape
     columns, around = (np.ascontiguousarray(rows.numpy().transpose(0, 2, 1)) for rows in (points, centres))
     counts = np.zeros((sets, 1 << d, centres.shape[1]), np.int32)
@@ -219,7 +222,7 @@ def _add_upper_counts(points: np.ndarray, order: np.ndarray, centres: np.ndarray
 
 @compiled
 def _to_orthants(counts: np.ndarray) -> None:
-    """Inclusion and exclusion: from 'upper in at least these columns' to 'in exactly these'."""
+    """Turn counts of "upper in at least these columns" into "in exactly these", by inclusion and exclusion."""
     sets, orthants, centres = counts.shape
     for s in range(sets):
         bit = 1
@@ -233,6 +236,7 @@ def _to_orthants(counts: np.ndarray) -> None:
 
 
 def orthant_gaps(first: Tensor, second: Tensor, n: int, m: int) -> Tensor:
+    """Return the same as `portable.orthant_gaps`."""
     by_orthant = (counts.transpose(1, 2).contiguous().numpy() for counts in (first, second))
     return torch.from_numpy(_orthant_gaps(*by_orthant, n, m))
 

@@ -1,4 +1,4 @@
-"""The CPU's loops over whole rows: their hashes, their noise and their repeats."""
+"""Implement the loops over whole rows for the CPU: hashes, noise and repeats."""
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
 def hash_rows(words: Tensor) -> Tensor:
+    """Return the same as `portable.hash_rows`."""
     return torch.from_numpy(np.einsum("ij,j->i", words.numpy(), hash_multipliers(words.shape[1], words.device).numpy()))
 
 
 def uniform_noise(seeds: Tensor, count: int) -> Tensor:
+    """Return the same as `portable.uniform_noise`."""
     return torch.from_numpy(_uniform_noise(seeds.contiguous().numpy(), count))
 
 
@@ -31,6 +33,7 @@ def _uniform_noise(seeds: np.ndarray, count: int) -> np.ndarray:
 
 
 def most_repeated(keys: Tensor) -> Tensor:
+    """Return the same as `portable.most_repeated`."""
     return torch.from_numpy(_longest_runs(np.sort(keys.numpy().reshape(-1, keys.shape[-1])))).view(keys.shape[:-1])
 
 
@@ -39,7 +42,7 @@ def _longest_runs(ordered: np.ndarray) -> np.ndarray:
     longest = np.ones(len(ordered), np.int64)
     for sample, keys in enumerate(ordered):
         repeats, run = 0, 1
-        for i in range(len(keys) - 1):  # this loop vectorises, and nearly always settles it
+        for i in range(len(keys) - 1):  # This loop vectorises, and it nearly always finds no repeats.
             repeats += keys[i] == keys[i + 1]
         for i in range(len(keys) - 1 if repeats else 0):
             run = run + 1 if keys[i] == keys[i + 1] else 1

@@ -1,4 +1,4 @@
-"""The loops of `portable` that matter on a GPU, with the same results, in Triton."""
+"""Implement the loops of `portable` that matter on a GPU in Triton, with the same results."""
 
 import torch
 import triton
@@ -10,15 +10,19 @@ from latentwatch.compute.kernels.portable import hash_rows, most_repeated, ortha
 
 __all__ = ["Ranker", "hash_rows", "ks_gaps", "most_repeated", "orthant_counts", "orthant_gaps", "uniform_noise"]
 
-_RANKED = 512  # values to a program
-_SORTED = 1024  # ranks to a program, at least; short samples share one
-_LONGEST_SORT = 4096  # what fits in a program's registers
-_CENTRES, _POINTS = 64, 16  # the tile of pairs that a program compares at once
-_WIDEST = 6  # each column beyond three doubles the passes
+# These sizes were chosen by hand, and affect only the speed. A program is one instance of a Triton kernel.
+_RANKED = 512  # The values that one program ranks.
+_SORTED = 1024  # The fewest ranks that one program sorts. Short samples share a program.
+_LONGEST_SORT = 4096  # The most ranks that fit in a program's registers.
+_CENTRES, _POINTS = 64, 16  # The tile of pairs that a program compares at once.
+_WIDEST = 6  # The most columns for orthant counts. Each column beyond three doubles the number of passes.
 
 
 class Ranker(portable.Ranker):
+    """A sorted bank in which a Triton kernel ranks values by binary search."""
+
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how many bank values are below each value, and how many are not above it."""
         (series, count), n = values.shape, self._ordered.shape[1]
         below, upto = torch.empty((2, series, count), dtype=torch.int32, device=values.device)
         if blocks := triton.cdiv(count, _RANKED):
@@ -30,7 +34,7 @@ class Ranker(portable.Ranker):
 
 @triton.jit
 def _count_up_to(bank: tl.tensor, n: int, values: tl.tensor, STEPS: tl.constexpr, TIES: tl.constexpr) -> tl.tensor:
-    """A binary search without branches."""
+    """Count the bank values below each value, or with `TIES` not above it, by a binary search without branches."""
     found = tl.zeros(values.shape, tl.int32)
     for step in tl.static_range(STEPS):
         further = found + (1 << (STEPS - 1 - step))
@@ -59,13 +63,14 @@ def _rank(
     own = tl.load(values + at, inside, other=0)
     smaller = _count_up_to(bank, n, own, STEPS, False)
     not_larger = smaller
-    if tl.max((tl.load(bank + tl.minimum(smaller, n - 1)) == own).to(tl.int32)) > 0:  # ties are rare among latents
+    if tl.max((tl.load(bank + tl.minimum(smaller, n - 1)) == own).to(tl.int32)) > 0:  # Latents rarely tie.
         not_larger = _count_up_to(bank, n, own, STEPS, True)
     tl.store(below + at, smaller, inside)
     tl.store(upto + at, not_larger, inside)
 
 
 def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
+    """Return the same as `portable.ks_gaps`."""
     m = below.shape[-1]
     if m > _LONGEST_SORT or not below.numel():
         return portable.ks_gaps(below, upto, n)
@@ -103,6 +108,7 @@ def _ks_gaps(
 
 
 def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
+    """Return the same as `portable.orthant_counts`."""
     (sets, n, d), count = points.shape, centres.shape[1]
     if d > _WIDEST:
         return portable.orthant_counts(points, centres)
@@ -126,7 +132,7 @@ def _orthant_counts(
     CENTRES: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
-    """A program counts eight orthants, as the bytes of one integer, and empties those before they can overflow."""
+    """Count eight orthants in each program, as the bytes of one integer, which is emptied before it can overflow."""
     which, eight = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(1)
     centre, orthant = tl.program_id(0) % blocks * CENTRES + tl.arange(0, CENTRES), tl.arange(0, 8)[None, :]
     totals = tl.zeros((CENTRES, 8), tl.int32)
