@@ -140,10 +140,10 @@ def test_without_redis_nothing_looks_healthy(tmp_path):
     ):
         assert "There are no monitors yet" in service.http.get("/").text
         service.http.post("/v1/monitors/new/learn", json={}).raise_for_status()
-        assert "Learning its reference: 0 of" in service.http.get("/", params={"monitor": "new"}).text
+        assert "learning its reference. It has 0 of" in service.http.get("/", params={"monitor": "new"}).text
         redis.__exit__()
         page, metrics = service.http.get("/"), service.http.get("/metrics").text
-        assert (page.status_code, "Cannot tell" in page.text) == (503, True)
+        assert (page.status_code, "cannot be read" in page.text) == (503, True)
         assert ("latentwatch_redis_up 0" in metrics, "latentwatch_alarm" in metrics) == (True, False)
 
 

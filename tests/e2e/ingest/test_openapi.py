@@ -1,4 +1,4 @@
-"""Requests that schemathesis makes up from the OpenAPI page, good and bad, on every route."""
+"""Send good and bad requests that schemathesis makes from the OpenAPI spec, and check the replies against it."""
 
 import subprocess
 import sys
@@ -23,10 +23,11 @@ schemathesis.serializer.alias(["application/x-ndjson", "text/csv"], "text/plain"
 """
 
 
-def test_no_made_up_request_gives_a_5xx_or_hangs(service, tmp_path):
+def test_every_made_up_request_gets_a_reply_that_matches_the_spec_and_no_5xx(service, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
     (tmp_path / "raw_bodies.py").write_text(HOOKS)
-    options = "--checks=not_a_server_error --phases=examples,fuzzing --max-examples=20 --seed=0 --request-timeout=60"
+    options = "--checks=not_a_server_error,status_code_conformance,response_schema_conformance"
+    options += " --phases=examples,fuzzing --max-examples=20 --seed=0 --request-timeout=60"
     options += " --max-redirects=0 --suppress-health-check=all --generation-database=none --no-shrink"
     run = subprocess.run(
         [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json", *options.split()],

@@ -1,4 +1,7 @@
-"""Let concurrent requests share one call to Redis, and one sync to disk."""
+"""Write the rows of concurrent requests in one call to Redis, and so with one sync to disk (group commit).
+
+The limits on a group were chosen by hand. A larger group saves calls, but keeps Redis from other work for longer.
+"""
 
 import asyncio
 import hashlib
@@ -16,6 +19,8 @@ _GROUP_REQUESTS = 2000
 
 @dataclass(frozen=True, slots=True)
 class _Request:
+    """The rows of one request, and the future that is resolved when they are stored."""
+
     batch: Batch
     key: bytes | None
     extra_columns: list[str]
@@ -27,7 +32,7 @@ class _Request:
 
 
 class WriteBatcher:
-    """For the rows that are read under one version of a monitor's reference."""
+    """The group commit for rows that were read under one version of a monitor's reference."""
 
     def __init__(self, store: MonitorStore, version: str, max_age: float) -> None:
         self._store, self._version, self._max_age = store, version, max_age
@@ -35,10 +40,10 @@ class WriteBatcher:
         self._writer: asyncio.Task[None] | None = None
 
     async def accept(self, batch: Batch, key: str | None, extra_columns: list[str], *, large: bool = False) -> None:
-        """Returns once Redis has the rows. Nothing waits on a timer: a group is whatever came during the last write."""
+        """Return once Redis has the rows. There is no timer: a group is whatever arrived during the previous write."""
         digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=14).digest() if key else None
         request = _Request(batch, digest, extra_columns, asyncio.get_running_loop().create_future())
-        if large:  # by itself, so that no other waits for it
+        if large:  # It is written alone, so that no other request waits for it.
             return await self._append([request], large=True)
         self._queued.append(request)
         if self._writer is None or self._writer.done():
@@ -56,7 +61,7 @@ class WriteBatcher:
                 await self._append(group, large=False)
             except Exception as error:
                 failure = error
-                if isinstance(error, Unavailable):  # those that came meanwhile should not wait as long again
+                if isinstance(error, Unavailable):  # Fail the queued requests too, so they do not wait again.
                     group += self._queued
                     self._queued.clear()
             for request in group:
@@ -68,20 +73,20 @@ class WriteBatcher:
                     request.stored.set_result(None)
 
     async def _append(self, group: list[_Request], *, large: bool) -> None:
-        """Repeats are rare, so the rows go as one run; if Redis names any, they go again without those."""
+        """Store a group. If Redis already knows some idempotency keys, send the group again without those requests."""
         fresh: dict[bytes | int, _Request] = {}
         for position, request in enumerate(group):
             fresh.setdefault(request.key or position, request)
         while True:
             requests = list(fresh.values())
-            delivery = AppendRequest(
+            append_request = AppendRequest(
                 chunks=await asyncio.to_thread(_pack, requests) if large else _pack(requests),
                 requests=len(requests),
                 keys=[request.key for request in requests if request.key],
                 extra_columns=[request.extra_columns for request in requests if request.extra_columns],
                 repeats=len(group) - len(requests),
             )
-            if not (seen := await self._store.append(delivery, self._version, self._max_age)):
+            if not (seen := await self._store.append(append_request, self._version, self._max_age)):
                 return
             for key in seen:
                 del fresh[key]

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from fastapi import Request
@@ -12,13 +12,13 @@ from starlette.types import Receive
 from latentwatch.core.errors import BadInput, MalformedBody, TooLarge
 from latentwatch.service.ingest import limits
 
-ARRIVAL_SECONDS = 60  # for each MAX_BODY_BYTES that a body may have
+ARRIVAL_SECONDS = 60  # This is allowed for each MAX_BODY_BYTES of a body. It was chosen by hand.
 # While others wait for its memory, a body must bring SMALL_BYTES in this time. That is half of the speed that the
 # largest body needs to meet its deadline.
 STALL_SECONDS = 2
 
-_OPTIONS_BYTES = 1 << 20
-_Options = TypeVar("_Options", bound=msgspec.Struct)
+_OPTIONS_BYTES = 1 << 20  # Chosen by hand, far above the size of any real options.
+_Options = TypeVar("_Options")
 
 
 class SlowBody(BadInput):
@@ -35,18 +35,18 @@ class BodyReader:
         self._receive, self._limit = receive, limit
         self.largest_size = limit if content_length is None else int(content_length)
         self._check(self.largest_size)
-        self._parts: list[bytes] = []
+        self._pieces: list[bytes] = []
         self._size = 0
         self._complete = False
 
     async def read_if_small(self) -> bytes | None:
         """Return the body, or None once it proves large. A sender that only announces a large one reserves nothing."""
-        await self._read(self._parts.append, limits.SMALL_BYTES)
+        await self._read(self._pieces.append, limits.SMALL_BYTES)
         return self._joined() if self._size <= limits.SMALL_BYTES else None
 
     async def read_all(self, others_wait: Callable[[], bool]) -> bytes:
         """Return the whole body, once memory is reserved for it."""
-        await self.copy(self._parts.append, others_wait)
+        await self.copy(self._pieces.append, others_wait)
         return self._joined()
 
     async def copy(self, write: Callable[[bytes], object], others_wait: Callable[[], bool] = lambda: False) -> None:
@@ -72,17 +72,17 @@ class BodyReader:
             event = await self._receive()
             if event["type"] == "http.disconnect":
                 raise MalformedBody("the connection closed before the body was complete")
-            part, self._complete = event.get("body", b""), not event.get("more_body")
-            self._size += len(part)
+            piece, self._complete = event.get("body", b""), not event.get("more_body")
+            self._size += len(piece)
             self._check(self._size)
-            write(part)
+            write(piece)
 
     def _check(self, size: int) -> None:
         if size > self._limit:
             raise TooLarge(f"this request's body may have {self._limit:,} bytes, and it has more")
 
     def _joined(self) -> bytes:
-        body, self._parts = b"".join(self._parts), []
+        body, self._pieces = b"".join(self._pieces), []
         return body
 
 
@@ -100,13 +100,3 @@ async def read_options(request: Request, kind: type[_Options]) -> _Options:
         raise BadInput(str(error)) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise MalformedBody(f"the body is not valid JSON: {error}") from None
-
-
-def options_body(kind: type) -> dict[str, Any]:
-    """Return the OpenAPI description of a body that `read_options` parses as `kind`."""
-    return body_of("application/json", msgspec.json.schema_components([kind])[1][kind.__name__])
-
-
-def body_of(media_type: str, schema: Any) -> dict[str, Any]:
-    """Return the OpenAPI description of a body that a route reads by itself."""
-    return {"requestBody": {"content": {media_type: {"schema": schema}}}}

@@ -20,30 +20,30 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS = 4096  # each may hold a small body of 512 KiB, so together they hold at most 2 GiB
-MAX_HEADER_BYTES = 1 << 20  # the default of Go's HTTP server
-KEEP_ALIVE_SECONDS = 620  # longer than load balancers keep a connection (600 s), so no request meets a closing socket
+MAX_CONNECTIONS = 4096  # Each may hold a small body of 512 KiB, so together they hold at most 2 GiB.
+MAX_HEADER_BYTES = 1 << 20  # This is the default of Go's HTTP server.
+KEEP_ALIVE_SECONDS = 620  # Load balancers keep a connection for up to 600 s, and they must close it first.
 
 # A third of the descriptors is for connections, a third for the file or Redis connection that each request may open,
 # and a third for everything else.
 _FILES_PER_CONNECTION = 3
-_PROGRESS_BYTES = 512 << 10  # a body or a reply that moves this much starts its deadline again
+_PROGRESS_BYTES = 512 << 10  # The deadline starts again when this much of a body or a reply has been sent.
 _WARNING_SECONDS = 60
 
 
 class State(Enum):
     """What a connection is waiting for."""
 
-    HEADERS = auto()  # the client, to send a request's headers
-    BODY = auto()  # the client, to send the body
-    SERVICE = auto()  # the service, to answer
-    REPLY = auto()  # the client, to read the reply
-    IDLE = auto()  # the client, to begin another request
+    HEADERS = auto()  # The client is to send a request's headers.
+    BODY = auto()  # The client is to send the body.
+    SERVICE = auto()  # The service is to answer.
+    REPLY = auto()  # The client is to read the reply.
+    IDLE = auto()  # The client may begin another request.
 
 
 DEADLINE_SECONDS = {
-    State.HEADERS: 20,  # as in Apache's mod_reqtimeout
-    State.BODY: 60,  # this and the next as in nginx
+    State.HEADERS: 20,  # This is the default of Apache's mod_reqtimeout.
+    State.BODY: 60,  # This and the next are nginx's defaults.
     State.REPLY: 60,
     State.IDLE: KEEP_ALIVE_SECONDS,
     State.SERVICE: math.inf,
@@ -88,6 +88,7 @@ class Connection(HttpToolsProtocol):
 
     @property
     def state(self) -> State:
+        """Return what the connection is waiting for."""
         if self.transport.get_write_buffer_size():
             return State.REPLY
         if self._parsing is not State.BODY and self.cycle and not self.cycle.response_complete:
@@ -97,7 +98,7 @@ class Connection(HttpToolsProtocol):
     def count_second(self) -> None:
         """Add a second to the present wait, and close the connection if that is past its deadline."""
         state, progress = self.state, self._received - self.transport.get_write_buffer_size()
-        held_back = state is State.BODY and not self.transport.is_reading()  # the service is the slow side
+        held_back = state is State.BODY and not self.transport.is_reading()  # The service is the slow side.
         if self._waiting_for != (state, self.cycle) or progress - self._progress >= _PROGRESS_BYTES or held_back:
             self._waiting_for, self._progress, self._seconds_waited = (state, self.cycle), progress, 0
             return
@@ -145,7 +146,7 @@ class ConnectionLimiter:
         quietest.drop(408, "the service has too many connections, and this one was silent longest; retry")
 
     async def enforce_deadlines(self) -> None:
-        """Run until cancelled. It counts its own rounds, so a pause of this process is not held against a client."""
+        """Check each second. Seconds are counted here, so a pause of this process does not count against clients."""
         while True:
             await asyncio.sleep(1)
             for connection in list(self.connections):

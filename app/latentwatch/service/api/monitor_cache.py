@@ -1,4 +1,4 @@
-"""This process's cache of the served monitors. Redis says which version each monitor in the repository serves."""
+"""Cache the served monitors in this process. Redis says which version of its reference each one serves."""
 
 import asyncio
 import logging
@@ -22,23 +22,29 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class MonitorHandle:
+    """What the API needs in order to serve one monitor."""
+
     manifest: Manifest  # While the monitor learns, this is a placeholder with no columns.
     store: MonitorStore
     batcher: WriteBatcher
 
     @property
     def learning(self) -> bool:
+        """Return whether the monitor is still collecting the rows for its first reference."""
         return is_placeholder(self.manifest.version)
 
 
 class MonitorCache:
-    """`monitors` and `broken` are replaced and never modified, so a caller may await while it iterates over them."""
+    """The monitors that this process serves, and those that it cannot serve.
+
+    `monitors` and `broken` are replaced and never modified, so a caller may await while it iterates over them.
+    """
 
     def __init__(self, repository: ModelRepository, store: Store, max_age: float) -> None:
         self.repository, self._store, self._max_age = repository, store, max_age
-        self._nodes = ClusterPoller(store)
+        self._poller = ClusterPoller(store)
         self.monitors: dict[str, MonitorHandle] = {}
-        self.broken: dict[str, str] = {}  # The reason why each is not being served
+        self.broken: dict[str, str] = {}  # The value says why the monitor is not served.
 
     def find(self, name: str) -> MonitorHandle:
         """Return a served monitor, or raise an error that says why it is not served."""
@@ -58,11 +64,12 @@ class MonitorCache:
                 await self.refresh_all()
 
     async def refresh_all(self) -> None:
+        """Bring all monitors up to date with the repository and with Redis."""
         known, folders = {*self.monitors, *self.broken}, await asyncio.to_thread(self.repository.scan)
         for name in known - folders.keys():
             log.info("%s: no longer served, because its folder is gone", name)
             self._set(name, None)
-        states = await self._nodes.states(list(filter(is_name, folders)), PollState)
+        states = await self._poller.states(list(filter(is_name, folders)), PollState)
         for name, folder in folders.items():
             if name in states:
                 self._set(name, await self._resolve(name, folder, states[name]))
@@ -70,9 +77,10 @@ class MonitorCache:
                 self._set(name, folder.manifest or folder.error)
 
     async def refresh(self, name: str) -> None:
+        """Bring one monitor up to date, without waiting for the next poll."""
         state = (await read_states(self._store, [name], PollState))[name]
-        served = self.monitors.get(name)
-        if served and state.phase is MonitorPhase.SERVING and served.manifest.version == state.reference:
+        handle = self.monitors.get(name)
+        if handle and state.phase is MonitorPhase.SERVING and handle.manifest.version == state.reference:
             return
         folder = await asyncio.to_thread(self.repository.get, name)
         self._set(name, await self._resolve(name, folder, state) if folder else None)
@@ -81,11 +89,11 @@ class MonitorCache:
         """Return the manifest to serve, or an error. A monitor that Redis does not know is registered first."""
         if state.phase is MonitorPhase.UNREADABLE:
             return f"its state in Redis has format {state.format}, and this release reads format {STATE_FORMAT}"
-        served = self.monitors.get(name)
+        handle = self.monitors.get(name)
         # Learning may have been started again with other options, and all placeholders have the same version.
-        is_relearning = served and served.learning and served.manifest != folder.manifest
-        if served and served.manifest.version == state.reference and not is_relearning:
-            return served.manifest
+        is_relearning = handle and handle.learning and handle.manifest != folder.manifest
+        if handle and handle.manifest.version == state.reference and not is_relearning:
+            return handle.manifest
         monitor_store = MonitorStore(self._store, name)
         if state.phase is MonitorPhase.UNREGISTERED:
             if folder.error:
@@ -107,9 +115,8 @@ class MonitorCache:
         broken.pop(name, None)
         if isinstance(found, Manifest):
             monitor_store = MonitorStore(self._store, name)
-            monitors[name] = MonitorHandle(
-                found, monitor_store, WriteBatcher(monitor_store, found.version, self._max_age)
-            )
+            batcher = WriteBatcher(monitor_store, found.version, self._max_age)
+            monitors[name] = MonitorHandle(found, monitor_store, batcher)
         elif found:
             broken[name] = found
         self.monitors, self.broken = dict(sorted(monitors.items())), dict(sorted(broken.items()))

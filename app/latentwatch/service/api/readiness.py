@@ -13,32 +13,35 @@ from latentwatch.service.store.state import MonitorState, read_states
 
 log = logging.getLogger(__name__)
 
-_REFUSAL_SECONDS = 5  # longer than the `Retry-After` of a 503, so that a sender who retries keeps the refusal fresh
-_LOG_SECONDS = 60  # a lasting outage is logged again this often
+_REFUSAL_SECONDS = 5  # This is longer than the `Retry-After` of a 503, so a sender's retries renew the refusal.
+_LOG_SECONDS = 60  # A lasting outage is logged again this often. It was chosen by hand.
 
 
 class Readiness:
-    def __init__(self, store: Store, monitor_cache: MonitorCache, *, scores: bool) -> None:
-        """`scores` says whether this replica has scorers of its own."""
-        self._store, self._catalogue, self._scores = store, monitor_cache, scores
-        self._started = 0.0  # by Redis's clock
+    """The check behind `/readyz`. `has_scorers` says whether this replica runs scorers of its own."""
+
+    def __init__(self, store: Store, monitor_cache: MonitorCache, *, has_scorers: bool) -> None:
+        self._store, self._monitor_cache, self._has_scorers = store, monitor_cache, has_scorers
+        self._started = 0.0  # This time is by Redis's clock.
         self._was_ready = False
-        self._refusal: RedisRefusal | None = None  # of the last request, if Redis refused its rows
+        self._refusal: RedisRefusal | None = None  # It is set if Redis refused the rows of the last request.
         self._refused_at = -math.inf
         self._logged_at: dict[type[Unavailable], float] = {}
         self._is_outage_logged = False
 
     async def start(self) -> None:
+        """Record the time of the start. Heartbeats from before it are not from this replica's scorers."""
         with suppress(RedisRefusal):
             self._started = await self._store.probe()
 
-    def note_stored(self) -> None:
+    def record_success(self) -> None:
+        """Record that a request's rows were stored."""
         self._refusal = None
         if self._is_outage_logged:
             self._is_outage_logged = False
             log.info("rows are being stored again")
 
-    def note_failure(self, error: Unavailable) -> None:
+    def record_failure(self, error: Unavailable) -> None:
         """Record that a request's rows could not be stored."""
         now = time.monotonic()
         if isinstance(error, RedisRefusal):
@@ -50,16 +53,15 @@ class Readiness:
 
     @property
     def recent_refusal(self) -> RedisRefusal | None:
-        """Redis may take the probe's small write and still refuse rows, so its last answer to those counts too."""
+        """Return Redis's refusal of rows, if it is recent. Redis may refuse rows and still accept a small probe."""
         return self._refusal if time.monotonic() - self._refused_at < _REFUSAL_SECONDS else None
 
     async def check(self) -> None:
         """Raise unless rows can be stored and judged."""
+        names = list(self._monitor_cache.monitors)
         try:
-            await self._store.probe(self._catalogue.monitors)
-            states = (
-                await read_states(self._store, list(self._catalogue.monitors), MonitorState) if self._scores else {}
-            )
+            await self._store.probe(names)
+            states = await read_states(self._store, names, MonitorState) if self._has_scorers else {}
         except Unavailable as error:
             raise _public(error) from None
         if refusal := self.recent_refusal:
@@ -68,7 +70,7 @@ class Readiness:
         self._was_ready = True
 
     def _check_scorers(self, states: Collection[MonitorState]) -> None:
-        # At the start every monitor is waited for. Later, one that is being added must not take the replica away.
+        # At the start, wait for every monitor. Later, a monitor that is being added must not make the replica unready.
         scored = [(state.scorer_seen or 0) > self._started for state in states if not state.load_error]
         if states and not scored:
             raise Unavailable("no scorer can load the reference of any monitor")
@@ -77,7 +79,7 @@ class Readiness:
 
 
 def _public(error: Unavailable) -> Unavailable:
-    """Give the cause in words that name no monitor and no address, since anyone may ask for it."""
+    """Return the error in words that name no monitor and no address, because `/readyz` needs no token."""
     if isinstance(error, RedisFull):
         return RedisFull("Redis is full")
     if isinstance(error, DiskFull):

@@ -30,6 +30,7 @@ def status_of(error: Exception) -> int:
 
 
 def json_reply(document: Any, status: int = 200, headers: Any = None) -> Response:
+    """Return a reply with a JSON body, which msgspec encodes."""
     return Response(msgspec.json.encode(document), status, headers, "application/json")
 
 

@@ -1,20 +1,13 @@
-"""What the routes do."""
+"""Do the work behind the routes: accept rows, count refusals, and report the status of monitors."""
 
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
-from latentwatch.alarms import incident_document
-from latentwatch.core.errors import (
-    BadInput,
-    LatentwatchError,
-    MalformedBody,
-    MissingColumn,
-    RedisFull,
-    TooLarge,
-    Unavailable,
-)
+import msgspec
+
+from latentwatch.core import errors
 from latentwatch.data.schema import Batch
 from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
 from latentwatch.service.api.readiness import Readiness
@@ -23,163 +16,174 @@ from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.notify import Notifier
 from latentwatch.service.registry.operations import deployment_document
 from latentwatch.service.registry.warmup import encode_raw_rows
+from latentwatch.service.status import DeploymentReport, Health, IncidentReport, MonitorStatus, Problem, WindowReport
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
 from latentwatch.service.store.monitor import ReferenceChanged, RefusalKind
 from latentwatch.service.store.state import MonitorState, read_states
 
-UNKNOWN = "(unknown)"  # where requests for monitors that do not exist are counted; no monitor can have this name
-STATES = "waiting", "learning", "ok", "alarm", "stale", "degraded"
+UNKNOWN = "(unknown)"  # Requests for monitors that do not exist are counted under this name, which none can have.
 
-_STALE_AFTER_AGES = 3
-_SWAPS_PER_REQUEST = 4
-_REFUSAL_KINDS: dict[type, RefusalKind] = {MissingColumn: "missing_column", RedisFull: "redis_full"}
+_STALE_AFTER_AGES = 3  # In units of the longest age of a window. Chosen by hand, so that one late window is not stale.
+_ATTEMPTS = 4  # How often a request is read if the reference keeps changing. Chosen by hand; two is normally enough.
+_REFUSAL_KINDS: dict[type, RefusalKind] = {errors.MissingColumn: "missing_column", errors.RedisFull: "redis_full"}
 
 
 class Service:
+    """The state and the operations that the routes of one API worker share.
+
+    Args:
+        store: The connection to Redis.
+        monitor_cache: The monitors that are served.
+        notifier: The sender of messages to receivers.
+        counters: The counts of refusals that the workers of this replica share.
+        max_age: The longest time for which a window stays open, in seconds.
+        has_scorers: Whether this replica runs scorers of its own.
+    """
+
     def __init__(
         self,
         store: Store,
         monitor_cache: MonitorCache,
         notifier: Notifier,
-        counts: SharedCounters,
+        counters: SharedCounters,
         max_age: float,
         *,
-        scores: bool,
+        has_scorers: bool,
     ) -> None:
-        """`scores` says whether this replica has scorers of its own."""
-        self.store, self.monitor_cache, self.notifier, self.counts = store, monitor_cache, notifier, counts
+        self.store, self.monitor_cache, self.notifier, self.counters = store, monitor_cache, notifier, counters
         self.find, self.unknown_monitor_store = monitor_cache.find, MonitorStore(store, UNKNOWN)
-        self.readiness, self._max_age = Readiness(store, monitor_cache, scores=scores), max_age
+        self.readiness, self._max_age = Readiness(store, monitor_cache, has_scorers=has_scorers), max_age
 
     @property
     def monitors(self) -> dict[str, MonitorHandle]:
+        """Return the served monitors, by name."""
         return self.monitor_cache.monitors
 
-    @property
-    def broken(self) -> dict[str, str]:
-        return self.monitor_cache.broken
-
     async def start(self) -> None:
+        """Load the monitors, and note the time from which the scorers' heartbeats count."""
         await self.monitor_cache.refresh_all()
         await self.readiness.start()
 
     async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
-        """The one ingest path. A `large` payload is read off the event loop, and stored by itself.
+        """Store the rows of a request, and return their number. Every wire format ends here.
 
-        A request whose `key` was seen before stores nothing, and gets the same answer.
+        Args:
+            name: The monitor's name.
+            payload: The decoded request.
+            large: Whether to read the payload in a thread, and to store it apart from other requests.
+            key: An idempotency key. A repeat under the same key stores nothing, and gets the same answer.
         """
-        for _ in range(_SWAPS_PER_REQUEST):
-            served = self.find(name)
+        for _ in range(_ATTEMPTS):
+            handle = self.find(name)
             try:
-                batch, extra = await asyncio.to_thread(_read, payload, served) if large else _read(payload, served)
+                batch, extra = await asyncio.to_thread(_read, payload, handle) if large else _read(payload, handle)
                 if len(batch):
-                    await served.batcher.accept(batch, key, extra, large=large)
-                    self.readiness.note_stored()
+                    await handle.batcher.accept(batch, key, extra, large=large)
+                    self.readiness.record_success()
                 return len(batch)
-            except Unavailable as error:
-                self.readiness.note_failure(error)
+            except errors.Unavailable as error:
+                self.readiness.record_failure(error)
                 raise
             except ReferenceChanged:
                 await self.monitor_cache.refresh(name)
-            except (MalformedBody, TooLarge):
+            except (errors.MalformedBody, errors.TooLarge):
                 raise
-            except BadInput:  # the rows may suit a reference that this process has yet to hear of
-                with suppress(Unavailable):
+            except errors.BadInput:  # The rows may suit a new reference that this process has not seen yet.
+                with suppress(errors.Unavailable):
                     await self.monitor_cache.refresh(name)
-                if self.find(name).manifest.version == served.manifest.version:
+                if self.find(name).manifest.version == handle.manifest.version:
                     raise
-        raise Unavailable(f"the reference of {name!r} is being changed")
+        raise errors.Unavailable(f"the reference of {name!r} is being changed; retry")
 
-    async def count_refusal(self, name: str, error: LatentwatchError, status: int) -> None:
-        if isinstance(error, Unavailable):
-            self.counts.add("unavailable")
-            if not isinstance(error, RedisFull):  # a full Redis still takes the note
+    async def count_refusal(self, name: str, error: errors.LatentwatchError, status: int) -> None:
+        """Count a refused request, and record its time, status and column for the monitor's status."""
+        if isinstance(error, errors.Unavailable):
+            self.counters.add("unavailable")
+            if not isinstance(error, errors.RedisFull):  # A full Redis can still record the refusal.
                 return
-        # Not the message, which may quote a value.
+        # The message is not stored, because it may quote a value.
         column = getattr(error, "column", None)
         details = {"time": time.time(), "status": status, "column": column and column[:200]}
-        kept = self.monitors[name].store if name in self.monitors else self.unknown_monitor_store
-        with suppress(Unavailable):
-            await kept.record_rejection(_REFUSAL_KINDS.get(type(error), "rejected"), details)
-
-    def state(self, snapshot: MonitorState) -> str:
-        if snapshot.alarm.incident:
-            return "alarm"
-        if snapshot.is_degraded:
-            return "degraded"
-        if snapshot.phase is MonitorPhase.LEARNING:
-            return "learning"
-        if snapshot.latest is None:
-            return "waiting"
-        return "stale" if self.is_stale(snapshot) else "ok"
-
-    def is_stale(self, snapshot: MonitorState) -> bool:
-        if snapshot.latest is None:
-            return False
-        is_old: bool = time.time() - snapshot.latest["time"] > _STALE_AFTER_AGES * self._max_age
-        return is_old or "silent_feed" in snapshot.problems
+        monitor_store = self.monitors[name].store if name in self.monitors else self.unknown_monitor_store
+        with suppress(errors.Unavailable):
+            await monitor_store.record_rejection(_REFUSAL_KINDS.get(type(error), "rejected"), details)
 
     async def snapshots(self) -> dict[str, MonitorState]:
-        """Of the monitors that are still served when it returns."""
+        """Read the stored state of every monitor. One that is removed during the read is left out."""
         found = await read_states(self.store, list(self.monitors), MonitorState)
         return {name: snapshot for name, snapshot in found.items() if name in self.monitors}
 
-    async def statuses(self) -> list[dict[str, Any]]:
-        return [self._describe(name, snapshot) for name, snapshot in (await self.snapshots()).items()]
+    async def statuses(self) -> list[MonitorStatus]:
+        """Return the status of every served monitor."""
+        return [self.describe(name, snapshot) for name, snapshot in (await self.snapshots()).items()]
 
-    async def status(self, name: str) -> dict[str, Any]:
-        served = self.find(name)
-        if (snapshot := await served.store.snapshot()).reference != served.manifest.version:
+    async def status(self, name: str) -> MonitorStatus:
+        """Return the status of one monitor, under the reference that Redis says it serves."""
+        handle = self.find(name)
+        if (snapshot := await handle.store.snapshot()).reference != handle.manifest.version:
             await self.monitor_cache.refresh(name)
-            snapshot = await served.store.snapshot()
-        return self._describe(name, snapshot)
+            snapshot = await handle.store.snapshot()
+        return self.describe(name, snapshot)
 
-    def _describe(self, name: str, snapshot: MonitorState) -> dict[str, Any]:
-        manifest = self.find(name).manifest
-        progress = {"rows": min(len(snapshot.rows_from(0)), manifest.rows), "needed": manifest.rows}
-        return {
-            "name": name,
-            "state": self.state(snapshot),
-            "stale": self.is_stale(snapshot),
-            "problems": [{"kind": kind, "message": message} for kind, message in snapshot.problems.items()],
-            "rows_total": snapshot.rows,
-            "windows_total": snapshot.scored,
-            "pending_rows": snapshot.pending_rows,
-            "backlog_windows": snapshot.backlog_windows,
-            "kept_rows": snapshot.kept_rows,
-            "parked_windows_total": snapshot.parked,
-            "duplicate_requests_total": snapshot.duplicates,
-            "rejected_requests_total": snapshot.rejected,
-            "last_rejected": snapshot.last_rejected,
-            "last_extra_columns": snapshot.last_extra_columns,
-            "incident": snapshot.alarm.incident and incident_document(snapshot.alarm.incident),
-            "silence": snapshot.silence_in_force,
-            "latest": snapshot.latest,
-            "learning": progress if is_placeholder(snapshot.reference) or is_placeholder(manifest.version) else None,
-            "change": snapshot.change and deployment_document(snapshot.change, snapshot),
-            "reference": manifest.version,
-            "reference_error": snapshot.reference_error,
-            "window": manifest.window,
-            "segment": manifest.segment,
-            "alpha": manifest.alpha,
-            "detector": manifest.detector,
-            "flow": manifest.flow,
-        }
+    def describe(self, name: str, snapshot: MonitorState) -> MonitorStatus:
+        """Make a monitor's status from its stored state."""
+        manifest, problems, incident = self.find(name).manifest, snapshot.problems, snapshot.alarm.incident
+        latest, stale_before = snapshot.latest, time.time() - _STALE_AFTER_AGES * self._max_age
+        is_stale = latest is not None and (latest["time"] < stale_before or "silent_feed" in problems)
+        is_learning = is_placeholder(snapshot.reference) or is_placeholder(manifest.version)
+        rows_learned = min(len(snapshot.rows_from(0)), manifest.rows)
+        return MonitorStatus(
+            name=name,
+            state=_health(snapshot, is_stale=is_stale),
+            stale=is_stale,
+            problems=[Problem(kind, message) for kind, message in problems.items()],
+            rows_total=snapshot.rows,
+            windows_total=snapshot.scored,
+            pending_rows=snapshot.pending_rows,
+            backlog_windows=snapshot.backlog_windows,
+            kept_rows=snapshot.kept_rows,
+            parked_windows_total=snapshot.parked,
+            duplicate_requests_total=snapshot.duplicates,
+            rejected_requests_total=snapshot.rejected,
+            last_rejected=snapshot.last_rejected,
+            last_extra_columns=snapshot.last_extra_columns,
+            incident=msgspec.convert(incident, IncidentReport, from_attributes=True) if incident else None,
+            silence=snapshot.silence_in_force,
+            latest=cast("WindowReport | None", latest),
+            learning={"rows": rows_learned, "needed": manifest.rows} if is_learning else None,
+            change=cast("DeploymentReport | None", snapshot.change and deployment_document(snapshot.change, snapshot)),
+            reference=manifest.version,
+            reference_error=snapshot.reference_error,
+            window=manifest.window,
+            segment=manifest.segment,
+            alpha=manifest.alpha,
+            detector=manifest.detector,
+            flow=manifest.flow,
+        )
 
     async def redis_full(self) -> bool:
-        """Tell whether Redis refuses rows for lack of memory. Raise if it cannot take a write for another reason."""
+        """Return whether Redis refuses rows for lack of memory. Raise if it refuses writes for another reason."""
         try:
             await self.store.probe(self.monitors)
-        except RedisFull:
+        except errors.RedisFull:
             return True
-        return isinstance(self.readiness.recent_refusal, RedisFull)
-
-    async def check_ready(self) -> None:
-        await self.readiness.check()
+        return isinstance(self.readiness.recent_refusal, errors.RedisFull)
 
 
-def _read(payload: Payload, served: MonitorHandle) -> tuple[Batch, list[str]]:
-    if served.learning:
+def _health(snapshot: MonitorState, *, is_stale: bool) -> Health:
+    if snapshot.alarm.incident:
+        return Health.ALARM
+    if snapshot.is_degraded:
+        return Health.DEGRADED
+    if snapshot.phase is MonitorPhase.LEARNING:
+        return Health.LEARNING
+    if snapshot.latest is None:
+        return Health.WAITING
+    return Health.STALE if is_stale else Health.OK
+
+
+def _read(payload: Payload, handle: MonitorHandle) -> tuple[Batch, list[str]]:
+    if handle.learning:
         return encode_raw_rows(payload.records(), payload.ids), []
-    return payload.batch(served.manifest.schema)
+    return payload.batch(handle.manifest.schema)

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from latentwatch.core.errors import BacklogFull
 
-WAIT_SECONDS = 30  # half of the 60 s after which common clients give up
+WAIT_SECONDS = 30  # This is half of the 60 s after which common clients give up.
 
 
 class WeightedSemaphore:
@@ -16,10 +16,11 @@ class WeightedSemaphore:
     def __init__(self, size: int) -> None:
         self._free = size
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._first = asyncio.Lock()  # without an order, small requests would starve a large one
+        self._first = asyncio.Lock()  # Without an order, small requests would starve a large one.
         self._released = asyncio.Event()
 
     def has_waiters(self) -> bool:
+        """Return whether any request is waiting for the semaphore."""
         return self._first.locked()
 
     @asynccontextmanager

@@ -21,10 +21,12 @@ _MONITOR_HEADERS = "ce-monitor", "ce-inferenceservicename"
 _IDENTITY = "ce-source", "ce-id", "ce-type", "ce-component", "ce-modelid", "ce-time"
 _ATTRIBUTES = (*_IDENTITY, *_MONITOR_HEADERS, "ce-requestid", "ce-metadata")
 _ATTRIBUTE_LENGTH = 4096
-_SEARCHED_BYTES = 1 << 20  # how far to look for the end of the JSON in front of binary tensors
+_SEARCHED_BYTES = 1 << 20  # The JSON in front of binary tensors must end within this. It was chosen by hand.
 
 
 class _CloudEvent(Envelope):
+    """The hooks that read an event's attributes, in binary mode and in structured mode."""
+
     def is_ignored(self, headers: dict[str, str], body: bytes | None) -> bool:
         """Ignore the model's responses, which the loggers send by default, and the empty event of a GET."""
         return headers.get("ce-type", "").endswith(_OUTPUT_TYPES) or body == b""
@@ -39,7 +41,9 @@ class _CloudEvent(Envelope):
     def unwrap(self, request: RawRequest) -> RawRequest:
         """Convert an event to binary mode, in which the attributes are headers and the data is the body."""
         if request.media_type != "application/cloudevents+json":
-            raise limits.UnsupportedMedia("send one event a request, in binary mode or as application/cloudevents+json")
+            raise limits.UnsupportedMedia(
+                "send one event in each request, in binary mode or as application/cloudevents+json"
+            )
         event = parse_json(request.inflated().utf8())
         if not isinstance(event, dict) or not event.keys() >= {"specversion", "id", "source", "type"}:
             raise BadInput("a structured CloudEvent is an object with specversion, id, source, type and data")
@@ -99,16 +103,16 @@ def _from_document(document: Any) -> Payload:
         return kserve_v1.Instances(document)
     if not isinstance(document, dict):
         raise BadInput("expected a model's request, an object that is a row, or a list of rows")
-    parts = {key for key, value in document.items() if isinstance(value, list | dict)}
+    nested = {key for key, value in document.items() if isinstance(value, list | dict)}
     if open_inference.is_request(document.get("inputs")):
         return open_inference.from_document(document)
-    if not parts.isdisjoint(mlflow.FRAME_KEYS):
+    if not nested.isdisjoint(mlflow.FRAME_KEYS):
         return mlflow.from_document(document)
-    if not parts.isdisjoint(("instances", "inputs")):
+    if not nested.isdisjoint(("instances", "inputs")):
         return kserve_v1.from_document(document)
     if seldon.is_request(document):
         return seldon.from_document(document)
-    return native.from_document(document) if "rows" in parts else RowList([document])
+    return native.from_document(document) if "rows" in nested else RowList([document])
 
 
 def _json_length(request: RawRequest) -> str | None:

@@ -14,14 +14,16 @@ from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Decoder
 from latentwatch.service.ingest.workers import WorkerPool
 
-_SHORT_HEADER_BYTES = 4 << 10  # a .npy header is parsed as Python source, which is slow for a long one
+_SHORT_HEADER_BYTES = 4 << 10  # A .npy header is parsed as Python source, which is slow if it is long.
 _NUMERIC_NPY = re.compile(
     NPY_MAGIC + rb"\x01\x00..\{'descr': '[<|][fiu]\d', '\w+': \w+, 'shape': [\d(, )]+}", re.DOTALL
 )
-_EXTRA_NAMES = 100  # how many names of unknown columns come back from a worker; the status shows fewer
+_EXTRA_NAMES = 100  # A worker returns this many names of unknown columns. The status shows fewer.
 
 
 class Executor(Enum):
+    """A place where a request can be decoded."""
+
     EVENT_LOOP = auto()
     THREAD = auto()
     PROCESS = auto()

@@ -12,11 +12,11 @@ from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Receipt, WireFormat
 from latentwatch.service.ingest.workers import WorkerPool
 
-WORKERS = 2  # each can need 1 GiB for the worst request that the limits allow
+WORKERS = 2  # Each can need 1 GiB for the worst request that the limits allow.
 
 
 class RowSink(Protocol):
-    """What stores the rows. The service is one."""
+    """The interface through which the handler stores rows. `api.service.Service` implements it."""
 
     async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
         """Store the rows for monitor `name` and return their number. Read a `large` payload in a thread."""
@@ -24,10 +24,10 @@ class RowSink(Protocol):
 
 @dataclass(slots=True)
 class RequestContext:
-    """What is known about one request. After a refusal, `monitor` says whose refusal it is."""
+    """What is known about one request. A refusal is counted for `monitor`."""
 
     format: WireFormat
-    monitor: str = ""  # if the transport names none, the format's envelope fills it in
+    monitor: str = ""  # If the transport names none, the format's envelope fills it in.
 
     def wants(self, headers: dict[str, str], body: bytes | None = None) -> bool:
         """Return False if the request is to be ignored. A transport may ask this before it reads the body."""

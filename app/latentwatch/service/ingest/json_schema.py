@@ -1,6 +1,8 @@
-"""Pieces of JSON Schema, from which each wire format describes its bodies. They document, and validate nothing."""
+"""Build the JSON Schemas with which each wire format describes its bodies. They are only documentation."""
 
 from typing import Any
+
+import msgspec
 
 from latentwatch.service.ingest import limits
 
@@ -8,11 +10,20 @@ JsonSchema = dict[str, Any]
 
 
 def list_of(items: JsonSchema, **keywords: Any) -> JsonSchema:
+    """Return the schema of a list."""
     return {"type": "array", "items": items, **keywords}
 
 
 def object_of(*required: str, **properties: JsonSchema) -> JsonSchema:
+    """Return the schema of an object. `required` names the properties that it must have."""
     return {"type": "object", "required": list(required), "properties": properties}
+
+
+def schema_like(example: Any) -> JsonSchema:
+    """Return the schema of the values that have the same keys and types as `example`."""
+    if not isinstance(example, dict):
+        return msgspec.json.schema(type(example))
+    return object_of(*example, **{key: schema_like(value) for key, value in example.items()}) | {"examples": [example]}
 
 
 TEXT: JsonSchema = {"type": "string"}

@@ -19,10 +19,12 @@ BODY = object_of("instances", instances=ROWS)
 
 
 def decode(request: RawRequest) -> Payload:
+    """Decode a JSON request."""
     return from_document(parse_json(request.utf8()))
 
 
 def from_document(document: Any) -> Payload:
+    """Decode a request that is already parsed."""
     given = document.get("inputs", document.get("instances")) if isinstance(document, dict) else None
     if not isinstance(given, list | dict):
         raise BadInput('expected {"instances": [...]} or {"inputs": [...]}')
@@ -68,7 +70,7 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
     if isinstance(instance, list) and instance and all(isinstance(one, dict) for one in instance):
         if all(len(one) == 1 for one in instance):
             merged = {name: cell for one in instance for name, cell in one.items()}
-            if len(merged) == len(instance):  # one object for each feature
+            if len(merged) == len(instance):  # There is one object for each feature.
                 return [merged]
         return instance
     if not isinstance(instance, dict) or not instance:
@@ -77,7 +79,7 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
     if all(isinstance(column, dict) for column in columns):
         if schema and all(compact_name(name) in schema.objects for name in instance):
             return [instance]
-        labels = dict.fromkeys(label for column in columns for label in column)  # pandas' row labels
+        labels = dict.fromkeys(label for column in columns for label in column)  # These are pandas' row labels.
         limits.check(len(labels) * len(columns), limits.MAX_VALUES, "values")
         columns = [list(map(column.get, labels)) for column in columns]
     elif not all(isinstance(column, list) for column in columns) or _holds_one_vector(instance, schema):

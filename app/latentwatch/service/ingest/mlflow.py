@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, spell
 from latentwatch.service.ingest import kserve_v1, limits, native
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, TABLE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Payload, RowList, names_of, table_of
@@ -12,11 +12,7 @@ from latentwatch.service.ingest.wire_format import WireFormat
 FRAME_KEYS = "dataframe_split", "dataframe_records"
 
 _KEYS = (*FRAME_KEYS, "instances", "inputs")
-_ERROR_CODES = {
-    404: "RESOURCE_DOES_NOT_EXIST",
-    429: "REQUEST_LIMIT_EXCEEDED",
-    503: "TEMPORARILY_UNAVAILABLE",
-}
+_ERROR_CODES = {404: "RESOURCE_DOES_NOT_EXIST", 429: "REQUEST_LIMIT_EXCEEDED", 503: "TEMPORARILY_UNAVAILABLE"}
 
 
 def decode(request: RawRequest) -> Payload:
@@ -24,12 +20,13 @@ def decode(request: RawRequest) -> Payload:
     parameters = request.headers.get("content-type", "").lower().replace('"', "").split(";")[1:]
     if request.media_type not in ("application/json", "text/csv") or {*map(str.strip, parameters)} - {"charset=utf-8"}:
         raise limits.UnsupportedMedia("Content-Type must be application/json or text/csv, in UTF-8")
-    return (
-        native.from_csv(request.body) if request.media_type == "text/csv" else from_document(parse_json(request.body))
-    )
+    if request.media_type == "text/csv":
+        return native.from_csv(request.body)
+    return from_document(parse_json(request.body))
 
 
 def from_document(document: Any) -> Payload:
+    """Decode a request that is already parsed."""
     keys = [key for key in _KEYS if key in document] if isinstance(document, dict) else []
     if len(keys) != 1:
         raise BadInput(f"expected an object with exactly one of {', '.join(_KEYS)}")
@@ -46,7 +43,7 @@ def from_document(document: Any) -> Payload:
 
 
 def _refusal(error: Exception, status: int) -> dict[str, Any]:
-    return {"error_code": _ERROR_CODES.get(status, "BAD_REQUEST"), "message": str(error)}
+    return {"error_code": _ERROR_CODES.get(status, "BAD_REQUEST"), "message": spell(error, "http")}
 
 
 _SPLIT = object_of("dataframe_split", dataframe_split=object_of("data", columns=list_of(TEXT), data=TABLE))

@@ -20,7 +20,7 @@ from latentwatch.data.schema.from_records import blank_missing_words
 from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
-from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, table_of
+from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
 from latentwatch.service.ingest.wire_format import WireFormat
 
@@ -29,6 +29,7 @@ CSV_TYPES = "text/csv", "text/tab-separated-values"
 LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
 
 _NPY_HEADER_BYTES = 256 << 10
+_IDS = list_of({"type": ["string", "number", "null"]})
 _SEPARATORS = b",;\t|"
 _ONLY_COMMAS = re.compile(rb"[^,;\t|\r\n]*+,[^;\t|\r\n]*+([\r\n]|$)")
 
@@ -49,13 +50,14 @@ def decode(request: RawRequest) -> Payload:
 
 
 def from_document(document: Any) -> Payload:
-    """Decode a parsed JSON body: a list of rows, or an object with `rows` and `ids`."""
+    """Decode a parsed JSON body: a list of rows, or an object with `rows` and optional `ids` and `columns`."""
     if isinstance(document, list):
         return RowList(document)
     rows = document.get("rows") if isinstance(document, dict) else None
     if not isinstance(rows, list):
         raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
-    return RowList(rows, ids=document.get("ids"))
+    names = names_of(document.get("columns")) if rows and isinstance(rows[0], list) else []
+    return table_of(names, rows, document.get("ids"))
 
 
 def from_lines(body: bytes) -> Payload:
@@ -160,7 +162,7 @@ FORMAT = WireFormat(
     summary="Store all of the rows or none",
     paths=("/v1/monitors/{name}/rows",),
     bodies={
-        "application/json": object_of("rows", rows=ROWS, ids=list_of({"type": ["string", "number", "null"]})),
+        "application/json": object_of("rows", rows=ROWS, ids=_IDS, columns=list_of({"type": ["string", "number"]})),
         "text/csv": TEXT,
         "application/x-ndjson": TEXT,
         "application/x-npy": BYTES,

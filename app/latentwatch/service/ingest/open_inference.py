@@ -45,6 +45,7 @@ _INPUT_CONTENT_TYPES = "np", "pd", "str", "datetime", "raw", "base64", "pd_json"
 
 
 def decode(request: RawRequest) -> Payload:
+    """Decode a JSON request, and any binary tensors that follow it."""
     body, declared = request.body, request.headers.get(JSON_LENGTH)
     if declared is None:
         return from_document(parse_json(request.utf8()))
@@ -97,9 +98,9 @@ def from_document(document: Any, binary: memoryview | None = None) -> Payload:
     return Columns(names, list(tensors.values()), request_id=request_id)
 
 
-def _content_type(part: dict[str, Any], known: tuple[str, ...]) -> str | None:
+def _content_type(owner: dict[str, Any], known: tuple[str, ...]) -> str | None:
     """Return the `content_type` parameter of a request or an input. Refuse an unknown one, which could be misread."""
-    parameters = part.get("parameters")
+    parameters = owner.get("parameters")
     content_type = parameters.get("content_type") if isinstance(parameters, dict) else None
     if content_type and content_type not in known:
         raise BadInput(f"the content_type {str(content_type)[:40]!r} is not supported; use one of {', '.join(known)}")
@@ -155,7 +156,7 @@ def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:
     if len(data) != count * dtype.itemsize:
         raise BadInput(f"{count:,} values of {datatype} take {count * dtype.itemsize:,} bytes, not {len(data):,}")
     values = np.frombuffer(data, dtype)
-    if datatype == "BF16":  # the upper half of a float32
+    if datatype == "BF16":  # A BF16 is the upper half of a float32.
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values != 0 if datatype == "BOOL" else values
 
@@ -175,7 +176,7 @@ def _strings(data: bytes, count: int) -> list[str]:
 
 def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     """Return the tensors that a client should send, as a model's metadata lists them."""
-    if not (schema.columns or schema.image):  # the monitor is still learning
+    if not (schema.columns or schema.image):  # The monitor is still learning.
         return []
     if schema.image:
         datatype = "FP32" if schema.pixel_max == 1 else "UINT8"

@@ -1,4 +1,4 @@
-"""The forms that a request's rows have once they are decoded, and before they are read under a schema."""
+"""Define the forms that a request's rows have after they are decoded, and before they are read under a schema."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,13 +10,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.from_numpy import (
-    as_rows,
-    batch_from_array,
-    batch_from_columns,
-    is_column,
-    plain_cells,
-)
+from latentwatch.data.schema.from_numpy import as_rows, batch_from_array, batch_from_columns, is_column, plain_cells
 from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
 from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
@@ -26,8 +20,8 @@ from latentwatch.service.ingest import limits
 class Payload(ABC):
     """What a decoder returns. A subclass says how its rows become records, and how they become a batch."""
 
-    ids: Any = None  # one for each row, as the sender gave them
-    request_id: str | None = None  # names the rows, unless they have ids of their own
+    ids: Any = None  # There is one for each row, as the sender gave it.
+    request_id: str | None = None  # It names the rows, unless they have ids of their own.
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
         """Return the rows as a batch, and the names of any columns that the schema lacks."""
@@ -91,15 +85,15 @@ class NamedRows(Payload):
         return self.rows if are_positions(self.names) else self._named()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return RowList(self._named() if schema.goes_by_name(self.names) else self.rows).batch(schema)
+        return RowList(self._named() if schema.goes_by_name(self.names) else self.rows, ids=self.ids).batch(schema)
 
     def _named(self) -> list[Any]:
         return [dict(zip(self.names, row, strict=True)) for row in self.rows]
 
 
-def table_of(names: list[str], rows: list[Any]) -> Payload:
+def table_of(names: list[str], rows: list[Any], ids: Any = None) -> Payload:
     """Return the payload for rows that come with a list of names, which may be empty."""
-    return NamedRows(names, rows) if names else RowList(rows)
+    return NamedRows(names, rows, ids=ids) if names else RowList(rows, ids=ids)
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""The wire formats that the service takes. Routes are tried in this order, so the busiest come first."""
+"""List the wire formats that the service takes. Routes are tried in this order, so the busiest come first."""
 
 from latentwatch.service.ingest import cloudevents, kserve_v1, mlflow, native, open_inference, seldon
 

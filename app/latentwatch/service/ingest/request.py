@@ -46,6 +46,7 @@ class RawRequest:
 
     @property
     def is_compressed(self) -> bool:
+        """Return whether the body is gzip or deflate. Raise `UnsupportedMedia` for any other encoding."""
         encoding = self.headers.get("content-encoding", "").strip().lower()
         if encoding in ("", "identity"):
             return self.body.startswith(_COMPRESSED)
@@ -91,20 +92,20 @@ def _charset(content_type: str) -> str:
 
 def _inflate(body: bytes, limit: int) -> bytes:
     """Inflate up to `limit` bytes. Feed zlib in pieces, because it copies all unread input after each gzip member."""
-    parts, inflater, members = [], zlib.decompressobj(_GZIP_OR_ZLIB), 1
+    inflated, inflater, members = [], zlib.decompressobj(_GZIP_OR_ZLIB), 1
     for start in range(0, len(body), _PIECE_BYTES):
         piece = body[start : start + _PIECE_BYTES]
         while piece:
             if inflater.eof:
                 limits.check(members := members + 1, limits.MAX_GZIP_MEMBERS, "gzip members")
                 inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-            parts.append(inflater.decompress(piece, limit))
-            if not (limit := limit - len(parts[-1])):
-                return b"".join(parts)
+            inflated.append(inflater.decompress(piece, limit))
+            if not (limit := limit - len(inflated[-1])):
+                return b"".join(inflated)
             piece = inflater.unused_data
     if not inflater.eof:
         raise zlib.error("it is cut short")
-    return b"".join(parts)
+    return b"".join(inflated)
 
 
 def check_json_size(text: bytes) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, spell
 from latentwatch.service.ingest.json_schema import CELLS, EXAMPLE_ROW, SHAPE, TABLE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Payload, array_of, id_of, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, parse_json
@@ -15,6 +15,7 @@ OTHER_PAYLOADS = "binData", "strData", "jsonData", "customData"
 
 
 def decode(request: RawRequest) -> Payload:
+    """Decode a JSON request."""
     return from_document(parse_json(request.utf8()))
 
 
@@ -26,8 +27,9 @@ def is_request(document: dict[str, Any]) -> bool:
 
 
 def from_document(document: Any) -> Payload:
+    """Decode a request that is already parsed."""
     message = document if isinstance(document, dict) else {}
-    data, meta = (part if isinstance(part := message.get(key), dict) else {} for key in ("data", "meta"))
+    data, meta = (value if isinstance(value := message.get(key), dict) else {} for key in ("data", "meta"))
     names = names_of(data.get("names"))
     if isinstance(data.get("ndarray"), list):
         payload = _from_ndarray(names, data["ndarray"])
@@ -65,7 +67,14 @@ def _reply(receipt: Receipt) -> dict[str, Any]:
 
 
 def _refusal(error: Exception, status: int) -> dict[str, Any]:
-    return {"status": {"code": status, "info": str(error), "reason": HTTPStatus(status).phrase, "status": "FAILURE"}}
+    return {
+        "status": {
+            "code": status,
+            "info": spell(error, "http"),
+            "reason": HTTPStatus(status).phrase,
+            "status": "FAILURE",
+        }
+    }
 
 
 _DATA = object_of(names=list_of(TEXT), ndarray=TABLE, tensor=object_of(shape=SHAPE, values=CELLS))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from latentwatch.core.errors import BadInput, spell
 from latentwatch.service.ingest.json_schema import JsonSchema
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.ingest.request import RawRequest
@@ -47,7 +48,9 @@ class Envelope:
 def plain_refusal(error: Exception, status: int) -> dict[str, Any]:
     """Return the usual body of a refusal: the message, and the row and the column if the error names them."""
     place = {name: value for name in ("row", "column") if (value := getattr(error, name, None)) is not None}
-    return {"error": str(error), **place}
+    if isinstance(error, BadInput) and "row" in place:  # With this, `send` can name the row by its place in a file.
+        place["problem"] = spell(error.problem, "http")
+    return {"error": spell(error, "http"), **place}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,7 +63,7 @@ class WireFormat:
         bodies: The JSON Schema of the body, for each media type.
         example: A JSON body.
         decode: Parses a request. It must be a module's own function, because a worker process may call it.
-        reply: Makes the JSON that acknowledges a request.
+        reply: Makes the JSON that acknowledges a request. The OpenAPI spec takes its schema from one such reply.
         refusal: Makes the JSON of a refusal from the error and its status.
         status: The status of an acknowledgement.
         bad_rows_status: The status for rows that do not fit the monitor.

@@ -16,7 +16,7 @@ from latentwatch.core.errors import LatentwatchError, Unavailable
 
 T = TypeVar("T")
 
-_JOB_SECONDS = 120  # only a guard against a parser that hangs
+_JOB_SECONDS = 120  # This only guards against a parser that hangs. It was chosen by hand.
 
 
 class WorkerPool:

@@ -65,7 +65,7 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepos
         memory=cache_folder(Path(settings.state), settings.redis_url()),
     )
     counters = SharedCounters(config.counts, config.worker)
-    return Service(store, monitor_cache, notifier, counters, max_age, scores=settings.role == "all")
+    return Service(store, monitor_cache, notifier, counters, max_age, has_scorers=settings.role == "all")
 
 
 async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:

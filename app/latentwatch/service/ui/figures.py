@@ -1,4 +1,8 @@
-"""Plotly figures, as plain JSON. A colour is the name of a CSS variable, which the page looks up for its theme."""
+"""Build Plotly figures as plain JSON.
+
+A colour is the name of a CSS variable, which the page looks up for its theme. All sizes and limits here were chosen
+by hand, so that a chart is readable and quick to draw.
+"""
 
 import html
 import math
@@ -22,32 +26,37 @@ _LABEL_LENGTH = 18
 
 
 def score_figure(points: Sequence[Point], incidents: Sequence[Incident], threshold: float) -> Figure:
+    """Return the chart of each window's score, on a logarithmic scale, with the incidents shaded."""
     judged = _peaks([point for point in points if point.status == "judged"])
     stamps = [clock(point.time, "%Y-%m-%d %H:%M:%S.%f") for point in judged]
     # Rows that arrive in bulk close many windows at one instant.
     by_time = all(stamps) and len(set(stamps)) > 0.9 * len(stamps)
-    places: list[Any] = [*stamps] if by_time else [point.window for point in judged]
+    xs: list[Any] = [*stamps] if by_time else [point.window for point in judged]
 
-    def place_of(window: int | None) -> Any:
-        later = (
-            place for place, point in zip(places, judged, strict=True) if window is not None and point.window >= window
-        )
-        return next(later, places[-1])
+    def x_of(window: int | None) -> Any:
+        later = (x for x, point in zip(xs, judged, strict=True) if window is not None and point.window >= window)
+        return next(later, xs[-1])
 
     across = {"xref": "paper", "x0": 0, "x1": 1}
-    level = math.log1p(threshold)
+    threshold_y = math.log1p(threshold)
     shapes = [
-        {"type": "line", **across, "y0": level, "y1": level, "line": {"color": "--muted", "width": 1, "dash": "dot"}}
+        {
+            "type": "line",
+            **across,
+            "y0": threshold_y,
+            "y1": threshold_y,
+            "line": {"color": "--muted", "width": 1, "dash": "dot"},
+        }
     ]
     for incident in incidents[:_MOST_SHADED]:
         if incident.began_window <= judged[-1].window and (incident.resolved_window or math.inf) >= judged[0].window:
-            span = {"x0": place_of(incident.began_window), "x1": place_of(incident.resolved_window)}
-            look = {"fillcolor": "--bad", "opacity": 0.1, "line": {"width": 0}, "layer": "below"}
-            shapes.append({"type": "rect", **span, "yref": "paper", "y0": 0, "y1": 1, **look})
+            extent = {"x0": x_of(incident.began_window), "x1": x_of(incident.resolved_window)}
+            style = {"fillcolor": "--bad", "opacity": 0.1, "line": {"width": 0}, "layer": "below"}
+            shapes.append({"type": "rect", **extent, "yref": "paper", "y0": 0, "y1": 1, **style})
     heights = [round(math.log1p(point.score), 3) for point in judged]
     drifted = [position for position, point in enumerate(judged) if point.drift]
     line = {
-        "x": places,
+        "x": xs,
         "y": heights,
         "mode": "lines+markers" if len(judged) < 100 else "lines",
         "line": {"color": "--accent", "width": 1.5},
@@ -56,13 +65,13 @@ def score_figure(points: Sequence[Point], incidents: Sequence[Incident], thresho
         "hoverinfo": "text",
     }
     marks = {
-        "x": [places[position] for position in drifted],
+        "x": [xs[position] for position in drifted],
         "y": [heights[position] for position in drifted],
         "mode": "markers",
         "marker": {"color": "--bad", "size": 6},
         "hoverinfo": "skip",
     }
-    top = 1.08 * max(*heights, 1.5 * level)
+    top = 1.08 * max(*heights, 1.5 * threshold_y)
     ticks = _SCORE_TICKS if top < 4.5 else (0, 2, 10, 100, 1000, 10_000, 100_000)
     scale = {"tickvals": [math.log1p(tick) for tick in ticks], "ticktext": [f"{tick:,}" for tick in ticks]}
     x_axis = _axis(showgrid=False, tickprefix="" if by_time else "#")
@@ -71,12 +80,13 @@ def score_figure(points: Sequence[Point], incidents: Sequence[Incident], thresho
 
 
 def _peaks(points: list[Point]) -> list[Point]:
-    """Thin a long history out to the highest score in each stretch."""
+    """Shorten a long history, by keeping the highest score of each group of neighbouring windows."""
     step = max(1, math.ceil(len(points) / _MOST_POINTS))
     return [max(points[at : at + step], key=lambda point: point.score) for at in range(0, len(points), step)]
 
 
 def comparison_figure(comparison: Comparison) -> Figure:
+    """Return the chart that compares one column of a window with the reference."""
     if comparison.scatter:
         return _scatter(comparison.scatter)
     shares = _axis(tickformat=".0%", fixedrange=True, nticks=5, rangemode="tozero")
@@ -118,7 +128,7 @@ def _steps(histogram: Histogram) -> list[Figure]:
 
 
 def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
-    """Draw the bars by position, since two labels may read the same once they are cut."""
+    """Return the bars and their axis. They are placed by position, because two shortened labels may be equal."""
     positions = list(range(len(bars)))
     traces = [
         {
@@ -133,9 +143,8 @@ def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
         for side in _SIDES
     ]
     labels = [_plain(b.label if len(b.label) <= _LABEL_LENGTH else b.label[:_LABEL_LENGTH] + "…") for b in bars]
-    return traces, _axis(
-        showgrid=False, fixedrange=True, tickvals=positions, ticktext=labels, ticklabeloverflow="allow"
-    )
+    axis = _axis(showgrid=False, fixedrange=True, tickvals=positions, ticktext=labels, ticklabeloverflow="allow")
+    return traces, axis
 
 
 def _scatter(scatter: Scatter) -> Figure:
@@ -149,9 +158,8 @@ def _scatter(scatter: Scatter) -> Figure:
         }
         for side in _SIDES
     ]
-    across = _axis(
-        title={"text": _plain(scatter.partner), "standoff": 4, "font": {"size": 11}}, fixedrange=True, nticks=6
-    )
+    title = {"text": _plain(scatter.partner), "standoff": 4, "font": {"size": 11}}
+    across = _axis(title=title, fixedrange=True, nticks=6)
     return _figure(traces, xaxis=across, yaxis=_axis(fixedrange=True, nticks=5), dragmode=False)
 
 
@@ -165,13 +173,13 @@ def _axis(**settings: Any) -> Figure:
 
 
 def _figure(traces: list[Figure], **layout: Any) -> Figure:
-    look = {
+    style = {
         "margin": {"l": 36, "r": 8, "t": 6, "b": 24},
         "font": {"color": "--muted", "size": 11, "family": "system-ui, sans-serif"},
         "paper_bgcolor": "--card",
         "plot_bgcolor": "--card",
         "hoverlabel": {"bgcolor": "--card", "bordercolor": "--muted", "font": {"color": "--text"}},
         "showlegend": False,
-        "uirevision": 1,  # a refresh keeps the zoom
+        "uirevision": 1,  # This keeps the zoom when the page refreshes.
     }
-    return {"data": traces, "layout": look | layout}
+    return {"data": traces, "layout": style | layout}

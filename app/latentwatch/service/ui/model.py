@@ -1,4 +1,4 @@
-"""The records from which the view of one monitor is drawn."""
+"""Define the records from which the view of one monitor is drawn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,15 +30,26 @@ class IncidentPanel:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MonitorView:
+    """All that the page or the report shows of one monitor.
+
+    Attributes:
+        state: A value of `Health`, or `not_judged` in a report.
+        figures: The label and the value of each figure at the top.
+        manifest: The reference's manifest, or None while the monitor is learning.
+        points: The verdicts for the chart of scores, oldest first.
+        service_url: The address that the suggested commands use.
+        row_label: Names an unusual row that has no id.
+    """
+
     name: str
     state: str
     headline: str
-    figures: Sequence[tuple[str, str]]  # a label and its value
-    manifest: Manifest | None  # None until there is a reference
-    points: Sequence[Point] = ()  # oldest first
+    figures: Sequence[tuple[str, str]]
+    manifest: Manifest | None
+    points: Sequence[Point] = ()
     incidents: Sequence[Incident] = ()
     panels: Sequence[IncidentPanel] = ()
     warnings: Sequence[str] = ()
     silence: Silence | None = None
-    command_options: str = ""  # what a command needs in order to reach this service
-    row_label: Callable[[ChartData, OutlierRowView], str] = lambda _, odd: f"no. {odd.row}"  # of a row that has no id
+    service_url: str = ""
+    row_label: Callable[[ChartData, OutlierRowView], str] = lambda _, outlier: f"no. {outlier.row}"

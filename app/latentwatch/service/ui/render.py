@@ -4,9 +4,10 @@ import base64
 import hashlib
 import math
 import re
+import shlex
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -17,43 +18,58 @@ import msgspec
 from markupsafe import Markup
 
 from latentwatch.core.results import page_query
-from latentwatch.service.ui import figures, words
+from latentwatch.service.status import MonitorStatus
+from latentwatch.service.ui import figures, presenter, words
 from latentwatch.service.ui.model import MonitorView
 
-_MOST_LISTED = 200  # incidents
+_MOST_LISTED = 200  # The most incidents in a table. It was chosen by hand, to keep a report quick to open.
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """A rendered page, and the value of its Content-Security-Policy header."""
+
     html: str
-    policy: str  # for the Content-Security-Policy header
+    policy: str
 
 
 @dataclass(frozen=True, slots=True)
 class Library:
+    """The source of plotly.js, its digest, and the ids of the style sheets that it adds unless a page has them."""
+
     source: str
     digest: str
-    style_ids: list[str]  # of the style sheets that it adds to a page unless it finds them there
+    style_ids: list[str]
 
 
 @cache
 def plotting_library() -> Library:
-    """Load plotly.js from the installed Python package."""
+    """Load plotly.js from the installed Python package.
+
+    Plotly has no public way to leave out the style sheet of its maps, which the content security policy would refuse.
+    Its id is therefore read from the minified source. pyproject.toml bounds plotly's version, and
+    tests/unit/service/ui/test_render.py checks that the id is found.
+    """
     source = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     return Library(source, _digest(source), re.findall(r'getElementById\("([0-9a-f]{64})"\)', source))
 
 
-def fleet_page(monitors: Sequence[dict[str, Any]], warnings: Sequence[str]) -> Page:
-    """Render the list of monitors, the most urgent first. Each is given as its status, with a `headline` added."""
-    ordered = sorted(monitors, key=lambda one: (words.urgency(one["state"]), one["name"]))
-    return _live("fleet", monitors=ordered, warnings=warnings, counts=Counter(one["state"] for one in ordered))
+def fleet_page(statuses: Sequence[MonitorStatus], broken: Mapping[str, str], warnings: Sequence[str]) -> Page:
+    """Render the list of monitors, the most urgent first. `broken` says why each unserved monitor is not served."""
+    rows: list[tuple[str, str, str, MonitorStatus | None]]
+    rows = [(status.name, status.state, presenter.headline(status), status) for status in statuses]
+    rows += [(name, "broken", words.sentence(reason), None) for name, reason in broken.items()]
+    rows.sort(key=lambda row: (words.urgency(row[1]), row[0]))
+    return _live("fleet", rows=rows, warnings=warnings, counts=Counter(state for _, state, *_ in rows))
 
 
 def monitor_page(view: MonitorView) -> Page:
+    """Render the live page of one monitor."""
     return _live("monitor", view=view, library=plotting_library())
 
 
 def notice_page(title: str, text: str) -> Page:
+    """Render a page that has only a message."""
     return _live("notice", title=title, text=text)
 
 
@@ -105,6 +121,7 @@ def _templates() -> jinja2.Environment:
         "clock": words.clock,
         "plural": words.plural,
         "tone": words.tone,
+        "shell_quote": shlex.quote,
         "base64": _base64,
         "count": "{:,}".format,
         "json": lambda figure: msgspec.json.encode(figure).decode(),

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-_SPANS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
+_UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
 _TONES = {"alarm": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
 _URGENCY = "bad", "unsure", "quiet", "good"
 
@@ -14,24 +14,29 @@ def tone(state: str) -> str:
 
 
 def urgency(state: str) -> int:
+    """Return the place of a state in a list that has the most urgent first."""
     return _URGENCY.index(tone(state))
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 row` or `2,000 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sentence(text: str) -> str:
+    """Give a text a capital letter and a full stop."""
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
-def span(seconds: float) -> str:
-    unit, length = next((one for one in _SPANS if seconds >= 2 * one[1]), _SPANS[-1])
+def duration(seconds: float) -> str:
+    """Format a length of time in the largest unit that it holds at least twice."""
+    unit, length = next((one for one in _UNITS if seconds >= 2 * one[1]), _UNITS[-1])
     return plural(round(max(0, seconds) / length), unit)
 
 
 def ago(moment: float) -> str:
-    return "just now" if (age := time.time() - moment) < 10 else f"{span(age)} ago"
+    """Say how long ago a Unix time was."""
+    return "just now" if (age := time.time() - moment) < 10 else f"{duration(age)} ago"
 
 
 def clock(moment: float | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:

@@ -17,7 +17,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.page_data import describe_monitor
-from latentwatch.service.api.routes.ui import page_routes
+from latentwatch.service.api.routes import ui
 from latentwatch.service.api.service import Service
 from latentwatch.service.notify import Notifier, NotifySettings
 from latentwatch.service.registry.folder_repository import FolderRepository
@@ -61,7 +61,9 @@ class Site:
 
     def service(self):
         notifier = Notifier(self.store, NotifySettings(), monitors=list, url="")
-        return Service(self.store, MonitorCache(self.repository, self.store, 600), notifier, None, 600, scores=True)
+        return Service(
+            self.store, MonitorCache(self.repository, self.store, 600), notifier, None, 600, has_scorers=True
+        )
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +161,7 @@ def test_a_page_tells_one_story_though_a_commit_comes_between_its_reads(run, mon
 
         monkeypatch.setattr(service, "status", then_commit)
         view = await describe_monitor(service, site.monitor_store.name, None, latest=False)
-        assert (await status(site.monitor_store.name))["state"] != view.state == state
+        assert (await status(site.monitor_store.name)).state != view.state == state
         assert [one.is_open for one in view.incidents] == [True] * (state == "alarm")
         assert [case.incident for case in view.panels if case.incident] == view.incidents
 
@@ -183,7 +185,7 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
 
 def test_the_pages_say_that_redis_is_full(run):
     async def scenario(site):
-        (app := FastAPI()).include_router(page_routes(site.service()))
+        (app := FastAPI()).include_router(ui.routes(site.service()))
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
             for limit in 1, 0:
                 await site.store.redis.config_set("maxmemory", limit)

@@ -1,87 +1,60 @@
-"""The routes. They translate, and leave the work to the service."""
+"""Put the routes, the guards and the handling of errors together into one ASGI app."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Any
 
-import msgspec
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 import latentwatch
-from latentwatch.core import errors
+from latentwatch.core.errors import LatentwatchError
+from latentwatch.service.api import openapi
 from latentwatch.service.api.auth import AccessGuard, Tokens
 from latentwatch.service.api.origin_guard import OriginGuard
 from latentwatch.service.api.responses import json_reply, refusal_reply, status_of
-from latentwatch.service.api.routes.deployments import deployment_routes
-from latentwatch.service.api.routes.models import model_routes
-from latentwatch.service.api.routes.receivers import notice_routes
-from latentwatch.service.api.routes.rows import add_row_routes
-from latentwatch.service.api.routes.ui import page_routes
+from latentwatch.service.api.routes import deployments, models, monitors, receivers, rows, silences, ui
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.wire_format import plain_refusal
 
-Limit = Annotated[int, Query(ge=1, le=10**9)]
-
 
 def create_app(service: Service, tokens: Tokens, public_url: str | None) -> FastAPI:
-    app = FastAPI(title="latentwatch", version=latentwatch.__version__, redoc_url=None)
-    for_senders = model_routes(service)
+    """Return the app of one API worker.
 
-    @for_senders.get("/v1/monitors/{name}/columns")
-    async def show_columns(name: str) -> Response:
-        """The schema, without its notes on the reference's values; null while the monitor is learning."""
-        served = service.find(name)
-        columns = tuple(replace(column, note="") for column in served.manifest.schema.columns)
-        return json_reply({"schema": None if served.learning else served.manifest.schema.replace(columns=columns)})
+    Args:
+        service: The service that does the work of the routes.
+        tokens: The access tokens. If there are none, every request is allowed, but only under a local host name.
+        public_url: The address at which people reach the service, if it is behind a proxy.
+    """
+    app = FastAPI(
+        title="latentwatch",
+        version=latentwatch.__version__,
+        redoc_url=None,
+        responses=dict.fromkeys(("4XX", 503), openapi.json_body(openapi.REFUSAL, "The request is refused.")),
+        # Otherwise FastAPI looks for OpenTelemetry on every request, which is an eighth of the work for one row.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.router.routes[:0] = row_routes = rows.routes(service)  # They are the busiest, so they are tried first.
+    app.include_router(model_routes := models.routes(service))
+    for module in deployments, ui, silences, receivers, monitors:
+        app.include_router(module.routes(service))
 
-    sender_routes = [*add_row_routes(app, service), *for_senders.routes]
     if tokens:
-        count = partial(service.counts.add, "unauthorized")
-        app.add_middleware(AccessGuard, tokens=tokens, for_senders=sender_routes, count_refusal=count)
+        sender_routes, count = [*row_routes, *model_routes.routes], partial(service.counters.add, "unauthorized")
+        app.add_middleware(AccessGuard, tokens=tokens, sender_routes=sender_routes, count_refusal=count)
     app.add_middleware(OriginGuard, check_host=not tokens, public_url=public_url)
+    for kind in LatentwatchError, RequestValidationError, HTTPException:
+        app.add_exception_handler(kind, _refuse)
 
-    app.include_router(for_senders)
-    app.include_router(deployment_routes(service))
-    app.include_router(page_routes(service))
-    app.include_router(notice_routes(service))
+    def complete_spec() -> dict[str, Any]:
+        spec = FastAPI.openapi(app)
+        return spec | {"paths": rows.operations() | spec["paths"], "components": {"schemas": openapi.COMPONENTS}}
 
-    @app.get("/v1/monitors")
-    async def list_monitors() -> Response:
-        broken = [{"name": name, "error": reason} for name, reason in service.broken.items()]
-        return json_reply({"monitors": await service.statuses(), "broken": broken})
-
-    @app.get("/v1/monitors/{name}")
-    async def show_monitor(name: str) -> Response:
-        return json_reply(await service.status(name))
-
-    @app.get("/v1/monitors/{name}/windows")
-    async def list_windows(name: str, limit: Limit = 100) -> Response:
-        """Verdicts, newest first."""
-        return json_reply({"windows": [msgspec.Raw(one) for one in await service.find(name).store.windows(limit)]})
-
-    @app.get("/v1/monitors/{name}/incidents")
-    async def list_incidents(name: str, limit: Limit = 100) -> Response:
-        """Newest first."""
-        return json_reply({"incidents": [msgspec.Raw(one) for one in await service.find(name).store.incidents(limit)]})
-
-    @app.get("/healthz")
-    async def alive() -> Response:
-        return json_reply({"status": "alive"})
-
-    @app.get("/readyz")
-    async def ready() -> Response:
-        """200 when Redis takes writes and, unless the role is `api`, scorers are at work."""
-        await service.check_ready()
-        return json_reply({"status": "ready"})
-
-    for kind in errors.LatentwatchError, RequestValidationError, HTTPException:
-        app.add_exception_handler(kind, _refusal)
+    app.openapi = complete_spec  # type: ignore[method-assign]
     return app
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
+async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return json_reply({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):

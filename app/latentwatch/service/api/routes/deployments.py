@@ -1,7 +1,8 @@
-"""The routes that add, change and remove monitors."""
+"""Declare the routes that add, change and remove monitors."""
 
 import asyncio
 import time
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -9,26 +10,35 @@ from fastapi import APIRouter, Query, Request, Response
 
 from latentwatch.core.errors import BadInput, Conflict, UnknownMonitor
 from latentwatch.data.manifest import check_name
-from latentwatch.service.api.bodies import body_of, options_body, read_options, receive
+from latentwatch.service.api.bodies import read_options, receive
+from latentwatch.service.api.openapi import spec
 from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
+from latentwatch.service.ingest.json_schema import BYTES
 from latentwatch.service.registry import operations
 from latentwatch.service.registry.warmup import MOST_ROWS, WarmupOptions
+from latentwatch.service.status import DeploymentReport, MonitorStatus
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.deployments import DeploymentState
 
-Wait = Annotated[float, Query(ge=0, le=600, description="Seconds to wait for the outcome, before a 202.")]
+Wait = Annotated[float, Query(ge=0, le=600, description="How many seconds to wait for the outcome before a 202.")]
+_outcome_spec = partial(spec, DeploymentReport, statuses=(200, 202))
 
 
 class Refit(msgspec.Struct, forbid_unknown_fields=True):
+    """The options of a refit. `rows` is the number of recent rows to fit on."""
+
     rows: Annotated[int, msgspec.Meta(ge=40, le=MOST_ROWS)] | None = None
 
 
 class Rollback(msgspec.Struct, forbid_unknown_fields=True):
+    """The options of a roll-back."""
+
     version: str | None = None
 
 
-def deployment_routes(service: Service) -> APIRouter:
+def routes(service: Service) -> APIRouter:
+    """Return the routes for the life cycle of monitors."""
     router, repository = APIRouter(prefix="/v1/monitors/{name}", tags=["life cycle"]), service.monitor_cache.repository
 
     def store_of(name: str) -> MonitorStore:
@@ -36,16 +46,16 @@ def deployment_routes(service: Service) -> APIRouter:
 
     def existing(name: str) -> MonitorStore:
         """Return the store of a monitor, even of a broken one, because these routes can repair it."""
-        return store_of(name) if name in service.broken else service.find(name).store
+        return store_of(name) if name in service.monitor_cache.broken else service.find(name).store
 
-    async def outcome(monitor_store: MonitorStore, asked: str, wait: float) -> Response:
+    async def outcome(monitor_store: MonitorStore, deployment_id: str, wait: float) -> Response:
         """Wait for the deployment with that id to end, and answer with its outcome or its progress."""
         deadline = time.monotonic() + wait
         while True:
             state = await monitor_store.snapshot()
             if (deployment := state.change) is None:
                 raise Conflict("this request is gone, because the monitor was removed or Redis was emptied")
-            if deployment.id != asked:
+            if deployment.id != deployment_id:
                 raise Conflict(f"this request was superseded by a newer {deployment.kind}")
             if deployment.state == DeploymentState.CANCELLED:
                 raise Conflict(f"the {deployment.kind} was cancelled")
@@ -54,12 +64,11 @@ def deployment_routes(service: Service) -> APIRouter:
             if not deployment.is_pending:
                 await service.monitor_cache.refresh(monitor_store.name)
             if not deployment.is_pending or time.monotonic() >= deadline:
-                return json_reply(
-                    operations.deployment_document(deployment, state), 202 if deployment.is_pending else 200
-                )
+                status = 202 if deployment.is_pending else 200
+                return json_reply(operations.deployment_document(deployment, state), status)
             await asyncio.sleep(0.1)
 
-    @router.put("", openapi_extra=body_of("application/zip", {"type": "string", "format": "binary"}))
+    @router.put("", openapi_extra=_outcome_spec(requestBody={"content": {"application/zip": {"schema": BYTES}}}))
     async def publish(name: str, request: Request, wait: Wait = 60) -> Response:
         """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
         monitor_store = store_of(name)
@@ -68,28 +77,28 @@ def deployment_routes(service: Service) -> APIRouter:
         )
         return await outcome(monitor_store, deployment.id, wait)
 
-    @router.post("/rollback", openapi_extra=options_body(Rollback))
+    @router.post("/rollback", openapi_extra=_outcome_spec(Rollback))
     async def roll_back(name: str, request: Request, wait: Wait = 60) -> Response:
         """Serve an earlier version. The default is the one that was served before the present one."""
         monitor_store, options = existing(name), await read_options(request, Rollback)
         deployment = await operations.roll_back(repository, monitor_store, options.version)
         return await outcome(monitor_store, deployment.id, wait)
 
-    @router.post("/refit", openapi_extra=options_body(Refit))
+    @router.post("/refit", openapi_extra=_outcome_spec(Refit))
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
-        """Fit on recent judged rows, once there are enough. `accepts` in the reply names the change that it accepts."""
-        served, options = service.find(name), await read_options(request, Refit)
-        deployment = await operations.refit(repository, served.store, served.manifest, options.rows)
-        return await outcome(served.store, deployment.id, wait)
+        """Fit a new reference on recent rows, once there are enough. `accepts` names the change that it accepts."""
+        handle, options = service.find(name), await read_options(request, Refit)
+        deployment = await operations.refit(repository, handle.store, handle.manifest, options.rows)
+        return await outcome(handle.store, deployment.id, wait)
 
-    @router.post("/learn", status_code=202, openapi_extra=options_body(WarmupOptions))
+    @router.post("/learn", status_code=202, openapi_extra=spec(MonitorStatus, WarmupOptions, (202,)))
     async def learn(name: str, request: Request) -> Response:
         """Add a monitor that fits its reference on the first rows that it is sent."""
         await operations.learn(repository, store_of(name), await read_options(request, WarmupOptions))
         await service.monitor_cache.refresh(name)
         return json_reply(await service.status(name), 202)
 
-    @router.get("/change")
+    @router.get("/change", openapi_extra=_outcome_spec())
     async def show_change(name: str, id: str | None = None, wait: Wait = 0) -> Response:
         """Show the latest change of reference. With an `id`, answer as the request for that change does."""
         if id is not None:
@@ -98,17 +107,15 @@ def deployment_routes(service: Service) -> APIRouter:
             raise UnknownMonitor(f"no change of reference has been requested for {name!r}")
         return json_reply(operations.deployment_document(state.change, state))
 
-    @router.delete("/change")
+    @router.delete("/change", openapi_extra=spec(DeploymentReport))
     async def cancel(name: str) -> Response:
         """Cancel the pending publish, roll-back or refit."""
-        monitor_store = store_of(name)
-        return json_reply(
-            operations.deployment_document(await operations.cancel(monitor_store), await monitor_store.snapshot())
-        )
+        deployment = await operations.cancel(monitor_store := store_of(name))
+        return json_reply(operations.deployment_document(deployment, await monitor_store.snapshot()))
 
-    @router.get("/versions")
+    @router.get("/versions", openapi_extra=spec({"versions": list[dict[str, str | float | bool]]}))
     async def list_versions(name: str) -> Response:
-        """List the versions that a roll-back can reach, the last served first."""
+        """List the versions that a roll-back can return to. The one that was served most recently comes first."""
         served = (await existing(name).snapshot()).reference
         versions = [
             {"version": one.version, "served": one.version == served, "served_from": since}
@@ -117,7 +124,7 @@ def deployment_routes(service: Service) -> APIRouter:
         ]
         return json_reply({"versions": versions})
 
-    @router.delete("")
+    @router.delete("", openapi_extra=spec({"removed": str}))
     async def remove(name: str) -> Response:
         """Delete a monitor's rows, verdicts and incidents. Its folder moves to `.removed` in the models folder."""
         await operations.remove(repository, store_of(name))

@@ -1,30 +1,44 @@
-"""The routes that clients of KServe and of the Open Inference Protocol call before they send rows."""
+"""Declare the routes that a sender may read before it sends rows. The `ingest` token opens all of them."""
+
+from dataclasses import replace
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 import latentwatch
+from latentwatch.data.schema import Schema
+from latentwatch.service.api.openapi import path_parameters, spec
 from latentwatch.service.api.responses import json_reply
-from latentwatch.service.api.routes.rows import path_parameters
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.open_inference import describe_inputs
 
 
-def model_routes(service: Service) -> APIRouter:
+def routes(service: Service) -> APIRouter:
     """Return the routes that describe the service as a model server, and each monitor as a model."""
     router = APIRouter(tags=["ingest"])
 
-    @router.get("/v2")
+    @router.get("/v1/monitors/{name}/columns", openapi_extra=spec({"schema": Schema | None}))
+    async def show_columns(name: str) -> Response:
+        """Show the monitor's schema, without its notes on the reference's values. It is null during learning."""
+        schema = (handle := service.find(name)).manifest.schema
+        columns = tuple(replace(column, note="") for column in schema.columns)
+        return json_reply({"schema": None if handle.learning else schema.replace(columns=columns)})
+
+    @router.get("/v2", openapi_extra=spec({"name": str, "version": str, "extensions": list[str]}))
     async def server_metadata() -> Response:
+        """Describe the service as a model server of the Open Inference Protocol."""
         about = {"name": "latentwatch", "version": latentwatch.__version__}
         return json_reply(about | {"extensions": ["binary_tensor_data"]})
 
-    @router.get("/v2/health/live")
+    @router.get("/v2/health/live", openapi_extra=spec({"live": bool}))
     async def server_live() -> Response:
+        """Answer as `/healthz` does."""
         return json_reply({"live": True})
 
-    @router.get("/v2/health/ready")
+    @router.get("/v2/health/ready", openapi_extra=spec({"ready": bool}))
     async def server_ready() -> Response:
-        await service.check_ready()
+        """Answer as `/readyz` does."""
+        await service.readiness.check()
         return json_reply({"ready": True})
 
     async def model_metadata(request: Request) -> Response:
@@ -34,14 +48,18 @@ def model_routes(service: Service) -> APIRouter:
         return json_reply({"name": name, "platform": "latentwatch", "inputs": inputs, "outputs": []})
 
     async def model_ready(request: Request) -> Response:
+        """Answer 200 if the monitor is served."""
         name = request.path_params["name"]
         service.find(name)
         return json_reply({"name": name, "ready": True})
 
     # The version is that of the sender's model. A monitor takes the rows of every version.
     models = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+    metadata = {"name": str, "platform": str, "inputs": list[dict[str, Any]], "outputs": list}
     for path in models:
-        router.get(path, openapi_extra={"parameters": path_parameters(path)})(model_metadata)
+        router.get(path, openapi_extra=spec(metadata, parameters=path_parameters(path)))(model_metadata)
     for path in *(f"{model}/ready" for model in models), "/v1/models/{name}":
-        router.get(path, openapi_extra={"parameters": path_parameters(path)})(model_ready)
+        router.get(path, openapi_extra=spec({"name": str, "ready": bool}, parameters=path_parameters(path)))(
+            model_ready
+        )
     return router

@@ -1,48 +1,36 @@
-"""The HTTP routes that take rows, one for each path of each wire format."""
+"""Declare the routes that take rows, one for each path of each wire format."""
 
 import re
 from typing import Any
 
 import msgspec
-from fastapi import FastAPI, Response
+from fastapi import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from latentwatch.core.errors import LatentwatchError
 from latentwatch.service.api.bodies import BodyReader
+from latentwatch.service.api.openapi import REFUSAL, json_body, path_parameters
 from latentwatch.service.api.responses import refusal_reply, status_of
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
 from latentwatch.service.ingest.handler import IngestHandler, RequestContext
-from latentwatch.service.ingest.json_schema import TEXT
+from latentwatch.service.ingest.json_schema import TEXT, schema_like
 from latentwatch.service.ingest.registry import FORMATS
 from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Receipt, WireFormat
 
-BODY_MEMORY_BYTES = 128 << 20  # four of the largest bodies: two that are being decoded, and two that are arriving
+BODY_MEMORY_BYTES = 128 << 20  # This holds four of the largest bodies: two being decoded, and two arriving.
 
 
-def add_row_routes(app: FastAPI, service: Service) -> list[Route]:
-    """Put the routes in front of the app's others, add them to its OpenAPI spec, and return them.
-
-    They are plain Starlette routes, because FastAPI's handling of a request costs more than decoding a row.
-    """
+def routes(service: Service) -> list[Route]:
+    """Return plain Starlette routes, because FastAPI's handling of a request costs more than decoding a row."""
     handler, memory = IngestHandler(service), WeightedSemaphore(BODY_MEMORY_BYTES)
-    formats = {path: wire_format for wire_format in FORMATS for path in wire_format.paths}
-    routes = [
+    return [
         Route(path, _Endpoint(wire_format, service, handler, memory), methods=["POST"], name="take_rows")
-        for path, wire_format in formats.items()
+        for wire_format in FORMATS
+        for path in wire_format.paths
     ]
-    app.router.routes[:0] = routes
-    generate_spec = app.openapi
-
-    def spec_with_row_routes() -> dict[str, Any]:
-        spec = generate_spec()
-        operations = {path: {"post": _operation(path, wire_format)} for path, wire_format in formats.items()}
-        return spec | {"paths": operations | spec["paths"]}
-
-    app.openapi = spec_with_row_routes  # type: ignore[method-assign]
-    return routes
 
 
 class _Endpoint:
@@ -73,7 +61,7 @@ class _Endpoint:
         if not context.wants(headers):
             return Receipt(monitor=context.monitor, accepted=0)
         if context.monitor:
-            self._service.find(context.monitor)  # refuses an unknown monitor before its body is read
+            self._service.find(context.monitor)  # This refuses an unknown monitor before the body is read.
         reader, key = BodyReader(receive, headers.get("content-length")), headers.get("idempotency-key")
         if (body := await reader.read_if_small()) is not None:
             return await self._handler.handle(context, RawRequest(body, headers), key)
@@ -92,20 +80,23 @@ class _Endpoint:
 
 
 def _prefers_reply(prefer: str) -> bool:
-    """Recognise a Knative broker, which takes a reply that is neither empty nor an event for a failure."""
+    """Recognise a Knative broker. It counts a reply as a failure unless the reply is empty or an event."""
     return any(preference.partition(";")[0].strip().lower() == "reply" for preference in prefer.split(","))
 
 
-def path_parameters(path: str) -> list[dict[str, Any]]:
-    """Return the OpenAPI description of each `{parameter}` in a path."""
-    return [{"name": name, "in": "path", "required": True, "schema": TEXT} for name in re.findall(r"{(\w+)}", path)]
+def operations() -> dict[str, Any]:
+    """Return the OpenAPI description of these routes, by path. FastAPI describes only its own routes."""
+    return {path: {"post": _operation(path, wire_format)} for wire_format in FORMATS for path in wire_format.paths}
 
 
 def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
     """Return the OpenAPI description of one route."""
     content: dict[str, Any] = {media_type: {"schema": schema} for media_type, schema in wire_format.bodies.items()}
     content.setdefault("application/json", {})["example"] = wire_format.example
-    reply = {"example": wire_format.reply(Receipt(monitor="churn", accepted=1)), "schema": {"type": "object"}}
+    reply = schema_like(wire_format.reply(Receipt(monitor="churn", accepted=1)))
+    refusal = {
+        "anyOf": [schema_like(wire_format.refusal(LatentwatchError(), 400)), REFUSAL]
+    }  # The second is a guard's.
     about_key = "A repeat under the same key stores nothing."
     key = {"name": "Idempotency-Key", "in": "header", "description": about_key, "schema": TEXT}
     return {
@@ -115,8 +106,8 @@ def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
         "parameters": [*path_parameters(path), key],
         "requestBody": {"required": True, "content": content},
         "responses": {
-            str(wire_format.status): {"description": "The rows are stored.", "content": {"application/json": reply}},
-            "4XX": {"description": "The request is refused, and no row was stored. 408 and 429 may be retried."},
-            "503": {"description": "Redis is down or full, or the reference is broken. Retry under the same key."},
+            str(wire_format.status): json_body(reply, "The rows are stored."),
+            "4XX": json_body(refusal, "The request is refused, and no row was stored. 408 and 429 may be retried."),
+            "503": json_body(refusal, "Redis is down or full, or the reference is broken. Retry under the same key."),
         },
     }

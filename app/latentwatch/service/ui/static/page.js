@@ -1,9 +1,9 @@
 "use strict";
-// Draws the charts, and on the live page keeps everything up to date. All text is written by the server.
+// Draw the charts, and keep the live page up to date. The server renders all of the page's text.
 
 const REFRESH_MS = 5000;
 const main = document.querySelector("main");
-const served = new WeakMap([...main.children].map((part) => [part, part.outerHTML]));
+const served = new WeakMap([...main.children].map((section) => [section, section.outerHTML]));
 let loading;
 
 function loadLibrary() {
@@ -33,32 +33,32 @@ async function draw() {
   }
 }
 
-// Replaces only what has changed, so that a zoom or a selection survives.
+// Replace only the sections that have changed, so that a zoom or a selection is kept.
 function show(page) {
   document.title = page.title;
-  const before = new Map([...main.children].map((part) => [part.id, part]));
+  const before = new Map([...main.children].map((section) => [section.id, section]));
   const charts = new Map([...main.querySelectorAll(".chart")].map((chart) => [chart.id, chart]));
-  const parts = [...page.querySelector("main").children].map((part) => {
-    const old = before.get(part.id);
-    if (old && served.get(old) === part.outerHTML) return old;
-    served.set(part, part.outerHTML);
-    for (const chart of part.querySelectorAll(".chart")) {
+  const sections = [...page.querySelector("main").children].map((section) => {
+    const old = before.get(section.id);
+    if (old && served.get(old) === section.outerHTML) return old;
+    served.set(section, section.outerHTML);
+    for (const chart of section.querySelectorAll(".chart")) {
       const drawn = charts.get(chart.id);
       if (!drawn) continue;
       drawn.dataset.figure = chart.dataset.figure;
       drawn.ariaLabel = chart.ariaLabel;
       chart.replaceWith(drawn);
     }
-    return part;
+    return section;
   });
-  for (const part of before.values()) if (!parts.includes(part)) part.remove();
-  parts.forEach((part, position) => {
-    if (main.children[position] !== part) main.insertBefore(part, main.children[position] ?? null);
+  for (const section of before.values()) if (!sections.includes(section)) section.remove();
+  sections.forEach((section, position) => {
+    if (main.children[position] !== section) main.insertBefore(section, main.children[position] ?? null);
   });
   for (const chart of charts.values()) if (!chart.isConnected && chart.drawn) Plotly.purge(chart);
 }
 
-// The browser adds the credentials with which the page was opened. An address that holds them cannot be fetched.
+// Build the URL without credentials, because fetch refuses a URL that has them. The browser sends them by itself.
 function request(path, options = {}) {
   const url = new URL(path, location.origin + location.pathname);
   return fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(3 * REFRESH_MS) });
@@ -69,7 +69,7 @@ async function refresh() {
   try {
     page = new DOMParser().parseFromString(await (await request(location.search)).text(), "text/html");
   } catch {
-    // Shown below, as is the error page of a proxy.
+    // The lines below report this, in the same way as an error page from a proxy.
   }
   const isOurs = Boolean(page?.body.hasAttribute("data-live"));
   document.getElementById("offline").hidden = isOurs;
@@ -90,7 +90,7 @@ async function silence(monitor, length, token) {
   const options = length ? { method: "PUT", body: JSON.stringify({ for: length }) } : { method: "DELETE" };
   const reply = await request(`v1/monitors/${monitor}/silence`, { ...options, headers });
   if (reply.status === 403 && !token) {
-    token = prompt("This takes an admin token:");
+    token = prompt("Enter an admin token to change the silence:");
     return token && silence(monitor, length, token);
   }
   if (!reply.ok) throw new Error((await reply.json()).error);
