@@ -1,4 +1,7 @@
-"""Write the dashboards: python docker/grafana/generate.py [FOLDER]. Shared series are combined over replicas by max."""
+"""Write the dashboards: python docker/grafana/generate.py [FOLDER].
+
+All replicas report the same shared series, so the queries combine them with max.
+"""
 
 import json
 import sys
@@ -27,25 +30,29 @@ STATES = {"ok": "green", "learning": "blue", "waiting": "gray", "stale": "orange
 
 
 def shared(metric, selector="", by="monitor"):
+    """Return the query for a metric that all replicas report alike."""
     return f"max by ({by}) (latentwatch_{metric}{{{selector}}})"
 
 
 def rate(metric, selector="", by="monitor"):
+    """Return the query for the rate of a shared counter."""
     return f"max by ({by}) (rate(latentwatch_{metric}_total{{{selector}}}[$__rate_interval]))"
 
 
 def state(selector=""):
+    """Return the query for each monitor's state, as its position in `STATES`."""
     selectors = (", ".join(filter(None, [f'state="{name}"', selector])) for name in STATES)
     terms = (f"(latentwatch_state{{{one}}} == 1) * {number}" for number, one in enumerate(selectors))
     return f"max by (monitor) ({' or '.join(terms)})"
 
 
 def while_fresh(expression):
-    """The last score of a monitor that has gone quiet says nothing about now."""
+    """Leave stale monitors out of a query, because their last score is out of date."""
     return f"{expression} unless on (monitor) latentwatch_stale == 1"
 
 
 def state_names():
+    """Return the mapping from a state's number to its name and colour."""
     names = {
         str(number): model.ValueMappingResult(text=name, color=colour, index=number)
         for number, (name, colour) in enumerate(STATES.items())
@@ -54,13 +61,14 @@ def state_names():
 
 
 def colours(base, above=None):
+    """Return thresholds with one colour for zero and, optionally, another for larger counts."""
     steps = [model.Threshold(color=base), *([model.Threshold(value=0.5, color=above)] if above else [])]
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
 
 
 def panel(kind, title, queries, *, width, height=8, now=False):
-    """`queries` maps each legend to its expression."""
-    built = kind.Panel().title(title).datasource(SOURCE).span(width).height(height).no_value("cannot tell")
+    """Return a panel. `queries` maps each legend to its expression."""
+    built = kind.Panel().title(title).datasource(SOURCE).span(width).height(height).no_value("no data")
     for letter, (legend, expression) in zip("ABCDEFGH", queries.items(), strict=False):
         query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend).datasource(SOURCE)
         if kind is table:
@@ -70,7 +78,7 @@ def panel(kind, title, queries, *, width, height=8, now=False):
 
 
 def number(title, expression, *, unit="short", bad=None, legend=""):
-    """Never green: an absent series would be green too."""
+    """Return a panel with one number. It is never green, because an absent series would be green too."""
     return (
         panel(stat, title, {legend or title: expression}, width=4, height=4, now=True)
         .unit(unit)
@@ -81,11 +89,13 @@ def number(title, expression, *, unit="short", bad=None, legend=""):
 
 
 def graph(title, queries, *, unit="short", width=8):
+    """Return a panel with time series."""
     legend = common.VizLegendOptions().show_legend(True).placement(kinds.LegendPlacement.BOTTOM)
     return panel(timeseries, title, queries, width=width).unit(unit).min(0).fill_opacity(8).legend(legend)
 
 
 def timeline(title, expression, *, height):
+    """Return a panel that shows states over time."""
     return (
         panel(statetimeline, title, {"{{monitor}}": expression}, width=24, height=height)
         .mappings(state_names())
@@ -96,14 +106,16 @@ def timeline(title, expression, *, height):
 
 
 def setting(name, value):
+    """Return one property of a field override."""
     return model.DynamicConfigValue(id_val=name, value=value)
 
 
 def monitor_table():
+    """Return the table that lists all monitors."""
     columns = {
         "State": state(),
         "Score": while_fresh(shared("drift_score")),
-        "Towards an incident": shared("alarm_pressure_ratio"),
+        "Progress to an incident": shared("alarm_pressure_ratio"),
         "Rows/s": rate("rows"),
         "Backlog": shared("backlog_windows"),
     }
@@ -120,11 +132,12 @@ def monitor_table():
             "State", [setting("mappings", state_names()), setting("custom.cellOptions", {"type": "color-text"})]
         )
         .override_by_name("Score", [setting("decimals", 1)])
-        .override_by_name("Towards an incident", [setting("unit", "percentunit"), setting("decimals", 0)])
+        .override_by_name("Progress to an incident", [setting("unit", "percentunit"), setting("decimals", 0)])
     )
 
 
 def board(name, title, panels):
+    """Return a dashboard with these panels."""
     source = dashboard.DatasourceVariable("source").label("Data source").type("prometheus")
     siblings = dashboard.DashboardLink("latentwatch").type(model.DashboardLinkType.DASHBOARDS).tags(["latentwatch"])
     built = dashboard.Dashboard(title).uid(f"latentwatch-{name}").tags(["latentwatch"]).with_variable(source)
@@ -137,6 +150,8 @@ def board(name, title, panels):
 
 
 def fleet():
+    """Return the dashboard of all monitors."""
+
     def count(states):
         return f"sum({shared('state', f'state=~{json.dumps(states)}')})"
 
@@ -147,9 +162,9 @@ def fleet():
     deliveries = f"sum by (receiver, outcome) ({rate('deliveries', by='monitor, receiver, outcome')}) * 60"
     panels = [
         number("In alarm", count("alarm"), bad="red"),
-        number("Cannot tell", count("stale|degraded|waiting"), bad="orange"),
+        number("Not judging reliably", count("stale|degraded|waiting"), bad="orange"),
         number("Healthy", count("ok")),
-        number("Rows a second", f"sum({rate('rows')})"),
+        number("Rows per second", f"sum({rate('rows')})"),
         number(
             "Undelivered messages",
             f"sum({shared('outbox_events', by='monitor, receiver')}) or 0 * max(latentwatch_alarm)",
@@ -158,15 +173,16 @@ def fleet():
         monitor_table(),
         timeline("States", state(), height=8),
         graph("Highest scores", {"{{monitor}}": f"topk(10, {while_fresh(shared('drift_score'))})"}, width=12),
-        graph("Rows a second", {"{{monitor}}": f"topk(10, {rate('rows')})"}, width=12),
+        graph("Rows per second", {"{{monitor}}": f"topk(10, {rate('rows')})"}, width=12),
         graph("Windows waiting for a scorer", {"{{monitor}}": f"topk(10, {shared('backlog_windows')})"}),
         graph("Refused requests", refusals, unit="reqps"),
-        graph("Deliveries a minute", {"{{receiver}}: {{outcome}}": deliveries}).no_value("no receivers, or no data"),
+        graph("Deliveries per minute", {"{{receiver}}: {{outcome}}": deliveries}).no_value("no receivers, or no data"),
     ]
     return board("fleet", "latentwatch: fleet", panels)
 
 
 def monitor():
+    """Return the dashboard of one monitor."""
     age = f"time() - {shared('last_window_timestamp_seconds', ONE)}"
     scores = {"score": while_fresh(shared("drift_score", ONE)), "threshold": shared("drift_threshold", ONE)}
     dashed = [setting("custom.lineStyle", {"fill": "dash", "dash": [8, 8]}), setting("custom.fillOpacity", 0)]
@@ -176,9 +192,9 @@ def monitor():
     panels = [
         number("State", state(ONE)).mappings(state_names()),
         number("Score", scores["score"]).decimals(1),
-        number("Towards an incident", shared("alarm_pressure_ratio", ONE), unit="percentunit"),
+        number("Progress to an incident", shared("alarm_pressure_ratio", ONE), unit="percentunit"),
         number("Incidents", f"round(max(increase(latentwatch_incidents_total{{{ONE}}}[$__range])))"),
-        number("Since the latest window", age, unit="s"),
+        number("Age of the latest window", age, unit="s"),
         number("Reference", shared("reference_info", ONE, by="version"), legend="{{version}}").text_mode(
             kinds.BigValueTextMode.NAME
         ),
@@ -188,14 +204,14 @@ def monitor():
         )
         .override_by_name("threshold", dashed),
         timeline("Incidents and other states", state(ONE), height=4),
-        panel(heatmap, "Columns, in standard deviations", {"{{feature}}": features}, width=24, height=10)
-        .description("About 4 or more stands out.")
+        panel(heatmap, "Change in each column", {"{{feature}}": features}, width=24, height=10)
+        .description("The change is in standard deviations. A value of about 4 or more is unusual for healthy traffic.")
         .calculate(False)
         .color(shades)
         .cell_gap(1)
         .max_data_points(120)
         .y_axis(heatmap.YAxisConfig().axis_placement(kinds.AxisPlacement.LEFT)),
-        graph("Rows a second", {"rows": rate("rows", ONE)}, width=6),
+        graph("Rows per second", {"rows": rate("rows", ONE)}, width=6),
         graph("Requests", requests, unit="reqps", width=6),
         graph("Lag: windows waiting", {"windows": shared("backlog_windows", ONE)}, width=6),
         graph("Lag: age of the latest verdict", {"age": age}, unit="s", width=6),

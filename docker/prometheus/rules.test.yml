@@ -29,7 +29,7 @@ tests:
           - exp_labels: *churn_critical
             exp_annotations:
               summary: The inputs of churn have drifted.
-              description: The service cannot be asked at the moment.
+              description: The most changed column is unknown, because the service's metrics are unavailable.
               link: http://localhost:8000/?monitor=churn
       - {alertname: LatentwatchDrift, eval_time: 5m, exp_alerts: *drifting}
       - {alertname: LatentwatchDrift, eval_time: 6m}
@@ -69,7 +69,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: &churn_warning {job: lw, monitor: churn, severity: warning}
-            exp_annotations: {summary: "churn has stopped judging windows. Is its traffic still being sent?"}
+            exp_annotations: {summary: "churn has stopped judging windows. Check that its traffic is still being sent."}
       - {alertname: LatentwatchMonitorNotStarted, eval_time: 59m}
       - alertname: LatentwatchMonitorNotStarted
         eval_time: 60m
@@ -81,7 +81,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {job: lw, monitor: churn, kind: no_scorer, severity: warning}
-            exp_annotations: {summary: churn has the problem no_scorer. Its status page says more.}
+            exp_annotations: {summary: churn has the problem no_scorer. See its status page for details.}
       - alertname: LatentwatchReferenceBroken
         eval_time: 5m
         exp_alerts:
@@ -112,7 +112,7 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: {job: lw, severity: warning}
-            exp_annotations: {summary: "Requests keep being refused for their token, or with status 503."}
+            exp_annotations: {summary: "Requests keep being refused, because of their token or with status 503."}
 
   - name: a backlog fires while it grows, and not while it drains
     interval: 1m
@@ -125,7 +125,7 @@ tests:
         eval_time: 23m
         exp_alerts:
           - exp_labels: *churn_warning
-            exp_annotations: {summary: The windows of churn come faster than they are scored.}
+            exp_annotations: {summary: The windows of churn arrive faster than they are scored.}
 
   - name: delivery
     interval: 1m
@@ -139,15 +139,15 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: &slack {job: lw, receiver: slack, severity: critical}
-            exp_annotations: {summary: Messages to the receiver slack do not get through.}
+            exp_annotations: {summary: Messages to the receiver slack are not being delivered.}
           - exp_labels: {job: lw, receiver: gone, severity: critical}
-            exp_annotations: {summary: Messages to the receiver gone do not get through.}
+            exp_annotations: {summary: Messages to the receiver gone are not being delivered.}
       - {alertname: LatentwatchDeliveryAbandoned, eval_time: 6m}
       - alertname: LatentwatchDeliveryAbandoned
         eval_time: 8m
         exp_alerts:
           - exp_labels: *slack
-            exp_annotations: {summary: "A message to the receiver slack was given up. Try `latentwatch notify test`."}
+            exp_annotations: {summary: "A message to the receiver slack could not be delivered and was dropped. Run `latentwatch notify test`."}
 
   - name: Redis is down, then full, and then the replicas go one by one
     interval: 1m
@@ -161,7 +161,7 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: &critical {job: latentwatch, severity: critical}
-            exp_annotations: {summary: "latentwatch cannot reach Redis, so it takes no rows and judges nothing."}
+            exp_annotations: {summary: "latentwatch cannot reach Redis, so it accepts no rows and judges no windows."}
       - {alertname: LatentwatchRedisDown, eval_time: 3m}
       - alertname: LatentwatchRedisFull
         eval_time: 5m

@@ -1,4 +1,5 @@
 # Alerts for latentwatch. Replicas export the same shared series, so those are combined with max, never with sum.
+# The durations and thresholds were chosen by hand, so that a restart or a brief burst fires nothing.
 groups:
   - name: latentwatch-drift
     rules:
@@ -22,12 +23,12 @@ groups:
           description: >-
             {{ with printf "topk(1, latentwatch_incident_feature_score{job=%q, monitor=%q})" $labels.job $labels.monitor | query -}}
             The most changed column is {{ . | first | label "feature" | reReplaceAll "<" "[" | reReplaceAll ">" "]" }}.
-            {{- else }}The service cannot be asked at the moment.{{ end }}
+            {{- else }}The most changed column is unknown, because the service's metrics are unavailable.{{ end }}
           link: >-
             {{ with printf "latentwatch_info{job=%q}" $labels.job | query -}}
             {{ . | first | label "url" }}/?monitor={{ $labels.monitor }}{{ end }}
 
-  # Each of these means that drift could go unnoticed, or untold.
+  # Each of these alerts means that drift could go unnoticed, or that nobody would be notified.
   - name: latentwatch-health
     rules:
       - alert: LatentwatchMonitorSilent
@@ -35,7 +36,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.monitor }} has stopped judging windows. Is its traffic still being sent?"
+          summary: "{{ $labels.monitor }} has stopped judging windows. Check that its traffic is still being sent."
 
       - alert: LatentwatchMonitorNotStarted
         expr: |
@@ -56,7 +57,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.monitor }} has the problem {{ $labels.kind }}. Its status page says more."
+          summary: "{{ $labels.monitor }} has the problem {{ $labels.kind }}. See its status page for details."
 
       - alert: LatentwatchRequestsRefused
         expr: |
@@ -65,7 +66,7 @@ groups:
             max by (job, monitor) (rate(latentwatch_requests_total[10m]))
             or 0 * max by (job, monitor) (latentwatch_rejected_requests_total)
           )
-        for: 15m  # longer than the range, so that one bad request does not fire
+        for: 15m  # This is longer than the range, so that one bad request does not fire the alert.
         labels: {severity: warning}
         annotations:
           summary: "More than 1% of the requests for {{ $labels.monitor }} are refused."
@@ -77,7 +78,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Requests keep being refused for their token, or with status 503."
+          summary: "Requests keep being refused, because of their token or with status 503."
 
       - alert: LatentwatchBacklogGrowing
         expr: |
@@ -87,7 +88,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The windows of {{ $labels.monitor }} come faster than they are scored."
+          summary: "The windows of {{ $labels.monitor }} arrive faster than they are scored."
 
       - alert: LatentwatchDeliveryFailing
         expr: |
@@ -96,13 +97,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Messages to the receiver {{ $labels.receiver }} do not get through."
+          summary: "Messages to the receiver {{ $labels.receiver }} are not being delivered."
 
       - alert: LatentwatchDeliveryAbandoned
         expr: max by (job, receiver) (increase(latentwatch_deliveries_total{outcome="abandoned"}[1h])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "A message to the receiver {{ $labels.receiver }} was given up. Try `latentwatch notify test`."
+          summary: "A message to the receiver {{ $labels.receiver }} could not be delivered and was dropped. Run `latentwatch notify test`."
 
       - alert: LatentwatchReferenceBroken
         expr: min by (job, monitor) (latentwatch_reference_up) == 0
@@ -116,7 +117,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "latentwatch cannot reach Redis, so it takes no rows and judges nothing."
+          summary: "latentwatch cannot reach Redis, so it accepts no rows and judges no windows."
 
       - alert: LatentwatchRedisFull
         expr: max by (job) (latentwatch_redis_full) == 1
