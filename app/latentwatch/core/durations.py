@@ -1,4 +1,4 @@
-"""Lengths of time as people write them."""
+"""Parse lengths of time as people write them."""
 
 import re
 
@@ -11,7 +11,7 @@ _DURATION = re.compile(
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from the likes of '90s', '10m', '12h' or '30 days'. A bare number is seconds."""
+    """Return the seconds in text such as "90s", "10m", "12h" or "30 days". A plain number means seconds."""
     match = _DURATION.fullmatch(text.strip().lower())
     if not match or float(match[1]) == 0:
         raise BadInput(f"{text!r} is not a length of time; write it like 90s, 10m, 12h or 30d")

@@ -10,7 +10,7 @@ from socksio import SOCKSError
 
 from latentwatch.core.errors import BadInput
 
-# What a request can raise. httpx does not translate the error for a proxy that fails to speak SOCKS.
+# A request can raise these. httpx does not translate the error of a proxy that does not speak SOCKS.
 REQUEST_ERRORS = httpx.HTTPError, httpx.InvalidURL, SOCKSError
 
 _Client = TypeVar("_Client", httpx.Client, httpx.AsyncClient)
@@ -30,7 +30,7 @@ def open_http(kind: type[_Client], url: str, **options: Any) -> _Client:
         return kind(transport=transport, **options)
     try:
         return kind(**options)
-    except (ValueError, httpx.InvalidURL):  # not quoted, because a proxy's URL may hold a password
+    except (ValueError, httpx.InvalidURL):  # The error is not quoted, as a proxy's URL may hold a password.
         raise BadInput(
             "the proxy settings cannot be used: HTTP_PROXY, HTTPS_PROXY and ALL_PROXY take an http://, https:// or "
             "socks5:// URL, and NO_PROXY takes host names and addresses"
@@ -39,7 +39,7 @@ def open_http(kind: type[_Client], url: str, **options: Any) -> _Client:
 
 def _is_local(host: str) -> bool:
     with suppress(OSError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # expands short forms such as 127.1
+        host = socket.inet_ntoa(socket.inet_aton(host))  # This expands short forms such as 127.1.
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Rows of any number, in order of time and a stretch at a time. Memory does not grow with them."""
+"""Read any number of rows in order of time, one batch at a time and in constant memory."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,15 +19,17 @@ from latentwatch.data.schema.tables import Table
 from latentwatch.data.schema.times import TimeParser, find_time_parser
 from latentwatch.data.sources import open_rows
 
-_SORTED_VALUES = 1 << 17  # fetched at a time
-_NAMED_COLUMNS = 10
+_SORTED_VALUES = 1 << 17  # Chosen by hand. This many values are fetched from the sorted rows at a time.
+_NAMED_COLUMNS = 10  # A note lists at most this many columns.
 
 
 @dataclass(frozen=True, slots=True)
 class TimedBatch:
+    """A batch, with each row's position in the input and its time in Unix seconds, which is NaN if unknown."""
+
     batch: Batch
-    rows: np.ndarray  # the position of each in the input
-    times: np.ndarray  # Unix seconds, or NaN
+    rows: np.ndarray
+    times: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -36,29 +38,37 @@ class TimedBatch:
         return TimedBatch(self.batch[rows], self.rows[rows], self.times[rows])
 
     @staticmethod
-    def join(parts: Sequence["TimedBatch"]) -> "TimedBatch":
-        rows, times = np.concatenate([part.rows for part in parts]), np.concatenate([part.times for part in parts])
-        return TimedBatch(Batch.join([part.batch for part in parts]), rows, times)
+    def join(batches: Sequence["TimedBatch"]) -> "TimedBatch":
+        """Concatenate timed batches of one schema."""
+        rows, times = (
+            np.concatenate([timed.rows for timed in batches]),
+            np.concatenate([timed.times for timed in batches]),
+        )
+        return TimedBatch(Batch.join([timed.batch for timed in batches]), rows, times)
 
 
 def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -> TimeParser | None:
-    """None unless the monitor has a time column and the rows have it too."""
+    """Return the parser of the time column, or None unless both the monitor and the rows have one."""
     if schema.time is None or schema.time not in columns_of(schema, first := next(chunks)):
         return None
     times = (columns_of(schema, chunk)[schema.time] for chunk in chain([first], chunks))
     return find_time_parser(times, schema.time, dates, schema.dates)
 
 
-def in_time_order(schema: Schema, source: ChunkReader, clock: TimeParser | None) -> Iterator[TimedBatch]:
-    batches = _as_stored(schema, source, clock)
-    if clock and not clock.in_order:
+def in_time_order(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[TimedBatch]:
+    """Yield the source's rows in order of time, or in their own order if there is no parser."""
+    batches = _as_stored(schema, source, parser)
+    if parser and not parser.in_order:
         batches = _sorted_on_disk(schema, batches)
     for timed in batches:
-        yield timed if clock and clock.tells_time else replace(timed, times=np.full(len(timed), np.nan))
+        yield timed if parser and parser.tells_time else replace(timed, times=np.full(len(timed), np.nan))
 
 
 def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any) -> Iterator[TimedBatch]:
-    """`size` rows at a time, however the file is cut into chunks, and then the rest. `options` are `ReadOptions`'s."""
+    """Yield batches of `size` rows in order of time, and then the remaining rows.
+
+    `read_options` are passed to `ReadOptions`.
+    """
     options = ReadOptions(schema=schema, **read_options)
     with open_rows(rows, options) as source:
         held: list[TimedBatch] = []
@@ -72,19 +82,19 @@ def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any
             yield TimedBatch.join(held)
 
 
-def _as_stored(schema: Schema, source: ChunkReader, clock: TimeParser | None) -> Iterator[TimedBatch]:
+def _as_stored(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[TimedBatch]:
     start = 0
     for chunk in source.chunks():
         if not start and (extra := extra_columns(schema, chunk)):
-            shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + ", ..." * (len(extra) > _NAMED_COLUMNS)
+            shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + (", ..." if len(extra) > _NAMED_COLUMNS else "")
             source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
-        times = clock.read(columns_of(schema, chunk)[clock.name]) if clock else np.zeros(len(chunk))
+        times = parser.read(columns_of(schema, chunk)[parser.name]) if parser else np.zeros(len(chunk))
         yield TimedBatch(batch_of_table(schema, chunk, start), np.arange(start, start + len(chunk)), times)
         start += len(chunk)
 
 
 def _sorted_on_disk(schema: Schema, batches: Iterable[TimedBatch]) -> Iterator[TimedBatch]:
-    """SQLite sorts in temporary files, with a few megabytes of memory."""
+    """Sort the rows by time with SQLite, which uses temporary files and little memory."""
     try:
         with closing(sqlite3.connect("")) as database:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE rows (time, position, numbers, words)")

@@ -1,4 +1,7 @@
-"""A sample of a file that is too large to fit on."""
+"""Take a sample of a file that is too large to fit on.
+
+The limits were chosen by hand. They bound the memory and the time that a fit takes.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,14 +14,14 @@ from latentwatch.data.readers.options import ChunkReader
 from latentwatch.data.schema.tables import Table, join_tables
 
 MAX_ROWS = 500_000
-MAX_VALUES = 20_000_000  # pixels count for an eighth
+MAX_VALUES = 20_000_000  # A pixel counts as an eighth of a value.
 RUNS = 64
 
 _SEGMENTS = 8192
 
 
 def read_if_small(source: ChunkReader, segment: int) -> tuple[Table | None, int, int]:
-    """All of the rows, unless a file has too many; how many there are; and how many a sample may have."""
+    """Return the rows, their number, and the most that a sample may have. The rows are None if there are more."""
     held: list[Table] = []
     total = most = 0
     for chunk in source.chunks():
@@ -32,9 +35,9 @@ def read_if_small(source: ChunkReader, segment: int) -> tuple[Table | None, int,
 
 
 def spread_runs(total: int, most: int, runs: int, segment: int = 1) -> np.ndarray:
-    """The positions of a run of whole segments in each of `runs` equal parts.
+    """Divide the rows into `runs` equal ranges, and return the positions of one run of whole segments in each.
 
-    Where it lies in its part is random, or the runs could all meet the same phase of a daily cycle.
+    A run starts at a random place in its range. Otherwise all runs could fall on the same phase of a daily cycle.
     """
     length = most // segment // runs
     edges = np.arange(runs + 1) * (total // segment) // runs
@@ -43,7 +46,7 @@ def spread_runs(total: int, most: int, runs: int, segment: int = 1) -> np.ndarra
 
 
 def take(chunks: Iterable[Any], positions: np.ndarray) -> Iterator[Any]:
-    """Copies of the rows at these rising positions, chunk by chunk."""
+    """Yield copies of the rows at these ascending positions, chunk by chunk."""
     start = 0
     for chunk in chunks:
         low, high = np.searchsorted(positions, [start, start + len(chunk)])
@@ -54,7 +57,7 @@ def take(chunks: Iterable[Any], positions: np.ndarray) -> Iterator[Any]:
 
 
 def _detached(frame: pd.DataFrame) -> pd.DataFrame:
-    """Parquet's lists are views, each of which would keep its whole chunk in memory."""
+    """Copy the frame's lists. Parquet's lists are views, and each would keep its whole chunk in memory."""
     for position in np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object)):
         cells = [cell.copy() if isinstance(cell, np.ndarray) else cell for cell in frame.iloc[:, position]]
         frame.isetitem(position, pd.Series(cells, frame.index, object))
@@ -62,7 +65,7 @@ def _detached(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cost(chunk: Table) -> float:
-    """The values in a row. Sixteen characters of text take about as much room as a number does."""
+    """Estimate the number of values in a row. Sixteen characters of text count as one value."""
     if isinstance(chunk, np.ndarray):
         return math.prod(chunk.shape[1:]) / (8 if chunk.dtype == np.uint8 else 1)
     cells = chunk.iloc[:10].to_numpy(object)

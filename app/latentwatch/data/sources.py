@@ -24,12 +24,13 @@ from latentwatch.data.schema.tables import Table, as_table, join_tables
 
 
 def is_path(rows: Any) -> bool:
+    """Tell whether `rows` names a file or a folder."""
     return isinstance(rows, str | os.PathLike)
 
 
 @contextmanager
 def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
-    """A path, or whatever else `as_table` takes, as at least one chunk."""
+    """Open a path, or anything that `as_table` accepts, as a reader that has at least one chunk."""
     if not is_path(rows):
         table = as_table(rows, keys := JsonColumns(options.schema))
         yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
@@ -56,11 +57,13 @@ def load_table(rows: Any, options: ReadOptions | None = None) -> Table:
 
 
 def batch_from(schema: Schema, rows: Any) -> Batch:
+    """Convert rows from any source to a batch under `schema`."""
     if isinstance(rows, Batch):
         return rows
     if isinstance(rows, pd.Series) and _is_row(schema, rows):
         rows = [rows.to_dict()]
-    has_durations = any(column.duration for column in schema.scalars)  # the path of a request lacks NumPy's
+    # `batch_from_rows` cannot read NumPy's durations.
+    has_durations = any(column.duration for column in schema.scalars)
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
         return batch_from_rows(schema, rows)[0]
     table = load_table(rows, ReadOptions(schema=schema))

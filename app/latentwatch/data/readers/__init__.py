@@ -1,1 +1,1 @@
-"""Files to chunks of rows, a reader for each format. Text stays text here: `values` says what a cell means."""
+"""Read files as chunks of rows, with one reader for each format. Text stays text until the schema converts it."""

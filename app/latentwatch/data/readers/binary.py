@@ -1,4 +1,4 @@
-"""Parquet, .npy and .npz."""
+"""Read Parquet, .npy and .npz files."""
 
 import zipfile
 from collections.abc import Iterator
@@ -17,10 +17,10 @@ from latentwatch.data.readers.options import ChunkReader, ReadOptions
 
 
 def read_parquet(paths: list[Path], options: ReadOptions, folder: Path | None = None) -> ChunkReader:
-    """Read the parts of one table. Below `folder`, a subfolder such as `region=EU` gives its parts a column."""
+    """Read the files of one table. Below `folder`, a subfolder such as `region=EU` adds a column to its files."""
 
     def chunks(path: Path) -> Iterator[pd.DataFrame]:
-        # Buffered, or a whole row group would be read at once, and a file may have only one.
+        # Without a buffer a whole row group is read at once, and a file may be a single row group.
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
             if not file.metadata.num_rows:
                 return
@@ -49,6 +49,8 @@ def _partition_of(path: Path, folder: Path | None) -> dict[str, str | None]:
 
 
 def read_array(path: Path, options: ReadOptions) -> ChunkReader:
+    """Read a .npy file through a memory map."""
+
     def mapped() -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
@@ -57,12 +59,14 @@ def read_array(path: Path, options: ReadOptions) -> ChunkReader:
         if whole.ndim and whole.size:
             step = max(1, options.chunk_bytes * len(whole) // whole.nbytes)
             for start in range(0, len(whole), step):
-                yield np.array(mapped()[start : start + step], order="C")  # a new map, so that old pages are let go
+                # Each chunk has a new map, so that the pages of earlier chunks are released.
+                yield np.array(mapped()[start : start + step], order="C")
 
     return ChunkReader(chunks)
 
 
 def read_archive(stored: ByteSource, archive: zipfile.ZipFile, options: ReadOptions) -> ChunkReader:
+    """Read one array of a .npz file: the one that the user named, the one called x, or the only one."""
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
         raise BadInput("it is a zip archive, but neither xlsx nor .npz; unpack it first")

@@ -1,4 +1,4 @@
-"""A file's bytes, whether it is plain, gzipped or a pipe."""
+"""Give access to the bytes or the text of a plain file, a gzipped file or a pipe."""
 
 import gzip
 import io
@@ -14,15 +14,15 @@ from typing import IO, Any, Self, TextIO
 
 import chardet
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 
 _EXAMINED_BYTES = 1 << 20
-# A few words among numbers are too little to tell other code pages from Windows-1252, so those need --encoding.
+# A few words among numbers cannot tell other code pages from Windows-1252, so the user must name those.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 
 
 class ByteSource:
-    """Can be opened again and again. Temporary copies last as long as `cleanup`."""
+    """Bytes that can be opened many times. Any temporary copy is deleted when `cleanup` closes."""
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
         self._path, self._cleanup = path, cleanup
@@ -31,6 +31,7 @@ class ByteSource:
 
     @classmethod
     def at(cls, name: str, cleanup: ExitStack) -> Self:
+        """Return the source at a path, or standard input for "-". A pipe is copied, since it can be read only once."""
         if name == "-":
             return cls(_copy(sys.stdin.buffer, cleanup), cleanup)
         if Path(name).is_file():
@@ -39,21 +40,23 @@ class ByteSource:
             return cls(_copy(pipe, cleanup), cleanup)
 
     def open(self) -> Any:
+        """Open the bytes, and decompress them if they are gzipped."""
         return gzip.open(self._path) if self._gzipped else self._path.open("rb")
 
     def plain_path(self) -> Path:
-        """For a format that is not read from front to back."""
+        """Return the path of an uncompressed file, for a format that needs random access."""
         if not self._gzipped:
             return self._path
         with self.open() as file:
             return self.copy(file)
 
     def copy(self, file: IO[bytes]) -> Path:
+        """Copy a stream to a temporary file, and return its path."""
         return _copy(file, self._cleanup)
 
 
 class TextSource:
-    """Bytes that can be opened as text again and again. Without an encoding, chardet names one."""
+    """Bytes that can be opened as text many times. If no encoding is given, chardet detects it."""
 
     def __init__(self, open_bytes: Any, encoding: str | None) -> None:
         self._open_bytes = open_bytes
@@ -66,10 +69,13 @@ class TextSource:
             found = chardet.detect(sample, max_bytes=_EXAMINED_BYTES, include_encodings=_ENCODINGS, compat_names=False)
             encoding = found["encoding"]
         if encoding is None:
-            raise BadInput("it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its --encoding")
+            raise BadInput(
+                "it is neither text nor Parquet, xlsx, .npy or .npz. If it is text, give its " + option("encoding")
+            )
         self.encoding = encoding
 
     def open(self) -> TextIO:
+        """Open the text after its byte order mark, if it has one."""
         file = io.TextIOWrapper(self._open_bytes(), self.encoding)
         if file.read(1) != "\N{BYTE ORDER MARK}":
             file.seek(0)
@@ -77,7 +83,7 @@ class TextSource:
 
 
 def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """At any depth, but not the hidden ones; in order of name, with 2 before 10."""
+    """List the files with these suffixes at any depth, except hidden ones. Sort them by name, with 2 before 10."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in suffixes)
     paths = [path for path in found if not any(part.startswith(".") for part in path.parts)]
     paths.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))

@@ -1,4 +1,4 @@
-"""Which reader a file takes. Its first bytes decide, since standard input has no name and names can mislead."""
+"""Choose the reader for a file from its first bytes, because a name can mislead and standard input has none."""
 
 import csv
 import logging
@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.lib.format import MAGIC_PREFIX
 from python_calamine import CalamineError
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 from latentwatch.data.readers.binary import read_archive, read_array, read_parquet
 from latentwatch.data.readers.byte_source import ByteSource, TextSource, files_in
 from latentwatch.data.readers.csv.reader import read_delimited
@@ -32,7 +32,10 @@ _DAMAGE = ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.Ar
 
 @contextmanager
 def open_file(name: str, options: ReadOptions) -> Iterator[ChunkReader]:
-    """`-` is standard input, and `data.npz:x` one array of an archive."""
+    """Open a file or a folder for reading in chunks, and log the notes on how it was read when it closes.
+
+    The name "-" means standard input, and "data.npz:x" means the array x of an archive.
+    """
     if member := re.fullmatch(r"(.+\.npz):([^/]+)", name, re.IGNORECASE):
         name, options = member[1], replace(options, sheet=member[2])
     with ExitStack() as cleanup:
@@ -47,7 +50,7 @@ def open_file(name: str, options: ReadOptions) -> Iterator[ChunkReader]:
             yield replace(source, chunks=chunks)
         finally:
             for note in source.notes if options.warns else ():
-                log.warning("%s", note)
+                log.warning(note)  # Passed as it is, so that a formatter can spell its options.
 
 
 def _choose_reader(name: str, options: ReadOptions, cleanup: ExitStack) -> ChunkReader:
@@ -76,19 +79,25 @@ def _choose_reader(name: str, options: ReadOptions, cleanup: ExitStack) -> Chunk
     is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
     source = read_json(text, options) if is_json else read_delimited(text, options)
     if not options.encoding and not text.encoding.startswith(("ascii", "utf")):
-        source.notes[f"Read the text as {text.encoding}, which is a guess (--encoding overrides this)."] = None
+        note = f"Read the text as {text.encoding}, which is a guess (" + option("encoding") + " overrides this)."
+        source.notes[note] = None
     return source
 
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
+    """Turn any error from reading a file into a `BadInput` that names the file."""
     failure = f"cannot read {'standard input' if name == '-' else name}"
     try:
         yield
     except UnicodeDecodeError as error:
         around = error.object[max(0, error.start - 12) : error.end + 12]
-        raise BadInput(f"{failure}: {around!r} is not {error.encoding}; give the file's --encoding") from None
+        raise BadInput(
+            f"{failure}: {around!r} is not {error.encoding}; give the file's " + option("encoding")
+        ) from None
     except OSError as error:
         raise BadInput(f"{failure}: {error.strerror or error}") from None
+    except BadInput as error:
+        raise BadInput(f"{failure}: " + error.message) from None
     except _DAMAGE as error:
         raise BadInput(f"{failure}: {' '.join(str(error).split())}") from None

@@ -1,4 +1,4 @@
-"""A folder of images."""
+"""Read a folder of images."""
 
 import math
 import re
@@ -21,6 +21,7 @@ _DATED = re.compile(r"(?<!\d)(19|20)\d\d(\D|[01]\d|$)")
 
 
 def read_images(folder: Path, options: ReadOptions) -> ChunkReader:
+    """Read the images below `folder` in the monitor's shape, or in their common shape if there is no monitor."""
     paths, notes = _list(folder)
     if options.schema is None:
         shape, resized = _common_shape(paths)
@@ -51,7 +52,7 @@ def _list(folder: Path) -> tuple[list[Path], list[str]]:
     if not (paths := files_in(folder, _SUFFIXES)):
         raise BadInput("it is a folder without images or Parquet files")
     subfolders, notes = {str(path.parent.relative_to(folder)) for path in paths}, []
-    # One folder for each class is how images are stored, and not the order in which they arrive.
+    # Images are often stored in one folder for each class, but they do not arrive in that order.
     if len(subfolders) > 1 and not all(map(_DATED.search, subfolders)):
         paths = [paths[position] for position in np.random.default_rng(0).permutation(len(paths))]
         notes.append(f"Mixed the images of {len(subfolders):,} subfolders.")
@@ -62,10 +63,10 @@ def _common_shape(paths: list[Path]) -> tuple[tuple[int, ...], bool]:
     sizes, colour = set(), False
     for path in paths:
         with _open(path) as image:
-            turned = image.format == "JPEG" and image.getexif().get(0x0112, 1) > 4  # its orientation
+            turned = image.format == "JPEG" and image.getexif().get(0x0112, 1) > 4  # This is the EXIF orientation.
             sizes.add(image.size if turned else image.size[::-1])
             colour |= Image.getmodebase(image.mode) != "L"
-    channels = (3,) * colour
+    channels = (3,) if colour else ()
     shape = *min(sizes), *channels
     return (shape, False) if len(sizes) == 1 and math.prod(shape) <= MAX_WIDTH else ((*THUMBNAIL, *channels), True)
 

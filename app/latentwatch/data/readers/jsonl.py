@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON list of rows."""
+"""Read JSON Lines, or a JSON list of rows."""
 
 import re
 import reprlib
@@ -16,17 +16,21 @@ from latentwatch.data.schema.json_columns import JsonColumns
 from latentwatch.data.schema.tables import NO_LABELS
 
 _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[-\d"{\[\]]|\[(null|true|false|NaN)\b)')
-_SURVEYED_BYTES = 1 << 19  # at a time
+_SURVEYED_BYTES = 1 << 19  # The search for columns reads this much at a time.
 
 
 def looks_like_json(text: TextSource) -> bool:
-    """Also below a stray first line, which is then named rather than taken for a header."""
+    """Tell whether the first or the second line starts like JSON.
+
+    The second line counts so that a stray first line is reported as an error, and is not taken for a CSV header.
+    """
     with text.open() as file:
         start = file.read(4096)
     return bool(_OPENING.match(start)) or start.partition("\n")[2].startswith('{"')
 
 
 def read_json(text: TextSource, options: ReadOptions) -> ChunkReader:
+    """Read rows that are all objects, or all lists of one length."""
     document = _list_of_rows(text)
 
     def groups(size: int) -> Iterator[list[tuple[str, Any]]]:
@@ -40,7 +44,8 @@ def read_json(text: TextSource, options: ReadOptions) -> ChunkReader:
                 first += len(lines)
 
     keys, named, width = JsonColumns(options.schema), None, 0
-    for group in filter(None, groups(_SURVEYED_BYTES)):  # so that the first chunk has the columns that it needs
+    # Read ahead, so that the first chunk has every column that the schema needs.
+    for group in filter(None, groups(_SURVEYED_BYTES)):
         if named is None:
             first = group[0][1]
             named, width = isinstance(first, dict), len(first) if isinstance(first, list) else 0
@@ -53,7 +58,7 @@ def read_json(text: TextSource, options: ReadOptions) -> ChunkReader:
             for place, row in group:
                 if not (isinstance(row, dict) if named else isinstance(row, list) and len(row) == width):
                     expected = "an object" if named else f"a list of {width} values" if width else "a row"
-                    raise BadInput(f"{place} holds {reprlib.repr(row)}, where {expected} belongs")
+                    raise BadInput(f"{place} holds {reprlib.repr(row)}, but {expected} was expected")
             rows = [row for _, row in group]
             frame = keys.frame(rows) if named else pd.DataFrame(rows, columns=range(width), dtype=object)
             frame.attrs[NO_LABELS] = not named
@@ -70,7 +75,7 @@ def _parse(number: int, line: str) -> tuple[str, Any]:
 
 
 def _list_of_rows(text: TextSource) -> list[Any] | None:
-    """The rows of a file that is one document, which is read whole; None for JSON Lines."""
+    """Return the rows of a file that is one JSON document, which is read whole. Return None for JSON Lines."""
     with text.open() as file:
         first, *rest = islice((line for line in file if not line.isspace()), 2)
         try:

@@ -1,4 +1,4 @@
-"""Workbooks. A sheet is read as the text that it would be saved as."""
+"""Read a sheet of a workbook as text, by the same rules as CSV."""
 
 import datetime
 from collections.abc import Iterator
@@ -8,16 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 from latentwatch.data.readers.csv.header_detection import HEAD_LINES, Line, find_table
-from latentwatch.data.readers.csv.row_filter import block_of_lines, grid_source
+from latentwatch.data.readers.csv.row_filter import block_of_lines, read_blocks
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.names import normalize_name
 
-_NOTES_ROWS = 20  # a shorter sheet beside a longer is a cover or a legend
+_NOTES_ROWS = 20  # Chosen by hand. Beside a longer sheet, one with at most this many rows is a cover or a legend.
 
 
 def read_workbook(path: Path, options: ReadOptions) -> ChunkReader:
+    """Read the sheet that the user named, or the only sheet that holds a table."""
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
         sheet = _choose(workbook, options.sheet)
@@ -27,15 +28,16 @@ def read_workbook(path: Path, options: ReadOptions) -> ChunkReader:
             if number >= start:
                 yield Line(number, [_text(cell, options.decimal) for cell in cells])
 
-    layout = find_table(list(islice(lines(options.header or 1), HEAD_LINES)), options)
-    layout.notes.extend([f"Read the sheet {sheet.name!r}."] * (len(workbook.sheet_names) > 1))
+    table = find_table(list(islice(lines(options.header or 1), HEAD_LINES)), options)
+    if len(workbook.sheet_names) > 1:
+        table.notes.append(f"Read the sheet {sheet.name!r}.")
 
     def blocks(size: int) -> Iterator[pa.RecordBatch]:
-        rest = lines(layout.start)
-        while some := list(islice(rest, max(1, size // (16 * layout.width)))):
-            yield block_of_lines(some, layout.width)
+        rest = lines(table.start)
+        while some := list(islice(rest, max(1, size // (16 * table.width)))):
+            yield block_of_lines(some, table.width)
 
-    return grid_source(blocks, layout, ",", options)
+    return read_blocks(blocks, table, ",", options)
 
 
 def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
@@ -48,7 +50,7 @@ def _choose(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
     tables = [s for s in sheets if s.height > _NOTES_ROWS] or [s for s in sheets if s.height] or sheets[:1]
     if len(tables) != 1:
         listed = ", ".join(repr(sheet.name) for sheet in tables or worksheets)
-        raise BadInput(f"it has the sheets {listed}; pick one with --sheet NAME")
+        raise BadInput(f"it has the sheets {listed}; pick one with " + option("sheet"))
     return tables[0]
 
 
@@ -58,6 +60,6 @@ def _text(cell: object, decimal: str | None) -> str:
     if not isinstance(cell, float):
         return str(cell)
     text = repr(cell).removesuffix(".0")
-    if decimal == "comma":  # which speaks of the numbers that are stored as text
+    if decimal == "comma":  # The option is for numbers stored as text, so real numbers must be written in the same way.
         return text.replace(".", ",")
-    return text + "0" * (text[-4:-3] == "." and "e" not in text)  # 1.2340 cannot be taken for thousands
+    return f"{text}0" if text[-4:-3] == "." and "e" not in text else text  # Unlike 1.234, 1.2340 is not ambiguous.

@@ -1,4 +1,7 @@
-"""Columns and their types; files, frames and JSON rows to typed batches. Only files and frames need pandas."""
+"""Describe a monitor's columns, and convert records, arrays and frames to typed batches.
+
+Nothing here opens a file. The converters for records and arrays serve requests, so they do not import pandas.
+"""
 
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.columns import Column

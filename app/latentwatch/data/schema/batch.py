@@ -1,4 +1,4 @@
-"""Rows that have passed the schema, and the bytes that Redis holds for them."""
+"""Hold rows that have been checked against a schema, and pack them for Redis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +12,21 @@ _FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    numbers: np.ndarray  # (rows, numeric columns), in the schema's dtype; what is not finite is missing
-    categories: np.ndarray  # (rows, categorical columns), of str or None
-    ids: np.ndarray | None = None  # (rows,), of str or None: the caller's names for the rows
+    """Rows that have been checked against a schema.
+
+    Attributes:
+        numbers: Shape (rows, numeric columns), in the schema's dtype. A value that is not finite is missing.
+        categories: Shape (rows, categorical columns). Each value is a str, or None if it is missing.
+        ids: Shape (rows,). Each value is the caller's id for the row, or None.
+    """
+
+    numbers: np.ndarray
+    categories: np.ndarray
+    ids: np.ndarray | None = None
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
+        """Return a batch that has only numeric columns."""
         return cls(numbers, np.empty((len(numbers), 0), object))
 
     def __len__(self) -> int:
@@ -28,6 +37,7 @@ class Batch:
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
+        """Concatenate batches of one schema."""
         if len(batches) == 1:
             return batches[0]
         ids = None
@@ -37,12 +47,14 @@ class Batch:
         return Batch(numbers, np.concatenate([batch.categories for batch in batches]), ids)
 
     def pack(self) -> bytes:
+        """Encode the batch as the MessagePack bytes that Redis stores."""
         numbers = self.numbers.dtype.str, self.numbers.tobytes()
         ids = None if self.ids is None else self.ids.tolist()
         return msgspec.msgpack.encode((_FORMAT, len(self), *numbers, self.categories.ravel().tolist(), ids))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
+        """Decode the bytes that `pack` returned."""
         version, *fields = msgspec.msgpack.decode(packed)
         if version != _FORMAT:
             raise ValueError(f"stored rows have format {version}, and this release reads format {_FORMAT}")

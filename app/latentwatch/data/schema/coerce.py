@@ -1,4 +1,4 @@
-"""The one rule for reading a cell, whatever format it came in."""
+"""Read one cell as a number, a category or a vector, by the same rules for every format."""
 
 import math
 import re
@@ -13,21 +13,25 @@ from typing import Any
 
 import numpy as np
 
-MAX_CATEGORY_LENGTH = 1000
-EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53  # every whole number up to this size is held exactly
-TOTALS = "total", "totals", "total:", "grand total", "sum"  # what starts the last line of a report
+MAX_CATEGORY_LENGTH = 1000  # Chosen by hand. Longer text is taken to be free text.
+EXACT_IN_FLOAT32, EXACT_IN_FLOAT64 = 2**24, 2**53  # Each type holds every whole number up to this exactly.
+TOTALS = "total", "totals", "total:", "grand total", "sum"  # These words start the last line of a report.
 
 _SPREADSHEET_ERRORS = "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 _MISSING = frozenset({"", "na", "n/a", "<na>", "nan", "null", "none", "\\n", "?", *_SPREADSHEET_ERRORS})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
-_SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs
+_SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs.
 _LIST_ITEM = re.compile(r"(?:np\.\w+\()?([^\s,()\[\]{}]+)")
 
 
 def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
-    """The cell as a float, NaN if missing or one of the `missing` words. Raises ValueError for anything else."""
+    """Return the cell as a float, or NaN if it is missing or is one of the `missing` words.
+
+    Raises:
+        ValueError: The cell is not a number.
+    """
     if _is_null(cell):
         return math.nan
     if isinstance(cell, str):
@@ -48,6 +52,7 @@ def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
 
 
 def is_number(cell: object) -> bool:
+    """Tell whether the cell is a number or a missing value."""
     try:
         as_number(cell)
     except ValueError:
@@ -86,22 +91,22 @@ def as_category(cell: object, exact: bool = False) -> str | None:
     if isinstance(cell, int | np.integer | np.bool_):
         return str(int(cell))
     if isinstance(cell, Real | Decimal):
-        number = float(str(cell))  # by way of text, so that float32 0.1 stays 0.1
+        number = float(str(cell))  # Going through text keeps a float32 0.1 as 0.1.
         if not math.isfinite(number):
             return None
         if exact and isinstance(cell, Decimal) and cell == cell.to_integral_value():
             return str(int(cell))
         if number.is_integer():
             return str(int(number)) if abs(number) < 1e21 else repr(number)
-        single = np.float32(number)  # 0.1 is also 0.10000000149011612, once its sender has widened it
+        single = np.float32(number)  # A sender may have widened a float32 0.1 to 0.10000000149011612.
         return repr(float(str(single)) if float(single) == number else number)
     if isinstance(cell, Sized):
         raise ValueError(f"expected text or a number, got {reprlib.repr(cell)}")
-    return as_category(str(cell), exact)  # a UUID, an interval or the like
+    return as_category(str(cell), exact)  # This is a UUID, an interval or a similar object.
 
 
 def as_vector(cell: object) -> np.ndarray:
-    """A list of numbers, or one written out in brackets, as a flat array; an empty one if the cell is missing."""
+    """Return a list of numbers, or its text in brackets, as a flat array. It is empty if the cell is missing."""
     items: Any = cell
     if isinstance(cell, str) and is_list_text(cell):
         if "..." in cell:
@@ -118,10 +123,10 @@ def as_vector(cell: object) -> np.ndarray:
 
 
 def is_list_text(text: str) -> bool:
-    """As JSON, NumPy and PostgreSQL write a list."""
+    """Tell whether the text is a list as JSON, NumPy or PostgreSQL writes one."""
     text = text.strip()
     return text[:1] + text[-1:] in ("[]", "{}")
 
 
 def _is_null(cell: object) -> bool:
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType")  # pandas' own, without importing it
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")  # This avoids importing pandas.

@@ -1,4 +1,4 @@
-"""What a monitor's rows look like, and how arriving columns are matched to that."""
+"""Describe one column of a reference, and read its cells."""
 
 import reprlib
 from collections.abc import Container
@@ -8,25 +8,42 @@ from typing import Literal
 from latentwatch.data.schema.coerce import as_category, as_number
 from latentwatch.data.schema.units import read_duration, read_quantity
 
-MAX_WIDTH = 8192  # values in a row; whitening grows with its square
+MAX_WIDTH = 8192  # The most values in a row. It was chosen by hand, as the cost of whitening grows with its square.
 
 Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """One column of a reference. The names of the fields are stored in the manifest.
+
+    Format 1 lacks the fields from `unit` on. Their defaults read a cell as that format did.
+
+    Attributes:
+        name: The column's name in the reference.
+        kind: How the column is monitored, or the reason that it is not.
+        note: How the column was read, or why it was left out. The summary of `fit` shows it.
+        length: The number of values in each cell of a vector.
+        missing: Values that mean "missing" in this column, in addition to the usual ones.
+        optional: Some rows of the reference had no key for this column, so later rows do not need one.
+        unit: The unit that a number may be written with. It is empty if numbers only have thousands separators.
+        decimal: The decimal mark of a number that is written with the unit.
+        duration: Text such as "0 days 00:14:42" is read as seconds.
+        exact: Text such as "NA" is a category's value in a format that has its own null.
+        words: The texts of that kind that the reference had as values. They are values in CSV too.
+    """
+
     name: str
     kind: Kind
-    note: str = ""  # how it was read, or why it was left out
-    length: int = 0  # of a vector, which holds a list of that many numbers in each cell
-    missing: tuple[str, ...] = ()  # values that mean "missing" in this column, beyond the usual ones
-    optional: bool = False  # some of the reference's rows had no key for it, and so others need none
-    # Format 1 lacks the fields below. Their defaults read a cell as that format did.
-    unit: str | None = None  # that a number may be written with; empty if it only has marks between thousands
-    decimal: str = "."  # the mark in a number that is written with the unit
-    duration: bool = False  # text such as "0 days 00:14:42" is read as seconds
-    exact: bool = False  # a category's text, such as "NA", is a value in a format that has a null of its own
-    words: tuple[str, ...] = ()  # such texts that the reference had as values, which they then are in CSV too
+    note: str = ""
+    length: int = 0
+    missing: tuple[str, ...] = ()
+    optional: bool = False
+    unit: str | None = None
+    decimal: str = "."
+    duration: bool = False
+    exact: bool = False
+    words: tuple[str, ...] = ()
 
     def read_number(self, cell: object) -> float:
         """Return the cell as a float, which is NaN if it is missing. Raise ValueError if it cannot be read."""
@@ -49,17 +66,19 @@ class Column:
         return None if value in self.missing else value
 
     def _expected_quantity(self) -> str:
-        return "a number" + f" in {self.unit!r}" * bool(self.unit) + " with a decimal comma" * (self.decimal == ",")
+        expected = f"a number in {self.unit!r}" if self.unit else "a number"
+        return f"{expected} with a decimal comma" if self.decimal == "," else expected
 
     @property
     def monitored(self) -> bool:
+        """Tell whether the column's values are tested for drift."""
         return self.kind in ("number", "category", "vector")
 
     @property
     def elements(self) -> list[str]:
-        """The names under which its values are monitored."""
+        """Return the names under which the column's values are monitored. A vector has one for each element."""
         return [f"{self.name}[{i}]" for i in range(self.length)] if self.kind == "vector" else [self.name]
 
     def is_among(self, names: Container[str]) -> bool:
-        """Itself, or all of its elements."""
+        """Tell whether `names` holds the column's name, or the names of all of its elements."""
         return self.name in names or all(element in names for element in self.elements)

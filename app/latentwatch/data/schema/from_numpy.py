@@ -1,4 +1,4 @@
-"""Tensors and columns of numpy to a batch, with no loop over cells. This is the path of a request: no pandas."""
+"""Convert NumPy tensors and columns to a batch without a loop over cells. Requests use this, so it avoids pandas."""
 
 import math
 import sys
@@ -20,18 +20,19 @@ _NUMERIC = "biuf"
 
 
 def is_list_valued(schema: Schema, name: str) -> bool:
+    """Tell whether `name` is a vector column."""
     return any(column.name == schema.own_name(name) for column in schema.vectors)
 
 
 def is_column(schema: Schema, name: str, values: np.ndarray) -> bool:
-    """Whether a model's only tensor is the column of its name, rather than whole rows."""
+    """Tell whether a model's only tensor is the column called `name`, rather than whole rows."""
     if not schema.named or schema.own_name(name) is None:
         return False
     return values.ndim > 1 if is_list_valued(schema, name) else math.prod(values.shape[1:]) == 1
 
 
 def as_rows(schema: Schema, values: np.ndarray) -> np.ndarray:
-    """With an axis for the rows, which a tensor of one row or of one column may lack."""
+    """Return the tensor with a first axis for the rows, which a tensor of one row or one column may lack."""
     if values.ndim > 1:
         values = values[None] if is_one_row(schema, values) else values
         return values if schema.image else as_flat(values, schema)
@@ -39,7 +40,7 @@ def as_rows(schema: Schema, values: np.ndarray) -> np.ndarray:
 
 
 def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:
-    """`table` comes from `as_rows`."""
+    """Convert an array that `as_rows` returned to a batch."""
     if not len(table):
         return Batch(np.empty((0, len(schema.numeric))), np.empty((0, len(schema.categorical)), object))
     numbers = _as_floats(table)
@@ -52,7 +53,7 @@ def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:
 
 
 def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[np.ndarray]) -> tuple[Batch, list[str]]:
-    """Arrays of equal length, as a batch; and the names of those that the schema lacks."""
+    """Convert arrays of equal length to a batch. Also return the names that the schema does not have."""
     if schema.image:
         raise BadInput(f"expected one tensor of images of shape {schema.image}, got {len(columns)} tensors")
     rows = len(columns[0])
@@ -78,12 +79,12 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
 
 
 def plain_cells(values: np.ndarray) -> list[Any]:
-    """Nested lists of what JSON can hold."""
+    """Return the array as nested lists of values that JSON can hold."""
     return _readable(values).tolist()
 
 
 def _readable(values: np.ndarray) -> np.ndarray:
-    """Numbers, or objects."""
+    """Return the array as numbers or as Python objects."""
     match values.dtype.kind:
         case "S":
             return np.frompyfunc(lambda text: text.decode(errors="backslashreplace"), 1, 1)(values)
@@ -98,7 +99,7 @@ def _readable(values: np.ndarray) -> np.ndarray:
 
 
 def _times(values: np.ndarray) -> np.ndarray:
-    """Durations as seconds, and dates as text."""
+    """Convert durations to seconds, and dates to text."""
     try:
         if values.dtype.kind == "m":
             return values / np.timedelta64(1, "s")
@@ -108,7 +109,7 @@ def _times(values: np.ndarray) -> np.ndarray:
 
 
 def _as_floats(values: np.ndarray) -> np.ndarray | None:
-    """None if a cell needs a closer look."""
+    """Return the array as floats, or None if some cell must be read separately."""
     if values.dtype in (np.float32, np.float64):
         return values
     try:
@@ -127,14 +128,15 @@ def _numbers(cells: np.ndarray, column: Column) -> np.ndarray:
     cells = _single(cells, column)
     if (numbers := _as_floats(cells)) is None:
         return _read_distinct(column.read_number, cells, column)
-    if column.missing and cells.dtype == np.float32:  # its -999.9 equals that mark only before it is widened
+    # Compare in float32, because widening changes a mark such as -999.9.
+    if column.missing and cells.dtype == np.float32:
         marks = np.array([as_number(mark) for mark in column.missing if is_number(mark)], np.float32)
         return np.where(np.isin(numbers, marks), np.nan, numbers)
     return numbers
 
 
 def _vectors(found: dict[str, np.ndarray], column: Column) -> Any:
-    """(length, rows)."""
+    """Return a vector column's values with shape (length, rows)."""
     if column.name not in found:
         return [_numbers(found[name], Column(name, "number")) for name in column.elements]
     cells = found[column.name]
@@ -143,10 +145,11 @@ def _vectors(found: dict[str, np.ndarray], column: Column) -> Any:
 
 def _categories(cells: np.ndarray, column: Column) -> np.ndarray:
     values = _read_distinct(column.read_category, _single(cells, column), column)
-    return blank_words(values, column) if cells.dtype.kind in "SU" else values  # NumPy's text has no null
+    return blank_words(values, column) if cells.dtype.kind in "SU" else values  # NumPy's text has no null.
 
 
 def _read_distinct(read: Callable[[Any], Any], cells: np.ndarray, column: Column) -> np.ndarray:
+    """Call `read` once for each distinct cell, and return its result for every cell."""
     distinct: Any
     cells = _readable(cells)
     if cells.dtype.kind in _NUMERIC:
@@ -155,7 +158,7 @@ def _read_distinct(read: Callable[[Any], Any], cells: np.ndarray, column: Column
         try:
             distinct = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
             codes = np.fromiter(map(distinct.__getitem__, cells), np.intp, len(cells))
-        except TypeError:  # a list or an object, which `read` will name
+        except TypeError:  # A cell is a list or a dict. `read` raises the error for it.
             distinct, codes = cells, np.arange(len(cells))
     values = np.empty(len(distinct), object)
     for code, cell in enumerate(distinct):

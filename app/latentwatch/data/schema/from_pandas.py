@@ -1,4 +1,4 @@
-"""DataFrames, arrays, tensors and paths to batches."""
+"""Convert a DataFrame or an array, as `tables.as_table` returns it, to a batch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,9 +25,9 @@ from latentwatch.data.schema.tables import NO_LABELS, NO_NULL, Table
 
 
 def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
-    """`first` is the number of an array's first row in an error."""
+    """Convert a table to a batch. `first` is the number that an error gives to an array's first row."""
     if isinstance(table, pd.DataFrame) and (schema.image or schema.shape) and isinstance(table.iloc[0, 0], list):
-        rows = zip(table.index, table.to_numpy().tolist(), strict=True)  # nested lists, from a JSON file
+        rows = zip(table.index, table.to_numpy().tolist(), strict=True)  # These are nested lists from a JSON file.
         return Batch.join([batch_of_table(schema, as_tensor(schema, row, index), index) for index, row in rows])
     if schema.image:
         if isinstance(table, pd.DataFrame):
@@ -58,7 +58,7 @@ def _goes_by_name(schema: Schema, table: Table) -> bool:
 
 
 def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
-    """The table's columns under the schema's names."""
+    """Return the table's columns under the schema's names."""
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table.reshape(len(table), -1))
     names = list(frame.columns)
     if not _goes_by_name(schema, table):
@@ -69,7 +69,7 @@ def columns_of(schema: Schema, table: Table) -> dict[str, pd.Series]:
 
 
 def extra_columns(schema: Schema, table: Table) -> list[str]:
-    """But for the fields of an object that is left out whole."""
+    """Return the columns that the schema does not have, except the fields of an object that it leaves out."""
     if isinstance(table, np.ndarray) or not _goes_by_name(schema, table):
         return []
     names = list(table.columns)
@@ -82,6 +82,7 @@ def extra_columns(schema: Schema, table: Table) -> list[str]:
 
 
 def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:
+    """Read a column's cells as floats. A missing value is NaN."""
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     if cells.dtype.kind in "biuf":
@@ -89,7 +90,7 @@ def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:
     try:
         if isinstance(cells.dtype, pd.StringDtype):
             return _parse_numbers(pa.array(cells), column.missing)
-        if cells.dtype == object and not column.duration:  # NumPy would cast its durations without their unit
+        if cells.dtype == object and not column.duration:  # NumPy would cast a duration without its unit.
             return cells.to_numpy().astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         pass
@@ -97,7 +98,7 @@ def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:
 
 
 def _parse_numbers(text: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
-    """The quick way, for plain numerals and the commonest words for a missing one."""
+    """Parse plain numerals and the most common words for a missing value quickly, with Arrow."""
     try:
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
@@ -106,15 +107,17 @@ def _parse_numbers(text: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
 
 
 def read_categories(cells: pd.Series, column: Column) -> np.ndarray:
+    """Read a column's cells as canonical text. A missing value is None."""
     return _read_distinct(column.read_category, cells, column.name)
 
 
 def _read_distinct(read: Callable[[object], Any], cells: pd.Series, name: str) -> np.ndarray:
+    """Call `read` once for each distinct cell, and return its result for every cell."""
     try:
         codes, distinct = pd.factorize(cells)
-    except (TypeError, pa.ArrowException):  # lists or dicts, which `read` will name
+    except (TypeError, pa.ArrowException):  # A cell is a list or a dict. `read` raises the error for it.
         codes, distinct = np.arange(len(cells)), cells
-    values = np.full(len(distinct) + 1, read(None), object)  # code -1, the last, is a missing cell
+    values = np.full(len(distinct) + 1, read(None), object)  # A missing cell has code -1, which picks the last value.
     for code, cell in enumerate(distinct.to_numpy()):
         try:
             values[code] = read(cell)

@@ -1,4 +1,4 @@
-"""Python lists and dicts to a batch. This is the path of a request, so it avoids pandas."""
+"""Convert Python lists and dicts to a batch. Requests use this, so it avoids pandas."""
 
 import reprlib
 import struct
@@ -18,19 +18,19 @@ from latentwatch.data.schema.row_accessors import accessor_for
 from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 
-MAX_ID_LENGTH = 200
+MAX_ID_LENGTH = 200  # Chosen by hand. Ids are stored with the rows, so their size must be bounded.
 
 _cached_category = lru_cache(maxsize=4096)(as_category)
 
 
 def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tuple[Batch, list[str]]:
-    """Rows that are dicts or lists, as a batch; and the names of any columns that the schema lacks."""
+    """Convert rows that are dicts or lists to a batch. Also return the names that the schema does not have."""
     if schema.image:
         return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
     if schema.shape:
         rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
     try:
-        if not (schema.optional and schema.objects):  # or a column inside an object could pass for absent
+        if not (schema.optional and schema.objects):  # Otherwise a nested column could seem to be absent.
             return _table(schema, rows, ids)
     except MissingColumn:
         if not schema.objects:
@@ -39,7 +39,10 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
 
 
 def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, prefix: str = "") -> dict[Any, Any]:
-    """{"user": {"age": 41}} as {"user.age": 41}. `only` is a schema's `objects`: those to open, even if null."""
+    """Turn {"user": {"age": 41}} into {"user.age": 41}.
+
+    `only` is a schema's `objects`. If it is given, only those objects are flattened, even when they are null.
+    """
     if not prefix and only is None and dict not in map(type, row.values()):
         return row
     flat = {}
@@ -57,13 +60,13 @@ def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, 
 def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
     numbers, vectors, categories, own_ids = [], [], [], []
     unknown: dict[str, None] = {}
-    layout: object = None
+    last_shape: object = None
     for index, row in enumerate(rows):
         if not isinstance(row, dict | list | tuple):
             raise BadInput(f"expected an object or a list, got {reprlib.repr(row)}", row=index)
         shape = row.keys() if isinstance(row, dict) else len(row)
-        if shape != layout:
-            layout = shape
+        if shape != last_shape:
+            last_shape = shape
             get_numbers, get_vectors, get_categories, id_key, extra = accessor_for(schema, row, index)
             unknown.update(extra)
         numbers.append(get_numbers(row))
@@ -80,7 +83,10 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
 
 
 def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:
-    """(rows, length). A missing cell is missing in every element. `rows` number the cells in an error."""
+    """Read a vector column into an array (rows, length). Every element of a missing cell is NaN.
+
+    `rows` gives the row number of each cell for an error.
+    """
     shape = len(cells), column.length
     try:
         return np.array(cells, np.float64).reshape(shape)
@@ -98,7 +104,7 @@ def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | Non
 
 
 def read_ids(ids: Any, rows: int) -> np.ndarray | None:
-    """Ids that the caller gave beside the rows."""
+    """Check the ids that the caller gave with the rows, and return them as text."""
     if ids is None:
         return None
     if isinstance(ids, str | dict) or not hasattr(ids, "__len__") or len(ids) != rows:
@@ -110,14 +116,14 @@ def read_ids(ids: Any, rows: int) -> np.ndarray | None:
 
 
 def own_ids_as_text(ids: Sequence[Any]) -> np.ndarray | None:
-    """Ids from a left-out column, which is never a reason to refuse a row."""
+    """Return the values of an id column as text. A long id is shortened, so that it never refuses a row."""
     if all(one is None for one in ids):
         return None
     return np.array([None if one is None else str(one)[:MAX_ID_LENGTH] for one in ids], object)
 
 
 def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
-    """Cast to the stored type, with NaN for a column's own marks of a missing value."""
+    """Cast numbers to the stored type, and replace each column's marks of a missing value with NaN."""
     for marks in schema.missing_numbers:
         numbers = np.where(numbers == marks.astype(np.result_type(numbers, np.float32)), np.nan, numbers)
     # A finite value too large for float32 stays finite, or it would read as missing.
@@ -128,7 +134,7 @@ def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def plain_floats(rows: Sequence[Sequence[Any]], width: int) -> np.ndarray | None:
-    """None unless every row holds `width` numbers. `struct` reads those three times as fast as NumPy."""
+    """Return the rows as floats, or None unless each holds `width` numbers. `struct` is faster than NumPy here."""
     pack = struct.Struct(f"{width}d").pack
     try:
         return np.frombuffer(bytearray().join(starmap(pack, rows))).reshape(len(rows), width)
@@ -167,7 +173,7 @@ def blank_missing_words(schema: Schema, batch: Batch) -> Batch:
 
 
 def blank_words(values: np.ndarray, column: Column) -> np.ndarray:
-    """Do the work of `blank_missing_words` for one column."""
+    """Make words such as "NA" missing in one column, in place. See `blank_missing_words`."""
     for value in set(values.tolist()).difference([None], column.words):
         if is_missing_word(value):
             values[values == value] = None
@@ -211,9 +217,9 @@ def _unnested(schema: Schema, row: Any, index: int) -> Any:
 
 
 def as_tensor(schema: Schema, row: Any, index: int) -> np.ndarray:
-    """Nested lists, as an array of one row."""
+    """Convert nested lists to an array that holds one row."""
     try:
-        # An explicit dtype, or one long string would be allotted its length in every cell.
+        # Without a dtype, one long string would make every cell as large as that string.
         return np.array([row], np.float64)
     except (TypeError, ValueError, OverflowError):
         shape = schema.shape or schema.image

@@ -1,4 +1,8 @@
-"""Decide how to read each column of a reference, and which columns would only ever drift."""
+"""Decide how to read each column of a reference, and leave out the columns that would always drift.
+
+The shares and sample sizes here and in the other `infer_` modules were chosen by hand. The options `keep` and `types`
+override a wrong guess.
+"""
 
 import datetime
 import re
@@ -9,7 +13,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from latentwatch.core.errors import BadInput, TooLarge
+from latentwatch.core.errors import BadInput, TooLarge, option
+from latentwatch.core.plurals import plural
 from latentwatch.data.schema.coerce import (
     MAX_CATEGORY_LENGTH,
     as_category,
@@ -46,14 +51,21 @@ def infer_schema(
     missing: Iterable[str | float] = (),
     decimal: str | None = None,
 ) -> Schema:
-    """`keep` names columns to monitor even if they look like ids, counters or times; `types` says as what.
+    """Infer the schema of a reference from its rows.
 
-    `missing` has further marks of a missing value, each for every column or, as "COLUMN=VALUE", for one.
-    `decimal` settles a number like "1.200 €".
+    Args:
+        table: The rows, as `tables.as_table` returns them.
+        time: The column that orders the rows.
+        ignore: Columns to leave out.
+        keep: Columns to monitor even if they look like ids, counters or times.
+        types: For each named column, one of `TYPES`.
+        missing: Further marks of a missing value. "COLUMN=VALUE" applies to one column, and a plain value to all.
+        decimal: "point" or "comma", for a number such as "1.200 €".
     """
     if isinstance(table, np.ndarray) and (images := image_schema(table)):
-        if time or ignore or keep or types or missing:
-            raise BadInput("images have no columns for --time, --ignore, --keep, --type or --missing")
+        for name, given in ("time", time), ("ignore", ignore), ("keep", keep), ("types", types), ("missing", missing):
+            if given:
+                raise BadInput("images have no columns, so " + option(name) + " cannot be used")
         return images
     width = _check_width(int(np.prod(table.shape[1:])))
     single = isinstance(table, np.ndarray) and table.dtype.kind == "f" and table.dtype.itemsize <= 4
@@ -63,14 +75,14 @@ def infer_schema(
         table = pd.DataFrame(table.reshape(len(table), -1), dtype=None if table.dtype.kind in "iu" else np.float64)
     names = [str(name).strip() for name in table.columns] if named else [f"x{j}" for j in range(width)]
     _check_distinct(names)
-    time = time and find_column(time, names, "--time")
+    time = time and find_column(time, names, "time")
     dotted = {name: normalize_name(name) for name in names if "." in name}
     ignored = {name for wanted in ignore for name in _with_members(wanted, table, names, dotted)}
-    declared = {find_column(name, names, "--keep"): "kept" for name in keep}
+    declared = {find_column(name, names, "keep"): "keep" for name in keep}
     for name, kind in (types or {}).items():
         if kind not in TYPES:
-            raise BadInput(f"--type takes COLUMN=number, COLUMN=category or COLUMN=id, not {kind!r}")
-        declared[find_column(name, names, "--type")] = kind
+            raise BadInput(option("types") + f" takes number, category or id for a column, not {kind!r}")
+        declared[find_column(name, names, "types")] = kind
     marks = _marks_by_column(missing, names)
 
     columns: list[Column] = []
@@ -81,7 +93,7 @@ def infer_schema(
             columns.append(Column(name, "ignored" if name in ignored else "id", "as asked"))
         else:
             columns.append(_read_column(name, cells, declared.get(name), tuple(marks[name]), decimal))
-        if declared.get(name) == "kept" and name not in ignored:
+        if declared.get(name) == "keep" and name not in ignored:
             _check_kept(columns[-1])
     words = MissingWords(table, columns)
     for position, (column, (_, cells)) in enumerate(zip(columns, table.items(), strict=True)):
@@ -101,7 +113,8 @@ def infer_schema(
     return schema
 
 
-def find_column(wanted: str, names: list[str], option: str) -> str:
+def find_column(wanted: str, names: list[str], option_name: str) -> str:
+    """Return the column that the user named in an option, or raise an error that lists the columns."""
     if wanted in names:
         return wanted
     for name in names:
@@ -109,15 +122,15 @@ def find_column(wanted: str, names: list[str], option: str) -> str:
             name == f"x{wanted}" and normalize_name(wanted).isdecimal()
         ):
             return name
-    shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-    raise BadInput(f"{option} names {wanted!r}, but the columns are {shown}")
+    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    raise BadInput(option(option_name) + f" names {wanted!r}, but the columns are {shown}")
 
 
 def _check_kept(column: Column) -> None:
     """Refuse a column that the user asked for, but in which no drift could be seen."""
     if not column.monitored and column.note != "has no values":
         advice = "Monitor a number that you derive from it, such as its length or an embedding"
-        raise BadInput(f"--keep cannot monitor it: {column.note}. {advice}", column=column.name)
+        raise BadInput(option("keep") + f" cannot monitor it: {column.note}. {advice}", column=column.name)
 
 
 def _check_width(width: int) -> int:
@@ -132,12 +145,12 @@ def _check_distinct(names: list[str]) -> None:
 
 
 def _with_members(wanted: str, table: pd.DataFrame, names: list[str], dotted: dict[str, str]) -> list[str]:
-    """The column of that name, or else those that came from an object of that name, which may be null in some rows."""
+    """Return the column with this name, or the fields of the object with this name, which may be null in some rows."""
     prefix = f"{normalize_name(wanted)}."
     members = [name for name, normalized in dotted.items() if normalized.startswith(prefix)]
     if members and normalize_name(wanted) not in map(normalize_name, names):
         return members
-    name = find_column(wanted, names, "--ignore")
+    name = find_column(wanted, names, "ignore")
     return [name, *members] if members and table.iloc[:, names.index(name)].isna().all() else [name]
 
 
@@ -146,7 +159,7 @@ def _marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[s
     for entry in missing:
         column, _, value = str(entry).rpartition("=")
         if (mark := as_category(value, exact=True)) is not None:
-            for name in [find_column(column, names, "--missing")] if column else names:
+            for name in [find_column(column, names, "missing")] if column else names:
                 marks[name].append(mark)
     return marks
 
@@ -154,14 +167,16 @@ def _marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[s
 def _read_column(
     name: str, cells: pd.Series, declared: str | None, marks: tuple[str, ...], decimal: str | None
 ) -> Column:
-    """Decide how to read one column. `declared` is one of `TYPES`, "kept" or None."""
+    """Decide how to read one column. `declared` is one of `TYPES`, "keep" or None."""
     present = cells.dropna()
     if isinstance(cells.dtype, pd.StringDtype):
         present = present[present != ""]
     sample = present.iloc[:: max(1, len(present) // 200)].tolist()
     categorical = declared == "category" or (declared != "number" and isinstance(cells.dtype, pd.CategoricalDtype))
     if not categorical and (listed := _read_lists(name, sample)):
-        return replace(listed, note=listed.note + missing_note(len(present), len(cells)) * listed.monitored)
+        return (
+            replace(listed, note=listed.note + missing_note(len(present), len(cells))) if listed.monitored else listed
+        )
     if declared not in TYPES and any(isinstance(cell, datetime.date | pd.Period) for cell in sample):
         return Column(name, "time", _TIMES)
 
@@ -175,7 +190,7 @@ def _read_column(
         return Column(name, "time", _TIMES)
     if declared == "number":
         return describe_numbers(column, cells, read_numbers(cells, column), declared)
-    if not categorical and (numbers := numbers_if_any(column, cells, kept=bool(declared))) is not None:
+    if not categorical and (numbers := numbers_if_any(column, cells, forced=bool(declared))) is not None:
         described = describe_numbers(column, cells, numbers, declared)
         # A column may hold nothing but a word such as None, which is then its one value.
         is_one_word = np.isnan(numbers).all() and {str(cell).strip() for cell in sample} in ({"NA"}, {"None"})
@@ -200,12 +215,12 @@ def _category_column(
     if is_unique and declared != "category":
         wordy = values.str.count(" ").mean() > 1
         return Column(name, "ignored", "free text") if wordy else Column(name, "id", "most values occur once")
-    remark = "; most occur once, so only missing and repeated values can be seen" * is_unique
+    remark = "; most occur once, so only missing and repeated values can be seen" if is_unique else ""
     return Column(name, "category", remark, missing=marks, exact=True)
 
 
 def _is_plain_number(cell: object) -> bool:
-    return is_number(cell) and "_" not in str(cell)  # float() would read 2024_01_13
+    return is_number(cell) and "_" not in str(cell)  # float() would accept 2024_01_13.
 
 
 def _has_value(cell: object) -> bool:
@@ -213,6 +228,7 @@ def _has_value(cell: object) -> bool:
 
 
 def _read_lists(name: str, sample: list[object]) -> Column | None:
+    """Return a vector or ignored column if the cells are lists or objects, and None if they are not."""
     objects = any(isinstance(cell, list | tuple | set | dict | np.ndarray | bytes) for cell in sample)
     if not objects and not any(isinstance(cell, str) and is_list_text(cell) for cell in sample):
         return None
@@ -226,9 +242,10 @@ def _read_lists(name: str, sample: list[object]) -> Column | None:
     del lengths[0]
     length, count = lengths.most_common(1)[0] if lengths else (0, 0)
     if length == -2:
-        raise BadInput(f"its lists were cut short with '...' when it was saved; or --ignore {name!r}", column=name)
+        problem = "its lists were cut short with '...' when it was saved. Save them in full, or give "
+        raise BadInput(problem + option("ignore", [name]), column=name)
     if length > 0 and count > 0.95 * lengths.total():
-        return Column(name, "vector", f"{length:,} number{'s' * (length != 1)} each", length)
+        return Column(name, "vector", f"{plural(length, 'number')} each", length)
     if lengths[-1] > lengths.total() / 2:
         return Column(name, "ignored", "holds objects other than lists of numbers") if objects else None
     return Column(name, "ignored", "holds lists of different lengths" if lengths else "has no values")

@@ -10,9 +10,16 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.coerce import is_number
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.numeric_heuristics import ID_NAME, words_in
-from latentwatch.data.schema.units import DECIMAL_MARKS, Quantity, read_duration, singular, split_quantity
+from latentwatch.data.schema.units import (
+    DECIMAL_MARKS,
+    Quantity,
+    describe_ambiguous_mark,
+    read_duration,
+    singular,
+    split_quantity,
+)
 
-FEW_VALUES = 30  # a column with no more distinct values than this is fit to be a category
+FEW_VALUES = 30  # A column with at most this many distinct values can be a category.
 
 _EXAMINED_VALUES = 1000
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):[\d:.]+")
@@ -30,7 +37,7 @@ def with_unit(column: Column, cells: pd.Series, decimal: str | None, *, declared
     plain = sum(bool(re.search(r"\d", text)) for text in examined.index) - len(texts)
     if len(texts) < max(1, plain) or (ID_NAME.search(column.name) and not declared):
         return None
-    # Among many distinct values a form is no chance, and a cell that differs is a fault and not a category.
+    # If many distinct values share a format, a cell that differs is an error and not a category.
     is_sure = declared or len(counts) > FEW_VALUES
     needed = (0.9 if is_sure else 1) * len(texts)
 
@@ -48,10 +55,10 @@ def with_unit(column: Column, cells: pd.Series, decimal: str | None, *, declared
         return None
     if sum(read_duration(text) is not None for text in texts) < needed:
         return None
-    if all(map(_CLOCK.fullmatch, texts)):  # these may as well be times of day
+    if all(map(_CLOCK.fullmatch, texts)):  # These could also be times of day.
         is_short = is_sure and all(text.startswith(("0:", "00:")) for text in texts)
         is_duration = declared or is_short or not _DURATION_WORDS.isdisjoint(words_in(column.name))
-    else:  # a few values such as "1h" and "4h" are the names of options
+    else:  # A few values such as "1h" and "4h" are the names of choices.
         is_duration = is_sure or any(re.search("day|:|P", text) for text in texts)
     return replace(column, duration=True) if is_duration else None
 
@@ -64,9 +71,5 @@ def _decimal_mark(name: str, quantities: list[Quantity], decimal: str | None) ->
         return DECIMAL_MARKS[decimal]
     dotted = [quantity for quantity in quantities if "." in quantity.numeral]
     if dotted and ("€" in dotted[0].unit or any(quantity.numeral.isdecimal() for quantity in quantities)):
-        raise BadInput(
-            f"the point in {dotted[0].numeral!r} may mark decimals or thousands. "
-            "Name the decimal mark, with --decimal point or --decimal comma",
-            column=name,
-        )
+        raise BadInput(describe_ambiguous_mark(dotted[0].numeral), column=name)
     return "."

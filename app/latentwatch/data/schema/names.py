@@ -14,16 +14,16 @@ def normalize_name(name: object) -> str:
 
 
 def compact_name(name: object) -> str:
-    """Equal for studyName, study_name and study-name."""
+    """Return a form of the name that is the same for studyName, study_name and study-name."""
     return normalize_name(name).replace("_", "").replace("-", "")
 
 
 def are_positions(names: Sequence[object]) -> bool:
-    """Whether they merely count from 0, as pandas names an array's columns."""
+    """Tell whether the names count from 0, as pandas' default labels do."""
     return all(str(name) == str(position) for position, name in enumerate(names))
 
 
 def left_over(names: Sequence[object], positions: dict[str, int]) -> list[str]:
-    """The names that `Schema.locate` found no place for."""
+    """Return the names that `Schema.locate` did not match to a column."""
     used = set(positions.values())
     return [str(name) for position, name in enumerate(names) if position not in used]

@@ -1,4 +1,8 @@
-"""What a column of numbers holds, where that is not simply measurements."""
+"""Recognise numeric columns that are not measurements: ids, counters and times, and marks for missing values.
+
+The thresholds and word lists were chosen by hand. Looser ones would leave out real measurements, and stricter ones
+would monitor columns that always drift.
+"""
 
 import re
 
@@ -9,7 +13,7 @@ from latentwatch.data.schema.times import are_dates, epoch_unit
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(row_?)?index$)|^Unnamed: |[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i:(^|[\W_])((date)?time(stamp)?|date|epoch|ts|at)($|[\W_]))|[a-z](Time|Date|At$)")
-_TIME_WORDS = {"timestamp", "datetime", "date", "unixtime", "jd", "mjd"}  # as a name's last word, these settle it
+_TIME_WORDS = {"timestamp", "datetime", "date", "unixtime", "jd", "mjd"}  # A name that ends in one is a time.
 _EVENT_WORDS = {"created", "updated", "modified", "seen", "posted", "when", "dt", "t", "day", "unix", "utc"}
 _PERIOD_WORDS = {"period", "month", "week", "yearmonth", "yyyymm", "ym", "hour", "minute", "ticks", "filetime"}
 _MEASURE_WORDS = {
@@ -27,7 +31,7 @@ def words_in(name: str) -> list[str]:
 
 
 def numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:
-    """Return the kind and the reason, for a column that would drift for ever."""
+    """Return the kind of a column that would always drift and the reason, or None for a measurement."""
     values = np.unique(known)
     count, distinct = len(known), len(values)
     whole = bool((values == np.round(values)).all())
@@ -59,7 +63,7 @@ def numeric_role(name: str, known: np.ndarray) -> tuple[Kind, str] | None:
     # Measurements this dense would repeat by chance: about count² / 2·range times, or more.
     if whole and distinct == count and count**2 > 20 * np.ptp(known):
         return "id", "never repeats a value"
-    # Likewise where they are dense only in places: a measurement repeats half as often as it takes the next value.
+    # The same holds for locally dense values. A measurement repeats half as often as it takes the next value.
     neighbours = np.unique(np.diff(values), return_counts=True)[1].max() if whole else 0
     if neighbours >= 40 and count - distinct <= neighbours / 10:
         return "id", "hardly ever repeats a value"
@@ -71,18 +75,18 @@ def day_reason(name: str, known: np.ndarray) -> str | None:
     words, low, high = words_in(name), known.min(), known.max()
     if low < 1 or high > 366:
         return None
-    is_named = _DAY_NAME.fullmatch("_".join(words)) or (words == ["day"] and high > 7)  # up to 7, it is a weekday
+    is_named = _DAY_NAME.fullmatch("_".join(words)) or (words == ["day"] and high > 7)  # Values up to 7 are weekdays.
     # Each day of the month is about as common as any other, whereas a count per day is skewed.
     covers_month = low == 1 and 28 <= high <= 31 and 12 <= np.median(known) <= 20
     steps = np.diff(known)
-    cycles = (steps < -24).any() and ((steps < -24) | ((steps >= 0) & (steps <= 3))).all()  # weekends may be absent
+    cycles = (steps < -24).any() and ((steps < -24) | ((steps >= 0) & (steps <= 3))).all()  # Weekends may be absent.
     if is_named or (covers_month and (cycles or (words[-1] == "day" and _MEASURE_WORDS.isdisjoint(words)))):
         return f"holds the day of the {'month' if high <= 31 else 'year'}"
     return None
 
 
 def _time_reason(name: str, values: np.ndarray) -> str | None:
-    """Say why these distinct values are times. Their order has no say, since a reference may be shuffled."""
+    """Say why these distinct values are times, or return None. A reference may be shuffled, so order is ignored."""
     words = words_in(name)
     is_named = bool(_TIME_NAME.search(name)) or not _EVENT_WORDS.isdisjoint(words)
     times = values[1:] if values[0] <= 0 and len(values) > 2 else values  # 0 or -1 may stand for "never"
@@ -102,7 +106,7 @@ def _time_reason(name: str, values: np.ndarray) -> str | None:
     is_far = low > 1900 and high - low < 0.35 * low
     if (is_named or words[-1] in _PERIOD_WORDS) and is_far and len(times) > 5 and _ends_abruptly(times, both=True):
         return "holds times"
-    # Seconds from the start of a recording that lasts more than a day. A measured time would be skewed.
+    # These are seconds since the start of a recording of over a day. A measured time would be skewed.
     if words == ["time"] and is_varied and high - low > 86400 and _ends_abruptly(times, both=True):
         return "holds times"
     return None
@@ -120,7 +124,7 @@ def _ends_abruptly(values: np.ndarray, *, both: bool = False) -> bool:
 
 
 def sentinel(known: np.ndarray) -> float | None:
-    """A value like -200 or 9999 that recurs, far from all of the others."""
+    """Return a recurring value such as -200 or 9999 that is far from all other values, or None."""
     for extreme, sign in (known.min(), 1), (known.max(), -1):
         if not _SENTINEL.fullmatch(f"{extreme:.7g}") or (extreme < 0) != (sign > 0):
             continue

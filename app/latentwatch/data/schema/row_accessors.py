@@ -1,4 +1,8 @@
-"""How to pick a schema's cells out of rows of one shape. Working that out costs more than reading a row."""
+"""Pick a schema's cells out of rows that have the same keys or the same length.
+
+Building an accessor costs more than reading a row, so accessors are cached. The cache's limits were chosen by hand, to
+bound the memory that a sender with ever-changing keys can use.
+"""
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -8,11 +12,13 @@ from latentwatch.data.schema.names import left_over
 from latentwatch.data.schema.schema import Schema
 
 _REMEMBERED_SHAPES = 64
-_REMEMBERED_CHARACTERS = 200  # of keys, for each of the schema's columns
-_ABSENT = object()  # the key of an optional column that the rows lack
+_REMEMBERED_CHARACTERS = 200  # This many characters of keys for each column of the schema.
+_ABSENT = object()  # This stands for the key of an optional column that the rows omit.
 
 
 class RowAccessor(NamedTuple):
+    """Functions that pick a row's cells, the key of its id, and the names that the schema does not have."""
+
     numbers: Callable[[Any], Sequence[Any]]
     vectors: list[Callable[[Any], Any]]
     categories: Callable[[Any], Sequence[Any]]
@@ -21,6 +27,7 @@ class RowAccessor(NamedTuple):
 
 
 def accessor_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> RowAccessor:
+    """Return the accessor for rows like this one. `index` is the row's number in an error."""
     shape = tuple(row) if isinstance(row, dict) else len(row)
     if (accessor := schema.accessors.get(shape)) is None:
         accessor = _build_accessor(schema, shape, index)

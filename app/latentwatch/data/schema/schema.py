@@ -10,80 +10,101 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from latentwatch.core.errors import BadInput, MissingColumn
+from latentwatch.core.errors import BadInput, MissingColumn, option
 from latentwatch.data.schema.coerce import as_number, is_number
 from latentwatch.data.schema.columns import Column, Kind
 from latentwatch.data.schema.names import are_positions, compact_name, normalize_name
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
-    columns: tuple[Column, ...]  # every column of the reference, in its order; none for images
-    named: bool = True  # False when the names are ours, as for an array
-    shape: tuple[int, ...] = ()  # of one of the reference's rows as it was given, if it had several axes
-    image: tuple[int, ...] | None = None  # (H, W) or (H, W, 3)
-    pixel_max: int = msgspec.field(
-        default=255, name="white"
-    )  # a white pixel, in images of any type but uint8: 255 or 1
-    resized: bool = False  # the reference's images were scaled to that shape, and so others are
+    """The columns of a monitor's rows. It is stored in the manifest.
+
+    Attributes:
+        columns: Every column of the reference, in order. Images have none.
+        named: False if the reference had no column names, so that its columns are called x0, x1 and so on.
+        shape: The shape of one row of the reference as it was given, if it had several axes.
+        image: The shape of an image, (H, W) or (H, W, 3), or None if the rows are not images.
+        pixel_max: The value of a white pixel, 255 or 1, in images of any type except uint8.
+        resized: The reference's images were scaled to `image`, so later images are scaled too.
+        dtype: The type in which a batch holds its numbers.
+        time: The column that orders the rows.
+        decimal: The decimal mark that `fit` was given. It decides for a later file that is ambiguous.
+        dates: The order of day and month that `fit` was given. It is used in the same way.
+        notes: Sentences that say how the reference's file was read.
+    """
+
+    columns: tuple[Column, ...]
+    named: bool = True
+    shape: tuple[int, ...] = ()
+    image: tuple[int, ...] | None = None
+    pixel_max: int = msgspec.field(default=255, name="white")  # "white" is the stored key.
+    resized: bool = False
     dtype: Literal["float64", "float32", "uint8"] = "float64"
-    time: str | None = None  # the column that orders the rows
-    # What `fit` was told. It settles a later file that could be read either way.
+    time: str | None = None
     decimal: str | None = None
     dates: str | None = None
-    notes: tuple[str, ...] = ()  # how the reference's file was read
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def scalars(self) -> tuple[Column, ...]:
+        """Return the columns that hold one number in each cell."""
         return self._of_kind("number")
 
     @cached_property
     def vectors(self) -> tuple[Column, ...]:
+        """Return the columns that hold a list of numbers in each cell."""
         return self._of_kind("vector")
 
     @cached_property
     def category_columns(self) -> tuple[Column, ...]:
+        """Return the columns that hold categories."""
         return self._of_kind("category")
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
-        """Single numbers, then the elements of each vector."""
+        """Return the names of the scalar columns, followed by those of the elements of each vector."""
         return tuple(name for column in self.scalars + self.vectors for name in column.elements)
 
     @cached_property
     def categorical(self) -> tuple[str, ...]:
+        """Return the names of the category columns."""
         return tuple(column.name for column in self.category_columns)
 
     @cached_property
     def exact_categories(self) -> tuple[bool, ...]:
+        """Return `Column.exact` for each category column."""
         return tuple(column.exact for column in self.category_columns)
 
     @cached_property
     def monitored(self) -> tuple[str, ...]:
-        """In the order of a batch: numbers, then categories."""
+        """Return the names of all monitored values in the order of a batch: numbers, then categories."""
         return self.numeric + self.categorical
 
     @cached_property
     def optional(self) -> tuple[Column, ...]:
+        """Return the columns that a row may omit."""
         return tuple(column for column in self.columns if column.optional)
 
     @cached_property
     def id_column(self) -> str | None:
+        """Return the name of the first column of ids, if there is one."""
         return next((column.name for column in self.columns if column.kind == "id"), None)
 
     @cached_property
     def width(self) -> int:
+        """Return the number of monitored values in a row."""
         return math.prod(self.image) if self.image else len(self.monitored)
 
     @cached_property
     def layout(self) -> str:
-        """Equal for two schemas when a batch stored under one can be read under the other."""
+        """Return a hash that is equal for two schemas if a batch stored under one can be read under the other."""
         # A batch that was stored without such words has null in their place.
         words = [(column.name, column.words) for column in self.category_columns if column.words]
         return hashlib.sha256(repr((self.numeric, self.categorical, self.image, *words)).encode()).hexdigest()[:12]
 
     @cached_property
     def objects(self) -> dict[str, list[str]]:
-        """The columns, like "user.age", that may arrive in each object, by its squeezed name."""
+        """Return the columns, such as "user.age", that may arrive in each nested object, by its compact name."""
         members: dict[str, list[str]] = {}
         for column in self.columns:
             path = compact_name(column.name).split(".")
@@ -93,7 +114,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def missing_numbers(self) -> np.ndarray:
-        """(marks, numeric columns): the numbers that mean "missing" in each column, padded with NaN."""
+        """Return the numbers that mean "missing" as an array (marks, numeric columns), padded with NaN."""
         marks = [[as_number(mark) for mark in column.missing if is_number(mark)] for column in self.scalars]
         table = np.full((max(map(len, marks), default=0), len(self.numeric)), np.nan)
         for position, own in enumerate(marks):
@@ -102,7 +123,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def accessors(self) -> dict[object, Any]:
-        """The cache of `picking`."""
+        """Return the cache that `row_accessors.accessor_for` fills."""
         return {}
 
     def replace(self, **changes: Any) -> "Schema":
@@ -110,21 +131,25 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return msgspec.structs.replace(self, **changes)
 
     def names_by_position(self, width: int, row: int | None = None) -> list[str]:
-        """The names of a row without any: every column of the reference, or the monitored; vectors may be spread."""
+        """Return the column names for a row of `width` values that has no names.
+
+        Such a row holds either all of the reference's columns or only the monitored ones. A vector may be one list, or
+        one value for each element. `row` is the row's number in an error.
+        """
         if width in self._by_position:
             return list(self._by_position[width])
         names = [column.name for column in self.columns if column.monitored]
-        everything = f" (or {len(self.columns)}, with the left-out columns)" * (len(self.columns) > len(names))
-        spread = f" (or {self.width}, with each list spread out)" * (self.width > len(names))
+        everything = f" (or {len(self.columns)}, with the left-out columns)" if len(self.columns) > len(names) else ""
+        spread = f" (or {self.width}, with each list spread out)" if self.width > len(names) else ""
         problem = f"expected {len(names)} values{everything}{spread}, got {width}"
         if width >= len(names):
             raise BadInput(f"{problem}: {names[-1]!r} is the last", row=row)
         error = MissingColumn(f"{problem}: it ends before column {names[width]!r}", row=row)
-        error.column = names[width]  # the message names it already
+        error.column = names[width]  # The message already names the column.
         raise error
 
     def locate(self, names: Sequence[object], row: int | None = None) -> dict[str, int]:
-        """Where each of our columns stands among `names`. A monitored one must be there, unless it is optional."""
+        """Return the position of each column in `names`. Every monitored column must be there or be optional."""
         found: dict[str, int] = {}
         names = self._as_own_labels(names)
         exact = self._exact.keys() & map(str, names)
@@ -132,31 +157,30 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             if (ours := self.own_name(name)) is None or (
                 ours in exact and normalize_name(ours) != normalize_name(name)
             ):
-                continue  # studyName beside study_name is another column
+                continue  # When study_name is present, studyName is a different column.
             if found.setdefault(ours, position) != position:
                 raise BadInput("given twice", row=row, column=ours)
         for column in self.columns:
             if column.monitored and not column.optional and not column.is_among(found):
-                advice = f"if traffic never has it, fit with --ignore {column.name!r}"
-                raise MissingColumn(f"missing. Send null for an unknown value; {advice}", row=row, column=column.name)
+                problem = "missing from the row. Send null for an unknown value, or if traffic never has it, fit with "
+                raise MissingColumn(problem + option("ignore", [column.name]), row=row, column=column.name)
         return found
 
     def absent(self, found: Container[str]) -> list[str]:
-        """The optional columns that `locate` did not find, whose values are missing."""
+        """Return the optional columns that `locate` did not find. Their values count as missing."""
         return [column.name for column in self.optional if not column.is_among(found)]
 
     def own_name(self, name: object) -> str | None:
-        text = str(name)
-        return (
-            text
-            if text in self._exact
-            else self._by_normalized_name.get(normalize_name(text)) or self._by_compact_name.get(compact_name(text))
-        )
+        """Return the schema's name for a label, or None if it has no such column."""
+        if (text := str(name)) in self._exact:
+            return text
+        return self._by_normalized_name.get(normalize_name(text)) or self._by_compact_name.get(compact_name(text))
 
     def goes_by_name(self, names: Sequence[object]) -> bool:
         """Tell whether columns with these labels are matched by label, and not by position.
 
-        An array has only our names, and a frame may have only pandas' 0, 1, 2. Then every label must match.
+        If the reference had no names, or the labels are pandas' defaults 0, 1, 2, they are matched by label only when
+        they include every monitored column.
         """
         if self.image or (self.named and not are_positions(names)):
             return not self.image
@@ -178,7 +202,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         monitored = [column for column in self.columns if column.monitored]
         spread = [[name for column in some for name in column.elements] for some in (self.columns, monitored)]
         whole = [[column.name for column in some] for some in (monitored, self.columns)]
-        return {len(names): names for names in spread + whole}  # of two that are equally long, the later
+        return {len(names): names for names in spread + whole}  # Of two with the same length, the later wins.
 
     @cached_property
     def _exact(self) -> dict[str, None]:
@@ -190,6 +214,6 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def _by_compact_name(self) -> dict[str, str]:
-        """But for names such as x1_1 and x11, which it would confuse."""
+        """Map compact names to names, except where two names such as x1_1 and x11 have the same one."""
         counts = Counter(map(compact_name, self._exact))
         return {short: name for name in self._exact if counts[short := compact_name(name)] == 1}

@@ -1,4 +1,7 @@
-"""Rows with several axes: images, which are held as bytes with their channels last, and other tensors."""
+"""Handle rows with several axes: images, which are held as bytes with their channels last, and other tensors.
+
+The thresholds that tell images from other tensors were chosen by hand.
+"""
 
 import math
 
@@ -8,14 +11,14 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.columns import MAX_WIDTH
 from latentwatch.data.schema.schema import Schema
 
-THUMBNAIL = 32, 32
+THUMBNAIL = 32, 32  # Larger images are scaled to this size, at which a colour image fits in MAX_WIDTH.
 
-_LEAST_SIDE = 16  # of an image that is scaled; a shorter axis more likely counts something else
-_PIECE_VALUES = 1 << 20  # are converted at a time
+_LEAST_SIDE = 16  # An axis shorter than this probably is not the side of an image, so it is not scaled.
+_PIECE_VALUES = 1 << 20  # Converting this many values at a time bounds the memory.
 
 
 def image_schema(rows: np.ndarray) -> Schema | None:
-    """None unless the rows are images."""
+    """Return the schema for these images, or None if the rows are not images."""
     image = _channels_last(rows).shape[1:]
     if not _is_image(image) or (pixel_max := _find_pixel_max(rows)) is None:
         return None
@@ -27,23 +30,24 @@ def image_schema(rows: np.ndarray) -> Schema | None:
 
 
 def has_channels(rows: np.ndarray) -> bool:
+    """Tell whether the rows have the shape of images with an axis for the channels."""
     return rows.ndim == 4 and _is_image(_channels_last(rows).shape[1:])
 
 
 def is_one_row(schema: Schema, values: np.ndarray) -> bool:
-    """Whether a tensor of several axes lacks the one for the rows."""
+    """Tell whether a tensor with several axes is a single row, which has no axis for the rows."""
     if not schema.image:
         return values.shape == schema.shape
     image = _channels_last(values[None]).shape[1:]
     if image == schema.image or not (schema.resized and _is_scalable(image)):
         return image == schema.image
     if values.ndim == 2:
-        return image[1] not in (schema.width, math.prod(schema.shape))  # or they are flat rows
-    return len(values) > 3 or len(image) == len(schema.image)  # three grey images are no colour image
+        return image[1] not in (schema.width, math.prod(schema.shape))  # Otherwise these are flat rows.
+    return len(values) > 3 or len(image) == len(schema.image)  # Three grey images are not one colour image.
 
 
 def as_flat(tensors: np.ndarray, schema: Schema, row: int | None = None) -> np.ndarray:
-    """(rows, ...) to (rows, values). Axes in another order than the reference's would mix the values up."""
+    """Reshape (rows, ...) to (rows, values). Refuse a shape unlike the reference's, which would mix up values."""
     ours, theirs = ([size for size in shape if size != 1] for shape in (schema.shape, tensors.shape[1:]))
     if len(ours) > 1 and len(theirs) > 1 and ours != theirs:
         raise BadInput(f"expected rows of shape {schema.shape}, got {tensors.shape[1:]}", row=row)
@@ -51,9 +55,9 @@ def as_flat(tensors: np.ndarray, schema: Schema, row: int | None = None) -> np.n
 
 
 def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
-    """(rows, ...) to (rows, values) of uint8. A flat row is laid out as the reference's were.
+    """Convert images to uint8 of shape (rows, values). A flat row must have the pixel order of the reference.
 
-    `first` is the number of the first row in an error.
+    `first` is the number that an error gives to the first row.
     """
     assert schema.image
     given = images.shape[1:]
@@ -67,14 +71,17 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
         images = np.concatenate([_as_bytes(some, schema.pixel_max, first + start) for start, some in _pieces(images)])
     images = _channels_last(images)
     if not fits:
-        from latentwatch.data.schema.resize import to_shape
+        from latentwatch.data.schema.resize import to_shape  # Imported here because it loads Pillow.
 
         images = np.stack([to_shape(image, schema.image) for image in images])
     return images.reshape(len(images), schema.width)
 
 
 def _channels_last(images: np.ndarray) -> np.ndarray:
-    """A view, without an axis for a single channel. Where either end could hold the channels, the last does."""
+    """Return a view with the channels last, or with no such axis if there is one channel.
+
+    If both the first and the last axis could hold the channels, the last one is taken to hold them.
+    """
     if images.ndim != 4:
         return images
     if images.shape[1] in (1, 3) and images.shape[3] not in (1, 3):
@@ -96,7 +103,7 @@ def _pieces(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
 
 
 def _find_pixel_max(rows: np.ndarray) -> int | None:
-    """The value of a white pixel; None unless the values are evidently the 256 levels of a picture."""
+    """Return the value of a white pixel, or None unless the values clearly are 256 grey levels."""
     if rows.dtype == np.uint8:
         return 255
     brightest = rows.max()
@@ -105,10 +112,10 @@ def _find_pixel_max(rows: np.ndarray) -> int | None:
     pixel_max, seen = 1 if brightest <= 1 else 255, np.zeros(256, bool)
     for _, some in _pieces(rows):
         levels = some.astype(np.float32) * (255 // pixel_max)
-        if np.abs(levels - levels.round()).max() > (0.1 if pixel_max == 1 else 0):  # float16 is off by up to 0.06
+        if np.abs(levels - levels.round()).max() > (0.1 if pixel_max == 1 else 0):  # float16 is off by up to 0.06.
             return None
         seen[levels.round().astype(np.uint8)] = True
-    return pixel_max if seen.sum() > 16 else None  # flags and ratings have few levels
+    return pixel_max if seen.sum() > 16 else None  # Flags and ratings have few distinct values.
 
 
 def _as_bytes(images: np.ndarray, pixel_max: int, first: int) -> np.ndarray:

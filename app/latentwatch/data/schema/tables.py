@@ -12,20 +12,22 @@ from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
 from latentwatch.data.schema.json_columns import JsonColumns
 from latentwatch.data.schema.names import are_positions
 
-Table: TypeAlias = pd.DataFrame | np.ndarray  # a frame's index holds the numbers by which errors name its rows
+Table: TypeAlias = pd.DataFrame | np.ndarray  # Errors name a frame's rows by its index.
 
-# Keys of a frame's `attrs`, by which a reader tells what its format lacks.
-NO_NULL = "latentwatch.no_null"  # a missing value is written as a blank or a word
-NO_LABELS = "latentwatch.no_labels"  # the columns are only numbered, and go by position
+# A reader sets these keys in a frame's `attrs` to say what its format lacks.
+NO_NULL = "latentwatch.no_null"  # A missing value is written as a blank or a word.
+NO_LABELS = "latentwatch.no_labels"  # The columns have no names, so they are matched by position.
 
 
 def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
-    """Whatever the user has, as a DataFrame or a numeric array with at least two axes.
+    """Return rows in memory as a DataFrame, or as a numeric array with at least two axes.
 
-    `keys` learns the columns of rows that are objects.
+    Args:
+        rows: A frame of pandas, polars or Arrow, an array, a tensor, a dict of columns, or a list of rows.
+        keys: Collects the columns of rows that are dicts.
     """
     keys = keys or JsonColumns()
-    if hasattr(type(rows), "collect_schema"):  # polars, whose LazyFrame has yet to be computed
+    if hasattr(type(rows), "collect_schema"):  # This is polars, whose LazyFrame must be computed first.
         rows = rows.lazy().collect()
     if hasattr(type(rows), "to_arrow"):
         rows = rows.to_arrow()
@@ -36,15 +38,15 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
     elif hasattr(rows, "toarray"):
         rows = rows.toarray()
     elif isinstance(rows, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
-        rows = rows.to_pandas(integer_object_nulls=True)  # or one null would turn whole numbers into floats
+        rows = rows.to_pandas(integer_object_nulls=True)  # Otherwise one null turns whole numbers into floats.
     elif hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     try:
         if isinstance(rows, list | tuple) and rows and all(isinstance(row, dict) for row in rows):
             rows = keys.frame(list(rows))
         elif isinstance(rows, list | tuple) and rows:
-            # Not np.array alone, which would turn every cell into text if one is.
-            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # or Pillow's images
+            # Without a dtype, np.array would turn every cell into text if one cell is text.
+            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # Pillow has the latter.
             rows = np.stack(rows) if are_arrays else np.array(rows, object)
             if rows.ndim > 2 and rows.dtype == object:
                 rows = rows.astype(np.float64)
@@ -112,6 +114,7 @@ def _holds_objects(frame: pd.DataFrame) -> bool:
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
+    """Concatenate the chunks of one source, and keep its categorical columns categorical."""
     if not tables:
         raise BadInput("there are no rows")
     if len(tables) == 1:
@@ -124,5 +127,5 @@ def join_tables(tables: Sequence[Table]) -> Table:
 
 
 def has_names(table: Table) -> bool:
-    """False for arrays, and for frames whose columns merely count from 0."""
+    """Tell whether the table has column names. Arrays and frames with pandas' default labels have none."""
     return isinstance(table, pd.DataFrame) and not are_positions(list(table.columns))

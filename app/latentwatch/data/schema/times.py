@@ -1,4 +1,8 @@
-"""Recognise times, and read the column that orders the rows. Its spelling is settled once, over all of its chunks."""
+"""Recognise dates and times, and read the column that orders the rows.
+
+This is the only date recogniser, and pandas does its parsing. A column's format is decided once, from all of its
+chunks. The ranges of plausible years and the number of examined cells were chosen by hand.
+"""
 
 import datetime
 import re
@@ -13,7 +17,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 from latentwatch.data.schema.coerce import as_category, is_number
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_pandas import read_numbers
@@ -23,13 +27,13 @@ _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # pandas does not guess a year of two digits, nor every time of day.
 _DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%m/%Y", "%m/%d/%Y"]
 _HOURS = ["", " %H:%M", " %H:%M:%S", " %H.%M.%S", " %I:%M %p", " %I:%M:%S %p"]
-# Nor does it guess these, from spreadsheets, SAS, web servers' logs, names of files, and China and Japan.
+# It also does not guess these formats of spreadsheets, SAS, web logs, file names, China and Japan.
 _OTHERS = ["%b-%y", "%d%b%y", "%d%b%Y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S %z", "%Y_%m_%d", "%Y%m%d_%H%M%S", "%Y年%m月%d日"]
-# These give no order to the rows, but are times all the same: a time of day, a week, and a line of syslog.
+# A time of day, a week and a syslog time are times too, although they cannot order the rows.
 _PARTIAL = re.compile(
     r"([A-Z][a-z]{2} +\d\d? )?[0-2]?\d:[0-5]\d(:[0-5]\d(\.\d+)?)?($|[ ,Z+-])|[0-2]\d(\.[0-5]\d){2}$|\d{4}-?W[0-5]\d"
 )
-_YEARS = range(1600, 2200)  # outside these, "1234-5" and the like are codes
+_YEARS = range(1600, 2200)  # Outside these years, text such as "1234-5" is a code.
 _EXAMINED_CELLS = 20
 
 _UNIX, _SERIAL, _SEQUENCE, _MOMENTS = "Unix time", "spreadsheet date", "sequence", "datetime"
@@ -38,46 +42,58 @@ _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
 
 @dataclass(frozen=True, slots=True)
 class TimeParser:
+    """The way to read a time column. `in_order` is true if its rows do not need sorting."""
+
     name: str
-    spelling: str
-    in_order: bool  # the rows need no sorting
+    format: str
+    in_order: bool
 
     @property
     def tells_time(self) -> bool:
-        """Whether it reads Unix seconds, rather than numbers that merely give an order."""
-        return self.spelling != _SEQUENCE
+        """Tell whether `read` returns Unix seconds, rather than numbers that only give an order."""
+        return self.format != _SEQUENCE
 
     def read(self, cells: pd.Series) -> np.ndarray:
-        return _read(cells, self.name, self.spelling)
+        """Return the time of each cell, or NaN for a cell that is not in the column's format."""
+        return _read(cells, self.name, self.format)
 
 
 def find_time_parser(
     chunks: Iterable[pd.Series], name: str, dates: str | None = None, usual: str | None = None
 ) -> TimeParser:
-    """`dates` says whether the day or the month comes first. `usual` does so only where the dates do not."""
-    latest: dict[str, float] | None = None  # for each spelling that has read every cell so far
+    """Find the format that reads every cell of a time column.
+
+    Args:
+        chunks: The column's cells, in the order of the file.
+        name: The column's name.
+        dates: "day-first" or "month-first", if the user said so.
+        usual: The order to use only if the dates themselves are ambiguous.
+    """
+    latest: dict[str, float] | None = None  # The last time, for each format that has read every cell so far.
     unsorted: set[str] = set()
     doubt = None
     for cells in chunks:
         if latest is None:
-            spellings = _spellings(cells.iloc[0])
-            latest = {s: -np.inf for s in spellings if dates is None or _order_of(s) in (None, dates)}
-        readings = {spelling: _read(cells, name, spelling) for spelling in latest}
-        whole = {spelling: times for spelling, times in readings.items() if np.isfinite(times).all()}
+            patterns = _formats_of(cells.iloc[0])
+            latest = {s: -np.inf for s in patterns if dates is None or _order_of(s) in (None, dates)}
+        parsed = {pattern: _read(cells, name, pattern) for pattern in latest}
+        whole = {pattern: times for pattern, times in parsed.items() if np.isfinite(times).all()}
         if not whole:
-            raise _unreadable(cells, name, max((np.isfinite(times).argmin() for times in readings.values()), default=0))
+            raise _unreadable(cells, name, max((np.isfinite(times).argmin() for times in parsed.values()), default=0))
         unsorted.update(s for s, times in whole.items() if (np.diff(times, prepend=latest[s]) < 0).any())
-        latest = {spelling: times[-1] for spelling, times in whole.items()}
-        ordered = [times for spelling, times in whole.items() if _order_of(spelling)]
+        latest = {pattern: times[-1] for pattern, times in whole.items()}
+        ordered = [times for pattern, times in whole.items() if _order_of(pattern)]
         for differs in (times != ordered[0] for times in ordered[1:]):
             if doubt is None and differs.any():
                 doubt = int(cells.index[differs.argmax()]), cells.iloc[differs.argmax()]
     left = list(latest or [_SEQUENCE])
-    if doubt and len({_order_of(spelling) for spelling in left}) > 1:
+    if doubt and len({_order_of(pattern) for pattern in left}) > 1:
         if usual is None:
-            problem = f"{doubt[1]!r} may have the day or the month first; give --dates day-first or --dates month-first"
-            raise BadInput(problem, row=doubt[0], column=name)
-        left = [spelling for spelling in left if _order_of(spelling) == usual]
+            advice = option("dates", "day-first") + " or " + option("dates", "month-first")
+            raise BadInput(
+                f"{doubt[1]!r} may have the day or the month first; give " + advice, row=doubt[0], column=name
+            )
+        left = [pattern for pattern in left if _order_of(pattern) == usual]
     return TimeParser(name, left[0], left[0] not in unsorted)
 
 
@@ -89,9 +105,9 @@ def holds_times(texts: Sequence[str]) -> bool:
 
 
 def are_dates(numbers: np.ndarray, name: str) -> bool:
-    """Tell whether all of the numbers spell times, as 20240131, 2024013123 or a spreadsheet's 45322 do."""
-    readings = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
-    return any(np.isfinite(times).all() for times in readings)
+    """Tell whether all of the numbers are dates, such as 20240131, 2024013123 or a spreadsheet's 45322."""
+    parsed = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
+    return any(np.isfinite(times).all() for times in parsed)
 
 
 def epoch_unit(numbers: np.ndarray) -> float | None:
@@ -102,36 +118,36 @@ def epoch_unit(numbers: np.ndarray) -> float | None:
 def _is_time(text: str) -> bool:
     if _PARTIAL.match(text := text.strip()):
         return True
-    words = re.split(r" |(?<=\d)T", text[:100])  # what follows a date may be a time zone that pandas does not know
+    words = re.split(r" |(?<=\d)T", text[:100])  # A date may be followed by a time zone that pandas does not know.
     starts = dict.fromkeys(start.rstrip(",") for start in (text[:100], words[0], " ".join(words[:3])))
     return any(
-        _parse(start, spelling).year in _YEARS and (spelling != "%d.%m.%y" or len(start) == 8)  # 1.2.10 is a version
+        _parse(start, pattern).year in _YEARS and (pattern != "%d.%m.%y" or len(start) == 8)  # 1.2.10 is a version
         for start in starts
         if len(start) > 5 and re.search(r"\d\d", start) and not is_number(start.replace("_", "-"))
-        for spelling in _text_spellings(start)
+        for pattern in _text_formats(start)
     )
 
 
-def _spellings(first: object) -> list[str]:
-    """Return the spellings that the first cell allows, the likeliest first."""
+def _formats_of(first: object) -> list[str]:
+    """Return the formats that the first cell allows, with the most likely first."""
     if _is_absent(first):
         return []
     if isinstance(first, datetime.date | np.datetime64):
         return [_MOMENTS]
     if isinstance(first, datetime.timedelta) or (is_number(first) and "_" not in str(first)):
         return [*_COMPACT.values(), _UNIX, _SERIAL, _SEQUENCE]
-    return list(_text_spellings(str(first).strip())) or [_SEQUENCE] * (read_duration(str(first)) is not None)
+    return list(_text_formats(str(first).strip())) or ([] if read_duration(str(first)) is None else [_SEQUENCE])
 
 
-def _text_spellings(text: str) -> Iterator[str]:
+def _text_formats(text: str) -> Iterator[str]:
     if pd.notna(_parse(text, "ISO8601")):
         yield "ISO8601"
         return
     guesses = []
-    # pandas warns of the very ambiguity that is settled here.
+    # pandas warns about the order of day and month, which is decided here.
     with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError):
         guesses = [guess_datetime_format(text, dayfirst=day_first) or "" for day_first in (False, True)]
-    guesses += [guess.replace("%B", "%b") for guess in guesses]  # May
+    guesses += [guess.replace("%B", "%b") for guess in guesses]  # "May" is both a full and a short name.
     found = False
     for guess in dict.fromkeys([*guesses, *map("".join, product(_DAYS, _HOURS)), *_OTHERS]):
         # Nobody writes the day between the year and the month, nor the month first with dots.
@@ -146,31 +162,31 @@ def _text_spellings(text: str) -> Iterator[str]:
         yield "mixed"
 
 
-def _parse(text: str, spelling: str) -> Any:
-    """Return a timestamp, or NaT if the text is not spelled so."""
+def _parse(text: str, pattern: str) -> Any:
+    """Return a timestamp, or NaT if the text is not in this format."""
     with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError, re.error):
-        return pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
+        return pd.to_datetime(text, format=pattern, utc=True, errors="coerce")
     return pd.NaT
 
 
-def _order_of(spelling: str) -> str | None:
-    if "%d" not in spelling or "%m" not in spelling or spelling.startswith("%Y"):
+def _order_of(pattern: str) -> str | None:
+    if "%d" not in pattern or "%m" not in pattern or pattern.startswith("%Y"):
         return None
-    return "day-first" if spelling.index("%d") < spelling.index("%m") else "month-first"
+    return "day-first" if pattern.index("%d") < pattern.index("%m") else "month-first"
 
 
-def _read(cells: pd.Series, name: str, spelling: str) -> np.ndarray:
-    """NaN for a cell that is not spelled so."""
-    if spelling == _MOMENTS:
+def _read(cells: pd.Series, name: str, pattern: str) -> np.ndarray:
+    """Return the time of each cell, or NaN for a cell that is not in this format."""
+    if pattern == _MOMENTS:
         return _seconds(pd.to_datetime(cells, utc=True, errors="coerce"))
-    if spelling not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
-        return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=spelling, utc=True, errors="coerce"))
+    if pattern not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
+        return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=pattern, utc=True, errors="coerce"))
     numbers = read_numbers(cells, Column(name, "number", duration=True))
-    if spelling == _UNIX:
+    if pattern == _UNIX:
         return numbers / (epoch_unit(numbers) or np.nan)
-    if spelling == _SERIAL:
+    if pattern == _SERIAL:
         return _serial(numbers, name)
-    return numbers if spelling == _SEQUENCE else _compact(numbers, len(spelling) + 2)
+    return numbers if pattern == _SEQUENCE else _compact(numbers, len(pattern) + 2)
 
 
 def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
@@ -182,7 +198,10 @@ def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
 
 
 def _serial(numbers: np.ndarray, name: str) -> np.ndarray:
-    """Days since 1899, from 2000 to 2049. Such numbers are common, so the name must speak of dates too."""
+    """Read a spreadsheet's days since 1899, for the years 2000 to 2049.
+
+    Numbers in that range are common, so the column's name must also suggest a date.
+    """
     likely = _DATE_NAME.search(name) and numbers.min() >= 36526 and numbers.max() < 54789
     return (numbers - 25569) * (86400 if likely else np.nan)
 

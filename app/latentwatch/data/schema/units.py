@@ -1,20 +1,22 @@
-"""Numbers that are written with a unit, such as "$1,200.00", and durations. Requests use this, so it avoids pandas."""
+"""Read durations, and numbers with a unit such as "$1,200.00". Requests use this, so it avoids pandas."""
 
 import math
 import re
 import unicodedata
 from typing import NamedTuple
 
+from latentwatch.core.errors import option
+
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 _GAPS = "'’ \xa0\u202f"  # noqa: RUF001
-GROUPING = {".": "," + _GAPS, ",": "." + _GAPS}  # for each decimal mark, what may stand between thousands
+GROUPING = {".": "," + _GAPS, ",": "." + _GAPS}  # These are the thousands separators for each decimal mark.
 NUMERAL = {
     mark: rf"^[-+−]?(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?$"
     for mark, grouping in GROUPING.items()
 }
 
-_MAX_LENGTH = 64  # longer text is no quantity, and is refused before any pattern runs on it
+_MAX_LENGTH = 64  # Chosen by hand. Longer text is refused before any pattern runs on it.
 _QUANTITY = re.compile(
     r"(?P<sign>[-+]?)(?P<before>[^\d\s().,+-]{0,4})\s?(?P<late_sign>[-+]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_GAPS}]*\d)?(?:[eE][-+]?\d+)?)(?P<space>\s?)(?P<after>(?:[^\d\s.,]\D{{0,19}}[23]?)?)"
@@ -29,26 +31,42 @@ _DAYS_AND_CLOCK = re.compile(r"(?:(-?\d+) days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?
 
 
 class Quantity(NamedTuple):
-    numeral: str  # with its sign, and its marks as they were written
-    unit: str  # empty if there is none
-    is_evident: bool  # "5%" and "36 months" are surely quantities, whereas "5G" and "SKU 12" may be names
+    """A numeral and its unit.
+
+    Attributes:
+        numeral: The sign, the digits and the separators as they were written.
+        unit: The unit, which may be empty.
+        is_evident: True for "5%" or "36 months", and False for "5G" or "SKU 12", which may be names.
+    """
+
+    numeral: str
+    unit: str
+    is_evident: bool
 
     def fits(self, decimal: str) -> bool:
+        """Tell whether the numeral is valid with this decimal mark."""
         return bool(re.match(NUMERAL[decimal], self.numeral))
 
     def has_unit(self, unit: str) -> bool:
+        """Tell whether the quantity has this unit, in the singular or the plural."""
         return singular(self.unit) == singular(unit)
 
 
+def describe_ambiguous_mark(numeral: str) -> str:
+    """Return the error message for a numeral such as 1.200, which has two possible values."""
+    problem = f"the {'comma' if ',' in numeral else 'point'} in {numeral!r} may mark decimals or thousands"
+    return f"{problem}. Name the decimal mark with " + option("decimal", "point") + " or " + option("decimal", "comma")
+
+
 def singular(unit: str) -> str:
-    """Drop the plural's ending, so that "1 month" and "2 months" have one unit. "ms" is no plural."""
+    """Drop a plural ending, so that "1 month" and "2 months" have the same unit. "ms" is left as it is."""
     return unit.removesuffix("s") if len(unit) > 2 else unit
 
 
 def split_quantity(text: str) -> Quantity | None:
     """Split text into a numeral and a unit, or return None if it is not written that way."""
     text = text.strip().replace("−", "-")
-    in_brackets = text[:1] + text[-1:] == "()"  # as accountants write a negative amount
+    in_brackets = text[:1] + text[-1:] == "()"  # Accountants write a negative amount in this way.
     if len(text) > _MAX_LENGTH or not (parts := _QUANTITY.fullmatch(text[1:-1] if in_brackets else text)):
         return None
     before, after = parts["before"], parts["after"]

@@ -17,12 +17,15 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 22))  # A cell may hold an
 
 
 def find_separator(head: list[str], options: ReadOptions) -> str:
-    """The one that splits lines most evenly. csv.Sniffer is misled by titles and by decimal commas."""
+    """Return the separator that splits the lines most evenly.
+
+    `csv.Sniffer` is not used, because titles and decimal commas mislead it.
+    """
     first, *rest = [line.strip() for line in head if line.strip()] or [""]
     if rest and all(any(re.match(pattern, line) for pattern in NUMERAL.values()) for line in rest):
         named = not is_value(first) and not re.search(f"[{_SEPARATORS}]", first)
         if (named or options.decimal == "comma") and any("," in line for line in rest):
-            return ";"  # one column, whose commas are within its numbers
+            return ";"  # There is one column, and the commas are inside its numbers.
     evenness = {}
     for separator in _SEPARATORS:
         if any(separator in line for line in head):
@@ -37,7 +40,10 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
 
 
 def split_lines(lines: list[str], separator: str, first: int, rest: TextIO | None = None) -> list[Line]:
-    """The records that start in `lines`. What the last one needs of `rest` is added to `lines`."""
+    """Return the records that start in `lines`, whose first line has the number `first`.
+
+    If the last record continues in `rest`, the lines that it takes from there are appended to `lines`.
+    """
 
     def further() -> Iterator[str]:
         for line in rest or ():

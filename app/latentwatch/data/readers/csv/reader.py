@@ -1,4 +1,7 @@
-"""CSV, TSV and their kin."""
+"""Read CSV, TSV and other delimited text, from a file or from a request.
+
+The limits on fields and cells were chosen by hand, to bound the memory that one input can take.
+"""
 
 import csv
 import io
@@ -13,7 +16,7 @@ from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.data.readers.byte_source import TextSource
 from latentwatch.data.readers.csv.dialect import find_separator, split_lines
 from latentwatch.data.readers.csv.header_detection import HEAD_LINES, find_table
-from latentwatch.data.readers.csv.row_filter import block_of, block_of_lines, grid_source
+from latentwatch.data.readers.csv.row_filter import block_of, block_of_lines, read_blocks
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.names import are_positions
 from latentwatch.data.schema.schema import Schema
@@ -22,7 +25,7 @@ from latentwatch.data.schema.tables import NO_LABELS
 MAX_FIELDS = 20_000
 MAX_BODY_CELLS = 8_000_000
 
-_LEAST_LINES = 256  # in a block, or a wide file would spend its time on the overhead of each column
+_LEAST_LINES = 256  # A wide file is read in blocks of at least this many lines, as each column has a fixed cost.
 
 
 def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str], list[list[str]]]:
@@ -42,6 +45,7 @@ def rows_from_text(body: bytes, schema: Schema | None = None) -> tuple[list[str]
 
 
 def read_delimited(text: TextSource, options: ReadOptions) -> ChunkReader:
+    """Detect the separator and the header of delimited text, and return a reader of its rows."""
     with text.open() as file:
         skipped = sum(1 for _ in islice(file, max(0, (options.header or 0) - 1)))
         head = list(islice(file, HEAD_LINES))
@@ -49,24 +53,24 @@ def read_delimited(text: TextSource, options: ReadOptions) -> ChunkReader:
     records = split_lines(head, separator, skipped + 1)
     if (widest := max((len(record.cells) for record in records), default=0)) > MAX_FIELDS:
         raise TooLarge(f"a line may have {MAX_FIELDS:,} fields, and one has {widest:,}")
-    layout = find_table(records, options)
-    least_bytes = _LEAST_LINES * min(map(len, head[len(head) // 2 :])) if layout.width > 100 else 0
+    table = find_table(records, options)
+    least_bytes = _LEAST_LINES * min(map(len, head[len(head) // 2 :])) if table.width > 100 else 0
 
     def blocks(size: int) -> Iterator[pa.RecordBatch]:
         with text.open() as file:
-            first = 1 + sum(1 for _ in islice(file, layout.start - 1))
+            first = 1 + sum(1 for _ in islice(file, table.start - 1))
             while lines := file.readlines(max(size, least_bytes)):
-                block = _parse_regular(lines, separator, layout.width, first)
+                block = _parse_regular(lines, separator, table.width, first)
                 if block is None:
-                    block = block_of_lines(split_lines(lines, separator, first, file), layout.width)
+                    block = block_of_lines(split_lines(lines, separator, first, file), table.width)
                 first += len(lines)
                 yield block
 
-    return grid_source(blocks, layout, separator, options)
+    return read_blocks(blocks, table, separator, options)
 
 
 def _parse_regular(lines: list[str], separator: str, width: int, first: int) -> pa.RecordBatch | None:
-    """Several times quicker than `split_lines`, but only for lines that are one whole row each."""
+    """Parse lines with Arrow, which is faster than `split_lines`. Return None unless each line is one whole row."""
     text = "".join(lines)
     if separator == " " or ('"' in text and (lines[-1].count('"') % 2 or f'{separator} "' in text)):
         return None
