@@ -1,4 +1,7 @@
-"""What `serve` would have made of some rows: the same windows, verdicts and incidents, offline."""
+"""Replay rows offline, with the same windows, verdicts and incidents that `serve` would produce.
+
+The size of a chunk was chosen by hand. A larger one scores more windows together, and takes more memory.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,36 +14,53 @@ from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 
-_PART_VALUES = 1 << 20
-_PART_WINDOWS = 256
+_CHUNK_VALUES = 1 << 20
+_CHUNK_WINDOWS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Backtest(AlarmRun):
-    source_rows: np.ndarray  # for each row as it was tested, its position in the input
-    kept: dict[int, Batch]  # the rows of the windows worth showing: each incident's strongest, and the last
+    """The windows and incidents of a replay.
+
+    Attributes:
+        source_rows: The position in the input of each row, in the order in which the rows were tested.
+        saved_rows: The rows of the windows that a report draws: the strongest of each incident, and the last.
+    """
+
+    source_rows: np.ndarray
+    saved_rows: dict[int, Batch]
 
     def rows_of(self, window: int) -> Batch | None:
-        return self.kept.get(window)
+        """Return the rows of a window, or None if they were not saved for a report."""
+        return self.saved_rows.get(window)
 
 
-def replay(reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **reading: Any) -> Backtest:
-    """Rows left over at the end form a short window, as they would by growing old.
+def replay(
+    reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **read_options: Any
+) -> Backtest:
+    """Test rows in windows, and return the verdicts and the incidents that the service would have had.
 
-    The options for reading a file are `decimal`, `dates`, `header`, `sheet` and `encoding`.
+    Rows that are left over at the end form a short window, as they do in the service after they have waited.
+
+    Args:
+        reference: The fitted reference.
+        rows: A DataFrame, an array, a tensor or a path.
+        false_alarm_every: The budget for false alarms, as a number of windows or a time such as "90d". The default is
+            the reference's.
+        read_options: How to read a file: `decimal`, `dates`, `header`, `sheet` and `encoding`.
     """
-    return join_parts(replay_in_parts(reference, rows, false_alarm_every, **reading))
+    return join_backtests(replay_in_chunks(reference, rows, false_alarm_every, **read_options))
 
 
-def replay_in_parts(
-    reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **reading: Any
+def replay_in_chunks(
+    reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **read_options: Any
 ) -> Iterator[Backtest]:
-    """The same, some windows at a time and in constant memory. Each part has only its own windows and changes."""
+    """Do what `replay` does in constant memory. Each result has only the windows and changes of one chunk."""
     manifest, state, first = reference.manifest, AlarmState(), 0
     budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
-    windows_at_once = max(1, min(_PART_WINDOWS, _PART_VALUES // (size * manifest.schema.width)))
-    for stretch in read_timed_batches(manifest.schema, rows, windows_at_once * size, **reading):
-        windows = [stretch[start : start + size] for start in range(0, len(stretch), size)]
+    windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.width)))
+    for timed in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
+        windows = [timed[start : start + size] for start in range(0, len(timed), size)]
         verdicts = reference.test_many([window.batch for window in windows])
         scored = (
             ScoredWindow(window=first + i, time=None if np.isnan(end := w.times[-1]) else float(end), verdict=verdict)
@@ -49,21 +69,25 @@ def replay_in_parts(
         alarm_run = evaluate(state, scored, budget)
         shown = {incident.unusual_window - first for incident in alarm_run.changes}
         shown |= {alarm_run.state.strongest.window - first} if alarm_run.state.strongest else set()
-        shown.add(max(0, len(stretch) // size - 1))
-        kept = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}  # copies
-        yield Backtest(alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, stretch.rows, kept)
+        shown.add(max(0, len(timed) // size - 1))
+        # Indexing with an array makes a copy, so that the rest of the chunk can be freed.
+        saved_rows = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}
+        yield Backtest(alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, timed.rows, saved_rows)
         state, first = alarm_run.state, first + len(windows)
 
 
-def join_parts(parts: Iterable[Backtest]) -> Backtest:
+def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
+    """Join the results of `replay_in_chunks` into one backtest."""
     state, windows, alarms, changes, positions = AlarmState(), [], [], [], []
-    kept: dict[int, Batch] = {}
-    for part in parts:
-        state = part.state
-        windows += part.windows
-        alarms += part.alarms
-        changes += part.changes
-        positions.append(part.source_rows)
+    saved_rows: dict[int, Batch] = {}
+    for chunk in chunks:
+        state = chunk.state
+        windows += chunk.windows
+        alarms += chunk.alarms
+        changes += chunk.changes
+        positions.append(chunk.source_rows)
         wanted = {incident.unusual_window for incident in changes} | {state.strongest and state.strongest.window}
-        kept = {window: rows for window, rows in kept.items() if window in wanted or window == max(kept)} | part.kept
-    return Backtest(state, windows, alarms, changes, np.concatenate(positions), kept)
+        saved_rows = {
+            window: rows for window, rows in saved_rows.items() if window in wanted or window == max(saved_rows)
+        } | chunk.saved_rows
+    return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows)

@@ -1,4 +1,4 @@
-"""What a model server calls."""
+"""Define the clients that a model server calls."""
 
 import asyncio
 import os
@@ -19,6 +19,8 @@ _all_scalars = SCALARS.issuperset
 
 
 class BaseClient:
+    """The methods that `Client` and `AsyncClient` share."""
+
     def __init__(
         self,
         monitor: str,
@@ -30,15 +32,28 @@ class BaseClient:
         timeout: float = 30.0,
         verify: ssl.SSLContext | bool = True,
     ) -> None:
-        """Make one for each monitor, at start-up. This raises for a setting that cannot work; nothing later raises."""
+        """Create a client for one monitor. Do this once, at start-up.
+
+        Args:
+            monitor: The monitor's name.
+            url: The service's address. The default is LATENTWATCH_URL, or else http://127.0.0.1:8000.
+            token: A token that may send rows. The default is LATENTWATCH_TOKEN.
+            interval: The seconds between two batches.
+            max_queue_bytes: The size of the queue. When it is full, new rows are dropped and counted.
+            timeout: The seconds to wait for one request.
+            verify: How to verify the service's TLS certificate, as in httpx.
+
+        Raises:
+            ValueError: A setting cannot work. No later call raises.
+        """
         url = url or os.environ.get("LATENTWATCH_URL") or "http://127.0.0.1:8000"
         token = (token or os.environ.get("LATENTWATCH_TOKEN", "")).strip()
         if not url.startswith(("http://", "https://")):
             raise ValueError("the service's URL must start with http:// or https://")
         if not monitor or "/" in monitor:
-            raise ValueError(f"{monitor!r} is no monitor's name; the call is Client(monitor, url)")
+            raise ValueError(f"{monitor!r} is not a monitor's name; the call is Client(monitor, url)")
         if not (token.isascii() and token.isprintable()):
-            raise ValueError("a token is printable ASCII")
+            raise ValueError("a token may contain only printable ASCII characters")
         if interval <= 0:
             raise ValueError("the interval must be above 0")
         connect = partial(
@@ -52,7 +67,13 @@ class BaseClient:
         self._backlog = self._sender.backlog
 
     def log(self, row: Any, id: Any = None) -> None:
-        """Queue a copy of the row, or of each row of a table. Never waits, and never raises."""
+        """Queue a copy of a row, or of each row of a table. This never waits and never raises.
+
+        Args:
+            row: A dict, a list, an array, a dataclass or a pydantic model, or a table of such rows.
+            id: A name for the row, by which an incident can point to it. A table's rows are called id[0], id[1] and so
+                on.
+        """
         try:
             kind = type(row)
             if not (is_plain(row.values()) if kind is dict else kind in (list, tuple) and _all_scalars(map(type, row))):
@@ -60,34 +81,46 @@ class BaseClient:
                     rows = list(rows_of(row))
                     return self.log_many(rows, row_ids(id, len(rows)))
                 row = _as_row(row)
-            # A pickle is a deep copy whose size is known, at a fraction of JSON's cost.
+            # A pickle is a deep copy of known size, and is much faster to make than JSON.
             self._backlog.put(pickle.dumps((row, None if id is None else str(id))))
         except Exception as error:
-            self._turn_away(error)
+            self._drop_unreadable(error)
 
     def log_many(self, rows: Any, ids: Iterable[Any] | None = None) -> None:
-        """Like `log`, for anything that yields rows: a list, a DataFrame, or an array of rows or of images."""
+        """Queue a copy of each row. This never waits and never raises.
+
+        Args:
+            rows: An iterable of rows, a DataFrame, or an array of rows or of images.
+            ids: One id for each row.
+        """
         try:
             for row, id in zip(rows_of(rows), chain(() if ids is None else ids, repeat(None)), strict=False):
                 try:
                     self._backlog.put(pickle.dumps((_as_row(row), None if id is None else str(id))))
                 except Exception as error:
-                    self._turn_away(error)
+                    self._drop_unreadable(error)
         except Exception as error:
-            self._turn_away(error)
+            self._drop_unreadable(error)
 
     def log_request(self, body: bytes, headers: dict[str, str], rows: Callable[[Any], Any] | None = None) -> None:
-        """Queue a model's request, to be parsed in the background. `rows` picks the rows out of its JSON."""
+        """Queue a request to a model. It is parsed in the background.
+
+        Args:
+            body: The request's body.
+            headers: The headers that are needed to read the body, such as content-type.
+            rows: A function that picks the rows out of the body's parsed JSON.
+        """
         try:
             self._backlog.put(Mirrored(bytes(body), dict(headers), rows))
         except Exception as error:
-            self._turn_away(error)
+            self._drop_unreadable(error)
 
     def stats(self) -> Stats:
+        """Return how many rows were sent, are queued and were dropped."""
         return self._backlog.stats()
 
-    def _turn_away(self, error: Exception) -> None:
-        self._backlog.turn_away("unreadable", f"cannot queue a row: {type(error).__name__}: {error}")
+    def _drop_unreadable(self, error: Exception) -> None:
+        self._backlog.drop_unqueued("unreadable", f"cannot queue a row: {type(error).__name__}: {error}")
 
 
 def _as_row(value: Any) -> Any:
@@ -98,14 +131,14 @@ def _as_row(value: Any) -> Any:
 
 
 class Client(BaseClient):
-    """Sends rows to one monitor, from a thread of its own. Threads may share it, and a forked child may use it."""
+    """A client that sends rows to one monitor from a background thread. Threads and forked children may share it."""
 
     def flush(self, timeout: float = 30.0) -> bool:
-        """Wait until every row that was logged so far is sent or dropped. False if the time ran out."""
+        """Wait up to `timeout` seconds until every row logged so far is sent or dropped. Return whether they were."""
         return self._backlog.flush(timeout)
 
     def close(self, timeout: float = EXIT_SECONDS) -> None:
-        """Flush, and count what is left as dropped. This happens by itself at exit."""
+        """Flush for up to `timeout` seconds, and count the remaining rows as dropped. This also happens at exit."""
         self._sender.close(timeout)
 
     def __enter__(self) -> "Client":
@@ -116,12 +149,14 @@ class Client(BaseClient):
 
 
 class AsyncClient(BaseClient):
-    """The same for asyncio. `log` never waits, so it is not awaited, and sending stays off the event loop."""
+    """A client for asyncio. `log` never waits, so it is not awaited. Sending does not use the event loop."""
 
     async def flush(self, timeout: float = 30.0) -> bool:
+        """Wait up to `timeout` seconds until every row logged so far is sent or dropped. Return whether they were."""
         return await asyncio.to_thread(self._backlog.flush, timeout)
 
     async def aclose(self, timeout: float = EXIT_SECONDS) -> None:
+        """Flush for up to `timeout` seconds, and count the remaining rows as dropped."""
         await asyncio.to_thread(self._sender.close, timeout)
 
     async def __aenter__(self) -> "AsyncClient":

@@ -1,4 +1,4 @@
-"""An ASGI middleware that mirrors a model's requests."""
+"""Mirror a model's requests to latentwatch with an ASGI middleware."""
 
 import asyncio
 import random
@@ -13,12 +13,21 @@ Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 App = Callable[[Event, Receive, Send], Awaitable[None]]
 
-# Only what reading the body takes. Credentials and cookies stay with the model.
+# Only the headers that are needed to read the body are copied. Credentials and cookies never are.
 _MIRRORED_HEADERS = b"content-type", b"content-encoding", b"inference-header-content-length", b"x-request-id"
 
 
 class Mirror:
-    """Queues a copy of each POST to `paths` once the app has answered it, unless the answer was a 3xx or 4xx."""
+    """An ASGI middleware that queues a copy of each POST after the app answers it, unless the status is 3xx or 4xx.
+
+    Args:
+        app: The model's ASGI app.
+        client: The client that sends the copies.
+        paths: The path or paths to mirror.
+        sample: The share of requests to mirror, from 0 to 1.
+        rows: A function that picks the rows out of a request's parsed JSON.
+        max_body_bytes: A larger request is not mirrored, and is counted as dropped.
+    """
 
     def __init__(
         self,
@@ -34,7 +43,7 @@ class Mirror:
             raise ValueError("sample is the share of requests to mirror, from 0 to 1")
         self._app, self._client, self._sample, self._rows, self._max_bytes = app, client, sample, rows, max_body_bytes
         self._paths = frozenset([paths] if isinstance(paths, str) else paths)
-        self._random = random.Random()  # the global one may be the model's, and seeded
+        self._random = random.Random()  # The model may have seeded the global generator.
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -49,7 +58,7 @@ class Mirror:
         return scope["method"] == "POST" and not self._paths.isdisjoint(paths) and self._random.random() < self._sample
 
     def _flushing(self, send: Send) -> Send:
-        """uvicorn ends by raising its signal again, which skips the flush at exit."""
+        """Flush when the app shuts down. uvicorn ends by raising its signal again, which skips atexit."""
 
         async def flush_first(event: Event) -> None:
             if event["type"].startswith("lifespan.shutdown"):
@@ -86,7 +95,7 @@ class Mirror:
 
     def _queue(self, scope: Event, body: bytes | None) -> None:
         if body is None:
-            self._client._backlog.turn_away("too_large", f"a request had more than {self._max_bytes:,} bytes")
+            self._client._backlog.drop_unqueued("too_large", f"a request had more than {self._max_bytes:,} bytes")
             return
         headers = {
             name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _MIRRORED_HEADERS

@@ -1,4 +1,7 @@
-"""The caller's rows as plain dicts and lists. NumPy, pandas and the like are known by their methods, never imported."""
+"""Convert the caller's rows to plain dicts and lists.
+
+Objects of NumPy, pandas and similar libraries are recognised by their methods, so that none has to be installed.
+"""
 
 import dataclasses
 import datetime
@@ -9,11 +12,19 @@ from typing import Any
 
 SCALARS = frozenset({str, float, int, bool, type(None)})
 
-_FEW_CELLS = 6  # up to here a loop is the quicker
+_FEW_CELLS = 6  # Up to this many cells, a plain loop is faster.
+
+
+class NumberedRow(list[Any]):
+    """A row with pandas' default labels 0, 1, 2 and so on.
+
+    Only the service knows whether the reference has columns with these labels. The request therefore carries the
+    labels, and the service matches the row by label if it can, and otherwise by position.
+    """
 
 
 def is_plain(cells: Collection[Any]) -> bool:
-    """Whether JSON can hold these as they are."""
+    """Tell whether JSON can hold these cells without conversion."""
     if len(cells) > _FEW_CELLS and SCALARS.issuperset(map(type, cells)):
         return True
     for cell in cells:
@@ -24,10 +35,10 @@ def is_plain(cells: Collection[Any]) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """Whether this holds rows, rather than being one. H×W, H×W×3 or 3×H×W of uint8 is one image."""
+    """Tell whether the value holds several rows. A uint8 array of shape H×W, H×W×3 or 3×H×W is one image."""
     if isinstance(value, list):
         return bool(value) and all(isinstance(row, dict | list) for row in value)
-    if hasattr(type(value), "collect_schema"):  # polars, whose LazyFrame has no shape
+    if hasattr(type(value), "collect_schema"):  # This is polars, whose LazyFrame has no shape.
         return True
     shape: Any = getattr(value, "shape", ())
     if len(shape) < 2:
@@ -37,34 +48,38 @@ def is_table(value: Any) -> bool:
 
 
 def rows_of(table: Any) -> Iterable[Any]:
+    """Return the rows of a frame, an array or another iterable."""
     if hasattr(type(table), "collect_schema"):
         table = table.lazy().collect()
     kind = type(table)
-    for method in "to_dicts", "to_pylist":  # polars, Arrow
+    for method in "to_dicts", "to_pylist":  # These are methods of polars and Arrow.
         if hasattr(kind, method):
             return getattr(table, method)()
     if hasattr(kind, "iloc"):
         names = list(table.columns)
-        # Column by column, because a frame's own conversion may pass whole numbers through floats.
+        # Convert each column separately, because a frame's own conversion may turn whole numbers into floats.
         columns = [cells.tolist() for _, cells in table.items()]
         return [_labelled(names, list(row)) for row in zip(*columns, strict=True)]
     if hasattr(kind, "toarray"):
         return table.toarray()
     if isinstance(table, str | bytes | Mapping):
-        raise TypeError(f"a {kind.__name__} is no list of rows")
+        raise TypeError(f"expected a list of rows, got a {kind.__name__}")
     return table
 
 
 def plain(value: Any) -> Any:
-    """What JSON can hold. The result may share lists and dicts with `value`."""
+    """Convert a value to what JSON can hold. The result may share lists and dicts with `value`."""
     kind: Any = type(value)
     return value if kind in SCALARS else _converter(kind)(value)
 
 
 @lru_cache(maxsize=256)
 def _converter(kind: Any) -> Callable[[Any], Any]:
+    """Return the function that converts values of this type."""
     if kind.__name__ in ("NAType", "NaTType"):
         return lambda _: None
+    if kind is NumberedRow:
+        return lambda row: NumberedRow(_from_sequence(list(row)))
     if issubclass(kind, enum.Enum):
         return lambda member: plain(member.value)
     if issubclass(kind, float):
@@ -87,7 +102,7 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return lambda text: text.decode(errors="backslashreplace")
     if issubclass(kind, Sequence) and not issubclass(kind, str):
         return _from_sequence
-    return str  # a date, a Decimal, a UUID
+    return str  # This suits a date, a Decimal or a UUID.
 
 
 def _from_mapping(row: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -107,7 +122,7 @@ def _from_array(array: Any) -> Any:
     match getattr(dtype, "kind", None):
         case "b" | "i" | "u" | "f":
             return array.tolist()
-        case "m" | "M" as kind:  # in nanoseconds they would come out as bare integers
+        case "m" | "M" as kind:  # In nanoseconds, `tolist` would return plain integers.
             return plain(array.astype(f"{kind}8[us]").tolist())
         case "V" if dtype.names and not array.shape:
             return {name: plain(array[name]) for name in dtype.names}
@@ -115,7 +130,7 @@ def _from_array(array: Any) -> Any:
 
 
 def _labelled(names: list[Any], cells: list[Any]) -> Any:
-    """pandas' default labels only count, so such a row goes by position."""
+    """Return a row of a frame with its labels."""
     if names[:1] == [0] and names == list(range(len(names))):
-        return cells
+        return NumberedRow(cells)
     return dict(zip(map(str, names), cells, strict=True))

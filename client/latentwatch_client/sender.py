@@ -1,4 +1,7 @@
-"""The thread that empties the backlog, and its care at a fork and at exit."""
+"""Run the background thread that sends the backlog, and handle forks and the exit of the process.
+
+The times and sizes below were chosen by hand, except for the length of an id, which is the service's limit.
+"""
 
 import atexit
 import json
@@ -16,16 +19,16 @@ import httpx
 
 from latentwatch_client.backlog import Backlog, Entry, Mirrored
 from latentwatch_client.delivery import Delivery, Encoded
-from latentwatch_client.rows import is_table, plain, rows_of
+from latentwatch_client.rows import NumberedRow, is_table, plain, rows_of
 
 log = logging.getLogger("latentwatch_client")
 
 EXIT_SECONDS = 5.0
 
-_BATCH_BYTES = 100_000  # as queued; as JSON that is still a body that the service decodes at once
+_BATCH_BYTES = 100_000  # This is the queued size. As JSON, it is still small enough for the service to decode inline.
 _IDLE_SECONDS = 30
 _WARNING_SECONDS = 60
-_TURN_SECONDS = 0.0002
+_YIELD_SECONDS = 0.0002
 _ID_LENGTH = 200
 _ENVELOPES = frozenset({"instances", "inputs", "dataframe_split", "dataframe_records", "data", "rows"})
 
@@ -33,6 +36,8 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Sender:
+    """The owner of one client's backlog and of the thread that sends it."""
+
     def __init__(self, monitor: str, connect: Callable[[], httpx.Client], interval: float, max_bytes: int) -> None:
         self._monitor, self._interval = monitor, interval
         self.backlog = Backlog(max_bytes, self._start)
@@ -42,6 +47,7 @@ class Sender:
         _senders.add(self)
 
     def close(self, timeout: float) -> None:
+        """Flush for up to `timeout` seconds, close the backlog, and warn of any dropped rows."""
         self.backlog.flush(timeout)
         self.backlog.close()
         self._delivery.disconnect()
@@ -49,26 +55,27 @@ class Sender:
         self._warn_of_drops()
 
     def forget_parent(self) -> None:
+        """Reset the state that a forked child inherited."""
         self.backlog.reset()
         self._delivery.forget_connections()
         self._warned = {}
 
     def _start(self) -> None:
-        # A child of multiprocessing ends without atexit, but runs these.
+        # A child of multiprocessing skips atexit, but runs these finalizers.
         if (util := sys.modules.get("multiprocessing.util")) and os.getpid() not in _finalized:
             _finalized.add(os.getpid())
             util.Finalize(None, _close_all, exitpriority=0)
         threading.Thread(target=self._run, name="latentwatch-sender", daemon=True).start()
 
     def _run(self) -> None:
-        """Ends when idle, so that a client which is no longer used can be collected."""
+        """Send the backlog at each interval. End when idle, so that an unused client can be garbage-collected."""
         backlog = self.backlog
         busy = round_began = time.monotonic()
         while not backlog.closed and not (time.monotonic() - busy > _IDLE_SECONDS and backlog.release_sender()):
-            backlog.hurry.wait(max(0.0, round_began + self._interval - time.monotonic()))
+            backlog.wake.wait(max(0.0, round_began + self._interval - time.monotonic()))
             round_began = time.monotonic()
-            backlog.hurry.clear()
-            # Only what is there now: chasing each new row would send many tiny batches.
+            backlog.wake.clear()
+            # Send only what is queued at this moment. Waiting for an empty queue would send many tiny batches.
             due = len(backlog)
             while due > 0 and (entries := backlog.take(_BATCH_BYTES)):
                 self._send(entries)
@@ -79,28 +86,29 @@ class Sender:
 
     def _send(self, entries: list[Entry]) -> None:
         rows: list[Encoded] = []
-        turn = time.perf_counter()
+        last_yield = time.perf_counter()
         for entry in entries:
             for row, row_id in self._unpickle(entry) if isinstance(entry, bytes) else self._unwrap(entry):
                 try:
-                    rows.append((_to_json(row), "null" if row_id is None else _to_json(row_id[:_ID_LENGTH])))
+                    id_json = "null" if row_id is None else _to_json(row_id[:_ID_LENGTH])
+                    rows.append((_to_json(row), id_json, len(row) if type(row) is NumberedRow else 0))
                 except Exception as error:
                     self._drop_unreadable(error)
-                # Python would make the model's thread wait 5 ms for the GIL. Only a filling queue comes first.
-                if time.perf_counter() - turn > _TURN_SECONDS and not self.backlog.is_filling():
+                # Release the GIL often, or the model's thread waits 5 ms for it. Skip this if the queue is filling.
+                if time.perf_counter() - last_yield > _YIELD_SECONDS and not self.backlog.is_filling():
                     time.sleep(1e-6)
-                    turn = time.perf_counter()
+                    last_yield = time.perf_counter()
         self._delivery.send_rows(rows)
 
     def _unpickle(self, entry: bytes) -> list[tuple[Any, str | None]]:
         try:
             return [pickle.loads(entry)]
-        except Exception as error:  # a key of the caller's own class
+        except Exception as error:  # A key of the caller's own class may fail to load.
             self._drop_unreadable(error)
             return []
 
     def _unwrap(self, request: Mirrored) -> list[tuple[Any, str | None]]:
-        """A mirrored request's rows, if they can join a batch. Any other is sent as it is."""
+        """Return a mirrored request's rows if they can join a batch. Otherwise send the request unchanged."""
         try:
             found = request.extract(json.loads(request.body)) if request.extract else _bare_rows(request.body)
             rows = [] if found is None else [plain(row) for row in (rows_of(found) if is_table(found) else [found])]
@@ -115,7 +123,7 @@ class Sender:
 
     def _drop_unreadable(self, error: Exception) -> None:
         self.backlog.last_error = f"cannot read a row: {error!r}"
-        self.backlog.settle(1, "unreadable")
+        self.backlog.count_outcome(1, "unreadable")
 
     def _warn_of_outage(self) -> None:
         self._warn(f"the service is not taking rows; retrying, with {self.backlog.stats().queued:,} queued")
@@ -126,7 +134,10 @@ class Sender:
             self._warned = dropped if self._warn(f"rows dropped so far: {counts}") else self._warned
 
     def _warn(self, problem: str) -> bool:
-        """False if it is too soon after the last. Never with the error's own text, which may quote a value."""
+        """Log a warning, or return False if the last one was too recent.
+
+        The warning never includes the error's own text, which may quote a row's value.
+        """
         if time.monotonic() < self._next_warning:
             return False
         self._next_warning = time.monotonic() + _WARNING_SECONDS
@@ -135,13 +146,14 @@ class Sender:
 
 
 def row_ids(request_id: Any, rows: int) -> list[str | None]:
+    """Return an id for each row of a request: its own id for a single row, and otherwise id[0], id[1] and so on."""
     if request_id is None or rows == 1:
         return [request_id] * rows
     return [f"{request_id}[{row}]" for row in range(rows)]
 
 
 def _bare_rows(body: bytes) -> Any:
-    """A row or a list of rows. None for a serving protocol's request, and for one that would take long to parse."""
+    """Return the body's row or list of rows. Return None for a serving protocol's request or a large body."""
     try:
         document = json.loads(body) if len(body) <= _BATCH_BYTES else None
     except (ValueError, RecursionError):

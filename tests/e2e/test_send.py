@@ -114,3 +114,22 @@ def test_a_second_service_cannot_take_the_same_state(service, folder):
     state = next(option for option in service.child.process.args if option.startswith("--state="))
     command = [sys.executable, "-m", "latentwatch", "serve", "--port=0", f"--models={folder}", state]
     assert "another `latentwatch serve`" in subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
+
+
+def test_a_row_that_the_service_refuses_is_named_by_its_place_in_the_file(service, tmp_path, monkeypatch):
+    frame = searches(100, seed=3)
+    frame.loc[7, "lang"] = "marked"
+    frame.to_parquet(path := tmp_path / "a.parquet")
+    place = frame["at"].rank().astype(int)[7] - 1
+    assert place != 7, "the rows are sent in order of time"
+    post = httpx.Client.post
+
+    def spoil_the_marked_row(client, route, content, headers):
+        return post(client, route, content=content.replace(b'"marked"', b'["row 0"]'), headers=headers)
+
+    monkeypatch.setattr(httpx.Client, "post", spoil_the_marked_row)
+    monkeypatch.setattr(send, "_ROWS_PER_REQUEST", 10)
+    with pytest.raises(LatentwatchError) as failure:
+        send_rows(service.url, "search", path, TOKEN)
+    problem = "expected text or a number, got ['row 0']"
+    assert str(failure.value) == f"row 7, column 'lang': {problem}; {place // 10 * 10} rows were accepted"

@@ -1,5 +1,6 @@
-"""The command line: a thin front door that loads what a command needs only when it runs."""
+"""Run the command line. A command imports what it needs only when it runs, so that the others start quickly."""
 
+import logging
 import os
 import sys
 import traceback
@@ -8,16 +9,24 @@ from latentwatch.core.errors import ERROR_STATUS, LatentwatchError, spell
 
 
 def main() -> None:
+    """Run the command, and print an error as one line."""
     from latentwatch.cli.commands import app
 
     # torch's threads spin while they wait, which is many times slower than one thread on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    logging.getLogger("latentwatch.data.readers.formats").addFilter(_spell_options)
     try:
         app(prog_name="latentwatch")
     except (LatentwatchError, OSError, MemoryError) as error:
         print(f"error: {' '.join(spell(error, 'cli').split()) or type(error).__name__}", file=sys.stderr)
         sys.exit(ERROR_STATUS)
     except Exception:
-        # A fault of ours. Python's own status for it is 1, which from `check` would mean an alarm.
+        # This is a bug in latentwatch. Python would exit with 1, which for `check` means an alarm.
         traceback.print_exc()
         sys.exit(ERROR_STATUS)
+
+
+def _spell_options(record: logging.LogRecord) -> bool:
+    """Spell the options in a logged note on how a file was read as flags."""
+    record.msg = spell(record.msg, "cli")
+    return True

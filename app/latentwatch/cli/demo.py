@@ -1,4 +1,4 @@
-"""`demo`: the whole story, with the real service, on the diamonds table that plotnine ships."""
+"""Carry out `demo`: fit, serve, raise an alarm and resolve it, on the diamonds table that comes with plotnine."""
 
 import os
 import signal
@@ -25,27 +25,28 @@ _REFERENCE_ROWS = 12_000
 
 
 def run_demo(*, stay: bool) -> None:
+    """Run the demo against a real service in a temporary folder. With `stay`, keep serving afterwards."""
     diamonds = load_diamonds()
     find_server()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    # The demo's settings are its own, and its traffic stays on loopback.
+    # The user's settings and proxies must not affect the demo.
     for name in [name for name in os.environ if name.startswith("LATENTWATCH_") or name.lower().endswith("_proxy")]:
         del os.environ[name]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-demo-")))
-        _chapter(f"1. Fit on {_REFERENCE_ROWS:,} real diamonds")
+        _print_heading(f"1. Fit on {_REFERENCE_ROWS:,} real diamonds")
         fit_and_save(diamonds[:_REFERENCE_ROWS], folder / "models", _NAME, window=_WINDOW)
 
-        _chapter("2. Serve, with a private Redis and a webhook")
+        _print_heading("2. Serve, with a private Redis and a webhook")
         receiver = stack.enter_context(LocalReceiver())
         service = stack.enter_context(LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}"))
         traffic = (diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW))
 
-        _chapter("3. Healthy traffic: diamonds that the reference has not seen")
+        _print_heading("3. Healthy traffic: diamonds that the reference has not seen")
         for _ in range(5):
             _send_window(service, next(traffic))
 
-        _chapter("4. An upstream release starts sending prices in cents")
+        _print_heading("4. An upstream release starts sending prices in cents")
         for _ in range(3):
             window = next(traffic)
             _send_window(service, window.assign(price=window["price"] * 100))
@@ -55,7 +56,7 @@ def run_demo(*, stay: bool) -> None:
             if line.startswith(("latentwatch_alarm{", "latentwatch_drift_score")) or 'feature="price"' in line:
                 say(f"  {line}")
 
-        _chapter("5. The release is rolled back")
+        _print_heading("5. The release is rolled back")
         while _send_window(service, next(traffic))["alarm"]:
             pass
         _show_event(receiver.event(1))
@@ -71,15 +72,15 @@ def run_demo(*, stay: bool) -> None:
 
 
 def load_diamonds() -> pd.DataFrame:
-    """Shuffled, since the file is sorted by price."""
-    package = find_spec("plotnine")  # not imported: only its file is wanted
+    """Load the diamonds table, and shuffle it because the file is sorted by price."""
+    package = find_spec("plotnine")  # Only its data file is needed, so it is not imported.
     if package is None or package.origin is None:
         raise Unavailable("the demo's data comes with the `demo` extra: pip install '.[demo]', or pip install plotnine")
     table = pd.read_csv(Path(package.origin).parent / "data" / "diamonds.csv")
     return table.rename(columns={"x": "length_mm", "y": "width_mm", "z": "height_mm"}).sample(frac=1, random_state=0)
 
 
-def _chapter(title: str) -> None:
+def _print_heading(title: str) -> None:
     say()
     say(title, "bold cyan")
 

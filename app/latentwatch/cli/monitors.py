@@ -12,10 +12,12 @@ from latentwatch.core.errors import LatentwatchError
 from latentwatch.data.manifest import MANIFEST_FILE, check_name, read_manifest
 from latentwatch.service.ui.words import clock
 
-_QUEUE_SECONDS = 120  # How long to wait for a replica to start on a deployment.
+_QUEUE_SECONDS = 120  # Chosen by hand. A command waits this long for a replica to start its deployment.
 
 
 class MonitorsClient:
+    """The `monitors` commands. Each method calls the service and prints the result."""
+
     def __init__(self, url: str, token: str | None) -> None:
         self._url, self._token = url, token
 
@@ -23,6 +25,7 @@ class MonitorsClient:
         return call(self._url, self._token, method, f"/v1/monitors/{check_name(name)}{route}", **options)
 
     def show_monitors(self) -> None:
+        """Print each monitor with its state."""
         listing = call(self._url, self._token, "GET", "/v1/monitors")
         rows = [
             [one["name"], one["state"], one["reference"], f"{one['rows_total']:,}", _remarks(one)]
@@ -34,6 +37,7 @@ class MonitorsClient:
             say("There are no monitors. `fit`, `monitors publish` and `monitors learn` each add one.")
 
     def show_versions(self, name: str) -> None:
+        """Print the versions that a rollback can return to."""
         rows = [
             [
                 one["version"],
@@ -47,9 +51,10 @@ class MonitorsClient:
         if rows:
             table(["Version", "Served from", "Rows", "Window", ""], rows)
         else:
-            say(f"No version of {name} is kept: it is still learning, or its folder is read-only.")
+            say(f"{name} has no saved versions, because it is still learning or its folder is read-only.")
 
     def publish(self, name: str, folder: Path) -> None:
+        """Upload the reference in `folder`, and wait until it is served."""
         manifest = read_manifest(folder)
         with tempfile.TemporaryFile() as archive:
             with zipfile.ZipFile(archive, "w") as files:
@@ -59,11 +64,13 @@ class MonitorsClient:
             self._await_deployment(name, self._call("PUT", name, content=archive, params={"wait": 0}))
 
     def roll_back(self, name: str, version: str | None) -> None:
+        """Serve an earlier version, by default the previous one."""
         self._await_deployment(
             name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0})
         )
 
     def refit(self, name: str, rows: int | None) -> None:
+        """Ask for a refit on recent rows, and wait for it unless it needs more rows."""
         change = self._call("POST", name, "/refit", json={"rows": rows})
         say(_accepted(change))
         if not _lacks_rows(change):
@@ -71,13 +78,16 @@ class MonitorsClient:
         self._await_deployment(name, change)
 
     def learn(self, name: str, options: dict[str, Any]) -> None:
+        """Add a monitor that fits its first reference on the next rows that it receives."""
         needed = self._call("POST", name, "/learn", json=options)["learning"]["needed"]
         say(f"{name} will learn from the next {needed:,} rows sent to {self._url.rstrip('/')}/v1/monitors/{name}/rows")
 
     def cancel(self, name: str) -> None:
+        """Cancel the deployment that is in progress."""
         say(f"The {self._call('DELETE', name, '/change')['kind']} of {name} is cancelled.")
 
     def remove(self, name: str) -> None:
+        """Remove a monitor."""
         self._call("DELETE", name)
         say(f"{name} is removed. Its references are now under .removed in the models folder.")
 

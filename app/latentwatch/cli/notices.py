@@ -1,4 +1,4 @@
-"""The work of the commands `notify test` and `silence`."""
+"""Carry out the commands `notify test` and `silence`."""
 
 import asyncio
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from latentwatch.service.ui.words import clock
 
 
 def try_receivers(names: list[str], config: Path | None, webhooks: list[str], url: str, token: str | None) -> bool:
-    """Send a test message to the receivers, and return whether all of them took it."""
+    """Send a test message to the receivers, and return whether all of them accepted it."""
     if config or webhooks:
         settings = read_settings(config, {"webhook": webhooks} if webhooks else {})
         receivers = build_receivers(settings, settings.secrets("webhook"))
@@ -30,6 +30,7 @@ def try_receivers(names: list[str], config: Path | None, webhooks: list[str], ur
 def change_silences(
     patterns: list[str], length: str | None, reason: str, url: str, token: str | None, *, end: bool
 ) -> None:
+    """Start or end a silence for each monitor whose name matches one of the patterns."""
     if not patterns:
         raise BadInput("name the monitor, or give '*' for all of them")
     if end == (length is not None):
@@ -45,6 +46,7 @@ def change_silences(
 
 
 def list_silences(url: str, token: str | None) -> None:
+    """Print the silences that are in force."""
     silences = call(url, token, "GET", "/v1/silences")["silences"]
     for name, silence in silences.items():
         _show(name, silence)

@@ -1,5 +1,7 @@
 """Call a running service from a command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import httpx
@@ -7,24 +9,41 @@ import httpx
 from latentwatch.core.errors import LatentwatchError
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
 
+_TIMEOUT_SECONDS = 120  # Chosen by hand, to leave time for the upload of a large reference.
 
-def call(url: str, token: str | None, method: str, path: str, **options: Any) -> Any:
-    """Send one request and return the reply's JSON, or raise the service's refusal. `options` are passed to httpx."""
+
+@contextmanager
+def connect(url: str, token: str | None) -> Iterator[httpx.Client]:
+    """Open a client for the service at `url`, and turn any failure to reach it into a `LatentwatchError`."""
     if token and not (token.isascii() and token.isprintable()):
-        raise LatentwatchError("a token has only printable ASCII characters")
+        raise LatentwatchError("a token may contain only printable ASCII characters")
     headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
-    options.setdefault("timeout", 120)
     try:
-        with open_http(httpx.Client, url) as client:
-            reply = client.request(method, url.rstrip("/") + path, headers=headers, **options)
+        with open_http(httpx.Client, url, base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS) as client:
+            yield client
     except REQUEST_ERRORS as error:
         raise LatentwatchError(f"cannot reach the service ({error}); is it running, and is --url right?") from None
+
+
+def call(url: str, token: str | None, method: str, path: str, **options: Any) -> dict[str, Any]:
+    """Send one request and return the reply's JSON, or raise the service's error. `options` are passed to httpx."""
+    with connect(url, token) as client:
+        reply = client.request(method, path, **options)
+    if reply.is_success and (document := document_of(reply)):
+        return document
+    hint = "; pass --token, or set LATENTWATCH_TOKEN" if reply.status_code == 401 and not token else ""
+    raise LatentwatchError(describe_refusal(reply) + hint)
+
+
+def document_of(reply: httpx.Response) -> dict[str, Any]:
+    """Return the reply's JSON object, or an empty dict if it has none, as when a proxy answers."""
     try:
         document = reply.json()
     except ValueError:
-        document = None
-    if reply.is_success and document is not None:
-        return document
-    reason = document.get("error") if isinstance(document, dict) else None
-    hint = "; pass --token, or set LATENTWATCH_TOKEN" * (reply.status_code == 401 and not token)
-    raise LatentwatchError(f"{reason or f'the service answered with status {reply.status_code}'}{hint}")
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def describe_refusal(reply: httpx.Response) -> str:
+    """Return the service's error message, or the status if the reply has no message."""
+    return str(document_of(reply).get("error") or f"the service answered with status {reply.status_code}")

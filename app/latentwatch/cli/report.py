@@ -1,4 +1,4 @@
-"""`check --report`: the status page's view of a backtest, as one file."""
+"""Write the page for `check --report`, which shows a backtest in the same way as the status page."""
 
 from pathlib import Path
 
@@ -10,10 +10,11 @@ from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.ui import IncidentPanel, MonitorView, Point, report
 from latentwatch.service.ui.words import plural
 
-_INCIDENTS_DRAWN = 10
+_INCIDENTS_DRAWN = 10  # Chosen by hand, to bound the size of the file. Only the strongest incidents get charts.
 
 
 def write_report(path: Path, name: str, reference: Reference, backtest: Backtest, source: str) -> None:
+    """Write a backtest as one HTML file. `source` is the name of the file that was checked."""
     manifest, incidents = reference.manifest, backtest.incidents
     size = manifest.window_rows
     points = [
@@ -22,24 +23,24 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
     ]
     judged = [point for point in points if point.status == "judged"]
 
-    def case(window: int, incident: Incident | None = None) -> IncidentPanel:
-        rows, culprits = backtest.rows_of(window), incident.features if incident else ()
+    def panel(window: int, incident: Incident | None = None) -> IncidentPanel:
+        rows, features = backtest.rows_of(window), incident.features if incident else ()
         return IncidentPanel(
-            incident, None if rows is None else build_chart_data(reference, rows, backtest.windows[window], culprits)
+            incident, None if rows is None else build_chart_data(reference, rows, backtest.windows[window], features)
         )
 
-    def place(chart_data: ChartData, odd: OutlierRowView) -> str:
-        return f"row {backtest.source_rows[chart_data.window * size + odd.row]}"
+    def place(chart_data: ChartData, outlier: OutlierRowView) -> str:
+        return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"
 
     if incidents:
         strongest = sorted(incidents, key=lambda incident: -incident.score)[:_INCIDENTS_DRAWN]
-        cases = [case(incident.unusual_window, incident) for incident in incidents if incident in strongest]
+        panels = [panel(incident.unusual_window, incident) for incident in incidents if incident in strongest]
         state, headline = "alarm", f"{plural(len(incidents), 'incident')} in {source}."
     elif judged:
-        cases = [case(point.window) for point in judged if point.window in backtest.kept][-1:]
+        panels = [panel(point.window) for point in judged if point.window in backtest.saved_rows][-1:]
         state, headline = "ok", f"Nothing in {source} would have paged."
     else:
-        cases, state, headline = [], "not_judged", f"{source} has too few rows to judge."
+        panels, state, headline = [], "not_judged", f"{source} has too few rows to judge."
     figures = [
         ("Rows", f"{sum(scored.verdict.rows for scored in backtest.windows):,}"),
         ("Windows judged", f"{len(judged):,}"),
@@ -54,7 +55,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         manifest=manifest,
         points=points,
         incidents=incidents,
-        panels=cases,
+        panels=panels,
         row_label=place,
     )
     path.write_text(report(view), "utf-8")

@@ -1,4 +1,7 @@
-"""`send`: a file's rows to a running service, read just as `check` reads them."""
+"""Carry out `send`: read a file exactly as `check` does, and post its rows to a running service.
+
+The sizes of a request were chosen by hand, to stay below the service's limits. So was the time allowed for retries.
+"""
 
 import io
 import time
@@ -12,9 +15,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from latentwatch.cli.remote import call
-from latentwatch.core.errors import LatentwatchError
-from latentwatch.core.proxies import REQUEST_ERRORS, open_http
+from latentwatch.cli.remote import call, connect, describe_refusal, document_of
+from latentwatch.core.errors import BadInput, LatentwatchError
+from latentwatch.core.retry_after import parse_retry_after
 from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.manifest import check_name
 from latentwatch.data.readers.options import ReadOptions
@@ -25,76 +28,85 @@ from latentwatch.data.sources import open_rows
 _VALUES_PER_REQUEST = 250_000
 _ROWS_PER_REQUEST = 20_000
 _BYTES_PER_REQUEST = 16 << 20
-_PATIENCE_SECONDS = 120  # for each request, with a full backlog or a service that is restarting
-_PASSING = 429, 502, 503, 504
+_RETRY_SECONDS = 120  # A request is retried for this long, while the backlog is full or the service restarts.
+_RETRIED_STATUSES = 429, 502, 503, 504
 
 
 class _Body(NamedTuple):
+    """The body of one request, with the position of each of its rows in the file."""
+
     content: bytes
     media_type: str
-    rows: int
+    positions: np.ndarray
 
 
-def send_rows(url: str, name: str, rows: Any, token: str | None = None, **reading: Any) -> int:
+def send_rows(url: str, name: str, rows: Any, token: str | None = None, **read_options: Any) -> int:
+    """Send rows to a monitor, and return how many were sent. An error says how many were accepted before it.
+
+    Args:
+        url: The service's address.
+        name: The monitor.
+        rows: A path, or a table in memory.
+        token: A token that may send rows, if the service needs one.
+        read_options: Passed to `ReadOptions`.
+    """
     monitor, sent = f"/v1/monitors/{check_name(name)}", 0
     try:
         schema = msgspec.convert(call(url, token, "GET", f"{monitor}/columns")["schema"], Schema | None)
-    except (KeyError, TypeError, msgspec.ValidationError):
-        raise LatentwatchError("what answers at --url is not this release of latentwatch") from None
-    headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
+    except (KeyError, msgspec.ValidationError):
+        raise LatentwatchError("the service at --url is not this release of latentwatch") from None
     try:
-        with open_http(httpx.Client, url, timeout=60, headers=headers) as client:
-            for body in _typed_bodies(schema, rows, reading) if schema else _raw_bodies(rows, reading):
-                _require_success(_post(client, f"{url.rstrip('/')}{monitor}/rows", body), sent)
-                sent += body.rows
-    except REQUEST_ERRORS as error:
-        raise LatentwatchError(f"cannot reach the service ({error}); {sent:,} rows were accepted") from None
+        with connect(url, token) as client:
+            for body in _typed_bodies(schema, rows, read_options) if schema else _raw_bodies(rows, read_options):
+                _require_success(_post(client, f"{monitor}/rows", body), body)
+                sent += len(body.positions)
     except LatentwatchError as error:
-        raise LatentwatchError(f"{error}; {sent:,} rows were accepted") from None
+        raise LatentwatchError(error.message + f"; {sent:,} rows were accepted") from None
     return sent
 
 
 def _post(client: httpx.Client, route: str, body: _Body) -> httpx.Response:
-    """Under its key, the service stores a request once however often it comes."""
+    """Post a body, with retries that honour Retry-After. The idempotency key makes the service store it only once."""
     headers = {"content-type": body.media_type, "idempotency-key": uuid.uuid4().hex}
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
+    deadline = time.monotonic() + _RETRY_SECONDS
+    while True:
+        pause = 1.0
         try:
-            if (reply := client.post(route, content=body.content, headers=headers)).status_code not in _PASSING:
-                return reply
+            reply = client.post(route, content=body.content, headers=headers)
         except httpx.TransportError:
-            pass
-        time.sleep(1)
-    return client.post(route, content=body.content, headers=headers)
+            if time.monotonic() > deadline:
+                raise
+        else:
+            pause = max(pause, parse_retry_after(reply.headers.get("retry-after", "")) or 0)
+            if reply.status_code not in _RETRIED_STATUSES or time.monotonic() + pause > deadline:
+                return reply
+        time.sleep(pause)
 
 
-def _require_success(reply: httpx.Response, sent: int) -> None:
+def _require_success(reply: httpx.Response, body: _Body) -> None:
+    """Raise the service's error. The service counts rows within the request, so name the row's place in the file."""
     if reply.is_success:
         return
-    try:
-        refusal = reply.json()
-        row = refusal.get("row") or 0
-        reason = str(refusal["error"]).replace(f"row {row}", f"row {sent + row}", 1)
-    except (ValueError, KeyError, AttributeError):
-        reason = f"the service answered with status {reply.status_code}"
-    raise LatentwatchError(reason)
+    match document_of(reply):
+        case {"row": int(row), "problem": str(problem), **others} if 0 <= row < len(body.positions):
+            raise BadInput(problem, row=int(body.positions[row]), column=others.get("column"))
+    raise LatentwatchError(describe_refusal(reply))
 
 
 def _rows_at_once(width: int) -> int:
     return max(1, min(_ROWS_PER_REQUEST, _VALUES_PER_REQUEST // width))
 
 
-def _typed_bodies(schema: Schema, rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
-    as_array = schema.image or (
-        not schema.category_columns and schema.names_by_position(schema.width) == list(schema.numeric)
-    )
-    for stretch in read_timed_batches(schema, rows, _rows_at_once(schema.width), **reading):
-        batch = stretch.batch
+def _typed_bodies(schema: Schema, rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
+    """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON."""
+    as_array = schema.image or schema.names_by_position(schema.width) == list(schema.numeric)
+    for timed in read_timed_batches(schema, rows, _rows_at_once(schema.width), **read_options):
+        batch = timed.batch
         if as_array and batch.ids is None:
             np.save(content := io.BytesIO(), batch.numbers.reshape(len(batch), *schema.image or [-1]))
-            yield _Body(content.getvalue(), "application/x-npy", len(batch))
+            yield _Body(content.getvalue(), "application/x-npy", timed.rows)
         else:
-            yield from _json_bodies(_records(schema, batch))
+            yield from _json_bodies(_records(schema, batch), timed.rows)
 
 
 def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
@@ -108,24 +120,27 @@ def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 
-def _raw_bodies(rows: Any, reading: dict[str, Any]) -> Iterator[_Body]:
-    """The cells as they are, for a monitor that has no columns yet."""
-    with open_rows(rows, ReadOptions(**reading)) as source:
+def _raw_bodies(rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
+    """Yield bodies of unconverted cells, for a monitor that is still learning and has no schema."""
+    with open_rows(rows, ReadOptions(**read_options)) as source:
+        first = 0
         for table in source.chunks():
             step = _rows_at_once(table.size // len(table))
             for some in (table[start : start + step] for start in range(0, len(table), step)):
                 cells = some.to_numpy(object, na_value=None) if isinstance(some, pd.DataFrame) else some
                 names = list(map(str, some.columns)) if isinstance(some, pd.DataFrame) and has_names(some) else None
-                yield from _json_bodies([dict(zip(names, r, strict=True)) if names else r for r in cells.tolist()])
+                records = [dict(zip(names, row, strict=True)) if names else row for row in cells.tolist()]
+                yield from _json_bodies(records, np.arange(first, first := first + len(records)))
 
 
-def _json_bodies(rows: list[Any]) -> Iterator[_Body]:
+def _json_bodies(rows: list[Any], positions: np.ndarray) -> Iterator[_Body]:
+    """Yield the rows as one JSON body, or split them until each body is small enough."""
     content = msgspec.json.encode({"rows": rows}, enc_hook=_plain)
     if len(content) <= _BYTES_PER_REQUEST or len(rows) == 1:
-        yield _Body(content, "application/json", len(rows))
+        yield _Body(content, "application/json", positions)
     else:
-        yield from _json_bodies(rows[: len(rows) // 2])
-        yield from _json_bodies(rows[len(rows) // 2 :])
+        for half in slice(len(rows) // 2), slice(len(rows) // 2, None):
+            yield from _json_bodies(rows[half], positions[half])
 
 
 def _plain(cell: object) -> object:

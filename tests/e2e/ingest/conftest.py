@@ -23,6 +23,7 @@ def service(tmp_path_factory, models):
         "cases": pd.DataFrame({"tier": rng.choice(["gold", "2", "1"], 600), "calls": rng.integers(0, 40, 600)}),
         "four": rng.normal(size=(600, 4)),
         "wide": rng.normal(size=(600, 64)),
+        "numbered": pd.DataFrame({2: rng.choice(["a", "b"], 600), 0: rng.normal(size=600), 1: rng.normal(size=600)}),
     }
     for name, table in tables.items():
         reference = latentwatch.fit(table, window=50, detector="god2ks", flow="identity", projections=8)

@@ -116,6 +116,15 @@ def test_rows_in_the_forms_that_callers_have(relay):
     assert relay.rows() == [*[ROW] * len(same), [41, "basic"], [41, 1], [42, 2], [41, "basic"], last, ROW, ROW]
 
 
+def test_default_labels_go_by_label_if_the_reference_has_them(relay):
+    frame = pd.DataFrame([[0.5, 1.5, "a"]])  # By position, "a" would land in a column of numbers and be refused.
+    with Client("numbered", relay.url) as client:
+        for row in frame, frame.iloc[0], frame[[1, 2, 0]], ["a", 0.5, 1.5], frame:
+            client.log(row, id="r")
+        assert client.flush(60)
+    assert client.stats() == Stats(sent=5, queued=0, dropped={}, last_error=None)
+
+
 def test_an_outage_is_logged_and_its_rows_arrive_afterwards(relay, caplog):
     relay.faults = [502] * 1000
     with Client("churn", relay.url, interval=0.01) as client:

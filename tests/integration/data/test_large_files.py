@@ -43,7 +43,7 @@ def test_verdicts_do_not_depend_on_the_format_or_the_chunks(churn, tmp_path, mon
     expected = churn.test_many([frame[start : start + WINDOW] for start in range(0, 750, WINDOW)])
     whole = replay(churn, path)
     assert replay(churn, path, chunk_bytes=3000).windows == whole.windows
-    monkeypatch.setattr(backtest, "_PART_WINDOWS", 1)
+    monkeypatch.setattr(backtest, "_CHUNK_WINDOWS", 1)
     in_parts = replay(churn, path)
     for result in whole, in_parts:
         assert [w.verdict.score for w in result.windows] == pytest.approx([v.score for v in expected], abs=0.02)

@@ -103,7 +103,7 @@ def test_every_way_of_saving_a_table_reads_the_same_in_any_chunks(tmp_path, way)
 def test_a_single_word_of_windows_1252_is_read_rightly(tmp_path, caplog, word):
     path = write(tmp_path / "a.csv", ("word,n\n" + f"{word},1\n" * 50).encode("cp1252"))
     assert set(load_table(path).word) == {word}
-    assert "--encoding overrides this" in caplog.text
+    assert "encoding= overrides this" in caplog.text
 
 
 def test_the_first_accent_of_a_large_file_may_come_late(tmp_path):
@@ -127,7 +127,7 @@ def test_a_workbook_gives_its_one_table_or_the_sheet_that_is_asked_for(tmp_path)
     assert read(path) == read(FRAME)
     thousands = pd.DataFrame({"x": [1.234, 5.678, 274] * 10, "day": pd.date_range("2024-01-01", periods=30)})
     workbook(path, March=FRAME, April=thousands)
-    with pytest.raises(BadInput, match="'March', 'April'; pick one with --sheet"):
+    with pytest.raises(BadInput, match="'March', 'April'; pick one with sheet="):
         read(path)
     assert read(path, sheet="april") == read(path, sheet="April", decimal="comma") == read(thousands)
 
@@ -184,8 +184,8 @@ def test_one_number_at_the_end_of_a_long_file_settles_its_start(tmp_path):
         ("a.csv", b"a,b,c\n1,2\n4,5,6\n7,8,9\n4,5,6\n", "line 2"),
         ("a.csv", b"n,b\n#1,2\n#2,3,4\n#3,4\n", "line 3"),
         ("a.csv", b"a,b\n1,2\noops\n3,4\n", "line 3"),
-        ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "line 2, column 'a'.*decimals or thousands.*--decimal"),
-        ("a.csv", b"a\tb\n274\tx\n5.678\ty\n", "line 3, column 'a'.*--decimal"),
+        ("a.csv", b"a;b\n1,234;x\n5,678;y\n", "line 2, column 'a'.*decimals or thousands.*decimal='point'"),
+        ("a.csv", b"a\tb\n274\tx\n5.678\ty\n", "line 3, column 'a'.*decimal='point'"),
         ("a.csv", b'a,b\n1,x\n1,x\n2,"oops\n1,y\n1,y\n', "line 4 opens a quote"),
         ("a.csv.gz", gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cannot read"),
         ("a.jsonl", b'{"a": 1}\n{"a": 2}\n{"a": \n', "line 3 is not JSON"),

@@ -59,7 +59,7 @@ def test_rows_match_by_name_or_position_and_left_out_columns_are_optional(row):
         ({"calls": 1, "tier": {}}, "row 1, column 'tier'"),
         ({"calls": 1, "tier": "x" * 1001}, "1,000 characters"),
         ({"calls": 1, "CALLS": 2, "tier": "a"}, "given twice"),
-        ({"calls": 1}, "row 1, column 'tier': missing.*--ignore"),
+        ({"calls": 1}, "row 1, column 'tier': missing.*ignore="),
         ([1], "row 1: expected 2 values.*got 1.*'tier'"),
         (7, "row 1: expected an object or a list"),
     ],
@@ -196,7 +196,7 @@ def test_declared_types_override_the_guess():
     frame = pd.DataFrame({"n": np.arange(100), "zip": RNG.integers(1, 4, 100), "hour": "07", "who": 1.5})
     schema = infer_schema(frame, types={"N": "number", "zip": "category", "hour": "number", "who": "id"})
     assert (schema.numeric, schema.categorical, schema.id_column) == (("n", "hour"), ("zip",), "who")
-    with pytest.raises(BadInput, match="--type takes"):
+    with pytest.raises(BadInput, match="types= takes"):
         infer_schema(frame, types={"n": "integer"})
 
 
@@ -219,7 +219,7 @@ def test_marks_of_a_missing_value_hold_for_traffic_too():
         (RNG.normal(0, 150, 500).clip(-200, None), -200, {}, False, "-200 to"),
         (RNG.integers(1, 6, 500), -999, {"missing": ["unknown"]}, True, "(written -999)"),
         (RNG.choice([-50, 0, 50, 100], 500), -100, {}, False, "-100 to"),
-        (RNG.normal(15, 8, 500), 9999, {}, False, "--missing 9999"),
+        (RNG.normal(15, 8, 500), 9999, {}, False, "missing=['9999']"),
     ],
 )
 def test_an_evident_sentinel_is_no_measurement(others, mark, options, missing, note):
@@ -244,7 +244,7 @@ def test_date_spellings_give_the_same_times(spelling, chunk):
 
 def test_ambiguous_dates_name_the_option_that_settles_them():
     cells = pd.Series(["01/01/2024", "03/02/2024"])
-    with pytest.raises(BadInput, match=r"row 1.*'03/02/2024'.*--dates day-first"):
+    with pytest.raises(BadInput, match=r"row 1.*'03/02/2024'.*dates='day-first'"):
         find_time_parser([cells], "day")
     for options, days in ({"dates": "day-first"}, 33), ({"usual": "month-first"}, 61):
         assert np.diff(find_time_parser([cells], "day", **options).read(cells)) == 86400 * days

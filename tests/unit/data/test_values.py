@@ -97,7 +97,7 @@ def test_the_same_table_gives_the_same_batch_through_every_format(tmp_path, seed
         assert contents(batch) == expected
         schemas.append(schema)
     assert len({(schema.columns, schema.layout) for schema in schemas}) == 1
-    schema = msgspec.json.decode(msgspec.json.encode(schemas[0]), type=Schema)
+    schema = msgspec.json.decode(msgspec.json.encode(schemas[0], enc_hook=str), type=Schema)
     for form in *forms, frame.to_numpy(object, na_value=None), frame[list(frame)[::-1]]:
         assert contents(batch_from(schema, form)) == expected
     assert contents(csv_request(schema, text)) == expected
@@ -149,7 +149,7 @@ def test_a_monitor_sees_traffic_move_to_one_long_code_and_a_region_turn_null():
         ("NA EMEA APAC", "1 2 3", {}, ["NA", "EMEA", "APAC"], "NA is a value"),
         ("None _ Attached", "1 2 3", {}, ["None", None, "Attached"], "None is a value"),
         ("NA Europe Asia", "1 _ 3", {}, ["NA", "Europe", "Asia"], "NA is a value"),
-        ("NA EMEA APAC", "1 NA 3", {}, [None, "EMEA", "APAC"], "written NA.*--type 'c=category'"),
+        ("NA EMEA APAC", "1 NA 3", {}, [None, "EMEA", "APAC"], "written NA.*types={'c': 'category'}"),
         ("NA red blue", "1 2 3", {}, [None, "red", "blue"], "written NA"),
         ("? red blue", "1 _ 3", {}, [None, "red", "blue"], r"written \?"),
         ("NA red blue", "1 NA 3", {"types": {"c": "category"}}, ["NA", "red", "blue"], "NA is a value"),
@@ -202,7 +202,7 @@ def test_numbers_with_one_unit_are_numbers(tmp_path, cells, numbers, unit, types
         ([f"${n * 7 % 101}" for n in range(100)] + ["€5"], r"row 100.*expected a number in '\$'"),
         ([f"{n} {'kg' if n % 2 else 'lb'}" for n in range(100)], "one unit throughout"),
         ([f"({n}.50)" for n in range(100)], "plain numbers"),
-        (["1.200 €", "950 €"] * 30, "--decimal"),
+        (["1.200 €", "950 €"] * 30, "decimal="),
     ],
 )
 def test_numbers_with_unclear_units_are_refused(cells, message):
@@ -279,7 +279,7 @@ def test_numbered_columns_match_by_label_in_a_file_and_from_the_client(tmp_path)
     ],
 )
 def test_keep_refuses_a_column_in_which_no_drift_could_be_seen(cells, reason):
-    with pytest.raises(BadInput, match=f"column 'c': --keep cannot monitor it: .*{reason}"):
+    with pytest.raises(BadInput, match=f"column 'c': keep= cannot monitor it: .*{reason}"):
         read({"c": cells, "n": [1, 2] * 50}, keep=["c"])
 
 

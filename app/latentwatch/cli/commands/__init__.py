@@ -1,4 +1,4 @@
-"""The commands and their options. Each module here declares some, and imports their work only when one runs."""
+"""Declare the commands and their options. A command imports its implementation only when it runs."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The commands about who is told, and when."""
+"""Declare the commands that test receivers and silence monitors."""
 
 from typing import Annotated
 
@@ -8,22 +8,22 @@ from latentwatch.cli.commands.options import DEFAULT_URL, Url, option, setting
 from latentwatch.cli.commands.service import Config, Token
 
 app = typer.Typer()
-notify = typer.Typer(help="Try out the receivers.", no_args_is_help=True, rich_markup_mode=None)
+notify = typer.Typer(help="Test the receivers of alerts.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(notify, name="notify")
 
 
 @notify.command("test")
 def send_test(
-    receivers: Annotated[list[str] | None, typer.Argument(metavar="[RECEIVER]...", help="By default, all.")] = None,
+    receivers: Annotated[list[str] | None, typer.Argument(metavar="[RECEIVER]...", help="The default is all.")] = None,
     config: Config = None,
-    webhook: Annotated[list[str] | None, setting("webhook", "A plain URL to try. Repeatable.", "URL")] = None,
+    webhook: Annotated[list[str] | None, setting("webhook", "A webhook's URL to test. Repeatable.", "URL")] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Send a test message to each receiver.
 
-    With --config or --webhook it is sent from here, and otherwise by the running service. On PagerDuty it opens an
-    alert and resolves it. Exits with 1 unless every receiver took it.
+    With --config or --webhook, this command sends the message itself. Otherwise the running service sends it. On
+    PagerDuty it opens an alert and resolves it. The exit status is 1 unless every receiver accepted the message.
     """
     from latentwatch.cli.notices import try_receivers
 
@@ -33,17 +33,17 @@ def send_test(
 @app.command()
 def silence(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Monitors, or patterns like 'eu-*'.")
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Names of monitors, or patterns such as 'eu-*'.")
     ] = None,
-    length: Annotated[str | None, option("for", "How long, like 30m, 4h or 2d.", "TIME")] = None,
-    reason: Annotated[str, option("reason", "Shown on the status page.", "TEXT")] = "",
+    length: Annotated[str | None, option("for", "How long the silence lasts, such as 30m, 4h or 2d.", "TIME")] = None,
+    reason: Annotated[str, option("reason", "A reason to show on the status page.", "TEXT")] = "",
     end: Annotated[bool, typer.Option("--end", help="End the silence now.")] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Hold back a monitor's pages for a while. With no name, list the silences.
+    """Stop a monitor's alerts for some time. With no name, list the silences.
 
-    An incident that is still open when the silence ends is told then.
+    If an incident is still open when the silence ends, its alert is sent then.
     """
     from latentwatch.cli.notices import change_silences, list_silences
 

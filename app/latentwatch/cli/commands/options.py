@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Declare the options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,11 +7,13 @@ import typer
 
 
 def option(name: str, help: str, metavar: str, *, from_environment: bool = False) -> Any:
+    """Declare a flag. With `from_environment`, the variable LATENTWATCH_<NAME> can set it too."""
     variable = f"LATENTWATCH_{name.upper().replace('-', '_')}" if from_environment else None
     return typer.Option(f"--{name}", help=help, metavar=metavar, envvar=variable)
 
 
 def setting(name: str, help: str, metavar: str) -> Any:
+    """Declare a flag that an environment variable can set too."""
     return option(name, help, metavar, from_environment=True)
 
 
@@ -19,21 +21,21 @@ File = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="CSV, TSV, JSON Lines, Parquet, xlsx, .npy or .npz (FILE.npz:KEY picks an array), gzipped or not; "
-        "a folder of images; or - for standard input.",
+        help="A CSV, TSV, JSON Lines, Parquet, xlsx, .npy or .npz file, which may be gzipped, or a folder of images. "
+        "FILE.npz:KEY picks one array, and - reads standard input.",
     ),
 ]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's name.")]
 Models = Annotated[Path, setting("models", "The folder of fitted references.", "DIR")]
-Device = Annotated[str, setting("device", "auto, cpu or cuda.", "DEVICE")]
+Device = Annotated[str, setting("device", "The device to compute on: auto, cpu or cuda.", "DEVICE")]
 FalseAlarmEvery = Annotated[
     str | None,
     setting(
         "false-alarm-every",
-        "The budget for false pages: a number of windows, or a time like 90d. By default what `fit` was given, "
-        "or the stricter of 100,000 windows and 30 days.",
+        "The mean interval between false alarms, as a number of windows or a time such as 90d. The default is the "
+        "value that `fit` was given, or else the stricter of 100,000 windows and 30 days.",
         "BUDGET",
     ),
 ]
-Url = Annotated[str, setting("url", "Where `serve` listens.", "URL")]
+Url = Annotated[str, setting("url", "The address of the running service.", "URL")]
 DEFAULT_URL = "http://127.0.0.1:8000"
