@@ -82,7 +82,7 @@ def test_check_names_the_first_row_of_a_signals_oddest_segment(tmp_path, capsys)
         ("fit absent.csv --name=m", "cannot read absent.csv"),
         ("fit healthy.csv --name=../m", "cannot name a monitor"),
         ("check nope healthy.csv", "no reference"),
-        ("check churn short.csv", "--ignore 'plan'"),
+        ("check churn short.csv", "--ignore plan"),
         ("serve --port=0 --webhook=secret-token", "--webhook takes a URL"),
         ("serve --port=0 --redis=redis://:secret-token@127.0.0.1:{port}", "Redis is unavailable"),
         ("serve --max-window-age=soon", "length of time"),

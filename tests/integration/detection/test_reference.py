@@ -142,7 +142,7 @@ def test_a_table_of_categories_alone():
         ({"detector": "mmd"}, "one of auto, ddks, "),
         ({"flow": "maf"}, "flow"),
         ({"device": "tpu"}, "device"),
-        ({"ignore": ["nope"]}, "--ignore names 'nope'"),
+        ({"ignore": ["nope"]}, "ignore= names 'nope'"),
         ({"time": "plan"}, "as a time"),
         ({"false_alarm_every": "often"}, "--false-alarm-every"),
         ({"rows": np.zeros((10, 2))}, "at least 40 rows"),
