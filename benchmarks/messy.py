@@ -14,7 +14,9 @@ import pandas as pd
 
 from common import parser, print_header, print_row
 from latentwatch.core.errors import BadInput
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.fit_options import DEFAULTS
 
 
 @dataclass
@@ -44,12 +46,12 @@ TRUTHS = {
 
 def compare(path: Path, truth: Truth) -> tuple[list[object], list[str]]:
     """What was read, and how it differs from the truth."""
-    options, asked = {"time": None, "order": "auto", "ignore": (), "keep": ()}, ""
+    asked = ""
     try:
-        schema, batch, _ = read_reference(path, **options)
+        schema, batch, _ = read_reference(path, DEFAULTS, ReadOptions(warns=False))
     except BadInput as error:
         asked = str(error)
-        schema, batch, _ = read_reference(path, **options, **truth.answers)
+        schema, batch, _ = read_reference(path, DEFAULTS, ReadOptions(**truth.answers, warns=False))
     faults = [f"did not ask for --{option}" for option in truth.answers if f"--{option}" not in asked]
     expected = pd.read_csv(path, **truth.quirks).drop(columns=list(truth.left_out))
     numbers = dict(zip(schema.numeric, batch.numbers.T, strict=True))

@@ -1,4 +1,4 @@
-"""`fit`: its progress and its summary."""
+"""Carry out the `fit` command: show its progress, save the reference and print a summary."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,10 +12,11 @@ import latentwatch
 from latentwatch.cli.terminal import say, table
 from latentwatch.data.manifest import Manifest, check_name
 
-_LISTED_NUMBERS = 40
+_LISTED_NUMBERS = 40  # Chosen by hand, as about one screen. More unnamed numeric columns are listed only in part.
 
 
 def fit_and_save(rows: Any, models: Path, name: str, **options: Any) -> None:
+    """Fit a reference with the keywords of `latentwatch.fit`, and save it in the models folder under `name`."""
     folder = models / check_name(name)
     with _progress() as report:
         reference = latentwatch.fit(rows, progress=report, **options)
@@ -26,8 +27,8 @@ def fit_and_save(rows: Any, models: Path, name: str, **options: Any) -> None:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal, and a line per stage in a log."""
-    console, shown = Console(stderr=True), {"Reading the rows"}  # quick, and where an error is the only line
+    """Yield a progress callback, which draws a bar on a terminal and otherwise prints one line for each stage."""
+    console, shown = Console(stderr=True), {"Reading the rows"}  # Not logged, so that a read error stands alone.
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Starting", total=1)
 
@@ -41,6 +42,7 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
 
 
 def _summarise(manifest: Manifest) -> None:
+    """Print how each column was read, what was fitted, and the sensitivity report."""
     schema = manifest.schema
     if schema.image:
         say(f"Read {manifest.rows:,} images of {' × '.join(map(str, schema.image))}.")
@@ -52,7 +54,9 @@ def _summarise(manifest: Manifest) -> None:
             for column in schema.columns
             if column.name not in unlisted
         ]
-        table(["Column", "Read as", ""], rows + [[f"{len(unlisted):,} more", "number", ""]] * bool(unlisted))
+        if unlisted:
+            rows.append([f"{len(unlisted):,} more", "number", ""])
+        table(["Column", "Read as", ""], rows)
     if any(column.kind in ("id", "time") and column.name != schema.time for column in schema.columns):
         say("If a column was wrongly left out as an id or a time, give --keep COLUMN.")
     for note in schema.notes:
@@ -62,7 +66,7 @@ def _summarise(manifest: Manifest) -> None:
     say()
     say(f"Reference {manifest.rows:,} {unit}, of which {manifest.bank_rows:,} form the bank")
     say(f"Order     {manifest.order}: {manifest.order_reason} (--order overrides this)")
-    say(f"Flow      {manifest.flow}" + f" (held-out loss: {losses})" * bool(losses))
+    say(f"Flow      {manifest.flow}" + (f" (held-out loss: {losses})" if losses else ""))
     say(f"Detector  {manifest.detector}, on windows of {manifest.window:,} {unit}, at alpha {manifest.alpha:g}")
     say()
     for line in manifest.outlook:

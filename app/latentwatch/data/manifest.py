@@ -1,10 +1,10 @@
-"""The JSON half of a saved reference: all that a process without torch needs to know about it."""
+"""Define the manifest of a saved reference, which holds all that a process without torch needs to know about it."""
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
@@ -12,8 +12,10 @@ from latentwatch.core.errors import BadInput, BadReference
 from latentwatch.data.schema import Schema
 
 FORMAT_VERSION = 2
-READABLE_FORMATS = 1, 2  # a field that format 1 lacks has a default which keeps that format's behaviour
+READABLE_FORMATS = 1, 2  # A field that format 1 lacks has a default which keeps that format's behaviour.
 MANIFEST_FILE = "manifest.json"
+_TENSORS_FILE = "tensors-{:.12}.safetensors"  # The name holds the start of the file's SHA-256 checksum.
+TENSORS_GLOB = _TENSORS_FILE.format("?" * 12)
 
 _MONITOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -22,19 +24,21 @@ _MONITOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 class Vocabulary:
     """The values of one categorical column."""
 
-    common: tuple[str, ...]  # each is watched by itself
-    rare: tuple[str, ...]  # pooled
-    held_out: tuple[str, ...]  # met only in the bank, where they show how often new values turn up
+    common: tuple[str, ...]  # Each of these is monitored by itself.
+    rare: tuple[str, ...]  # These are monitored together, as one value.
+    held_out: tuple[str, ...]  # These occur only in the bank, where they show how often new values appear.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
+    """A reference's schema and settings, and the name and checksum of its tensor file. The field names are stored."""
+
     format_version: int = FORMAT_VERSION
-    version: str  # a digest of what was fitted
+    version: str  # A digest of what was fitted.
     schema: Schema
     vocabularies: tuple[Vocabulary, ...]
-    window: int  # rows, or segments of a signal
-    segment: int = 1  # successive rows that are tested as one; above 1, the rows are the samples of a signal
+    window: int  # In rows, or in segments for a signal.
+    segment: int = 1  # The successive rows that are tested as one. Above 1, the rows are the samples of a signal.
     alpha: float
     false_alarm_every: str | None
     detector: str
@@ -44,29 +48,47 @@ class Manifest:
     flow_losses: dict[str, float]
     order: Literal["time", "shuffle"]
     order_reason: str
-    rows: int  # these two count segments, if it is a signal
+    order_option: str | None = None  # The `order` option of the fit. Format 1 does not store it.
+    rows: int  # For a signal, this and `bank_rows` count segments.
     bank_rows: int
     seed: int
-    outlook: tuple[str, ...] = ()  # what this reference can promise, in words
+    outlook: tuple[str, ...] = ()  # The sentences of the sensitivity report.
     tensors_file: str = ""
     tensors_sha256: str = ""
 
     @property
     def window_rows(self) -> int:
+        """Return the number of rows that a user sends for one window."""
         return self.window * self.segment
 
+    @property
+    def requested_order(self) -> str:
+        """Return the `order` option of the fit. Format 1 marks an order that was given by this fixed reason."""
+        return self.order_option or (self.order if self.order_reason == "as asked" else "auto")
+
+    def to_json(self) -> bytes:
+        """Return the contents of the manifest's file."""
+        return msgspec.json.format(msgspec.json.encode(self, enc_hook=str))
+
+    def with_tensors(self, payload: bytes) -> Self:
+        """Return this manifest with the name and the checksum of the tensor file that holds `payload`."""
+        digest = hashlib.sha256(payload).hexdigest()
+        return replace(self, tensors_file=_TENSORS_FILE.format(digest), tensors_sha256=digest)
+
     def read_tensor_bytes(self, folder: Path) -> bytes:
+        """Return the contents of the tensor file in `folder`, after checking its checksum."""
         path = folder / Path(self.tensors_file).name
         try:
             payload = path.read_bytes()
         except OSError as error:
             raise BadReference(f"cannot read {path}: {error.strerror}") from None
-        if hashlib.sha256(payload).hexdigest() != self.tensors_sha256:
-            raise BadReference(f"{path} is damaged: its checksum is not the one in the manifest")
+        if self.with_tensors(payload).tensors_sha256 != self.tensors_sha256:
+            raise BadReference(f"{path} is damaged: its checksum is not the one in the manifest; copy or fit it again")
         return payload
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """Read the manifest in a reference's folder. Raise BadReference if it is absent, damaged or of a newer format."""
     try:
         document = msgspec.json.decode((folder / MANIFEST_FILE).read_bytes(), type=dict)
         if (found := document.get("format_version")) not in READABLE_FORMATS:
@@ -82,7 +104,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def check_name(name: str) -> str:
-    """A monitor's name is also a folder, a Redis hash tag and part of a URL."""
+    """Return `name` if it can name a monitor. It is also used as a folder, a Redis hash tag and a part of a URL."""
     if not _MONITOR_NAME.fullmatch(name):
         raise BadInput(
             f"{name!r} cannot name a monitor: use up to 64 letters, digits, '_', '-' and '.', "

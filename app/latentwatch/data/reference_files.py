@@ -7,32 +7,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from latentwatch.core.errors import BadReference
-from latentwatch.data.manifest import MANIFEST_FILE
+from latentwatch.data.manifest import MANIFEST_FILE, TENSORS_GLOB, Manifest
 
 
-def write_reference(
-    folder: Path, manifest: bytes, tensors_file: str, tensors: bytes, *, root: Path | None = None
-) -> None:
+def write_reference(folder: Path, manifest: Manifest, tensors: bytes, *, root: Path | None = None) -> None:
     """Write the tensors and then the manifest, which names them.
 
     Missing folders are created. With `root`, only those below it are, so the write fails if `root` is gone.
     """
+    manifest = manifest.with_tensors(tensors)
     try:
         if root is None:
             folder.mkdir(parents=True, exist_ok=True)
         else:
-            for part in folder.relative_to(root).parts:
-                (root := root / part).mkdir(exist_ok=True)
+            for name in folder.relative_to(root).parts:
+                (root := root / name).mkdir(exist_ok=True)
         handle = os.open(folder, os.O_RDONLY)
         try:
             # Two writers would delete each other's tensors. Some network file systems cannot lock a folder.
             with suppress(OSError):
                 fcntl.flock(handle, fcntl.LOCK_EX)
-            for name, contents in (tensors_file, tensors), (MANIFEST_FILE, manifest):
+            for name, contents in (manifest.tensors_file, tensors), (MANIFEST_FILE, manifest.to_json()):
                 replace_file(folder / name, contents)
                 os.fsync(handle)
-            for old in folder.glob("tensors-????????????.safetensors"):
-                if old.name != tensors_file:
+            for old in folder.glob(TENSORS_GLOB):
+                if old.name != manifest.tensors_file:
                     old.unlink()
         finally:
             os.close(handle)

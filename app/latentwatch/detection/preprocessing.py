@@ -88,7 +88,7 @@ class Preprocessor:
         self, kind: InputKind, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
     ) -> None:
         self.kind, self.scaling, self.autocorrelated = kind, scaling, autocorrelated
-        self.names = kind.column_names
+        self.names, self.vocabularies = kind.column_names, vocabularies
         self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.category_codes)
         self.device = scaling.values.device

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -18,10 +19,10 @@ from latentwatch.compute.transfers import download, exact_arithmetic
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW, Verdict
 from latentwatch.data.manifest import Manifest, read_manifest
+from latentwatch.data.reference_files import write_reference
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_records import read_ids
 from latentwatch.data.sources import batch_from
-from latentwatch.detection import serialization
 from latentwatch.detection.augmentation import AugmentationTest
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
 from latentwatch.detection.explain.attribution import Explainer
@@ -167,11 +168,11 @@ class Reference:
 
     def save(self, folder: str | Path) -> None:
         """Write a manifest and a safetensors file into `folder`, replacing any reference there."""
-        serialization.write(Path(folder), self.manifest, self.fitted.tensors())
+        write_reference(Path(folder), self.manifest, self.fitted.to_bytes())
 
 
 def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = None) -> Reference:
     """Open a reference that `Reference.save` or `latentwatch fit` wrote. `flow` is your own, if it had one."""
     manifest = read_manifest(Path(folder))
-    tensors = serialization.read_tensors(Path(folder), manifest)
+    tensors = safetensors.torch.load(manifest.read_tensor_bytes(Path(folder)))
     return Reference(manifest, run_on_device(device, lambda on: FittedState.from_tensors(manifest, tensors, on, flow)))

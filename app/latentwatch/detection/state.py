@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -66,6 +67,10 @@ class FittedState:
         ]
         groups |= {piece.stored_as: piece.tensors() for piece in pieces}
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+
+    def to_bytes(self) -> bytes:
+        """Return the contents of the safetensors file. Unlike a pickle, it cannot hold code."""
+        return safetensors.torch.save({key: one.cpu().contiguous().clone() for key, one in self.tensors().items()})
 
     @classmethod
     def from_tensors(

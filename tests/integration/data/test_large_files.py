@@ -14,7 +14,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data import sampling
 from latentwatch.data.chunked import TimedBatch, read_timed_batches
 from latentwatch.data.schema import Column, Schema
-from latentwatch.detection.fitting.dataset import read_reference
+from support.fitting import read_reference
 from support.samples import WINDOW, autoregressive, broken_customers, customers
 
 TIMED = Schema(

@@ -12,10 +12,10 @@ from latentwatch.cli.send import _typed_bodies
 from latentwatch.core.errors import BadInput
 from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native, open_inference
 from latentwatch.service.ingest.request import RawRequest
 from latentwatch_client.rows import is_table
+from support.fitting import read_reference
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(0, 256, (40, 5, 7, 3), np.uint8)

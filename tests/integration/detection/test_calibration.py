@@ -6,7 +6,7 @@ import pytest
 
 import latentwatch
 from latentwatch.backtest import replay
-from latentwatch.detection.fitting.dataset import read_reference
+from support.fitting import read_reference
 from support.samples import autoregressive
 
 

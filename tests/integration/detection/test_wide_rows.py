@@ -21,7 +21,7 @@ def quick_fits(monkeypatch):
     monkeypatch.setattr(null_sampling, "_SETTLED_SIZE", 64)
     monkeypatch.setattr(null_sampling, "_SMALL_SIZES", (2,))
     monkeypatch.setattr(null_sampling, "_EFFORT_AT_OWN_SIZE", 1)
-    monkeypatch.setattr(pipeline, "outlook", lambda *arguments: ())
+    monkeypatch.setattr(pipeline, "sensitivity_report", lambda *arguments: ())
 
 
 def fit(rows, window, **options):

@@ -20,8 +20,8 @@ from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.infer import infer_schema
 from latentwatch.data.sources import batch_from, load_table
-from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest.native import Csv
+from support.fitting import read_reference
 from support.samples import customers, records
 
 RNG = np.random.default_rng(0)

@@ -18,11 +18,11 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import read_manifest
 from latentwatch.data.schema import Schema
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.service.ingest import native
 from latentwatch.service.registry.warmup import encode_raw_rows, training_rows
 from latentwatch_client.rows import plain, rows_of
 from support import FIXTURES
+from support.fitting import read_reference
 
 CODES = [1234567890123456781 + step for step in range(8)]
 

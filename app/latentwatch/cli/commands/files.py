@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from latentwatch.cli.commands.fit_options import with_fit_options
 from latentwatch.cli.commands.options import (
     DEFAULT_URL,
     Device,
@@ -16,6 +17,7 @@ from latentwatch.cli.commands.options import (
     option,
 )
 from latentwatch.cli.commands.service import Token
+from latentwatch.fit_options import FitOptions
 
 app = typer.Typer()
 
@@ -29,80 +31,25 @@ Encoding = Annotated[
 
 
 @app.command()
+@with_fit_options
 def fit(
     file: File,
     name: Annotated[str, option("name", "What to call the monitor.", "NAME")],
     models: Models = Path("models"),
-    window: Annotated[int | None, option("window", "Rows tested together: 256, or 16 segments.", "N")] = None,
-    segment: Annotated[int, option("segment", "Successive rows tested as one segment of a signal.", "N")] = 1,
-    detector: Annotated[
-        str, option("detector", "auto, god2ks, god1ks, ddks, or a variant in docs/fitting.md.", "D")
-    ] = "auto",
-    flow: Annotated[
-        str, option("flow", "auto, identity, whiten, realnvp, spline, glow or paper-realnvp.", "F")
-    ] = "auto",
-    train_for: Annotated[
-        str | None, option("train-for", "A time budget for training the flow, like 10m.", "TIME")
-    ] = None,
-    alpha: Annotated[float, option("alpha", "The share of healthy windows that may count as drifted.", "A")] = 0.01,
-    time: Annotated[str | None, option("time", "The column that orders the rows.", "COL")] = None,
-    order: Annotated[
-        str,
-        option("order", "time if neighbouring rows resemble each other, shuffle if not, or auto.", "ORDER"),
-    ] = "auto",
-    ignore: Annotated[
-        list[str] | None, option("ignore", "Leave a column out, such as the label. Repeatable.", "COL")
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        option("keep", "Monitor a column that looks like an id or a time. Repeatable.", "COL"),
-    ] = None,
-    types: Annotated[
-        list[str] | None, option("type", "Read a column as a number, a category or an id. Repeatable.", "COL=TYPE")
-    ] = None,
-    missing: Annotated[
-        list[str] | None,
-        option("missing", "A value that means missing, such as -200; COL=VALUE for one column. Repeatable.", "VALUE"),
-    ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     header: Header = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
-    false_alarm_every: FalseAlarmEvery = None,
-    projections: Annotated[int, option("projections", "Directions for GOD2KS.", "K")] = 200,
-    seed: Annotated[int, option("seed", "Fixes the split, the flow and the calibration.", "N")] = 0,
     device: Device = "auto",
+    *,
+    options: FitOptions,
 ) -> None:
     """Learn a reference from the rows that the model was built on."""
     from latentwatch.cli.fit import fit_and_save
 
-    fit_and_save(
-        file,
-        models,
-        name,
-        window=window,
-        segment=segment,
-        detector=detector,
-        flow=flow,
-        train_for=train_for,
-        alpha=alpha,
-        time=time,
-        order=order,
-        ignore=ignore or (),
-        keep=keep or (),
-        types={column: kind for column, _, kind in (entry.rpartition("=") for entry in types or ())},
-        missing=missing or (),
-        decimal=decimal,
-        dates=dates,
-        header=header,
-        sheet=sheet,
-        encoding=encoding,
-        false_alarm_every=false_alarm_every,
-        projections=projections,
-        seed=seed,
-        device=device,
-    )
+    reading = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
+    fit_and_save(file, models, name, device=device, **options.keywords(), **reading)
     print(f"\nNext: latentwatch serve{'' if models == Path('models') else f' --models {models}'}")
 
 

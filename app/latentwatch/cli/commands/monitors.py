@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
+from latentwatch.cli.commands.fit_options import with_fit_options
 from latentwatch.cli.commands.options import DEFAULT_URL, Name, Url, option
 from latentwatch.cli.commands.service import Token
+from latentwatch.fit_options import FitOptions
 
 if TYPE_CHECKING:
     from latentwatch.cli.monitors import MonitorsClient
@@ -66,21 +69,17 @@ def refit(
 
 
 @app.command()
+@with_fit_options
 def learn(
     name: Name,
     rows: Annotated[int | None, option("rows", "Rows to learn from. Default: 5,000, or 20 windows.", "N")] = None,
-    window: Annotated[int | None, option("window", "Window size. Default: 256 rows, or 16 segments.", "N")] = None,
-    segment: Annotated[int, option("segment", "Successive rows of a signal that are tested as one.", "N")] = 1,
-    alpha: Annotated[float, option("alpha", "As for `fit`.", "A")] = 0.01,
-    order: Annotated[str, option("order", "auto, time or shuffle, as for `fit`.", "ORDER")] = "auto",
-    ignore: Annotated[list[str] | None, option("ignore", "Leave a column out. Repeatable.", "COL")] = None,
-    keep: Annotated[list[str] | None, option("keep", "Monitor a column that looks like an id.", "COL")] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
+    *,
+    options: FitOptions,
 ) -> None:
     """Add a monitor that learns from the next rows that it is sent."""
-    options = {"rows": rows, "window": window, "segment": segment, "alpha": alpha, "order": order}
-    _client(url, token).learn(name, options | {"ignore": ignore or [], "keep": keep or []})
+    _client(url, token).learn(name, msgspec.to_builtins(options) | {"rows": rows})
 
 
 @app.command()

@@ -1,13 +1,12 @@
-"""The user's reference rows, read, put in order, and with the columns that cannot be monitored left out."""
+"""Read the rows of a reference, put them in order, and leave out the columns that cannot be monitored."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 from latentwatch.data import sampling
 from latentwatch.data.chunked import in_time_order, time_parser_of
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
@@ -19,130 +18,141 @@ from latentwatch.data.schema.shapes import THUMBNAIL
 from latentwatch.data.schema.tables import Table, join_tables
 from latentwatch.data.sources import open_rows
 from latentwatch.detection.calibration.autocorrelation import Order, find_order, only_rises
-from latentwatch.detection.inputs import input_kind
+from latentwatch.detection.inputs import InputKind, input_kind
+from latentwatch.fit_options import FitOptions
 
-MIN_ROWS = 40
+_MIN_ROWS = 40  # Chosen by hand. Fewer leave too few rows on each side of the split to calibrate anything.
 
 
-def read_reference(
-    rows: Any,
-    *,
-    time: str | None,
-    order: str,
-    ignore: Iterable[str],
-    keep: Iterable[str],
-    segment: int = 1,
-    types: Mapping[str, str] | None = None,
-    missing: Iterable[str | float] = (),
-    **options: Any,
-) -> tuple[Schema, Batch, Order]:
-    """`options` are those of `ReadOptions`. `rows` may also be a schema and a batch, and that schema then stands."""
-    if isinstance(rows, tuple) and rows and isinstance(rows[0], Schema):
-        schema, batch = rows
-        _require_rows(len(batch))
-        return schema, _bare(batch), _find_order(schema, batch, {}, order, segment)
+class Dataset(NamedTuple):
+    """The rows of a reference, with their schema and with whether neighbouring rows depend on each other."""
 
-    keep, reading = _listed(keep), ReadOptions(**options, warns=False)  # the notes go in the summary
-    columns = {"time": time, "ignore": _listed(ignore), "keep": keep, "types": types, "missing": _listed(missing)}
-    columns["decimal"] = reading.decimal
+    schema: Schema
+    batch: Batch
+    order: Order
+
+
+def read_reference(rows: Any, options: FitOptions, reading: ReadOptions) -> Dataset:
+    """Read the user's rows, or a sample of a large file, and infer their schema and their order."""
     with open_rows(rows, reading) as source:
-        reader = _Reader(source, reading.dates, columns, order, segment)
-        schema, batch, found = reader.read_all_or_sample()
+        schema, batch, order = _Reader(source, options, reading).read_all_or_sample()
     resized, notes = schema.resized or source.resized, [*source.notes, *schema.notes]
-    notes += [f"Scaled the images to {THUMBNAIL[0]} × {THUMBNAIL[1]}, as later ones will be."] * resized
+    if resized:
+        notes.append(f"The images were scaled to {THUMBNAIL[0]} × {THUMBNAIL[1]}, and later ones will be too.")
     described = tuple(replace(c, optional=c.monitored and c.name in source.omitted) for c in schema.columns)
     schema = schema.replace(
         columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
     )
-    if found.kind == "time":
-        schema, batch = _without_clocks(schema, batch, {normalize_name(name) for name in [*keep, *(types or ())]})
-    return schema, _bare(batch), found
+    if order.kind == "time":
+        schema, batch = _without_rising_columns(schema, batch, [*options.keep, *options.types])
+    return Dataset(schema, _without_ids(batch), order)
+
+
+def dataset_for_refit(schema: Schema, batch: Batch, options: FitOptions) -> Dataset:
+    """Return the dataset of rows that were read already. Their schema stays as it is."""
+    _require_rows(len(batch))
+    return Dataset(schema, _without_ids(batch), _order_of_rows(schema, batch, {}, options))
+
+
+def cut_into_items(rows: Dataset, options: FitOptions) -> Dataset:
+    """Return the items that are tested. For a signal these are its segments, which have an order of their own."""
+    kind = input_kind(rows.schema, options.segment)
+    if kind.rows_per_item == 1:
+        return rows
+    items = kind.to_items(rows.batch)
+    _require_rows(len(items), kind.unit)
+    return Dataset(rows.schema, items, _find_order(kind, items, {}) if options.order == "auto" else rows.order)
 
 
 @dataclass(frozen=True)
 class _Reader:
-    source: ChunkReader
-    dates: str | None
-    columns: dict[str, Any]  # what the user said about them
-    order: str
-    segment: int
+    """An open source of rows, with the options for reading it."""
 
-    def read_all_or_sample(self) -> tuple[Schema, Batch, Order]:
-        table, total, most = sampling.read_if_small(self.source, self.segment)
+    source: ChunkReader
+    options: FitOptions
+    reading: ReadOptions
+
+    def read_all_or_sample(self) -> Dataset:
+        """Read every row if they fit in memory, and otherwise a sample that is spread over the whole file."""
+        segment = self.options.segment
+        table, total, most = sampling.read_if_small(self.source, segment)
         _require_rows(total)
         if table is not None:
-            return self._read(table, None)
-        positions = sampling.spread_runs(total, most, sampling.RUNS, self.segment)
-        how = f"{sampling.RUNS} contiguous runs spread over the whole file"
-        schema, batch, found = self._read(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
-        if (found.sorted_by or self.order == "shuffle") and self.segment == 1:
-            # Runs of a sorted file would be lumps, with nothing in between.
-            positions, how = sampling.spread_runs(total, most, most), "single rows spread over the whole file"
-            schema, batch, _ = self._read(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
-        self.source.notes[f"Sampled {len(positions):,} of {total:,} rows, in {how}."] = None
-        return schema, batch, found
+            return self._convert(table, None)
+        positions = sampling.spread_runs(total, most, sampling.RUNS, segment)
+        sample, how = self._sample(positions), f"{sampling.RUNS} contiguous runs"
+        if (sample.order.sorted_by or self.options.order == "shuffle") and segment == 1:
+            # Runs of a sorted file would miss every value that lies between them.
+            positions, how = sampling.spread_runs(total, most, most), "single rows"
+            sample = self._sample(positions)._replace(order=sample.order)
+        self.source.notes[f"Sampled {len(positions):,} of {total:,} rows, in {how} spread over the whole file."] = None
+        return sample
 
-    def _read(self, table: Table, positions: np.ndarray | None) -> tuple[Schema, Batch, Order]:
-        """`positions` are those of the table's rows, if it is a sample."""
-        schema = _require_columns(infer_schema(table, **self.columns))
-        clock = time_parser_of(schema, iter([table]) if positions is None else self.source.chunks(), self.dates)
-        if clock and not clock.in_order and positions is not None:
-            stretches = sampling.take(in_time_order(schema, self.source, clock), positions)
-            batch, keys = Batch.join([stretch.batch for stretch in stretches]), {}
+    def _sample(self, positions: np.ndarray) -> Dataset:
+        return self._convert(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
+
+    def _convert(self, table: Table, positions: np.ndarray | None) -> Dataset:
+        """Convert a table to a dataset in time order. If it is a sample, `positions` are its rows in the file."""
+        given = {name: getattr(self.options, name) for name in ("time", "ignore", "keep", "types", "missing")}
+        schema = _require_columns(infer_schema(table, **given, decimal=self.reading.decimal))
+        chunks = iter([table]) if positions is None else self.source.chunks()
+        parser = time_parser_of(schema, chunks, self.reading.dates)
+        if parser and not parser.in_order and positions is not None:
+            pieces = sampling.take(in_time_order(schema, self.source, parser), positions)
+            batch, ignored = Batch.join([timed.batch for timed in pieces]), {}
         else:
             left_out = [column.name for column in schema.columns if column.kind == "ignored"]
-            cells = columns_of(schema, table) if clock or left_out else {}
-            by_time = np.argsort(clock.read(cells[clock.name]), kind="stable") if clock else slice(None)
+            cells = columns_of(schema, table) if parser or left_out else {}
+            by_time = np.argsort(parser.read(cells[parser.name]), kind="stable") if parser else slice(None)
             batch = batch_of_table(schema, table)[by_time]
-            keys = {name: _codes(cells[name])[by_time] for name in left_out}
-        return schema, batch, _find_order(schema, batch, keys, self.order, self.segment)
+            ignored = {name: _codes(cells[name])[by_time] for name in left_out}
+        return Dataset(schema, batch, _order_of_rows(schema, batch, ignored, self.options))
 
 
-def _find_order(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray], order: str, segment: int) -> Order:
-    if order != "auto":
-        return Order("time" if order == "time" else "shuffle", "as asked")
-    if segment > 1:
+def _order_of_rows(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray], options: FitOptions) -> Order:
+    """Return the order that the user gave, or else find it. The file may be sorted by one of the `ignored` columns."""
+    if options.order != "auto":
+        return Order("time" if options.order == "time" else "shuffle", "as asked")
+    if options.segment > 1:
         return Order("time", "the rows are the samples of a signal")
-    kind = input_kind(schema)
-    numbers = dict(zip(kind.column_names, kind.numeric_columns(batch).T, strict=False))
-    categories = dict(zip(schema.categorical, map(_codes, batch.categories.T), strict=True))
-    found = find_order(numbers, categories, ignored)
-    if schema.time and found.sorted_by:
-        return Order("time", f"rows change with {schema.time!r}")
-    return found
+    order = _find_order(input_kind(schema), batch, ignored)
+    return Order("time", f"rows change with {schema.time!r}") if schema.time and order.sorted_by else order
 
 
-def _without_clocks(schema: Schema, batch: Batch, kept: set[str]) -> tuple[Schema, Batch]:
-    scalars = zip(schema.scalars, batch.numbers.T, strict=False)
-    clocks = {c.name for c, values in scalars if normalize_name(c.name) not in kept and only_rises(c.name, values)}
-    if not 0 < len(clocks) < schema.width:
+def _find_order(kind: InputKind, items: Batch, ignored: dict[str, np.ndarray]) -> Order:
+    numbers = dict(zip(kind.column_names, kind.numeric_columns(items).T, strict=False))
+    categories = dict(zip(kind.schema.categorical, map(_codes, items.categories.T), strict=True))
+    return find_order(numbers, categories, ignored)
+
+
+def _without_rising_columns(schema: Schema, batch: Batch, declared: list[str]) -> tuple[Schema, Batch]:
+    """Leave out the columns that only ever rise, as a counter does, unless the user `declared` them."""
+    exempt, scalars = set(map(normalize_name, declared)), zip(schema.scalars, batch.numbers.T, strict=False)
+    rising = {c.name for c, values in scalars if normalize_name(c.name) not in exempt and only_rises(c.name, values)}
+    if not 0 < len(rising) < schema.width:
         return schema, batch
-    columns = tuple(Column(c.name, "time", "only ever rises") if c.name in clocks else c for c in schema.columns)
-    numbers = batch.numbers[:, [name not in clocks for name in schema.numeric]]
+    columns = tuple(Column(c.name, "time", "only ever rises") if c.name in rising else c for c in schema.columns)
+    numbers = batch.numbers[:, [name not in rising for name in schema.numeric]]
     return schema.replace(columns=columns), Batch(numbers, batch.categories)
 
 
-def _bare(batch: Batch) -> Batch:
+def _without_ids(batch: Batch) -> Batch:
     return Batch(np.ascontiguousarray(batch.numbers), batch.categories)
 
 
-def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str | int | float) else list(values)
-
-
 def _codes(values: Any) -> np.ndarray:
-    """Sorted, since numbering values as they first appear would make any column seem to rise."""
+    """Number the values in sorted order. In order of appearance, every column would seem to rise."""
     cells = pd.Series(values)
     return pd.factorize(cells if cells.dtype.kind in "biuf" else cells.astype(str), sort=True)[0]
 
 
-def _require_rows(count: int) -> None:
-    if count < MIN_ROWS:
-        raise BadInput(f"a reference needs at least {MIN_ROWS} rows, and this has {count}")
+def _require_rows(count: int, unit: str = "rows") -> None:
+    if count < _MIN_ROWS:
+        raise BadInput(f"a reference needs at least {_MIN_ROWS} {unit}, but only {count} were given")
 
 
 def _require_columns(schema: Schema) -> Schema:
     if not schema.width:
         reasons = ", ".join(f"{column.name!r} ({column.note})" for column in schema.columns[:5])
-        raise BadInput(f"no column is left to monitor: {reasons}. --keep COLUMN overrides a wrong guess")
+        raise BadInput(f"no column is left to monitor: {reasons}. To monitor one anyway, name it in " + option("keep"))
     return schema

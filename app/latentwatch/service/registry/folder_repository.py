@@ -186,9 +186,8 @@ class FolderRepository:
         manifest, tensors = _read_servable(source)
         if manifest.version != version:
             raise BadReference(f"{source} was replaced while it was being copied")
-        document = msgspec.json.format(msgspec.json.encode(manifest))
         folder = self.models / name
-        write_reference(folder.joinpath(*subfolders), document, Path(manifest.tensors_file).name, tensors, root=folder)
+        write_reference(folder.joinpath(*subfolders), manifest, tensors, root=folder)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The operations that an operator may request. They only submit a deployment, and a reconciler carries it out."""
 
 import asyncio
-import hashlib
 import tempfile
 import zipfile
 import zlib
@@ -176,12 +175,11 @@ def _unpack(archive: IO[bytes], folder: Path) -> str:
             tensors = _read_member(files, path.parent / manifest.tensors_file, MAX_REFERENCE_BYTES)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, OSError, UnicodeError) as error:
         raise BadInput(f"expected a zip file of a reference's manifest and tensors: {error}") from None
-    digest = hashlib.sha256(tensors).hexdigest()
-    if digest != manifest.tensors_sha256 or manifest.tensors_file != f"tensors-{digest[:12]}.safetensors":
+    if manifest.with_tensors(tensors) != manifest:
         raise BadInput("the tensors are damaged: their checksum is not the one in the manifest")
     if not is_fitted_version(manifest.version):
         raise BadInput("the manifest is damaged: `fit` writes no such version")
-    write_reference(folder, (folder / MANIFEST_FILE).read_bytes(), manifest.tensors_file, tensors)
+    write_reference(folder, manifest, tensors)
     return manifest.version
 
 

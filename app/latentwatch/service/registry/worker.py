@@ -1,4 +1,4 @@
-"""The process that fits and validates references. If it dies, only its deployment fails."""
+"""Fit and validate references in a process of their own. If it dies, only its deployment fails."""
 
 import asyncio
 import sys
@@ -10,12 +10,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from latentwatch import detection as references
-from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable
+from latentwatch import detection
+from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable, spell
 from latentwatch.core.logs import describe_error, start_logging
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.data.schema.names import normalize_name
 from latentwatch.service.parent_watchdog import end_with_parent
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
@@ -44,7 +43,7 @@ def run_job(job: DeploymentJob) -> JobResult:
         _, path = load_version(version, paths if deployment.kind == "rollback" else paths[:1], job.device)
         return JobResult(deployment, path=str(path))
     except LatentwatchError as error:
-        return JobResult(deployment, error=str(error), retryable=isinstance(error, Unavailable))
+        return JobResult(deployment, error=spell(error, "http"), retryable=isinstance(error, Unavailable))
     except Exception as error:
         return JobResult(deployment, error=describe_error(error))
 
@@ -52,17 +51,12 @@ def run_job(job: DeploymentJob) -> JobResult:
 def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
     """Fit a reference, stage it in the repository, and return its version."""
     if job.deployment.kind == "refit":
-        reference = references.refit(manifest, batch, job.device)
+        reference = detection.refit(manifest, batch, job.device)
     else:
-        options = msgspec.structs.asdict(read_warmup_options(repository.current_path(job.monitor)))
-        del options["rows"]
-        options["window"] = manifest.window
-        rows = training_rows(batch)
-        if isinstance(rows[0], dict):  # An option may name a column that never came. That must not waste the rows.
-            sent = set(map(normalize_name, set().union(*rows)))
-            for option in "ignore", "keep":
-                options[option] = [name for name in options[option] if normalize_name(name) in sent]
-        reference = references.fit(rows, device=job.device, **options)
+        options, rows = read_warmup_options(repository.current_path(job.monitor)), training_rows(batch)
+        keywords = options.keywords_for(rows)
+        keywords["window"] = manifest.window  # The rows were collected in windows of this size.
+        reference = detection.fit(rows, device=job.device, **keywords)
     with tempfile.TemporaryDirectory() as folder:
         reference.save(folder)
         repository.stage(job.monitor, Path(folder), reference.manifest.version)
@@ -91,6 +85,7 @@ async def _read_training_rows(job: DeploymentJob) -> tuple[Deployment, Manifest,
 async def _read_refit_rows(
     monitor_store: MonitorStore, deployment: Deployment, manifest: Manifest
 ) -> tuple[Deployment, Batch | None]:
+    """Return the refit with what was found, and the rows to fit on, or None if there are not enough yet."""
     state = await monitor_store.snapshot()
     if reason := abort_reason(deployment, state):
         raise BadInput(reason)

@@ -1,0 +1,124 @@
+"""Define and check the options that `fit`, `learn` and `refit` share, in Python, the command line and HTTP.
+
+The API and `--help` import this module, so it imports neither torch nor NumPy.
+"""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from latentwatch.alarms import FalseAlarmBudget
+from latentwatch.core.durations import parse_duration
+from latentwatch.core.errors import BadInput
+from latentwatch.core.results import MIN_ALPHA, MIN_WINDOW, usual_window
+
+if TYPE_CHECKING:
+    from latentwatch.data.manifest import Manifest
+
+# The registries of detectors and flows import torch, so their names are repeated here. A test compares them.
+DETECTOR_NAMES = (
+    *("auto", "ddks", "ddks-mean", "ddks-subsampled", "god1cvm", "god1js", "god1ks", "god2cvm", "god2js", "god2ks"),
+    *("god2ks-autoencoder", "klod", "klod-mean", "rdks", "tytest", "vdks"),
+)
+FLOW_NAMES = "auto", "identity", "whiten", "realnvp", "spline", "glow", "paper-realnvp"
+ORDERS = "auto", "time", "shuffle"
+COLUMN_TYPES = "number", "category", "id"
+
+MAX_SEGMENT = 8192  # A segment is tested as one row, and this is the most values that a row may have.
+# These two were chosen by hand, far above any useful value, so that a mistake cannot use up the memory.
+_MAX_WINDOW_ROWS = 1_000_000
+_MAX_PROJECTIONS = 10_000
+
+
+class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The options that decide what is fitted. Each has the meaning that `latentwatch.fit` documents."""
+
+    window: int | None = None
+    segment: int = 1
+    detector: str = "auto"
+    flow: str = "auto"
+    train_for: str | float | None = None
+    alpha: float = 0.01
+    time: str | None = None
+    order: str = "auto"
+    ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    types: dict[str, str] = {}
+    missing: tuple[str | int | float, ...] = ()
+    false_alarm_every: str | int | None = None
+    projections: int = 200
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in "ignore", "keep", "missing":  # In Python, each may be a single value or any iterable.
+            values = getattr(self, name)
+            force_setattr(self, name, (values,) if isinstance(values, str | int | float) else tuple(values))
+        _check_count("segment", self.segment, 1, MAX_SEGMENT)
+        _check_count("window", self.window_size, MIN_WINDOW, _MAX_WINDOW_ROWS // self.segment)
+        _check_count("projections", self.projections, 1, _MAX_PROJECTIONS)
+        _check_count("seed", self.seed, 0, 2**63 - 1)
+        _check_choice("detector", self.detector, DETECTOR_NAMES)
+        _check_choice("flow", self.flow, FLOW_NAMES)
+        _check_choice("order", self.order, ORDERS)
+        for column, kind in self.types.items():
+            _check_choice(f"the type of the column {column!r}", kind, COLUMN_TYPES)
+        if not MIN_ALPHA <= self.alpha < 1:
+            raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {self.alpha}")
+        FalseAlarmBudget.parse(self.false_alarm_every)
+        self.training_seconds()
+
+    @classmethod
+    def for_refit(cls, manifest: "Manifest") -> Self:
+        """Return the options that fit a reference again on other rows. What "auto" chose is chosen again."""
+        return cls(
+            window=manifest.window,
+            segment=manifest.segment,
+            detector=manifest.detector,
+            flow="auto" if manifest.flow_losses else manifest.flow,
+            alpha=manifest.alpha,
+            order=manifest.requested_order,
+            false_alarm_every=manifest.false_alarm_every,
+            projections=manifest.projections,
+            seed=manifest.seed,
+        )
+
+    @property
+    def window_size(self) -> int:
+        """Return the size of a window: in rows, or in segments for a signal."""
+        return usual_window(self.segment) if self.window is None else self.window
+
+    def training_seconds(self) -> float | None:
+        """Return the time that a flow may train for, or None if its budget is in steps."""
+        return None if self.train_for is None else parse_duration(str(self.train_for))
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the options as keyword arguments of `latentwatch.fit`."""
+        return {name: getattr(self, name) for name in FitOptions.__struct_fields__}
+
+    def manifest_fields(self) -> dict[str, Any]:
+        """Return the fields of a manifest that these options alone decide."""
+        return {
+            "window": int(self.window_size),
+            "segment": int(self.segment),
+            "detector": self.detector,
+            "alpha": float(self.alpha),
+            "order_option": self.order,
+            "false_alarm_every": None if self.false_alarm_every is None else str(self.false_alarm_every),
+            "projections": int(self.projections),
+            "seed": int(self.seed),
+        }
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise BadInput(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _check_count(name: str, value: Any, low: int, high: int) -> None:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise BadInput(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+DEFAULTS = FitOptions()
