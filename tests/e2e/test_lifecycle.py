@@ -13,9 +13,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import safetensors.torch
 
 import latentwatch
-from latentwatch.detection import serialization
+from latentwatch.data.reference_files import write_reference
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.harness import LocalReceiver, LocalService, wait_for
 from support.samples import records
@@ -132,10 +133,9 @@ def test_a_broken_reference_leaves_the_old_one_serving(site, old, new, tmp_path)
     folder, http = site.models / "sturdy", site.replica.http
     old.save(folder)
     post(site.service, "sturdy", gauges(1, 5))
-    tensors = new.fitted.tensors()
-    serialization.write(
-        tmp_path, new.manifest, dict(list(tensors.items())[: len(tensors) // 2])
-    )  # its checksum is right
+    tensors = safetensors.torch.load(new.fitted.to_bytes())
+    half = dict(list(tensors.items())[: len(tensors) // 2])
+    write_reference(tmp_path, new.manifest, safetensors.torch.save(half))  # Its checksum is right.
 
     for name in "sturdy", "never":
         reply = http.put(f"/v1/monitors/{name}?wait=300", content=zipped(tmp_path))
