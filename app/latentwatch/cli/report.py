@@ -5,10 +5,11 @@ from pathlib import Path
 from latentwatch.alarms import Incident
 from latentwatch.backtest import Backtest
 from latentwatch.core.chart_data import ChartData, OutlierRowView
+from latentwatch.core.plurals import plural
 from latentwatch.detection import Reference
 from latentwatch.detection.explain.charts import build_chart_data
-from latentwatch.service.ui import IncidentPanel, MonitorView, Point, report
-from latentwatch.service.ui.words import plural
+from latentwatch.service.ui.model import IncidentPanel, MonitorView, Point
+from latentwatch.service.ui.render import report
 
 _INCIDENTS_DRAWN = 10  # Chosen by hand, to bound the size of the file. Only the strongest incidents get charts.
 

@@ -11,7 +11,8 @@ from latentwatch.service.api.service import Service
 from latentwatch.service.store.chart_data import read_chart_data
 from latentwatch.service.store.monitor import HISTORY_INCIDENTS
 from latentwatch.service.store.outbox import read_delivery_stats
-from latentwatch.service.ui import IncidentPanel, MonitorView, Point, presenter
+from latentwatch.service.ui import presenter
+from latentwatch.service.ui.model import IncidentPanel, MonitorView, Point
 
 _WINDOWS_SHOWN = 500
 _WINDOWS_BEFORE_INCIDENT = 100

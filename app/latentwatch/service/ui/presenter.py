@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from latentwatch.core.plurals import plural
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import DeploymentState
-from latentwatch.service.ui.words import ago, plural, sentence
+from latentwatch.service.ui.words import ago, sentence
 
 INCIDENT_IS_GONE = "That incident is no longer kept. This page shows the monitor as it is now."
 _STALE = "No window has been judged recently, so drift would go unnoticed. Check that the traffic is still being sent."

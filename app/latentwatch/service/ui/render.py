@@ -17,6 +17,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from latentwatch.core.plurals import plural
 from latentwatch.core.results import page_query
 from latentwatch.service.status import MonitorStatus
 from latentwatch.service.ui import figures, presenter, words
@@ -119,7 +120,7 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {
         "ago": words.ago,
         "clock": words.clock,
-        "plural": words.plural,
+        "plural": plural,
         "tone": words.tone,
         "shell_quote": shlex.quote,
         "base64": _base64,

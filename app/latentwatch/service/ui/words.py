@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+from latentwatch.core.plurals import plural
+
 _UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
 _TONES = {"alarm": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
 _URGENCY = "bad", "unsure", "quiet", "good"
@@ -16,11 +18,6 @@ def tone(state: str) -> str:
 def urgency(state: str) -> int:
     """Return the place of a state in a list that has the most urgent first."""
     return _URGENCY.index(tone(state))
-
-
-def plural(count: int, noun: str) -> str:
-    """Return a count with its noun, such as `1 row` or `2,000 rows`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sentence(text: str) -> str:

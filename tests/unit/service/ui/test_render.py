@@ -1,6 +1,6 @@
 """Check what the page assumes about the plotly package, which has no public interface for it."""
 
-from latentwatch.service.ui import plotting_library
+from latentwatch.service.ui.render import plotting_library
 
 
 def test_the_ids_of_the_style_sheets_that_plotly_adds_are_found():

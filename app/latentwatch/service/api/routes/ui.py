@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from latentwatch.core.errors import Unavailable, UnknownMonitor
-from latentwatch.service import ui
 from latentwatch.service.api import metrics
 from latentwatch.service.api.page_data import describe_monitor, service_warnings
 from latentwatch.service.api.responses import status_of
 from latentwatch.service.api.service import Service
+from latentwatch.service.ui import render
 
 _SAFE_HEADERS = {"x-content-type-options": "nosniff", "referrer-policy": "same-origin"}
 
@@ -33,14 +33,14 @@ def routes(service: Service) -> APIRouter:
         try:
             if monitor is None:
                 statuses, warnings = await service.statuses(), await service_warnings(service)
-                page = await asyncio.to_thread(ui.fleet_page, statuses, service.monitor_cache.broken, warnings)
+                page = await asyncio.to_thread(render.fleet_page, statuses, service.monitor_cache.broken, warnings)
             else:
                 view = await describe_monitor(service, monitor, incident, latest=latest)
-                page = await asyncio.to_thread(ui.monitor_page, view)
+                page = await asyncio.to_thread(render.monitor_page, view)
         except UnknownMonitor as error:
-            status, page = status_of(error), ui.notice_page("There is no such monitor", "It may have been removed.")
+            status, page = status_of(error), render.notice_page("There is no such monitor", "It may have been removed.")
         except Unavailable as error:
-            status, page = status_of(error), ui.notice_page("The status cannot be read", str(error))
+            status, page = status_of(error), render.notice_page("The status cannot be read", str(error))
         headers = _SAFE_HEADERS | {"content-security-policy": page.policy, "cache-control": "no-store"}
         return HTMLResponse(page.html, status, headers)
 
@@ -50,11 +50,11 @@ def routes(service: Service) -> APIRouter:
         headers = _SAFE_HEADERS | {"cache-control": "private, max-age=31536000, immutable", "vary": "accept-encoding"}
         if "gzip" in request.headers.get("accept-encoding", ""):
             return Response(_gzipped_library(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
-        return Response(ui.plotting_library().source, 200, headers, "text/javascript")
+        return Response(render.plotting_library().source, 200, headers, "text/javascript")
 
     return router
 
 
 @cache
 def _gzipped_library() -> bytes:
-    return gzip.compress(ui.plotting_library().source.encode(), 5)
+    return gzip.compress(render.plotting_library().source.encode(), 5)
