@@ -1,4 +1,4 @@
-"""A pure rule: verdicts in, incident changes out. No clock and no I/O."""
+"""Turn verdicts into incidents, and decide what receivers are sent. The code is pure: it has no clock and no I/O."""
 
 from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, fewest_windows_to_alarm, reset

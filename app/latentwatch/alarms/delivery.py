@@ -1,4 +1,4 @@
-"""The delivery policy: what one receiver is sent next about one monitor, and why.
+"""Decide what one receiver is sent next about one monitor, and why. This is the delivery policy.
 
 The functions are pure. They are given the time, and return a new `ReceiverState` without changing the old one.
 """
@@ -14,83 +14,124 @@ from latentwatch.core.results import Silence
 
 Outcome = Literal["delivered", "failed", "abandoned"]
 
-_RESOLVED_KEPT = 32  # a replica that misses more resolutions than this may repeat one, which is harmless
+_RESOLVED_KEPT = 32  # This was chosen by hand. A replica that misses more may repeat one, which is harmless.
 
 
 class Reason(StrEnum):
-    STARTED = "started"  # this and the next two say to send a message
+    """Name the reason for a decision. The first three say to send a message, and the others say why not."""
+
+    STARTED = "started"
     REMINDER = "reminder"
     RESOLVED = "resolved"
-    UP_TO_DATE = "up_to_date"  # nothing is owed, except perhaps a later reminder
-    SILENCED = "silenced"  # a start waits for the end of the silence
-    RETRY_LATER = "retry_later"  # the last attempt failed
-    IN_FLIGHT = "in_flight"  # another replica is making an attempt
-    MORE_EVENTS = "more_events"  # the outbox must be read again, from the new cursor
+    UP_TO_DATE = "up_to_date"  # Nothing is to be sent, except perhaps a later reminder.
+    SILENCED = "silenced"  # A start waits for the end of the silence.
+    RETRY_LATER = "retry_later"  # The last attempt failed.
+    IN_FLIGHT = "in_flight"  # Another replica is making an attempt.
+    MORE_EVENTS = "more_events"  # The outbox must be read again, from the new cursor.
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """Say what to do next for a receiver.
+
+    Attributes:
+        reason: Why a message is sent, or why none is.
+        event: What to send, if anything. For a reminder it is the start.
+        message_id: The message's id, which is the same on every attempt.
+        wait: The seconds until the decision changes by itself.
+    """
+
     reason: Reason
-    event: Event | None = None  # what to send, if anything; for a reminder it is the start
-    message_id: str = ""  # the same on every attempt
-    wait: float = 0  # seconds until the decision changes by itself
+    event: Event | None = None
+    message_id: str = ""
+    wait: float = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutboxView:
-    """A monitor's outbox at one moment."""
+    """Hold a monitor's outbox as it was at one moment.
 
-    epoch: str  # changes when the monitor is removed or added; empty while it does not exist
-    count: int  # events ever written
-    events: dict[int, Event]  # by number: the first few after the receiver's cursor
-    open: list[Event]  # the start of each incident and problem that is open now
+    Attributes:
+        epoch: A token that changes when the monitor is removed or added. It is empty while the monitor does not exist.
+        count: The number of events that were ever written.
+        events: The first few events after the receiver's cursor, by number.
+        open: The start of each incident and problem that is open.
+        silence: The monitor's latest silence, if it has had one.
+    """
+
+    epoch: str
+    count: int
+    events: dict[int, Event]
+    open: list[Event]
     silence: Silence | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Subscription:
-    """What a receiver wants to get."""
+    """Say what a receiver wants: the seconds between reminders, and whether it takes warnings."""
 
-    remind_every: float = math.inf  # seconds
+    remind_every: float = math.inf
     warnings: bool = True
 
     def wants(self, start: Event) -> bool:
+        """Say whether the receiver is to be told of this start."""
         return self.warnings or not start.is_warning
 
 
 @dataclass(slots=True)
 class OpenItem:
-    """An incident or a problem whose end the receiver has not been sent."""
+    """Follow an incident or a problem whose end the receiver has not been sent.
+
+    Attributes:
+        start: The event of its start.
+        end: The event of its end, once that is waiting to be sent.
+        attempted: Whether the start may have arrived, so that the end must follow.
+        sent_at: When the start, or the latest reminder, was delivered or given up.
+        reminders: The number of reminders so far.
+        reopened: Whether the receiver had its end, after which Redis went back to a time when it was open.
+    """
 
     start: Event
     end: Event | None = None
-    attempted: bool = False  # the start may have arrived, so the end must follow
-    sent_at: float | None = None  # when the start, or the latest reminder, was delivered or given up
+    attempted: bool = False
+    sent_at: float | None = None
     reminders: int = 0
-    reopened: bool = False  # the receiver has had its end, but Redis then went back to a time when it was open
+    reopened: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempts:
-    """The attempts at the message in hand."""
+    """Count the attempts to send the current message."""
 
     message_id: str
     count: int
     first_at: float
-    next_at: float  # no other attempt begins before this
-    claim: str | None  # names the attempt that is in flight
+    next_at: float  # No other attempt begins before this time.
+    claim: str | None  # It names the attempt that is in flight, if there is one.
 
 
 @dataclass(slots=True, kw_only=True)
 class ReceiverState:
+    """Hold what is stored about one receiver of one monitor.
+
+    Attributes:
+        epoch: The epoch of the outbox that `cursor` belongs to.
+        cursor: The number of the last event that was taken from the outbox.
+        open: The items whose end has not been sent, by id, the oldest first.
+        resolved: When the latest ends were sent, by id.
+        attempts: The attempts to send the current message, if there are any.
+        totals: The number of messages with each outcome, and of those that were "silenced".
+    """
+
     epoch: str = ""
-    cursor: int = 0  # the number of the last event that was taken from the outbox
-    open: dict[str, OpenItem] = field(default_factory=dict)  # by id, oldest first
-    resolved: dict[str, float] = field(default_factory=dict)  # when the latest ends were sent, by id
+    cursor: int = 0
+    open: dict[str, OpenItem] = field(default_factory=dict)
+    resolved: dict[str, float] = field(default_factory=dict)
     attempts: Attempts | None = None
-    totals: dict[str, int] = field(default_factory=dict)  # by outcome, with "silenced" as one more
+    totals: dict[str, int] = field(default_factory=dict)
 
     def add(self, outcome: str, count: int = 1) -> None:
+        """Add `count` messages to the total of an outcome."""
         self.totals[outcome] = self.totals.get(outcome, 0) + count
 
 
@@ -147,7 +188,7 @@ def end_attempt(
     """Record the outcome of an attempt. One whose claim has passed to another replica is not counted."""
     state, attempts = deepcopy(state), state.attempts
     if attempts is None or attempts != claimed:
-        if event.is_start and event.id in state.resolved:  # it may have arrived after its end, so the end is repeated
+        if event.is_start and event.id in state.resolved:  # It may have arrived after its end, so repeat the end.
             state.open.setdefault(event.id, OpenItem(event, attempted=True, sent_at=now))
         return state
     state.add(outcome)
@@ -183,12 +224,12 @@ def _restore(state: ReceiverState, remembered: ReceiverState) -> None:
 
 def _reconcile(state: ReceiverState, outbox: OutboxView, wanted: Subscription, now: float) -> None:
     """Make up for the starts and ends that are not in the outbox, by comparing with what is open now."""
-    dropped = min(outbox.events, default=outbox.count + 1) - state.cursor - 1  # the outbox had no room for them
+    dropped = min(outbox.events, default=outbox.count + 1) - state.cursor - 1  # The outbox had no room for them.
     if dropped > 0:
         state.add("abandoned", dropped)
         state.cursor += dropped
     elif max(outbox.events, default=outbox.count) < outbox.count:
-        return  # events that have not been read may explain a difference
+        return  # Events that have not been read yet may explain a difference.
     coming = {event.id for event in outbox.events.values()}
     _end_all_but(state, coming | {start.id for start in outbox.open}, "recovered" if dropped > 0 else "lost", now)
     if max(outbox.events, default=outbox.count) == outbox.count:
@@ -198,12 +239,14 @@ def _reconcile(state: ReceiverState, outbox: OutboxView, wanted: Subscription, n
 
 
 def _end_all_but(state: ReceiverState, ids: set[str], ending: str, now: float) -> None:
+    """End every open item whose id is not in `ids`."""
     for id, item in list(state.open.items()):
         if id not in ids and item.end is None:
             _end(state, item.start.resolution(ending, now))
 
 
 def _take(state: ReceiverState, event: Event, wanted: Subscription) -> None:
+    """Move the cursor past an event, and record what the receiver must be sent for it."""
     state.cursor += 1
     if event.is_start and wanted.wants(event):
         state.open.setdefault(event.id, OpenItem(event))
@@ -212,7 +255,7 @@ def _take(state: ReceiverState, event: Event, wanted: Subscription) -> None:
 
 
 def _end(state: ReceiverState, end: Event) -> None:
-    """Owe the receiver this end, unless a silence has kept the start from it."""
+    """Queue this end for the receiver, unless a silence has kept the start from it."""
     if state.open[end.id].attempted:
         state.open[end.id].end = end
     else:
@@ -221,6 +264,7 @@ def _end(state: ReceiverState, end: Event) -> None:
 
 
 def _owed(state: ReceiverState, *, silenced: bool) -> Decision | None:
+    """Return the first start or end that is waiting to be sent, or None."""
     for id, item in state.open.items():
         if item.end:
             return Decision(Reason.RESOLVED, item.end, f"{id}-resolved")

@@ -1,4 +1,4 @@
-"""The events that receivers get: the start and the end of an incident or of a problem."""
+"""Define the events that receivers get: the start and the end of an incident or of a problem."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ EventType = Literal["drift.started", "drift.resolved", "problem.started", "probl
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One entry of a monitor's outbox. Its JSON is the body of a webhook."""
+    """Hold one entry of a monitor's outbox. Its JSON is the body of a webhook."""
 
     type: EventType
     timestamp: str
@@ -31,34 +31,35 @@ class Event:
 
     @property
     def id(self) -> str:
-        """The id of the incident or problem. Its start and its end share it."""
+        """Return the id of the incident or problem. Its start and its end share it."""
         return str(self.data["incident"])
 
     @property
     def topic(self) -> Topic:
+        """Return "drift" for an event of an incident, and "problem" for an event of a problem."""
         return cast(Topic, self.type.partition(".")[0])
 
     @property
     def is_start(self) -> bool:
+        """Say whether the event is a start, and not an end."""
         return self.type.endswith(".started")
 
     @property
     def is_warning(self) -> bool:
-        """Whether it is too small a matter to wake someone."""
+        """Say whether the event is too minor to wake someone."""
         return self.data.get("severity") == "warning"
 
     def resolution(self, ending: str, now: float) -> Self:
-        """Make the end of this start, for when the real end is not in the outbox."""
-        return self.about(
-            self.topic,
-            self.data["monitor"],
-            self.data | {"id": self.id, "state": "resolved", "ending": ending, "resolved_at": now},
-        )
+        """Make the end that belongs to this start, for when the real end is not in the outbox."""
+        document = self.data | {"id": self.id, "state": "resolved", "ending": ending, "resolved_at": now}
+        return self.about(self.topic, self.data["monitor"], document)
 
 
 def incident_event(monitor: str, incident: Incident) -> Event:
+    """Return the event for the start of an open incident, or for the end of a resolved one."""
     return Event.about("drift", monitor, incident_document(incident))
 
 
 def iso_time(seconds: float) -> str:
+    """Write Unix seconds as an ISO 8601 time in UTC, to the millisecond."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

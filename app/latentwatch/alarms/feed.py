@@ -1,35 +1,50 @@
-"""Learn the usual gaps in a monitor's traffic, and say when a silence is far longer. The code is pure."""
+"""Learn the usual gaps in a monitor's traffic, and say when a gap is far longer. The code is pure.
+
+The constants were chosen by hand, so that daily jobs, nights and weekends raise no alarm. That delays the alarm for a
+feed that has really stopped.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 _HOUR, _DAY, _WEEK = 3600, 86_400, 7 * 86_400
-_FACTOR = 3  # a daily job may skip a day and then run late
-_GAP_MEMORY = 15 * _DAY  # two weekends
-_LONG_WEEKEND = 5 * _DAY  # from Thursday's run to Tuesday's
-_MIDWEEK = 1, 2, 3  # Tuesday to Thursday in UTC, which a Saturday or Sunday does not reach in any time zone
-_STREAMING_AGE = 10  # seconds; nobody who sends batches asks for windows this young
-_STREAMING_PROOF = 30  # seconds of traffic, which one upload does not fill
+_FACTOR = 3  # A gap this many times the usual one is too long. A daily job may skip a day and then run late.
+_GAP_MEMORY = 15 * _DAY  # This covers two weekends.
+_LONG_WEEKEND = 5 * _DAY  # This is the time from Thursday's run to Tuesday's.
+_MIDWEEK = 1, 2, 3  # No time zone has its weekend from Tuesday to Thursday in UTC.
+_STREAMING_AGE = 10  # A maximum window age of so few seconds means a stream, and not batches.
+_STREAMING_PROOF = 30  # Traffic that lasts this many seconds is more than one upload.
 
 
 class Gap(NamedTuple):
+    """Record a time without rows: when it ended, and how long it was."""
+
     ended_at: float
     seconds: float
 
     def is_remembered(self, now: float) -> bool:
+        """Say whether the gap is recent enough to count. A longer gap counts for longer."""
         return now - self.ended_at < max(_GAP_MEMORY, _FACTOR * self.seconds)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedHistory:
-    """When a monitor's rows have arrived. `max_age` is always the service's maximum window age, in seconds."""
+    """Record when a monitor's rows have arrived. `max_age` is always the service's maximum window age, in seconds.
 
-    rows: int = 0  # the monitor's count at `last_at`
+    Attributes:
+        rows: The monitor's count of rows at `last_at`.
+        first_at: When rows were first seen, or None if they never were.
+        last_at: When new rows were last seen.
+        gaps: The longest recent gap, then the longest since that one, and so on.
+        outage: The latest gap that was too long. It becomes usual only if it happens again.
+    """
+
+    rows: int = 0
     first_at: float | None = None
     last_at: float = 0
-    gaps: tuple[Gap, ...] = ()  # the longest recent gap, then the longest since that one, and so on
-    outage: Gap | None = None  # the latest gap that was too long; it becomes usual only if it happens again
+    gaps: tuple[Gap, ...] = ()
+    outage: Gap | None = None
 
     def after(self, rows: int, now: float, max_age: float) -> Self:
         """Record the monitor's count of rows. The history is stored, so it changes at most once a minute."""
@@ -51,18 +66,19 @@ class FeedHistory:
 
     @property
     def usual_gap(self) -> float:
-        """The longest recent gap, in seconds."""
+        """Return the longest recent gap, in seconds."""
         return self.gaps[0].seconds if self.gaps else 0
 
     @property
-    def _span(self) -> float:
+    def _age(self) -> float:
         return self.last_at - (self.first_at or 0)
 
     def _is_new(self, max_age: float) -> bool:
         """Say whether the feed may have nights or weekends that it has not shown yet."""
-        return self._span < _WEEK and not (max_age <= _STREAMING_AGE and self._span >= _STREAMING_PROOF)
+        return self._age < _WEEK and not (max_age <= _STREAMING_AGE and self._age >= _STREAMING_PROOF)
 
     def _limit(self, max_age: float) -> float:
+        """Return the longest gap, in seconds, that is not yet an outage."""
         limit = _FACTOR * max(min(max_age, _HOUR), self.usual_gap)
         if not self._is_new(max_age):
             return limit
@@ -70,4 +86,4 @@ class FeedHistory:
         is_midweek = all(
             datetime.fromtimestamp(one, UTC).weekday() in _MIDWEEK for one in (self.last_at, self.last_at + limit)
         )
-        return limit if self._span > _DAY and is_midweek else max(limit, _LONG_WEEKEND)
+        return limit if self._age > _DAY and is_midweek else max(limit, _LONG_WEEKEND)

@@ -1,7 +1,9 @@
-"""Turn a monitor's passing problems into episodes, each with one start and one end. The code is pure.
+"""Turn a monitor's problems into episodes, each with one start and one end. The code is pure.
 
-An episode is stored in Redis, so that replicas and restarts share it. How long a problem has been present or absent
-is known only to the process that watched it, so a restart or an outage of Redis begins those waits again.
+An episode is stored in Redis, so that replicas and restarts share it. How long a problem has been present or absent is
+known only to the process that watched it, so a restart or an outage of Redis begins those waits again.
+
+The constants were chosen by hand. They trade a quick message against messages about faults that pass by themselves.
 """
 
 import uuid
@@ -13,43 +15,47 @@ import msgspec
 from latentwatch.alarms.events import Event
 from latentwatch.alarms.feed import FeedHistory
 
-HOLD_SECONDS = 60  # longer than a restart, and with the scorers' heartbeat of 30 s still within two minutes
+HOLD_SECONDS = 60  # This outlasts a restart. With the scorers' heartbeat of 30 s, a message takes under two minutes.
 
-_FLAPPING_SECONDS = 3600  # the third episode of a cause within this time is flapping
+_FLAPPING_SECONDS = 3600  # The third episode of a cause within this time counts as flapping.
 _FLAPPING_HOLD_SECONDS = 900
 
 MANY_REFUSALS = 5
-_FEW_REFUSALS = 3  # enough if they are spread over half the hold time, with no good request after the first
-_GOOD_PER_REFUSAL = 4  # with under a fifth of its requests refused, a monitor still sees its traffic
-_MOST_EXCESS = 20  # so that 80 good requests make up for any number of refusals
+_FEW_REFUSALS = 3  # So few suffice if they span half the hold time, with no good request after the first.
+_GOOD_PER_REFUSAL = 4  # With under a fifth of its requests refused, a monitor still sees its traffic.
+_MOST_EXCESS = 20  # With this cap, 80 good requests make up for any number of refusals.
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Something that is wrong with a monitor at this moment."""
+    """Describe something that is wrong with a monitor at this moment."""
 
     kind: str
-    summary: str  # it goes to receivers, so it holds no row's values
+    summary: str  # It goes to receivers, so it must hold no values from rows.
     severity: Literal["critical", "warning"] = "critical"
-    can_start: bool = True  # if not, it only keeps its episode open, or counts towards the hold time
+    can_start: bool = True  # If false, it only keeps its episode open, or counts towards the hold time.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Episode:
+    """Record one period in which a problem lasted. Times are in Unix seconds."""
+
     id: str
     kind: str
     summary: str
     severity: str
     began_at: float
     opened_at: float
-    seen_at: float  # when a replica last saw the problem, to within a fraction of the hold time
+    seen_at: float  # A replica saw the problem at this time, or up to a quarter of the hold time later.
     resolved_at: float | None = None
     ending: Literal["recovered", "removed"] | None = None
 
     def describe(self) -> str:
+        """Return the line that is logged when the episode starts or ends."""
         return f"problem {self.id} {'resolved' if self.ending else f'started: {self.summary}'}"
 
     def event(self, monitor: str) -> Event:
+        """Return the event that tells receivers of the episode's start or end."""
         document = msgspec.to_builtins(self) | {"state": "resolved" if self.ending else "open"}
         del document["seen_at"]
         return Event.about("problem", monitor, document)
@@ -57,32 +63,48 @@ class Episode:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProblemState:
-    """What is stored for a monitor."""
+    """Hold what is stored about a monitor's problems.
 
-    open: dict[str, Episode] = field(default_factory=dict)  # by cause
-    ended: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by cause: when its last two episodes ended
+    Attributes:
+        open: The open episode of each cause.
+        ended: For each cause, the times at which its last two episodes ended.
+        feed: When the monitor's rows have arrived.
+    """
+
+    open: dict[str, Episode] = field(default_factory=dict)
+    ended: dict[str, tuple[float, ...]] = field(default_factory=dict)
     feed: FeedHistory = field(default_factory=FeedHistory)
 
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What one process has seen of a monitor, without a break."""
+    """Hold what one process has seen of a monitor without a break.
+
+    Attributes:
+        began_at: When the process began to watch.
+        problems: The present problem of each cause.
+        changed_at: When each cause last appeared or disappeared.
+    """
 
     began_at: float
-    problems: dict[str, Problem] = field(default_factory=dict)  # by cause
-    changed_at: dict[str, float] = field(default_factory=dict)  # when each cause last came or went
+    problems: dict[str, Problem] = field(default_factory=dict)
+    changed_at: dict[str, float] = field(default_factory=dict)
 
     def after(self, problems: dict[str, Problem], now: float) -> Self:
+        """Return the observation after a check that found these problems."""
         changed = dict.fromkeys(problems.keys() ^ self.problems.keys(), now)
         return replace(self, problems=problems, changed_at=self.changed_at | changed)
 
     def since(self, cause: str) -> float:
+        """Return the time since which a cause has been present, or absent, without a break."""
         return self.changed_at.get(cause, self.began_at)
 
 
 class EpisodeUpdate(NamedTuple):
+    """Hold the new state, and the episodes that have just started or ended."""
+
     state: ProblemState
-    changes: list[Episode]  # those that started or ended
+    changes: list[Episode]
 
 
 def update_episodes(state: ProblemState, seen: Observation, now: float, *, exists: bool = True) -> EpisodeUpdate:
@@ -106,23 +128,31 @@ def update_episodes(state: ProblemState, seen: Observation, now: float, *, exist
         elif episode and not problem:
             recent = [end for end in ended.get(cause, ()) if episode.opened_at - end < _FLAPPING_SECONDS]
             if now - max(since, episode.seen_at) >= (_FLAPPING_HOLD_SECONDS if len(recent) > 1 else HOLD_SECONDS):
-                changes.append(
-                    replace(episodes.pop(cause), resolved_at=now, ending="recovered" if exists else "removed")
-                )
+                del episodes[cause]
+                changes.append(replace(episode, resolved_at=now, ending="recovered" if exists else "removed"))
                 ended[cause] = (*recent[-1:], now)
     return EpisodeUpdate(replace(state, open=episodes, ended=ended), changes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Refusals:
-    """A cumulative sum (CUSUM) that is above zero while a large share of a monitor's requests is refused."""
+    """Hold a cumulative sum (CUSUM) that is above zero while a large share of a monitor's requests is refused.
 
-    refused: int  # this and `accepted` are the monitor's counters at the last look
+    Attributes:
+        refused: The monitor's count of refused requests at the last check.
+        accepted: Its count of accepted requests at that check.
+        excess: The sum. A refused request adds 1, and an accepted one takes away a fraction.
+        count: The number of refusals since the sum left zero.
+        first_at: When the sum left zero.
+        is_serious: Whether the refusals are enough to tell someone.
+    """
+
+    refused: int
     accepted: int
     excess: float = 0
-    count: int = 0  # refusals since the sum left zero
+    count: int = 0
     first_at: float = 0
-    is_serious: bool = False  # they are enough to tell someone
+    is_serious: bool = False
 
     @classmethod
     def at(cls, refused: int, accepted: int, *, is_open: bool = False) -> Self:
@@ -130,7 +160,7 @@ class Refusals:
         return cls(refused=refused, accepted=accepted, excess=_MOST_EXCESS if is_open else 0)
 
     def after(self, refused: int, accepted: int, unbroken: int, now: float) -> Self:
-        """Take in the counters. `unbroken` is the number of the latest requests that are known to be all refused."""
+        """Update the sum from the counters. The latest `unbroken` requests are known to be all refused."""
         bad, good = max(0, refused - self.refused), max(0, accepted - self.accepted)
         excess = min(_MOST_EXCESS, max(self.excess + bad - good / _GOOD_PER_REFUSAL, unbroken))
         if excess <= 0:

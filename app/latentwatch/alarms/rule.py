@@ -1,7 +1,17 @@
-"""When to open an incident and when to resolve it: two cumulative sums, one for each direction.
+"""Decide when an incident opens and when it resolves. docs/alarms.md explains the rule to users.
 
-Pressure adds up log-likelihood ratios, so healthy traffic takes at least e^threshold windows to reach the
-threshold (Lorden, 1971). docs/alarms.md explains the rule.
+A monitor is in one of three states, and each judged window may move it to another:
+
+    quiet    The CUSUM of the verdicts' evidence is zero. Any evidence makes the monitor suspect.
+    suspect  That CUSUM is above zero. If it falls to zero, the monitor is quiet again.
+    open     That CUSUM, or the CUSUM of one column, has reached its threshold, and an incident is open. A third CUSUM
+             adds up the evidence of recovery. When it is high enough, the incident resolves and the monitor is quiet.
+
+The CUSUM (cumulative sum) adds log-likelihood ratios, so healthy traffic takes at least e^threshold windows on average
+to reach the threshold (Lorden, 1971). The threshold is therefore the log of the false-alarm budget.
+
+The constants were chosen by hand. Those for opening trade a quick alarm against alarms on short bursts, and those for
+recovery trade a quick resolution against an incident that opens again. benchmarks/budget.py measures the false alarms.
 """
 
 import math
@@ -13,22 +23,30 @@ from msgspec import Struct, field, structs
 from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum, update_column_cusums
 from latentwatch.core.results import Feature, OutlierRow, Verdict
+from latentwatch.core.wording import describe, headline
 
-_NATS_PER_SIGMA = 3.0
-_LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
-_CALM_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
-_CALM_STEP = 1.5
-_CALM_NEEDED = 4.0
-_PLAIN_TO_SEE = 100.0  # rows × effect²: ten standard errors
-_LINGERING = 0.15  # of the pressure of a lean
+_NATS_PER_SIGMA = 3.0  # Each standard deviation of evidence adds this much to the CUSUM.
+_LARGEST_DROP = 1.0  # A healthy window takes away at most this evidence, so a fault in every other window adds up.
+_RECOVERY_MARGIN = 0.75  # Evidence must lie this far below zero to count as recovery.
+_LARGEST_RECOVERY_STEP = 1.5
+_RECOVERY_THRESHOLD = 4.0  # With the largest step, this takes three windows.
+_FULL_POWER = 100.0  # With rows × effect² this large, a window would show the change at ten standard errors.
+_STILL_SHIFTED = 0.15  # A column whose CUSUM is above this share of its threshold has not recovered.
 
-Ending = Literal["recovered", "replaced", "removed"]  # said of the traffic, the reference and the monitor
+Ending = Literal["recovered", "replaced", "removed"]  # These are said of the traffic, the reference and the monitor.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Incident:
+    """Record one period in which the traffic differed from the reference. Users see every field.
+
+    It `began` where evidence started to add up, which is the best estimate of the change, and `opened` where the
+    evidence was enough. Times are in Unix seconds, or None if unknown. The fields from `reference` to `features` come
+    from the verdict with the highest score between the two. `unusual_rows` are rows of the window `unusual_window`.
+    """
+
     id: str
-    began_window: int  # where evidence started to add up: the best guess at the change
+    began_window: int
     began_at: float | None
     opened_window: int
     opened_at: float | None
@@ -36,7 +54,7 @@ class Incident:
     resolved_at: float | None = None
     ending: Ending | None = None
     reference: str
-    rows: int  # this and the rest describe the strongest window before it opened
+    rows: int
     score: float
     p_value: float
     effect: float
@@ -47,48 +65,64 @@ class Incident:
 
     @property
     def is_open(self) -> bool:
+        """Say whether the incident has not resolved yet."""
         return self.resolved_window is None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScoredWindow:
+    """Hold a window's number, the time at which it closed (in Unix seconds, or None if unknown) and its verdict."""
+
     window: int
-    time: float | None  # Unix seconds at which it closed, where known
+    time: float | None
     verdict: Verdict
 
 
 class AlarmState(Struct, frozen=True, kw_only=True):
+    """Hold all that the rule remembers between windows. It is stored as JSON, and a stored key never changes.
+
+    Attributes:
+        window_rate: How often windows arrive, which turns a budget in time into one in windows.
+        cusum_ratio: The CUSUM of the verdicts' evidence divided by its threshold. It is 1 while an incident is open.
+        began: While the monitor is suspect, the number and the time of the window in which that CUSUM left zero.
+        strongest: While the monitor is suspect, the window with the highest score since then.
+        column_cusums: The columns' CUSUMs that are above zero, the highest first.
+        recovery_sum: While an incident is open, the CUSUM of the evidence that it is over.
+        incident: The open incident, if there is one.
+    """
+
     window_rate: WindowRate = field(default=WindowRate(), name="pace")
-    cusum_ratio: float = field(default=0.0, name="pressure")  # the share of the way to an incident
-    began: tuple[int, float | None] | None = None  # the window, and its time, since which pressure has held
+    cusum_ratio: float = field(default=0.0, name="pressure")
+    began: tuple[int, float | None] | None = None
     strongest: ScoredWindow | None = None
     column_cusums: tuple[ColumnCusum, ...] = field(default=(), name="leans")
     recovery_sum: float = field(default=0.0, name="calm")
-    incident: Incident | None = None  # the open one
+    incident: Incident | None = None
 
 
 class AlarmUpdate(NamedTuple):
+    """Hold the new state, and the incident that has just opened or resolved, if one has."""
+
     state: AlarmState
-    change: Incident | None = None  # the incident that this window opened or resolved
+    change: Incident | None = None
 
 
 def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> AlarmUpdate:
-    """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
+    """Apply the rule to one window. An incident's id is `prefix` and the number of the window that opened it."""
     if scored.verdict.status != "judged":
         return AlarmUpdate(state)
     window_rate = state.window_rate.after(scored.time)
-    column_cusums = update_column_cusums(
-        state.column_cusums, scored.verdict.levels, (scored.window, scored.time), budget.in_windows(window_rate)
-    )
-    state = structs.replace(state, window_rate=window_rate, column_cusums=column_cusums)
+    windows = budget.in_windows(window_rate)
+    cusums = update_column_cusums(state.column_cusums, scored.verdict.levels, (scored.window, scored.time), windows)
+    state = structs.replace(state, window_rate=window_rate, column_cusums=cusums)
     if state.incident is None:
-        return _watch(state, scored, budget, prefix)
-    return _await_recovery(state, state.incident, scored)
+        return _while_closed(state, scored, math.log(windows), prefix)
+    return _while_open(state, state.incident, scored)
 
 
 def reset(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> AlarmUpdate:
-    """For a new reference, from `window` on: evidence against the old one says nothing about it."""
-    ended = state.incident and structs.replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
+    """Forget all evidence, and end any open incident at `window`, for the reason that `ending` gives."""
+    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
     return AlarmUpdate(AlarmState(window_rate=state.window_rate), ended)
 
 
@@ -98,39 +132,58 @@ def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
 
 
 def _largest_step(*, autocorrelated: bool) -> float:
+    """Return the largest share of the threshold that one window can add.
+
+    No window opens an incident alone. Where windows depend on each other one burst can span two, so it takes three.
+    """
     return 0.4 if autocorrelated else 0.6
 
 
 def _evidence(verdict: Verdict) -> float:
+    """Return a window's evidence. A gross fault counts in full, and a negligible effect counts as clearly healthy."""
     if verdict.gross:
         return math.inf
-    return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, -_CALM_MARGIN - _CALM_STEP)
+    clearly_healthy = -_RECOVERY_MARGIN - _LARGEST_RECOVERY_STEP
+    return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, clearly_healthy)
 
 
-def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str) -> AlarmUpdate:
-    verdict = scored.verdict
+def _while_closed(state: AlarmState, scored: ScoredWindow, threshold: float, prefix: str) -> AlarmUpdate:
+    """Add a window's evidence to a quiet or suspect monitor, which then is quiet, suspect or open."""
+    verdict, cusums = scored.verdict, state.column_cusums
     nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
-    most = _largest_step(autocorrelated=verdict.weight <= 0.99)
-    cusum_ratio = state.cusum_ratio + min(most, nats / math.log(budget.in_windows(state.window_rate)))
+    ratio = state.cusum_ratio + min(_largest_step(autocorrelated=verdict.weight <= 0.99), nats / threshold)
     began = state.began or (scored.window, scored.time)
     strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
-    if cusum_ratio >= 1:
-        shown = strongest.verdict
-    elif state.column_cusums and (cusum := state.column_cusums[0]).cusum_ratio >= 1:
-        culprit = Feature(cusum.column, round(cusum.score, 2), cusum.change)
-        began, summary = cusum.began, f"{cusum.column}: {cusum.change}"
-        shown = replace(strongest.verdict, effect=cusum.shift, summary=summary, features=(culprit,))
-        strongest = scored  # for its rows, which are still at hand to be drawn with this column first
-    elif cusum_ratio > 0:
-        return AlarmUpdate(structs.replace(state, cusum_ratio=cusum_ratio, began=began, strongest=strongest))
+    if ratio >= 1:
+        incident = _new_incident(prefix, began, scored, shown=strongest.verdict, unusual=strongest)
+    elif cusums and cusums[0].cusum_ratio >= 1:
+        # The rows come from this window, because it can still be drawn with the shifted column first.
+        shown = _explained_by(strongest.verdict, cusums[0])
+        incident = _new_incident(prefix, cusums[0].began, scored, shown=shown, unusual=scored)
+    elif ratio > 0:
+        return AlarmUpdate(structs.replace(state, cusum_ratio=ratio, began=began, strongest=strongest))
     else:
-        return AlarmUpdate(AlarmState(window_rate=state.window_rate, column_cusums=state.column_cusums))
-    incident = Incident(
-        id=f"{prefix}{scored.window}",
+        return AlarmUpdate(AlarmState(window_rate=state.window_rate, column_cusums=cusums))
+    opened = AlarmState(window_rate=state.window_rate, column_cusums=cusums, cusum_ratio=1.0, incident=incident)
+    return AlarmUpdate(opened, incident)
+
+
+def _explained_by(verdict: Verdict, cusum: ColumnCusum) -> Verdict:
+    """Return the verdict with its explanation replaced by what one column's CUSUM has found."""
+    findings = [cusum.finding()]
+    feature = Feature(cusum.column, round(cusum.score, 2), describe(findings))
+    return replace(verdict, effect=cusum.shift, summary=headline(findings), features=(feature,))
+
+
+def _new_incident(
+    prefix: str, began: tuple[int, float | None], opened: ScoredWindow, *, shown: Verdict, unusual: ScoredWindow
+) -> Incident:
+    return Incident(
+        id=f"{prefix}{opened.window}",
         began_window=began[0],
         began_at=began[1],
-        opened_window=scored.window,
-        opened_at=scored.time,
+        opened_window=opened.window,
+        opened_at=opened.time,
         reference=shown.reference,
         rows=shown.rows,
         score=shown.score,
@@ -138,28 +191,25 @@ def _watch(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, pr
         effect=shown.effect,
         summary=shown.summary,
         features=shown.features[:5],
-        unusual_window=strongest.window,
-        unusual_rows=strongest.verdict.unusual_rows,
-    )
-    return AlarmUpdate(
-        AlarmState(
-            window_rate=state.window_rate, column_cusums=state.column_cusums, cusum_ratio=1.0, incident=incident
-        ),
-        incident,
+        unusual_window=unusual.window,
+        unusual_rows=unusual.verdict.unusual_rows,
     )
 
 
-def _await_recovery(state: AlarmState, incident: Incident, scored: ScoredWindow) -> AlarmUpdate:
-    verdict = scored.verdict
-    # A window too small to have shown the drift says little about its end.
-    power_factor = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _PLAIN_TO_SEE))
-    step = math.sqrt(verdict.weight) * min(_CALM_STEP * power_factor, -_evidence(verdict) - _CALM_MARGIN)
-    recovery_sum = max(0.0, state.recovery_sum + step)
-    # A drift that was slow to show is as slow to rule out; resolving it on the usual evidence would flap.
-    build_up = incident.opened_window - incident.began_window
-    needed = _CALM_NEEDED * min(4.0, max(1.0, build_up * verdict.weight / 2))
-    leaning = {cusum.column for cusum in state.column_cusums if cusum.cusum_ratio > _LINGERING}
-    if recovery_sum < needed or (build_up > 3 and any(feature.name in leaning for feature in incident.features[:1])):
+def _while_open(state: AlarmState, incident: Incident, scored: ScoredWindow) -> AlarmUpdate:
+    """Add a window's evidence of recovery to an open incident, which then stays open or resolves.
+
+    Two things guard against an incident that resolves and opens again. A window that is too small to have shown the
+    change counts for less. And a change that was slow to show is as slow to rule out: it needs up to four times the
+    evidence, and the CUSUM of its first column must have fallen.
+    """
+    verdict, windows_to_open = scored.verdict, incident.opened_window - incident.began_window
+    power_factor = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _FULL_POWER))
+    step = min(_LARGEST_RECOVERY_STEP * power_factor, -_evidence(verdict) - _RECOVERY_MARGIN)
+    recovery_sum = max(0.0, state.recovery_sum + math.sqrt(verdict.weight) * step)
+    threshold = _RECOVERY_THRESHOLD * min(4.0, max(1.0, windows_to_open * verdict.weight / 2))
+    shifted = {cusum.column for cusum in state.column_cusums if cusum.cusum_ratio > _STILL_SHIFTED}
+    is_still_shifted = windows_to_open > 3 and any(feature.name in shifted for feature in incident.features[:1])
+    if recovery_sum < threshold or is_still_shifted:
         return AlarmUpdate(structs.replace(state, recovery_sum=recovery_sum))
-    resolved = replace(incident, resolved_window=scored.window, resolved_at=scored.time, ending="recovered")
-    return AlarmUpdate(AlarmState(window_rate=state.window_rate), resolved)
+    return reset(state, scored.window, scored.time, "recovered")

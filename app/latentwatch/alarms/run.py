@@ -1,4 +1,4 @@
-"""A run of windows through the rule, and the JSON that users see of it. `check` and `serve` both use this."""
+"""Apply the alarm rule to a run of windows, and give the JSON that users see. `check` and `serve` share this."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,22 +10,32 @@ from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, update_alarm
 from latentwatch.core.results import Verdict
 
-_SHOWN = [name for name in Verdict.__dataclass_fields__ if name != "levels"]
+_SHOWN = [name for name in Verdict.__dataclass_fields__ if name not in ("levels", "findings")]
 
 
 @dataclass(frozen=True, slots=True)
 class AlarmRun:
-    state: AlarmState  # after the last window
+    """Hold the result of the alarm rule on successive windows.
+
+    Attributes:
+        state: The state after the last window.
+        windows: The windows, in order.
+        alarms: For each window, whether an incident was open after it.
+        changes: Each incident as it opened, and again as it resolved.
+    """
+
+    state: AlarmState
     windows: list[ScoredWindow]
-    alarms: list[bool]  # whether an incident was open after each window
-    changes: list[Incident]  # each incident as it opened, and again as it resolved
+    alarms: list[bool]
+    changes: list[Incident]
 
     @property
     def incidents(self) -> list[Incident]:
-        """Each incident once, in its latest state."""
+        """Return each incident once, in its latest state."""
         return list({incident.id: incident for incident in self.changes}.values())
 
     def window_documents(self) -> list[dict[str, Any]]:
+        """Return each window as the JSON that users see, which leaves out the verdict's internal fields."""
         documents = []
         for scored, alarm in zip(self.windows, self.alarms, strict=True):
             verdict = {name: getattr(scored.verdict, name) for name in _SHOWN}
@@ -38,6 +48,14 @@ class AlarmRun:
 def evaluate(
     state: AlarmState, windows: Iterable[ScoredWindow], budget: FalseAlarmBudget, prefix: str = ""
 ) -> AlarmRun:
+    """Apply the alarm rule to each window in turn.
+
+    Args:
+        state: The state before the first window. `AlarmState()` is that of a new monitor.
+        windows: The windows and their verdicts, in order.
+        budget: How rarely healthy traffic may open an incident.
+        prefix: The text that starts each incident's id.
+    """
     seen, alarms, changes = [], [], []
     for scored in windows:
         state, change = update_alarm(state, scored, budget, prefix)
@@ -49,4 +67,5 @@ def evaluate(
 
 
 def incident_document(incident: Incident) -> dict[str, Any]:
+    """Return an incident as the JSON that users see."""
     return {"state": "open" if incident.is_open else "resolved", **msgspec.to_builtins(incident)}

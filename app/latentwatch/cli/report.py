@@ -26,9 +26,8 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
 
     def panel(window: int, incident: Incident | None = None) -> IncidentPanel:
         rows, features = backtest.rows_of(window), incident.features if incident else ()
-        return IncidentPanel(
-            incident, None if rows is None else build_chart_data(reference, rows, backtest.windows[window], features)
-        )
+        scored, ensemble = backtest.windows[window], reference.fitted.ensemble
+        return IncidentPanel(incident, None if rows is None else build_chart_data(ensemble, rows, scored, features))
 
     def place(chart_data: ChartData, outlier: OutlierRowView) -> str:
         return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"

@@ -1,11 +1,14 @@
-"""What the status page and the report show of one window. Small, whatever the size of the window."""
+"""Define what the status page and the report show of one window. It is small, whatever the window's size.
+
+These records are stored as JSON under their fields' names, so a field cannot be renamed.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Bar:
-    """Shares of the rows."""
+    """Hold the share of the rows that have one label, in the reference and in the current window."""
 
     label: str
     reference: float
@@ -14,15 +17,17 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class Histogram:
+    """Hold the edges of some bins, and the share of the rows in each bin, in the reference and the current window."""
+
     edges: list[float]
     logarithmic: bool
-    reference: list[float]  # shares of the rows
+    reference: list[float]
     current: list[float]
 
 
 @dataclass(frozen=True, slots=True)
 class Scatter:
-    """Some rows of two columns that used to move together. Each side is the partner's values, then the column's."""
+    """Hold sample rows of two related columns. Each side has the partner's values, and then the column's values."""
 
     partner: str
     reference: list[list[float]]
@@ -31,21 +36,30 @@ class Scatter:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Comparison:
+    """Compare one column with the reference in one chart.
+
+    `bars` are the values of a column that has few. Beside a histogram, they are the rows that it leaves out.
+    """
+
     name: str
     change: str
-    bars: tuple[Bar, ...] = ()  # categories; beside a histogram, the rows that it leaves out
+    bars: tuple[Bar, ...] = ()
     histogram: Histogram | None = None
     scatter: Scatter | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    text: str | None  # None if missing
-    strange: bool  # the reference has nothing like it
+    """Hold a cell's text, or None if it is missing. It is `strange` if the reference has nothing like it."""
+
+    text: str | None
+    strange: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutlierRowView:
+    """Hold an unusual row as it is shown: its position, its id, some of its cells and, for an image, a thumbnail."""
+
     row: int
     id: str | None
     cells: tuple[Cell, ...]
@@ -54,10 +68,22 @@ class OutlierRowView:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChartData:
+    """Hold the charts and the table of unusual rows for one window.
+
+    Attributes:
+        window: The window's number.
+        time: When it closed, in Unix seconds, or None if that is unknown.
+        rows: The number of its rows.
+        comparisons: One chart for each of the most changed columns.
+        columns: The names of the table's columns.
+        usual: What the reference mostly holds in each of those columns.
+        odd_rows: The table's rows.
+    """
+
     window: int
     time: float | None
     rows: int
     comparisons: tuple[Comparison, ...]
-    columns: tuple[str, ...]  # of the odd rows' cells
-    usual: tuple[str, ...]  # what the reference mostly holds in those
+    columns: tuple[str, ...]
+    usual: tuple[str, ...]
     odd_rows: tuple[OutlierRowView, ...]

@@ -1,13 +1,15 @@
-"""Plain records that several parts of the package share."""
+"""Define the results of testing a window, and the other plain records that several packages share."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlencode
 
+from latentwatch.core.findings import Finding
+
 MIN_WINDOW = 2
 MIN_ALPHA = 1e-6
-ALL_MONITORS = "(all)"  # stands for the monitor in a message about the whole service; no monitor can have this name
-OWN_FLOW = "own"  # what a manifest calls a flow that the user brought
+ALL_MONITORS = "(all)"  # Messages about the whole service name this monitor. No real monitor can have the name.
+OWN_FLOW = "own"  # A manifest gives this name to a flow that the user supplied.
 
 
 def usual_window(segment: int) -> int:
@@ -17,54 +19,91 @@ def usual_window(segment: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Feature:
-    """One column's share in a verdict."""
+    """Say how much one column has changed in a window.
+
+    Attributes:
+        name: The column's name.
+        score: Standard deviations above what healthy windows show. About 4 or more stands out.
+        change: What changed, in the column's own units. Only the columns that explain a suspect window have it.
+    """
 
     name: str
-    score: float  # standard deviations above what healthy windows show; about 4 or more stands out
-    change: str = ""  # what changed, in the column's own units; given for the culprits of a drifted window
+    score: float
+    change: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class OutlierRow:
-    row: int  # position in the window, from 0
-    id: str | None  # the caller's id for it
+    """Name an unusual row by its position in the window, counted from 0, and by the caller's id for it, if any."""
+
+    row: int
+    id: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class MeanShifts:
-    """How high or low some numeric columns lie in a window. All figures are in about standard deviations."""
+    """Say how far the means of some numeric columns have moved in a window, roughly in standard deviations.
+
+    Attributes:
+        names: The columns.
+        shifts: How far each column's mean lies above the reference's. It is negative for a fall.
+        noise: The standard deviation of each shift in healthy windows.
+        errors: How far the reference's own mean of each column may be from the true one.
+    """
 
     names: tuple[str, ...] = ()
     shifts: tuple[float, ...] = ()
-    noise: tuple[float, ...] = ()  # of a shift, in healthy windows
-    errors: tuple[float, ...] = ()  # how far the reference's own level may be off
+    noise: tuple[float, ...] = ()
+    errors: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
-    """The result of testing one window. A window that was not judged has no score to speak of: 0, with p = 1."""
+    """Hold the result of testing one window. A window that was not judged has a score of 0 and a p-value of 1.
+
+    Attributes:
+        rows: The number of rows in the window.
+        reference: The version of the reference that the window was compared with.
+        status: "judged", or the reason why the window was not tested.
+        score: −log10 of the p-value before its floor is applied, so that it keeps growing with the change.
+        p_value: The chance that a healthy window looks at least this unusual.
+        drift: Whether the p-value is at most the reference's alpha.
+        effect: The largest change that was found, on the scale of a shift in standard deviations.
+        approximate: Whether the window is larger than any that could be calibrated.
+        features: The columns, with the most changed first.
+        summary: The changes in one line. It is empty unless the window is suspect.
+        unusual_rows: The most unusual rows of a suspect window.
+        evidence: Standard deviations beyond what the reference's own sampling error can explain.
+        weight: The share of an independent window that this one is worth. It is below 1 for autocorrelated rows.
+        gross: Whether most rows lie far outside the reference.
+        levels: The shifts of the columns' means, for the alarm rule. The JSON that users see leaves them out.
+        findings: The typed changes that `summary` and each feature's `change` were written from. The JSON that users
+            see leaves them out, so a verdict that is read back from it has none.
+    """
 
     rows: int
-    reference: str  # the version of the reference that it was compared with
+    reference: str
     status: Literal["judged", "too_small", "other_schema", "parked", "learned"] = "judged"
-    score: float = 0.0  # −log10 of the p-value before its floor, so it keeps growing
+    score: float = 0.0
     p_value: float = 1.0
-    drift: bool = False  # p_value <= alpha
-    effect: float = 0.0  # the largest change found, in about the units of a shift in standard deviations
-    approximate: bool = False  # the window is larger than any that could be calibrated
-    features: tuple[Feature, ...] = ()  # the most changed first
-    summary: str = ""  # the changes in one line, for a drifted window
+    drift: bool = False
+    effect: float = 0.0
+    approximate: bool = False
+    features: tuple[Feature, ...] = ()
+    summary: str = ""
     unusual_rows: tuple[OutlierRow, ...] = ()
-    # What the alarm rule reads:
-    evidence: float = 0.0  # standard deviations past what the reference's own sampling error can explain
-    weight: float = 1.0  # how much of this window is news, given that healthy windows follow each other
-    gross: bool = False  # most rows lie far outside the reference
+    evidence: float = 0.0
+    weight: float = 1.0
+    gross: bool = False
     levels: MeanShifts = field(default=MeanShifts(), repr=False)
+    findings: tuple[Finding, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Silence:
-    until: float  # Unix seconds
+    """Hold back a monitor's messages until a time, in Unix seconds."""
+
+    until: float
     reason: str = ""
 
     def seconds_left(self, now: float) -> float:

@@ -1,7 +1,8 @@
-"""Each numeric column's level in a window, for the alarm rule to follow from one window to the next.
+"""Measure the shift of each numeric column's mean in a window, for the column CUSUM of the alarm rule.
 
-One window of dependent rows says little, and its verdict forgets which way each column leaned. A small shift
-that lasts shows only as the same lean, again and again.
+One window of autocorrelated rows says little, and its p-value does not say which way a column moved. A small shift that
+lasts shows only when many windows are off in the same direction. The mean is taken of ranks, so outliers hardly move
+it. The constants were chosen by hand, and trade the smallest shift that is found against false alarms.
 """
 
 from dataclasses import dataclass
@@ -19,29 +20,38 @@ from latentwatch.detection.stored import Stored, stored
 
 _MAX_COLUMNS = 256
 _FEWEST_RUNS = 8
-_FEWEST_INDEPENDENT_ROWS = 30  # with fewer, the reference has not seen how far a healthy level wanders
-_STANDARD_ERRORS = 3.0  # at least
-_CHANCE = 0.01  # that the level of any column is further off in the reference than its `error` allows
+_FEWEST_INDEPENDENT_ROWS = 30  # With fewer, the reference has not shown how far a healthy mean wanders.
+_STANDARD_ERRORS = 3.0  # The `error` is at least this many standard errors.
+_CHANCE = 0.01  # With this chance, some column's mean in the reference is off by more than its `error`.
 
 
 @dataclass(frozen=True)
 class ColumnMeanShift(Stored):
+    """Measure the mean rank of each numeric column whose mean is stable in the reference.
+
+    Attributes:
+        columns: The positions of those columns.
+        variance: Each one's long-run variance: the variance of a mean of many rows, times their number.
+        error: How far the reference's own mean of each may be from the true one.
+    """
+
     stored_as = "Leveller"
     preprocessor: Preprocessor
     columns: Tensor = stored("columns")
-    variance: Tensor = stored("variance")  # in the long run: the variance of a mean of many rows, times their number
-    error: Tensor = stored("error")  # how far the reference's own level may be off
+    variance: Tensor = stored("variance")
+    error: Tensor = stored("error")
 
     @classmethod
     def fit(cls, preprocessor: Preprocessor, mean_multiplicity: float) -> Self:
+        """Fit to the reference. `mean_multiplicity` is how often a typical row occurs, which widens the error."""
         ranked, followed = preprocessor.ranked, preprocessor.numeric if preprocessor.numeric <= _MAX_COLUMNS else 0
         below, upto = ranked.rank(preprocessor.scaling.values)
-        levels, rows = _level((below + upto)[:followed].double(), ranked.size), ranked.size
-        variance, run = levels.square().mean(1), 2
+        ranks, rows = _standardised((below + upto)[:followed].double(), ranked.size), ranked.size
+        variance, run = ranks.square().mean(1), 2
         while preprocessor.autocorrelated and run <= rows // _FEWEST_RUNS:
-            means = levels[:, : rows // run * run].unflatten(1, (rows // run, run)).mean(2)
+            means = ranks[:, : rows // run * run].unflatten(1, (rows // run, run)).mean(2)
             variance, run = variance.maximum(run * means.square().mean(1)), 2 * run
-        settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * levels.square().mean(1))
+        settled = (variance > 0) & (variance * _FEWEST_INDEPENDENT_ROWS < rows * ranks.square().mean(1))
         variance = variance[settled]
         standard_errors = max(_STANDARD_ERRORS, -float(ndtri(_CHANCE / 2 / max(1, len(variance)))))
         return cls(
@@ -57,16 +67,17 @@ class ColumnMeanShift(Stored):
         return names, self.variance.cpu().numpy(), tuple(self.error.tolist())
 
     def shifts(self, rows: PreparedRows) -> Tensor:
-        """(windows, columns)"""
+        """Return the shifts, with shape (windows, columns), on the device."""
         doubled = (rows.below + rows.upto).unflatten(1, (-1, rows.window)).sum(2, dtype=torch.float32)
-        return _level(doubled[self.columns] / rows.window, self.preprocessor.ranked.size).T
+        return _standardised(doubled[self.columns] / rows.window, self.preprocessor.ranked.size).T
 
     def levels(self, shifts: np.ndarray, window: int) -> list[MeanShifts]:
+        """Return the `Verdict.levels` of each window, from the downloaded `shifts` of windows of this size."""
         names, variance, errors = self._constants
         noise = tuple(np.sqrt(variance / window).tolist())
         return [MeanShifts(names, tuple(shift), noise, errors) for shift in shifts.tolist()]
 
 
-def _level(doubled_ranks: Tensor, size: int) -> Tensor:
-    """Ranks with mean 0 and variance 1, whose mean moves by about δ for a small shift of δ standard deviations."""
+def _standardised(doubled_ranks: Tensor, size: int) -> Tensor:
+    """Scale ranks to mean 0 and variance 1. Their mean moves by about δ for a small shift of δ standard deviations."""
     return (doubled_ranks / (2 * size) - 0.5) * 12**0.5

@@ -1,8 +1,8 @@
-"""Ranks as scores, and averages of scores as amplitudes.
+"""Turn ranks into scores, and averages of scores into effect sizes.
 
-An amplitude is the root of twice the log-likelihood ratio per row. For a shift in a Gaussian mean that is the
-shift in standard deviations; for any kind of change, amplitude × √rows has a roughly Gaussian tail under the
-null, so unlike kinds can be compared.
+An effect size is the square root of twice the log-likelihood ratio per row. For a shift in a Gaussian mean, that is the
+shift in standard deviations. For any kind of change, effect size × √rows has a roughly Gaussian tail under the null, so
+that different kinds can be compared.
 """
 
 import math
@@ -15,20 +15,20 @@ from torch import Tensor
 
 from latentwatch.stats.ranks import SortedBank
 
-_RARE_NATS = 4.5  # about one row in a hundred
+_RARE_NATS = 4.5  # About one healthy row in a hundred has a −log p above this. It was chosen by hand.
 
 
 class RankedBank(SortedBank):
-    """Turns values into scores whose law under the null is known, however heavy their own tails are."""
+    """Turn values into scores whose distribution under the null is known, however heavy their own tails are."""
 
     def __init__(self, values: Tensor) -> None:
         super().__init__(values)
         self._values = values
         # The sum of a value's two ranks is odd if it is in the bank, where it is one of n, and even if it falls
-        # in one of the n + 1 gaps. Placing each accordingly gives fresh rows the same law as the bank's own.
+        # in one of the n + 1 gaps. Placing each accordingly gives fresh rows the distribution of the bank's own.
         doubled = torch.arange(2 * self.size + 1, dtype=torch.float64, device=values.device)
         position = (doubled // 2 + 0.5) / (self.size + 1 - doubled % 2)
-        self._normal, self._surprise = torch.special.ndtri(position).float(), -(-position).log1p().float()
+        self._normal, self._neg_log_p = torch.special.ndtri(position).float(), -(-position).log1p().float()
 
     def rank_outside(self, values: Tensor, blocks: np.ndarray) -> tuple[Tensor, Tensor]:
         """Rank some of the bank's own values as if their block were fresh, and stretch the ranks to the bank's size.
@@ -45,11 +45,12 @@ class RankedBank(SortedBank):
         return below, upto
 
     def normal_scores(self, below: Tensor, upto: Tensor) -> Tensor:
+        """Return the standard normal quantile of each rank. Tied values get the middle of their ranks."""
         return _look_up(self._normal, below, upto)
 
     def neg_log_p(self, values: Tensor) -> Tensor:
-        """−log of the share of the bank that is larger, counting ties by half: about Exp(1) under the null."""
-        return _look_up(self._surprise, *self.rank(values))
+        """Return −log of the share of the bank that is larger, with ties counted by half. Its null is about Exp(1)."""
+        return _look_up(self._neg_log_p, *self.rank(values))
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
@@ -57,13 +58,13 @@ class RankedBank(SortedBank):
         return scores.mean(1, keepdim=True), scores.square().mean(1, keepdim=True)
 
     def shift(self, scores: Tensor) -> Tensor:
-        """(series, windows): how far the mean of each window's normal scores has moved."""
+        """Return how far the mean of each window's normal scores has moved, with shape (series, windows)."""
         mean, square = self._moments
         # A heavily tied series has a small variance, but jumps far when it moves at all.
         return (scores.mean(-1) - mean).abs() / (square - mean**2).clamp_min(0.4).sqrt()
 
-    def stretch(self, mean_square: Tensor) -> Tensor:
-        """(series, windows): how far the mean square of the scores has grown; negative where it has shrunk."""
+    def spread_change(self, mean_square: Tensor) -> Tensor:
+        """Return how far the scores' mean square has grown, with shape (series, windows). A fall is negative."""
         square = self._moments[1]
         lacking = (1 - square).clamp_min(0.01)
         ratio = (mean_square + lacking) / (square + lacking)
@@ -75,12 +76,12 @@ def _look_up(table: Tensor, below: Tensor, upto: Tensor) -> Tensor:
 
 
 def broad_excess(neg_log_p: Tensor, average: Callable[[Tensor], Tensor]) -> Tensor:
-    """Many rows that are somewhat unusual."""
+    """Return the effect size of many rows that are somewhat unusual. `average` takes the mean along a window."""
     mean = average(neg_log_p).clamp_min(0.05)
     return (mean - 1).sign() * (2 * (mean - 1 - mean.log())).clamp_min(0).sqrt()
 
 
 def rare_excess(neg_log_p: Tensor) -> Tensor:
-    """A few rows that are very unusual."""
+    """Return the effect size of a few rows that are very unusual."""
     beyond = (neg_log_p - _RARE_NATS).clamp_min(0).mean(-1)
     return 2**0.5 * (beyond.sqrt() - math.exp(-_RARE_NATS / 2)).clamp_min(0)

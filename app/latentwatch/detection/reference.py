@@ -158,6 +158,7 @@ class Reference:
                 features=explanation.features,
                 summary=explanation.summary,
                 unusual_rows=explanation.unusual_rows,
+                findings=explanation.findings,
                 evidence=float(calibrated.evidence[i]),
                 weight=calibrated.weight,
                 gross=bool(gross[i]),

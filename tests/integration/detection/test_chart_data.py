@@ -31,7 +31,9 @@ def exhibit_of(reference, rows, *culprits):
     """As the page gets it: through JSON, which has no NaN."""
     batch = batch_from(reference.manifest.schema, rows)
     scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
-    chart_data = build_chart_data(reference, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits])
+    chart_data = build_chart_data(
+        reference.fitted.ensemble, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits]
+    )
     return msgspec.json.decode(msgspec.json.encode(chart_data), type=ChartData)
 
 

@@ -90,5 +90,5 @@ def test_a_budget_in_time_follows_the_rate_of_windows(budget, gap, expected):
 
 @pytest.mark.parametrize("text", ["soon", "0d", "-5", "3"])
 def test_a_bad_budget_is_refused(text):
-    with pytest.raises(BadInput, match="--false-alarm-every"):
+    with pytest.raises(BadInput, match="false_alarm_every"):
         FalseAlarmBudget.parse(text)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import latentwatch
-from latentwatch.digits import write_numbers, write_shares
+from latentwatch.core.digits import write_numbers, write_shares
 
 
 @pytest.fixture(scope="module", params=[(47.6, 0.002), (1e9, 3.0)])

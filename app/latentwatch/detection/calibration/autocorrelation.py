@@ -1,4 +1,4 @@
-"""Do neighbouring rows of the reference depend on each other, or was the file merely sorted?"""
+"""Decide whether neighbouring rows of the reference depend on each other, or the file was only sorted."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,20 +8,28 @@ from scipy.special import chdtri, ndtri
 
 _MAX_COLUMNS = 128
 _MAX_GROUPS = 32
-_CHANCE = 1e-3  # of calling independent rows dependent
+_CHANCE = 1e-3  # Each test calls independent rows dependent with this chance.
 
 
 @dataclass(frozen=True, slots=True)
 class Order:
+    """Say how to treat the rows, and why. `sorted_by` names the columns whose order explains all dependence."""
+
     kind: Literal["time", "shuffle"]
     reason: str
-    sorted_by: tuple[str, ...] = ()  # the columns whose order explains all dependence
+    sorted_by: tuple[str, ...] = ()
 
 
 def find_order(
     numbers: dict[str, np.ndarray], categories: dict[str, np.ndarray], ignored: dict[str, np.ndarray]
 ) -> Order:
-    """Text comes as codes in alphabetical order. The file may be sorted by an ignored column too."""
+    """Return "time" if neighbouring rows depend on each other, and "shuffle" if not or if sorting explains it.
+
+    Args:
+        numbers: The numeric columns, by name.
+        categories: The categorical columns, as codes in alphabetical order.
+        ignored: The columns that are not monitored, since the file may be sorted by one of them.
+    """
     monitored = numbers | categories
     names = list(monitored)[:: -(-len(monitored) // _MAX_COLUMNS)]
     scores = np.stack([_normal_scores(monitored[name]) for name in names])
@@ -30,7 +38,7 @@ def find_order(
     columns = monitored | ignored
 
     def groups_of(name: str, within: np.ndarray) -> np.ndarray | None:
-        # Many runs of an ignored or numeric column may be customers who come in bursts, and then it is no key.
+        # Many runs in an ignored or numeric column may be customers who come in bursts, and not a sort key.
         pieces = [_groups(piece, any_number=name in categories) for piece in np.split(columns[name], within[1:])]
         found = [start + piece for start, piece in zip(within, pieces, strict=True) if piece is not None]
         return np.concatenate(found) if len(found) == len(within) and sum(map(len, found)) > len(within) else None
@@ -48,24 +56,24 @@ def find_order(
 
 
 def only_rises(name: str, column: np.ndarray) -> bool:
-    """As a year or a batch number does. A flag that turns on once is still worth watching."""
+    """Say whether a column only rises, as a year or a batch number does. A flag that turns on once does not count."""
     steps = np.diff(column[np.isfinite(column)])
     return bool((steps >= 0).all() and np.count_nonzero(steps) >= (1 if name.lower() in ("year", "yr") else 2))
 
 
 def _normal_scores(column: np.ndarray) -> np.ndarray:
-    _, level, counts = np.unique(column, return_inverse=True, return_counts=True)
-    return ndtri((counts.cumsum() - counts / 2) / len(column))[level]
+    _, position, counts = np.unique(column, return_inverse=True, return_counts=True)
+    return ndtri((counts.cumsum() - counts / 2) / len(column))[position]
 
 
 def _groups(column: np.ndarray, *, any_number: bool) -> np.ndarray | None:
-    """Where each group starts, if the rows are sorted by this column."""
+    """Return where each group of rows starts, if the rows are sorted by this column, and otherwise None."""
     steps = np.diff(np.nan_to_num(column, nan=-1e300, posinf=-1e300, neginf=-1e300))
     starts = np.concatenate([[0], np.flatnonzero(steps) + 1])
     most = max(1, min(_MAX_GROUPS, len(column) // 30))
     if len(starts) <= (max(1, len(column) // 5) if any_number else most) and len(starts) == len(np.unique(column)):
         return starts
-    # Sorted by a measurement, whose values crowd in the middle; a key would step evenly from group to group.
+    # The file is sorted by a measurement. It changes fastest at its ends, so the groups are shortest there.
     if len(starts) > most and ((steps >= 0).all() or (steps <= 0).all()) and most > 1:
         share = (1 - np.cos(np.linspace(0, np.pi, 2 * most, endpoint=False))) / 2
         return np.unique(starts[np.searchsorted(starts, share * len(column), side="right") - 1])
@@ -73,7 +81,7 @@ def _groups(column: np.ndarray, *, any_number: bool) -> np.ndarray | None:
 
 
 def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
-    """Whether neighbours are alike, or the means of runs of rows vary more than those of rows drawn at random."""
+    """Test whether neighbours are alike, or the means of runs of rows vary more than those of random rows."""
     rows = scores.shape[1]
     starts = np.array([0]) if groups is None else groups
     lengths = np.diff(starts, append=rows)
@@ -81,10 +89,10 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
     def centred(series: np.ndarray) -> np.ndarray:
         return series - np.repeat(np.add.reduceat(series, starts, axis=1) / lengths, lengths, axis=1)
 
-    levels = centred(scores)
-    if _neighbours_alike(levels, 0.05 if groups is None else 0.125):  # the limits below, as correlations
+    deviations = centred(scores)
+    if _neighbours_alike(deviations, 0.05 if groups is None else 0.125):  # These match the limits below.
         return True
-    series = np.concatenate([levels, centred(np.abs(levels))])  # bursts may change only the spread
+    series = np.concatenate([deviations, centred(np.abs(deviations))])  # Bursts may change only the spread.
     variance = series.var(1)
     series = series[variance > 1e-12] / np.sqrt(variance[variance > 1e-12, None])
     runs = [run for run in (4, 16, 64, 256, 1024) if rows // run >= 8]
@@ -101,9 +109,9 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
     return False
 
 
-def _neighbours_alike(levels: np.ndarray, least: float) -> bool:
+def _neighbours_alike(deviations: np.ndarray, least: float) -> bool:
     """Test whether successive rows correlate by more than `least`. It pools the columns, which a short file needs."""
-    products = (levels[:, 1:] * levels[:, :-1]).sum(0)
+    products = (deviations[:, 1:] * deviations[:, :-1]).sum(0)
     # A sum over the root of its own squares has no heavier tail than a normal one, even with rare values.
     limit = -ndtri(_CHANCE) * np.sqrt(np.square(products).sum())
-    return bool(products.sum() > max(limit, least * np.square(levels).sum(), 1e-9))
+    return bool(products.sum() > max(limit, least * np.square(deviations).sum(), 1e-9))

@@ -1,4 +1,4 @@
-"""Novelty p-values for single rows: the share of the bank that is at least as odd."""
+"""Give single rows conformal p-values: the share of the bank that is at least as unusual."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,32 +15,31 @@ from latentwatch.detection.stored import Stored, stored
 
 
 def conformal_p(null: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For a sorted `null`. Values within float32 rounding tie, and a tie counts against novelty."""
+    """Return each value's p-value in a sorted `null`. Values within float32 rounding tie, and a tie raises it."""
     return (1 + len(null) - np.searchsorted(null, values - 1e-5 * np.abs(values))) / (len(null) + 1)
 
 
 @dataclass(frozen=True)
 class RowConformal(Stored):
+    """Hold the outlier score of each row of the bank."""
+
     stored_as = "Singles"
-    bank: Tensor = stored("bank")  # each row's oddness
+    bank: Tensor = stored("bank")
 
     @classmethod
     def fit(cls, statistics: list[Statistic], features: RowFeatures) -> Self:
-        """`features` is the bank, by each part."""
-        return cls(torch.from_numpy(_oddness(statistics, features)))
+        """Score the bank. `features` holds each statistic's features of the bank's rows."""
+        return cls(torch.from_numpy(_outlier_scores(statistics, features)))
 
     @cached_property
     def _sorted(self) -> np.ndarray:
         return np.sort(self.bank.cpu().numpy())
 
     def __call__(self, statistics: list[Statistic], rows: PreparedRows, latents: Latents) -> np.ndarray:
-        telling = [
-            statistic for statistic in statistics if type(statistic).outlier_score is not Statistic.outlier_score
-        ]
-        return conformal_p(
-            self._sorted, _oddness(telling, [statistic.row_features(rows, latents) for statistic in telling])
-        )
+        """Return the p-value of each row."""
+        scoring = [one for one in statistics if type(one).outlier_score is not Statistic.outlier_score]
+        return conformal_p(self._sorted, _outlier_scores(scoring, [one.row_features(rows, latents) for one in scoring]))
 
 
-def _oddness(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
+def _outlier_scores(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
     return outlier_score(statistics, [tuple(tensor[:, None] for tensor in tensors) for tensors in features])[0]

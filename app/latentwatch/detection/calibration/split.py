@@ -1,31 +1,43 @@
-"""Which rows train the flow, and which are held out as the bank."""
+"""Choose which rows train the flow, and which are held out as the bank."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 
 _BLOCK_WINDOWS = 6
 _FEWEST_BLOCKS = 12
-_FEWEST_LONG_BLOCKS = 4  # where twelve would be too short to keep the two sides apart
-_FEWEST_DEPENDENT_ROWS = 100  # with 40 autocorrelated rows, over four times the promised share was flagged
-_UNRELATED = 0.1  # a correlation at which one row explains 1% of another
-_MAX_COLUMNS = 128  # that are looked at for it
+_FEWEST_LONG_BLOCKS = 4  # This applies where twelve blocks would be too short to keep the two sides apart.
+_FEWEST_DEPENDENT_ROWS = 100  # With 40 autocorrelated rows, over four times the promised share was flagged.
+_UNRELATED = 0.1  # At this correlation, one row explains 1% of another.
+_MAX_COLUMNS = 128  # The length of the dependence is measured on at most this many columns.
 _MAX_TRAINING_ROWS = 50_000
-_POPULAR = 20  # copies, above which a row is a value of the data and no accident of the file
+_POPULAR = 20  # A row with more copies than this is a common value of the data, and not an accident of the file.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Split:
+    """Say where each row of the reference goes.
+
+    Attributes:
+        in_bank: A mask of the bank's rows.
+        in_training: A mask of the training rows.
+        near_bank: A mask of the training rows that resemble their neighbours in the bank. No model may see them.
+        blocks: Each row's block, counted from 1. It is negative outside the bank.
+        block_rows: The number of contiguous rows in a block.
+        dependent: Whether the rows are autocorrelated, so that they were split in blocks.
+        mean_multiplicity: How often a typical row of the bank occurs in it.
+    """
+
     in_bank: np.ndarray
     in_training: np.ndarray
-    near_bank: np.ndarray  # training rows that resemble their neighbours in the bank, so that no model may see them
-    blocks: np.ndarray  # each row's stretch, counted from 1; negative outside the bank
+    near_bank: np.ndarray
+    blocks: np.ndarray
     block_rows: int
     dependent: bool
-    mean_multiplicity: float  # how often a typical row of the bank occurs in it
+    mean_multiplicity: float
 
 
 def split_rows(
@@ -40,8 +52,8 @@ def split_rows(
 ) -> Split:
     """Split the rows into training rows and the bank. If nothing is `trained`, every row is in both.
 
-    `values`, (columns, rows), serve to make the two sides alike. A model of `wide` rows partly memorises them, and
-    with them their neighbours in time, so those are kept from it.
+    `values`, of shape (columns, rows), are used to make the two sides alike. A model of `wide` rows partly memorises
+    them and their neighbours in time, so the bank's neighbours are not used for training.
     """
     rows = len(hashes)
     near_bank = np.zeros(rows, bool)
@@ -51,10 +63,10 @@ def split_rows(
     if dependent:
         margin = _dependence_length(values) if wide else 0
         if rows < _FEWEST_DEPENDENT_ROWS and margin > 1:
+            advice = option("order", "shuffle") + " if rows arrive independently"
             raise BadInput(
                 f"neighbouring rows resemble each other, so these {rows} are too few to show what healthy traffic is "
-                f"like; give at least {_FEWEST_DEPENDENT_ROWS} (segments, for a signal), or --order shuffle if rows "
-                "arrive independently"
+                f"like; give at least {_FEWEST_DEPENDENT_ROWS} (segments, for a signal), or " + advice
             )
         fewest_blocks = max(_FEWEST_LONG_BLOCKS, min(_FEWEST_BLOCKS, rows // max(1, 4 * margin)))
         block_rows = max(2, min(max(_BLOCK_WINDOWS * window, 1024, 4 * margin), rows // fewest_blocks))
@@ -93,7 +105,10 @@ def _dependence_length(values: np.ndarray) -> int:
 
 
 def _balanced_halves(values: np.ndarray, blocks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """One block of each pair. Strict alternation could give the bank every summer and the flow every winter."""
+    """Choose one block of each pair for the bank, so that both sides have about the same means.
+
+    Strict alternation could give the bank every summer and the flow every winter.
+    """
     means = np.add.reduceat(values.clip(-3, 3), np.searchsorted(blocks, np.arange(count)), axis=1)
     signs = rng.choice([-1, 1], (64, count // 2))
     best = signs[np.square(signs @ (means[:, ::2] - means[:, 1::2]).T).sum(1).argmin()]

@@ -1,4 +1,4 @@
-"""The contract of a part."""
+"""Define the interface of a statistic."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -14,7 +14,7 @@ from latentwatch.flows import Flow
 
 @dataclass(frozen=True, kw_only=True)
 class FitContext:
-    """What a part learns from. Only `bank` may be compared with traffic: the flow has seen `training`."""
+    """Hold what a statistic is fitted on. Only `bank` may be compared with traffic: the flow has seen `training`."""
 
     preprocessor: Preprocessor
     flow: Flow
@@ -27,85 +27,98 @@ class FitContext:
 
 
 class ColumnAttribution(NamedTuple):
-    """What a family's channels say about the columns. `describe.Strengths` explains the kinds."""
+    """Say which column each component of a group is about. `explain`'s `Strengths` describes the kinds."""
 
     kind: Literal["shape", "range", "share", "offset", "scatter"]
-    columns: np.ndarray  # one for each channel
+    columns: np.ndarray
 
 
 @dataclass(frozen=True, slots=True)
 class StatisticGroup:
-    """Amplitudes of one kind, with shape (channels, windows)."""
+    """Hold the effect sizes of some components of one kind. The group is scored by its largest component.
 
-    name: str
+    Attributes:
+        effect_sizes: The values, with shape (components, windows).
+        attribution: The column of each component, or None if the components are about whole rows.
+        least_spread: A floor on the null's standard deviation of effect size × √rows. It guards components that never
+            moved in the bank.
+        fusion_offset: Standard deviations that are added to the group's score before the groups are combined. It is
+            negative for a group that mostly repeats what others see.
+        unseen: A mask of the components whose event does not occur in the bank.
+    """
+
     effect_sizes: Tensor
     attribution: ColumnAttribution | None = None
-    # The least spread that the null may give to amplitude × √rows; it guards channels that the bank never moved.
     least_spread: float = 0.45
-    # In standard deviations. Families that mostly repeat what others see give way to those that see alone.
     fusion_offset: float = 0.0
-    unseen: Tensor | None = None  # a mask of the channels whose event the bank lacks
+    unseen: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class Statistic(Stored):
-    """Subclasses add tensor fields, which are all that is saved.
+    """Look for one kind of change. A subclass sets `stored_as`, and its `stored` fields are all that is saved.
 
-    Work per row (`row_features`) is apart from work per window (`window_statistics`), so that calibration can
-    measure the bank once and then compare thousands of windows drawn from it.
+    The work for each row (`row_features`) is apart from the work for each window (`window_statistics`), so that
+    calibration can measure the bank once and then compare thousands of windows that are drawn from it.
+
+    Attributes:
+        trains: Whether it is trained on the training rows, so that a bank must be held out whatever the flow is.
+        against_all_rows: Whether it compares a window with the whole reference, and not only with the bank.
+        counts_events: Whether it counts events, such as new extremes, which healthy traffic has at some rate. Otherwise
+            it is a distance between two samples.
     """
 
     preprocessor: Preprocessor
-    detector: ClassVar[str] = ""  # set it, and the part can be chosen by itself under this name
-    trains: ClassVar[bool] = False  # on the training rows, so that a bank must be held out whatever the flow
-    against_all_rows: ClassVar[bool] = False  # compares with the whole reference, since it learned nothing
-    # It counts events, such as records, and is no distance between two samples. Healthy traffic has a rate of them.
+    trains: ClassVar[bool] = False
+    against_all_rows: ClassVar[bool] = False
     counts_events: ClassVar[bool] = False
 
     @classmethod
     def supports(cls, preprocessor: Preprocessor) -> bool:
+        """Say whether the statistic can be used on these columns."""
         return True
 
     @classmethod
     def fewest_rows(cls, width: int) -> int:
-        """In a window that it can judge, for latents of this width."""
+        """Return the size of the smallest window that the statistic can test, for latents of this width."""
         return MIN_WINDOW
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
+        """Return the statistic, fitted to a reference."""
         return cls(context.preprocessor)
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
-        """Tensors of shape (k, rows)."""
+        """Measure each row, and return tensors of shape (k, rows)."""
         raise NotImplementedError
 
     def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """As `row_features`, for the bank's own rows. `blocks` numbers each one's stretch of the reference."""
+        """Measure the bank's own rows as if they were fresh. `blocks` is `Split.blocks`."""
         return self.row_features(rows, latents)
 
     def for_null(self) -> Self:
-        """Return the part that compares windows of the bank's own rows as this one compares fresh rows."""
+        """Return the statistic that compares windows of the bank's own rows as this one compares fresh rows."""
         return self
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        """From the measured tensors, reshaped to (k, windows, rows)."""
+        """Return the effect sizes of each window, from its row features with shape (k, windows, rows)."""
         raise NotImplementedError
 
     def single_group(self, effect_sizes: Tensor) -> list[StatisticGroup]:
-        """For a detector of one statistic, with shape (windows,)."""
-        return [StatisticGroup(self.detector, effect_sizes[None].float(), least_spread=0.02)]
+        """Return one group with one component, for effect sizes of shape (windows,)."""
+        return [StatisticGroup(effect_sizes[None].float(), least_spread=0.02)]
 
     def outlier_score(self, *features: Tensor) -> Tensor | None:
-        """(windows, rows): how unusual each row is, in about nats, for parts that can tell."""
+        """Return how unusual each row is, roughly in nats and with shape (windows, rows), or None if unknown."""
         return None
 
     def column_attribution(self, rows: PreparedRows) -> np.ndarray | None:
-        """(columns,): how much more usual a window would be without each column, for parts that can tell.
+        """Return, for each column, how much more usual the window would be without it, or None if unknown.
 
-        Ranks cannot say: once a relation breaks, the residuals of all its columns are off the scale.
+        Ranks cannot tell this: once a relation breaks, the residuals of all its columns are beyond the bank's.
         """
         return None
 
     def out_of_support(self, *features: Tensor) -> Tensor | None:
-        """(windows, rows): above 0 for a row that nothing in the reference resembles, and more the further out."""
+        """Return how far each row lies beyond the whole reference, with shape (windows, rows), or None if unknown."""
         return None

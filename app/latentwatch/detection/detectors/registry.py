@@ -1,16 +1,14 @@
-"""The detectors by name: which parts decide, and which only help to explain.
+"""List the statistics and the detectors.
 
-A class in `parts/` that sets `detector` to a name is a detector by itself, with nothing to register.
+To add a `--detector`, write its `Statistic` in one new file, and add one line to `_DETECTORS`. To add a statistic to
+the default detector, add its line to `_BUILTIN`, and its key to the `default_statistics` of an input kind.
 """
 
-import pkgutil
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Self
 
 from latentwatch.core.errors import BadReference
 from latentwatch.core.results import OWN_FLOW
-from latentwatch.detection.detectors import papers
 from latentwatch.detection.detectors.base import Statistic
 from latentwatch.detection.detectors.builtin.conditionals import Conditionals
 from latentwatch.detection.detectors.builtin.duplicates import Duplicates
@@ -21,26 +19,46 @@ from latentwatch.detection.detectors.builtin.multivariate_mean import Multivaria
 from latentwatch.detection.detectors.builtin.novelty import Novelty
 from latentwatch.detection.detectors.builtin.residuals import Residuals, ScoreResiduals
 from latentwatch.detection.detectors.ensemble import Ensemble
+from latentwatch.detection.detectors.papers import accelerated, autoencoded, ddks, god1ks, god2ks, klod, tytest
 from latentwatch.detection.preprocessing import Inputs, Preprocessor
 
+_DETECTORS: dict[str, type[Statistic]] = {
+    "ddks": ddks.Ddks,
+    "ddks-mean": ddks.MeanDdks,
+    "ddks-subsampled": accelerated.SubsampledDdks,
+    "god1cvm": god1ks.God1cvm,
+    "god1js": god1ks.God1js,
+    "god1ks": god1ks.God1ks,
+    "god2cvm": god2ks.God2cvm,
+    "god2js": god2ks.God2js,
+    "god2ks": god2ks.God2ks,
+    "god2ks-autoencoder": autoencoded.Autoencoded,
+    "klod": klod.Klod,
+    "klod-mean": klod.KlodMean,
+    "rdks": accelerated.Rdks,
+    "tytest": tytest.TyTest,
+    "vdks": accelerated.Vdks,
+}
 _COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
 _BUILTIN = (
-    *_COLUMN_STATISTICS,
-    Moments,
-    Novelty,
-    MultivariateMean,
-    ScoreResiduals,
-    Residuals,
     Conditionals,
     Duplicates,
-    MultiscaleEnergy,
     LatentEnergy,
+    Moments,
+    MultiscaleEnergy,
+    MultivariateMean,
+    Novelty,
+    Residuals,
+    ScoreResiduals,
 )
+
+DETECTORS = ("auto", *_DETECTORS)
+STATISTICS = {statistic.stored_as: statistic for statistic in (*_COLUMN_STATISTICS, *_BUILTIN, *_DETECTORS.values())}
 
 
 @dataclass(frozen=True)
 class Detector:
-    """The statistics that decide whether a window has drifted. A manifest lists them by their stored keys."""
+    """Hold the statistics that decide whether a window has drifted. A manifest lists them by their stored keys."""
 
     deciding: tuple[type[Statistic], ...]
 
@@ -52,36 +70,26 @@ class Detector:
         return cls(tuple(STATISTICS[key] for key in keys))
 
     def inputs(self, flow: str) -> Inputs:
-        """One statistic on the identity learns nothing, so it can take the rows as they are."""
+        """Return the form in which the flow takes rows. If nothing is trained, it can take them with their ties."""
         if flow == "identity" and len(self.deciding) == 1 and not self.deciding[0].trains:
             return "plain"
         return "raw" if flow == OWN_FLOW else "spread"
 
-    def parts(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
-        """Every detector has the column parts, to name the culprits and to recognise a gross fault."""
+    def ensemble_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
+        """Return the deciding statistics, then those that name the changed columns and recognise a gross fault."""
         wanted = dict.fromkeys(self.deciding + _COLUMN_STATISTICS)
-        return [part for part in wanted if part.supports(preprocessor)]
+        return [statistic for statistic in wanted if statistic.supports(preprocessor)]
 
     def row_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
-        """Its own come first. Single rows need `Novelty`, whatever tests the windows."""
-        return list(dict.fromkeys([*self.parts(preprocessor), Novelty]))
+        """Return the statistics of windows, followed by `Novelty` if it is not among them. Single rows need it."""
+        return list(dict.fromkeys([*self.ensemble_statistics(preprocessor), Novelty]))
 
     def ensemble(self, row_statistics: list[Statistic], rows: int, bank_rows: int, width: int) -> Ensemble:
-        preprocessor = row_statistics[0].preprocessor
-        return Ensemble(row_statistics[: len(self.parts(preprocessor))], self.deciding, rows, bank_rows, width)
-
-
-def _named_parts() -> dict[str, type[Statistic]]:
-    modules = (import_module(f"{papers.__name__}.{module.name}") for module in pkgutil.iter_modules(papers.__path__))
-    classes = (item for module in modules for item in vars(module).values() if isinstance(item, type))
-    return {kind.detector: kind for kind in classes if issubclass(kind, Statistic) and vars(kind).get("detector")}
-
-
-_NAMED = dict(sorted(_named_parts().items()))
-STATISTICS = {statistic.stored_as: statistic for statistic in (*_BUILTIN, *_NAMED.values())}
-DETECTORS = ("auto", *_NAMED)
+        """Return the ensemble that tests windows, given the fitted `row_statistics`."""
+        count = len(self.ensemble_statistics(row_statistics[0].preprocessor))
+        return Ensemble(row_statistics[:count], self.deciding, rows, bank_rows, width)
 
 
 def statistic_keys(detector: str, default: tuple[str, ...]) -> tuple[str, ...]:
     """Return the stored keys of the statistics that the named detector uses. "auto" uses `default`."""
-    return default if detector == "auto" else (_NAMED[detector].stored_as,)
+    return default if detector == "auto" else (_DETECTORS[detector].stored_as,)

@@ -1,6 +1,6 @@
-"""How far out the rows of a window must lie for it to count as a gross fault.
+"""Set how far out of the reference's support a window's rows must lie for it to count as a gross fault.
 
-In a long, narrow reference, a healthy row is almost never unlike all of it. In a short or wide one, and above all
+In a long, narrow reference, a healthy row almost never lies outside the support. In a short or wide one, and above all
 with heavy tails, most healthy rows set a record in some column. The bank shows how often that is, and by how much.
 """
 
@@ -9,26 +9,26 @@ import math
 import numpy as np
 from scipy.stats import betabinom
 
-FAR = 0.4  # the least strangeness that counts: log(1 + spans) for a value about half a span beyond the range
+FAR = 0.4  # The threshold is at least this: log(1 + d) for a value that is d ≈ 0.5 ranges beyond the range.
 
 _FEWEST_ROWS = 8
-_CHANCE = 1e-6  # of two healthy windows in succession that are both gross: a tenth of the default budget
-_MARGIN = 2.0  # a short bank has not met the furthest healthy rows, so its own distances are doubled
+_CHANCE = 1e-6  # Two successive healthy windows are gross with this chance, a tenth of the default budget.
+_MARGIN = 2.0  # A short bank lacks the furthest healthy rows, so its own distances are doubled.
 
 
 def severe_rows_needed(rows: int) -> int:
-    """Return how many of a window's rows must be strange for the window to be gross."""
+    """Return how many of a window's rows must lie beyond the threshold for the window to be gross."""
     return max(min(_FEWEST_ROWS, rows), math.ceil(rows / 2))
 
 
 def support_threshold(bank_distances: np.ndarray, bank_rows: int, rows: int) -> float:
-    """Return the strangeness that too few healthy rows exceed to make two windows of `rows` rows gross.
+    """Return the distance that too few healthy rows exceed to make two windows of `rows` rows gross.
 
-    `bank_distances` holds the bank's values above 0, the largest first. The number of fresh rows that exceed the
-    k-th largest is beta-binomial, whatever their distribution. The result is `FAR` if the bank has few strange rows.
+    `bank_distances` holds the bank's out-of-support distances above 0, the largest first. The number of fresh rows that
+    exceed the k-th largest is beta-binomial, whatever their distribution. The result is `FAR` if the bank has few.
     """
     low, high = 1, min(bank_rows, len(bank_distances) + 1)
-    while low < high:  # search for the largest k that is safe, or else take the first
+    while low < high:  # Search for the largest k that is safe, or else take the first.
         k = (low + high + 1) // 2
         counts = np.arange(2 * severe_rows_needed(rows), 2 * rows + 1)
         is_safe = betabinom.pmf(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE

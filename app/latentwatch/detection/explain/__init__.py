@@ -1,1 +1,1 @@
-"""Say which columns and rows are behind a verdict, in words and in charts."""
+"""Find the columns and rows that are behind a verdict, as findings and as charts."""

@@ -1,4 +1,7 @@
-"""Chart data and unusual rows for a window that has its verdict. It is asked for only where someone may look."""
+"""Build the charts and the table of unusual rows for a window that has its verdict.
+
+This runs only for the few windows that someone may look at. The limits were chosen by hand to fit the status page.
+"""
 
 import io
 import math
@@ -13,32 +16,37 @@ from torch import Tensor
 from latentwatch.alarms import ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData, Comparison, Histogram, OutlierRowView, Scatter
 from latentwatch.core.results import Feature
+from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
 from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
-from latentwatch.detection.detectors.builtin.residuals import Residuals
-from latentwatch.detection.explain.wording import names_a_partner, shorten
+from latentwatch.detection.detectors.ensemble import Ensemble
 from latentwatch.detection.preprocessing import Preprocessor
-from latentwatch.detection.reference import Reference
 
 _CHARTS = 6
 _TABLE_COLUMNS = 8
 _BARS = 8
 _POINTS = 200
-_SAMPLED_ROWS = 5000  # of the reference
+_SAMPLED_ROWS = 5000  # At most this many rows of the reference are drawn.
 _THUMBNAIL = 64, 64
-_LOGARITHMIC_SPAN = 100
+_LOGARITHMIC_RATIO = 100  # An axis is logarithmic if its ends differ by more than this factor.
 
 
 @torch.inference_mode()
 def build_chart_data(
-    reference: Reference, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()
+    ensemble: Ensemble, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()
 ) -> ChartData:
-    """`culprits` go before the verdict's own features: an incident may blame a column that no one window does."""
-    preprocessor, relations = reference.fitted.preprocessor, reference.fitted.ensemble.find(Residuals)
-    others = [one for one in scored.verdict.features if all(one.name != culprit.name for culprit in culprits)]
-    features = [*culprits, *others][:_TABLE_COLUMNS]
-    kind = preprocessor.kind
-    batch = kind.to_items(batch)
+    """Return the chart data of one window.
+
+    Args:
+        ensemble: The fitted statistics of the reference that tested the window.
+        batch: The window's rows.
+        scored: The window's verdict. A column whose finding has a numeric partner is drawn against that partner.
+        culprits: The columns to show first, since an incident may name a column that no single verdict does.
+    """
+    preprocessor, kind, verdict = ensemble.preprocessor, ensemble.preprocessor.kind, scored.verdict
+    others = [one for one in verdict.features if all(one.name != culprit.name for culprit in culprits)]
+    features, batch = [*culprits, *others][:_TABLE_COLUMNS], kind.to_items(batch)
+    partners = {finding.subject.column: finding.partner for finding in verdict.findings}
     values = preprocessor(batch, len(batch)).values
     columns = [
         _Numbers(preprocessor, position, values)
@@ -51,25 +59,23 @@ def build_chart_data(
         name, change = shorten(feature.name), shorten(feature.change, 400)
         if isinstance(column, _Categories):
             return Comparison(name=name, change=change, bars=column.bars())
-        if relations and names_a_partner(feature.change):
-            partner = relations.partner(column.position)
-            if partner < preprocessor.numeric:
-                scatter = column.against(_Numbers(preprocessor, partner, values), shorten(preprocessor.names[partner]))
-                return Comparison(name=name, change=change, scatter=scatter)
+        partner = partners.get(feature.name) if feature in verdict.features else None
+        if partner is not None and (position := preprocessor.names.index(partner)) < preprocessor.numeric:
+            scatter = column.against(_Numbers(preprocessor, position, values), shorten(partner))
+            return Comparison(name=name, change=change, scatter=scatter)
         histogram, bars = column.distribution()
         return Comparison(name=name, change=change, histogram=histogram, bars=bars)
 
-    odd = scored.verdict.unusual_rows
-    numbers = kind.numeric_columns(batch)
-    # A constant that is still the same makes no chart.
+    unusual, numbers = verdict.unusual_rows, kind.numeric_columns(batch)
+    # A constant column that has not changed gets no chart.
     comparisons = [one for one in map(compare, features, columns) if one.change or one.histogram or len(one.bars) > 1]
     return ChartData(
         window=scored.window,
         time=scored.time,
         rows=scored.verdict.rows,
         comparisons=tuple(comparisons[:_CHARTS]),
-        columns=tuple(shorten(feature.name) for feature in features if odd),
-        usual=tuple(column.usual() for column in columns if odd),
+        columns=tuple(shorten(feature.name) for feature in features if unusual),
+        usual=tuple(column.usual() for column in columns if unusual),
         odd_rows=tuple(
             OutlierRowView(
                 row=one.row,
@@ -77,13 +83,13 @@ def build_chart_data(
                 cells=tuple(column.cell(one.row // kind.rows_per_item, numbers) for column in columns),
                 png=_thumbnail(kind.picture(batch, one.row // kind.rows_per_item)),
             )
-            for one in odd
+            for one in unusual
         ),
     )
 
 
 class _Numbers:
-    """Both sides come back from their standardised form by the same sums, so equal values stay equal."""
+    """Draw a numeric column. Both sides are restored from standardised values, so that equal values stay equal."""
 
     def __init__(self, preprocessor: Preprocessor, position: int, window: Tensor) -> None:
         scaling, self.position = preprocessor.scaling, position
@@ -100,6 +106,7 @@ class _Numbers:
         self.before, self.now = restore(_thin(everything, _SAMPLED_ROWS)), restore(window[position].cpu().numpy())
 
     def distribution(self) -> tuple[Histogram | None, tuple[Bar, ...]]:
+        """Return a histogram with bars for the rows that it leaves out, or only bars if there are few values."""
         before, now = (np.sort(side[~np.isnan(side)]) for side in (self.before, self.now))
 
         def bar(label: str, count_before: int, count_now: int) -> Bar:
@@ -125,6 +132,8 @@ class _Numbers:
         return Histogram(edges.tolist(), logarithmic, *shares), notable
 
     def against(self, partner: "_Numbers", name: str) -> Scatter:
+        """Return a scatter plot of this column against another, which is called `name`."""
+
         def points(across: np.ndarray, up: np.ndarray) -> list[list[float]]:
             pairs = np.stack([across, up], 1)
             return _thin(pairs[~np.isnan(pairs).any(1)], _POINTS).T.tolist()
@@ -132,19 +141,20 @@ class _Numbers:
         return Scatter(name, points(partner.before, self.before), points(partner.now, self.now))
 
     def usual(self) -> str:
+        """Return the interval that holds the middle 90% of the reference, as text."""
         known = self.before[~np.isnan(self.before)]
         low, high = map(self._text, np.quantile(known, [0.05, 0.95], method="nearest") if len(known) else self._limits)
         return low if low == high else f"{low} to {high}"
 
     def cell(self, row: int, numbers: np.ndarray) -> Cell:
-        """Written from `numbers`, since standardising blurs a wild value."""
+        """Return a row's cell. Its text comes from `numbers`, because standardising blurs an extreme value."""
         if np.isnan(self.now[row]):
             return Cell(None, not self._has_gaps)
         text = self._text(float(numbers[row, self.position]))
         return Cell(text, not self._limits[0] <= self.now[row] <= self._limits[1])
 
     def _text(self, value: float) -> str:
-        """To about a hundredth of the column's spread, and at least to three digits."""
+        """Write a value to about a hundredth of the column's spread, and with at least three digits."""
         if not 1e-4 <= abs(value) < 1e15:
             return f"{value:.4g}"
         decimals = max(0, 2 - min(self._magnitude, math.floor(math.log10(abs(value)))))
@@ -152,18 +162,20 @@ class _Numbers:
 
 
 class _Categories:
+    """Draw a categorical column."""
+
     def __init__(self, preprocessor: Preprocessor, position: int, batch: Batch) -> None:
-        scaling, self._coder = preprocessor.scaling, preprocessor.category_codes[position - preprocessor.numeric]
+        scaling, self._codes = preprocessor.scaling, preprocessor.category_codes[position - preprocessor.numeric]
         codes = (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu()
-        shares = (np.bincount(codes.numpy(), minlength=self._coder.levels) / len(codes)).tolist()
-        common = {self._coder.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
+        shares = (np.bincount(codes.numpy(), minlength=self._codes.levels) / len(codes)).tolist()
+        common = {self._codes.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
         self._before: dict[str | None, float] = common | {None: shares[MISSING]}
         self._now: list[str | None] = batch.categories[:, position - preprocessor.numeric].tolist()
 
     def bars(self) -> tuple[Bar, ...]:
-        """Those that changed most, and the rest as one. The reference does not say how rare each rare value was."""
+        """Return a bar for each value that changed most, and one for the rest, which includes the rare values."""
         before, counts = self._before, Counter(self._now)
-        candidates = [*before, *filter(self._coder.is_new, counts)]
+        candidates = [*before, *filter(self._codes.is_new, counts)]
         pairs = {value: (before.get(value, 0.0), counts[value] / len(self._now)) for value in candidates}
         ranked = sorted(filter(lambda v: any(pairs[v]), pairs), key=lambda v: -abs(pairs[v][0] - pairs[v][1]))
         shown = sorted(ranked[:_BARS], key=lambda value: -pairs[value][0])
@@ -174,16 +186,21 @@ class _Categories:
         return tuple(Bar(label, round(then, 4), round(now, 4)) for label, then, now in bars)
 
     def usual(self) -> str:
+        """Return the reference's most frequent value and its share, as text."""
         commonest = max(self._before, key=self._before.__getitem__)
         return f"{'missing' if commonest is None else shorten(commonest)} ({self._before[commonest]:.0%})"
 
     def cell(self, row: int, numbers: np.ndarray) -> Cell:
+        """Return a row's cell."""
         value = self._now[row]
-        return Cell(None, not self._before[None]) if value is None else Cell(shorten(value), self._coder.is_new(value))
+        return Cell(None, not self._before[None]) if value is None else Cell(shorten(value), self._codes.is_new(value))
 
 
 def _edges(before: np.ndarray, now: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Over the bulk of both sorted sides: a few wild rows must not squeeze the rest into one bin."""
+    """Return bin edges over the bulk of both sorted sides, and whether they are logarithmic.
+
+    Extreme values are left out, so that they do not squeeze the rest into one bin.
+    """
     ends = [
         side[[int(tail * len(side)), -1 - int(tail * len(side))]]
         for side, tail in ((before, 0.004), (now, 0.1))
@@ -192,20 +209,20 @@ def _edges(before: np.ndarray, now: np.ndarray, distinct: np.ndarray) -> tuple[n
     low, high = np.min(ends), np.max(ends)
     if low == high:
         low, high = distinct[0], distinct[-1]
-    margin = (high - low) / 4  # takes in a tail, but not a wild value
+    margin = (high - low) / 4  # This takes in a tail, but not an extreme value.
     near = now[(now >= low - margin) & (now <= high + margin)]
     low, high = near.min(initial=low), near.max(initial=high)
     bins = int(np.clip(2 * math.sqrt(len(now) or len(before)), 12, 40))
-    if low > 0 and high / low > _LOGARITHMIC_SPAN:
+    if low > 0 and high / low > _LOGARITHMIC_RATIO:
         return np.geomspace(low, now[now <= 10 * high].max(initial=high), bins + 1), True
-    # Rounded values fall on a grid, and bins that hold unequal numbers of its points would draw a comb.
+    # Rounded values fall on a grid. Each bin must hold equally many of its points, or the heights would alternate.
     grid = np.diff(distinct).min()
     width = grid * math.ceil((high - low) / bins / grid)
     return low - grid / 2 + width * np.arange(math.ceil((high - low + grid) / width) + 1), False
 
 
 def _thin(values: np.ndarray, most: int) -> np.ndarray:
-    """At random: a stride could fall in step with a daily cycle."""
+    """Return at most `most` values, drawn at random because a fixed step could coincide with a daily cycle."""
     return values if len(values) <= most else values[np.random.default_rng(0).integers(len(values), size=most)]
 
 

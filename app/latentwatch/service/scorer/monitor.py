@@ -155,7 +155,9 @@ class Scorer:
         return (
             None
             if rows is None
-            else await self._compute(partial(build_chart_data, reference, rows, scored, leading_features), lease)
+            else await self._compute(
+                partial(build_chart_data, reference.fitted.ensemble, rows, scored, leading_features), lease
+            )
         )
 
     async def _compute(self, compute: Callable[[], _Result], lease: Lease | None = None) -> _Result:

@@ -12,7 +12,7 @@ from typing import Any
 
 from latentwatch.alarms import Incident
 from latentwatch.core.chart_data import Bar, Comparison, Histogram, Scatter
-from latentwatch.digits import write_numbers
+from latentwatch.core.digits import write_numbers
 from latentwatch.service.ui.model import Point
 from latentwatch.service.ui.words import clock
 

@@ -1,7 +1,7 @@
-"""Images and segments, by how their energy is spread over scales, directions and channels.
+"""Detect a change in how the energy of images or segments is spread over scales, directions and channels.
 
-A flow's likelihood is mostly a measure of smoothness, and ranks a plain stranger above a busy member. A few dozen
-log energies are close to Gaussian, and tell both apart.
+A flow's likelihood mostly measures smoothness, so it gives a smooth out-of-distribution image a higher likelihood than
+a detailed in-distribution one. A few dozen log energies are close to Gaussian, and tell the two apart.
 """
 
 from dataclasses import dataclass, replace
@@ -20,29 +20,38 @@ from latentwatch.detection.stored import stored
 from latentwatch.flows import Whiten
 from latentwatch.flows.training import in_chunks
 
-_FINE_SIDE = 7  # from this many places up, a scale has enough of them for second differences and for sparsity
+_FINE_SIDE = 7  # A grid with sides this long has enough values for second differences and for sparsity.
 
 
 @dataclass(frozen=True)
 class EnergyStatistic(Statistic):
-    """Some figures for each row, whitened: their mean over a window, and how far each row lies out."""
+    """Whiten some figures of each row, and measure their mean over a window and how far out each row lies.
 
-    groups: Tensor = stored("groups")  # (latents, groups): takes the mean of each of the flow's own groups
-    scale: Tensor = stored("scale")  # (figures,)
+    Attributes:
+        groups: The matrix that averages each of the flow's groups of latents, with shape (latents, groups).
+        scale: The standard deviation of each figure.
+        mean: The mean of the scaled figures.
+        whitening: The matrix that whitens all figures.
+        energy_whitening: The matrix that whitens the energies alone, which are the first figures.
+        anchors: The whitened energies of some training rows.
+        bank_mean: The bank's mean direction, with shape (figures, 1).
+        bank_distances: The bank's distances: two by the energies, and one by all figures if there are others.
+    """
+
+    groups: Tensor = stored("groups")
+    scale: Tensor = stored("scale")
     mean: Tensor = stored("mean")
     whitening: Tensor = stored("whitening")
-    energy_whitening: Tensor = stored("energy_whitening")  # for the energies alone, which come first
+    energy_whitening: Tensor = stored("energy_whitening")
     anchors: Tensor = stored("anchors")
-    bank_mean: Tensor = stored("bank_mean")  # (figures, 1)
-    bank_distances: Tensor = stored(
-        "bank_distances"
-    )  # (distances, bank rows): two by the energies, and one by all figures if there are others
+    bank_mean: Tensor = stored("bank_mean")
+    bank_distances: Tensor = stored("bank_distances")
 
     fusion_offset: ClassVar[float] = 0.0
 
     @classmethod
     def figures(cls, preprocessor: Preprocessor, rows: PreparedRows, latents: Latents, groups: Tensor) -> list[Tensor]:
-        """Log energies, and any other figures, each with shape (rows, k)."""
+        """Return the log energies, and then any other figures, each with shape (rows, k)."""
         raise NotImplementedError
 
     @classmethod
@@ -54,10 +63,8 @@ class EnergyStatistic(Statistic):
         scale = together.std(0).clamp_min(0.02)
         whole, leading = Whiten.of(together / scale), Whiten.of((together / scale)[:, :energies])
         anchors, _ = leading(choose_anchors((together / scale)[:, :energies], context.rng))
-        empty = torch.empty(0)
-        blank = cls(
-            context.preprocessor, groups, scale, whole.mean, whole.matrix, leading.matrix, anchors, empty, empty
-        )
+        fitted = groups, scale, whole.mean, whole.matrix, leading.matrix, anchors
+        blank = cls(context.preprocessor, *fitted, torch.empty(0), torch.empty(0))
         directions, distances = blank._features(context.bank, context.bank_latents)
         return replace(blank, bank_mean=directions.mean(1, keepdim=True), bank_distances=distances)
 
@@ -68,10 +75,10 @@ class EnergyStatistic(Statistic):
     def _features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, Tensor]:
         centred = torch.cat(self.figures(self.preprocessor, rows, latents, self.groups), 1) / self.scale - self.mean
         whitened, energies = centred @ self.whitening, centred[:, : len(self.energy_whitening)] @ self.energy_whitening
-        # Shrunk to about one length, so that no far row can carry the mean.
+        # The rows are scaled to about the same length, so that no far row can dominate the mean.
         directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
         distances = [energies.square().sum(1), nearest(energies, self.anchors)]
-        if whitened.shape != energies.shape:  # a window has its mean to show the other figures; a lone row has not
+        if whitened.shape != energies.shape:  # A window's mean shows the other figures, but a single row needs this.
             distances.append(whitened.square().sum(1))
         return directions.T.contiguous(), torch.stack(distances)
 
@@ -80,17 +87,11 @@ class EnergyStatistic(Statistic):
         return directions, self._ranked.neg_log_p(distances)
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        name, (directions, neg_log_p) = type(self).__name__.lower(), features
+        directions, neg_log_p = features
         moved = (directions.mean(-1) - self.bank_mean).square().mean(0, keepdim=True).sqrt()
         return [
-            StatisticGroup(
-                f"{name} shift", moved, least_spread=0.3 / len(directions) ** 0.5, fusion_offset=self.fusion_offset
-            ),
-            StatisticGroup(
-                f"{name} novelty",
-                novelty_effect_sizes(self.preprocessor, neg_log_p[:2]),
-                fusion_offset=self.fusion_offset,
-            ),
+            StatisticGroup(moved, least_spread=0.3 / len(directions) ** 0.5, fusion_offset=self.fusion_offset),
+            StatisticGroup(novelty_effect_sizes(self.preprocessor, neg_log_p[:2]), fusion_offset=self.fusion_offset),
         ]
 
     def outlier_score(self, *features: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ class EnergyStatistic(Statistic):
 
 @dataclass(frozen=True)
 class LatentEnergy(EnergyStatistic):
-    """Of groups of latents."""
+    """Measure the log energy of each group of latents."""
 
     stored_as = "Energies"
 
@@ -110,7 +111,7 @@ class LatentEnergy(EnergyStatistic):
 
 @dataclass(frozen=True)
 class MultiscaleEnergy(EnergyStatistic):
-    """Of the differences between neighbours, at every halving of the grid."""
+    """Measure the log energy of the differences between neighbouring values, at every halving of the grid."""
 
     stored_as = "Bands"
     fusion_offset = 1.0
@@ -127,7 +128,7 @@ class MultiscaleEnergy(EnergyStatistic):
 
 
 def _band_figures(grid: Tensor) -> tuple[Tensor, Tensor]:
-    """The constants are floors, in grey levels, below which differences are mere rounding."""
+    """Return the log energies and the other figures. Each small constant is a floor for rounding, in grey levels."""
     energies, others = [], [grid.mean((2, 3)) / 32]
     while axes := [axis for axis in (2, 3) if grid.shape[axis] > 1]:
         bands = [grid.diff(dim=axis) for axis in axes]

@@ -1,4 +1,4 @@
-"""How often each category, and a missing value in each column, turns up."""
+"""Detect a change in how often each category occurs, or a missing value in each column."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,30 +18,30 @@ from latentwatch.detection.stored import stored
 
 @dataclass(frozen=True)
 class CategoryFrequencies(Statistic):
-    """Its channels are one per numeric column, for a missing value, and then one per category code."""
+    """Compare each share with the bank's, and each categorical column's whole mix, by likelihood ratios.
+
+    There is one component for each numeric column's missing values, and then one for each category code. `counts` holds
+    the bank's count of each, and `size` is its number of rows.
+    """
 
     stored_as = "Shares"
-    counts: Tensor = stored("counts")  # in the bank
+    counts: Tensor = stored("counts")
     size: Tensor = stored("size")
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
-        bank = context.bank
-        counts, scaling = (
-            _count(context.preprocessor, bank.missing[:, None], bank.codes[:, None]),
-            context.preprocessor.scaling,
-        )
-        # A gap that fell wholly outside the bank is still a part of the reference.
-        gaps = slice(context.preprocessor.numeric)
-        anywhere = (scaling.values[gaps] == scaling.missing_sentinel[gaps]).sum(1, keepdim=True)
-        counts[gaps] = torch.where(
-            counts[gaps] > 0, counts[gaps], anywhere * len(bank) / context.preprocessor.ranked.size
-        )
-        return cls(context.preprocessor, counts, counts.new_tensor(len(bank)))
+        preprocessor, bank, scaling = context.preprocessor, context.bank, context.preprocessor.scaling
+        counts, numeric = _count(preprocessor, bank.missing[:, None], bank.codes[:, None]), slice(preprocessor.numeric)
+        # Missing values that all fell outside the bank still belong to the reference.
+        anywhere = (scaling.values[numeric] == scaling.missing_sentinel[numeric]).sum(1, keepdim=True)
+        in_proportion = anywhere * len(bank) / preprocessor.ranked.size
+        counts[numeric] = torch.where(counts[numeric] > 0, counts[numeric], in_proportion)
+        return cls(preprocessor, counts, counts.new_tensor(len(bank)))
 
     @cached_property
     def columns(self) -> np.ndarray:
-        levels = [1] * self.preprocessor.numeric + [coder.levels for coder in self.preprocessor.category_codes]
+        """Return the column behind each component."""
+        levels = [1] * self.preprocessor.numeric + [encoding.levels for encoding in self.preprocessor.category_codes]
         return np.repeat(np.arange(len(levels)), levels)
 
     @cached_property
@@ -69,26 +69,17 @@ class CategoryFrequencies(Statistic):
         rows = features[0].shape[-1]
         counts = _count(self.preprocessor, *features[:2])
         share = counts / rows
-        # What never occurred in the bank, and does not now, has not changed; nor has what always did.
+        # A value that never occurs, or always does, in both the bank and the window has not changed.
         expected = torch.where(share == self.counts / self.size, share, self._expected)
         present = torch.xlogy(share, share) - torch.xlogy(share, expected)
         absent = torch.xlogy(1 - share, 1 - share) - torch.xlogy(1 - share, 1 - expected)
-        groups = [
-            StatisticGroup(
-                "share",
-                (2 * (present + absent)).clamp_min(0).sqrt(),
-                ColumnAttribution("share", self.columns),
-                least_spread=0.6,
-                unseen=self._unseen,
-            )
-        ]
-        if self.preprocessor.category_codes:
+        each, attribution = (2 * (present + absent)).clamp_min(0).sqrt(), ColumnAttribution("share", self.columns)
+        groups = [StatisticGroup(each, attribution, least_spread=0.6, unseen=self._unseen)]
+        if sizes := [encoding.levels for encoding in self.preprocessor.category_codes]:
             numeric = self.preprocessor.numeric
-            per_column = (present - share + expected)[numeric:].split(
-                [coder.levels for coder in self.preprocessor.category_codes]
-            )
-            mix = (2 * torch.stack([levels.sum(0) for levels in per_column])).clamp_min(0).sqrt()
-            groups.append(StatisticGroup("mix", mix, ColumnAttribution("share", numeric + np.arange(len(mix)))))
+            per_column = (present - share + expected)[numeric:].split(sizes)
+            mix = (2 * torch.stack([terms.sum(0) for terms in per_column])).clamp_min(0).sqrt()
+            groups.append(StatisticGroup(mix, ColumnAttribution("share", numeric + np.arange(len(mix)))))
         return groups
 
     def _rarest(self, rows: PreparedRows) -> Tensor:
@@ -98,7 +89,7 @@ class CategoryFrequencies(Statistic):
         coded = counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None]]
         # A common value that the bank lacks was still seen, in training.
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
-        gaps = missing.any(1) if missing.is_cpu else slice(None)  # picking columns would make a GPU wait
+        gaps = missing.any(1) if missing.is_cpu else slice(None)  # Picking columns would make a GPU wait.
         blanks = torch.where(missing[gaps], counts[: self.preprocessor.numeric][gaps], self.size)
         return torch.cat([coded, blanks, self.size.expand(1, len(rows))]).amin(0, keepdim=True)
 
@@ -110,9 +101,9 @@ class CategoryFrequencies(Statistic):
 
 
 def _count(preprocessor: Preprocessor, missing: Tensor, codes: Tensor) -> Tensor:
-    """(channels, windows)"""
+    """Count each missing value and each code, and return shape (components, windows)."""
     counts = [missing.view(torch.uint8).sum(-1, dtype=torch.int32).float()]
-    for coder, column in zip(preprocessor.category_codes, codes, strict=True):
-        empty = counts[0].new_zeros((len(column), coder.levels))
+    for encoding, column in zip(preprocessor.category_codes, codes, strict=True):
+        empty = counts[0].new_zeros((len(column), encoding.levels))
         counts.append(empty.scatter_add_(1, column, empty.new_ones(()).expand(column.shape)).T)
     return torch.cat(counts)

@@ -1,9 +1,8 @@
-"""Each numeric column by itself: its distribution, and its range."""
+"""Detect a change in one numeric column by itself: in its distribution, its mean and spread, or its range."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,14 +13,16 @@ from latentwatch.detection.detectors.base import ColumnAttribution, Statistic, S
 from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 
-_NEAR = 0.25  # log(1 + spans beyond the range) that healthy rows may reach
+_NEAR = 0.25  # Healthy rows may reach this value of log(1 + ranges beyond the range).
 _STEEPNESS = 20.0
 
 
 @dataclass(frozen=True)
 class Distributions(Statistic):
+    """Measure the Kolmogorov–Smirnov distance of each numeric column, and the root mean square of them all."""
+
     stored_as = "Distributions"
-    against_all_rows: ClassVar[bool] = True
+    against_all_rows = True
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return rows.below, rows.upto
@@ -29,27 +30,19 @@ class Distributions(Statistic):
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         distance = self.preprocessor.ranked.ks(*features)[: self.preprocessor.numeric]
         effect_sizes = ks_effect_size(distance, features[0].shape[-1])
-        groups = [
-            StatisticGroup(
-                "distribution", effect_sizes, ColumnAttribution("shape", np.arange(len(distance))), fusion_offset=-0.4
-            )
-        ]
-        if len(distance) > 1:
-            together = effect_sizes.square().mean(0, keepdim=True).sqrt()
-            groups.append(
-                StatisticGroup(
-                    "all distributions", together, least_spread=0.3 / len(distance) ** 0.5, fusion_offset=0.4
-                )
-            )
-        return groups
+        each = StatisticGroup(effect_sizes, ColumnAttribution("shape", np.arange(len(distance))), fusion_offset=-0.4)
+        if len(distance) <= 1:
+            return [each]
+        together = effect_sizes.square().mean(0, keepdim=True).sqrt()
+        return [each, StatisticGroup(together, least_spread=0.3 / len(distance) ** 0.5, fusion_offset=0.4)]
 
 
 @dataclass(frozen=True)
 class Moments(Statistic):
-    """The mean and spread of normal scores, which see a plain shift or stretch in fewer rows than KS."""
+    """Measure the mean and the spread of normal scores, which show a shift or a change of scale sooner than KS."""
 
     stored_as = "Moments"
-    against_all_rows: ClassVar[bool] = True
+    against_all_rows = True
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return (rows.scores,)
@@ -57,27 +50,20 @@ class Moments(Statistic):
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         ranked, numeric = self.preprocessor.ranked, self.preprocessor.numeric
         attribution = ColumnAttribution("shape", np.arange(numeric))
-        return [
-            StatisticGroup("shift", ranked.shift(*features)[:numeric], attribution, fusion_offset=-0.5),
-            StatisticGroup(
-                "spread",
-                ranked.stretch(features[0].square().mean(-1))[:numeric].abs(),
-                attribution,
-                fusion_offset=-0.5,
-            ),
-        ]
+        changes = ranked.shift(*features), ranked.spread_change(features[0].square().mean(-1)).abs()
+        return [StatisticGroup(change[:numeric], attribution, fusion_offset=-0.5) for change in changes]
 
 
 @dataclass(frozen=True)
 class Ranges(Statistic):
-    """The distance beyond the reference's range. Unlike a rank it has no upper bound."""
+    """Measure the distance beyond the reference's range, in each column and in any. Unlike a rank, it is unbounded."""
 
     stored_as = "Ranges"
-    against_all_rows: ClassVar[bool] = True
-    counts_events: ClassVar[bool] = True
+    against_all_rows = True
+    counts_events = True
 
     def _known(self) -> Tensor:
-        """A copy of the whole reference, so it is not kept."""
+        """Return the reference's numeric values, with 0 for a missing one. It is a large copy, so it is not cached."""
         scaling, numeric = self.preprocessor.scaling, self.preprocessor.numeric
         return scaling.values.masked_fill(scaling.values == scaling.missing_sentinel, 0)[:numeric]
 
@@ -95,7 +81,7 @@ class Ranges(Statistic):
         return self._excess(rows, *self._limits)
 
     def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """Against the range of the other stretches, or no bank row would ever set a record as fresh rows do."""
+        """Compare each row with the range of the other blocks, so that it can set a record as a fresh row can."""
         known = self._known()
         numbered = torch.from_numpy(blocks).to(known.device)
         everywhere = torch.stack([-known, known])
@@ -109,23 +95,22 @@ class Ranges(Statistic):
         excess, rows = features[0], features[0].shape[-1]
         if not len(excess):
             return []
-        # However heavy the tails, a window sets a record with a chance of only rows / reference rows, so one
-        # row is worth no more than that, and the little that its distance adds.
+        # However heavy the tails are, a window sets a record with a chance of only rows / reference rows. So one row
+        # counts for no more than that, plus a little for its distance.
         record = math.log(1 + self.preprocessor.ranked.size / rows)
 
         def effect_sizes(excess: Tensor) -> Tensor:
             beyond = (excess - _NEAR).clamp_min_(0)
             nats = (beyond * _STEEPNESS).clamp_max_(record) + beyond / 4
-            free = (
-                nats.amax(-1) if self.preprocessor.autocorrelated else 0
-            )  # its null has too few windows to price one row
+            # Ignore the most extreme of autocorrelated rows: the null sample is too small to calibrate it.
+            free = nats.amax(-1) if self.preprocessor.autocorrelated else 0
             return (2 * (nats.sum(-1) - free).clamp_min(0) / rows).sqrt()
 
         anywhere = excess.amax(0, keepdim=True)
         each = excess.new_zeros(excess.shape[:2]) if true_on_cpu(anywhere.max() <= _NEAR) else effect_sizes(excess)
         return [
-            StatisticGroup("range", each, ColumnAttribution("range", np.arange(len(each))), least_spread=1),
-            StatisticGroup("wild rows", effect_sizes(anywhere), least_spread=1),
+            StatisticGroup(each, ColumnAttribution("range", np.arange(len(each))), least_spread=1),
+            StatisticGroup(effect_sizes(anywhere), least_spread=1),
         ]
 
     def outlier_score(self, *features: Tensor) -> Tensor:

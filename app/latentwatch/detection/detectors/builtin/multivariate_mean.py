@@ -1,4 +1,4 @@
-"""Many columns that each move a little, as they do when the mix of customers or sources changes."""
+"""Detect many columns that each move a little, as they do when the mix of customers or sources changes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -17,10 +17,18 @@ _LEADING = 2
 
 @dataclass(frozen=True)
 class MultivariateMean(Statistic):
+    """Measure how far the mean of all terms has moved: overall, and along each of the leading principal axes.
+
+    Attributes:
+        axes: The principal axes divided by their standard deviations, the largest first, with shape (terms, terms).
+        variances: The variance along each axis, with shape (terms, 1).
+        bank_mean: The bank's mean, with shape (terms, 1).
+    """
+
     stored_as = "Overall"
-    axes: Tensor = stored("axes")  # (terms, terms): principal axes over their standard deviations, the largest first
-    variances: Tensor = stored("variances")  # (terms, 1)
-    bank_mean: Tensor = stored("bank_mean")  # (terms, 1)
+    axes: Tensor = stored("axes")
+    variances: Tensor = stored("variances")
+    bank_mean: Tensor = stored("bank_mean")
 
     @classmethod
     def supports(cls, preprocessor: Preprocessor) -> bool:
@@ -39,12 +47,6 @@ class MultivariateMean(Statistic):
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         moved = (self.axes @ (features[0].mean(-1) - self.bank_mean)).square()
         weighted = (moved * self.variances).sum(0) / self.variances.sum()
-        return [
-            StatisticGroup(
-                "overall",
-                torch.stack([weighted, moved.mean(0)]).sqrt(),
-                least_spread=0.3 / len(moved) ** 0.5,
-                fusion_offset=0.5,
-            ),
-            StatisticGroup("leading axes", moved[:_LEADING].sqrt()),
-        ]
+        overall = torch.stack([weighted, moved.mean(0)]).sqrt()
+        leading = StatisticGroup(moved[:_LEADING].sqrt())
+        return [StatisticGroup(overall, least_spread=0.3 / len(moved) ** 0.5, fusion_offset=0.5), leading]

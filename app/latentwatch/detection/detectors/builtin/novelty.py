@@ -1,4 +1,4 @@
-"""Rows that are unlikely under the flow, or far from their nearest neighbours."""
+"""Detect rows that are unlikely under the flow, or far from their nearest neighbours."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,18 +17,24 @@ from latentwatch.detection.stored import stored
 
 @dataclass(frozen=True)
 class Novelty(Statistic):
+    """Rank each row's loss under the flow, and its distances to the nearest anchors, in the bank.
+
+    Attributes:
+        column_anchors: Some training rows, as normal scores.
+        latent_anchors: Some training rows, as latents.
+        bank: The loss and the two distances of the bank's rows, with shape (3, bank rows).
+    """
+
     stored_as = "Novelty"
-    column_anchors: Tensor = stored("column_anchors")  # training rows, as normal scores
+    column_anchors: Tensor = stored("column_anchors")
     latent_anchors: Tensor = stored("latent_anchors")
-    bank: Tensor = stored("bank")  # (measures, bank rows)
+    bank: Tensor = stored("bank")
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
-        training = context.training
-        anchors = (
-            choose_anchors(points, context.rng) for points in (training.scores.T, context.training_latents.values)
-        )
-        blank = cls(context.preprocessor, next(anchors), next(anchors), torch.empty(0))
+        column_anchors = choose_anchors(context.training.scores.T, context.rng)
+        latent_anchors = choose_anchors(context.training_latents.values, context.rng)
+        blank = cls(context.preprocessor, column_anchors, latent_anchors, torch.empty(0))
         return replace(blank, bank=blank._distances(context.bank, context.bank_latents))
 
     @cached_property
@@ -44,31 +50,32 @@ class Novelty(Statistic):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         fusion_offset = self.preprocessor.kind.novelty_fusion_offset
-        return [
-            StatisticGroup("novelty", novelty_effect_sizes(self.preprocessor, features[0]), fusion_offset=fusion_offset)
-        ]
+        return [StatisticGroup(novelty_effect_sizes(self.preprocessor, features[0]), fusion_offset=fusion_offset)]
 
     def outlier_score(self, *features: Tensor) -> Tensor:
         return features[0].mean(0)
 
 
 def novelty_effect_sizes(preprocessor: Preprocessor, neg_log_p: Tensor) -> Tensor:
+    """Return effect sizes for many rows that are somewhat unusual, and for a few that are very unusual.
+
+    Autocorrelated rows get only the first: there a few very unusual rows are one burst, and healthy traffic has those.
+    """
     broad = broad_excess(neg_log_p, preprocessor.winsorized_mean)
 
-    # Where rows come in bursts, a few very unusual ones are one event, and healthy traffic has those.
     return broad if preprocessor.autocorrelated else torch.cat([broad, rare_excess(neg_log_p)])
 
 
 def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
-    """Fewer for wide rows, where each costs more and adds less."""
+    """Draw the points to measure distances from. Wide rows get fewer, since each costs more and adds less."""
     count = min(1024, max(256, 16_384 // points.shape[1]))
     return points[torch.from_numpy(rng.permutation(len(points))[:count])]
 
 
 def nearest(points: Tensor, anchors: Tensor) -> Tensor:
-    """The squared distance from each point to its nearest anchor."""
+    """Return the squared distance from each point to its nearest anchor."""
     lengths, doubled = anchors.square().sum(1), -2 * anchors
-    # Filled in place: small results among the large products would keep their memory from being used again.
+    # Fill the result in place, since small results between the large products would fragment the heap.
     closest, step = points.new_empty(len(points)), 512 if points.is_cpu else 1 << 17
     for some, least in zip(points.split(step), closest.split(step), strict=True):
         torch.amin(dense(some, doubled, lengths), 1, out=least)

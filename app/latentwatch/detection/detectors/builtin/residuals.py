@@ -1,7 +1,7 @@
-"""How each column follows from the others.
+"""Detect a column that no longer follows from the others.
 
-A column's residual, after regression on all the rest, moves far more than the column does when that column
-alone is at fault. It is taken on the values, which keeps exact sums, and on their normal scores.
+A column's residual, after regression on all the rest, moves far more than the column does when that column alone is at
+fault. It is taken on the values, which keeps exact sums, and on their normal scores.
 """
 
 from dataclasses import dataclass, replace
@@ -24,20 +24,31 @@ from latentwatch.flows import Whiten
 _MAX_COLUMNS = 1024
 _MAX_CURVED_COLUMNS = 64
 
-_WILD = 30.0  # standard deviations
+_EXTREME = 30.0  # A training row this many standard deviations out would hide every relation, so it is left out.
 
 
 @dataclass(frozen=True)
 class Residuals(Statistic):
-    """On the values. Its terms are one or more for each numeric column, then each category's indicators."""
+    """Measure the shift and the spread of each column's residual, and each row's distance after whitening.
+
+    The terms are one or more for each numeric column, and then each categorical column's indicators.
+
+    Attributes:
+        mean: The mean of the terms, with shape (terms, 1).
+        whitening: The matrix that whitens the terms, with shape (terms, terms).
+        anchors: Some whitened training rows, with shape (anchors, terms).
+        bank_residuals: The bank's residuals, with shape (numeric terms + categorical columns, bank rows).
+        bank_distances: The bank's distances to the mean and to the nearest anchor, with shape (2, bank rows).
+        usual_rest: The bank's typical distance with each column left out, with shape (columns,).
+    """
 
     stored_as = "Relations"
-    mean: Tensor = stored("mean")  # (terms, 1)
-    whitening: Tensor = stored("whitening")  # (terms, terms)
-    anchors: Tensor = stored("anchors")  # (anchors, terms), whitened
-    bank_residuals: Tensor = stored("bank_residuals")  # (numeric terms + categories, bank rows)
-    bank_distances: Tensor = stored("bank_distances")  # (2, bank rows)
-    usual_rest: Tensor = stored("usual_rest")  # (columns,)
+    mean: Tensor = stored("mean")
+    whitening: Tensor = stored("whitening")
+    anchors: Tensor = stored("anchors")
+    bank_residuals: Tensor = stored("bank_residuals")
+    bank_distances: Tensor = stored("bank_distances")
+    usual_rest: Tensor = stored("usual_rest")
 
     @classmethod
     def supports(cls, preprocessor: Preprocessor) -> bool:
@@ -45,14 +56,14 @@ class Residuals(Statistic):
 
     @classmethod
     def numeric_terms(cls, preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
-        """A missing number stands at the median."""
+        """Return the terms of the numeric columns. A missing number stands at the median."""
         return rows.values[: preprocessor.numeric].clamp(-1e4, 1e4).masked_fill_(rows.missing, 0)
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
         terms = cls._terms(context.preprocessor, context.training).T
 
-        usual = terms.abs().amax(1) < _WILD  # one wild row would hide every relation
+        usual = terms.abs().amax(1) < _EXTREME
         usual |= usual.float().mean() < 0.9
         whiten = Whiten.of(terms[usual])
         anchors, _ = whiten(choose_anchors(terms, context.rng))
@@ -66,7 +77,7 @@ class Residuals(Statistic):
 
     @cached_property
     def _columns(self) -> np.ndarray:
-        """The column behind each residual."""
+        """Return the column behind each residual."""
         numeric, categories = self.preprocessor.numeric, len(self.preprocessor.category_codes)
         numeric_terms = np.resize(np.arange(numeric), len(self.whitening) - sum(indicator_widths(self.preprocessor)))
         return np.concatenate([numeric_terms, numeric + np.arange(categories)])
@@ -77,7 +88,7 @@ class Residuals(Statistic):
 
     @cached_property
     def _to_residuals(self) -> Tensor:
-        """Rows of the precision matrix, scaled so that each residual has unit variance."""
+        """Return the rows of the precision matrix, scaled so that each residual has unit variance."""
         return self.whitening / torch.linalg.vector_norm(self.whitening, dim=1, keepdim=True)
 
     def _whiten(self, rows: PreparedRows) -> Tensor:
@@ -87,9 +98,9 @@ class Residuals(Statistic):
         whitened = self._whiten(rows)
         widths = indicator_widths(self.preprocessor)
         numbers, *categories = dense(self._to_residuals, whitened.T).split([len(whitened) - sum(widths), *widths])
-        misfits = (levels.square().sum(0, keepdim=True).sqrt() for levels in categories)
+        norms = (terms.square().sum(0, keepdim=True).sqrt() for terms in categories)
         distances = whitened.square().sum(0), nearest(whitened.T, self.anchors)
-        return torch.cat([numbers, *misfits]), torch.stack(distances)
+        return torch.cat([numbers, *norms]), torch.stack(distances)
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         residuals, distances = self._features(rows)
@@ -99,24 +110,18 @@ class Residuals(Statistic):
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         residuals, neg_log_p = features
-        steady = self.preprocessor.winsorized_mean
+        ranked, mean_square = self._ranked[0], self.preprocessor.winsorized_mean(residuals.square())
         return [
-            StatisticGroup(
-                "relation shift", self._ranked[0].shift(residuals), ColumnAttribution("offset", self._columns)
-            ),
-            StatisticGroup(
-                "relation spread",
-                self._ranked[0].stretch(steady(residuals.square())).clamp_min(0),
-                ColumnAttribution("scatter", self._columns),
-            ),
-            StatisticGroup("distance", novelty_effect_sizes(self.preprocessor, neg_log_p), fusion_offset=-0.5),
+            StatisticGroup(ranked.shift(residuals), ColumnAttribution("offset", self._columns)),
+            StatisticGroup(ranked.spread_change(mean_square).clamp_min(0), ColumnAttribution("scatter", self._columns)),
+            StatisticGroup(novelty_effect_sizes(self.preprocessor, neg_log_p), fusion_offset=-0.5),
         ]
 
     def column_attribution(self, rows: PreparedRows) -> np.ndarray:
         return (self.usual_rest - self._rest(rows)).cpu().numpy()
 
     def _rest(self, rows: PreparedRows) -> Tensor:
-        """(columns,): the typical squared Mahalanobis distance of these rows with each column left out."""
+        """Return, for each column, the typical squared Mahalanobis distance of these rows without that column."""
         whitened = self._whiten(rows).double()
         owners = torch.from_numpy(self._term_columns).to(whitened.device)
         explained = whitened.new_zeros((len(self.preprocessor.names), len(rows)))
@@ -131,7 +136,7 @@ class Residuals(Statistic):
 
     @cached_property
     def _column_bases(self) -> Tensor:
-        """For each column, an orthonormal basis of where its own terms can move a whitened row."""
+        """Return, for each column, an orthonormal basis of the directions in which it can move a whitened row."""
         bases = self.whitening.double()
         for column in range(len(self.preprocessor.names)):
             own = torch.from_numpy(self._term_columns == column)
@@ -139,7 +144,7 @@ class Residuals(Statistic):
         return bases
 
     def partner(self, column: int) -> int:
-        """The column that says the most about this one."""
+        """Return the column that has the largest partial correlation with this one."""
         return int(self._partners[column])
 
     @cached_property
@@ -147,9 +152,7 @@ class Residuals(Statistic):
         columns = self._term_columns
         partial = (self._to_residuals @ self._to_residuals.T).abs().cpu().numpy()
         partial[columns[:, None] == columns] = -1
-        return np.array(
-            [columns[partial[columns == own].max(0).argmax()] for own in range(len(self.preprocessor.names))]
-        )
+        return columns[[partial[columns == own].max(0).argmax() for own in range(len(self.preprocessor.names))]]
 
     def outlier_score(self, *features: Tensor) -> Tensor:
         return features[1].mean(0) / 2
@@ -157,7 +160,7 @@ class Residuals(Statistic):
 
 @dataclass(frozen=True)
 class ScoreResiduals(Residuals):
-    """On normal scores and their sizes, which follows curves and spreads that depend on another column."""
+    """Take residuals on normal scores and their sizes, to follow curves and spreads that depend on another column."""
 
     stored_as = "ScoreRelations"
 

@@ -1,4 +1,4 @@
-"""Rows as the inputs of a regression: numbers first, then a set of indicators for each category."""
+"""Turn rows into the terms of a regression: the numbers first, and then indicators for each categorical column."""
 
 from itertools import accumulate
 
@@ -10,30 +10,35 @@ from latentwatch.compute.transfers import constant
 from latentwatch.detection.category_codes import FIRST_COMMON
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 
-_LEVELS = 20  # the most frequent values, each with an indicator; the rest share one
+_MOST_INDICATORS = 20  # So many of the most frequent values get an indicator each. The rest share one.
 
 
-def level_of(codes: Tensor) -> Tensor:
-    level = codes - FIRST_COMMON + 1
-    return level * ((level > 0) & (level <= _LEVELS))
+def indicator_of(codes: Tensor) -> Tensor:
+    """Return the position of each code's indicator within its column. The shared indicator is at 0."""
+    position = codes - FIRST_COMMON + 1
+    return position * ((position > 0) & (position <= _MOST_INDICATORS))
 
 
 def indicator_widths(preprocessor: Preprocessor) -> list[int]:
-    return [1 + min(_LEVELS, coder.levels - FIRST_COMMON) for coder in preprocessor.category_codes]
+    """Return the number of indicators of each categorical column."""
+    return [1 + min(_MOST_INDICATORS, codes.levels - FIRST_COMMON) for codes in preprocessor.category_codes]
 
 
 def indicators(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
-    """(terms, rows). Two categories that differ are as far apart as two typical standardised numbers."""
+    """Return the indicators, with shape (terms, rows).
+
+    They are scaled by about √2, so that two different categories are as far apart as two typical standardised numbers.
+    """
     widths = indicator_widths(preprocessor)
     starts = constant(tuple(accumulate(widths, initial=0))[:-1], preprocessor.device)
-    return rows.values.new_zeros((sum(widths), len(rows))).scatter_(0, level_of(rows.codes) + starts[:, None], 1.4)
+    return rows.values.new_zeros((sum(widths), len(rows))).scatter_(0, indicator_of(rows.codes) + starts[:, None], 1.4)
 
 
 def score_terms(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
-    """(terms, rows), with numbers as normal scores. A missing number stands at the median."""
+    """Return all terms, with shape (terms, rows). Numbers are normal scores, and a missing one is at the median."""
     return torch.cat([rows.scores[: preprocessor.numeric].masked_fill(rows.missing, 0), indicators(preprocessor, rows)])
 
 
 def term_columns(preprocessor: Preprocessor) -> np.ndarray:
-    """The column behind each of the `score_terms`."""
+    """Return the column behind each of the `score_terms`."""
     return np.repeat(np.arange(len(preprocessor.names)), [1] * preprocessor.numeric + indicator_widths(preprocessor))

@@ -1,4 +1,4 @@
-"""The accelerations of ddKS, against a fixed bank: subsampled centres, voxels, and distances from corners."""
+"""Compare windows with a fixed bank by the accelerations of ddKS: fewer centres, voxels, or distances from corners."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,12 +20,13 @@ _CENTRES = 10
 
 
 class SubsampledDdks(Ddks):
+    """Compute ddKS around only a few centres from each sample."""
+
     stored_as = "SubsampledDdks"
-    detector = "ddks-subsampled"
     bank_centres = _CENTRES
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
-        """Each row draws a lot by its contents, so that the centres do not depend on the order of a window."""
+        """Return each row's point and its hash. The hashes choose the centres, so the rows' order does not matter."""
         points = self.place(latents.values).flatten(0, 1)
         return points, rows.hashes.expand(len(self.points), -1)
 
@@ -37,10 +38,9 @@ class SubsampledDdks(Ddks):
 
 
 class Vdks(Ddks):
-    """The voxels divide the bank's bounding box. A row beyond it is in the nearest one."""
+    """Compute ddKS on voxels that divide the bank's bounding box. A row beyond the box is in the nearest voxel."""
 
     stored_as = "Vdks"
-    detector = "vdks"
 
     @cached_property
     def _box(self) -> Tensor:
@@ -52,13 +52,15 @@ class Vdks(Ddks):
 
 @dataclass(frozen=True)
 class Rdks(Statistic):
-    """From the lowest corner of the training rows' bounding box, and that corner's neighbours."""
+    """Compute KS on the distances from the lowest corner of the training rows' bounding box, and from its neighbours.
+
+    `box` has shape (2, width), and the bank's `distances` have shape (width + 1, bank rows).
+    """
 
     stored_as = "Rdks"
-    detector = "rdks"
 
-    box: Tensor = stored("box")  # (2, width)
-    distances: Tensor = stored("distances")  # (width + 1, bank rows)
+    box: Tensor = stored("box")
+    distances: Tensor = stored("distances")
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:

@@ -1,4 +1,4 @@
-"""ddKS on the latents: whole where they are narrow, and on small subspaces where it would have no power."""
+"""Compute ddKS (Hagen et al., 2020) on the latents. It has no power in many dimensions, so wide ones use subspaces."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,12 +24,19 @@ _CHUNK_COUNTS = 1 << 18
 
 @dataclass(frozen=True)
 class Ddks(Statistic):
-    stored_as = "Ddks"
-    detector = "ddks"
-    bank_centres: ClassVar[int] = 1024  # a larger bank lends this many; all of its rows are still counted
+    """Take the largest gap between the window's and the bank's shares of any orthant, in each subspace and on average.
 
-    axes: Tensor = stored("axes")  # (subspaces, d, width)
-    projected: Tensor = stored("projected")  # (subspaces, bank rows, d)
+    Attributes:
+        bank_centres: The most rows of the bank that serve as centres. All of its rows are still counted.
+        axes: The axes of each subspace, with shape (subspaces, d, width).
+        projected: The bank in each subspace, with shape (subspaces, bank rows, d).
+    """
+
+    stored_as = "Ddks"
+    bank_centres: ClassVar[int] = 1024
+
+    axes: Tensor = stored("axes")
+    projected: Tensor = stored("projected")
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
@@ -46,19 +53,21 @@ class Ddks(Statistic):
         return cls(context.preprocessor, axes, (axes @ latents.T).float().transpose(1, 2))
 
     def coarsen(self, points: Tensor) -> Tensor:
+        """Return the points as they are compared. A subclass may round them to a grid."""
         return points
 
     @cached_property
     def points(self) -> Tensor:
+        """Return the bank's points as they are compared, with shape (subspaces, bank rows, d)."""
         return self.coarsen(self.projected)
 
     def place(self, latents: Tensor) -> Tensor:
-        """(subspaces, d, rows)"""
+        """Return the points of some latents, with shape (subspaces, d, rows)."""
         return self.coarsen((self.axes @ latents.T).float().mT).mT
 
     @cached_property
     def _centres(self) -> tuple[Tensor, Tensor]:
-        """Centres from the bank, and the bank's own counts around them."""
+        """Return centres from the bank, and the bank's own counts around them."""
         size = self.points.shape[1]
         count = min(size, self.bank_centres)
         centres = self.points[:, torch.arange(count) * size // count]
@@ -79,18 +88,15 @@ class Ddks(Statistic):
             for space, (some, theirs) in enumerate(zip(windows, counts, strict=True))
         ]
         effect_sizes = ks_effect_size(torch.stack(gaps).double() / (n * m), m)
-        # The mean sees what moves every subspace a little, and the single ones what moves one a lot.
-        return [
-            StatisticGroup(
-                self.detector, torch.cat([effect_sizes, effect_sizes.mean(0, keepdim=True)]), least_spread=0.05
-            )
-        ]
+        # The mean shows a small change in every subspace, and a single subspace shows a large change in it.
+        return [StatisticGroup(torch.cat([effect_sizes, effect_sizes.mean(0, keepdim=True)]), least_spread=0.05)]
 
     def around_window(self, space: int, windows: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        """The windows' centres, and the bank's counts around them. `known` is the second thing measured."""
+        """Return the windows' centres, and the bank's counts around them. `known` is the second row feature."""
         return windows, known
 
     def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        """Combine the largest gap around the bank's centres with the largest around the window's."""
         return torch.maximum(first, second)
 
     def _gap(self, space: int, windows: Tensor, known: Tensor) -> Tensor:
@@ -103,10 +109,9 @@ class Ddks(Statistic):
 
 
 class MeanDdks(Ddks):
-    """The poster's form."""
+    """Take the mean of the two gaps and not the larger one, as the poster of Hagen et al. does."""
 
     stored_as = "MeanDdks"
-    detector = "ddks-mean"
 
     def combine(self, first: Tensor, second: Tensor) -> Tensor:
         return (first + second).double() / 2

@@ -1,4 +1,4 @@
-"""GOD2KS on the latents, and its Cramér–von Mises and Jensen–Shannon variants."""
+"""Compute GOD2KS (Jiang et al., 2022) on the latents, and its Cramér–von Mises and Jensen–Shannon variants."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,8 +17,10 @@ from latentwatch.stats.ranks import SortedBank
 
 @dataclass(frozen=True)
 class Projected(Statistic):
-    directions: Tensor = stored("directions")  # (k, width)
-    latents: Tensor = stored("latents")  # (bank rows, width)
+    """Project latents on random `directions`, of shape (k, width). The bank's `latents` are (bank rows, width)."""
+
+    directions: Tensor = stored("directions")
+    latents: Tensor = stored("latents")
 
     @classmethod
     def fit(cls, context: FitContext) -> Self:
@@ -28,9 +30,11 @@ class Projected(Statistic):
 
     @cached_property
     def bank(self) -> SortedBank:
+        """Return the bank's projections, sorted."""
         return SortedBank(self.project(self.latents))
 
     def project(self, latents: Tensor) -> Tensor:
+        """Return the projections of some latents, with shape (k, rows)."""
         return dense(self.directions, latents.to(self.directions)).float()
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
@@ -38,8 +42,9 @@ class Projected(Statistic):
 
 
 class God2ks(Projected):
+    """Take the mean Kolmogorov–Smirnov distance to the bank over random projections."""
+
     stored_as = "God2ks"
-    detector = "god2ks"
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         return self.bank.rank(self.project(latents.values))
@@ -49,19 +54,20 @@ class God2ks(Projected):
 
 
 class God2cvm(God2ks):
+    """Take the mean Cramér–von Mises distance to the bank over random projections."""
+
     stored_as = "God2cvm"
-    detector = "god2cvm"
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         n, m = self.bank.size, features[0].shape[-1]
-        return self.single_group(
-            cvm_effect_size(cramer_von_mises(features[0], features[1], n).mean(0) * (n + m) / n, m)
-        )
+        distance = cramer_von_mises(features[0], features[1], n).mean(0)
+        return self.single_group(cvm_effect_size(distance * (n + m) / n, m))
 
 
 class God2js(Projected):
+    """Take the mean Jensen–Shannon divergence from the bank over random projections."""
+
     stored_as = "God2js"
-    detector = "god2js"
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         divergence = jensen_shannon(features[0], lambda edges, _: self.bank.count_below(edges) / self.bank.size)
@@ -69,15 +75,15 @@ class God2js(Projected):
 
 
 def ks_effect_size(distance: Tensor, rows: int) -> Tensor:
-    """The tail of a KS distance is exp(−2·rows·D²); the small term keeps its law the same at every size."""
+    """Convert a KS distance D, whose tail is exp(−2·rows·D²). The small term keeps its null alike at all sizes."""
     return 2 * distance.float() + 1 / (3 * rows)
 
 
 def cvm_effect_size(statistic: Tensor, rows: int) -> Tensor:
-    """A shift of δ gives about rows × δ² / 11."""
+    """Convert a Cramér–von Mises statistic, which is about rows × δ² / 11 for a shift of δ."""
     return (11 * statistic.clamp_min(0) / rows).sqrt()
 
 
 def js_effect_size(divergence: Tensor) -> Tensor:
-    """A shift of δ gives about δ² / 8."""
+    """Convert a Jensen–Shannon divergence, which is about δ² / 8 for a shift of δ."""
     return (8 * divergence).sqrt()

@@ -1,4 +1,4 @@
-"""KLOD: the KL divergence from a Gaussian fitted to the window's latents to N(0, I), whole or by its mean alone."""
+"""Compute KLOD (Zhang et al., 2020): the KL divergence from a Gaussian fitted to a window's latents to N(0, I)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,23 +13,25 @@ from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.stored import stored
 from latentwatch.stats.likelihoods import gaussian_divergence, mean_divergence
 
-_RIDGE = 1e-6  # so that a stuck column gives a large score, and not an infinite one
+_RIDGE = 1e-6  # With this, a stuck column gives a large score and not an infinite one.
 
 
 @dataclass(frozen=True)
 class KlodMean(Statistic):
-    stored_as = "KlodMean"
-    detector = "klod-mean"
+    """Take the part of KLOD that comes from the mean. `bank` holds the bank's divergence, its rows and its width."""
 
-    bank: Tensor = stored("bank")  # its own divergence, its rows and its width
+    stored_as = "KlodMean"
+
+    bank: Tensor = stored("bank")
 
     @classmethod
     def divergence(cls, latents: Tensor) -> Tensor:
+        """Return the divergence of each sample, for latents of shape (..., rows, width)."""
         return mean_divergence(latents)
 
     @classmethod
     def by_chance(cls, rows: int, width: int) -> float:
-        """The mean divergence of so many rows of N(0, I)."""
+        """Return the mean divergence of `rows` rows that are drawn from N(0, I)."""
         return width / rows / 2
 
     @classmethod
@@ -45,20 +47,21 @@ class KlodMean(Statistic):
         return (latents.values.T,)
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        misfit, rows, width = self._bank
-        # Less what healthy windows of this size show, so that the null is much the same at every size.
-        usual = misfit + self.by_chance(features[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
+        bias, rows, width = self._bank
+        # Subtract what healthy windows of this size show, so that the null is much the same at every size.
+        usual = bias + self.by_chance(features[0].shape[-1], int(width)) + self.by_chance(int(rows), int(width))
         divergence = self.divergence(features[0].permute(1, 2, 0).double()).clamp(0, 1e30)
         return self.single_group((2 * divergence).sqrt() - (2 * usual) ** 0.5)
 
 
 class Klod(KlodMean):
+    """Take the whole divergence, from the mean and the covariance."""
+
     stored_as = "Klod"
-    detector = "klod"
 
     @classmethod
     def fewest_rows(cls, width: int) -> int:
-        """With no more rows than columns the covariance is singular, and with few more it is nearly so."""
+        """Ask for three rows for each latent, since with few more rows than latents the covariance is near singular."""
         return 3 * width + 2
 
     @classmethod

@@ -1,4 +1,4 @@
-"""TyTest: the window's mean log-likelihood against the bank's."""
+"""Compute TyTest, the typicality test of Nalisnick et al. (2019)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,8 +12,9 @@ from latentwatch.detection.stored import stored
 
 @dataclass(frozen=True)
 class TyTest(Statistic):
+    """Measure how far a window's mean loss under the flow lies from the bank's `mean`, in units of its `spread`."""
+
     stored_as = "TyTest"
-    detector = "tytest"
 
     mean: Tensor = stored("mean")
     spread: Tensor = stored("spread")

@@ -37,4 +37,4 @@ def _number(value: float, digits: int) -> str:
 def _percentage(share: float, decimals: int) -> str:
     if share in (0, 1):
         return f"{share:.0%}"
-    return f"{share:.{decimals if 0.02 <= share <= 0.98 else max(1, decimals)}%}"
+    return f"{share:.{decimals if 0.02 <= round(share, 7) <= 0.98 else max(1, decimals)}%}"
