@@ -21,7 +21,7 @@ def open_http(base_url: str, verify: ssl.SSLContext | bool, **options: Any) -> h
 
 def _is_local(host: str) -> bool:
     with suppress(OSError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # expands short forms such as 127.1
+        host = socket.inet_ntoa(socket.inet_aton(host))  # This expands short forms such as 127.1.
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

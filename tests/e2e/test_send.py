@@ -1,4 +1,4 @@
-"""`send`, against a live service."""
+"""`send` delivers a file's rows to a live service."""
 
 import os
 import subprocess

@@ -24,6 +24,7 @@ class _Option(NamedTuple):
     value: Any
 
     def spell(self, interface: Interface) -> str:
+        """Return the option, with its value, as a user of `interface` would write it."""
         name, value = self
         if interface == "python":
             return f"{name}=" if value is None else f"{name}={value!r}"
@@ -50,14 +51,14 @@ class OptionText(str):
         text.pieces = pieces
         return text
 
-    def __add__(self, other: str) -> "OptionText":
+    def __add__(self, other: str) -> str:
         return OptionText(self, other)
 
-    def __radd__(self, other: str) -> "OptionText":
+    def __radd__(self, other: str) -> str:
         return OptionText(other, self)
 
 
-def option(name: str, value: Any = None) -> OptionText:
+def option(name: str, value: Any = None) -> str:
     """Name an option in an error or a note. Join the result to the rest of the message with `+`.
 
     Args:

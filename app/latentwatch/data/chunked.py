@@ -12,9 +12,8 @@ import numpy as np
 
 from latentwatch.core.errors import Unavailable
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
-from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of, extra_columns
-from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.tables import Table
 from latentwatch.data.schema.times import TimeParser, find_time_parser
 from latentwatch.data.sources import open_rows

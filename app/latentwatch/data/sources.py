@@ -12,14 +12,13 @@ import pandas as pd
 from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.formats import open_file
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
-from latentwatch.data.schema.batch import Batch
+from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import as_rows
 from latentwatch.data.schema.from_pandas import batch_of_table
 from latentwatch.data.schema.from_records import (
     batch_from_rows,
 )
 from latentwatch.data.schema.json_columns import JsonColumns
-from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.tables import Table, as_table, join_tables
 
 

@@ -115,7 +115,7 @@ def test_the_sample_of_a_sorted_file_has_no_gaps(tmp_path, small_samples):
     assert len(reference_of(values)[1]) == 60_000, "rows that are in memory already are all used"
 
 
-def test_what_fit_was_told_settles_a_later_file_unless_that_speaks_for_itself(tmp_path):
+def test_the_options_of_fit_apply_to_a_later_file_only_if_it_is_ambiguous(tmp_path):
     def save(amount, days):
         (tmp_path / "a.csv").write_text("day;x\n" + "".join(f"{day:02}/03/2024;{amount}\n" for day in days))
         return tmp_path / "a.csv"

@@ -1,4 +1,4 @@
-"""Images and other tensors, in each layout and scale that users have them in, through each way in."""
+"""Images and other tensors read the same in every order of axes, at every scale and from every source."""
 
 import io
 import json

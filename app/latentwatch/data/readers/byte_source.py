@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain, filterfalse
 from pathlib import Path
-from typing import IO, Any, Self, TextIO
+from typing import IO, Any, TextIO
 
 import chardet
 
@@ -24,20 +24,16 @@ _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 class ByteSource:
     """Bytes that can be opened many times. Any temporary copy is deleted when `cleanup` closes."""
 
-    def __init__(self, path: Path, cleanup: ExitStack) -> None:
-        self._path, self._cleanup = path, cleanup
-        with path.open("rb") as file:
-            self._gzipped = file.read(2) == b"\x1f\x8b"
-
-    @classmethod
-    def at(cls, name: str, cleanup: ExitStack) -> Self:
-        """Return the source at a path, or standard input for "-". A pipe is copied, since it can be read only once."""
+    def __init__(self, name: str, cleanup: ExitStack) -> None:
+        """Open a path, or standard input for "-". A pipe is copied, since it can be read only once."""
+        self._path, self._cleanup = Path(name), cleanup
         if name == "-":
-            return cls(_copy(sys.stdin.buffer, cleanup), cleanup)
-        if Path(name).is_file():
-            return cls(Path(name), cleanup)
-        with open(name, "rb") as pipe:
-            return cls(_copy(pipe, cleanup), cleanup)
+            self._path = self.copy(sys.stdin.buffer)
+        elif not self._path.is_file():
+            with open(name, "rb") as pipe:
+                self._path = self.copy(pipe)
+        with self._path.open("rb") as file:
+            self._gzipped = file.read(2) == b"\x1f\x8b"
 
     def open(self) -> Any:
         """Open the bytes, and decompress them if they are gzipped."""
@@ -52,7 +48,10 @@ class ByteSource:
 
     def copy(self, file: IO[bytes]) -> Path:
         """Copy a stream to a temporary file, and return its path."""
-        return _copy(file, self._cleanup)
+        path = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-"))) / "rows"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        return path
 
 
 class TextSource:
@@ -88,10 +87,3 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     paths = [path for path in found if not any(part.startswith(".") for part in path.parts)]
     paths.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
     return [folder / path for path in paths if (folder / path).is_file()]
-
-
-def _copy(file: IO[bytes], cleanup: ExitStack) -> Path:
-    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-"))) / "rows"
-    with path.open("wb") as copy:
-        shutil.copyfileobj(file, copy)
-    return path

@@ -59,7 +59,7 @@ def _choose_reader(name: str, options: ReadOptions, cleanup: ExitStack) -> Chunk
             raise BadInput("it is a Delta table, whose files hold deleted rows too; export it as Parquet")
         parts = files_in(Path(name), (".parquet",))
         return read_parquet(parts, options, Path(name)) if parts else read_images(Path(name), options)
-    stored = ByteSource.at(name, cleanup)
+    stored = ByteSource(name, cleanup)
     with stored.open() as file:
         magic = file.read(8)
     if magic.startswith(b"PAR1\x15"):

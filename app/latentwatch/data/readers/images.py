@@ -12,8 +12,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.byte_source import files_in
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema.columns import MAX_WIDTH
-from latentwatch.data.schema.resize import to_shape
-from latentwatch.data.schema.shapes import THUMBNAIL
+from latentwatch.data.schema.shapes import THUMBNAIL, to_shape
 
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"

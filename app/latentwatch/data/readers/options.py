@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from latentwatch.core.errors import BadInput, option
-from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema import Schema
 from latentwatch.data.schema.units import DECIMAL_MARKS
 
 DATE_ORDERS = "day-first", "month-first"

@@ -73,12 +73,8 @@ def extra_columns(schema: Schema, table: Table) -> list[str]:
     if isinstance(table, np.ndarray) or not _goes_by_name(schema, table):
         return []
     names = list(table.columns)
-    extra = left_over(names, schema.locate(names))
-    return [
-        name
-        for name in extra
-        if not schema.own_name(outer := name.split(".")[0]) or compact_name(outer) in schema.objects
-    ]
+    extra = [(name, name.split(".")[0]) for name in left_over(names, schema.locate(names))]
+    return [name for name, outer in extra if not schema.own_name(outer) or compact_name(outer) in schema.objects]
 
 
 def read_numbers(cells: pd.Series, column: Column) -> np.ndarray:

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -100,14 +101,8 @@ def infer_schema(
         if column.kind == "category":
             settled = words.settle(column, cells, declared=declared.get(column.name) == "category")
             columns[position] = replace(settled, note=settled.note + column.note)
-    schema = Schema(
-        columns=tuple(columns),
-        named=named,
-        shape=shape,
-        dtype="float32" if single else "float64",
-        time=time,
-        notes=notes,
-    )
+    dtype: Literal["float32", "float64"] = "float32" if single else "float64"
+    schema = Schema(columns=tuple(columns), named=named, shape=shape, dtype=dtype, time=time, notes=notes)
     _check_width(schema.width)
     _check_distinct(list(schema.monitored))
     return schema

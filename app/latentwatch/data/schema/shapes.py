@@ -4,6 +4,7 @@ The thresholds that tell images from other tensors were chosen by hand.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -71,10 +72,18 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
         images = np.concatenate([_as_bytes(some, schema.pixel_max, first + start) for start, some in _pieces(images)])
     images = _channels_last(images)
     if not fits:
-        from latentwatch.data.schema.resize import to_shape  # Imported here because it loads Pillow.
-
         images = np.stack([to_shape(image, schema.image) for image in images])
     return images.reshape(len(images), schema.width)
+
+
+def to_shape(image: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a Pillow image or an array as uint8 pixels of shape (H, W) or (H, W, 3)."""
+    from PIL import Image  # Imported here because few monitors need it.
+
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    if image.mode.startswith("I"):  # `convert` would clip these 16-bit values.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB" if len(shape) == 3 else "L").resize((shape[1], shape[0])))
 
 
 def _channels_last(images: np.ndarray) -> np.ndarray:

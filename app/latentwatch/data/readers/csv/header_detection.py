@@ -12,9 +12,9 @@ from typing import NamedTuple
 from latentwatch.core.errors import BadInput, option
 from latentwatch.core.plurals import plural
 from latentwatch.data.readers.options import ReadOptions
+from latentwatch.data.schema import Schema
 from latentwatch.data.schema.coerce import is_number
 from latentwatch.data.schema.names import are_positions
-from latentwatch.data.schema.schema import Schema
 
 HEAD_LINES = 200
 

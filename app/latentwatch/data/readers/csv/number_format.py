@@ -48,12 +48,12 @@ def find_marks(
                 marks.add(".")
                 continue
             point, comma = (pc.match_substring_regex(cells, NUMERAL[mark]) for mark in ".,")
-            marks.update(m for m, a, b in ((".", point, comma), (",", comma, point)) if _any(pc.and_not(a, b)))
+            marks.update(m for m, a, b in ((".", point, comma), (",", comma, point)) if pc.and_not(a, b).true_count)
             only_points |= marks == {"."} and not commas
             either = pc.and_(point, comma)
-            if len(marks) != 1 and _any(doubtful := pc.and_(either, pc.match_substring_regex(cells, "[.,]"))):
+            if len(marks) != 1 and (doubtful := pc.and_(either, pc.match_substring_regex(cells, "[.,]"))).true_count:
                 row = pc.index(doubtful, True).as_py()
-                bare = _any(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}$"))
+                bare = pc.match_substring_regex(cells, r"^[1-9]\d{0,2}$").true_count > 0
                 doubts.setdefault(position, (block["line"][row].as_py(), cells[row].as_py(), bare))
         if not shown or any(shown.values()):
             break
@@ -98,7 +98,3 @@ def _held(cells: pa.Array, characters: str) -> list[str]:
     """Return the characters that may occur in the cells. Searching the raw bytes is faster than searching each cell."""
     raw = bytes(cells.buffers()[2] or b"")
     return [character for character in characters if character.encode() in raw]
-
-
-def _any(mask: pa.Array) -> bool:
-    return bool(mask.true_count)

@@ -18,8 +18,8 @@ from latentwatch.data.readers.csv.dialect import find_separator, split_lines
 from latentwatch.data.readers.csv.header_detection import HEAD_LINES, find_table
 from latentwatch.data.readers.csv.row_filter import block_of, block_of_lines, read_blocks
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
+from latentwatch.data.schema import Schema
 from latentwatch.data.schema.names import are_positions
-from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.tables import NO_LABELS
 
 MAX_FIELDS = 20_000

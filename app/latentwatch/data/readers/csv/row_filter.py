@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from latentwatch.data.readers.csv.header_detection import Line, TablePosition, is_value, ragged
 from latentwatch.data.readers.csv.number_format import find_marks, plain_numerals
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
+from latentwatch.data.schema import Schema
 from latentwatch.data.schema.coerce import TOTALS
-from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.tables import NO_LABELS, NO_NULL
 
 _SURVEYED_BYTES = 1 << 18  # Detection reads this much at a time, so that it does not depend on the size of a chunk.

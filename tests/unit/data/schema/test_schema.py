@@ -1,3 +1,5 @@
+"""Columns are inferred from a reference, and later rows are matched to them."""
+
 import json
 
 import numpy as np
@@ -33,7 +35,7 @@ RNG = np.random.default_rng(0)
         ([None, float("nan"), "", "NA", "null"], None),
     ],
 )
-def test_one_rule_of_equality(spellings, value):
+def test_equal_values_of_different_types_are_one_category(spellings, value):
     assert {as_category(cell) for cell in spellings} == {value}
 
 
@@ -222,7 +224,7 @@ def test_marks_of_a_missing_value_hold_for_traffic_too():
         (RNG.normal(15, 8, 500), 9999, {}, False, "missing=['9999']"),
     ],
 )
-def test_an_evident_sentinel_is_no_measurement(others, mark, options, missing, note):
+def test_an_evident_sentinel_is_read_as_missing(others, mark, options, missing, note):
     values = np.where(np.arange(500) % 25 == 3, mark, others).astype(others.dtype)[:, None]
     schema = infer_schema(values, **options)
     assert note in schema.columns[0].note
@@ -237,9 +239,9 @@ def test_an_evident_sentinel_is_no_measurement(others, mark, options, missing, n
 @pytest.mark.parametrize("chunk", [1, 40])
 def test_date_spellings_give_the_same_times(spelling, chunk):
     cells = pd.Series(pd.date_range("2024-05-01", periods=40).strftime(spelling))
-    clock = find_time_parser([cells[start : start + chunk] for start in range(0, 40, chunk)], "day")
-    assert (clock.tells_time, clock.in_order) == (True, True)
-    assert clock.read(cells).tolist() == [1714521600 + 86400 * day for day in range(40)]
+    parser = find_time_parser([cells[start : start + chunk] for start in range(0, 40, chunk)], "day")
+    assert (parser.tells_time, parser.in_order) == (True, True)
+    assert parser.read(cells).tolist() == [1714521600 + 86400 * day for day in range(40)]
 
 
 def test_ambiguous_dates_name_the_option_that_settles_them():
@@ -248,4 +250,4 @@ def test_ambiguous_dates_name_the_option_that_settles_them():
         find_time_parser([cells], "day")
     for options, days in ({"dates": "day-first"}, 33), ({"usual": "month-first"}, 61):
         assert np.diff(find_time_parser([cells], "day", **options).read(cells)) == 86400 * days
-    assert find_time_parser([cells, pd.Series(["13/02/2024"])], "day", usual="month-first").spelling == "%d/%m/%Y"
+    assert find_time_parser([cells, pd.Series(["13/02/2024"])], "day", usual="month-first").format == "%d/%m/%Y"

@@ -1,4 +1,4 @@
-"""Rows as programs write them: objects that omit keys, and cells of Python's own types."""
+"""Rows that are objects may omit keys, and may hold cells of Python's own types."""
 
 import datetime
 import enum
@@ -53,7 +53,7 @@ def test_a_key_that_was_null_must_still_be_sent():
         batch_from(fitted([FULL, FULL | {"b": None}] * 20)[0], [{"a": 1}])
 
 
-def test_the_entries_of_a_map_are_no_columns(tmp_path):
+def test_the_entries_of_a_map_are_not_columns(tmp_path):
     rows = [{"a": RNG.normal(), "seen": {f"item{row}": 1}} for row in range(300)]
     (path := tmp_path / "a.jsonl").write_bytes(as_lines(rows))
     for given in path, rows, pd.DataFrame(rows):
@@ -94,7 +94,7 @@ def test_kinds_of_column_that_could_pass_for_others(tmp_path):
 
 
 @pytest.mark.parametrize(("first", "rows"), [("day", 2), ("tag", 3)])
-def test_a_total_in_a_request_is_no_row_unless_it_could_be_a_category(first, rows):
+def test_a_total_in_a_request_is_skipped_unless_it_could_be_a_category(first, rows):
     schema = Schema(columns=(Column(first, "time" if first == "day" else "category"), Column("a", "number")))
     assert len(native.from_csv(f"{first},a\np,1\nq,2\nTotal,3\n".encode()).batch(schema)[0]) == rows
 

@@ -1,4 +1,4 @@
-"""Lines of a table that hold no value: spacing, padding, or rows in which everything is missing."""
+"""A line without values is read as spacing, as padding, or as a row of missing values."""
 
 import numpy as np
 import pandas as pd

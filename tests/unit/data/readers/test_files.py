@@ -1,4 +1,4 @@
-"""Every format, and tables as people save them."""
+"""A table reads the same in every file format, and in every way that people save it."""
 
 import gzip
 import io
@@ -235,7 +235,7 @@ LINES = 'tier,calls|Calls, tier,more|,tier,calls|x0,x1|0,1|,|a,1.5|a,|calls,NA|1
 
 
 @given(st.lists(st.sampled_from(LINES.split("|")), min_size=1, max_size=4))
-def test_the_quick_reading_of_a_request_is_that_of_the_rules_for_files(lines):
+def test_the_fast_csv_parser_agrees_with_the_file_reader(lines):
     request = Csv("\n".join(lines).encode())
     try:
         by_the_rules, extra = request._rows(SCHEMA).batch(SCHEMA)
@@ -302,5 +302,5 @@ def test_photographs_are_scaled_alike_in_the_reference_and_in_traffic(tmp_path):
         Image.new("RGB", (100 + number, 80), (number, 0, 9)).save(folder / f"{number}.png")
     schema, batch, order = read_reference(tmp_path, time=None, order="auto", ignore=(), keep=())
     assert (schema.image, order.kind, sorted(batch.numbers[:, 0])) == ((32, 32, 3), "shuffle", list(range(40)))
-    assert "Scaled" in " ".join(schema.notes)
+    assert "scaled" in " ".join(schema.notes)
     assert batch_from(schema, [np.full((60, 70, 3), 5).tolist()]).numbers.tolist() == [[5] * 3072]
