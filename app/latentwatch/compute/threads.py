@@ -23,9 +23,11 @@ def on_every_core(work: Callable[[Chunk], Result], chunks: Sequence[Chunk], thre
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc hands freed memory back, and faults it in again for the next batch, at a fifth of the time of scoring.
+    """Make glibc keep freed memory for the next batch, instead of returning it and then faulting it in again.
 
-    It stops doing so below the size of the largest block that it has seen freed, up to 32 MiB.
+    Those page faults take up to a third of the time of scoring. glibc keeps blocks that are smaller than the largest
+    one that it has seen freed, up to 32 MiB (see M_MMAP_THRESHOLD in mallopt(3)), so freeing one such block is enough.
+    The whole process may then hold about 62 MiB of free memory, so call this only when a large batch needs it.
     """
     np.empty(31 << 20, np.uint8)
 

@@ -1,4 +1,4 @@
-"""One image as a batch: itself and its augmented copies, scored by GOD2KS (Jiang, Sun and Yu, 2022)."""
+"""Test one image by GOD2KS on a batch of its augmented copies (Jiang, Sun and Yu, 2022)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,29 +14,30 @@ from latentwatch.detection.stored import Stored, stored
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
 
-_IMAGES = 1498  # a third to compare with, and 999 to calibrate on
-_STEPS = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)  # down and right, in pixels
-_AT_ONCE = 64
+_IMAGES = 1498  # A third are compared with, and the other 999 calibrate p-values down to 0.001.
+_STEPS = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)  # (down, right), in pixels.
+_AT_ONCE = 64  # Chosen by hand, to bound the memory that the copies take.
 
 
 @dataclass(frozen=True)
 class HeldOutImages(Stored):
-    """Some of the bank's. A table keeps none."""
+    """Images from the bank for the augmentation test. There are none for other kinds of input."""
 
     stored_as = "SpareImages"
     pixels: Tensor = stored("pixels")
 
     @classmethod
     def fit(cls, bank: Batch, image: tuple[int, ...] | None, seed: int) -> Self:
+        """Choose images of shape `image` at random from the bank, or none if `image` is None."""
         chosen = np.random.default_rng(seed).permutation(len(bank))[: _IMAGES if image else 0]
         return cls(torch.tensor(bank.numbers[chosen].reshape(len(chosen), *image or [0])))
 
 
 class AugmentationTest:
-    """Copies of one image are far from independent, so the null is the same score on other healthy images."""
+    """A test of single images. An image's copies are dependent, so the null is the same score on healthy images."""
 
-    def __init__(self, spare: HeldOutImages, encode: Callable[[Batch], Tensor], projections: int) -> None:
-        images = spare.pixels.numpy()
+    def __init__(self, held_out: HeldOutImages, encode: Callable[[Batch], Tensor], projections: int) -> None:
+        images = held_out.pixels.numpy()
         self._shape, self._encode, third = images.shape[1:], encode, len(images) // 3
         latents = self._latents(images[:third])
         self._directions = random_directions(projections, latents.shape[1], np.random.default_rng(0)).to(latents)
@@ -44,6 +45,7 @@ class AugmentationTest:
         self._null = np.sort(self._scores(images[third:]))
 
     def __call__(self, batch: Batch) -> np.ndarray:
+        """Return a conformal p-value for each image."""
         return conformal_p(self._null, self._scores(batch.numbers.reshape(len(batch), *self._shape)))
 
     def _latents(self, images: np.ndarray) -> Tensor:
@@ -59,7 +61,7 @@ class AugmentationTest:
 
 
 def _augment(images: np.ndarray) -> np.ndarray:
-    """(images, copies, ...): each moved by a pixel in every direction, and the mirror images of those."""
+    """Return each image shifted by a pixel in every direction, and mirrored, with shape (images, copies, ...)."""
     height, width = images.shape[1:3]
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)][: images.ndim], mode="reflect")
     moved = np.stack([padded[:, 1 + y : 1 + y + height, 1 + x : 1 + x + width] for y, x in _STEPS], 1)

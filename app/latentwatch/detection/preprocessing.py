@@ -1,4 +1,4 @@
-"""Batches to tensors: standardised columns, their ranks in the reference, and the flow's latents."""
+"""Turn batches into tensors: standardised columns, their ranks in the reference, and the flow's latents."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -19,40 +19,41 @@ from latentwatch.detection.stored import Stored, stored
 from latentwatch.flows.base import Flow, negative_log_likelihood
 from latentwatch.flows.training import in_chunks
 
-_LARGEST = 1e9  # in standard deviations; sums of squares must stay finite in float32
-_LEAST_SCALE_RATIO = 1e-4  # of the whole column's scale; it keeps the reference's own values far below _LARGEST
+# Both were chosen by hand, so that sums of squares stay finite in float32.
+_LARGEST = 1e9  # Values are clipped to this many standard deviations.
+_MIN_SCALE_RATIO = 1e-4  # The least scale, as a share of the whole column's. It keeps the reference within _LARGEST.
 
 Inputs = Literal["spread", "plain", "raw"]
 
 
 @dataclass(frozen=True)
 class Scaling(Stored):
-    """Per column, numbers first and then category codes."""
+    """How each column is standardised. The numeric columns come first, and then the codes of the categories."""
 
     stored_as = "Scaling"
     centre: Tensor = stored("centre")
     scale: Tensor = stored("scale")
-    use_float32: Tensor = stored("single")  # compare in float32, so that a value equals its float32 copy from the wire
-    missing_sentinel: Tensor = stored("stand_in")  # for a missing value: just below the smallest
-    values: Tensor = stored("values")  # (columns, rows): the whole reference, standardised
+    use_float32: Tensor = stored("single")  # Round to float32, so that a value equals its float32 copy in a request.
+    missing_sentinel: Tensor = stored("stand_in")  # This replaces a missing value. It lies below the smallest value.
+    values: Tensor = stored("values")  # The whole reference, standardised, with shape (columns, rows).
 
 
 @dataclass(frozen=True)
 class PreparedRows:
-    """Encoded rows. The tensors have shape (columns, rows)."""
+    """Rows that are standardised and ranked. The tensors have shape (columns, rows), unless noted."""
 
     values: Tensor
-    missing: Tensor  # numeric columns only
-    codes: Tensor  # categorical columns only
-    below: Tensor  # ranks in the whole reference
-    upto: Tensor
+    missing: Tensor  # For the numeric columns only.
+    codes: Tensor  # For the categorical columns only.
+    below: Tensor  # How many values in `ranked` are below each value.
+    upto: Tensor  # How many are not above it.
     ranked: RankedBank
-    pixels: Tensor | None  # (rows, values), in grey levels: of images, or of segments scaled to match
-    numbers: np.ndarray  # (rows, values), as they came
-    window: int  # rows per window; the noise that breaks ties is seeded by each window's contents
+    pixels: Tensor | None  # The values on the grid in grey levels, with shape (rows, values), if there is a grid.
+    numbers: np.ndarray  # The numbers as they were given, with shape (rows, values).
+    window: int  # The rows in a window. The noise that breaks ties is seeded by each window's contents.
     salt: int = 0
-    in_ranked: bool = False  # these rows are among those in `ranked`, so each one's `upto` counts the row itself
-    blocks: np.ndarray | None = None  # each row's block, if it was ranked among the rows outside that block
+    in_ranked: bool = False  # These rows are among those in `ranked`, so each row's `upto` counts the row itself.
+    blocks: np.ndarray | None = None  # Each row's block, if it was ranked among the rows outside that block.
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -70,20 +71,24 @@ class PreparedRows:
 
     @cached_property
     def scores(self) -> Tensor:
+        """Return the normal score of each value's rank."""
         return self.ranked.normal_scores(self.below, self.upto)
 
     @cached_property
     def hashes(self) -> Tensor:
+        """Return a hash of each row."""
         words = self.values.T if self.pixels is None else self.pixels
         return kernels_for(words).hash_rows(words if words.dtype == torch.uint8 else words.view(torch.int32))
 
     def noise(self, width: int) -> Tensor:
-        """(rows, width), uniform on [0, 1)."""
+        """Return uniform noise on [0, 1) with shape (rows, width). Equal windows get equal noise."""
         seeds = self.hashes.view(-1, self.window).sum(1) + self.salt
         return kernels_for(seeds).uniform_noise(seeds, self.window * width).view(-1, width)
 
 
 class Preprocessor:
+    """The conversion of batches to `PreparedRows`, with the scales and the vocabularies of one reference."""
+
     def __init__(
         self, kind: InputKind, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
     ) -> None:
@@ -96,6 +101,7 @@ class Preprocessor:
 
     @cached_property
     def ranked(self) -> RankedBank:
+        """Return the reference's sorted columns, in which new values are ranked."""
         return RankedBank(self.scaling.values)
 
     @classmethod
@@ -109,26 +115,20 @@ class Preprocessor:
         autocorrelated: bool,
         scaled_by: np.ndarray | slice = slice(None),
     ) -> Self:
-        """Learn the columns from `batch`. Only the rows that `scaled_by` selects set the centres and scales."""
-        category_codes, (numbers, _) = (
-            [CategoryCodes(vocabulary) for vocabulary in vocabularies],
-            kind.encode(batch, device, None),
-        )
-        raw = _with_codes(numbers, category_codes, batch)
+        """Fit the columns to `batch`. Only the rows that `scaled_by` selects set the centres and the scales."""
+        numbers, _ = kind.encode(batch, device, None)
+        raw = _with_codes(numbers, list(map(CategoryCodes, vocabularies)), batch)
         centre, scale, use_float32, missing_sentinel = torch.tensor(
-            [_measure(column, scaled_by) for column in raw.cpu().numpy()],
+            [_column_scaling(column, scaled_by) for column in raw.cpu().numpy()],
             dtype=torch.float64,
             device=device,
         ).T[:, :, None]
-        blank = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
-        return cls(
-            kind,
-            vocabularies,
-            Scaling(**vars(blank) | {"values": _standardise(raw, blank)[0]}),
-            autocorrelated=autocorrelated,
-        )
+        scaling = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
+        scaling = replace(scaling, values=_standardise(raw, scaling)[0])
+        return cls(kind, vocabularies, scaling, autocorrelated=autocorrelated)
 
     def __call__(self, batch: Batch, window: int) -> PreparedRows:
+        """Standardise and rank a batch that consists of windows of `window` rows."""
         numbers, pixels = self.kind.encode(batch, self.device, self._scales)
         raw = _with_codes(numbers, self.category_codes, batch)
         values, missing = _standardise(raw, self.scaling)
@@ -136,88 +136,98 @@ class Preprocessor:
         return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
 
     def winsorized_mean(self, values: Tensor) -> Tensor:
-        """The mean along a window. Where rows come in bursts, its two highest eighths are cut down to the third.
+        """Return the mean along a window. For autocorrelated rows, it is winsorised over eighths of the window.
 
-        A reference holds too few bursts to say how odd the next healthy one may be. A fault lasts.
+        The two highest eighths are lowered to the third highest, because a reference holds too few bursts to show how
+        unusual the next healthy burst may be. A fault lasts for longer. These numbers were chosen by hand.
         """
         if not self.autocorrelated or values.shape[-1] < 16:
             return values.mean(-1)
         eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
         return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
 
-    def flow_inputs(self, rows: PreparedRows, kind: Inputs) -> Tensor:
-        """Plain inputs keep their ties, in float64 so that equal rows project to equal float32s.
+    def flow_inputs(self, rows: PreparedRows, form: Inputs) -> Tensor:
+        """Return the rows as a flow takes them, in one of three forms.
 
-        Spread ones have theirs broken by noise: a flow cannot fit ties, and its rounding would break them one way.
-        Raw ones are for a user's flow, in their own units and shape; a missing number stands at the median.
+        "spread" breaks ties with noise, because a flow cannot fit ties and its rounding would break them unevenly.
+        "plain" keeps the ties, in float64, so that equal rows project to equal float32 values.
+        "raw" is for a user's own flow, and has the rows' own units and shape.
         """
-        if kind == "raw":
+        if form == "raw":
             values = upload(rows.numbers, self.device).float()
             return self.kind.custom_flow_inputs(values, rows.missing.T, self.scaling.centre.T.float())
         if rows.pixels is not None:
             pixels = rows.pixels
-            levels = pixels.double() if kind == "plain" else pixels + rows.noise(pixels.shape[1])
+            levels = pixels.double() if form == "plain" else pixels + rows.noise(pixels.shape[1])
             return levels.div_(LEVELS_PER_UNIT).sub_(MIDDLE_LEVEL / LEVELS_PER_UNIT)
-        if kind == "plain":
+        if form == "plain":
             return rows.values.T.double()
         # A row is placed in the gaps between the *other* rows. If a reference row counted itself, it would reach the
         # outermost gaps half as often as a fresh row does, and over many columns that difference looks like drift.
         extra_gap = 0 if rows.in_ranked else 1
-        span = (rows.upto - rows.below + extra_gap).T
-        share = (rows.below.T + span * rows.noise(span.shape[1])) / (rows.ranked.size + extra_gap)
+        gaps = (rows.upto - rows.below + extra_gap).T
+        share = (rows.below.T + gaps * rows.noise(gaps.shape[1])) / (rows.ranked.size + extra_gap)
         edge = max(0.25 / (self.ranked.size + 1), 1e-6)
         return torch.erfinv(2 * share.clamp(edge, 1 - edge) - 1) * 2**0.5
 
 
 @dataclass(frozen=True)
 class Latents:
-    values: Tensor  # (rows, width)
+    """A flow's outputs for some rows, with the inputs that gave them."""
+
+    values: Tensor  # The shape is (rows, width).
     log_det: Tensor
     inputs: Tensor
 
     @classmethod
     def of(cls, flow: Flow, inputs: Tensor) -> Self:
-        """A strange row may overflow a flow. It then stands far out, not at NaN."""
+        """Run the flow. If an unusual row overflows it, that row's latents become very large instead of NaN."""
         chunks = [flow(some) for some in in_chunks(inputs)]
-        values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(kind) for kind in zip(*chunks, strict=True))
+        values, log_det = chunks[0] if len(chunks) == 1 else (torch.cat(some) for some in zip(*chunks, strict=True))
         if not true_on_cpu((values.square().sum() + log_det.sum()).isfinite()):
             values, log_det = values.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST), log_det.nan_to_num(0, 0, 0)
         return cls(values, log_det, inputs)
 
     @property
     def loss(self) -> Tensor:
+        """Return each row's negative log-likelihood."""
         return negative_log_likelihood(self.values, self.log_det)
 
 
 def _with_codes(numbers: Tensor, category_codes: list[CategoryCodes], batch: Batch) -> Tensor:
-    """(columns, rows), in float64."""
+    """Return the numbers and the category codes together, in float64, with shape (columns, rows)."""
     count, step = numbers.shape[1], 256 if numbers.is_cpu else len(batch)
     raw = numbers.new_empty((count + len(category_codes), len(batch)), dtype=torch.float64)
-    for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # tiles that fit the cache
+    for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # Tiles fit the cache.
         columns.copy_(rows.T)
     if category_codes:
-        codes = np.stack([coder(values) for coder, values in zip(category_codes, batch.categories.T, strict=True)])
+        codes = np.stack([codes(values) for codes, values in zip(category_codes, batch.categories.T, strict=True)])
         raw[count:] = upload(codes, raw.device)
     return raw
 
 
-def _measure(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, float, bool, float]:
-    """Return one column's entries of `Scaling`: its centre, scale, precision and stand-in."""
+def _column_scaling(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, float, bool, float]:
+    """Return one column's entries of `Scaling`.
+
+    The limits for float32 were chosen by hand, so that its rounding error stays below about 1% of the scale.
+    """
     known, chosen = (values[np.isfinite(values)].clip(-1e150, 1e150) for values in (column, column[scaled_by]))
     centre, scale = _centre_and_scale(chosen if len(chosen) else known)
-    if len(chosen) < len(known):  # a column may be constant in the chosen rows alone
-        scale = max(scale, _LEAST_SCALE_RATIO * _centre_and_scale(known)[1])
+    if len(chosen) < len(known):  # A column may be constant in the chosen rows alone.
+        scale = max(scale, _MIN_SCALE_RATIO * _centre_and_scale(known)[1])
     use_float32 = abs(centre) < 1e5 * scale and 1e-25 < scale < 1e25
     return centre, scale, use_float32, max(-_LARGEST, (known.min() - centre) / scale - 1)
 
 
 def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
+    """Return the median and a winsorised standard deviation. A constant column gets a small scale."""
     low, centre, high = np.quantile(known, [0.002, 0.5, 0.998])
     spread = known.clip(low, high).std() if high > low else known.std() * (np.ptp(known) > 0)
     return centre, spread or 1e-3 * (abs(centre) or 1.0)
 
 
 def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    """Return the standardised values in float32, and a mask of those that are missing."""
     rounded = raw.float().double()
     if not true_on_cpu(scaling.use_float32.all()):
         rounded = torch.where(scaling.use_float32, rounded, raw)

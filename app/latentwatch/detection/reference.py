@@ -1,4 +1,4 @@
-"""A fitted reference, and the testing of windows against it."""
+"""Test windows and single rows against a fitted reference, and save and load it."""
 
 import math
 from collections import defaultdict
@@ -29,36 +29,51 @@ from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.state import FittedState
 
-P_FLOOR = 1e-12
+P_FLOOR = 1e-12  # Chosen by hand. A smaller p-value would claim more than the calibration can show.
 
-# Of rows × (columns + directions): what the cache holds, or the card.
-_CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 1 << 21, 1 << 27
-_LEAST_CHUNK_ROWS = 2048  # fewer are not worth another core
+# These were chosen by hand, and affect only the speed. A chunk's cells are its rows × (columns + directions).
+_CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 1 << 21, 1 << 27  # About as many as a CPU's cache or a GPU's memory holds.
+_MIN_CHUNK_ROWS = 2048  # Fewer rows are not worth another core.
+_MIN_CELLS_TO_KEEP_MEMORY = 1 << 16  # Just below this, counting page faults showed no gain from `keep_freed_memory`.
 
 
 class Reference:
-    """Made by `latentwatch.fit` or `latentwatch.load`."""
+    """A model of healthy rows, against which new rows are tested. `latentwatch.fit` and `latentwatch.load` make one.
+
+    Attributes:
+        manifest: The columns, the options and the sensitivity report.
+        fitted: The tensors and the models. This attribute is internal.
+    """
 
     def __init__(self, manifest: Manifest, fitted: FittedState) -> None:
         self.manifest, self.fitted = manifest, fitted
         self._kind = fitted.preprocessor.kind
         self._explainer = Explainer(fitted.preprocessor, fitted.ensemble)
         self._device = fitted.preprocessor.device
-        keep_freed_memory()
+        self._row_cells = self._kind.width + manifest.projections
 
     def __repr__(self) -> str:
         m = self.manifest
         return f"<Reference {m.version}: {m.rows:,} rows, detector {m.detector}, flow {m.flow}, window {m.window}>"
 
     def test(self, rows: Any, ids: Iterable[Any] | None = None) -> Verdict:
-        """Test any number of rows as one window. `ids` name them in `Verdict.unusual_rows`."""
+        """Test any number of rows as one window.
+
+        Args:
+            rows: A DataFrame, an array, a tensor, a list of records, or the path of a file.
+            ids: One id for each row, which names it in `Verdict.unusual_rows`.
+        """
         batch = batch_from(self.manifest.schema, rows)
         if ids is not None:
             batch = Batch(batch.numbers, batch.categories, read_ids(list(ids), len(batch)))
         return self.test_many([batch])[0]
 
     def test_many(self, windows: Iterable[Any]) -> list[Verdict]:
-        """Test a list of windows, or one array of shape (windows, rows, ...), in one batch."""
+        """Test several windows in one batch, which is faster than one at a time, and return a verdict for each.
+
+        Args:
+            windows: A list of anything that `test` takes, or one array of shape (windows, rows, ...).
+        """
         if isinstance(windows, str | Path) or hasattr(windows, "columns"):
             raise BadInput("test_many takes a list of windows; use test for a single one")
         batches = self._batches(windows)
@@ -68,7 +83,7 @@ class Reference:
         threads = torch.get_num_threads() if self._device.type == "cpu" and self.manifest.flow != OWN_FLOW else 1
         chunks = []
         for size, positions in by_size.items():
-            rows = min(self._chunk_rows, max(_LEAST_CHUNK_ROWS, size * len(positions) // threads))
+            rows = min(self._chunk_rows, max(_MIN_CHUNK_ROWS, size * len(positions) // threads))
             count = -(-len(positions) // max(1, rows * self._kind.rows_per_item // max(1, size)))
             chunks += [some.tolist() for some in np.array_split(positions, count)]
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
@@ -84,28 +99,30 @@ class Reference:
 
     @torch.inference_mode()
     def novelty(self, rows: Any, *, copies: bool = False) -> np.ndarray:
-        """A p-value for each row, or each segment of a signal: the share of healthy ones that are as unusual.
+        """Return a conformal p-value for each row or segment: the share of healthy ones that are at least as unusual.
 
-        With `copies`, an image is judged by GOD2KS on a batch of its shifted and mirrored copies.
+        Args:
+            rows: Anything that `test` takes, or a single record.
+            copies: For images only. Test each image by GOD2KS, on a batch of its shifted and mirrored copies.
         """
-        if isinstance(rows, dict):  # one record, unless every column comes as a list of cells
+        if isinstance(rows, dict):  # It is one record, unless every column is a list of cells.
             depths = [np.ndim(cell) for cell in rows.values()]
             rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
         batch = self.fitted.substitution(self._kind.to_items(batch_from(self.manifest.schema, rows)))
         if not len(batch):
-            raise BadInput(f"a segment takes {self._kind.rows_per_item:,} rows")
+            raise BadInput(f"there are too few rows: give at least {self._kind.rows_per_item:,}")
         chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
         with exact_arithmetic(self._device):
             if copies:
-                return self._copy_test(batch)
+                return self._augmentation_test(batch)
             return np.concatenate(
                 [self.fitted.conformal(self.fitted.row_statistics, *self._encode(some, 1)) for some in chunks]
             )
 
     @cached_property
-    def _copy_test(self) -> AugmentationTest:
+    def _augmentation_test(self) -> AugmentationTest:
         if not self._kind.picture_shape:
-            raise BadInput("only images have augmented copies")
+            raise BadInput("only images have augmented copies; leave out copies=True")
         return AugmentationTest(
             self.fitted.held_out_images, lambda b: self._encode(b, 1)[1].values, self.manifest.projections
         )
@@ -113,14 +130,16 @@ class Reference:
     @cached_property
     def _chunk_rows(self) -> int:
         cells = _CPU_CHUNK_CELLS if self._device.type == "cpu" else _GPU_CHUNK_CELLS
-        return cells // (self._kind.width + self.manifest.projections)
+        return cells // self._row_cells
 
     def _encode(self, batch: Batch, window: int) -> tuple[PreparedRows, Latents]:
+        if len(batch) * self._row_cells >= _MIN_CELLS_TO_KEEP_MEMORY and self._device.type == "cpu":
+            keep_freed_memory()
         rows = self.fitted.preprocessor(batch, window)
         return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self.fitted.flow_inputs))
 
     def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[PlacedGroup], list[Tensor]]:
-        """All of the device's work for windows of one size. It reads nothing back, so a GPU never waits."""
+        """Do all of the device's work for windows of one size. Nothing is read back, so a GPU never waits."""
         ensemble, (rows, latents) = self.fitted.ensemble, self._encode(batch, size)
         features = ensemble.row_features(rows, latents)
         values, placed_groups = ensemble.raw_statistics(features)
@@ -129,6 +148,7 @@ class Reference:
 
     @torch.inference_mode()
     def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
+        """Test windows that all have the same number of rows."""
         given, version, segment = len(batches[0]), self.manifest.version, self._kind.rows_per_item
         size, batches = given // segment, [self._kind.to_items(batch) for batch in batches]
         if size < self.fitted.ensemble.fewest_rows:
@@ -139,7 +159,7 @@ class Reference:
             )
         values, severe_fault_score, shifts = download(*results)
         calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
-        # Ranks stop at the edge of the reference. Beyond it, even a Cauchy tail thins as fast as this.
+        # Ranks say nothing beyond the reference's range. This term falls no faster than even a Cauchy tail does.
         neg_log_p, gross = calibrated.neg_log_p + severe_fault_score, severe_fault_score > 0
         p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
@@ -168,12 +188,25 @@ class Reference:
         ]
 
     def save(self, folder: str | Path) -> None:
-        """Write a manifest and a safetensors file into `folder`, replacing any reference there."""
+        """Write a manifest and a safetensors file.
+
+        Args:
+            folder: Where to write them. It is created if necessary, and a reference that is already there is replaced.
+        """
         write_reference(Path(folder), self.manifest, self.fitted.to_bytes())
 
 
 def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = None) -> Reference:
-    """Open a reference that `Reference.save` or `latentwatch fit` wrote. `flow` is your own, if it had one."""
+    """Open a reference that `Reference.save` or `latentwatch fit` wrote.
+
+    Args:
+        folder: The folder that holds its manifest and its tensors.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        flow: Your own flow, if the reference was fitted with one.
+
+    Raises:
+        BadReference: The reference is absent, damaged or from a newer release.
+    """
     manifest = read_manifest(Path(folder))
     tensors = safetensors.torch.load(manifest.read_tensor_bytes(Path(folder)))
     return Reference(manifest, run_on_device(device, lambda on: FittedState.from_tensors(manifest, tensors, on, flow)))

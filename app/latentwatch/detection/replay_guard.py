@@ -1,4 +1,4 @@
-"""Rows that the flow was trained on, when they come back as traffic.
+"""Replace the rows that the flow was trained on, when they come back as traffic.
 
 A flow with thousands of inputs partly memorises its rows, so replaying the reference would look like drift.
 Such a row is healthy by definition, and a row of the bank is tested in its place.
@@ -15,23 +15,27 @@ from latentwatch.compute.kernels.cpu import hash_rows
 from latentwatch.data.schema import Batch
 from latentwatch.detection.stored import Stored, stored
 
-_LEAST_WIDTH = 512
+_MIN_WIDTH = 512  # Chosen by hand. Flows on narrower rows memorise little, so their rows are not hashed.
 
 
 @dataclass(frozen=True)
 class TrainingRowSubstitution(Stored):
+    """The hashes of the training rows, and the bank's rows that replace them. Both are empty for narrow rows."""
+
     stored_as = "StandIns"
-    trained: Tensor = stored("trained")  # sorted hashes of the rows that are in training and not in the bank
+    trained: Tensor = stored("trained")  # The sorted hashes of the training rows that are not also in the bank.
     bank: Tensor = stored("bank")
 
     @classmethod
     def fit(cls, training: Batch, bank: Batch) -> Self:
+        """Record the training rows, if they are wide and purely numeric."""
         trained = np.empty(0, np.int64)
-        if bank.numbers.shape[1] >= _LEAST_WIDTH and not bank.categories.size:
+        if bank.numbers.shape[1] >= _MIN_WIDTH and not bank.categories.size:
             trained = np.setdiff1d(_hashes(training.numbers), _hashes(bank.numbers))
         return cls(torch.from_numpy(trained), torch.tensor(bank.numbers[: len(bank) if len(trained) else 0]))
 
     def __call__(self, batch: Batch) -> Batch:
+        """Return the batch with each training row replaced by a row of the bank."""
         if not len(self.trained):
             return batch
         trained, hashes = self.trained.numpy(), _hashes(batch.numbers)

@@ -1,4 +1,4 @@
-"""All that `fit` learns, and its form as named tensors."""
+"""Hold everything that `fit` computes, and convert it to and from named tensors."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -26,6 +26,7 @@ from latentwatch.detection.stored import Stored
 from latentwatch.flows import FLOWS, Flow
 from latentwatch.flows.custom import CustomFlow
 
+# These groups of tensors stay on the CPU, whatever the device.
 _ON_THE_HOST = "Calibration", TrainingRowSubstitution.stored_as, HeldOutImages.stored_as, RowConformal.stored_as
 
 
@@ -40,6 +41,8 @@ def _format_1_statistics(manifest: Manifest) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class FittedState:
+    """The fitted models of a reference. With the manifest, they are all that testing a window needs."""
+
     preprocessor: Preprocessor
     flow: Flow
     flow_inputs: Inputs
@@ -47,7 +50,7 @@ class FittedState:
     calibration: Calibration
     mean_shift: ColumnMeanShift
     substitution: TrainingRowSubstitution
-    row_statistics: list[Statistic]  # the panel's, and `Novelty` if it lacks that
+    row_statistics: list[Statistic]  # The ensemble's statistics, followed by `Novelty` if it is not among them.
     conformal: RowConformal
     held_out_images: HeldOutImages
 
@@ -74,37 +77,34 @@ class FittedState:
 
     @classmethod
     def from_tensors(
-        cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device, own_flow: Callable | None = None
+        cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device, custom_flow: Callable | None = None
     ) -> Self:
+        """Build the state from the result of `tensors`. `custom_flow` is the user's flow, if the reference had one."""
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
         kind = input_kind(manifest.schema, manifest.segment)
-        preprocessor = Preprocessor(
-            kind,
-            manifest.vocabularies,
-            Scaling.restore(groups),
-            autocorrelated=manifest.order == "time",
-        )
+        scaling, autocorrelated = Scaling.restore(groups), manifest.order == "time"
+        preprocessor = Preprocessor(kind, manifest.vocabularies, scaling, autocorrelated=autocorrelated)
         if manifest.flow == OWN_FLOW:
-            flow: Flow = CustomFlow.restore(own_flow, groups["Flow"])
-        elif own_flow is not None:
-            raise BadInput(f"this reference has its own flow, {manifest.flow}, so it takes no other")
+            flow: Flow = CustomFlow.restore(custom_flow, groups["Flow"])
+        elif custom_flow is not None:
+            raise BadInput(f"this reference was fitted with the built-in flow {manifest.flow}; leave out flow=")
         else:
             flow = FLOWS[manifest.flow](kind.flow_shape).to(device).requires_grad_(False)
             flow.load_state_dict(groups["Flow"])
         detector = Detector.of(manifest.statistics or _format_1_statistics(manifest))
-        parts = [part.restore(groups, preprocessor) for part in detector.row_statistics(preprocessor)]
+        statistics = [one.restore(groups, preprocessor) for one in detector.row_statistics(preprocessor)]
         return cls(
             preprocessor,
             flow,
             detector.inputs(manifest.flow),
-            detector.ensemble(parts, manifest.rows, manifest.bank_rows, flow.width),
+            detector.ensemble(statistics, manifest.rows, manifest.bank_rows, flow.width),
             Calibration({name: tensor.numpy() for name, tensor in groups["Calibration"].items()}),
             ColumnMeanShift.restore(groups, preprocessor),
             TrainingRowSubstitution.restore(groups),
-            parts,
+            statistics,
             RowConformal.restore(groups),
             HeldOutImages.restore(groups),
         )

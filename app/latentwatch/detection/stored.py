@@ -1,4 +1,4 @@
-"""Explicit keys for the tensors of a saved reference, so that renaming a class or a field changes no file."""
+"""Give the tensors of a saved reference explicit keys, so that renaming a class or a field changes no file."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
@@ -15,7 +15,7 @@ def stored(key: str) -> Any:
 class Stored:
     """A dataclass whose `stored` fields are saved together, as the tensors `GROUP/KEY`."""
 
-    stored_as: ClassVar[str]  # the group's key; each concrete subclass sets its own
+    stored_as: ClassVar[str]  # The group's key. Each concrete subclass sets its own.
 
     @classmethod
     def attributes_by_key(cls) -> dict[str, str]:
