@@ -19,7 +19,7 @@ from latentwatch.compute.kernels import cpu, exercise, kernels_for, portable
 from latentwatch.compute.transfers import exact_arithmetic
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import Reference
-from latentwatch.detection.state import FittedState
+from latentwatch.detection.reference.state import FittedState
 from support.samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux")

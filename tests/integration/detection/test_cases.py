@@ -13,7 +13,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.readers.csv.reader import rows_from_text
 from latentwatch.data.schema.from_records import batch_from_rows
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.category_codes import MAX_COMMON
+from latentwatch.detection.preprocessing.category_codes import MAX_COMMON
 
 
 def visits(rows, seed):

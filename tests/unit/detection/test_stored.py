@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import latentwatch.detection  # noqa: F401 (it defines the stored classes)
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.stored import Stored, stored
 from latentwatch.flows import FLOWS
 from support import FIXTURES
 

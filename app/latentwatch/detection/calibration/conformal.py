@@ -11,7 +11,7 @@ from torch import Tensor
 from latentwatch.detection.detectors.base import Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures, outlier_score
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.stored import Stored, stored
 
 
 def conformal_p(null: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from latentwatch.core.results import MIN_WINDOW
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.stored import Stored
+from latentwatch.detection.preprocessing.stored import Stored
 from latentwatch.flows import Flow
 
 

@@ -18,9 +18,9 @@ from latentwatch.core.chart_data import Bar, Cell, ChartData, Comparison, Histog
 from latentwatch.core.results import Feature
 from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
-from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
 from latentwatch.detection.detectors.ensemble import Ensemble
 from latentwatch.detection.preprocessing import Preprocessor
+from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON, MISSING
 
 _CHARTS = 6
 _TABLE_COLUMNS = 8

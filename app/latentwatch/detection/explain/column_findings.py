@@ -13,10 +13,10 @@ import numpy as np
 from latentwatch.core.findings import Finding, Subject, Symptom
 from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
-from latentwatch.detection.category_codes import FIRST_COMMON, MISSING
 from latentwatch.detection.detectors.builtin.frequencies import CategoryFrequencies
 from latentwatch.detection.detectors.builtin.residuals import Residuals
 from latentwatch.detection.detectors.ensemble import Ensemble
+from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON, MISSING
 
 _NOTABLE = 3.0  # Evidence of this many standard deviations of the null is worth reporting.
 _FLOAT32_STEP = float(np.finfo(np.float32).eps)

@@ -11,22 +11,22 @@ import torch
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW
 from latentwatch.data.manifest import Manifest
-from latentwatch.detection.augmentation import HeldOutImages
 from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_sampling import fit_calibration, stored_by_row
 from latentwatch.detection.calibration.split import Split, split_rows
-from latentwatch.detection.category_codes import fit_vocabulary
 from latentwatch.detection.detectors.base import FitContext, Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures
+from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.fitting.dataset import Dataset
 from latentwatch.detection.fitting.sensitivity import sensitivity_report
 from latentwatch.detection.inputs import InputKind, input_kind
-from latentwatch.detection.mean_shift import ColumnMeanShift
 from latentwatch.detection.preprocessing import Inputs, Latents, PreparedRows, Preprocessor
+from latentwatch.detection.preprocessing.category_codes import fit_vocabulary
 from latentwatch.detection.reference import Reference
-from latentwatch.detection.replay_guard import TrainingRowSubstitution
-from latentwatch.detection.state import FittedState
+from latentwatch.detection.reference.augmentation import HeldOutImages
+from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
+from latentwatch.detection.reference.state import FittedState
 from latentwatch.fit_options import FitOptions
 from latentwatch.flows import TrainedFlow, train_flow
 from latentwatch.flows.custom import CustomFlow

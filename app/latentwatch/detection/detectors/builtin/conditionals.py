@@ -17,8 +17,8 @@ from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, 
 from latentwatch.detection.detectors.builtin.novelty import novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import indicator_of, score_terms, term_columns
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.rank_scores import RankedBank, broad_excess
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.rank_scores import RankedBank, broad_excess
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.flows.training import Schedule, Trainer, hold_out
 
 _MAX_COLUMNS = 32

@@ -10,7 +10,7 @@ from torch import Tensor
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 
 _FREE_COPIES = 2  # A retry or two is not a fault.
 

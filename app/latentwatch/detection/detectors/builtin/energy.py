@@ -15,8 +15,8 @@ from torch.nn.functional import avg_pool2d, one_hot
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.rank_scores import RankedBank
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.rank_scores import RankedBank
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.flows import Whiten
 from latentwatch.flows.training import in_chunks
 

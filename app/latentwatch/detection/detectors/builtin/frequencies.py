@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.transfers import constant
-from latentwatch.detection.category_codes import FIRST_COMMON
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.severe_faults import FAR
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON
+from latentwatch.detection.preprocessing.stored import stored
 
 
 @dataclass(frozen=True)

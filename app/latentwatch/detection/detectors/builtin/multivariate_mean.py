@@ -10,7 +10,7 @@ from latentwatch.detection.detectors.base import FitContext, Statistic, Statisti
 from latentwatch.detection.detectors.builtin.residuals import Residuals
 from latentwatch.detection.detectors.builtin.terms import score_terms
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 
 _LEADING = 2
 

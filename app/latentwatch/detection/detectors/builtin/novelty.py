@@ -11,8 +11,8 @@ from torch import Tensor
 from latentwatch.compute.matmul import dense
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.rank_scores import RankedBank, broad_excess, rare_excess
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.rank_scores import RankedBank, broad_excess, rare_excess
+from latentwatch.detection.preprocessing.stored import stored
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, 
 from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import indicator_widths, indicators
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
-from latentwatch.detection.rank_scores import RankedBank
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.rank_scores import RankedBank
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.flows import Whiten
 
 _MAX_COLUMNS = 1024

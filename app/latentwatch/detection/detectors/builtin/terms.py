@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.transfers import constant
-from latentwatch.detection.category_codes import FIRST_COMMON
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
+from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON
 
 _MOST_INDICATORS = 20  # So many of the most frequent values get an indicator each. The rest share one.
 

@@ -12,7 +12,7 @@ from latentwatch.detection.detectors.base import FitContext, Statistic, Statisti
 from latentwatch.detection.detectors.papers.ddks import Ddks
 from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.stats.accelerations import VOXELS, from_near_corners, in_unit_box, to_voxels
 from latentwatch.stats.ranks import SortedBank
 

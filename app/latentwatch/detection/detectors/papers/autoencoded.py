@@ -11,7 +11,7 @@ from torch import Tensor
 from latentwatch.detection.detectors.base import FitContext
 from latentwatch.detection.detectors.papers.god2ks import God2ks
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.flows.autoencoder import CODE_LENGTH, Autoencoder
 from latentwatch.flows.training import Trainer, hold_out
 

@@ -11,7 +11,7 @@ from latentwatch.compute.kernels import kernels_for
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.papers.god2ks import ks_effect_size
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.stats.accelerations import SUBSPACE_WIDTH, covering_sets
 from latentwatch.stats.projections import random_directions
 

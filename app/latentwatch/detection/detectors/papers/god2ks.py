@@ -9,7 +9,7 @@ from torch import Tensor
 from latentwatch.compute.matmul import dense
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.stats.distances import cramer_von_mises, jensen_shannon
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank

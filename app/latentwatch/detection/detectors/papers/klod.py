@@ -10,7 +10,7 @@ from torch import Tensor
 
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.stored import stored
+from latentwatch.detection.preprocessing.stored import stored
 from latentwatch.stats.likelihoods import gaussian_divergence, mean_divergence
 
 _RIDGE = 1e-6  # With this, a stuck column gives a large score and not an infinite one.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from latentwatch.compute.kernels.cpu import hash_rows
 from latentwatch.data.schema import Batch
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.stored import Stored, stored
 
 _MIN_WIDTH = 512  # Chosen by hand. Flows on narrower rows memorise little, so their rows are not hashed.
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from latentwatch.core.results import MeanShifts
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.stored import Stored, stored
 
 _MAX_COLUMNS = 256
 _FEWEST_RUNS = 8

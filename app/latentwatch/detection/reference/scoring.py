@@ -23,11 +23,11 @@ from latentwatch.data.reference_files import write_reference
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_records import read_ids
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.augmentation import AugmentationTest
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.preprocessing import Latents, PreparedRows
-from latentwatch.detection.state import FittedState
+from latentwatch.detection.reference.augmentation import AugmentationTest
+from latentwatch.detection.reference.state import FittedState
 
 P_FLOOR = 1e-12  # Chosen by hand. A smaller p-value would claim more than the calibration can show.
 

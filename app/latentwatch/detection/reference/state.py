@@ -12,17 +12,17 @@ from torch import Tensor
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW
 from latentwatch.data.manifest import Manifest
-from latentwatch.detection.augmentation import HeldOutImages
 from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_tables import Calibration
 from latentwatch.detection.detectors.base import Statistic
 from latentwatch.detection.detectors.ensemble import Ensemble
+from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.inputs import input_kind
-from latentwatch.detection.mean_shift import ColumnMeanShift
 from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
-from latentwatch.detection.replay_guard import TrainingRowSubstitution
-from latentwatch.detection.stored import Stored
+from latentwatch.detection.preprocessing.stored import Stored
+from latentwatch.detection.reference.augmentation import HeldOutImages
+from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.flows import FLOWS, Flow
 from latentwatch.flows.custom import CustomFlow
 

@@ -12,10 +12,10 @@ from latentwatch.compute.kernels import kernels_for
 from latentwatch.compute.transfers import true_on_cpu, upload
 from latentwatch.data.manifest import Vocabulary
 from latentwatch.data.schema import Batch
-from latentwatch.detection.category_codes import CategoryCodes
 from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, InputKind
-from latentwatch.detection.rank_scores import RankedBank
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.category_codes import CategoryCodes
+from latentwatch.detection.preprocessing.rank_scores import RankedBank
+from latentwatch.detection.preprocessing.stored import Stored, stored
 from latentwatch.flows.base import Flow, negative_log_likelihood
 from latentwatch.flows.training import in_chunks
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from latentwatch.data.schema import Batch
 from latentwatch.detection.calibration.conformal import conformal_p
-from latentwatch.detection.stored import Stored, stored
+from latentwatch.detection.preprocessing.stored import Stored, stored
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
 
