@@ -1,4 +1,4 @@
-"""The commands that read a file."""
+"""Declare the commands that read a file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,13 +21,11 @@ from latentwatch.fit_options import FitOptions
 
 app = typer.Typer()
 
-Decimal = Annotated[str | None, option("decimal", "point or comma, where 1,234 or 1.234 could be either.", "MARK")]
-Dates = Annotated[str | None, option("dates", "day-first or month-first, where 01/02/2024 could be either.", "ORDER")]
+Decimal = Annotated[str | None, option("decimal", "The decimal mark, point or comma, if 1,234 is ambiguous.", "MARK")]
+Dates = Annotated[str | None, option("dates", "Say day-first or month-first if 01/02/2024 is ambiguous.", "ORDER")]
 Header = Annotated[int | None, option("header", "The line that names the columns, or 0 if none does.", "LINE")]
-Sheet = Annotated[str | None, option("sheet", "The sheet of a workbook that has several.", "NAME")]
-Encoding = Annotated[
-    str | None, option("encoding", "The text's encoding, such as cp1252, if the guess is wrong.", "NAME")
-]
+Sheet = Annotated[str | None, option("sheet", "The sheet to read, if a workbook has several.", "NAME")]
+Encoding = Annotated[str | None, option("encoding", "The file's text encoding, such as cp1250.", "NAME")]
 
 
 @app.command()
@@ -48,8 +46,8 @@ def fit(
     """Learn a reference from the rows that the model was built on."""
     from latentwatch.cli.fit import fit_and_save
 
-    reading = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
-    fit_and_save(file, models, name, device=device, **options.keywords(), **reading)
+    read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
+    fit_and_save(file, models, name, device=device, **options.keywords(), **read_options)
     print(f"\nNext: latentwatch serve{'' if models == Path('models') else f' --models {models}'}")
 
 
@@ -58,7 +56,7 @@ def check(
     name: Name,
     file: File,
     models: Models = Path("models"),
-    json: Annotated[bool, typer.Option("--json", help="One line of JSON for each window.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each window.")] = False,
     report: Annotated[Path | None, option("report", "Also write a page with the charts.", "FILE.html")] = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -68,26 +66,14 @@ def check(
     false_alarm_every: FalseAlarmEvery = None,
     device: Device = "auto",
 ) -> None:
-    """Show what would have paged on a file, when and why.
+    """Replay a file, and show when and why it would have raised an alarm.
 
-    Exits with 0 for no alarm, 1 for an alarm and 2 for an error.
+    The exit status is 0 for no alarm, 1 for an alarm and 2 for an error.
     """
     from latentwatch.cli.check import check_file
 
-    paged = check_file(
-        models,
-        name,
-        file,
-        false_alarm_every,
-        device,
-        as_json=json,
-        report=report,
-        decimal=decimal,
-        dates=dates,
-        header=header,
-        sheet=sheet,
-        encoding=encoding,
-    )
+    read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
+    paged = check_file(models, name, file, false_alarm_every, device, as_json=json, report=report, **read_options)
     raise typer.Exit(int(paged))
 
 
@@ -106,7 +92,5 @@ def send(
     """Send a file's rows to a running service."""
     from latentwatch.cli.send import send_rows
 
-    sent = send_rows(
-        url, name, file, token, decimal=decimal, dates=dates, header=header, sheet=sheet, encoding=encoding
-    )
-    print(f"Sent {sent:,} rows to {name}.")
+    read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
+    print(f"Sent {send_rows(url, name, file, token, **read_options):,} rows to {name}.")

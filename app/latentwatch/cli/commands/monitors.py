@@ -1,4 +1,4 @@
-"""The commands that change what a running service monitors."""
+"""Declare the commands that change the monitors of a running service."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -31,25 +31,25 @@ def list_monitors(url: Url = DEFAULT_URL, token: Token = None) -> None:
 
 @app.command()
 def versions(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
-    """Show the versions that a roll-back can reach."""
+    """Show the versions that a rollback can return to."""
     _client(url, token).show_versions(name)
 
 
 @app.command()
 def publish(
     name: Name,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A reference, such as models/NAME.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a reference, such as models/NAME.")],
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Add a monitor, or swap in a new reference once it is checked."""
+    """Add a monitor, or replace its reference. The service checks the reference first."""
     _client(url, token).publish(name, folder)
 
 
 @app.command()
 def rollback(
     name: Name,
-    to: Annotated[str | None, option("to", "By default, the one that was served before.", "VERSION")] = None,
+    to: Annotated[str | None, option("to", "The version to serve. The default is the previous one.", "VERSION")] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
@@ -64,7 +64,7 @@ def refit(
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Accept the new normal, by refitting on recent rows."""
+    """Accept a change as normal, by fitting a new reference on recent rows."""
     _client(url, token).refit(name, rows)
 
 
