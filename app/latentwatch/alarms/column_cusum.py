@@ -49,7 +49,11 @@ class ColumnCusum(Struct, frozen=True, kw_only=True):
 
     def finding(self) -> Finding:
         """Return the change that this sum has found."""
-        return Finding(Subject("drift", self.column), observed=self.sign * self.shift, count=self.windows)
+        subject, observed = Subject("drift", self.column), self.sign * self.shift
+        began, effect = self.began[0], self.shift
+        return Finding(
+            subject, None, observed, count=self.windows, began_window=began, effect=effect, evidence=self.score
+        )
 
 
 def update_column_cusums(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, cast
 
-from latentwatch.alarms.rule import Incident
 from latentwatch.alarms.run import incident_document
+from latentwatch.alarms.state import Incident
 
 Topic = Literal["drift", "problem"]
 EventType = Literal["drift.started", "drift.resolved", "problem.started", "problem.resolved"]

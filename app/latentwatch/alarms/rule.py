@@ -1,215 +1,219 @@
-"""Decide when an incident opens and when it resolves. docs/alarms.md explains the rule to users.
+"""Open and resolve incidents, several at once.
 
-A monitor is in one of three states, and each judged window may move it to another:
-
-    quiet    The CUSUM of the verdicts' evidence is zero. Any evidence makes the monitor suspect.
-    suspect  That CUSUM is above zero. If it falls to zero, the monitor is quiet again.
-    open     That CUSUM, or the CUSUM of one column, has reached its threshold, and an incident is open. A third CUSUM
-             adds up the evidence of recovery. When it is high enough, the incident resolves and the monitor is quiet.
-
-The CUSUM (cumulative sum) adds log-likelihood ratios, so healthy traffic takes at least e^threshold windows on average
-to reach the threshold (Lorden, 1971). The threshold is therefore the log of the false-alarm budget.
-
-The constants were chosen by hand. Those for opening trade a quick alarm against alarms on short bursts, and those for
-recovery trade a quick resolution against an incident that opens again. benchmarks/budget.py measures the false alarms.
+Findings come from four sources: steps in the symptom statistics, rare values that have gone, the whole-row sum,
+and each column's sum. Those that begin together form one incident, which resolves when all of them have ended.
 """
 
-import math
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from msgspec import Struct, field, structs
-
-from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
-from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum, update_column_cusums
-from latentwatch.core.results import Feature, OutlierRow, Verdict
+from latentwatch.alarms import whole_rows
+from latentwatch.alarms.budget import FalseAlarmBudget
+from latentwatch.alarms.causes import accounts_for, began_with, rank
+from latentwatch.alarms.column_cusum import ColumnCusum, update_column_cusums
+from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenIncident, ScoredWindow, Tracked
+from latentwatch.alarms.steps import StepTest, follow_step
+from latentwatch.core.findings import INDIRECT, Finding, Severity
+from latentwatch.core.results import Feature
+from latentwatch.core.steps import LONGEST
 from latentwatch.core.wording import describe, headline
 
-_NATS_PER_SIGMA = 3.0  # Each standard deviation of evidence adds this much to the CUSUM.
-_LARGEST_DROP = 1.0  # A healthy window takes away at most this evidence, so a fault in every other window adds up.
-_RECOVERY_MARGIN = 0.75  # Evidence must lie this far below zero to count as recovery.
-_LARGEST_RECOVERY_STEP = 1.5
-_RECOVERY_THRESHOLD = 4.0  # With the largest step, this takes three windows.
-_FULL_POWER = 100.0  # With rows × effect² this large, a window would show the change at ten standard errors.
-_STILL_SHIFTED = 0.15  # A column whose CUSUM is above this share of its threshold has not recovered.
-
-Ending = Literal["recovered", "replaced", "removed"]  # These are said of the traffic, the reference and the monitor.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Incident:
-    """Record one period in which the traffic differed from the reference. Users see every field.
-
-    It `began` where evidence started to add up, which is the best estimate of the change, and `opened` where the
-    evidence was enough. Times are in Unix seconds, or None if unknown. The fields from `reference` to `features` come
-    from the verdict with the highest score between the two. `unusual_rows` are rows of the window `unusual_window`.
-    """
-
-    id: str
-    began_window: int
-    began_at: float | None
-    opened_window: int
-    opened_at: float | None
-    resolved_window: int | None = None
-    resolved_at: float | None = None
-    ending: Ending | None = None
-    reference: str
-    rows: int
-    score: float
-    p_value: float
-    effect: float
-    summary: str
-    features: tuple[Feature, ...]
-    unusual_window: int
-    unusual_rows: tuple[OutlierRow, ...]
-
-    @property
-    def is_open(self) -> bool:
-        """Say whether the incident has not resolved yet."""
-        return self.resolved_window is None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ScoredWindow:
-    """Hold a window's number, the time at which it closed (in Unix seconds, or None if unknown) and its verdict."""
-
-    window: int
-    time: float | None
-    verdict: Verdict
-
-
-class AlarmState(Struct, frozen=True, kw_only=True):
-    """Hold all that the rule remembers between windows. It is stored as JSON, and a stored key never changes.
-
-    Attributes:
-        window_rate: How often windows arrive, which turns a budget in time into one in windows.
-        cusum_ratio: The CUSUM of the verdicts' evidence divided by its threshold. It is 1 while an incident is open.
-        began: While the monitor is suspect, the number and the time of the window in which that CUSUM left zero.
-        strongest: While the monitor is suspect, the window with the highest score since then.
-        column_cusums: The columns' CUSUMs that are above zero, the highest first.
-        recovery_sum: While an incident is open, the CUSUM of the evidence that it is over.
-        incident: The open incident, if there is one.
-    """
-
-    window_rate: WindowRate = field(default=WindowRate(), name="pace")
-    cusum_ratio: float = field(default=0.0, name="pressure")
-    began: tuple[int, float | None] | None = None
-    strongest: ScoredWindow | None = None
-    column_cusums: tuple[ColumnCusum, ...] = field(default=(), name="leans")
-    recovery_sum: float = field(default=0.0, name="calm")
-    incident: Incident | None = None
+MAX_OPEN = {"critical": 8, "warning": 4}  # further findings join the newest incident of their severity
+_MAX_TRACKED = 32  # findings of one incident
+_MAX_COLUMNS = 256
+_MAX_SHOWN = 5
+_LONGEST_WAIT, _SETTLING = 3, 2  # windows
 
 
 class AlarmUpdate(NamedTuple):
-    """Hold the new state, and the incident that has just opened or resolved, if one has."""
-
     state: AlarmState
-    change: Incident | None = None
+    changes: tuple[Incident, ...] = ()  # those that this window resolved, and then the one that it opened, if any
 
 
 def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> AlarmUpdate:
-    """Apply the rule to one window. An incident's id is `prefix` and the number of the window that opened it."""
-    if scored.verdict.status != "judged":
+    """Take one window into account. An incident's id is `prefix` and the number of the window that opened it."""
+    verdict, symptoms, now = scored.verdict, scored.verdict.symptoms, (scored.window, scored.time)
+    if verdict.status != "judged":
         return AlarmUpdate(state)
-    window_rate = state.window_rate.after(scored.time)
+    window_rate, recent = state.window_rate.after(scored.time), (*state.recent[1 - LONGEST :], now)
     windows = budget.in_windows(window_rate)
-    cusums = update_column_cusums(state.column_cusums, scored.verdict.levels, (scored.window, scored.time), windows)
-    state = structs.replace(state, window_rate=window_rate, column_cusums=cusums)
-    if state.incident is None:
-        return _while_closed(state, scored, math.log(windows), prefix)
-    return _while_open(state, state.incident, scored)
+    column_cusums = update_column_cusums(state.column_cusums, verdict.levels, now, windows)
+    steps = StepTest(state.history, symptoms, [number for number, _ in recent], windows) if symptoms else None
+    predictors = symptoms.statistics.predictors if symptoms else {}
+
+    followed = [_follow(one, scored, steps, column_cusums) for one in state.open]
+    incidents, ended = [one for one in followed if one.tracked], [one for one in followed if not one.tracked]
+    changes = [_resolved(one.incident, *now, "recovered") for one in ended]
+    mended = {column for one in ended for column in one.columns}
+    column_cusums = tuple(column_cusum for column_cusum in column_cusums if column_cusum.column not in mended)
+    cusum = whole_rows.accumulate(state.whole_rows, scored, followed, windows)
+
+    found = [
+        *(steps.findings() if steps else ()),
+        *(Tracked(finding=one.finding()) for one in column_cusums if one.cusum_ratio >= 1),
+    ]
+    if of_rows := whole_rows.rows_finding(cusum, followed, has_steps=steps is not None):
+        found.append(of_rows)
+    found = _without_lone_unseen(_unaccounted(found, followed, predictors))
+    for position, owner in enumerate(incidents):
+        late = [one for one in found if began_with(owner, one.finding)]
+        incidents[position], found = _joined(owner, late), [one for one in found if not began_with(owner, one.finding)]
+
+    # A warning waits a little for a step that is on its way, so that one cause makes one incident.
+    support = _unaccounted(steps.hints(), followed, predictors) if steps and found else []
+    support = [one for one in support if one.position not in {other.position for other in found}]
+    is_critical = any(one.finding.severity == "critical" for one in found)
+    columns = {one.finding.subject.column for one in found}
+    is_rising = any(one.finding.severity == "critical" and one.finding.subject.column in columns for one in support)
+    waits = bool(found) and not is_critical and is_rising and state.waited < _LONGEST_WAIT
+    if found and not waits:
+        times = dict([*recent, *(column_cusum.began for column_cusum in column_cusums), cusum.began or now])
+        new = _open(
+            found,
+            rank(found, support, steps.blame if steps else lambda column: 0.0),
+            scored,
+            cusum.strongest if of_rows else None,
+            times,
+            prefix,
+        )
+        alike = [i for i, one in enumerate(incidents) if one.incident.severity == new.incident.severity]
+        if len(alike) < MAX_OPEN[new.incident.severity]:
+            incidents.append(new)
+            changes.append(new.incident)
+        else:
+            incidents[alike[-1]] = _joined(incidents[alike[-1]], new.tracked)
+    if changes or (of_rows and not waits):
+        cusum = whole_rows.restart(verdict)
+
+    history = steps.history(mended) if steps else state.history
+    waited = state.waited + 1 if waits else 0
+    after = AlarmState(
+        window_rate=window_rate,
+        recent=recent,
+        history=history,
+        whole_rows=cusum,
+        column_cusums=column_cusums,
+        waited=waited,
+        open=tuple(incidents),
+    )
+    return AlarmUpdate(after, tuple(changes))
 
 
 def reset(state: AlarmState, window: int, time: float | None, ending: Ending = "replaced") -> AlarmUpdate:
-    """Forget all evidence, and end any open incident at `window`, for the reason that `ending` gives."""
-    ended = state.incident and replace(state.incident, resolved_window=window, resolved_at=time, ending=ending)
-    return AlarmUpdate(AlarmState(window_rate=state.window_rate), ended)
-
-
-def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
-    """Return how many windows the strongest possible change takes to open an incident."""
-    return math.ceil(1 / _largest_step(autocorrelated=autocorrelated))
-
-
-def _largest_step(*, autocorrelated: bool) -> float:
-    """Return the largest share of the threshold that one window can add.
-
-    No window opens an incident alone. Where windows depend on each other one burst can span two, so it takes three.
-    """
-    return 0.4 if autocorrelated else 0.6
-
-
-def _evidence(verdict: Verdict) -> float:
-    """Return a window's evidence. A gross fault counts in full, and a negligible effect counts as clearly healthy."""
-    if verdict.gross:
-        return math.inf
-    clearly_healthy = -_RECOVERY_MARGIN - _LARGEST_RECOVERY_STEP
-    return verdict.evidence if verdict.effect >= EFFECT_FLOOR else min(verdict.evidence, clearly_healthy)
-
-
-def _while_closed(state: AlarmState, scored: ScoredWindow, threshold: float, prefix: str) -> AlarmUpdate:
-    """Add a window's evidence to a quiet or suspect monitor, which then is quiet, suspect or open."""
-    verdict, cusums = scored.verdict, state.column_cusums
-    nats = _NATS_PER_SIGMA * verdict.weight * max(_evidence(verdict), -_LARGEST_DROP)
-    ratio = state.cusum_ratio + min(_largest_step(autocorrelated=verdict.weight <= 0.99), nats / threshold)
-    began = state.began or (scored.window, scored.time)
-    strongest = max(scored, state.strongest or scored, key=lambda window: window.verdict.score)
-    if ratio >= 1:
-        incident = _new_incident(prefix, began, scored, shown=strongest.verdict, unusual=strongest)
-    elif cusums and cusums[0].cusum_ratio >= 1:
-        # The rows come from this window, because it can still be drawn with the shifted column first.
-        shown = _explained_by(strongest.verdict, cusums[0])
-        incident = _new_incident(prefix, cusums[0].began, scored, shown=shown, unusual=scored)
-    elif ratio > 0:
-        return AlarmUpdate(structs.replace(state, cusum_ratio=ratio, began=began, strongest=strongest))
-    else:
-        return AlarmUpdate(AlarmState(window_rate=state.window_rate, column_cusums=cusums))
-    opened = AlarmState(window_rate=state.window_rate, column_cusums=cusums, cusum_ratio=1.0, incident=incident)
-    return AlarmUpdate(opened, incident)
-
-
-def _explained_by(verdict: Verdict, cusum: ColumnCusum) -> Verdict:
-    """Return the verdict with its explanation replaced by what one column's CUSUM has found."""
-    findings = [cusum.finding()]
-    feature = Feature(cusum.column, round(cusum.score, 2), describe(findings))
-    return replace(verdict, effect=cusum.shift, summary=headline(findings), features=(feature,))
-
-
-def _new_incident(
-    prefix: str, began: tuple[int, float | None], opened: ScoredWindow, *, shown: Verdict, unusual: ScoredWindow
-) -> Incident:
-    return Incident(
-        id=f"{prefix}{opened.window}",
-        began_window=began[0],
-        began_at=began[1],
-        opened_window=opened.window,
-        opened_at=opened.time,
-        reference=shown.reference,
-        rows=shown.rows,
-        score=shown.score,
-        p_value=shown.p_value,
-        effect=shown.effect,
-        summary=shown.summary,
-        features=shown.features[:5],
-        unusual_window=unusual.window,
-        unusual_rows=unusual.verdict.unusual_rows,
+    """End every incident and forget all evidence, for a new reference from `window` on."""
+    return AlarmUpdate(
+        AlarmState(window_rate=state.window_rate),
+        tuple(_resolved(one.incident, window, time, ending) for one in state.open),
     )
 
 
-def _while_open(state: AlarmState, incident: Incident, scored: ScoredWindow) -> AlarmUpdate:
-    """Add a window's evidence of recovery to an open incident, which then stays open or resolves.
+def _resolved(incident: Incident, window: int, time: float | None, ending: Ending) -> Incident:
+    return replace(incident, resolved_window=window, resolved_at=time, ending=ending)
 
-    Two things guard against an incident that resolves and opens again. A window that is too small to have shown the
-    change counts for less. And a change that was slow to show is as slow to rule out: it needs up to four times the
-    evidence, and the CUSUM of its first column must have fallen.
-    """
-    verdict, windows_to_open = scored.verdict, incident.opened_window - incident.began_window
-    power_factor = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _FULL_POWER))
-    step = min(_LARGEST_RECOVERY_STEP * power_factor, -_evidence(verdict) - _RECOVERY_MARGIN)
-    recovery_sum = max(0.0, state.recovery_sum + math.sqrt(verdict.weight) * step)
-    threshold = _RECOVERY_THRESHOLD * min(4.0, max(1.0, windows_to_open * verdict.weight / 2))
-    shifted = {cusum.column for cusum in state.column_cusums if cusum.cusum_ratio > _STILL_SHIFTED}
-    is_still_shifted = windows_to_open > 3 and any(feature.name in shifted for feature in incident.features[:1])
-    if recovery_sum < threshold or is_still_shifted:
-        return AlarmUpdate(structs.replace(state, recovery_sum=recovery_sum))
-    return reset(state, scored.window, scored.time, "recovered")
+
+def _follow(
+    owner: OpenIncident, scored: ScoredWindow, steps: StepTest | None, column_cusums: Sequence[ColumnCusum]
+) -> OpenIncident:
+    """Drop the findings that have ended."""
+    tracked = []
+    for one in owner.tracked:
+        if one.position is None:
+            one = whole_rows.follow_rows(one, owner, scored.verdict, column_cusums)
+        elif steps:
+            one = follow_step(one, steps)
+        tracked.append(one)
+    if scored.window - owner.incident.opened_window <= _SETTLING and not scored.verdict.gross:
+        # The blame for a broken relation moves among its columns from one window to the next.
+        owner = whole_rows.with_blamed(owner, scored.verdict)
+    return replace(owner, tracked=tuple(one for one in tracked if one.recovery < 1))
+
+
+def _unaccounted(
+    found: list[Tracked], incidents: Sequence[OpenIncident], predictors: Mapping[str, Mapping[str, float]]
+) -> list[Tracked]:
+    return [one for one in found if not any(accounts_for(owner, one.finding, predictors) for owner in incidents)]
+
+
+def _without_lone_unseen(found: list[Tracked]) -> list[Tracked]:
+    """Drop unseen values whose column's change has been accounted for, since they are harmless by themselves."""
+    changed = {one.finding.subject.column for one in found if one.finding.subject.symptom != "unseen"}
+    return [one for one in found if one.finding.subject.column in changed]
+
+
+def _joined(owner: OpenIncident, found: Sequence[Tracked]) -> OpenIncident:
+    """Let an open incident explain more findings. What its receivers were told stays as it was."""
+    if not found:
+        return owner
+    known = {one.finding.subject for one in owner.tracked}
+    own = [one for one in found if one.finding.subject not in known and not _is_indirect(one)]
+    tracked = [*owner.tracked, *own]
+    columns = dict.fromkeys([*owner.columns, *(one.finding.subject.column for one in found)])
+    return replace(owner, tracked=tuple(tracked[:_MAX_TRACKED]), columns=tuple(columns)[:_MAX_COLUMNS])
+
+
+def _open(
+    found: list[Tracked],
+    ranked: list[Tracked],
+    scored: ScoredWindow,
+    strongest: ScoredWindow | None,
+    times: dict[int, float | None],
+    prefix: str,
+) -> OpenIncident:
+    """Make one incident of the findings. `strongest` is the best window of the whole-row sum, if that is one."""
+    severity: Severity = "critical" if any(one.finding.severity == "critical" for one in found) else "warning"
+    # A column's slow sum that happens to end now is no part of a sudden fault.
+    ranked = [one for one in ranked if severity == "warning" or one.finding.subject.symptom != "drift"] or ranked
+    if any(one.position is not None and one.finding.severity == severity for one in ranked):
+        ranked = [one for one in ranked if one.position is not None]  # steps say more, and see their own end sooner
+    firsts: dict[str, Finding] = {}
+    for one in ranked:
+        firsts.setdefault(one.finding.subject.column, one.finding)
+    cause = ranked[0].finding
+    shown = strongest if strongest and cause.subject.symptom == "rows" else scored
+    if cause.subject.symptom == "rows":
+        features = list(shown.verdict.features)
+        summary = shown.verdict.summary or "; ".join(
+            f"{f.name}: {f.change or 'differs from the reference'}" for f in features[:1]
+        )
+    else:
+        features = [Feature(name, round(one.evidence, 2), describe([one])) for name, one in firsts.items()]
+        # A column that shows nothing but a broken relation most likely only follows the cause.
+        own = {one.finding.subject.column for one in ranked if not _is_indirect(one)}
+        told = [one for name, one in firsts.items() if one is cause or name in own]
+        summary = "; ".join(headline([one]) for one in told[:3]) + (
+            f"; and {len(told) - 3} more" if len(told) > 3 else ""
+        )
+    verdict, began = shown.verdict, cause.began_window
+    incident = Incident(
+        id=f"{prefix}{scored.window}",
+        severity=severity,
+        slice=dict([cause.subject.slice]) if cause.subject.slice else None,
+        findings=tuple(firsts.values())[:_MAX_SHOWN],
+        began_window=began,
+        began_at=times.get(began),
+        opened_window=scored.window,
+        opened_at=scored.time,
+        reference=verdict.reference,
+        rows=verdict.rows,
+        score=verdict.score,
+        p_value=verdict.p_value,
+        effect=cause.effect,
+        summary=summary,
+        features=tuple(features[:_MAX_SHOWN]),
+        unusual_window=shown.window,
+        unusual_rows=verdict.unusual_rows,
+    )
+    # The relations of other columns end with the cause, or are upset again by the next one, so they hold nothing open.
+    tracked = [one for one in ranked if one.finding.subject.column == cause.subject.column or not _is_indirect(one)]
+    owner = OpenIncident(
+        incident=incident,
+        tracked=tuple(tracked[:_MAX_TRACKED]),
+        columns=tuple(firsts),
+        is_wide=len(firsts) > _MAX_TRACKED,
+    )
+    return whole_rows.with_blamed(owner, (strongest or scored).verdict)
+
+
+def _is_indirect(one: Tracked) -> bool:
+    return one.finding.subject.symptom in INDIRECT

@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 
 from latentwatch.alarms.budget import FalseAlarmBudget
-from latentwatch.alarms.rule import AlarmState, Incident, ScoredWindow, update_alarm
+from latentwatch.alarms.rule import update_alarm
+from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
 from latentwatch.core.results import Verdict
 
-_SHOWN = [name for name in Verdict.__dataclass_fields__ if name not in ("levels", "findings")]
+_SHOWN = [name for name in Verdict.__dataclass_fields__ if name not in ("levels", "findings", "symptoms")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +59,10 @@ def evaluate(
     """
     seen, alarms, changes = [], [], []
     for scored in windows:
-        state, change = update_alarm(state, scored, budget, prefix)
+        state, changed = update_alarm(state, scored, budget, prefix)
         seen.append(scored)
-        alarms.append(state.incident is not None)
-        if change:
-            changes.append(change)
+        alarms.append(bool(state.open))
+        changes += changed
     return AlarmRun(state, seen, alarms, changes)
 
 

@@ -1,36 +1,72 @@
 """Define findings: typed records of what changed in the traffic.
 
-Words (`core.wording`) and charts (`detection.explain.charts`) are made from findings, and are never parsed back.
+A suspect verdict has findings about its own window, and the alarm rule makes findings from several windows. Words
+(`core.wording`) and charts (`detection.explain.charts`) are made from both, and are never parsed back.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
-Symptom = Literal[
-    "missing",  # The share of missing cells went from `expected` to `observed`.
-    "share",  # The share of the subject's value, or of all rare values if it names none, changed in the same way.
-    "absent",  # The subject's value had the share `expected`, and it does not occur.
-    "unseen",  # `count` values that the reference lacks, such as the subject's value, have the share `observed`.
+Severity = Literal["critical", "warning"]
+
+# The symptom statistics measure these in every window, and the alarm rule looks for a step in each.
+Measured = Literal[
+    "clock",  # The column disagrees with the row's time, or a cycle is out of phase with the other columns.
+    "missing",  # The share of missing cells.
+    "gaps",  # The share of rows at which a run of missing cells starts.
+    "stuck",  # The share of rows that equal the row before.
+    "default",  # How much more often than usual the column returns to one value, which is `observed`.
+    "median",  # The share of rows at the reference's median, which is what imputers fill in.
+    "unseen",  # The share of values that a discrete column never took. It only supports a level or a relation.
+    "absent",  # The subject's value does not occur, or no value does but the commonest.
+    "share",  # The share of the subject's value, or of all new values if it names none.
+    "level",  # The mean, given the calendar and the context.
+    "low",  # The mean of the lowest values.
+    "high",  # The mean of the highest values.
+    "roughness",  # The size of the changes from row to row.
+    "relation",  # The mean, given the rest of the row as well.
+    "scatter",  # The size of the errors, given the rest of the row.
+]
+# The alarm rule's two kinds of CUSUM find these.
+Accumulated = Literal[
+    "rows",  # The whole-row test has drifted. The subject's column is the one that it blames most.
+    "drift",  # The column's mean has been off by `observed` standard deviations for `count` windows.
+]
+# These only explain one window's verdict, which may also have "missing", "share", "relation" and "scatter".
+Described = Literal[
+    "rare_share",  # The share of all the values that are rare in the reference.
+    "vanished",  # The subject's value had the share `expected`, and the window lacks it.
+    "new_value",  # `count` values that the reference lacks, such as the subject's value, have the share `observed`.
     "constant",  # The column was always `expected`, and `count` of `total` rows have other values, around `observed`.
-    "stuck",  # Every row has the value `observed`. The median was `expected`.
+    "one_value",  # Every row has the value `observed`. The median was `expected`.
     "range",  # `count` of `total` rows lie outside `expected_range`, as far as `observed`.
     "median_shift",  # The median went from `expected` to `observed`.
     "mean_shift",  # The mean went from `expected` to `observed`.
     "spread",  # The 5th and 95th percentiles went from `expected_range` to `observed_range`.
-    "relation",  # The column is higher or lower than `partner` predicts.
-    "scatter",  # The column follows `partner` less closely.
-    "drift",  # The column's mean has been off by `observed` standard deviations for `count` windows.
     "duplicates",  # One whole row occurs `count` times in `total` rows.
 ]
+Symptom = Literal[Measured, Accumulated, Described]
+
+# Only a fault in the column itself causes the direct symptoms. A fault in another column can cause the indirect ones.
+DIRECT: tuple[Symptom, ...] = "clock", "missing", "gaps", "stuck", "default", "median", "unseen", "absent"
+INDIRECT: tuple[Symptom, ...] = "relation", "scatter"
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """Say what a finding is about: a symptom, its column (None for whole rows), and perhaps one of its values."""
+    """Say what a finding or a statistic is about.
+
+    Attributes:
+        symptom: The kind of change.
+        column: The column's name. It is empty if the subject is whole rows.
+        value: One of the column's values, if the symptom is about one.
+        slice: A categorical column and one of its values, if only the rows that have that value are meant.
+    """
 
     symptom: Symptom
-    column: str | None = None
+    column: str = ""
     value: str | None = None
+    slice: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +75,7 @@ class Finding:
 
     Attributes:
         subject: What changed.
-        expected: The figure in the reference, in the column's own units or as a share.
+        expected: The figure in the reference, in the column's own units or as a share. It is None if unknown.
         observed: The same figure in the traffic.
         expected_range: The two ends of an interval in the reference.
         observed_range: The two ends of that interval in the traffic.
@@ -48,11 +84,15 @@ class Finding:
         unit: What the window is made of. A signal's windows are made of segments.
         partner: The column that says the most about this one, if it is their relation that changed.
         tolerance: The largest difference between two figures that is only rounding error.
+        severity: How urgent the change is. The alarm rule sets this field and the next three.
+        began_window: The window in which the change most likely began.
+        effect: Its size, in the column's own spread. For a share it is Cohen's h.
+        evidence: How far it stands out, in standard deviations of what healthy traffic shows.
     """
 
     subject: Subject
-    expected: float = 0.0
-    observed: float = 0.0
+    expected: float | None = None
+    observed: float | None = None
     expected_range: tuple[float, float] = (0.0, 0.0)
     observed_range: tuple[float, float] = (0.0, 0.0)
     count: int = 0
@@ -60,3 +100,7 @@ class Finding:
     unit: Literal["rows", "segments"] = "rows"
     partner: str | None = None
     tolerance: float = 0.0
+    severity: Severity = "warning"
+    began_window: int = 0
+    effect: float = 0.0
+    evidence: float = 0.0

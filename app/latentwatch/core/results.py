@@ -5,6 +5,7 @@ from typing import Literal
 from urllib.parse import urlencode
 
 from latentwatch.core.findings import Finding
+from latentwatch.core.symptoms import Symptoms
 
 MIN_WINDOW = 2
 MIN_ALPHA = 1e-6
@@ -79,6 +80,8 @@ class Verdict:
         levels: The shifts of the columns' means, for the alarm rule. The JSON that users see leaves them out.
         findings: The typed changes that `summary` and each feature's `change` were written from. The JSON that users
             see leaves them out, so a verdict that is read back from it has none.
+        symptoms: The symptom statistics, for the alarm rule. Only a table under the default detector has them, and the
+            JSON leaves them out too.
     """
 
     rows: int
@@ -97,6 +100,7 @@ class Verdict:
     gross: bool = False
     levels: MeanShifts = field(default=MeanShifts(), repr=False)
     findings: tuple[Finding, ...] = field(default=(), repr=False)
+    symptoms: Symptoms | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """Put findings into the words that users read in verdicts and incidents."""
 
 from collections.abc import Sequence
-from typing import assert_never
 
 from latentwatch.core.digits import write_numbers, write_shares
 from latentwatch.core.findings import Finding
@@ -13,10 +12,11 @@ def describe(findings: Sequence[Finding]) -> str:
 
 
 def headline(findings: Sequence[Finding]) -> str:
-    """Describe the findings of one column, and start with the column's name unless the words already have it."""
-    subject = findings[0].subject
-    is_named = subject.column is None or subject.symptom == "scatter"
-    return describe(findings) if is_named else f"{subject.column}: {describe(findings)}"
+    """Describe the findings of one column, with its name and its slice, such as "carrier = WN: distance × 1.6"."""
+    first, line = findings[0], describe(findings)
+    if first.subject.symptom != "scatter" or first.partner is None:
+        line = f"{first.subject.column}{' ' if _factor(first) else ': '}{line}"
+    return "{} = {}: {}".format(*map(shorten, first.subject.slice), line) if first.subject.slice else line
 
 
 def summarise(by_column: Sequence[Sequence[Finding]], whole_rows: Sequence[Finding], others: int, faint: bool) -> str:
@@ -42,44 +42,90 @@ def shorten(text: str, length: int = 60) -> str:
 
 
 def _phrase(finding: Finding) -> str:
-    subject, expected, observed, unit = finding.subject, finding.expected, finding.observed, finding.unit
-    value = "rare values" if subject.value is None else repr(subject.value)
-
-    def numbers(*values: float) -> list[str]:
-        return write_numbers(*values, tolerance=finding.tolerance)
-
+    """Say what happened to the finding's column, without its name."""
+    subject, observed = finding.subject, finding.observed
     match subject.symptom:
-        case "missing" | "share":
-            what = "missing" if subject.symptom == "missing" else value
-            return f"{what} in {' → '.join(write_shares(expected, observed))} of {unit}"
         case "absent":
-            return f"{value} has vanished (it was in {write_shares(expected)[0]} of {unit})"
+            return "holds only its commonest value" if subject.value is None else f"{subject.value!r} no longer occurs"
+        case "clock":
+            return "is out of step with the other columns" if observed is None else "disagrees with the rows' time"
         case "unseen":
-            what = f"new value {value}" if finding.count == 1 else f"{finding.count:,} new values, such as {value},"
-            return f"{what} in {write_shares(observed)[0]} of {unit}"
-        case "constant":
-            always, now = numbers(expected, observed)
-            return f"was always {always}, now {now} in {write_shares(finding.count / finding.total)[0]} of {unit}"
-        case "stuck":
-            return "stuck at {} (median was {})".format(*numbers(observed, expected))
-        case "range":
-            low, high, extreme = numbers(*finding.expected_range, observed)
-            count = f"{finding.count:,} of {finding.total:,} {unit}"
-            return f"{count} outside the usual {low} to {high}, as far as {extreme}"
-        case "median_shift":
-            return "median {} → {}".format(*numbers(expected, observed))
-        case "mean_shift":
-            return "mean {} → {}".format(*numbers(expected, observed))
-        case "spread":
-            ends = numbers(*finding.expected_range, *finding.observed_range)
-            return "middle 90% was {} to {}, now {} to {}".format(*ends)
-        case "relation":
-            return f"out of step with {finding.partner}"
+            return "holds values that it never took in the reference"
+        case "median":
+            return "takes the reference's median far more often than usual"
+        case "scatter" if finding.partner is None:
+            return "does not follow the other columns as it did"
         case "scatter":
             return f"{subject.column} and {finding.partner} no longer move together"
+        case "relation" if finding.partner is not None:
+            return f"out of step with {finding.partner}"
+        case "rows":
+            return "differs from the reference"
+        case "duplicates":
+            return f"one row is repeated {finding.count:,} times in {finding.total:,} rows"
+        case "spread":
+            ends = write_numbers(*finding.expected_range, *finding.observed_range, tolerance=finding.tolerance)
+            return "middle 90% was {} to {}, now {} to {}".format(*ends)
+    return "has changed" if observed is None else _phrase_of_figure(finding, observed)
+
+
+def _phrase_of_figure(finding: Finding, observed: float) -> str:
+    """Word a finding that has an observed figure."""
+    match finding.subject.symptom:
         case "drift":
             side = "above" if observed > 0 else "below"
             return f"has stayed about {abs(observed):.1f} s.d. {side} its usual level for {finding.count} windows"
-        case "duplicates":
-            return f"one row is repeated {finding.count:,} times in {finding.total:,} rows"
-    assert_never(subject.symptom)
+        case "default":
+            return f"takes the value of about {write_numbers(observed)[0]} far more often than usual"
+        case "missing" if finding.subject.slice:
+            return f"missing in {write_shares(observed)[0]} of these rows"
+        case "new_value":
+            value = repr(finding.subject.value)
+            what = f"new value {value}" if finding.count == 1 else f"{finding.count:,} new values, such as {value},"
+            return f"{what} in {write_shares(observed)[0]} of {finding.unit}"
+        case "range":
+            low, high, extreme = write_numbers(*finding.expected_range, observed, tolerance=finding.tolerance)
+            count = f"{finding.count:,} of {finding.total:,} {finding.unit}"
+            return f"{count} outside the usual {low} to {high}, as far as {extreme}"
+    return "has changed" if finding.expected is None else _phrase_of_change(finding, finding.expected, observed)
+
+
+def _phrase_of_change(finding: Finding, expected: float, observed: float) -> str:
+    """Word a finding that has both figures."""
+    symptom, value, unit = finding.subject.symptom, finding.subject.value, finding.unit
+    shares = {
+        "missing": "missing",
+        "gaps": "missing in many short gaps, which start",
+        "stuck": "repeats the value before it",
+        "rare_share": "rare values",
+        "share": "new values" if value is None else repr(value),
+    }
+    if symptom in shares:
+        return f"{shares[symptom]} in {' → '.join(write_shares(expected, observed))} of {unit}"
+    old, new = write_numbers(expected, observed, tolerance=finding.tolerance)
+    match symptom:
+        case "vanished":
+            return f"{value!r} has vanished (it was in {write_shares(expected)[0]} of {unit})"
+        case "constant":
+            return f"was always {old}, now {new} in {write_shares(finding.count / finding.total)[0]} of {unit}"
+        case "one_value":
+            return f"stuck at {new} (median was {old})"
+        case "median_shift":
+            return f"median {old} → {new}"
+        case "mean_shift":
+            return f"mean {old} → {new}"
+        case "roughness":
+            return f"changes {'more' if observed > expected else 'less'} from row to row than it did"
+        case "low" | "high":
+            return f"its {symptom}est values are about {new}, and were about {old} in the reference"
+    return f"{_factor(finding)}about {new} where {old} is expected"
+
+
+def _factor(finding: Finding) -> str:
+    """Return a prefix such as "× 1.6, " if a mean has changed by a factor of at least 1.15, up or down."""
+    if finding.subject.symptom not in ("level", "relation") or not finding.expected or finding.observed is None:
+        return ""
+    ratio = finding.observed / finding.expected
+    if ratio >= 1.15:
+        return f"× {ratio:,.{1 if ratio < 10 else 0}f}, "
+    return f"× {ratio:.2g}, " if 0 < ratio < 0.87 else ""

@@ -6,14 +6,13 @@ This runs only for the few windows that someone may look at. The limits were cho
 import io
 import math
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from latentwatch.alarms import ScoredWindow
+from latentwatch.alarms import Incident, ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData, Comparison, Histogram, OutlierRowView, Scatter
 from latentwatch.core.results import Feature
 from latentwatch.core.wording import shorten
@@ -33,7 +32,7 @@ _LOGARITHMIC_RATIO = 100  # An axis is logarithmic if its ends differ by more th
 
 @torch.inference_mode()
 def build_chart_data(
-    ensemble: Ensemble, batch: Batch, scored: ScoredWindow, culprits: Sequence[Feature] = ()
+    ensemble: Ensemble, batch: Batch, scored: ScoredWindow, incident: Incident | None = None
 ) -> ChartData:
     """Return the chart data of one window.
 
@@ -41,9 +40,10 @@ def build_chart_data(
         ensemble: The fitted statistics of the reference that tested the window.
         batch: The window's rows.
         scored: The window's verdict. A column whose finding has a numeric partner is drawn against that partner.
-        culprits: The columns to show first, since an incident may name a column that no single verdict does.
+        incident: The incident that the charts are for, if any. Its columns come first, with its own words.
     """
     preprocessor, kind, verdict = ensemble.preprocessor, ensemble.preprocessor.kind, scored.verdict
+    culprits = incident.features if incident else ()
     others = [one for one in verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features, batch = [*culprits, *others][:_TABLE_COLUMNS], kind.to_items(batch)
     partners = {finding.subject.column: finding.partner for finding in verdict.findings}

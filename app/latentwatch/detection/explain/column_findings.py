@@ -110,7 +110,7 @@ class ColumnInspector:
             other = float(np.median(outside)) if len(outside) else low
             return found("constant", low, other, count=len(outside), total=rows)
         if len(known) >= 8 and new_low == new_high and width:
-            return found("stuck", median, new_median)
+            return found("one_value", median, new_median)
         if strengths.range > _NOTABLE and 0 < len(outside) < len(known) / 2:
             extreme = float(outside[np.abs(outside - median).argmax()])
             return found("range", observed=extreme, expected_range=(low, high), count=len(outside), total=rows)
@@ -134,11 +134,11 @@ class ColumnInspector:
         if new and new.total() / len(values) > 0.5 * abs(observed - expected):
             commonest, count = new.most_common(1)[0]
             distinct, rows = (1, count) if 2 * count > new.total() else (len(new), new.total())
-            return self._finding(column, "unseen", 0.0, rows / len(values), value=shorten(commonest), count=distinct)
+            return self._finding(column, "new_value", 0.0, rows / len(values), value=shorten(commonest), count=distinct)
         if code < FIRST_COMMON:
-            return self._finding(column, "missing" if code == MISSING else "share", expected, observed)
+            return self._finding(column, "missing" if code == MISSING else "rare_share", expected, observed)
         value = shorten(codes.value_of(code) or "")
-        return self._finding(column, "share" if observed else "absent", expected, observed, value=value)
+        return self._finding(column, "share" if observed else "vanished", expected, observed, value=value)
 
     def _finding(self, column: int, symptom: Symptom, *figures: Any, value: str | None = None, **more: Any) -> Finding:
         subject = Subject(symptom, self._preprocessor.names[column], value)

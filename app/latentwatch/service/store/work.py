@@ -10,6 +10,7 @@ import msgspec
 from latentwatch.alarms import AlarmRun, AlarmState, incident_document, reset
 from latentwatch.alarms.events import incident_event
 from latentwatch.core.results import Verdict
+from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import monitor
 from latentwatch.service.store.atomic import EVENTS_KEPT, by_name
@@ -107,7 +108,7 @@ class WorkQueue:
             is_new_reference=is_new_reference,
             learned_rows=claim["learned_rows"],
             state=claim["alarm"] and msgspec.json.decode(claim["alarm"], type=AlarmState),
-            verdicts=claim["verdicts"] and msgspec.msgpack.decode(claim["verdicts"], type=list[Verdict]),
+            verdicts=claim["verdicts"] and decode_verdicts(claim["verdicts"]),
             tries=claim["tries"],
             time=claim["now_ms"] / 1000,
             # It is random, because window numbers are used again if Redis returns from an older snapshot.
@@ -133,7 +134,7 @@ class WorkQueue:
 
     async def save_verdicts(self, lease: Lease, verdicts: Sequence[Verdict]) -> None:
         """Store the verdicts, for the scorer that commits the windows before these."""
-        await self._hold(lease, 0, msgspec.msgpack.encode(verdicts))
+        await self._hold(lease, 0, encode_verdicts(verdicts))
 
     async def _hold(self, lease: Lease, seconds: float, verdicts: bytes = b"") -> bool:
         claim = lease.epoch, lease.first, lease.fence

@@ -1,0 +1,113 @@
+"""Decide which findings an open incident accounts for, and which of a new incident's findings is its cause."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from latentwatch.alarms.state import OpenIncident, Tracked
+from latentwatch.core.findings import DIRECT, INDIRECT, Finding
+from latentwatch.core.steps import LONGEST
+
+_CLEAREST_FIRST = (
+    *("clock", "missing", "gaps", "stuck", "absent", "median", "default", "share", "relation", "level"),
+    *("high", "low", "scatter", "roughness", "unseen", "rows", "drift"),
+)
+_FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # symptoms that one fault shows together
+_TELLING, _SHARP = 4.0, 10.0  # standard deviations
+_FAR_LARGER = 2.0  # a change must be so many times the open one's to count as another fault in the same column
+
+
+def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
+    """Say whether a finding is only a later sign of an open incident's cause."""
+    subject, incident = new.subject, owner.incident
+    is_touched = subject.column in owner.columns or subject.column in owner.followers or owner.is_wide
+    if incident.severity == "warning":
+        return (
+            new.severity == "warning" and is_touched and (subject.symptom != "rows" or subject.column in owner.columns)
+        )
+    if subject.symptom in ("drift", "rows"):
+        if new.severity == "critical":  # the whole-row sum has counted only what no incident explains
+            return False
+        return is_touched
+    if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
+        return True  # it tracks only some of its findings, and the others go on showing for a while
+    same_column = [one.finding for one in owner.tracked if one.finding.subject.column == subject.column]
+    if subject.symptom in DIRECT:
+        family = next((some for some in _FAMILIES if subject.symptom in some), ())
+        alike = [
+            one
+            for one in same_column
+            if one.subject == subject or (one.subject.symptom in family and not subject.slice)
+        ]
+        return any(new.effect < _FAR_LARGER * one.effect for one in alike)
+    causes = {finding.subject.column for finding in incident.findings[:1]}
+    causes |= {one.finding.subject.column for one in owner.tracked if one.finding.subject.symptom in DIRECT}
+    influence = sum(predictors.get(subject.column, {}).get(cause, 0.0) for cause in causes)
+    if subject.symptom in INDIRECT and subject.column not in causes:
+        if new.began_window <= incident.opened_window + 1:
+            return True
+        # Predictions from a column that is only offset are as steady as before, so a sharp step is news.
+        is_steady = all(one.finding.subject.symptom not in ("clock", "missing", "stuck") for one in owner.tracked)
+        is_sharp = is_steady and subject.symptom == "relation" and new.evidence >= _SHARP
+        if not is_sharp and new.effect < _FAR_LARGER**2 * influence * max(1.0, incident.effect):
+            return True
+    is_total = any(one.subject.symptom in ("stuck", "clock") for one in same_column)
+    if subject.column in causes and (is_total or subject.symptom in ("scatter", "roughness")):
+        return True
+    is_own = subject.column in causes or any(one.subject.symptom not in INDIRECT for one in same_column)
+    return is_own and new.effect < _FAR_LARGER * max((one.effect for one in same_column), default=incident.effect)
+
+
+def began_with(owner: OpenIncident, new: Finding) -> bool:
+    """Say whether a finding that showed later began before the incident opened, and about when the incident did."""
+    incident = owner.incident
+    is_in_time = incident.began_window - 2 <= new.began_window < incident.opened_window
+    return is_in_time and (incident.severity == "critical" or new.severity == "warning")
+
+
+def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callable[[str], float]) -> list[Tracked]:
+    """Order findings with the likeliest cause first, and keep a slice only if the change is confined to it.
+
+    A fault in one column also upsets the relations of the others. So direct symptoms come first, and then the
+    columns with the most `blame`. The findings in `support` are below the threshold, and only say where to look.
+    """
+    columns = {one.finding.subject.column for one in findings}
+    if all(one.finding.subject.symptom in INDIRECT for one in findings):
+        telling = [one for one in support if one.finding.evidence > _TELLING and not _slice(one)]
+        most = max(map(blame, columns))
+        causes = [
+            one for one in telling if one.finding.subject.symptom in DIRECT or blame(one.finding.subject.column) > most
+        ]
+        findings = [*findings, *causes]
+        columns |= {one.finding.subject.column for one in causes}
+    everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
+    whole = [one.finding for one in everything if not _slice(one)]
+    slices: dict[str, Tracked] = {}
+    for one in sorted(filter(_slice, everything), key=lambda one: (one not in support, abs(one.step))):
+        if one.finding.subject.symptom != "unseen" and _is_confined(one.finding, whole):
+            slices[one.finding.subject.column] = one
+    kept = [*(one for one in findings if not _slice(one)), *slices.values()] or list(findings)
+    direct = {one.finding.subject.column: 1 for one in kept if one.finding.subject.symptom in DIRECT}
+    direct |= {one.finding.subject.column: 2 for one in kept if one.finding.subject.symptom == "clock"}
+    slicing = {one.finding.subject.slice[0] for one in kept if one.finding.subject.slice}
+    blames = {column: blame(column) for column in columns}
+
+    def key(one: Tracked) -> tuple:
+        column, symptom = one.finding.subject.column, one.finding.subject.symptom
+        by_column = column in slicing, -direct.get(column, 0), -blames[column], column
+        return *by_column, not _slice(one), _CLEAREST_FIRST.index(symptom), -one.finding.evidence
+
+    return sorted(kept, key=key)
+
+
+def _slice(one: Tracked) -> bool:
+    return one.finding.subject.slice is not None
+
+
+def _is_confined(sliced: Finding, whole: Sequence[Finding]) -> bool:
+    """Say whether the change in a slice is far larger than any that all the rows of its column show."""
+    if sliced.subject.symptom == "missing":
+        return (sliced.observed or 0) > 3 * (sliced.expected or 0) + 0.25
+    own = [one for one in whole if one.subject.column == sliced.subject.column]
+    if any(one.subject.symptom in ("missing", "gaps") and one.evidence > sliced.evidence for one in own):
+        return False
+    broad = "level", "relation", "scatter", "roughness", "stuck", "default", "median"
+    return all(one.effect < 0.6 * sliced.effect for one in own if one.subject.symptom in broad)

@@ -1,0 +1,150 @@
+"""Add up the evidence of the whole-row test, and see its findings end.
+
+The sum is of log-likelihood ratios, so healthy traffic takes at least e^threshold windows to reach the
+threshold (Lorden, 1971).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum
+from latentwatch.alarms.state import OpenIncident, RowsCusum, ScoredWindow, Tracked
+from latentwatch.alarms.steps import MATERIAL_EFFECT
+from latentwatch.core.findings import Finding, Subject
+from latentwatch.core.results import Feature, MeanShifts, Verdict
+
+_NATS_PER_SIGMA = 3.0
+_LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
+_RECOVERY_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
+_LARGEST_RECOVERY_STEP = 1.5
+_RECOVERY_THRESHOLD = 4.0
+_FULL_POWER = 100.0  # rows × effect²: ten standard errors
+_STILL_SHIFTED = 0.15  # of the threshold of a column's sum
+_MEMORY = 8  # windows, of the recent effect
+_LISTED = 20  # columns in a verdict
+# A verdict's score for a column, in standard deviations of the null:
+_TOUCHED = 3.5  # from here on, a new incident is taken to explain the column
+_OWN_CAUSE = 6.5  # a column that only follows another one's fault scores at most 4.5
+
+
+def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
+    """Return how many windows the strongest possible change takes to open an incident."""
+    return math.ceil(1 / _largest_step(autocorrelated=autocorrelated))
+
+
+def _largest_step(*, autocorrelated: bool) -> float:
+    """Let no window page alone. Where windows depend on each other, one burst can span two, so it takes three."""
+    return 0.4 if autocorrelated else 0.6
+
+
+def with_blamed(owner: OpenIncident, verdict: Verdict) -> OpenIncident:
+    """Let an incident explain the columns that a verdict blames."""
+    touched = [feature for feature in verdict.features if feature.score >= _TOUCHED]
+    columns = dict.fromkeys([*owner.columns, *(feature.name for feature in touched if feature.score >= _OWN_CAUSE)])
+    followers = dict.fromkeys([*owner.followers, *(feature.name for feature in touched)])
+    is_wide = owner.is_wide or len(touched) >= _LISTED
+    return replace(owner, columns=tuple(columns), followers=tuple(followers), is_wide=is_wide)
+
+
+def _explains(owner: OpenIncident, feature: Feature) -> bool:
+    return feature.name in owner.columns or (feature.name in owner.followers and feature.score < 2 * _OWN_CAUSE)
+
+
+def _evidence(verdict: Verdict) -> float:
+    if verdict.gross:
+        return math.inf
+    return (
+        verdict.evidence
+        if verdict.effect >= EFFECT_FLOOR
+        else min(verdict.evidence, -_RECOVERY_MARGIN - _LARGEST_RECOVERY_STEP)
+    )
+
+
+def _has_stepped(cusum: RowsCusum, verdict: Verdict) -> bool:
+    """Say whether the change in a window is material, and far larger than the one in the recent past."""
+    # Healthy windows show an effect of about 3 / √rows.
+    recent = 3 / math.sqrt(verdict.rows) if cusum.recent_effect is None else cusum.recent_effect
+    return verdict.effect >= max(recent + MATERIAL_EFFECT, 1.5 * recent) or (verdict.gross and not cusum.was_gross)
+
+
+def _unexplained(cusum: RowsCusum, verdict: Verdict, incidents: Sequence[OpenIncident]) -> tuple[float, list[Feature]]:
+    """Return the evidence that the open incidents do not account for, and the columns that it may be about."""
+    if _has_stepped(cusum, verdict):  # a warning accounts for no step
+        incidents = [one for one in incidents if one.incident.severity == "critical"]
+    if not incidents:
+        return _evidence(verdict), list(verdict.features)
+    others = [feature for feature in verdict.features if not any(_explains(one, feature) for one in incidents)]
+    if not others or any(one.is_wide for one in incidents):
+        return -math.inf, others
+    return min(_evidence(verdict), others[0].score - _OWN_CAUSE), others
+
+
+def accumulate(cusum: RowsCusum, scored: ScoredWindow, incidents: Sequence[OpenIncident], budget: float) -> RowsCusum:
+    verdict = scored.verdict
+    evidence, features = _unexplained(cusum, verdict, incidents)
+    nats = _NATS_PER_SIGMA * verdict.weight * max(evidence, -_LARGEST_DROP)
+    ratio = min(1.0, cusum.ratio + min(_largest_step(autocorrelated=verdict.weight <= 0.99), nats / math.log(budget)))
+    if ratio <= 0:
+        recent = verdict.effect if cusum.recent_effect is None else cusum.recent_effect
+        return RowsCusum(recent_effect=recent + (verdict.effect - recent) / _MEMORY, was_gross=verdict.gross)
+    strongest = cusum.strongest
+    if strongest is None or verdict.score > strongest.verdict.score:
+        # The verdict's own summary begins with its first column, which may belong to another incident.
+        summary = verdict.summary if features[:1] == list(verdict.features[:1]) else ""
+        shown = replace(verdict, features=tuple(features), summary=summary, levels=MeanShifts(), symptoms=None)
+        strongest = replace(scored, verdict=shown)
+    began = cusum.began or (scored.window, scored.time)
+    return replace(cusum, ratio=ratio, began=began, windows=cusum.windows + 1, strongest=strongest)
+
+
+def restart(verdict: Verdict) -> RowsCusum:
+    """Return an empty sum, for when an incident has opened or resolved. This window becomes the recent past."""
+    return RowsCusum(recent_effect=verdict.effect, was_gross=verdict.gross)
+
+
+def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_steps: bool) -> Tracked | None:
+    """Return the finding of a sum that has reached its threshold."""
+    if cusum.ratio < 1 or cusum.strongest is None or cusum.began is None:
+        return None
+    verdict = cusum.strongest.verdict
+    first = verdict.features[0] if verdict.features else Feature("", 0.0)
+    is_ordered = verdict.weight <= 0.99
+    # Another incident's effect may hide this one's, which then shows only in the score of its column.
+    is_sudden = _has_stepped(cusum, verdict) or (bool(incidents) and first.score >= 1.5 * _OWN_CAUSE)
+    is_sudden &= cusum.windows <= (4 if is_ordered else 3)
+    if has_steps and is_ordered:  # real streams have bursts of odd rows, which the steps' own nulls allow for
+        is_sudden &= verdict.gross and not cusum.was_gross and not incidents
+    finding = Finding(
+        subject=Subject("rows", first.name),
+        severity="critical" if is_sudden or (verdict.gross and not incidents and not has_steps) else "warning",
+        began_window=cusum.began[0],
+        effect=verdict.effect,
+        evidence=first.score,
+    )
+    return Tracked(finding=finding)
+
+
+def follow_rows(
+    tracked: Tracked, owner: OpenIncident, verdict: Verdict, column_cusums: Sequence[ColumnCusum]
+) -> Tracked:
+    """Add up the evidence that a finding of the whole-row test, or of a column's sum, has ended."""
+    incident, evidence = owner.incident, _evidence(verdict)
+    first = verdict.features[0] if verdict.features else None
+    if first and not _explains(owner, first) and first.score > _OWN_CAUSE and not owner.is_wide:
+        # Another cause keeps the whole-row test high, so this incident is judged by its own columns.
+        own = max((feature.score for feature in verdict.features if feature.name in owner.columns), default=0.0)
+        evidence = min(evidence, own - _OWN_CAUSE)
+    # A window too small to have shown the drift says little about its end.
+    power = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _FULL_POWER))
+    step = math.sqrt(verdict.weight) * min(_LARGEST_RECOVERY_STEP * power, -evidence - _RECOVERY_MARGIN)
+    # A drift that was slow to show is as slow to rule out. Resolving it on the usual evidence would flap.
+    build_up = incident.opened_window - tracked.finding.began_window
+    recovery = max(
+        0.0, tracked.recovery + step / (_RECOVERY_THRESHOLD * min(4.0, max(1.0, build_up * verdict.weight / 2)))
+    )
+    lingers = any(
+        column_cusum.column == tracked.finding.subject.column and column_cusum.cusum_ratio > _STILL_SHIFTED
+        for column_cusum in column_cusums
+    )
+    return replace(tracked, recovery=min(recovery, 0.999) if build_up > 3 and lingers else recovery)

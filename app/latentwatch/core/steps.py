@@ -1,0 +1,40 @@
+"""Compare the last few windows of each statistic with the windows before them.
+
+The alarm rule applies this to live windows, and `fit` applies it to the reference to learn its null.
+"""
+
+from functools import cache
+
+import numpy as np
+
+BEFORE = 8  # windows that make up the recent past
+LONGEST = 6  # windows over which a step is tested
+HISTORY = BEFORE + 1 + LONGEST  # one window lies between the two sides, because a fault may start inside it
+
+
+@cache
+def sides(lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights, with shape (lengths, HISTORY), that average the windows before and after each step."""
+    before, after = np.zeros((2, len(lengths), HISTORY), np.float32)
+    for row, length in enumerate(lengths):
+        before[row, -length - 1 - BEFORE : -length - 1] = 1 / BEFORE
+        after[row, -length:] = 1 / length
+    return before, after
+
+
+def standard_errors(lengths: tuple[int, ...]) -> np.ndarray:
+    """Return the standard deviation of each step, with shape (lengths, 1), for independent windows of variance 1."""
+    return np.sqrt(1 / np.array(lengths, np.float32)[:, None] + 1 / BEFORE)
+
+
+def measure_steps(history: np.ndarray, lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean before each step, the step, and its standard error as a two-sample t-test has it.
+
+    `history` has shape (..., HISTORY, statistics), and each result (..., lengths, statistics). A ramp, a burst
+    and a restless stream all have a large standard error, so none of them passes for a step.
+    """
+    first, second = sides(lengths)
+    count = np.array(lengths, np.float32)[:, None]
+    before, after, squares = first @ history, second @ history, np.square(history)
+    scatter = BEFORE * (first @ squares - before**2) + count * (second @ squares - after**2)
+    return before, after - before, np.sqrt(scatter.clip(0) / (BEFORE + count - 2)) * standard_errors(lengths)

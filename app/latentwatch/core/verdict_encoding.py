@@ -1,0 +1,50 @@
+"""Encode verdicts with their symptoms, for a scorer that leaves them to another one to commit."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from latentwatch.core.results import Verdict
+from latentwatch.core.symptoms import Statistics, Symptoms
+
+
+@dataclass(frozen=True)
+class _WithSymptoms:
+    """Hold verdicts of one reference. They share its `statistics`, which are large, so those are stored once."""
+
+    verdicts: list[Verdict]
+    statistics: Statistics
+    symptoms: list[tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str]] | None]
+
+
+def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
+    """Return some verdicts of one reference as MessagePack."""
+    measured = [verdict.symptoms for verdict in verdicts]
+    if (first := next(filter(None, measured), None)) is None:
+        return msgspec.msgpack.encode(verdicts)
+    own = [s and (s.rows, s.noise, s.values, s.units, s.expected, s.observed, s.new_values) for s in measured]
+    plain = [replace(verdict, symptoms=None) for verdict in verdicts]
+    return msgspec.msgpack.encode(_WithSymptoms(plain, first.statistics, own), enc_hook=_save_array)
+
+
+def decode_verdicts(encoded: bytes) -> list[Verdict]:
+    """Return the verdicts that `encode_verdicts` was given."""
+    decoded = msgspec.msgpack.decode(encoded, type=list[Verdict] | _WithSymptoms, dec_hook=_load_array)
+    if isinstance(decoded, list):
+        return decoded
+    pairs = zip(decoded.verdicts, decoded.symptoms, strict=True)
+    return [replace(verdict, symptoms=own and Symptoms(decoded.statistics, *own)) for verdict, own in pairs]
+
+
+def _save_array(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _load_array(_: type, saved: Any) -> np.ndarray:
+    return np.load(io.BytesIO(saved), allow_pickle=False)

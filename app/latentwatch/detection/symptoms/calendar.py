@@ -1,0 +1,154 @@
+"""Read the calendar from the rows' times: its terms, the columns that restate it, and the rate of traffic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from latentwatch.detection.symptoms.table import Table
+
+HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 365.2425 * 86_400
+
+Field = Literal["hour", "weekday", "month", "minute", "day of month", "time of day", "day of year"]
+# Summer time moves a local hour by one, and the first day of a season moves by a day.
+_NEIGHBOURS = {"hour": (1, 24), "time of day": (60, 1440), "day of year": (1, 372)}
+_AGREEMENT = 0.995  # a working-day flag, which holidays upset in 3% of rows, is no function of the time
+_MAX_SEASONS = 12
+_FEWEST_THINNED_ROWS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class CalendarColumn:
+    """Describe a column that is a function of the time."""
+
+    name: str
+    position: int
+    numeric: bool
+    field: Field
+    values: dict[int, float | str]  # for each value of the field that the reference has
+
+    def disagrees(self, table: Table) -> np.ndarray:
+        """Mark the rows that contradict their time. A time unlike any in the reference contradicts nothing."""
+        if table.times is None:
+            return np.zeros(len(table), bool)
+        cells, keys = _cells(table, self.position, self.numeric), field_of(table.times, self.field)
+        step, period = _NEIGHBOURS.get(self.field, (0, 372))
+        lookup = np.full(period, np.nan, float if self.numeric else object)
+        lookup[list(self.values)] = list(self.values.values())
+        wrong = np.isfinite(table.times) & (lookup[keys] == lookup[keys])
+        for shift in {0, step, -step}:
+            wrong &= cells != lookup[(keys + shift) % period]
+        return wrong
+
+
+def field_of(times: np.ndarray, field: Field) -> np.ndarray:
+    seconds = np.nan_to_num(times).astype(np.int64)
+    match field:
+        case "hour":
+            return seconds // HOUR % 24
+        case "minute":
+            return seconds // 60 % 60
+        case "time of day":
+            return seconds // 60 % 1440
+        case "weekday":
+            return (seconds // DAY + 3) % 7  # from Monday
+    days = (seconds // DAY).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    month, day = months.astype(np.int64) % 12, (days - months).astype(np.int64)
+    return month if field == "month" else day if field == "day of month" else 31 * month + day
+
+
+def find_calendar_columns(table: Table, numeric: Sequence[str], categorical: Sequence[str]) -> list[CalendarColumn]:
+    """Find the columns that one field of the time determines."""
+    if table.times is None:
+        return []
+    timed = np.flatnonzero(np.isfinite(table.times))
+    rows = np.sort(np.random.default_rng(0).permutation(timed)[:20_000])
+    times, table = table.times[rows], table[rows]
+    days = np.ptp(times) / DAY if len(table) else 0
+    # A field must have come round again, or any column that changes slowly would seem to follow it.
+    fewest_days = {"hour": 2, "time of day": 2, "minute": 0.1, "weekday": 14, "day of year": 300}
+    fields = [field for field in get_args(Field) if days >= fewest_days.get(field, 59)]
+    found = []
+    for is_number, names in (True, numeric), (False, categorical):
+        for position, name in enumerate(names):
+            cells = _cells(table, position, is_number).tolist()
+            counts = Counter(cells)
+            if not 1 < len(counts) <= min(1440, len(cells) / 3) or max(counts.values()) > 0.9 * len(cells):
+                continue
+            for field in fields:
+                pairs = Counter(zip(field_of(times, field).tolist(), cells, strict=True))
+                best = dict(
+                    pair for pair, _ in reversed(pairs.most_common()) if pair[1] is not None and pair[1] == pair[1]
+                )
+                in_order = [best[key] for key in sorted(best)]
+                if field == "day of year" and sum(map(bool, np.not_equal(in_order[1:], in_order[:-1]))) > _MAX_SEASONS:
+                    continue
+                if sum(pairs[pair] for pair in best.items()) >= _AGREEMENT * len(cells) >= 2 * len(best):
+                    found.append(CalendarColumn(name, position, is_number, field, best))
+                    break
+    return found
+
+
+def _cells(table: Table, position: int, numeric: bool) -> np.ndarray:
+    """Return one column. Numbers are rounded to single precision, in which they may travel."""
+    with np.errstate(over="ignore"):
+        return table.numbers[:, position].astype(np.float32).astype(float) if numeric else table.categories[:, position]
+
+
+def usable_periods(times: np.ndarray | None) -> tuple[str, ...]:
+    """Name the periods that the reference covers at least twice, or nearly so."""
+    known = np.empty(0) if times is None else times[np.isfinite(times)]
+    span = np.ptp(known) if len(known) else 0
+    periods = {"day": DAY if len(np.unique(known // HOUR % 24)) > 2 else np.inf, "week": WEEK, "year": YEAR}
+    return tuple(name for name, seconds in periods.items() if span >= 1.95 * seconds)
+
+
+def harmonics(turns: np.ndarray, count: int) -> np.ndarray:
+    """Return sines and cosines, with shape (2 × count, rows), of a phase that is given in turns."""
+    angles = np.arange(1, count + 1, dtype=np.float32)[:, None] * (2 * np.pi * (turns % 1)).astype(np.float32)
+    return np.concatenate([np.cos(angles), np.sin(angles)])
+
+
+def calendar_terms(table: Table, periods: tuple[str, ...]) -> np.ndarray:
+    """Return the regression terms of the calendar, with shape (terms, rows). They are NaN for a row with no time."""
+    terms = [np.empty((0, len(table)), np.float32)]
+    if not periods:
+        return terms[0]
+    given = np.full(len(table), np.nan) if table.times is None else table.times
+    times = np.nan_to_num(given)
+    weekday = field_of(times, "weekday")
+    if "day" in periods:
+        terms.append(daily := harmonics(times / DAY, 6))
+        if "week" in periods:
+            terms.append(daily * (weekday >= 5))
+    if "week" in periods:
+        terms.append(weekday == np.arange(7)[:, None])
+    if "year" in periods:
+        terms.append(harmonics(times / YEAR, 3))
+    return np.where(np.isfinite(given), np.concatenate(terms, dtype=np.float32), np.float32(np.nan))
+
+
+def hourly_rows(times: np.ndarray | None) -> np.ndarray:
+    """Return the reference's mean number of rows in each hour of the day, or nothing if its times cannot tell."""
+    if "day" not in usable_periods(times):
+        return np.empty(0)
+    assert times is not None
+    known = times[np.isfinite(times)]
+    return np.bincount(field_of(known, "hour"), minlength=24) / len(np.unique(known // DAY))
+
+
+def thinning(times: np.ndarray | None, hourly: np.ndarray) -> int:
+    """Return n, such that every n-th row of a window comes at about the reference's rate.
+
+    Busier traffic fills a window in less time, so the window is less varied than any in the reference. Every n-th
+    row of it is what the reference would have held.
+    """
+    if times is None or not len(hourly) or not np.isfinite(times).all():
+        return 1
+    # An hour is added, because times may be rounded to the hour.
+    days, hours = np.divmod(np.array([times.min() - HOUR / 2, times.max() + HOUR / 2]) / HOUR, 24)
+    expected = np.diff(days * hourly.sum() + np.interp(hours, np.arange(25), np.append(0, hourly.cumsum())))[0]
+    return max(1, min(int(len(times) / max(expected, 1) + 0.25), len(times) // _FEWEST_THINNED_ROWS))

@@ -1,0 +1,175 @@
+"""Fit the symptom statistics: choose the columns' roles, cross-fit the regressions, and learn the nulls."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourly_rows, usable_periods
+from latentwatch.detection.symptoms.model import Learned, SymptomModel
+from latentwatch.detection.symptoms.nulls import learn_nulls
+from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure
+from latentwatch.detection.symptoms.table import Category, Number, Table, rank_values
+from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
+
+# These limits bound the time of scoring and the size of the rule's state. Other columns have the whole-row test.
+MAX_NUMBERS, MAX_CATEGORIES = 256, 64
+_MAX_INDICATORS, _MAX_WATCHED_VALUES, _MAX_SLICE_STATISTICS = 512, 256, 512
+_MAX_SLICES = 24  # values of a column that is sliced by default
+_LEAST_SHARE = 0.002  # of a value that is watched, or is a slice
+_MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # of terms
+_FOLDS = 8
+_MODES = 32
+_MAX_DISCRETE = 4096  # values
+
+
+def fit_symptoms(
+    table: Table,
+    numeric: Sequence[str],
+    categorical: Sequence[str],
+    *,
+    window: int,
+    ordered: bool,
+    context: Collection[str] = (),
+    slices: Collection[str] = (),
+    skip: Collection[str] = (),
+    seed: int = 0,
+) -> SymptomModel:
+    """Learn the symptom statistics of a table of at least 40 rows.
+
+    Args:
+        table: the reference's rows, in time order if they have one.
+        numeric, categorical: the names of its columns.
+        window: the usual number of rows in a window.
+        ordered: whether neighbouring rows depend on each other.
+        context: columns that explain the others, and are not watched themselves.
+        slices: categorical columns to slice by, besides those with few values.
+        skip: columns to leave to the whole-row test, such as the components of a vector.
+        seed: for the random windows of the null.
+    """
+    rng = np.random.default_rng(seed)
+    sample = table[np.sort(rng.permutation(len(table))[: min(_MAX_ROWS, _MAX_CELLS // (len(numeric) + 1) + 2000)])]
+    layout = _choose_layout(table, sample, numeric, categorical, ordered, set(context), set(slices), set(skip))
+    scales = Scales.fit(sample.numbers[:, layout.positions])
+
+    # The regressions see the whole span of the reference. A null in time order needs rows that follow each other.
+    most = min(_MAX_ROWS, _MAX_CELLS // max(1, len(layout.owners)))
+    training = np.sort(rng.permutation(len(table))[:most])
+    tested = np.arange(len(table))[-most:] if ordered else training
+    fold_of = np.arange(len(table)) * _FOLDS // len(table) if ordered else rng.permutation(len(table)) % _FOLDS
+    terms = encode_rows(table[training], layout, scales, None).terms
+    means = (np.nansum(terms, 1) / np.isfinite(terms).sum(1).clip(1)).astype(np.float32)[:, None]
+    means[: len(layout.numbers)] = 0  # scores are centred already, and `Scales` must be able to invert them
+    terms = np.nan_to_num(terms - means, copy=False)
+    grams = [(some := terms[:, fold_of[training] == fold].astype(float)) @ some.T for fold in range(_FOLDS)]
+    gram = np.sum(grams, 0)
+    regression = Regression.solve(gram, len(training), layout)
+
+    encoded = encode_rows(table[tested], layout, scales, means)
+    in_sample = Rows.of(encoded, regression, layout)
+    held_out = in_sample._replace(level=in_sample.level.copy(), relation=in_sample.relation.copy())
+    for fold, left_out in enumerate(grams):
+        rows, others = fold_of[tested] == fold, Regression.solve(gram - left_out, len(training), layout)
+        held_out.level[:, rows], held_out.relation[:, rows] = others.residuals(encoded.terms[:, rows], layout)
+
+    modes = _find_modes(in_sample.take(np.arange(len(tested)) if ordered else rng.permutation(len(tested))), scales)
+    nulls = learn_nulls(
+        lambda positions: measure(held_out.take(positions), layout, scales, modes),
+        lambda positions: measure(in_sample.take(positions), layout, scales, modes),
+        len(tested),
+        window,
+        layout,
+        rng,
+    )
+    learned = Learned(means, np.sqrt(np.diag(gram) / len(training)), hourly_rows(table.times if ordered else None))
+    return SymptomModel(layout, scales, learned, regression, modes, nulls)
+
+
+def _choose_layout(
+    table: Table,
+    sample: Table,
+    numeric: Sequence[str],
+    categorical: Sequence[str],
+    ordered: bool,
+    context: set[str],
+    slices: set[str],
+    skip: set[str],
+) -> Layout:
+    def chosen(names: Sequence[str], most: int) -> list[int]:
+        eligible = [j for j, name in enumerate(names) if name not in skip]
+        return sorted(sorted(eligible, key=lambda j: names[j] not in context | slices)[:most])
+
+    calendar = find_calendar_columns(sample, numeric[:MAX_NUMBERS], categorical[:MAX_CATEGORIES])
+    skip = skip | {column.name for column in calendar}
+    numbers = [
+        Number(
+            numeric[j],
+            j,
+            context=numeric[j] in context,
+            period=_period(table.numbers[-5000:, j]) if ordered else 0.0,
+            has_gaps=not np.isfinite(sample.numbers[:, j]).all(),
+        )
+        for j in chosen(numeric, MAX_NUMBERS)
+    ]
+    numbers.sort(key=lambda number: number.context)
+    missing = (~np.isfinite(sample.numbers[-20_000:, [number.position for number in numbers]])).astype(np.float32)
+    for j, together in enumerate(missing.T @ missing):
+        alone, together[j] = together[j], 0
+        if together.max() > 0.9 * alone:
+            numbers[j] = replace(numbers[j], missing_with=int(together.argmax()))
+    sliced = min(32, sum(not number.context for number in numbers))
+    categories, positions = [], chosen(categorical, MAX_CATEGORIES)
+    room = _MAX_SLICE_STATISTICS // sliced if sliced else 0
+    ranked = {j: rank_values(sample.categories[:, j], _MAX_INDICATORS // len(positions)) for j in positions}
+    for j in sorted(positions, key=lambda j: (categorical[j] not in slices, len(ranked[j][0]))):
+        common, rare, shares = ranked[j]
+        frequent = int((shares >= _LEAST_SHARE).sum())
+        watched = min(frequent, 32, _MAX_WATCHED_VALUES // len(positions))
+        category = Category(categorical[j], j, common, rare, categorical[j] in context, watched)
+        if (category.name in slices or len(common) + len(rare) <= _MAX_SLICES) and room > 1:
+            category = replace(category, slices=min(frequent, room - 1))
+            room -= category.slices + 1
+        categories.append(category)
+    return Layout(
+        numbers=tuple(numbers),
+        categories=tuple(categories),
+        calendar_columns=tuple(calendar),
+        periods=usable_periods(sample.times),
+        ordered=ordered,
+        sliced=sliced,
+    )
+
+
+def _period(column: np.ndarray) -> float:
+    """Return the period of a column that counts up and starts again, as an hour does, or 0 for any other."""
+    steps = np.diff(known := column[np.isfinite(column)].astype(float).clip(-1e100, 1e100))
+    steps = steps[steps != 0]
+    falls = steps[steps < 0]
+    if not 3 <= len(falls) <= len(steps) / 6:
+        return 0.0
+    step = np.median(steps)
+    is_regular = np.isclose(steps, step, rtol=0.01).mean() > 0.8 and np.median(falls) < -0.7 * np.ptp(known)
+    return float(np.ptp(known) + step) if is_regular else 0.0
+
+
+def _find_modes(rows: Rows, scales: Scales) -> Modes:
+    count = len(rows.scores)
+    cells, entries = np.full((count, _MODES), np.nan, np.float32), np.zeros((count, _MODES), np.float32)
+    medians, discrete, seen = np.full((count, 1, 1), np.nan, np.float32), [], [np.empty(0, np.int64)]
+    ranges = []
+    for j in range(count):
+        grid, repeats = cells_of(rows.standard[j], scales.grid[j])
+        if not (known := np.isfinite(grid)).any():
+            continue
+        values, which, counts = np.unique(grid[known], return_inverse=True, return_counts=True)
+        top = np.argsort(-counts, kind="stable")[:_MODES]
+        cells[j, : len(top)], entries[j, : len(top)] = values[top], np.bincount(which, ~repeats[known])[top] / len(grid)
+        medians[j] = np.rint(np.median(rows.standard[j, known]) * scales.grid[j])
+        # The share of values that occur once is the chance that the next one is new (Good and Turing).
+        repeated = np.unique(rows.numbers[j, known], return_counts=True)[1]
+        if (repeated == 1).sum() < 0.2 * (known.sum() - repeated.max()) + 1 and len(repeated) <= _MAX_DISCRETE:
+            discrete.append(j)
+            seen.append(np.unique(keys_of(rows.numbers[j, known], np.array(j))))
+            ranges.append(np.quantile(rows.numbers[j, known].astype(float), [0.005, 0.995]))
+    dense = np.reshape(ranges, (-1, 2)).T[..., None, None]
+    return Modes(cells, entries, medians, np.array(discrete, np.int64), np.concatenate(seen), dense)

@@ -1,0 +1,174 @@
+"""Learn how far each statistic steps in healthy traffic, from windows of the reference's cross-fitted rows."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from latentwatch.core.findings import Subject
+from latentwatch.core.steps import BEFORE, HISTORY, measure_steps, standard_errors
+from latentwatch.core.symptoms import NEW_VALUE
+from latentwatch.detection.symptoms.statistics import Group
+from latentwatch.detection.symptoms.terms import Layout
+
+FEWEST_ROWS = 8
+_LARGEST_SIZE = 1024
+_RANDOM_WINDOWS = 256
+_MAX_ORDERED_WINDOWS = 1024
+_OFFSETS = 2  # a series is cut into windows in so many ways
+_FEWEST_WINDOWS = {True: 16, False: 4}  # that the reference must hold, if it is ordered and if it is not
+_RANDOM_EXTREME = 3.5  # no random window may lie more than so many standard deviations out
+_ORDERED_EXTREME = 4.5  # and no clear step of the reference
+_TAIL_ALLOWANCE = 1.2  # the tails rest on few rows and are skewed; at 1 they broke the budget on heavy-tailed rows
+_CLEAR_STEP = 3.0  # standard errors
+
+Measure = Callable[[np.ndarray], list[Group]]  # takes the positions of rows, with shape (windows, rows)
+
+
+@dataclass(frozen=True)
+class Nulls:
+    sizes: np.ndarray
+    centres: np.ndarray  # (sizes, statistics)
+    noise: np.ndarray  # (sizes, lengths, statistics)
+    usual: np.ndarray  # (sizes, statistics), of the observed figures
+    absence_rates: np.ndarray  # nats for each row that lacks a value
+    first_history: np.ndarray
+    first_rows: np.ndarray  # (1,)
+
+    def at(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Interpolate the centres, the noise and the usual figures for one size of window."""
+        if size >= self.sizes[-1]:
+            return self.centres[-1], self.noise[-1], self.usual[-1]
+        lower, share = divmod(float(np.interp(np.log(size), np.log(self.sizes), np.arange(len(self.sizes)))), 1)
+        centres, noise, usual = (
+            (1 - share) * table[int(lower)] + share * table[int(lower) + 1] if share else table[int(lower)]
+            for table in (self.centres, self.noise, self.usual)
+        )
+        return centres, noise, usual
+
+
+def lengths_for(layout: Layout) -> tuple[int, ...]:
+    """Return the lengths of the steps that are tested. In time order one burst can span two windows."""
+    return (3, 4, 6) if layout.ordered else (2, 3, 6)
+
+
+def stack(groups: list[Group], usual: np.ndarray | float = np.nan) -> np.ndarray:
+    """Return the values, the units, and the expected and observed figures, each with shape (windows, statistics)."""
+    table = np.empty((4, sum(len(group.values) for group in groups), groups[0].values.shape[1]), np.float32)
+    table[2], start = np.reshape(usual, (-1, 1)), 0
+    with np.errstate(over="ignore"):
+        for group in groups:
+            part, start = table[:, start : start + len(group.values)], start + len(group.values)
+            part[0], part[1], part[3] = group.values, group.units, group.observed
+            if group.expected is not None:
+                part[2] = group.expected
+    return np.ascontiguousarray(table.swapaxes(1, 2))
+
+
+def learn_nulls(
+    held_out: Measure, in_sample: Measure, rows: int, window: int, layout: Layout, rng: np.random.Generator
+) -> Nulls:
+    largest = max(FEWEST_ROWS, min(window, _LARGEST_SIZE, rows // _FEWEST_WINDOWS[layout.ordered]))
+    sizes = sorted({max(FEWEST_ROWS, largest >> halvings) for halvings in range(8)})
+    groups = held_out(np.arange(FEWEST_ROWS)[None])
+    subjects = [subject for group in groups for subject in group.subjects()]
+    least = np.concatenate([np.full(len(group.values), group.least_noise) for group in groups])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a statistic may be unknown in every window
+        nulls = [_null(held_out, rows, size, least, layout, rng) for size in sizes]
+    centres, noise, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
+    noise[..., [subject.symptom in ("low", "high") for subject in subjects]] *= _TAIL_ALLOWANCE
+    _borrow_for_new_slices(noise, subjects)
+    history, first_rows = np.zeros((HISTORY, len(subjects)), np.float32), min(largest, rows // BEFORE)
+    if layout.ordered:
+        # MeanShifts go on from where the final regression leaves them. Its errors would be too small for the rest.
+        positions = _contiguous(rows, largest, 0)[-HISTORY:]
+        is_level = [subject.symptom in ("level", "relation") for subject in subjects]
+        latest = np.where(is_level, stack(in_sample(positions))[0], stack(held_out(positions))[0]) - centres[-1]
+        history, first_rows = np.pad(_filled(latest), ((HISTORY - len(latest), 0), (0, 0)), "symmetric"), largest
+    rates = _absence_rates(held_out, rows, subjects, layout.ordered)
+    return Nulls(np.array(sizes), centres, noise, usual, rates, history.astype(np.float32), np.array([first_rows]))
+
+
+def _contiguous(rows: int, size: int, offset: int) -> np.ndarray:
+    """Cut the rows into windows, of which the last ends `offset` rows before the end."""
+    count = (rows - offset) // size
+    return np.arange(rows - offset - count * size, rows - offset).reshape(count, size)
+
+
+def _in_chunks(measure: Measure, positions: np.ndarray) -> np.ndarray:
+    chunks = np.array_split(positions, min(len(positions), -(-positions.size // 8192)))
+    return np.concatenate([stack(measure(chunk)) for chunk in chunks], 1)
+
+
+def _filled(series: np.ndarray) -> np.ndarray:
+    """Replace each unknown value by the one before it."""
+    latest = np.maximum.accumulate(np.isfinite(series) * np.arange(len(series))[:, None])
+    return np.nan_to_num(np.take_along_axis(series, latest, 0))
+
+
+def _null(
+    measure: Measure, rows: int, size: int, least: np.ndarray, layout: Layout, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each statistic's centre, the noise of its steps, and its usual figure, for one size of window."""
+    if layout.ordered:
+        cuts = [_contiguous(rows, size, size * i // _OFFSETS)[-_MAX_ORDERED_WINDOWS:] for i in range(_OFFSETS)]
+    else:
+        cuts = [np.stack([rng.choice(rows, size, replace=False) for _ in range(_RANDOM_WINDOWS)])]
+    values, _, _, observed = zip(*(_in_chunks(measure, cut) for cut in cuts), strict=True)
+    centre, lengths = np.nan_to_num(np.nanmean(values[0], 0)), lengths_for(layout)
+    if layout.ordered:
+        noise = _ordered_noise([_filled(series - centre) for series in values], least / size**0.5, lengths)
+    else:
+        spread = np.fmax(np.nanstd(values[0], 0), np.nanmax(np.abs(values[0] - centre), 0) / _RANDOM_EXTREME)
+        spread = np.fmax(spread / np.sqrt(1 - size / rows), least / size**0.5)  # they are drawn without replacement
+        noise = standard_errors(lengths) * spread * _allowance(min(_RANDOM_WINDOWS, rows / 4))
+    noise[:, np.isnan(values[0]).mean(0) > 0.5] = np.inf  # what can seldom be measured has no null
+    return centre, noise, np.nanmedian(observed[0], 0)
+
+
+def _ordered_noise(cuts: list[np.ndarray], least: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
+    """Return the noise of the steps in some series, each of shape (windows, statistics)."""
+    padded = (np.pad(series, ((HISTORY - 1, 0), (0, 0)), "reflect") for series in cuts)
+    measured = [measure_steps(sliding_window_view(series, HISTORY, 0).swapaxes(1, 2), lengths) for series in padded]
+    _, steps, local = (np.abs(np.concatenate(some)) for some in zip(*measured, strict=True))
+    # Few long steps fit into a reference, so their spread may be small by luck. That of single windows is surer.
+    jitter = np.sqrt(np.square(np.concatenate([np.diff(series, axis=0) for series in cuts])).mean(0) / 2)
+    spread = np.maximum(np.sqrt(np.square(steps).mean(0)), standard_errors(lengths) * np.maximum(jitter, least))
+    # Real series have rare events. One that the rule would put down to a restless stretch need not count.
+    extreme = (steps * (steps > _CLEAR_STEP * local)).max(0)
+    return np.maximum(spread * _allowance(len(cuts[0]) / 1.5), extreme / _ORDERED_EXTREME)
+
+
+def _allowance(windows: float) -> float:
+    """Widen a spread that few windows gave. Student's quantile is about z (1 + z² / 4n), with z near 5.5."""
+    return 1 + 7.5 / windows
+
+
+def _borrow_for_new_slices(noise: np.ndarray, subjects: list[Subject]) -> None:
+    """Give a new value, which has no null, the widest one among the slices of its column."""
+    families: dict[tuple, list[int]] = {}
+    for position, subject in enumerate(subjects):
+        if subject.slice:
+            families.setdefault((subject.symptom, subject.column, subject.slice[0]), []).append(position)
+            if subject.slice[1] == NEW_VALUE:
+                family = families[subject.symptom, subject.column, subject.slice[0]]
+                noise[..., position] = noise[..., family].max(-1)
+
+
+def _absence_rates(measure: Measure, rows: int, subjects: list[Subject], ordered: bool) -> np.ndarray:
+    """Return, for each value, the evidence that it has gone which one more row without it gives."""
+    absences = [subject.symptom == "absent" for subject in subjects]
+    values = _in_chunks(measure, _contiguous(rows, FEWEST_ROWS, 0)[-8192:])[0]
+    rates = []
+    for absent in values[:, absences].T:
+        seen = np.flatnonzero(absent == 0)
+        # The share of short stretches that have the value, less three standard errors of a Poisson count.
+        rate = -np.log1p(-max(0, len(seen) - 3 * len(seen) ** 0.5) / len(absent))
+        if ordered:  # values come in spells, so the longest gap of the reference may be worth little
+            rate = min(rate, 3 / np.diff(seen, prepend=-1, append=len(absent)).max())
+        # A common value that goes is a step in its share, or in its column's level.
+        rates.append(rate / FEWEST_ROWS if len(seen) < 0.6 * len(absent) else 0.0)
+    return np.array(rates, np.float32)

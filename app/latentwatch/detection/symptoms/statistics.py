@@ -1,0 +1,291 @@
+"""Compute the symptom statistics of a batch of equal windows.
+
+Arrays of rows have shape (columns, windows, rows). Each statistic is on a scale where its noise is about Gaussian
+and hardly depends on its level: means of bounded scores, logarithms of sizes, and arcsines of shares.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from latentwatch.core.findings import Subject, Symptom
+from latentwatch.core.symptoms import NEW_VALUE
+from latentwatch.detection.symptoms.table import FIRST_COMMON, MISSING, NEW
+from latentwatch.detection.symptoms.terms import LARGEST_SCORE, Encoded, Layout, Regression, Scales
+
+_LEAST_SIZE = 0.1  # standard deviations; it is added to the size of errors, so that an exact relation has some slack
+_LARGEST_RESIDUAL = 2.0  # standard deviations from the mean of the window
+_NEAR = 0.2  # standard deviations; a common value that has moved by less is still that value
+_TAIL = 12  # the lowest and highest values are this fraction of a window
+# With these two, one row in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations.
+_PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, 0.2
+# A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
+_LEAST_SHARE_NOISE, _LEAST_NOISE = 0.55, 0.15
+_LOOKED_UP = 24  # values of a window, for the share that is unseen
+_MIX_UNIT = 0.3
+_PHASE_UNIT = 0.35  # so that summer time, which moves the day by 0.26 radians, is no event
+
+
+class Rows(NamedTuple):
+    standard: np.ndarray
+    scores: np.ndarray
+    level: np.ndarray  # residuals given the context
+    relation: np.ndarray  # residuals given the whole row
+    codes: np.ndarray
+    off_calendar: np.ndarray
+    numbers: np.ndarray
+    unbounded: np.ndarray
+    cycles: np.ndarray  # the cosines, and then the sines, of the columns that are cycles
+
+    @classmethod
+    def of(cls, encoded: Encoded, regression: Regression, layout: Layout) -> "Rows":
+        standard, terms, codes, off_calendar, numbers, unbounded = encoded
+        (level, relation), cycles = regression.residuals(terms, layout), terms[layout.targets[layout.watched :]]
+        return cls(standard, terms[: layout.watched], level, relation, codes, off_calendar, numbers, unbounded, cycles)
+
+    def take(self, positions: np.ndarray) -> "Rows":
+        return Rows(*(array.take(positions, axis=1) for array in self))
+
+
+@dataclass(slots=True)
+class Group:
+    """Hold the statistics of one symptom. Arrays have shape (statistics, windows)."""
+
+    subjects: Callable[[], list[Subject]]
+    values: np.ndarray
+    least_noise: float
+    observed: np.ndarray
+    expected: np.ndarray | None = None  # None stands for what is usual in the reference
+    units: np.ndarray | float = 1.0
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Hold the commonest values of each watched number, as cells of the grid. Arrays have shape (numbers, modes)."""
+
+    cells: np.ndarray
+    entries: np.ndarray  # the share of rows at which a run of each one starts
+    medians: np.ndarray  # (numbers, 1, 1)
+    discrete: np.ndarray  # the numbers whose values nearly always recur
+    seen: np.ndarray  # the sorted keys of all their values
+    ranges: np.ndarray  # (2, discrete, 1, 1): where their values are dense, so that a gap between them is real
+
+    def look_up(self, numbers: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the values of the first discrete columns that are unseen, and all those that lie in the dense range."""
+        keys, (low, high) = keys_of(numbers, columns[:, None, None]), self.ranges[:, : len(columns)]
+        within = (low <= numbers) & (numbers <= high)
+        return (self.seen.take(self.seen.searchsorted(keys), mode="clip") != keys) & within, within
+
+
+def keys_of(numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return one integer for each cell, made of its column and its value in the 11 bits of half precision."""
+    with np.errstate(over="ignore"):
+        bits = (numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.int64)
+    return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # halves round to even
+
+
+def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each value's cell of the grid, and whether it equals the one before."""
+    cells = np.rint(standard * grid)
+    repeats = np.zeros(cells.shape, bool)
+    np.equal(cells[..., 1:], cells[..., :-1], out=repeats[..., 1:])
+    return cells, repeats
+
+
+def measure(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> list[Group]:
+    """Return every group of statistics, always in the same order."""
+    with np.errstate(invalid="ignore", divide="ignore"):  # too few known cells give NaN, which means unknown
+        return [*_of_numbers(rows, layout, scales, modes), *_of_categories(rows, layout), *_of_clocks(rows, layout)]
+
+
+def _about(symptom: Symptom, names: list[str], value: str | None = None) -> Callable[[], list[Subject]]:
+    return lambda: [Subject(symptom, name, value) for name in names]
+
+
+def _count(marks: np.ndarray) -> np.ndarray:
+    return marks.view(np.uint8).sum(-1, dtype=np.uint16)
+
+
+def _arcsine(counts: np.ndarray, size: int) -> np.ndarray:
+    """Apply Anscombe's transform, after which a binomial share has a variance of about 1 / size."""
+    return 2 * np.arcsin(np.sqrt((counts + 0.375) / (size + 0.75)))
+
+
+def _shares(subjects: Callable[[], list[Subject]], counts: np.ndarray, size: int) -> Group:
+    return Group(subjects, _arcsine(counts, size), _LEAST_SHARE_NOISE, counts / size)
+
+
+def _ties(subjects: Callable[[], list[Subject]], counts: np.ndarray, size: int) -> Group:
+    """Measure a share of equal values. Coarser rounding makes a few, so ties in 4% of rows count for little."""
+    return replace(_shares(subjects, counts, size), units=1.3 * np.sqrt(counts / size))
+
+
+def _sizes(subjects: Callable[[], list[Subject]], sizes: np.ndarray) -> Group:
+    return Group(subjects, np.log(sizes + _LEAST_SIZE), 2 * _LEAST_NOISE, sizes, units=sizes + _LEAST_SIZE)
+
+
+def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Iterator[Group]:
+    count, size = layout.watched, rows.standard.shape[-1]
+    names, standard, scores = [n.name for n in layout.numbers[:count]], rows.standard[:count], rows.scores
+    missing = np.isnan(standard)
+    lacking = _count(missing)
+    any_missing, known = lacking.any(), np.where(lacking <= 0.75 * size, size - lacking, np.nan)
+    ones = np.ones(size, np.float32)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return ((np.where(missing, 0, values) if any_missing else values) @ ones) / known
+
+    yield _shares(_about("missing", names), lacking, size)
+    if layout.ordered:  # an outage is one long gap, and a fault is many short ones
+        alone = missing.copy()
+        for j, number in enumerate(layout.numbers[:count]):
+            if number.missing_with is not None:
+                alone[j] &= ~np.isnan(rows.standard[number.missing_with])
+        yield _shares(_about("gaps", names), _count(alone[..., 1:] > missing[..., :-1]), size)
+
+    cells, repeats = cells_of(standard, scales.grid[:count, None])
+    yield _ties(_about("stuck", names), _count(repeats), size)
+    yield _ties(_about("median", names), _count((cells == modes.medians) > repeats), size)
+    if len(modes.discrete):
+        some = rows.numbers[modes.discrete, :, :: -(-size // _LOOKED_UP)]
+        is_unseen, within = modes.look_up(some, modes.discrete)
+        tried = _count(within)
+        counts = _count(is_unseen) / np.where(tried < 3, np.nan, tried) * some.shape[-1]
+        unseen = _shares(_about("unseen", [names[j] for j in modes.discrete]), counts, some.shape[-1])
+        unseen.least_noise = 1.2 * (size / some.shape[-1]) ** 0.5  # the reference has seen all of its own values
+        yield unseen
+    in_mode = _count(cells == modes.cells[:, :1, None])
+    yield Group(_about("absent", names), (in_mode == size).astype(float), np.inf, 1 - in_mode / size)
+    default, *tails = _of_sorted(np.where(repeats | missing, np.inf, cells), names, scales, modes, in_mode)
+    yield default
+
+    mean_score, level, error = mean(scores), mean(rows.level), mean(rows.relation[:count])
+    middle = np.nan_to_num(error).astype(np.float32)[..., None]  # so that one drift does not hide the next step
+    bounded = np.minimum(np.maximum(rows.relation[:count], middle - _LARGEST_RESIDUAL), middle + _LARGEST_RESIDUAL)
+    observed, *expected = scales.in_own_units(
+        np.stack([mean(rows.unbounded[:count]), mean_score - level, mean_score - error])
+    )
+    yield Group(_about("level", names), level, _LEAST_NOISE, observed, expected[0])
+    yield Group(_about("relation", names), mean(bounded), _LEAST_NOISE, observed, expected[1])
+    if not layout.has_context:  # only the means take account of it, so a new mix would move these
+        yield from tails
+        yield _sizes(_about("scatter", names), mean(np.abs(bounded)))
+    if layout.ordered and not layout.has_context:
+        pairs = ~(missing[..., 1:] | missing[..., :-1])
+        changes = (np.abs(np.diff(scores)) * pairs) @ ones[1:]
+        yield _sizes(_about("roughness", names), changes / np.where(np.isnan(known), np.nan, _count(pairs)))
+    if any(category.slices for category in layout.categories):
+        yield from _of_slices(rows, layout, scales, modes, missing[: layout.sliced])
+
+
+def _of_sorted(
+    entries: np.ndarray, names: list[str], scales: Scales, modes: Modes, in_mode: np.ndarray
+) -> Iterator[Group]:
+    """Measure the cells that start a run of equal values. The others are infinite."""
+    size = entries.shape[-1]
+    entries.sort()
+    finite = entries < np.inf
+    positions, ends = np.arange(size, dtype=np.int16), _count(finite).astype(int)[..., None]
+    starts = ~finite
+    starts[..., 1:] |= entries[..., 1:] != entries[..., :-1]
+    lengths = positions - np.maximum.accumulate(starts * positions, -1)
+    longest = lengths.argmax(-1)[..., None]
+    cell, times = np.take_along_axis(entries, longest, -1), np.take_along_axis(lengths, longest, -1)[..., 0] + 1
+    is_near = np.abs(cell - modes.cells[:, None]) <= _NEAR * scales.grid[: len(names), None]
+    usual = (is_near * modes.entries[:, None]).max(-1) * size
+    usual = np.maximum(usual, modes.entries[:, :1] * size - in_mode)  # the commonest value may have moved further
+    default = _ties(_about("default", names), times, size)
+    value = scales.origin[: len(names)] + cell[..., 0] * (scales.spread / scales.grid)[: len(names)]
+    yield replace(default, values=default.values - _arcsine(usual, size), observed=value)
+
+    # Each tail is a fixed share of the entries, read at evenly spaced ranks.
+    ranks = ((np.arange(8) + 0.5) / 8 / _TAIL * ends).astype(int)
+    tails = (
+        np.take_along_axis(entries, np.concatenate([ranks, ends - 1 - ranks], -1), -1) / scales.grid[: len(names), None]
+    )
+    tails = scales.scores(tails.reshape(len(names), 16 * entries.shape[1])).reshape(*in_mode.shape, 2, 8).mean(-1)
+    tails[ends[..., 0] < min(_TAIL, size / 2)] = np.nan
+    sides: dict[Symptom, np.ndarray] = {"low": tails[..., 0], "high": tails[..., 1]}
+    for symptom, tail in sides.items():
+        yield Group(
+            _about(symptom, names),
+            tail.clip(-LARGEST_SCORE, LARGEST_SCORE),
+            4 * _LEAST_NOISE,
+            scales.in_own_units(tail),
+            units=0.5,
+        )
+
+
+def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing: np.ndarray) -> Iterator[Group]:
+    """Compare each slice with the rest of its window, so that what all rows share cancels out."""
+    slices, members = [], []
+    for category, codes in zip(layout.categories, rows.codes, strict=True):
+        if category.slices:
+            slices += [(category.name, value) for value in (*category.common[: category.slices], NEW_VALUE)]
+            members.append(codes[..., None] == np.append(FIRST_COMMON + np.arange(category.slices), NEW))
+    member = np.concatenate(members, -1).astype(np.float32)  # (windows, rows, slices)
+    known, size = (~missing).astype(np.float32), missing.shape[-1]
+
+    def about(symptom: Symptom) -> Callable[[], list[Subject]]:
+        return lambda: [Subject(symptom, n.name, slice=one) for one in slices for n in layout.numbers[: layout.sliced]]
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        """Return the sum in each slice, with shape (slices, columns, windows)."""
+        return (values.swapaxes(0, 1) @ member).T
+
+    def contrast(symptom: Symptom, values: np.ndarray, weights: np.ndarray) -> tuple[Group, np.ndarray]:
+        """Scale the difference of two means so that its noise does not depend on the rows in the slice."""
+        inside, everyone, total = sums(weights), weights.sum(-1), sums(values)
+        balance = inside * (1 - inside / everyone)
+        root = np.sqrt((balance + _PRIOR_ROWS) * size)
+        scaled = np.nan_to_num((total - inside * values.sum(-1) / everyone) / root)
+        rest, units = (values.sum(-1) - total) / (everyone - inside), root / np.maximum(balance, 1)
+        # A large slice also differs from the rest when it is the rest that has changed.
+        units *= (3 * inside < everyone) | (np.abs(total / inside) >= np.abs(rest))
+        flat = [array.reshape(-1, array.shape[-1]) for array in (scaled, total / inside, rest, units)]
+        return Group(about(symptom), flat[0], _LEAST_SLICE_NOISE, *flat[1:]), inside
+
+    yield contrast("missing", 1 - known, np.ones_like(known))[0]
+    if len(discrete := modes.discrete[modes.discrete < layout.sliced]):
+        is_unseen, within = np.zeros((2, *known.shape), np.float32)
+        is_unseen[discrete], within[discrete] = modes.look_up(rows.numbers[discrete], discrete)
+        yield replace(contrast("unseen", is_unseen, within)[0], least_noise=0.4)  # that of a share of 20%
+    group, inside = contrast("relation", rows.relation[: layout.sliced].clip(-1, 1) * known, known)
+    kinds = rows.unbounded[: layout.sliced], rows.scores[: layout.sliced] - rows.relation[: layout.sliced]
+    group.observed, group.expected = (
+        scales.in_own_units(sums(np.where(missing, 0, some)) / inside).reshape(group.values.shape) for some in kinds
+    )
+    yield group
+
+
+def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
+    watched = [j for j, category in enumerate(layout.categories) if not category.context]
+    if not watched:
+        return
+    categories, codes, size = [layout.categories[j] for j in watched], rows.codes[watched], rows.codes.shape[-1]
+    names = [category.name for category in categories]
+    yield _shares(_about("missing", names), _count(codes == MISSING), size)
+    repeats = (codes[..., 1:] == codes[..., :-1]) & (codes[..., 1:] >= FIRST_COMMON)
+    yield _ties(_about("stuck", names), _count(repeats), size)
+    yield _shares(_about("share", names, NEW_VALUE), _count(codes == NEW), size)
+    levels = [FIRST_COMMON + np.arange(category.watched)[:, None, None] for category in categories]
+    counts = np.concatenate([_count(column == some) for column, some in zip(codes, levels, strict=True)])
+
+    def about(symptom: Symptom) -> Callable[[], list[Subject]]:
+        return lambda: [Subject(symptom, c.name, value) for c in categories for value in c.common[: c.watched]]
+
+    # The mix of known values jumps in real streams whenever a campaign starts, so only a large jump is critical.
+    yield replace(_shares(about("share"), counts, size), units=_MIX_UNIT if layout.ordered else 1.0)
+    yield Group(about("absent"), (counts == 0).astype(float), np.inf, counts / size)
+
+
+def _of_clocks(rows: Rows, layout: Layout) -> Iterator[Group]:
+    names = [column.name for column in layout.calendar_columns]
+    yield _shares(_about("clock", names), _count(rows.off_calendar), rows.off_calendar.shape[-1])
+    if layout.cycles:
+        (x, y), (a, b) = np.split(rows.cycles, 2), np.split(rows.cycles - rows.relation[layout.watched :], 2)
+        phase = np.abs(np.arctan2((a * y - b * x).sum(-1), (a * x + b * y).sum(-1)))
+        names = [layout.numbers[j].name for j in layout.cycles]
+        yield Group(_about("clock", names), phase, 4 * _LEAST_NOISE, np.full_like(phase, np.nan), units=_PHASE_UNIT)

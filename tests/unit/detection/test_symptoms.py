@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy.stats import ttest_ind
+
+from latentwatch.core.steps import BEFORE, HISTORY, measure_steps
+from latentwatch.detection.symptoms import SymptomModel
+from latentwatch.detection.symptoms.calendar import DAY, HOUR, find_calendar_columns
+from latentwatch.detection.symptoms.statistics import keys_of
+from latentwatch.detection.symptoms.terms import encode_rows
+from support.symptoms import WINDOW, fit, scored, table
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def awkward(rows, rng):
+    return {
+        "plain": rng.normal(size=rows),
+        "constant": np.full(rows, 3.0),
+        "nearly empty": np.where(np.arange(rows) == 7, 1.0, np.nan),
+        "gappy": np.where(rng.random(rows) < 0.3, np.nan, rng.poisson(2, rows)),
+        "huge": rng.normal(size=rows) * 1e200,
+        "tiny": 47.6 + rng.normal(size=rows) * 1e-9,
+        "infinite": np.where(rng.random(rows) < 0.1, np.inf, rng.random(rows)),
+        "plan": rng.choice(np.array(["a", "b", None], object), rows),
+        "id": np.array([f"n{i}" for i in rng.integers(10**6, size=rows)], object),
+    }
+
+
+def test_a_step_is_a_two_sample_t_test():
+    history = np.random.default_rng(0).normal(size=(HISTORY, 5))
+    _, steps, errors = measure_steps(history, (2, 6))
+    for row, length in enumerate((2, 6)):
+        expected = ttest_ind(history[-length:], history[-length - 1 - BEFORE : -length - 1]).statistic
+        np.testing.assert_allclose(steps[row] / errors[row], expected, rtol=1e-4)
+
+
+def test_the_regressions_are_least_squares_without_the_column_itself():
+    rng = np.random.default_rng(0)
+    columns = dict(zip("abc", (rng.normal(size=(4000, 3)) @ (np.eye(3) + 0.5)).T, strict=True))
+    columns["plan"] = rng.choice(np.array(["x", "y"], object), 4000)
+    model = fit(columns)
+    terms = encode_rows(table(columns), model.layout, model.scales, model.learned.term_means).terms.astype(float)
+    others = terms[model.layout.owners != 0].T
+    expected = terms[0] - others @ np.linalg.lstsq(others, terms[0], rcond=1e-2)[0]
+    assert np.std(model.regression.residuals(terms, model.layout)[1][0] - expected) < 0.05 * expected.std()
+
+
+def test_a_value_and_its_half_precision_copy_have_one_key():
+    values = np.random.default_rng(0).uniform(0.01, 60_000, 10_000).astype(np.float32)
+    np.testing.assert_array_equal(keys_of(values, np.array(0)), keys_of(values.astype(np.float16), np.array(0)))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(("rows", "window"), [(40, 2), (40, 256), (3000, 100), (3000, 5000)])
+@pytest.mark.parametrize("names", [None, ["plain"], ["plan"], ["constant"]])
+def test_any_table_is_fitted_stored_and_measured(rows, window, ordered, names):
+    rng = np.random.default_rng(0)
+    reference, live = ({k: v for k, v in awkward(n, rng).items() if not names or k in names} for n in (rows, 700))
+    model = fit(reference, np.where(np.arange(rows) % 9, np.arange(rows) * 600.0, np.nan), window, ordered)
+    restored = SymptomModel.from_arrays(model.to_arrays())
+    assert all(array.dtype.kind in "fiu" for array in model.to_arrays().values())
+    assert not np.isnan(model.nulls.noise).any()
+    windows = [table(live)[:size] for size in (2, 8, 50, 700, 50)]
+    first, again = model.measure(windows), restored.measure(windows[::-1])[::-1]
+    assert first[0] is None
+    for one, other in zip(first[1:], again[1:], strict=True):
+        assert one.values.shape == (len(model.statistics.subjects),)
+        assert not np.isinf(one.values).any()
+        np.testing.assert_allclose(one.values, other.values, atol=1e-5)
+
+
+def test_a_window_is_measured_alike_alone_and_in_a_batch():
+    rng = np.random.default_rng(0)
+    model, live = fit(awkward(2000, rng)), awkward(5 * WINDOW, rng)
+    alone = model.measure([table(live)[-WINDOW:]])[0]
+    np.testing.assert_allclose(scored(model, live)[-1].verdict.symptoms.values, alone.values, atol=1e-5)
+
+
+def test_only_functions_of_the_time_are_calendar_columns():
+    rng, hours = np.random.default_rng(0), np.arange(24 * 400)
+    times = 1.7e9 // DAY * DAY + hours * HOUR
+    weekday = (hours // 24 + 2) % 7
+    columns = {
+        "hour": hours % 24.0,
+        "working": (weekday < 5) & (rng.random(400) > 0.04)[hours // 24],
+        "rain": rng.integers(3, size=400)[hours // 24],
+        "month": times.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12,
+        "day": np.array(list("MTWRFSU"), object)[weekday],
+    }
+    found = find_calendar_columns(table(columns, times), list(columns)[:4], ["day"])
+    assert {column.name: column.field for column in found} == {"hour": "hour", "month": "month", "day": "weekday"}
