@@ -68,7 +68,9 @@ def replay_in_chunks(
         )
         alarm_run = evaluate(state, scored, budget)
         shown = {incident.unusual_window - first for incident in alarm_run.changes}
-        shown |= {alarm_run.state.strongest.window - first} if alarm_run.state.strongest else set()
+        shown |= (
+            {alarm_run.state.whole_rows.strongest.window - first} if alarm_run.state.whole_rows.strongest else set()
+        )
         shown.add(max(0, len(timed) // size - 1))
         # Indexing with an array makes a copy, so that the rest of the chunk can be freed.
         saved_rows = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}
@@ -86,7 +88,9 @@ def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
         alarms += chunk.alarms
         changes += chunk.changes
         positions.append(chunk.source_rows)
-        wanted = {incident.unusual_window for incident in changes} | {state.strongest and state.strongest.window}
+        wanted = {incident.unusual_window for incident in changes} | {
+            state.whole_rows.strongest and state.whole_rows.strongest.window
+        }
         saved_rows = {
             window: rows for window, rows in saved_rows.items() if window in wanted or window == max(saved_rows)
         } | chunk.saved_rows

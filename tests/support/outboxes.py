@@ -8,6 +8,7 @@ import msgspec
 
 from latentwatch.alarms import AlarmState, Incident
 from latentwatch.alarms.events import incident_event
+from latentwatch.alarms.upgrade import as_open
 from latentwatch.core.results import Feature
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.connection import key
@@ -48,7 +49,7 @@ async def publish(store, monitor, column="age", keep=1000, life=""):
     body = msgspec.json.encode(incident_event(monitor, opened or resolved(before.alarm.incident)))
     together = store.redis.pipeline(transaction=True)  # as a scorer's commit is
     together.xadd(key(monitor, "events"), {"event": body}, f"{before.events + 1}-0", keep, approximate=False)
-    together.hset(state, "alarm", msgspec.json.encode(AlarmState(incident=opened)))
+    together.hset(state, "alarm", msgspec.json.encode(AlarmState(open=(as_open(opened),) if opened else ())))
     await together.hincrby(state, "incidents", int(bool(opened))).hincrby(state, "events", 1).execute()
 
 

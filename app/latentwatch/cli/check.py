@@ -83,7 +83,7 @@ class _Summary:
             if scored.window in chunk.saved_rows:
                 self._positions[scored.window] = positions.copy()
         wanted = {incident.unusual_window for incident in self.incidents.values()}
-        wanted.add(chunk.state.strongest.window if chunk.state.strongest else -1)
+        wanted.add(chunk.state.whole_rows.strongest.window if chunk.state.whole_rows.strongest else -1)
         self._positions = {window: rows for window, rows in self._positions.items() if window in wanted}
 
     def show(self) -> None:
@@ -102,7 +102,7 @@ class _Summary:
             if outliers:
                 say(f"  Oddest   {', '.join(outliers)}")
         # The level from which evidence is worth a mention was chosen by hand.
-        if (strongest := self._state.strongest) and (ratio := self._state.cusum_ratio) > 0.35:
+        if (strongest := self._state.whole_rows.strongest) and (ratio := self._state.cusum_ratio) > 0.35:
             say(f"At the end, the evidence was at {ratio:.0%} of the alarm threshold: {strongest.verdict.summary}")
         if not self._judged:
             say("There are too few rows to judge.")

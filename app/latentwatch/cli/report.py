@@ -25,9 +25,9 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
     judged = [point for point in points if point.status == "judged"]
 
     def panel(window: int, incident: Incident | None = None) -> IncidentPanel:
-        rows, features = backtest.rows_of(window), incident.features if incident else ()
+        rows = backtest.rows_of(window)
         scored, ensemble = backtest.windows[window], reference.fitted.ensemble
-        return IncidentPanel(incident, None if rows is None else build_chart_data(ensemble, rows, scored, features))
+        return IncidentPanel(incident, None if rows is None else build_chart_data(ensemble, rows, scored, incident))
 
     def place(chart_data: ChartData, outlier: OutlierRowView) -> str:
         return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"

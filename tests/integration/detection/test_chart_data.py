@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -31,9 +32,8 @@ def exhibit_of(reference, rows, *culprits):
     """As the page gets it: through JSON, which has no NaN."""
     batch = batch_from(reference.manifest.schema, rows)
     scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
-    chart_data = build_chart_data(
-        reference.fitted.ensemble, batch, scored, [Feature(name, 9.0, "blamed") for name in culprits]
-    )
+    incident = SimpleNamespace(features=[Feature(name, 9.0, "blamed") for name in culprits], findings=(), slice=None)
+    chart_data = build_chart_data(reference.fitted.ensemble, batch, scored, incident)
     return msgspec.json.decode(msgspec.json.encode(chart_data), type=ChartData)
 
 

@@ -5,11 +5,10 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from latentwatch.alarms import AlarmRun, ScoredWindow
+from latentwatch.alarms import AlarmRun, Incident, ScoredWindow
 from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import describe_error
-from latentwatch.core.results import Feature
 from latentwatch.service.store import Store
 from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, save_chart_data
 
@@ -17,8 +16,8 @@ log = logging.getLogger(__name__)
 
 _REDRAW_SECONDS = 10  # Drawing costs more than scoring, so a busy monitor is not drawn for every batch.
 
-# Makes the chart data of a window, with the given columns first.
-Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[ChartData | None]]
+# Makes the chart data of a window, for the given incident if there is one.
+Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]
 
 
 class ChartRecorder:
@@ -40,12 +39,15 @@ class ChartRecorder:
         if not judged:
             return
         opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_WITH_CHARTS:]
-        last, strongest = judged[max(judged)], alarm_run.state.strongest.window if alarm_run.state.strongest else None
+        last, strongest = (
+            judged[max(judged)],
+            alarm_run.state.whole_rows.strongest.window if alarm_run.state.whole_rows.strongest else None,
+        )
         # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
         outcome = last.verdict.reference, bool(last.verdict.summary)
         is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
-        wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
-        wanted |= {incident.unusual_window: incident.features for incident in opened}
+        wanted: dict[int | None, Incident | None] = {strongest: None, last.window if is_due else None: None}
+        wanted |= {incident.unusual_window: incident for incident in opened}
         charts = [
             chart_data
             for window, scored in judged.items()

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate, reset
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate, reset
 from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import BadReference, Unavailable
 from latentwatch.core.logs import describe_error
-from latentwatch.core.results import Feature, Verdict
+from latentwatch.core.results import Verdict
 from latentwatch.detection import Reference
 from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.registry.folder_repository import FolderRepository
@@ -129,7 +129,7 @@ class Scorer:
             return await self._compute(partial(self._models.load, served), lease)
 
     async def _commit(self, lease: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
-        ended = None
+        ended: tuple[Incident, ...] = ()
         if lease.is_new_reference:
             state, ended = reset(state, lease.first, lease.windows[0].time if lease.windows else lease.time)
         scored = (
@@ -140,13 +140,13 @@ class Scorer:
         alarm_run = evaluate(state, scored, budget, lease.incident_prefix)
         await self._charts.record(partial(self._draw, lease, reference), alarm_run)
         if ended:
-            alarm_run = replace(alarm_run, changes=[ended, *alarm_run.changes])
+            alarm_run = replace(alarm_run, changes=[*ended, *alarm_run.changes])
         if await self._queue.commit(lease, alarm_run):
             for change in alarm_run.changes:
                 log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
 
     async def _draw(
-        self, lease: Lease, reference: Reference, scored: ScoredWindow, leading_features: tuple[Feature, ...]
+        self, lease: Lease, reference: Reference, scored: ScoredWindow, incident: Incident | None
     ) -> ChartData | None:
         """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
         if lease.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
@@ -156,7 +156,7 @@ class Scorer:
             None
             if rows is None
             else await self._compute(
-                partial(build_chart_data, reference.fitted.ensemble, rows, scored, leading_features), lease
+                partial(build_chart_data, reference.fitted.ensemble, rows, scored, incident), lease
             )
         )
 

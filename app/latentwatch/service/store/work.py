@@ -154,7 +154,7 @@ class WorkQueue:
         if not alarm:
             return False
         state, ended = reset(msgspec.json.decode(alarm, type=AlarmState), int(seen[1]), time.time(), "removed")
-        return ended is not None and await self._commit(seen, AlarmRun(state, [], [], [ended]))
+        return bool(ended) and await self._commit(seen, AlarmRun(state, [], [], list(ended)))
 
     async def _commit(self, seen: Sequence[bytes | str | int], alarm_run: AlarmRun) -> bool:
         encode, documents = msgspec.json.encode, alarm_run.window_documents()

@@ -19,7 +19,7 @@ SEEN, UNSEEN, JUST_STARTED = "these files", "other files", None
 LEARNER = FolderStatus(SEEN, WarmupOptions(rows=100, window=10).placeholder_manifest())
 OLD, NEW = (FolderStatus(SEEN, replace(LEARNER.manifest, version=version), written=50) for version in ("old", "new"))
 BROKEN = FolderStatus(SEEN, error="damaged")
-ALARM = AlarmState(incident=SimpleNamespace(id="7"))
+ALARM = AlarmState(open=(SimpleNamespace(incident=SimpleNamespace(id="7", severity="critical")),))
 
 
 def serving(kind=None, state=None, **deployment):
