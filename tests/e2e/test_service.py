@@ -92,7 +92,8 @@ def test_a_bad_request_is_named_counted_and_stores_nothing(service, body, status
     before = service.get("strict")
     reply = service.http.post("/v1/monitors/strict/rows", content=body if isinstance(body, bytes) else json.dumps(body))
     refusal = reply.json()
-    assert refusal.pop("error")
+    error = refusal.pop("error")
+    assert error.endswith(refusal.pop("problem")) if "row" in place else error
     assert (reply.status_code, refusal) == (status, place)
     assert service.get("strict")["rows_total"] == before["rows_total"]
     assert metric(service, "rejected_requests_total", monitor="strict") == before["rejected_requests_total"] + 1
