@@ -59,11 +59,13 @@ def replay_in_chunks(
     manifest, state, first = reference.manifest, AlarmState(), 0
     budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
     windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.width)))
-    for timed in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
-        windows = [timed[start : start + size] for start in range(0, len(timed), size)]
+    for ordered in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
+        windows = [ordered[start : start + size] for start in range(0, len(ordered), size)]
         verdicts = reference.test_many([window.batch for window in windows])
         scored = (
-            ScoredWindow(window=first + i, time=None if np.isnan(end := w.times[-1]) else float(end), verdict=verdict)
+            ScoredWindow(
+                window=first + i, time=None if w.batch.times is None else float(w.batch.times[-1]), verdict=verdict
+            )
             for i, (w, verdict) in enumerate(zip(windows, verdicts, strict=True))
         )
         alarm_run = evaluate(state, scored, budget)
@@ -71,10 +73,12 @@ def replay_in_chunks(
         shown |= (
             {alarm_run.state.whole_rows.strongest.window - first} if alarm_run.state.whole_rows.strongest else set()
         )
-        shown.add(max(0, len(timed) // size - 1))
+        shown.add(max(0, len(ordered) // size - 1))
         # Indexing with an array makes a copy, so that the rest of the chunk can be freed.
         saved_rows = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}
-        yield Backtest(alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, timed.rows, saved_rows)
+        yield Backtest(
+            alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, ordered.rows, saved_rows
+        )
         state, first = alarm_run.state, first + len(windows)
 
 

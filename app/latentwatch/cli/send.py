@@ -100,13 +100,13 @@ def _rows_at_once(width: int) -> int:
 def _typed_bodies(schema: Schema, rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
     """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON."""
     as_array = schema.image or schema.names_by_position(schema.width) == list(schema.numeric)
-    for timed in read_timed_batches(schema, rows, _rows_at_once(schema.width), **read_options):
-        batch = timed.batch
-        if as_array and batch.ids is None:
+    for ordered in read_timed_batches(schema, rows, _rows_at_once(schema.width), **read_options):
+        batch = ordered.batch
+        if as_array and batch.ids is None and batch.times is None:
             np.save(content := io.BytesIO(), batch.numbers.reshape(len(batch), *schema.image or [-1]))
-            yield _Body(content.getvalue(), "application/x-npy", timed.rows)
+            yield _Body(content.getvalue(), "application/x-npy", ordered.rows)
         else:
-            yield from _json_bodies(_records(schema, batch), timed.rows)
+            yield from _json_bodies(_records(schema, batch), ordered.rows)
 
 
 def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
@@ -117,6 +117,8 @@ def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
     columns.update(zip(schema.categorical, batch.categories.T, strict=True))
     if schema.id_column and batch.ids is not None:
         columns[schema.id_column] = batch.ids
+    if schema.time and batch.times is not None:  # Unlike a number, ISO 8601 means the same to every monitor.
+        columns[schema.time] = np.datetime_as_string((batch.times * 1e6).round().astype("M8[us]"))
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 

@@ -23,27 +23,23 @@ _NAMED_COLUMNS = 10  # A note lists at most this many columns.
 
 
 @dataclass(frozen=True, slots=True)
-class TimedBatch:
-    """A batch, with each row's position in the input and its time in Unix seconds, which is NaN if unknown."""
+class OrderedBatch:
+    """A batch, with the position of each of its rows in the input."""
 
     batch: Batch
     rows: np.ndarray
-    times: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "TimedBatch":
-        return TimedBatch(self.batch[rows], self.rows[rows], self.times[rows])
+    def __getitem__(self, rows: slice | np.ndarray) -> "OrderedBatch":
+        return OrderedBatch(self.batch[rows], self.rows[rows])
 
     @staticmethod
-    def join(batches: Sequence["TimedBatch"]) -> "TimedBatch":
-        """Concatenate timed batches of one schema."""
-        rows, times = (
-            np.concatenate([timed.rows for timed in batches]),
-            np.concatenate([timed.times for timed in batches]),
-        )
-        return TimedBatch(Batch.join([timed.batch for timed in batches]), rows, times)
+    def join(batches: Sequence["OrderedBatch"]) -> "OrderedBatch":
+        """Concatenate batches of one schema."""
+        rows = np.concatenate([ordered.rows for ordered in batches])
+        return OrderedBatch(Batch.join([ordered.batch for ordered in batches]), rows)
 
 
 def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -> TimeParser | None:
@@ -54,55 +50,59 @@ def time_parser_of(schema: Schema, chunks: Iterator[Table], dates: str | None) -
     return find_time_parser(times, schema.time, dates, schema.dates)
 
 
-def in_time_order(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[TimedBatch]:
+def in_time_order(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[OrderedBatch]:
     """Yield the source's rows in order of time, or in their own order if there is no parser."""
     batches = _as_stored(schema, source, parser)
     if parser and not parser.in_order:
         batches = _sorted_on_disk(schema, batches)
-    for timed in batches:
-        yield timed if parser and parser.tells_time else replace(timed, times=np.full(len(timed), np.nan))
+    for ordered in batches:
+        # Numbers that only give an order stand in for the times until the rows are sorted.
+        yield (
+            replace(ordered, batch=replace(ordered.batch, times=None)) if parser and not parser.tells_time else ordered
+        )
 
 
-def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any) -> Iterator[TimedBatch]:
+def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any) -> Iterator[OrderedBatch]:
     """Yield batches of `size` rows in order of time, and then the remaining rows.
 
     `read_options` are passed to `ReadOptions`.
     """
     options = ReadOptions(schema=schema, **read_options)
     with open_rows(rows, options) as source:
-        held: list[TimedBatch] = []
-        for timed in in_time_order(schema, source, time_parser_of(schema, source.chunks(), options.dates)):
-            held.append(timed)
+        held: list[OrderedBatch] = []
+        for ordered in in_time_order(schema, source, time_parser_of(schema, source.chunks(), options.dates)):
+            held.append(ordered)
             if (count := sum(map(len, held))) >= size:
-                joined = TimedBatch.join(held)
+                joined = OrderedBatch.join(held)
                 yield from (joined[start : start + size] for start in range(0, count - size + 1, size))
                 held = [joined[count - count % size :]] if count % size else []
         if held:
-            yield TimedBatch.join(held)
+            yield OrderedBatch.join(held)
 
 
-def _as_stored(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[TimedBatch]:
+def _as_stored(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[OrderedBatch]:
     start = 0
     for chunk in source.chunks():
         if not start and (extra := extra_columns(schema, chunk)):
             shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + (", ..." if len(extra) > _NAMED_COLUMNS else "")
             source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
-        times = parser.read(columns_of(schema, chunk)[parser.name]) if parser else np.zeros(len(chunk))
-        yield TimedBatch(batch_of_table(schema, chunk, start), np.arange(start, start + len(chunk)), times)
+        times = parser.read(columns_of(schema, chunk)[parser.name]) if parser else None
+        yield OrderedBatch(batch_of_table(schema, chunk, start, times), np.arange(start, start + len(chunk)))
         start += len(chunk)
 
 
-def _sorted_on_disk(schema: Schema, batches: Iterable[TimedBatch]) -> Iterator[TimedBatch]:
+def _sorted_on_disk(schema: Schema, batches: Iterable[OrderedBatch]) -> Iterator[OrderedBatch]:
     """Sort the rows by time with SQLite, which uses temporary files and little memory."""
     try:
         with closing(sqlite3.connect("")) as database:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE rows (time, position, numbers, words)")
-            for timed in batches:
-                batch = timed.batch
+            for ordered in batches:
+                batch = ordered.batch
+                assert batch.times is not None
                 ids = np.full(len(batch), None) if batch.ids is None else batch.ids
                 words = map(msgspec.msgpack.encode, np.column_stack([batch.categories, ids]).tolist())
                 numbers = (row.tobytes() for row in batch.numbers)
-                records = zip(timed.times.tolist(), timed.rows.tolist(), numbers, words, strict=True)
+                records = zip(batch.times.tolist(), ordered.rows.tolist(), numbers, words, strict=True)
                 database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", records)
             cursor = database.execute("SELECT * FROM rows ORDER BY time, position")
             while found := cursor.fetchmany(max(1, _SORTED_VALUES // (schema.width + 16))):
@@ -110,6 +110,6 @@ def _sorted_on_disk(schema: Schema, batches: Iterable[TimedBatch]) -> Iterator[T
                 values = np.frombuffer(bytearray().join(packed), schema.dtype).reshape(len(found), len(schema.numeric))
                 text = np.array([msgspec.msgpack.decode(row) for row in encoded], object)
                 named = text[:, -1] if any(one is not None for one in text[:, -1]) else None
-                yield TimedBatch(Batch(values, text[:, :-1], named), np.array(rows), np.array(times))
+                yield OrderedBatch(Batch(values, text[:, :-1], named, np.array(times)), np.array(rows))
     except sqlite3.OperationalError as error:
         raise Unavailable(f"cannot sort the rows by time in the temporary folder (TMPDIR): {error}") from None

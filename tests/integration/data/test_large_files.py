@@ -12,7 +12,7 @@ from latentwatch import backtest
 from latentwatch.backtest import replay
 from latentwatch.core.errors import BadInput
 from latentwatch.data import sampling
-from latentwatch.data.chunked import TimedBatch, read_timed_batches
+from latentwatch.data.chunked import OrderedBatch, read_timed_batches
 from latentwatch.data.schema import Column, Schema
 from support.fitting import read_reference
 from support.samples import WINDOW, autoregressive, broken_customers, customers
@@ -22,7 +22,7 @@ TIMED = Schema(
 )
 
 
-def timed(rows):
+def ordered(rows):
     rng = np.random.default_rng(0)
     at = 1_700_000_000 + rng.integers(0, rows // 3, rows)
     return pd.DataFrame({"at": at, "x": np.arange(rows), "tier": rng.choice(["a", "b"], rows), "who": "someone"})
@@ -53,18 +53,21 @@ def test_verdicts_do_not_depend_on_the_format_or_the_chunks(churn, tmp_path, mon
 
 
 def test_an_unsorted_file_comes_in_order_of_time(tmp_path):
-    frame = timed(3000)
+    frame = ordered(3000)
     frame.to_csv(tmp_path / "a.csv", index=False)
     stretches = list(read_timed_batches(TIMED, tmp_path / "a.csv", 700, chunk_bytes=5000))
     assert list(map(len, stretches)) == [700] * 4 + [200]
-    read, expected = TimedBatch.join(stretches), frame.sort_values("at", kind="stable")
+    read, expected = OrderedBatch.join(stretches), frame.sort_values("at", kind="stable")
     assert read.rows.tolist() == read.batch.numbers[:, 0].tolist() == expected.x.tolist()
-    assert (read.times.tolist(), read.batch.categories[:, 0].tolist()) == (list(expected["at"]), list(expected.tier))
+    assert (read.batch.times.tolist(), read.batch.categories[:, 0].tolist()) == (
+        list(expected["at"]),
+        list(expected.tier),
+    )
     assert set(read.batch.ids) == {"someone"}
 
 
 def test_a_bad_cell_is_named_by_its_row_in_the_whole_file(tmp_path):
-    frame = timed(3000).astype(object)
+    frame = ordered(3000).astype(object)
     frame.loc[2345, "x"] = "three"
     frame.to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(BadInput, match="row 2345, column 'x'"):
@@ -73,7 +76,7 @@ def test_a_bad_cell_is_named_by_its_row_in_the_whole_file(tmp_path):
 
 def test_memory_does_not_grow_with_the_file(tmp_path):
     def peak(rows):
-        timed(rows).to_csv(tmp_path / "a.csv", index=False)
+        ordered(rows).to_csv(tmp_path / "a.csv", index=False)
         before, arrow = pa.total_allocated_bytes(), [0]
         tracemalloc.start()
         try:
@@ -122,6 +125,6 @@ def test_the_options_of_fit_apply_to_a_later_file_only_if_it_is_ambiguous(tmp_pa
 
     schema, *_ = reference_of(save("1.234", [*range(1, 11)] * 4), time="day", decimal="comma", dates="day-first")
     (ambiguous,) = read_timed_batches(schema, save("2.500", [1, 2]), 9)
-    assert (ambiguous.batch.numbers[0, 0], np.diff(ambiguous.times)) == (2500, 86400)
+    assert (ambiguous.batch.numbers[0, 0], np.diff(ambiguous.batch.times)) == (2500, 86400)
     (plain,) = read_timed_batches(schema, save("2.5", [1, 2]), 9, dates="month-first")
-    assert (plain.batch.numbers[0, 0], np.diff(plain.times)) == (2.5, 31 * 86400)
+    assert (plain.batch.numbers[0, 0], np.diff(plain.batch.times)) == (2.5, 31 * 86400)

@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-_FORMAT = 1
+_FORMAT, _FORMAT_WITH_TIMES = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +18,14 @@ class Batch:
         numbers: Shape (rows, numeric columns), in the schema's dtype. A value that is not finite is missing.
         categories: Shape (rows, categorical columns). Each value is a str, or None if it is missing.
         ids: Shape (rows,). Each value is the caller's id for the row, or None.
+        times: Shape (rows,). Each value is the row's time in Unix seconds, or NaN if it is unknown. A time that was
+            written without a zone is read as UTC. The whole array is None if the rows came without times.
     """
 
     numbers: np.ndarray
     categories: np.ndarray
     ids: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
@@ -33,34 +36,41 @@ class Batch:
         return len(self.numbers)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
-        return Batch(self.numbers[rows], self.categories[rows], None if self.ids is None else self.ids[rows])
+        ids = None if self.ids is None else self.ids[rows]
+        return Batch(self.numbers[rows], self.categories[rows], ids, None if self.times is None else self.times[rows])
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
         """Concatenate batches of one schema."""
         if len(batches) == 1:
             return batches[0]
-        ids = None
+        ids = times = None
+        if any(batch.times is not None for batch in batches):
+            times = np.concatenate([np.full(len(b), np.nan) if b.times is None else b.times for b in batches])
         if any(batch.ids is not None for batch in batches):
             ids = np.concatenate([np.full(len(b), None) if b.ids is None else b.ids for b in batches])
         numbers = np.concatenate([batch.numbers for batch in batches])
-        return Batch(numbers, np.concatenate([batch.categories for batch in batches]), ids)
+        return Batch(numbers, np.concatenate([batch.categories for batch in batches]), ids, times)
 
     def pack(self) -> bytes:
         """Encode the batch as the MessagePack bytes that Redis stores."""
         numbers = self.numbers.dtype.str, self.numbers.tobytes()
         ids = None if self.ids is None else self.ids.tolist()
-        return msgspec.msgpack.encode((_FORMAT, len(self), *numbers, self.categories.ravel().tolist(), ids))
+        fields = len(self), *numbers, self.categories.ravel().tolist(), ids
+        if self.times is None:
+            return msgspec.msgpack.encode((_FORMAT, *fields))
+        return msgspec.msgpack.encode((_FORMAT_WITH_TIMES, *fields, self.times.astype("<f8").tobytes()))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         """Decode the bytes that `pack` returned."""
         version, *fields = msgspec.msgpack.decode(packed)
-        if version != _FORMAT:
-            raise ValueError(f"stored rows have format {version}, and this release reads format {_FORMAT}")
-        rows, dtype, numbers, categories, ids = fields
+        if version not in (_FORMAT, _FORMAT_WITH_TIMES):
+            raise ValueError(f"stored rows have format {version}, and this release reads up to {_FORMAT_WITH_TIMES}")
+        rows, dtype, numbers, categories, ids, *times = fields
         return cls(
             np.frombuffer(numbers, dtype).reshape(rows, -1),
             np.array(categories, object).reshape(rows, -1),
             None if ids is None else np.array(ids, object),
+            np.frombuffer(times[0], "<f8") if times else None,
         )

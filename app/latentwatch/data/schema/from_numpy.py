@@ -13,6 +13,7 @@ from latentwatch.data.schema.coerce import as_number, is_number
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_records import as_dtype, blank_words, own_ids_as_text, read_vectors
 from latentwatch.data.schema.names import left_over
+from latentwatch.data.schema.row_times import read_row_times
 from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels, is_one_row
 
@@ -74,8 +75,10 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
         categories[:, position] = _categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None or ids.size != rows else own_ids_as_text(plain_cells(ids.reshape(rows)))
+    cells = found.get(schema.time or "")
+    times = None if cells is None or cells.size != rows else read_row_times(schema, plain_cells(cells.reshape(rows)))
     extra = left_over(names, positions)
-    return Batch(as_dtype(np.ascontiguousarray(numbers.T), schema), categories, named), extra
+    return Batch(as_dtype(np.ascontiguousarray(numbers.T), schema), categories, named, times), extra
 
 
 def plain_cells(values: np.ndarray) -> list[Any]:

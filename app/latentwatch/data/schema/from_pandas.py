@@ -19,13 +19,21 @@ from latentwatch.data.schema.from_records import (
     read_vectors,
 )
 from latentwatch.data.schema.names import compact_name, left_over
+from latentwatch.data.schema.row_times import DATETIME, known_times, parse_times, read_row_times
 from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 from latentwatch.data.schema.tables import NO_LABELS, NO_NULL, Table
 
 
-def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
-    """Convert a table to a batch. `first` is the number that an error gives to an array's first row."""
+def batch_of_table(schema: Schema, table: Table, first: int = 0, times: np.ndarray | None = None) -> Batch:
+    """Convert a table to a batch.
+
+    Args:
+        schema: The monitor's schema.
+        table: The rows.
+        first: The number that an error gives to an array's first row.
+        times: The rows' times, if the caller has read them already.
+    """
     if isinstance(table, pd.DataFrame) and (schema.image or schema.shape) and isinstance(table.iloc[0, 0], list):
         rows = zip(table.index, table.to_numpy().tolist(), strict=True)  # These are nested lists from a JSON file.
         return Batch.join([batch_of_table(schema, as_tensor(schema, row, index), index) for index, row in rows])
@@ -49,8 +57,16 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0) -> Batch:
         categories[:, position] = read_categories(found[column.name], column)
     ids = found.get(schema.id_column or "")
     named = None if ids is None else own_ids_as_text(ids.to_numpy(object, na_value=None).tolist())
-    batch = Batch(as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema), categories, named)
+    if times is None and schema.time and schema.time in found:
+        times = _read_times(schema, found[schema.time])
+    batch = Batch(as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema), categories, named, times)
     return blank_missing_words(schema, batch) if isinstance(table, pd.DataFrame) and table.attrs.get(NO_NULL) else batch
+
+
+def _read_times(schema: Schema, cells: pd.Series) -> np.ndarray | None:
+    if cells.dtype.kind == "M":
+        return known_times(parse_times(cells, DATETIME))
+    return read_row_times(schema, cells.to_numpy(object, na_value=None).tolist())
 
 
 def _goes_by_name(schema: Schema, table: Table) -> bool:

@@ -15,6 +15,7 @@ from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_wo
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.names import compact_name
 from latentwatch.data.schema.row_accessors import accessor_for
+from latentwatch.data.schema.row_times import read_row_times
 from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
 
@@ -30,7 +31,8 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     if schema.shape:
         rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
     try:
-        if not (schema.optional and schema.objects):  # Otherwise a nested column could seem to be absent.
+        # A nested column that rows may omit would seem to be absent unless they are flattened.
+        if not (schema.objects and (schema.optional or "." in (schema.time or ""))):
             return _table(schema, rows, ids)
     except MissingColumn:
         if not schema.objects:
@@ -60,6 +62,7 @@ def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, 
 def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
     numbers, vectors, categories, own_ids = [], [], [], []
     unknown: dict[str, None] = {}
+    time_cells: dict[int, Any] = {}
     last_shape: object = None
     for index, row in enumerate(rows):
         if not isinstance(row, dict | list | tuple):
@@ -67,19 +70,22 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
         shape = row.keys() if isinstance(row, dict) else len(row)
         if shape != last_shape:
             last_shape = shape
-            get_numbers, get_vectors, get_categories, id_key, extra = accessor_for(schema, row, index)
+            get_numbers, get_vectors, get_categories, id_key, time_key, extra = accessor_for(schema, row, index)
             unknown.update(extra)
         numbers.append(get_numbers(row))
         if get_vectors:
             vectors.append([get(row) for get in get_vectors])
         categories.append(get_categories(row))
         own_ids.append(None if id_key is None else row[id_key])
+        if time_key is not None:
+            time_cells[index] = row[time_key]
+    times = read_row_times(schema, list(map(time_cells.get, range(len(rows))))) if time_cells else None
     named = own_ids_as_text(own_ids) if ids is None else read_ids(ids, len(rows))
     values = _numbers(schema.scalars, numbers)
     if schema.vectors:
         lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
         values = np.hstack([values, *lists])
-    return Batch(as_dtype(values, schema), _categories(schema, categories), named), list(unknown)
+    return Batch(as_dtype(values, schema), _categories(schema, categories), named, times), list(unknown)
 
 
 def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:

@@ -17,12 +17,13 @@ _ABSENT = object()  # This stands for the key of an optional column that the row
 
 
 class RowAccessor(NamedTuple):
-    """Functions that pick a row's cells, the key of its id, and the names that the schema does not have."""
+    """Functions that pick a row's cells, the keys of its id and time, and the names that the schema does not have."""
 
     numbers: Callable[[Any], Sequence[Any]]
     vectors: list[Callable[[Any], Any]]
     categories: Callable[[Any], Sequence[Any]]
     id_key: Any
+    time_key: Any
     unknown: dict[str, None]
 
 
@@ -52,6 +53,7 @@ def _build_accessor(schema: Schema, shape: tuple[Any, ...] | int, index: int) ->
         ],
         categories=_getter([found[name] for name in schema.categorical]),
         id_key=found.get(schema.id_column or ""),
+        time_key=found.get(schema.time or ""),
         unknown=dict.fromkeys(left_over(names, positions)),
     )
 

@@ -28,6 +28,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         resized: The reference's images were scaled to `image`, so later images are scaled too.
         dtype: The type in which a batch holds its numbers.
         time: The column that orders the rows.
+        time_format: The format of that column in the reference, as `TimeParser.format`. Format 1 lacks it.
         decimal: The decimal mark that `fit` was given. It decides for a later file that is ambiguous.
         dates: The order of day and month that `fit` was given. It is used in the same way.
         notes: Sentences that say how the reference's file was read.
@@ -41,6 +42,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     resized: bool = False
     dtype: Literal["float64", "float32", "uint8"] = "float64"
     time: str | None = None
+    time_format: str | None = None
     decimal: str | None = None
     dates: str | None = None
     notes: tuple[str, ...] = ()

@@ -21,9 +21,19 @@ from latentwatch.core.errors import BadInput, option
 from latentwatch.data.schema.coerce import as_category, is_number
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_pandas import read_numbers
+from latentwatch.data.schema.row_times import (
+    COMPACT,
+    DATETIME,
+    SEQUENCE,
+    SERIAL,
+    UNIX,
+    are_serial_days,
+    parse_times,
+    serial_seconds,
+    ticks_per_second,
+)
 from latentwatch.data.schema.units import read_duration
 
-_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # pandas does not guess a year of two digits, nor every time of day.
 _DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%m/%Y", "%m/%d/%Y"]
 _HOURS = ["", " %H:%M", " %H:%M:%S", " %H.%M.%S", " %I:%M %p", " %I:%M:%S %p"]
@@ -36,7 +46,6 @@ _PARTIAL = re.compile(
 _YEARS = range(1600, 2200)  # Outside these years, text such as "1234-5" is a code.
 _EXAMINED_CELLS = 20
 
-_UNIX, _SERIAL, _SEQUENCE, _MOMENTS = "Unix time", "spreadsheet date", "sequence", "datetime"
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|day)($|[\W_]))|[a-z]Date")
 
 
@@ -51,7 +60,7 @@ class TimeParser:
     @property
     def tells_time(self) -> bool:
         """Tell whether `read` returns Unix seconds, rather than numbers that only give an order."""
-        return self.format != _SEQUENCE
+        return self.format != SEQUENCE
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """Return the time of each cell, or NaN for a cell that is not in the column's format."""
@@ -86,7 +95,7 @@ def find_time_parser(
         for differs in (times != ordered[0] for times in ordered[1:]):
             if doubt is None and differs.any():
                 doubt = int(cells.index[differs.argmax()]), cells.iloc[differs.argmax()]
-    left = list(latest or [_SEQUENCE])
+    left = list(latest or [SEQUENCE])
     if doubt and len({_order_of(pattern) for pattern in left}) > 1:
         if usual is None:
             advice = option("dates", "day-first") + " or " + option("dates", "month-first")
@@ -106,13 +115,13 @@ def holds_times(texts: Sequence[str]) -> bool:
 
 def are_dates(numbers: np.ndarray, name: str) -> bool:
     """Tell whether all of the numbers are dates, such as 20240131, 2024013123 or a spreadsheet's 45322."""
-    parsed = [_serial(numbers, name), *(_compact(numbers, digits) for digits in _COMPACT)]
+    parsed = [_serial(numbers, name), *(_compact(numbers, digits) for digits in COMPACT)]
     return any(np.isfinite(times).all() for times in parsed)
 
 
 def epoch_unit(numbers: np.ndarray) -> float | None:
     """Return the ticks per second, if all of the numbers could be Unix times from 1990 to 2100."""
-    return next((u for u in (1, 1e3, 1e6, 1e9) if 6.3e8 * u < numbers.min() and numbers.max() < 4.1e9 * u), None)
+    return ticks_per_second(numbers.min(), numbers.max())
 
 
 def _is_time(text: str) -> bool:
@@ -133,10 +142,10 @@ def _formats_of(first: object) -> list[str]:
     if _is_absent(first):
         return []
     if isinstance(first, datetime.date | np.datetime64):
-        return [_MOMENTS]
+        return [DATETIME]
     if isinstance(first, datetime.timedelta) or (is_number(first) and "_" not in str(first)):
-        return [*_COMPACT.values(), _UNIX, _SERIAL, _SEQUENCE]
-    return list(_text_formats(str(first).strip())) or ([] if read_duration(str(first)) is None else [_SEQUENCE])
+        return [*COMPACT.values(), UNIX, SERIAL, SEQUENCE]
+    return list(_text_formats(str(first).strip())) or ([] if read_duration(str(first)) is None else [SEQUENCE])
 
 
 def _text_formats(text: str) -> Iterator[str]:
@@ -177,16 +186,16 @@ def _order_of(pattern: str) -> str | None:
 
 def _read(cells: pd.Series, name: str, pattern: str) -> np.ndarray:
     """Return the time of each cell, or NaN for a cell that is not in this format."""
-    if pattern == _MOMENTS:
-        return _seconds(pd.to_datetime(cells, utc=True, errors="coerce"))
-    if pattern not in (_UNIX, _SERIAL, _SEQUENCE, *_COMPACT.values()):
-        return _seconds(pd.to_datetime(cells.astype(str).str.strip(), format=pattern, utc=True, errors="coerce"))
+    if pattern == DATETIME:
+        return parse_times(cells, DATETIME)
+    if pattern not in (UNIX, SERIAL, SEQUENCE, *COMPACT.values()):
+        return parse_times(cells.astype(str).str.strip(), pattern)
     numbers = read_numbers(cells, Column(name, "number", duration=True))
-    if pattern == _UNIX:
+    if pattern == UNIX:
         return numbers / (epoch_unit(numbers) or np.nan)
-    if pattern == _SERIAL:
+    if pattern == SERIAL:
         return _serial(numbers, name)
-    return numbers if pattern == _SEQUENCE else _compact(numbers, len(pattern) + 2)
+    return numbers if pattern == SEQUENCE else _compact(numbers, len(pattern) + 2)
 
 
 def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
@@ -194,7 +203,7 @@ def _compact(numbers: np.ndarray, digits: int) -> np.ndarray:
     if not (years.min() > 1900 and years.max() < 2100 and (numbers % 1 == 0).all()):
         return np.full(len(numbers), np.nan)
     text = pd.Series(numbers.astype(np.int64)).astype(str)
-    return _seconds(pd.to_datetime(text, format=_COMPACT[digits], utc=True, errors="coerce"))
+    return parse_times(text, COMPACT[digits])
 
 
 def _serial(numbers: np.ndarray, name: str) -> np.ndarray:
@@ -202,12 +211,8 @@ def _serial(numbers: np.ndarray, name: str) -> np.ndarray:
 
     Numbers in that range are common, so the column's name must also suggest a date.
     """
-    likely = _DATE_NAME.search(name) and numbers.min() >= 36526 and numbers.max() < 54789
-    return (numbers - 25569) * (86400 if likely else np.nan)
-
-
-def _seconds(moments: pd.Series) -> np.ndarray:
-    return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    likely = _DATE_NAME.search(name) and are_serial_days(numbers.min(), numbers.max())
+    return serial_seconds(numbers) if likely else np.full(len(numbers), np.nan)
 
 
 def _is_absent(cell: object) -> bool:
