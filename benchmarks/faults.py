@@ -36,8 +36,8 @@ SENDERS = 4
 REFUSED = "east"  # a monitor whose requests are all refused, from before the first fault until after the last
 GUARDS = {  # by file in store/: the text that is replaced, and with what
     "fencing": {
-        "lua/commit.lua": (" or fence ~= tonumber(ARGV[3]) or state.scored ~= tonumber(ARGV[2])", ""),
-        "lua/renew_lease.lua": (" or claim.fence ~= tonumber(ARGV[3])", ""),
+        "lua/commit.lua": (" or stored_fence ~= tonumber(fence) or state.scored ~= tonumber(first)", ""),
+        "lua/renew_lease.lua": (" or claim.fence ~= tonumber(fence)", ""),
     },
     "idempotency": {"lua/append.lua": ("if #seen > 0 then return seen end", "")},
     "rewrite": {"handshake.py": ("while _may_be_torn(", "while False and _may_be_torn(")},

@@ -93,9 +93,9 @@ def _follow_folder(state: RegistryState, folder: FolderStatus, seen: object | No
         state.phase is MonitorPhase.LEARNING and not pending and not (deployment and deployment.kind == "learn")
     )
     if is_learning and folder.manifest and is_placeholder(folder.manifest.version):
-        # Large rows are fitted early, while the backlog still has room for those that arrive during the fit.
-        has_enough = len(state.rows_from(0)) >= folder.manifest.rows or state.backlog_bytes >= BACKLOG_BYTES // 2
-        return Action.REQUEST_FIRST_FIT if has_enough else None
+        # Nothing is scored before the first fit, so a backlog that is running out of room must be fitted early.
+        is_filling = state.filled_share or state.backlog_bytes >= BACKLOG_BYTES // 2
+        return Action.REQUEST_FIRST_FIT if is_filling or len(state.rows_from(0)) >= folder.manifest.rows else None
     return None
 
 

@@ -17,8 +17,7 @@ from latentwatch.service.scorer.monitor import Scorer
 from latentwatch.service.store import Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.deployments import MonitorPhase
-from latentwatch.service.store.state import PollState
-from latentwatch.service.store.work import HEARTBEAT_SECONDS
+from latentwatch.service.store.state import HEARTBEAT_SECONDS, PollState
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""All that touches Redis. A monitor's keys share one hash tag, and each change of state is one Lua script."""
+"""Keep the service's state in Redis. A monitor's keys share one hash tag, and each change is one Lua script."""
 
 from latentwatch.service.store.connection import Store
 from latentwatch.service.store.monitor import MonitorStore

@@ -1,16 +1,15 @@
-"""Compare-and-set on a hash, which lets a rule stand in Python while its writes stay atomic."""
+"""Write to a hash by compare-and-set, so that a rule can be written in Python while its writes stay atomic."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 
 from latentwatch.alarms.events import Event
 from latentwatch.service.store.connection import Store
 
-EVENTS_KEPT = 1000  # for each monitor
+EVENTS_KEPT = 1000  # This is for each monitor. It was chosen by hand, to bound the memory of an outbox.
 
-Fields = Mapping[str, bytes | str | int | None]  # None stands for an absent field
+Fields = Mapping[str, bytes | str | int | None]  # None stands for an absent field.
 
 
 async def compare_and_set(
@@ -35,11 +34,6 @@ async def compare_and_set(
         "expire_seconds": expire_seconds,
     }
     return bool(await store.run("compare_and_set", monitor, f"{name} events", msgspec.json.encode(write)))
-
-
-def by_name(reply: Sequence[Any]) -> dict[str, Any]:
-    """Turn a script's reply that lists names and values in turn into a dictionary."""
-    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
 def _as_text(fields: Fields) -> dict[str, str]:

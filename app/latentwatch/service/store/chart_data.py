@@ -7,7 +7,7 @@ import msgspec
 from latentwatch.core.chart_data import ChartData
 from latentwatch.service.store.connection import Store, key, translate_redis_errors
 
-INCIDENTS_WITH_CHARTS = 50
+INCIDENTS_WITH_CHARTS = 50  # It was chosen by hand, to bound the memory that charts take.
 
 
 async def save_chart_data(

@@ -24,8 +24,8 @@ BAD_URL = (
     "or redis+sentinel://:PASSWORD@host1:26379,host2:26379/NAME/0"
 )
 
-_TIMEOUT_SECONDS = 5
-_SENTINEL_TIMEOUT_SECONDS = 1  # short, so that there is time to ask the next one
+_TIMEOUT_SECONDS = 5  # The times here were chosen by hand. Shorter ones notice a fail-over sooner, but cost more.
+_SENTINEL_TIMEOUT_SECONDS = 1  # It is short, so that there is time to ask the next Sentinel.
 _SENTINEL_POLL_SECONDS = 0.25
 _SENTINEL_PORT = 26379
 
@@ -33,7 +33,7 @@ _SENTINEL_PORT = 26379
 def create_client(url: str, *, cluster: bool) -> Any:
     """Return a client that connects at its first use."""
     options: dict[str, Any] = {
-        "retry": Retry(NoBackoff(), 0),  # redis-py would resend a script that may already have run
+        "retry": Retry(NoBackoff(), 0),  # A retry would send again a script that may already have run.
         "protocol": 2,
         "socket_timeout": _TIMEOUT_SECONDS,
         "socket_connect_timeout": _TIMEOUT_SECONDS,
@@ -45,7 +45,7 @@ def create_client(url: str, *, cluster: bool) -> Any:
             client = RedisCluster.from_url(
                 url, max_connections=1024, require_full_coverage=False, dynamic_startup_nodes=False, **options
             )
-            client.nodes_manager.connection_kwargs.update(handshake)  # its constructor does not take this option
+            client.nodes_manager.connection_kwargs.update(handshake)  # Its constructor does not take this option.
             return client
         options |= handshake | {"timeout": _TIMEOUT_SECONDS}
         if urlsplit(url).scheme.endswith("+sentinel"):
@@ -56,7 +56,7 @@ def create_client(url: str, *, cluster: bool) -> Any:
 
 
 class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
-    """A pool that keeps asking for the primary. A replaced one takes writes for some seconds, and then drops them."""
+    """Keep asking the Sentinels for the primary. A replaced one accepts writes for some seconds, and then loses them."""
 
     _asked_at = 0.0
     _asking: asyncio.Task[None] | None = None
@@ -68,14 +68,14 @@ class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ig
         return await super().get_connection(*arguments, **options)
 
     async def _ask_again(self) -> None:
-        with suppress(exceptions.RedisError):  # the primary may well be up while the Sentinels are down
+        with suppress(exceptions.RedisError):  # The primary may be up while the Sentinels are down.
             await self.get_master_address()
 
     async def get_master_address(self) -> Any:
         known, self._asked_at = self.master_address, time.monotonic()
         try:
             address = await super().get_master_address()
-        except MasterNotFoundError:  # its message lists the options of each Sentinel's connection
+        except MasterNotFoundError:  # Its message lists each Sentinel's options, which include the password.
             raise MasterNotFoundError(
                 f"no Sentinel names a working primary for {self.service_name!r}; "
                 "they may be down or electing one, or need another name or sentinel_password"
@@ -98,9 +98,8 @@ def _sentinel_pool(url: str, options: dict[str, Any]) -> _SentinelPool:
     login, _, hosts = authority.rpartition("@")
     path, _, query = rest.partition("?")
     name, _, database = path.partition("/")
-    addresses = [
-        (one.hostname, one.port or _SENTINEL_PORT) for one in map(urlsplit, (f"//{h}" for h in hosts.split(",")))
-    ]
+    urls = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    addresses = [(one.hostname, one.port or _SENTINEL_PORT) for one in urls]
     if not name or not all(host for host, _ in addresses):
         raise ValueError
     given: dict[str, Any] = dict(parse_url(f"{scheme}://{login}@/{int(database or 0)}?{query}"))

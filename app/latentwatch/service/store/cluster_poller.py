@@ -1,4 +1,4 @@
-"""Polling many monitors, without those on a cluster's node that is down."""
+"""Poll many monitors at once, and skip those whose cluster node is down."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from latentwatch.service.store.state import PollState, read_states
 
 log = logging.getLogger(__name__)
 
-_PROBE_SECONDS = 0.5
+_PROBE_SECONDS = 0.5  # It was chosen by hand, so that a node's return is noticed within a second.
 
 _Found = TypeVar("_Found")
 _View = TypeVar("_View", bound=PollState)
@@ -24,15 +24,18 @@ _Read = Callable[[Sequence[str]], Awaitable[dict[str, _Found]]]
 
 
 class ClusterPoller:
+    """Read each node of a cluster by itself, so that a node that is down does not delay the others."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
-        self._probes: dict[str, asyncio.Task[bool]] = {}  # of the nodes that are down, since one may take seconds
+        self._probes: dict[str, asyncio.Task[bool]] = {}  # A node that is down is probed in the background.
 
     async def states(self, monitors: Sequence[str], view: type[_View]) -> dict[str, _View]:
-        return await self.poll(monitors, lambda some: read_states(self._store, some, view))
+        """Return the state of each monitor that can be reached, with the fields that `view` has."""
+        return await self.poll(monitors, lambda names: read_states(self._store, names, view))
 
     async def poll(self, monitors: Sequence[str], read: _Read[_Found]) -> dict[str, _Found]:
-        """What `read` gives for the monitors that can be reached."""
+        """Return what `read` gives for the monitors that can be reached."""
         if not isinstance(self._redis, RedisCluster):
             return await read(monitors)
         found: dict[str, _Found] = {}
@@ -46,7 +49,7 @@ class ClusterPoller:
                     continue
                 except Unavailable as error:
                     log.error("the monitors on Redis node %s have to wait: %s", node, error)
-            self._probes[node] = asyncio.create_task(_answers(read, names[0]))
+            self._probes[node] = asyncio.create_task(_is_reachable(read, names[0]))
         return found
 
     async def _by_node(self, monitors: Sequence[str]) -> dict[str, list[str]]:
@@ -61,7 +64,7 @@ class ClusterPoller:
         return nodes
 
 
-async def _answers(read: _Read[_Found], monitor: str) -> bool:
+async def _is_reachable(read: _Read[_Found], monitor: str) -> bool:
     await asyncio.sleep(_PROBE_SECONDS)
     with suppress(Unavailable):
         await read([monitor])

@@ -1,4 +1,4 @@
-"""The registry's records: the phase that a monitor is in, and the deployment that changes its reference."""
+"""Define the registry's records: the phase that a monitor is in, and the deployment that changes its reference."""
 
 import time
 import uuid
@@ -21,7 +21,7 @@ def is_placeholder(version: str | None) -> bool:
 
 
 class MonitorPhase(Enum):
-    """What Redis knows of a monitor."""
+    """Name the stages of a monitor's life, as Redis knows them."""
 
     UNREGISTERED = auto()  # It has no reference, so it takes no rows.
     LEARNING = auto()  # It collects the rows for its first reference.
@@ -37,7 +37,7 @@ class MonitorPhase(Enum):
 
 
 class DeploymentState(StrEnum):
-    """How far a deployment has come. The values are stored, and the API shows them."""
+    """Name the stages of a deployment. The values are stored, and the API shows them."""
 
     WAITING = "waiting"  # It needs more rows, or a replica that takes it.
     RUNNING = "running"  # A replica holds its lease, and fits or validates the reference.
@@ -52,7 +52,7 @@ def _new_token() -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Deployment:
-    """A deployment: a request to serve another reference. A monitor has one at a time, and a new one supersedes it.
+    """Hold a request to serve another reference. A monitor has one at a time, and a new one supersedes it.
 
     It is stored as JSON, so the names of its fields are part of the stored format.
     """
@@ -87,6 +87,7 @@ class Deployment:
 
     @property
     def is_pending(self) -> bool:
+        """Return whether the deployment has not ended yet."""
         return self.state in (DeploymentState.WAITING, DeploymentState.RUNNING)
 
     def with_new_token(self, **changes: Any) -> Self:
@@ -105,7 +106,6 @@ def upgrade_deployment(stored: bytes, alarm: bytes | None, events: int) -> bytes
             error = "an incident opened or ended meanwhile; refit again if the present traffic is the new normal"
             deployment = deployment.with_new_token(state=DeploymentState.FAILED, error=error)
         elif incident := msgspec.json.decode(alarm or b"{}", type=AlarmState).incident:
-            deployment = deployment.with_new_token(
-                incident=incident.id, accepts=incident.summary, accepted_features=incident.features
-            )
+            deployment = deployment.with_new_token(incident=incident.id, accepts=incident.summary)
+            deployment = replace(deployment, accepted_features=incident.features)
     return msgspec.json.encode(deployment)

@@ -1,4 +1,4 @@
-"""The check that each new connection makes before it is used.
+"""Check each new connection before it is used, so that no write is lost to a torn append-only file.
 
 A server that is killed while it writes can leave half a transaction in its append-only file. At its next start it cuts
 off the incomplete command, but leaves the transaction open (https://github.com/valkey-io/valkey/pull/4342). Later
@@ -19,18 +19,20 @@ from redis.asyncio.connection import AbstractConnection
 
 log = logging.getLogger(__name__)
 
-_WAIT_SECONDS = 2  # less than a call's timeout; a longer rewrite shows as an outage
-_RETRY_SECONDS = 5  # between the rewrites that one process asks for, since each one forks the server
+_WAIT_SECONDS = 2  # This is less than a call's timeout. A longer rewrite shows as an outage.
+_RETRY_SECONDS = 5  # A process waits this long between its requests for a rewrite, as each one forks the server.
 
 
 class RewriteInProgress(exceptions.ConnectionError):
-    """Redis is rewriting its append-only file for the first time since it started."""
+    """Report that Redis is rewriting its append-only file for the first time since it started."""
 
 
 class Handshake:
+    """Make the check for every connection of one client."""
+
     def __init__(self) -> None:
-        self._asked_at: dict[str, float] = {}  # by the server's run id
-        self._unprotected: set[str] = set()  # the run ids of servers that do not let us ask for a rewrite
+        self._asked_at: dict[str, float] = {}  # The keys are the run ids of servers.
+        self._unprotected: set[str] = set()  # These servers do not allow us to ask for a rewrite.
 
     async def connect(self, connection: AbstractConnection) -> None:
         """Log in, and raise unless writes to this server will survive its next restart."""
@@ -54,7 +56,7 @@ class Handshake:
         try:
             await _call(connection, "BGREWRITEAOF")
             log.info("Redis is rewriting its append-only file, in case a crash left half a transaction in it")
-        except exceptions.ResponseError as error:  # otherwise it is running already or has failed, as INFO will show
+        except exceptions.ResponseError as error:  # INFO will show if one is running already or has failed.
             if isinstance(error, exceptions.NoPermissionError) or "unknown command" in str(error):
                 self._unprotected.add(run_id)
                 log.warning(
@@ -64,7 +66,7 @@ class Handshake:
 
 
 def _may_be_torn(info: dict[str, str]) -> bool:
-    if info.get("aof_enabled") != "1" or "aof_rewrites" not in info:  # before version 7, which is refused at start
+    if info.get("aof_enabled") != "1" or "aof_rewrites" not in info:  # Redis 6 lacks it, and is refused later.
         return False
     if info["aof_last_rewrite_time_sec"] == "-1":
         return True

@@ -1,10 +1,11 @@
-"""One monitor's rows, verdicts, incidents and served reference."""
+"""Store and read one monitor's rows, verdicts, incidents and served reference."""
 
 import time
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -13,10 +14,11 @@ import msgspec
 from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
-from latentwatch.service.store.connection import Store, key, translate_redis_errors
-from latentwatch.service.store.deployments import LEARNING, Deployment, is_placeholder
+from latentwatch.service.store.connection import Store, entry_number, key, translate_redis_errors
+from latentwatch.service.store.deployments import LEARNING, Deployment, DeploymentState, is_placeholder
 from latentwatch.service.store.state import MonitorState, read_states
 
+# These limits were chosen by hand, to bound the memory that one monitor takes in Redis.
 HISTORY_WINDOWS = 10_000
 HISTORY_INCIDENTS = 1000
 BACKLOG_BYTES = 512 << 20
@@ -24,8 +26,8 @@ KEYS_KEPT = 200_000
 KEY_SECONDS = 86_400
 STAGED_KEYS = "staged staged_order"
 
-_CHUNK_VALUES = 1 << 16  # a scorer reads whole chunks, so they should not be much larger than windows
-_AT_ONCE_BYTES = 4 << 20  # more would keep Redis from other requests for too long
+_CHUNK_VALUES = 1 << 16  # A scorer reads whole chunks, so they should not be much larger than windows.
+_AT_ONCE_BYTES = 4 << 20  # A larger request is staged, because one call would block Redis for too long.
 _STAGED_AT_ONCE = 4
 _ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
 
@@ -33,34 +35,38 @@ RefusalKind = Literal["rejected", "missing_column", "redis_full"]
 
 
 class ReferenceChanged(Exception):
-    """The rows were read under a reference that is not the one being served."""
+    """Report that rows were parsed for a reference that is not being served any more."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AppendRequest:
-    """The rows of some requests, ready for one call."""
+    """Hold the rows of some HTTP requests, ready to be stored in one call.
+
+    `keys` are the requests' idempotency keys. `extra_columns` has the names of the unknown columns of each request that
+    had any. `repeats` counts the requests that were left out because their keys had been seen before.
+    """
 
     chunks: Sequence[tuple[int, bytes]]
     requests: int = 1
     keys: Collection[bytes] = ()
-    extra_columns: Sequence[list[str]] = ()  # of each request that had any
-    repeats: int = 0  # requests that were left out, as their keys were known
+    extra_columns: Sequence[list[str]] = ()
+    repeats: int = 0
 
 
 def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
+    """Cut a batch into chunks, and return the number of rows and the bytes of each."""
     step = max(1, _CHUNK_VALUES // (batch.numbers.shape[1] + batch.categories.shape[1] + 8))
-    return [(len(part := batch[start : start + step]), part.pack()) for start in range(0, len(batch), step)]
+    return [(len(chunk := batch[start : start + step]), chunk.pack()) for start in range(0, len(batch), step)]
 
 
 class MonitorStore:
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._redis, self.name = store, store.redis, name
+    """Give access to one monitor's keys in Redis."""
 
-    def _key(self, name: str) -> str:
-        return key(self.name, name)
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._redis, self.name, self._key = store, store.redis, name, partial(key, name)
 
     async def append(self, request: AppendRequest, version: str, max_age: float) -> list[bytes]:
-        """All of the rows, or none. If some keys were seen before, it returns those, and stores nothing."""
+        """Store all of the rows or none. If some idempotency keys were seen before, return those and store nothing."""
         extra, details = request.extra_columns, b""
         if extra:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
@@ -71,7 +77,7 @@ class MonitorStore:
         arguments += len(request.keys), *request.keys, *(field for chunk in chunks for field in chunk)
         reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
-            with suppress(Unavailable), translate_redis_errors():  # or `maintain` drops them
+            with suppress(Unavailable), translate_redis_errors():  # If this fails, `maintain` drops them.
                 await self._redis.hdel(self._key("staged"), *(name for _, name in chunks))
                 await self._redis.zrem(self._key("staged_order"), *(name for _, name in chunks))
         if reply == b"unstaged" and refusal:
@@ -91,57 +97,58 @@ class MonitorStore:
         return [] if reply == b"stored" else reply
 
     async def _stage(self, chunks: Sequence[tuple[int, bytes]]) -> tuple[list[tuple[int, bytes]], bytes | None]:
-        """Put the chunks aside in Redis. Return each one's number of rows and name, and the refusal, if any."""
+        """Store the chunks in advance. Return the number of rows and the name of each, and the refusal, if any."""
         named = [(rows, uuid.uuid4().hex.encode()) for rows, _ in chunks]
         for start in range(0, len(chunks), _STAGED_AT_ONCE):
             pairs = zip(named[start : start + _STAGED_AT_ONCE], chunks[start:], strict=False)
             fields = (field for (_, name), (_, chunk) in pairs for field in (name, chunk))
             sizes = BACKLOG_BYTES, sum(len(chunk) for _, chunk in chunks[start:])
-            if (
-                reply := await self._store.run("stage", self.name, f"state {STAGED_KEYS}", *sizes, *fields)
-            ) != b"staged":
-                return named, reply  # `append` still runs, because it recognises a repeated request
+            reply = await self._store.run("stage", self.name, f"state {STAGED_KEYS}", *sizes, *fields)
+            if reply != b"staged":
+                return named, reply  # `append` still runs, because it recognises a repeated request.
         return named, None
 
     async def record_rejection(self, kind: RefusalKind, details: dict[str, Any]) -> None:
+        """Count a refused request, and keep its details for the monitor's status."""
         await self._store.run("record_rejection", self.name, "state", kind, msgspec.json.encode(details))
 
     async def snapshot(self) -> MonitorState:
+        """Return the monitor's whole state at this moment."""
         return (await read_states(self._store, [self.name], MonitorState))[self.name]
 
     async def windows(self, limit: int, skip: int = 0) -> list[bytes]:
-        """As JSON, newest first."""
+        """Return the latest verdicts as JSON, newest first."""
         with translate_redis_errors():
             return await self._redis.lrange(self._key("history"), skip, skip + limit - 1)
 
     async def incidents(self, limit: int) -> list[bytes]:
-        """As JSON, newest first."""
+        """Return the latest incidents as JSON, newest first."""
         with translate_redis_errors():
             return await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
 
     async def rows(self, start: int, through: int | None = None) -> tuple[int, Batch | None]:
-        """Those from number `start` on that are still kept, up to the chunk `through`; and the number of the first."""
+        """Return the number of the first row and the rows that are still kept, from `start` to the chunk `through`."""
         with translate_redis_errors():
             chunks = await self._redis.xrange(self._key("rows"), start + 1, "+" if through is None else through)
             for _, fields in chunks:
                 if b"staged" in fields:
                     fields[b"batch"] = await self._redis.hget(self._key("staged"), fields[b"staged"])
-        # Staged ones may have been dropped meanwhile, and with them all that came earlier.
+        # If a staged chunk was dropped meanwhile, so were all the chunks before it.
         chunks = list(takewhile(lambda chunk: chunk[1][b"batch"], reversed(chunks)))[::-1]
         if not chunks:
             return start, None
         batches = [Batch.unpack(fields[b"batch"]) for _, fields in chunks]
-        first = _entry_number(chunks[0][0]) - len(batches[0])
+        first = entry_number(chunks[0][0]) - len(batches[0])
         return max(first, start), Batch.join(batches)[max(0, start - first) :]
 
     async def window_bounds(self, number: int) -> tuple[int, int, int] | None:
-        """Its first row, the row after its last, and its last chunk; None once it is past the retention."""
+        """Return a window's first row, the row after its last, and its last chunk, or None if it has expired."""
         with translate_redis_errors():
             found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
         return next(((int(f[b"start"]), int(f[b"stop"]), int(f[b"through"])) for _, f in found), None)
 
     async def window_rows(self, number: int) -> Batch | None:
-        """None once it is past the retention."""
+        """Return the rows of one window, or None if they have expired."""
         if (bounds := await self.window_bounds(number)) is None:
             return None
         start, stop, through = bounds
@@ -149,6 +156,7 @@ class MonitorStore:
         return None if rows is None or first != start else rows[: stop - start]
 
     async def served_manifest(self) -> Manifest | None:
+        """Return the manifest of the reference that is being served, if there is one."""
         with translate_redis_errors():
             stored = await self._redis.get(self._key("manifest"))
         try:
@@ -157,31 +165,29 @@ class MonitorStore:
             raise BadReference(f"this release cannot read the manifest that is being served: {error}") from None
 
     async def activate(self, manifest: Manifest, deployment: Deployment | None = None) -> bool:
-        """Complete `deployment`, unless it was overtaken. Without one, this only gives a monitor its first reference."""
+        """Serve a reference, unless `deployment` was superseded. With no deployment, only a first one is served."""
         layout = LEARNING if is_placeholder(manifest.version) else manifest.schema.layout
         learned = deployment.first_row + deployment.rows if deployment and deployment.kind == "learn" else 0
-        done = (
-            (deployment.token, msgspec.json.encode(deployment.with_new_token(state="done"))) if deployment else ("", "")
-        )
+        done: tuple[str, bytes] = "", b""
+        if deployment:
+            done = deployment.token, msgspec.json.encode(deployment.with_new_token(state=DeploymentState.DONE))
         served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
         return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
 
     async def submit(self, deployment: Deployment) -> None:
+        """Make this the monitor's latest deployment, which supersedes any other."""
         await self._store.run("cas_deployment", self.name, "state", "*", msgspec.json.encode(deployment), 0)
 
     async def replace_deployment(self, seen: Deployment | None, deployment: Deployment, *, idle: float = 0) -> bool:
-        """False if `seen` is no longer the latest, or was written within the last `idle` seconds."""
+        """Replace `seen`. Return False if it is not the latest, or was written in the last `idle` seconds."""
         arguments = seen.token if seen else "", msgspec.json.encode(deployment), round(idle * 1000)
         return bool(await self._store.run("cas_deployment", self.name, "state", *arguments))
 
     async def set_folder_error(self, error: str | None) -> None:
+        """Record why the version in the models folder cannot be served. None clears the record."""
         with translate_redis_errors():
             await self._redis.hset(self._key("state"), "folder_error", error or "")
 
     async def remove(self) -> bool:
-        """False if it was not being served."""
+        """Delete the monitor's state. Return False if it was not being served."""
         return bool(await self._store.run("remove", self.name, _ALL_KEYS))
-
-
-def _entry_number(entry_id: bytes) -> int:
-    return int(entry_id.partition(b"-")[0])

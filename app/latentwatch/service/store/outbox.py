@@ -17,8 +17,8 @@ from latentwatch.alarms.delivery import Attempts, Decision, OutboxView, Outcome,
 from latentwatch.alarms.events import Event
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.results import Silence
-from latentwatch.service.store.atomic import by_name, compare_and_set
-from latentwatch.service.store.connection import STATE_FORMAT, Store, key, translate_redis_errors
+from latentwatch.service.store.atomic import compare_and_set
+from latentwatch.service.store.connection import STATE_FORMAT, Store, by_name, entry_number, key, translate_redis_errors
 from latentwatch.service.store.migration import upgrade_receiver
 from latentwatch.service.store.state import MonitorState, decode_state
 
@@ -30,18 +30,27 @@ _REMOVED_SECONDS = 3600
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The right to make one attempt at a message."""
+    """Hold the right to make one attempt at a message.
+
+    `attempts` includes this attempt, and `age` is the number of seconds since the first one.
+    """
 
     reason: Reason
     event: Event
-    attempts: Attempts  # this one included
-    age: float  # seconds since the first attempt
+    attempts: Attempts
+    age: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeliveryStats:
-    handled: int  # the monitor's count of events, less the messages that the receiver is owed
-    attempts: int  # at the message in hand
+    """Count what has happened to one receiver's messages about one monitor.
+
+    `handled` is the monitor's count of events, less the messages that still have to be sent. `attempts` counts the
+    attempts at the current message.
+    """
+
+    handled: int
+    attempts: int
     delivered: int = 0
     failed: int = 0
     abandoned: int = 0
@@ -49,12 +58,12 @@ class DeliveryStats:
 
 
 class Outbox:
-    """One replica's access to what one receiver is owed about one monitor."""
+    """Give one replica access to the messages that are due to one receiver about one monitor."""
 
     def __init__(self, store: Store, monitor: str, receiver: str, wanted: Subscription | None = None) -> None:
         self._store, self.monitor, self.receiver = store, monitor, receiver
         self._key, self._wanted = f"receiver:{receiver}", wanted or Subscription()
-        self.remembered = ReceiverState()  # the last state seen, in case Redis loses it
+        self.remembered = ReceiverState()  # This is the last state that was read, in case Redis loses it.
 
     async def subscribe(self, since: float) -> None:
         """Give a new receiver its place, and let a known one retry at once.
@@ -70,7 +79,7 @@ class Outbox:
         await self._update(change)
 
     async def decide(self) -> Decision:
-        """Say what is to be sent next, or why nothing is, without claiming it."""
+        """Return what is to be sent next, or why nothing is, without claiming it."""
         return (await self._decide(None))[0]
 
     async def claim(self, hold_seconds: float) -> Claim | None:
@@ -85,11 +94,11 @@ class Outbox:
         state = await self._update(
             lambda state, _, now: delivery.end_attempt(state, claim.event, claim.attempts, outcome, retry_seconds, now)
         )
-        if state.open.keys() | state.resolved.keys() >= self.remembered.open.keys():  # or Redis has just lost some
+        if state.open.keys() | state.resolved.keys() >= self.remembered.open.keys():  # Otherwise Redis lost some.
             self.remembered = state
 
     async def is_finished(self) -> bool:
-        """Say whether the monitor is removed and the receiver is owed nothing more."""
+        """Return whether the monitor is removed and nothing more has to be sent about it."""
         await self.decide()
         return not self.remembered.epoch and not self.remembered.open
 
@@ -110,14 +119,12 @@ class Outbox:
                 return decision, time
 
     async def _update(self, change: Callable[[ReceiverState, OutboxView, float], ReceiverState]) -> ReceiverState:
-        """Read the receiver's state, change it and write it back; again, if another replica wrote first."""
+        """Read the receiver's state, change it and write it back. Start again if another replica wrote first."""
         while True:
-            now_ms, values, pairs, entries = await self._store.run(
-                "read_outbox", self.monitor, f"state {self._key} events", _EVENTS_AT_ONCE, *_STATE_FIELDS
-            )
-            fields = by_name(pairs)
-            before = _decode_receiver(fields)
-            state = change(before, self._view(values, entries), now_ms / 1000)
+            keys = f"state {self._key} events"
+            reply = by_name(await self._store.run("read_outbox", self.monitor, keys, _EVENTS_AT_ONCE, *_STATE_FIELDS))
+            before = _decode_receiver(fields := by_name(reply["receiver"]))
+            state = change(before, self._view(reply["state"], reply["events"]), reply["now_ms"] / 1000)
             if state == before or await compare_and_set(
                 self._store,
                 self.monitor,
@@ -132,16 +139,9 @@ class Outbox:
         snapshot = decode_state(dict(zip(_STATE_FIELDS, values, strict=True)), MonitorState)
         if snapshot.format > STATE_FORMAT:
             raise Unavailable(f"the state of {self.monitor} has the later format {snapshot.format}")
-        return OutboxView(
-            epoch=str(snapshot.epoch or ""),
-            count=snapshot.events,
-            events={
-                int(id.partition(b"-")[0]): msgspec.json.decode(by_name(pairs)["event"], type=Event)
-                for id, pairs in entries
-            },
-            open=snapshot.open_events(self.monitor),
-            silence=snapshot.silence,
-        )
+        events = {entry_number(id): msgspec.json.decode(by_name(pairs)["event"], type=Event) for id, pairs in entries}
+        epoch, starts = str(snapshot.epoch or ""), snapshot.open_events(self.monitor)
+        return OutboxView(epoch=epoch, count=snapshot.events, events=events, open=starts, silence=snapshot.silence)
 
 
 def _decode_receiver(fields: Mapping[str, bytes]) -> ReceiverState:
@@ -149,6 +149,7 @@ def _decode_receiver(fields: Mapping[str, bytes]) -> ReceiverState:
 
 
 async def read_delivery_stats(store: Store, outboxes: Sequence[Outbox]) -> list[DeliveryStats]:
+    """Return the counts of each outbox, in the same order."""
     keys = [key(outbox.monitor, f"receiver:{outbox.receiver}") for outbox in outboxes]
     stats = []
     for fields in await store.read_each(keys, lambda pipeline, name: pipeline.hgetall(name)):
@@ -160,21 +161,24 @@ async def read_delivery_stats(store: Store, outboxes: Sequence[Outbox]) -> list[
 
 
 class KnownMonitors:
-    """The monitors that `owner` looks after. A removed monitor stays until nothing is left to do for it."""
+    """Keep the set of monitors that `owner` handles. A removed one stays until nothing is left to do for it."""
 
     def __init__(self, store: Store, owner: Literal["notify", "scorer"] = "notify") -> None:
         self._store, self._key = store, key(f"({owner})", "monitors")
 
     async def names(self) -> list[str]:
+        """Return the monitors in the set."""
         with translate_redis_errors():
             return [name.decode() for name in await self._store.redis.smembers(self._key)]
 
     async def add(self, *monitors: str) -> None:
+        """Add monitors to the set, if Redis allows it."""
         if monitors:
-            with suppress(Unavailable), translate_redis_errors():  # a full Redis must not stop the caller's work
+            with suppress(Unavailable), translate_redis_errors():  # A full Redis must not stop the caller's work.
                 await self._store.redis.sadd(self._key, *monitors)
 
     async def remove(self, monitor: str) -> None:
+        """Take a monitor out of the set."""
         with translate_redis_errors():
             await self._store.redis.srem(self._key, monitor)
 
@@ -185,7 +189,7 @@ class KnownMonitors:
 
 
 class RateLimiter:
-    """Says when a receiver may next be called, by any replica."""
+    """Decide when a receiver may next be called, by any replica."""
 
     def __init__(self, store: Store, receiver: str) -> None:
         self._store, self._tag = store, f"(receiver {receiver})"
@@ -196,17 +200,21 @@ class RateLimiter:
         return math.inf if wait_ms < 0 else wait_ms / 1000
 
     async def pause(self, seconds: float) -> None:
+        """Let no replica call the receiver for this long."""
         await self._store.run("rate_limit", self._tag, "rest disabled", round(seconds * 1000), 1)
 
     async def disable(self) -> None:
+        """Let no replica call the receiver until `enable`."""
         with translate_redis_errors():
             await self._store.redis.set(key(self._tag, "disabled"), 1)
 
     async def enable(self) -> None:
+        """Undo `disable`."""
         with translate_redis_errors():
             await self._store.redis.delete(key(self._tag, "disabled"))
 
     async def is_disabled(self) -> bool:
+        """Return whether the receiver is disabled."""
         with translate_redis_errors():
             return bool(await self._store.redis.exists(key(self._tag, "disabled")))
 
@@ -214,10 +222,8 @@ class RateLimiter:
 async def hold_reporter_lease(store: Store, replica: str, seconds: int) -> bool:
     """Take or renew the lease of the one replica that reports an outage of Redis. Return False if another has it."""
     for holder in replica, None:
-        values = {"replica": replica}
-        if await compare_and_set(
-            store, "(notify)", "reporter", expect={"replica": holder}, values=values, expire_seconds=seconds
-        ):
+        expect, values = {"replica": holder}, {"replica": replica}
+        if await compare_and_set(store, "(notify)", "reporter", expect=expect, values=values, expire_seconds=seconds):
             return True
     return False
 
@@ -228,10 +234,11 @@ async def set_silence(store: Store, monitor: str, seconds: float, reason: str = 
     The record outlasts the silence, because receivers are reminded of what is still open at its end.
     """
     while True:
-        now_ms, (stored,), *_ = await store.run("read_outbox", monitor, "state state events", 0, "silence")
-        if not seconds and not (stored and msgspec.json.decode(stored, type=Silence).seconds_left(now_ms / 1000)):
+        reply = by_name(await store.run("read_outbox", monitor, "state state events", 0, "silence"))
+        now, (stored,) = reply["now_ms"] / 1000, reply["state"]
+        if not seconds and not (stored and msgspec.json.decode(stored, type=Silence).seconds_left(now)):
             return None
-        silence = Silence(round(now_ms / 1000 + seconds, 3), reason)
+        silence = Silence(round(now + seconds, 3), reason)
         values = {"silence": msgspec.json.encode(silence)}
         if await compare_and_set(store, monitor, "state", expect={"silence": stored}, values=values):
             return silence if seconds else None

@@ -16,20 +16,32 @@ from latentwatch.service.store.connection import STATE_FORMAT, Store, key
 from latentwatch.service.store.deployments import Deployment, MonitorPhase
 from latentwatch.service.store.migration import upgrade_monitor
 
-_TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # the other fields hold JSON
-_PARKED_SECONDS = 3600
-_FIRST_HEARTBEAT_SECONDS = 30
+# These times were chosen by hand. A heartbeat outlasts several missed ones, so that a busy scorer is not thought dead.
+HEARTBEAT_SECONDS = 5
+HEARTBEAT_LIFETIME_SECONDS = 6 * HEARTBEAT_SECONDS
+_PARKED_SECONDS = 3600  # A parked window is shown as a problem for this long.
+
+_CAUSES = {429: ", because too many rows are waiting", 503: ", because Redis is full"}
+_TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # The other fields hold JSON.
 
 
 class ErrorStreak(msgspec.Struct, frozen=True):
-    """A run of requests with one kind of fault. `record_fault` in shared.lua writes it."""
+    """Describe a run of requests with one kind of fault. `record_fault` in shared.lua writes it.
 
-    run: int  # requests with the fault
-    clean: int  # the monitor's count of requests without it, at the latest one with it
-    clear_after: int = msgspec.field(name="mended_after")  # this many more good requests end the streak
-    expires: float = 0  # from this time on, one good request ends it
+    Attributes:
+        run: The number of requests with the fault.
+        clean: The monitor's count of requests without the fault, at the time of the latest one with it.
+        clear_after: The streak ends after this many more good requests.
+        expires: From this time on, one good request ends the streak.
+    """
+
+    run: int
+    clean: int
+    clear_after: int = msgspec.field(name="mended_after")
+    expires: float = 0
 
     def lasts(self, clean: int) -> bool:
+        """Return whether the streak goes on, given the monitor's present count of good requests."""
         since = clean - self.clean
         return since <= 0 or (since <= self.clear_after and time.time() < self.expires)
 
@@ -40,36 +52,57 @@ class ErrorStreak(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PollState:
-    """The few fields that every process polls."""
+    """Hold the few fields that every process polls. Each attribute is named after its field in the state hash.
+
+    Attributes:
+        reference: The version that is being served.
+        alarm_reference: The version from which the alarm state comes.
+        windows: The number of windows that were ever closed.
+        scored: The number of those whose verdicts are committed.
+    """
 
     format: int = STATE_FORMAT
-    reference: str | None = None  # the version that is served
-    alarm_reference: str | None = None  # the version that the alarm state comes from
+    reference: str | None = None
+    alarm_reference: str | None = None
     windows: int = 0
     scored: int = 0
 
     @property
     def phase(self) -> MonitorPhase:
+        """Return the stage of the monitor's life."""
         return MonitorPhase.of(self.reference) if self.format == STATE_FORMAT else MonitorPhase.UNREADABLE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RegistryState(PollState):
-    """The fields that a deployment waits on. Rows are numbered from 0."""
+    """Add the fields that a deployment depends on. Rows are numbered from 0.
+
+    Attributes:
+        rows: The number of rows that were ever accepted. `bytes` is their size.
+        scored_rows: The number of those in scored windows. `scored_bytes` is their size.
+        dropped_rows: The number of those that have expired.
+        layout_from: The first row that has the present columns.
+        reference_from: The first row that the present reference judges.
+        filled_share: Whether rows were ever refused because the backlog filled the monitor's share of Redis's memory.
+        change: The latest deployment.
+        folder_error: Why the version in the models folder cannot be served.
+    """
 
     rows: int = 0
     scored_rows: int = 0
     dropped_rows: int = 0
-    layout_from: int = 0  # the first row with the present columns
+    layout_from: int = 0
     reference_from: int = 0
     bytes: int = 0
     scored_bytes: int = 0
+    filled_share: bool = False
     alarm: AlarmState = AlarmState()  # noqa: RUF009 (frozen)
     change: Deployment | None = None
     folder_error: str | None = None
 
     @property
     def backlog_bytes(self) -> int:
+        """Return the size of the rows that are not scored yet."""
         return self.bytes - self.scored_bytes
 
     def rows_from(self, first_row: int) -> range:
@@ -79,17 +112,29 @@ class RegistryState(PollState):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MonitorState(RegistryState):
-    """A monitor's whole state."""
+    """Hold a monitor's whole state.
 
-    epoch: int = 0  # when it was added, in ms
+    Attributes:
+        epoch: The time in ms at which this state began. It changes if the monitor is added again or Redis is emptied.
+        cut_rows: The number of rows in closed windows.
+        events: The number of events that were ever put in the outbox.
+        incidents: The number of incidents that were ever opened.
+        rejected: The number of requests that were refused with a 4xx status.
+        redis_full: The number of requests that were refused because Redis was full.
+        latest: The verdict of the latest window that was judged.
+        watch: The open problems. `watch_writes` counts the writes to it, for compare-and-set.
+        scorer_seen: The time of a recent heartbeat, by Redis's clock.
+    """
+
+    epoch: int = 0
     cut_rows: int = 0
     parked: int = 0
-    events: int = 0  # ever put in the outbox
-    incidents: int = 0  # ever opened
+    events: int = 0
+    incidents: int = 0
     requests: int = 0
     duplicates: int = 0
-    rejected: int = 0  # requests refused with a 4xx status
-    redis_full: int = 0  # requests refused because Redis was full
+    rejected: int = 0
+    redis_full: int = 0
     missing_column: int = 0
     extra_columns: int = 0
     latest: dict[str, Any] | None = None
@@ -103,31 +148,37 @@ class MonitorState(RegistryState):
     extra_columns_fault: ErrorStreak | None = None
     load_error: str | None = None
     watch: ProblemState = field(default_factory=ProblemState)
-    watch_writes: int = 0  # the version of `watch`, for compare-and-set
-    scorer_seen: float | None = None  # the time of a recent heartbeat, by Redis's clock
+    watch_writes: int = 0
+    scorer_seen: float | None = None
 
     @property
     def has_scorer(self) -> bool:
+        """Return whether a scorer that has loaded the reference has sent a heartbeat recently."""
         return self.scorer_seen is not None
 
     @property
     def silence_in_force(self) -> Silence | None:
+        """Return the monitor's silence, unless it has ended."""
         return self.silence if self.silence and self.silence.seconds_left(time.time()) else None
 
     @property
     def pending_rows(self) -> int:
+        """Return the number of rows in the open window."""
         return self.rows - self.cut_rows
 
     @property
     def kept_rows(self) -> int:
+        """Return the number of scored rows that are kept for a refit."""
         return self.scored_rows - self.dropped_rows
 
     @property
     def backlog_windows(self) -> int:
+        """Return the number of windows that wait for a scorer. Those of a learning monitor do not count."""
         return 0 if self.phase is MonitorPhase.LEARNING else self.windows - self.scored
 
     @property
     def reference_error(self) -> str | None:
+        """Return why the served reference or its replacement cannot be used, if that is so."""
         return self.load_error or self.folder_error
 
     def open_events(self, monitor: str) -> list[Event]:
@@ -137,7 +188,7 @@ class MonitorState(RegistryState):
 
     @property
     def is_degraded(self) -> bool:
-        """Whether a problem makes the verdicts doubtful. A silent feed or a failed update leaves them true."""
+        """Return whether a problem makes the verdicts doubtful. A silent feed or a failed update does not."""
         return bool(self.problems.keys() - {"silent_feed", "failed_update"})
 
     @property
@@ -146,14 +197,13 @@ class MonitorState(RegistryState):
         return self._request_problems() | self._scoring_problems()
 
     def describe_refusals(self, streak: ErrorStreak) -> str:
+        """Describe a streak of refused requests in one sentence."""
         if streak is self.missing_column_fault:
             column = (self.last_missing_column or {}).get("column")
             return f"requests lack {f'the column {column!r}' if column else 'a column'}, and are refused"
         last = self.last_rejected or {}
         cause = f", for the column {last['column']!r}" if last.get("column") else ""
-        cause = {429: ", because too many rows are waiting", 503: ", because Redis is full"}.get(
-            last.get("status", 0), cause
-        )
+        cause = _CAUSES.get(last.get("status", 0), cause)
         return f"{streak.run:,} requests were refused, the last with {last.get('status')}{cause}"
 
     def _request_problems(self) -> dict[str, str]:
@@ -167,7 +217,7 @@ class MonitorState(RegistryState):
         if streak and streak.lasts(self.requests) and (streak.run >= MANY_REFUSALS or "refusals" in self.watch.open):
             found["refused_requests"] = self.describe_refusals(streak)
         episode, feed = self.watch.open.get("silent_feed"), self.watch.feed
-        if episode and self.rows == feed.rows and feed.last_at < episode.opened_at:  # no row has come since it opened
+        if episode and self.rows == feed.rows and feed.last_at < episode.opened_at:  # No row has come since then.
             found["silent_feed"] = episode.summary
         return found
 
@@ -175,7 +225,7 @@ class MonitorState(RegistryState):
         found, is_learning = {}, self.phase is MonitorPhase.LEARNING
         if self.last_parked and time.time() - self.last_parked["time"] < _PARKED_SECONDS:
             found["parked_window"] = f"window {self.last_parked['window']} was set aside, as scorers kept failing on it"
-        is_new_learner = is_learning and time.time() - self.epoch / 1000 < _FIRST_HEARTBEAT_SECONDS
+        is_new_learner = is_learning and time.time() - self.epoch / 1000 < HEARTBEAT_LIFETIME_SECONDS
         is_needed = (self.windows > self.scored and not is_new_learner) or "no_scorer" in self.watch.open
         if not self.has_scorer and (self.load_error or is_needed):
             found["no_scorer"] = self.describe_no_scorer()
@@ -188,6 +238,7 @@ class MonitorState(RegistryState):
         return found
 
     def describe_no_scorer(self) -> str:
+        """Describe why the monitor's rows are not being scored."""
         if self.load_error:
             return f"no scorer can load the reference: {self.load_error}"
         return "rows are waiting, and no scorer is at work on them"
@@ -200,9 +251,7 @@ def decode_state(stored: Mapping[str, bytes | None], view: type[_View]) -> _View
     """Decode fields of a state hash. Of a state in a later format, only the format is decoded."""
     if int(stored["format"] or 0) > STATE_FORMAT:
         stored = {"format": stored["format"]}
-    values = {
-        name: text.decode() if name in _TEXT else msgspec.json.decode(text) for name, text in stored.items() if text
-    }
+    values = {name: raw.decode() if name in _TEXT else msgspec.json.decode(raw) for name, raw in stored.items() if raw}
     return msgspec.convert(values, view)
 
 
@@ -211,12 +260,12 @@ async def read_states(store: Store, monitors: Sequence[str], view: type[_View]) 
     names = [one.name for one in fields(view)]
     with_heartbeat = "scorer_seen" in names
 
-    def ask(pipeline: Any, monitor: str) -> None:
+    def add_commands(pipeline: Any, monitor: str) -> None:
         pipeline.hmget(key(monitor, "state"), names)
         if with_heartbeat:
             pipeline.get(key(monitor, "scorer"))
 
-    replies, states = iter(await store.read_each(monitors, ask)), {}
+    replies, states = iter(await store.read_each(monitors, add_commands)), {}
     for monitor in monitors:
         stored = dict(zip(names, next(replies), strict=True))
         if with_heartbeat and (seen_ms := next(replies)):

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -12,21 +13,21 @@ from latentwatch.alarms.events import incident_event
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import monitor
-from latentwatch.service.store.atomic import EVENTS_KEPT, by_name
-from latentwatch.service.store.connection import Store, key, translate_redis_errors
+from latentwatch.service.store.atomic import EVENTS_KEPT
+from latentwatch.service.store.connection import Store, by_name, key, translate_redis_errors
 from latentwatch.service.store.deployments import is_placeholder
+from latentwatch.service.store.state import HEARTBEAT_LIFETIME_SECONDS
 
-HEARTBEAT_SECONDS = 5
-
+# These limits were chosen by hand. They bound the time lost to a poison window, and the memory of scorers and Redis.
 _TRIES_BEFORE_PARKING = 3
 _BATCH_BYTES = 64 << 20
 _MOST_CLAIMS = 256
-_KEPT_BYTES_PER_ROW = 3 << 10  # of larger rows, fewer are kept
+_KEPT_BYTES_PER_ROW = 3 << 10  # If rows are larger than this, fewer of them are kept.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueueConfig:
-    """The settings of a work queue. Times are in seconds."""
+    """Hold the settings of a work queue. Times are in seconds."""
 
     max_age: float
     lease: float
@@ -36,6 +37,8 @@ class QueueConfig:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClosedWindow:
+    """Describe a window that has the rows from `start` up to `stop`. Its last row is in the chunk `through` or before."""
+
     number: int
     time: float
     start: int
@@ -45,39 +48,52 @@ class ClosedWindow:
 
     @property
     def rows(self) -> int:
+        """Return the number of rows."""
         return self.stop - self.start
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lease:
-    """A lease on some windows of one reference. One with no windows only moves the alarm state to a new reference."""
+    """Hold a lease on some windows of one reference. With no windows, it only resets the alarm for a new reference.
+
+    Attributes:
+        first: The number of the first window.
+        learned_rows: The rows before this number were used to fit the first reference.
+        state: The alarm state, or None while earlier windows are not committed.
+        verdicts: The verdicts, if another scorer has saved them already.
+        tries: The number of attempts at these windows, including this one.
+        epoch: The epoch of the monitor's state. Redis refuses the lease if the state has begun again since.
+        fence: The fencing token. Redis refuses the lease once a later one covers these windows.
+    """
 
     first: int
     windows: list[ClosedWindow]
     reference: str
     is_new_reference: bool
-    learned_rows: int  # those before this number became the first reference
-    state: AlarmState | None  # None while earlier windows are uncommitted
-    verdicts: list[Verdict] | None  # if a scorer has left them
-    tries: int  # this one included
+    learned_rows: int
+    state: AlarmState | None
+    verdicts: list[Verdict] | None
+    tries: int
     time: float
     incident_prefix: str
-    epoch: bytes  # when this state began; tells it from one that was started afresh since
+    epoch: bytes
     fence: int
 
     @property
     def must_park(self) -> bool:
-        """Whether scorers keep failing on this one window, so that it must be set aside."""
+        """Return whether scorers keep failing on this one window, so that it must be set aside."""
         return self.verdicts is None and self.tries > _TRIES_BEFORE_PARKING
 
 
 class WorkQueue:
+    """Give a scorer access to the unscored windows of one monitor."""
+
     def __init__(self, store: Store, name: str, config: QueueConfig) -> None:
         self._store, self.name, self._config = store, name, config
         self._retention = config.keep_rows, config.keep_rows * _KEPT_BYTES_PER_ROW, _ms(config.keep_for)
 
     async def claim(self, most: int) -> Lease | None:
-        """Lease up to `most` windows. A range whose lease has lapsed comes first, and keeps its size."""
+        """Lease up to `most` windows. A range whose lease has expired comes first, and keeps its size."""
         limits = most, _BATCH_BYTES, _ms(self._config.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
         if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
             return None
@@ -125,21 +141,21 @@ class WorkQueue:
         return [rows[window.start - start : window.stop - start] for window in lease.windows]
 
     async def renew(self, lease: Lease) -> bool:
-        return await self._hold(lease, self._config.lease)
+        """Extend the lease. Return False if it has passed to another scorer."""
+        return await self._renew(lease, self._config.lease)
 
     async def release(self, lease: Lease) -> None:
-        """End the lease at once. This counts as a try, as a lapsed lease does."""
-        await self._hold(lease, 0)
+        """End the lease at once. This counts as a try, as an expired lease does."""
+        await self._renew(lease, 0)
 
     async def save_verdicts(self, lease: Lease, verdicts: Sequence[Verdict]) -> None:
         """Store the verdicts, for the scorer that commits the windows before these."""
-        await self._hold(lease, 0, msgspec.msgpack.encode(verdicts))
+        await self._renew(lease, 0, msgspec.msgpack.encode(verdicts))
 
-    async def _hold(self, lease: Lease, seconds: float, verdicts: bytes = b"") -> bool:
+    async def _renew(self, lease: Lease, seconds: float, verdicts: bytes = b"") -> bool:
         claim = lease.epoch, lease.first, lease.fence
-        return bool(
-            await self._store.run("renew_lease", self.name, "state claims verdicts", *claim, _ms(seconds), verdicts)
-        )
+        keys = "state claims verdicts"
+        return bool(await self._store.run("renew_lease", self.name, keys, *claim, _ms(seconds), verdicts))
 
     async def commit(self, lease: Lease, alarm_run: AlarmRun) -> bool:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
@@ -147,49 +163,37 @@ class WorkQueue:
 
     async def end_incident(self) -> bool:
         """Resolve the incident of a monitor that is not scored any more. Return False if nothing changed."""
+        names = "alarm", "epoch", "scored", "fence", "alarm_reference"
         with translate_redis_errors():
-            fields = "alarm", "epoch", "scored", "fence", "alarm_reference"
-            alarm, *seen = await self._store.redis.hmget(key(self.name, "state"), fields)
+            alarm, epoch, scored, fence, reference = await self._store.redis.hmget(key(self.name, "state"), names)
         if not alarm:
             return False
-        state, ended = reset(msgspec.json.decode(alarm, type=AlarmState), int(seen[1]), time.time(), "removed")
+        state, ended = reset(msgspec.json.decode(alarm, type=AlarmState), int(scored), time.time(), "removed")
+        seen = epoch, scored, fence, reference
         return ended is not None and await self._commit(seen, AlarmRun(state, [], [], [ended]))
 
     async def _commit(self, seen: Sequence[bytes | str | int], alarm_run: AlarmRun) -> bool:
         encode, documents = msgspec.json.encode, alarm_run.window_documents()
         latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
         parked = sum(document["status"] == "parked" for document in documents)
-        changes = (
-            field
-            for incident in alarm_run.changes
-            for field in (
-                incident.opened_window,
-                encode(incident_document(incident)),
-                encode(incident_event(self.name, incident)),
-            )
-        )
-        return bool(
-            await self._store.run(
-                "commit",
-                self.name,
-                f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}",
-                *(*seen, encode(alarm_run.state), latest, parked),
-                *(*self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT),
-                sum(incident.is_open for incident in alarm_run.changes),
-                *(len(documents), *map(encode, documents), *changes),
-            )
-        )
+        opened = sum(incident.is_open for incident in alarm_run.changes)
+        limits = *self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT
+        arguments: list[Any] = [*seen, encode(alarm_run.state), latest, parked, *limits, opened, len(documents)]
+        arguments += map(encode, documents)
+        for one in alarm_run.changes:
+            arguments += one.opened_window, encode(incident_document(one)), encode(incident_event(self.name, one))
+        keys = f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}"
+        return bool(await self._store.run("commit", self.name, keys, *arguments))
 
     async def maintain(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
-        """Close an old window and drop old data; and say that a scorer has `version`, or why it cannot.
+        """Close an old window, drop old data, and record that a scorer has loaded `version`, or why it cannot.
 
-        `fewest_rows` is the smallest window that this version can judge. No smaller one closes by age.
+        `fewest_rows` is the smallest window that this version can judge. No smaller window is closed for its age.
         """
-        times = _ms(monitor.KEY_SECONDS), _ms(6 * HEARTBEAT_SECONDS)
+        times = _ms(monitor.KEY_SECONDS), _ms(HEARTBEAT_LIFETIME_SECONDS)
         arguments = version, error or "", _ms(self._config.max_age), *self._retention, *times, fewest_rows
-        await self._store.run(
-            "maintain", self.name, f"state rows windows keys scorer {monitor.STAGED_KEYS}", *arguments
-        )
+        keys = f"state rows windows keys scorer {monitor.STAGED_KEYS}"
+        await self._store.run("maintain", self.name, keys, *arguments)
 
 
 def _ms(seconds: float) -> int:

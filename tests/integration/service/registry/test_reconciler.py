@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import redis
 
-from latentwatch.core.errors import Conflict
+from latentwatch.core.errors import BacklogFull, Conflict, LatentwatchError
 from latentwatch.data.manifest import Manifest, read_manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.api.monitor_cache import MonitorCache
@@ -29,6 +30,7 @@ from latentwatch.service.store.connection import key
 from latentwatch.service.store.deployments import LEARNING, Deployment
 from latentwatch.service.store.monitor import AppendRequest, pack_chunks
 from latentwatch.service.store.work import QueueConfig, WorkQueue
+from support.servers import plain_redis
 from support.serving import cheap_reference, gauges, scorer_job
 
 
@@ -333,3 +335,46 @@ def test_a_refit_that_was_pending_in_format_1_goes_on(run, events_at_request, ou
         assert (change.id, change.state) == ("5ca1ab1e", outcome)
 
     run(scenario)
+
+
+@pytest.mark.usefixtures("brief_training")
+def test_a_learner_that_fills_its_share_of_redis_is_fitted_on_what_it_has(tmp_path, monkeypatch):
+    monkeypatch.setattr(JobRunner, "run", in_this_process)
+    rng = np.random.default_rng(0)
+
+    async def send(site, rows, version=LEARNING):
+        records = [
+            {"flow": flow, "heat": heat, "note": "x" * 2000} for flow, heat in rng.normal(size=(rows, 2)).tolist()
+        ]
+        await site.monitor_store.append(AppendRequest(chunks=pack_chunks(encode_raw_rows(records, None))), version, 600)
+
+    async def scenario(site):
+        options = WarmupOptions(rows=100_000, window=10, ignore=("note",))
+        await operations.learn(site.repository, site.monitor_store, options)
+        await register_first_version(site.repository, site.monitor_store)
+        reconciler = site.reconciler()
+        await send(site, 100)
+        with pytest.raises(LatentwatchError):
+            await send(site, 3000)
+        await reconciler.catch_up()
+        assert (await site.monitor_store.snapshot()).change is None, "one huge request must not end the learning"
+
+        with suppress(BacklogFull):
+            while True:
+                await send(site, 100)
+        accepted = (await site.monitor_store.snapshot()).rows
+        await reconciler.catch_up()
+        assert (await site.monitor_store.snapshot()).change.rows == accepted
+        while (state := await site.monitor_store.snapshot()).change.is_pending:
+            await asyncio.sleep(0.05)
+        assert (state.change.error, (await site.monitor_store.served_manifest()).rows) == (None, accepted)
+
+        queue = QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600)
+        scorer = Scorer(site.store, site.monitor_store.name, scorer_job(site.url, site.models, queue))
+        while await scorer.run_time_slice(state.reference, 9):
+            pass
+        await send(site, 100, state.reference)
+        await site.store.close()
+
+    with plain_redis(tmp_path, "--maxmemory", "8mb") as (port, *_):
+        asyncio.run(scenario(Site(f"redis://127.0.0.1:{port}", tmp_path / "models", [])))

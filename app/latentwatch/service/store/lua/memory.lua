@@ -1,4 +1,4 @@
--- Put in front of every script, after shared.lua. It shares Redis's maxmemory among the monitors.
+-- Share Redis's maxmemory among the monitors. This file is put in front of every script, after shared.lua.
 -- A monitor's share shrinks with the free memory. So a flooded monitor is refused while there is still room for the
 -- others, and no monitor needs to know how many others there are. The fractions are set by hand.
 
@@ -7,7 +7,7 @@ local function read_memory()
   -- Redis 8 counts the arguments of earlier scripts as used memory until Lua has collected them. The count is in KiB.
   if collectgarbage('count') > 2048 then collectgarbage() end
   local info = redis.pcall('INFO', 'memory')
-  if type(info) ~= 'string' then return nil end -- some hosted servers do not allow INFO in a script
+  if type(info) ~= 'string' then return nil end -- Some hosted servers do not allow INFO in a script.
   local function field(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
   local limit = field('maxmemory')
   if limit == 0 then return nil end
@@ -20,14 +20,18 @@ local function share(memory, parts)
 end
 
 -- Return how many bytes of scored rows a monitor may keep for a refit.
-local function kept_share(memory)
+local function retention_share(memory)
   return memory and share(memory, 32) / 2 or math.huge
 end
 
 -- Return why a monitor may not add `incoming` bytes of rows: "full", "too large" or "share". Return nil if it may.
 local function memory_refusal(memory, state, incoming)
-  local waiting = state.windows > state.scored and state.bytes - state.scored_bytes or 0
+  local waiting = waiting_bytes(state)
   if waiting + incoming <= share(memory, waiting == 0 and 8 or 32) then return nil end
+  if 2 * waiting >= incoming then -- The cause is the monitor's own backlog, and not one huge request.
+    allow_writes_when_oom()
+    set_fields('filled_share', 'true')
+  end
   -- Redis may be holding two copies of this very call. A large one must not make it look full, and the service unready.
   if memory.free + 2 * incoming < memory.limit / 64 then return 'full' end
   return incoming > memory.limit * 3 / 4 and 'too large' or 'share'

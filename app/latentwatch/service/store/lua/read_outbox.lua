@@ -1,11 +1,8 @@
--- read_outbox: read, at one moment, all that the delivery policy needs for one receiver and one monitor.
--- KEYS     1 state, 2 the receiver's hash, 3 events
--- ARGV     1 the most events to read, then the names of the state's fields to read
--- Returns  {the time in ms, those fields, the receiver's hash, the events after its cursor}
-local cursor = tonumber(redis.call('HGET', KEYS[2], 'cursor')) or 0
+-- Read, at one moment, all that the delivery policy needs for one receiver and one monitor. The arguments are the most
+-- events to read, and the names of some fields of the state. Returns names and values in turn.
+local _, receiver_key, events_key = unpack(KEYS)
+local cursor = tonumber(redis.call('HGET', receiver_key, 'cursor')) or 0
 return {
-  now_ms(),
-  redis.call('HMGET', KEYS[1], unpack(ARGV, 2)),
-  redis.call('HGETALL', KEYS[2]),
-  redis.call('XRANGE', KEYS[3], int_string(cursor + 1), '+', 'COUNT', ARGV[1]),
+  'now_ms', now_ms(), 'state', redis.call('HMGET', STATE, unpack(ARGV, 2)), 'receiver', redis.call('HGETALL', receiver_key),
+  'events', redis.call('XRANGE', events_key, int_string(cursor + 1), '+', 'COUNT', ARGV[1]),
 }

@@ -1,6 +1,5 @@
--- remove: delete a monitor's keys. Its receivers see that the epoch is gone, and resolve an open incident.
--- KEYS     1 state, and all the others
--- Returns  1 if it was being served
-local served = redis.call('HEXISTS', KEYS[1], 'reference')
+-- Delete all the keys of a monitor. Its receivers see that the epoch is gone, and resolve what is open.
+-- Returns 1 if the monitor was being served, or 0.
+local served = redis.call('HEXISTS', STATE, 'reference')
 redis.call('UNLINK', unpack(KEYS))
 return served

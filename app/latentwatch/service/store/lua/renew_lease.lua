@@ -1,15 +1,14 @@
--- hold: renew a claim or release it. It may leave its verdicts for the scorer that commits the windows before it.
--- KEYS     1 state, 2 claims, 3 verdicts that wait
--- ARGV     1 epoch, 2 first window, 3 fence, 4 ms that it is to last, 5 the verdicts or ""
--- Returns  1 done; 0 the claim has passed to another scorer, and nothing changed
-local stored = redis.call('HGET', KEYS[2], ARGV[2])
-local claim = stored and cjson.decode(stored)
-if read_state().epoch ~= ARGV[1] or not claim or claim.fence ~= tonumber(ARGV[3]) then return 0 end
+-- Make a claim last `lease_ms` from now; 0 releases it. `verdicts`, unless "", are saved for the scorer that commits the
+-- windows before them. Returns 1, or 0 with nothing changed if the claim has passed to another scorer.
+local _, claims_key, verdicts_key = unpack(KEYS)
+local epoch, first, fence, lease_ms, verdicts = unpack(ARGV)
+local claim = read_json(first, claims_key)
+if read_state().epoch ~= epoch or not claim or claim.fence ~= tonumber(fence) then return 0 end
 allow_writes_when_oom()
-claim.ends_ms = now_ms() + ARGV[4]
-if ARGV[5] ~= '' then
+claim.ends_ms = now_ms() + lease_ms
+if verdicts ~= '' then
   claim.tries = 0
-  redis.call('HSET', KEYS[3], ARGV[2], ARGV[5])
+  redis.call('HSET', verdicts_key, first, verdicts)
 end
-redis.call('HSET', KEYS[2], ARGV[2], cjson.encode(claim))
+redis.call('HSET', claims_key, first, cjson.encode(claim))
 return 1

@@ -1,19 +1,20 @@
--- Put in front of every script. KEYS[1] is the monitor's state hash.
--- Redis does not undo a script that fails midway, so in each one every check precedes the first write.
+-- This file is put in front of every script. Redis does not undo a script that fails midway, so in each script every
+-- check comes before the first write.
+local STATE = KEYS[1] -- the monitor's state hash
 
 local function now_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Lua would write a large number in scientific notation.
+-- Format an integer. Lua itself would write a large one in scientific notation.
 local function int_string(number)
   return string.format('%d', number)
 end
 
 -- A full Redis refuses a script only if its first write needs memory. This write needs none.
 local function allow_writes_when_oom()
-  redis.call('HDEL', KEYS[1], '')
+  redis.call('HDEL', STATE, '')
 end
 
 -- Turn a reply that lists names and values in turn into a table.
@@ -29,25 +30,22 @@ local function entry_fields(entry)
   return by_name(fields), tonumber(string.match(id, '%d+'))
 end
 
+local function set_fields(...)
+  redis.call('HSET', STATE, ...)
+end
+
+-- Read the fields of the state that scripts use. `MonitorState` in state.py explains those that Python reads too.
 local function read_state()
   local counts = {
-    'rows',         -- ever accepted
-    'cut_rows',     -- of those, in closed windows
-    'scored_rows',  -- of those, in scored windows
-    'dropped_rows', -- of those, no longer kept
-    'bytes', 'scored_bytes',
-    'windows',      -- ever closed
-    'claimed',      -- of those, handed to a scorer
-    'scored',       -- of those, committed
-    'fence',        -- rises with every claim and commit
-    'events',       -- ever put in the outbox
-    'requests', 'extra_columns',
-    'opened_ms',    -- when the oldest row of the open window arrived
-    'window_rows', 'segment',
-    'fewest_rows',  -- that the served reference can judge; 0 until a scorer has loaded it
+    'rows', 'cut_rows', 'scored_rows', 'dropped_rows', 'bytes', 'scored_bytes', 'windows', 'scored', 'requests',
+    'extra_columns', 'window_rows', 'segment',
+    'claimed',     -- the number of windows that were ever leased to a scorer
+    'fence',       -- the fencing token, which rises with every claim and commit
+    'opened_ms',   -- when the oldest row of the open window arrived
+    'fewest_rows', -- the smallest window that the served reference can judge; 0 until a scorer has loaded it
   }
   local names, state = {'format', 'epoch', 'reference', 'layout', 'alarm_reference', unpack(counts)}, {}
-  for i, value in ipairs(redis.call('HMGET', KEYS[1], unpack(names))) do state[names[i]] = value end
+  for i, value in ipairs(redis.call('HMGET', STATE, unpack(names))) do state[names[i]] = value end
   if state.format and tonumber(state.format) ~= FORMAT then
     error({err = 'FORMAT the stored state has format ' .. state.format .. ', and this release reads format ' .. FORMAT})
   end
@@ -58,12 +56,17 @@ end
 local function save(state, ...)
   local fields = {}
   for i, name in ipairs({...}) do fields[2 * i - 1], fields[2 * i] = name, int_string(state[name]) end
-  redis.call('HSET', KEYS[1], unpack(fields))
+  set_fields(unpack(fields))
 end
 
-local function read_json(field)
-  local text = redis.call('HGET', KEYS[1], field)
+local function read_json(field, hash)
+  local text = redis.call('HGET', hash or STATE, field)
   return text and cjson.decode(text)
+end
+
+local function add_event(events_key, events_kept, event)
+  local number = redis.call('HINCRBY', STATE, 'events', 1)
+  redis.call('XADD', events_key, 'MAXLEN', events_kept, int_string(number) .. '-0', 'event', event)
 end
 
 -- A window is a range of row numbers. 'through' is the id of a chunk that holds or follows its last row.
@@ -84,11 +87,12 @@ local function close_if_old(windows_key, state, max_age_ms, now)
   end
 end
 
-local function is_backlogged(state, most_bytes)
-  return state.windows > state.scored and state.bytes - state.scored_bytes >= tonumber(most_bytes)
+-- Return the size of the unscored rows, or 0 if all are in the open window, which scoring cannot free.
+local function waiting_bytes(state)
+  return state.windows > state.scored and state.bytes - state.scored_bytes or 0
 end
 
--- The last two keys of a script that calls this, or `drop_old`, are the staged chunks and their order.
+-- Drop staged chunks. A script that calls this or `drop_old` has the staged chunks and their order as its last keys.
 local function drop_staged(first, last)
   for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[#KEYS], int_string(first), int_string(last))) do
     redis.call('HDEL', KEYS[#KEYS - 1], name)
@@ -114,16 +118,16 @@ local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, kee
   save(state, 'dropped_rows')
 end
 
--- Record `count` requests with one kind of fault; `clean` counts those without it. Where only some senders are at
--- fault, clean requests come in between, so it takes several times as many in a row to show that all are mended.
+-- Record `count` requests with one kind of fault, as an `ErrorStreak`. `clean` counts the requests without it. If only
+-- some senders are at fault, good requests come in between, so it takes several times as many in a row to end a streak.
 local function record_fault(kind, count, clean, details)
   local last, time = read_json(kind .. '_fault'), now_ms() / 1000
-  -- Five minutes cover a few missed polls of a slow sender.
+  -- The numbers were chosen by hand. Five minutes cover a few missed requests of a slow sender.
   local fault = {run = count, clean = clean, mended_after = 0, time = time, expires = time + 300}
   local gap = last and clean - last.clean
   if gap and (gap == 0 or gap <= 100 and time < (last.expires or 0)) then
     fault.run, fault.mended_after = last.run + count, math.max(4 * gap, math.floor(0.9 * last.mended_after))
   end
-  redis.call('HSET', KEYS[1], kind .. '_fault', cjson.encode(fault), 'last_' .. kind, details)
+  set_fields(kind .. '_fault', cjson.encode(fault), 'last_' .. kind, details)
 end
 
