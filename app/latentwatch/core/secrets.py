@@ -16,9 +16,9 @@ class Secret(BaseModel, frozen=True, hide_input_in_errors=True):
     its secrets. No field is ever shown, because a secret may have been pasted where a name or a path belongs.
     """
 
-    value: str | None = Field(None, repr=False)
-    env: str | None = Field(None, repr=False)
-    file: str | None = Field(None, repr=False)
+    value: str | None = Field(default=None, repr=False)
+    env: str | None = Field(default=None, repr=False)
+    file: str | None = Field(default=None, repr=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""Keep a copy on disk of what a receiver believes to be open.
+"""Keep a copy on disk of the incidents and problems that a receiver was told are open.
 
 Redis has the record. The copy serves when Redis loses that record while no replica is running.
 """
@@ -25,13 +25,14 @@ def cache_folder(state: Path, redis_url: str | None) -> Path:
 
 
 class DiskCache:
-    """A folder with one file for each monitor that has something open. Delivery goes on if it cannot be used."""
+    """Keep one file for each monitor that has something open. Delivery goes on if the folder cannot be used."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._has_failed = folder, False
-        self._saved: dict[str, set[str]] = {}  # the ids in each monitor's file
+        self._saved: dict[str, set[str]] = {}  # These are the ids in each monitor's file.
 
     def load(self) -> dict[str, ReceiverState]:
+        """Return the saved state of each monitor."""
         states = {}
         for file in self._folder.glob("[!.]*.json"):
             with suppress(OSError, msgspec.DecodeError):
@@ -40,9 +41,11 @@ class DiskCache:
         return states
 
     def is_current(self, monitor: str, state: ReceiverState) -> bool:
+        """Return whether the monitor's file already lists what is open in `state`."""
         return self._saved.get(monitor, set()) == {id for id, item in state.open.items() if item.attempted}
 
     def save(self, monitor: str, state: ReceiverState) -> None:
+        """Write the monitor's file, or delete it if nothing is open."""
         items, file = {id: item for id, item in state.open.items() if item.attempted}, self._folder / f"{monitor}.json"
         try:
             if items:

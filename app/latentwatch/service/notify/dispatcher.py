@@ -22,29 +22,32 @@ from latentwatch.service.store.outbox import Claim, Outbox, RateLimiter
 
 log = logging.getLogger(__name__)
 
+# These limits were chosen by hand. They trade prompt delivery against the load on Redis and on the receiver.
 _AT_ONCE = 8
-_HOLD_SECONDS = TIMEOUT_SECONDS + 10
+_CLAIM_SECONDS = TIMEOUT_SECONDS + 10
 _LONGEST_PAUSE_SECONDS = 120
 _LONGEST_SLEEP_SECONDS = 5
 _PAUSE_WITHOUT_REDIS_SECONDS = 1
-_IN_FLIGHT_POLL_SECONDS = 1  # so that this replica soon learns what another one has sent
-_OPEN_POLL_SECONDS = 10  # while something is open, since Redis may have gone back to a state that looks the same
+_IN_FLIGHT_POLL_SECONDS = 1  # This replica must soon learn what another one has sent.
+_OPEN_POLL_SECONDS = 10  # While something is open, Redis may go back to an earlier state without any sign.
 _GIVE_UP_SECONDS = 3 * 86_400
 _GIVE_UP_ATTEMPTS = 10
 
 
 class Dispatcher:
-    def __init__(self, store: Store, receiver: Receiver, public_url: str, memory: Path | None = None) -> None:
-        """`memory` is a folder in which each receiver gets a `DiskCache`."""
+    """Run the delivery loop of one receiver. `cache` is a folder in which each receiver has a `DiskCache`."""
+
+    def __init__(self, store: Store, receiver: Receiver, public_url: str, cache: Path | None = None) -> None:
         self._store, self.receiver, self._public_url = store, receiver, public_url
         self.rate_limiter = RateLimiter(store, receiver.name)
-        self._disk_cache = memory and DiskCache(memory / receiver.name)
-        self._due: dict[str, float] = {}  # when to look at each monitor's outbox again
+        self._disk_cache = cache and DiskCache(cache / receiver.name)
+        self._due: dict[str, float] = {}  # It says when to read each monitor's outbox again.
         self._outboxes: dict[str, Outbox] = {}
-        self._direct_at = 0.0  # no message is sent directly before this time
+        self._direct_at = 0.0  # No message is sent directly before this time.
         self._woken, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
 
     def outbox(self, monitor: str) -> Outbox:
+        """Return this receiver's view of a monitor's outbox."""
         if monitor not in self._outboxes:
             self._outboxes[monitor] = Outbox(self._store, monitor, self.receiver.name, self.receiver.subscription)
         return self._outboxes[monitor]
@@ -64,12 +67,13 @@ class Dispatcher:
             self._woken.set()
 
     async def forget(self, monitor: str) -> None:
+        """Stop following a monitor that was removed."""
         await self._save_disk_cache(self.outbox(monitor))
         self._outboxes.pop(monitor, None)
         self._due.pop(monitor, None)
 
     async def send_directly(self, start: Event) -> None:
-        """Make one attempt at a start without Redis, unless it has been delivered or the receiver asked for a pause."""
+        """Try once to send a start without Redis, unless it has been delivered or the receiver asked for a pause."""
         outbox = self.outbox(start.data["monitor"])
         item = outbox.remembered.open.setdefault(start.id, OpenItem(start, attempted=True))
         if item.sent_at is not None or time.monotonic() < self._direct_at:
@@ -99,10 +103,10 @@ class Dispatcher:
                 await self._slots.acquire()
                 try:
                     claim = await self._claim(self.outbox(monitor))
-                except Unavailable:  # /readyz and the metrics report it
+                except Unavailable:  # /readyz and the metrics report it.
                     claim = None
                     self.schedule(monitor, _PAUSE_WITHOUT_REDIS_SECONDS)
-                    await asyncio.sleep(_PAUSE_WITHOUT_REDIS_SECONDS / 10)  # others may be on a node that is up
+                    await asyncio.sleep(_PAUSE_WITHOUT_REDIS_SECONDS / 10)  # Others may be on a node that is up.
                 if claim is None:
                     self._slots.release()
                 else:
@@ -121,11 +125,11 @@ class Dispatcher:
                     await self._woken.wait()
 
     async def _claim(self, outbox: Outbox) -> Claim | None:
-        """Claim a message only once the receiver may be called, so that waiting does not use up the hold."""
+        """Claim a message only once the receiver may be called, so that waiting does not use up the claim's time."""
         while (decision := await outbox.decide()).event:
             if pause := await self._acquire():
                 await asyncio.sleep(min(pause, _LONGEST_SLEEP_SECONDS))
-            elif claim := await outbox.claim(_HOLD_SECONDS):
+            elif claim := await outbox.claim(_CLAIM_SECONDS):
                 await self._save_disk_cache(outbox)
                 return claim
         await self._save_disk_cache(outbox)
@@ -142,7 +146,7 @@ class Dispatcher:
     async def _acquire(self) -> float:
         try:
             return await self.rate_limiter.acquire(self.receiver.protocol.spacing)
-        except Unavailable:  # in a cluster, its node may be the only one that is down
+        except Unavailable:  # In a cluster, its node may be the only one that is down.
             await asyncio.sleep(self.receiver.protocol.spacing)
             return 0
 
@@ -151,7 +155,7 @@ class Dispatcher:
         try:
             await self._attempt(client, self.outbox(monitor), claim)
         except Exception as error:
-            # The hold runs out, and the message is sent again.
+            # The claim expires, and the message is sent again.
             log.error("receiver %s: %s while delivering for %s", self.receiver.name, describe_error(error), monitor)
         finally:
             self._slots.release()

@@ -1,4 +1,4 @@
-"""What a receiver is sent, before a protocol gives it a form."""
+"""Build the message that a receiver is sent, before a protocol gives it a form."""
 
 import time
 import uuid
@@ -27,14 +27,21 @@ _ENDINGS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message:
-    id: str  # the same on every attempt
+    """Hold one message for a receiver.
+
+    `id` is the same on every attempt. `kind` is "started", "reminder", "resolved" or "test". `data` has the monitor's
+    name, a link to the status page, and the fields of the incident or problem.
+    """
+
+    id: str
     topic: Topic = "drift"
-    kind: str  # "started", "reminder", "resolved" or "test"
+    kind: str
     timestamp: str
-    data: dict[str, Any]  # the monitor, the link, and the fields of the incident or problem
+    data: dict[str, Any]
 
     @classmethod
     def about(cls, event: Event, reason: Reason, id: str, public_url: str) -> Self:
+        """Return the message about an event, which is being sent for this reason."""
         query = page_query(event.data["monitor"], event.id if event.topic == "drift" else None)
         timestamp = iso_time(time.time()) if reason is Reason.REMINDER else event.timestamp
         data = event.data | {"url": f"{public_url}/{query}"}
@@ -42,6 +49,7 @@ class Message:
 
     @classmethod
     def test(cls, public_url: str) -> Self:
+        """Return a message that only shows that a receiver works."""
         name = f"test-{uuid.uuid4().hex[:12]}"
         summary = "This receiver works. Nothing has drifted."
         data = {"monitor": "test", "incident": name, "summary": summary, "features": [], "url": f"{public_url}/"}
@@ -49,6 +57,7 @@ class Message:
 
     @property
     def headline(self) -> str:
+        """Return a short title that names the monitor."""
         monitor = "latentwatch" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
         subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {monitor}"
         return {
@@ -60,6 +69,7 @@ class Message:
 
     @property
     def text(self) -> str:
+        """Return the sentences that say what has happened."""
         summary: str = self.data["summary"]
         if self.kind != "resolved":
             return summary
@@ -68,4 +78,5 @@ class Message:
 
     @property
     def link_text(self) -> str:
+        """Return the words for the link to the status page."""
         return "See what changed" if self.topic == "drift" and self.kind != "test" else "Open the status page"

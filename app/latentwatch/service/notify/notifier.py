@@ -21,12 +21,14 @@ from latentwatch.service.store.outbox import KnownMonitors, Outbox
 
 log = logging.getLogger(__name__)
 
-# The shortest time between polls, and the time for each monitor, which keeps the cost a fixed share of a core.
+# Each pair is the shortest pause between polls, and the pause per monitor, which bounds the cost. They are set by hand.
 _EVENT_POLL_SECONDS = 0.2, 0.004
 _PROBLEM_POLL_SECONDS = 1.0, 0.01
 
 
 class Notifier:
+    """Run the problem watcher, the outage reporter and one dispatcher for each receiver."""
+
     def __init__(
         self,
         store: Store,
@@ -37,7 +39,7 @@ class Notifier:
         broken: Callable[[], Mapping[str, str]] = dict,
         url: str,
         max_age: float = 900,
-        memory: Path | None = None,
+        cache: Path | None = None,
     ) -> None:
         """Build the receivers. Nothing is sent until `run`.
 
@@ -47,23 +49,21 @@ class Notifier:
             broken: Returns the reason why each of the other monitors is not.
             url: Where links lead, unless `settings` has a public URL.
             max_age: The service's maximum window age, in seconds.
-            memory: A folder for a copy of what the receivers believe to be open.
+            cache: A folder for a copy of what the receivers were told is open.
         """
         self._monitors, self._broken, self._started = monitors, broken, time.time()
-        self._known, self._poller, self._watcher = (
-            KnownMonitors(store),
-            ClusterPoller(store),
-            ProblemWatcher(store, max_age),
-        )
+        self._known, self._poller = KnownMonitors(store), ClusterPoller(store)
+        self._watcher = ProblemWatcher(store, max_age)
         self.public_url = (settings.public_url or url).rstrip("/")
         self.receivers = build_receivers(settings, webhooks)
-        self._dispatchers = [Dispatcher(store, receiver, self.public_url, memory) for receiver in self.receivers]
+        self._dispatchers = [Dispatcher(store, receiver, self.public_url, cache) for receiver in self.receivers]
         replica = f"{socket.gethostname()} {url}"
         self._outages = OutageReporter(store, self._dispatchers, replica, self._present, self._watcher.is_silenced)
         self._routes: dict[str, list[Dispatcher]] = {}
         self._change_tokens: dict[str, object] = {}
 
     def outboxes(self, monitor: str) -> list[Outbox]:
+        """Return the monitor's outbox as seen by each receiver that follows it."""
         return [one.outbox(monitor) for one in self._dispatchers if one.receiver.follows(monitor)]
 
     async def disabled(self) -> list[str]:
@@ -77,7 +77,7 @@ class Notifier:
             for pattern in dispatcher.receiver.monitors:
                 if not set(pattern) & set("*?") and pattern not in names:
                     log.warning("receiver %s: there is no monitor %s yet", dispatcher.receiver.name, pattern)
-        # Monitors that were removed meanwhile may still owe a resolution.
+        # Monitors that were removed meanwhile may still need a resolution.
         names |= {name for dispatcher in self._dispatchers for name in dispatcher.load_disk_cache()}
         for dispatcher in self._dispatchers:
             await dispatcher.rate_limiter.enable()
@@ -120,7 +120,7 @@ class Notifier:
         for monitor in changed:
             for dispatcher in self._routes[monitor]:
                 dispatcher.schedule(monitor)
-        await self._known.add(*changed)  # again each time, in case Redis was emptied
+        await self._known.add(*changed)  # This is repeated, in case Redis was emptied.
         for monitor, token in tokens.items():
             if monitor not in present and token is None:
                 await self._unfollow(monitor)

@@ -1,4 +1,4 @@
-"""Tell the receivers when Redis takes no writes, which blinds every monitor at once.
+"""Tell the receivers when Redis takes no writes, which stops every monitor at once.
 
 The outbox is in Redis, so the start is sent directly, by the replica that last held a lease for this. The resolution
 goes through the outbox, once Redis is back.
@@ -22,10 +22,12 @@ from latentwatch.service.store.outbox import hold_reporter_lease
 log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = problems.HOLD_SECONDS / 10
-_LEASE_SECONDS = 20  # three probes
+_LEASE_SECONDS = 20  # The lease lasts for three probes.
 
 
 class OutageReporter:
+    """Probe Redis and report its outages. `replica` names this replica, and stays the same when it restarts."""
+
     def __init__(
         self,
         store: Store,
@@ -34,13 +36,13 @@ class OutageReporter:
         monitors: Callable[[], Collection[str]],
         is_silenced: Callable[[str], bool],
     ) -> None:
-        """`replica` names this replica, and stays the same when it restarts."""
         self._store, self._dispatchers, self._replica = store, dispatchers, replica
         self._monitors, self._is_silenced = monitors, is_silenced
         self._state, self._seen, self._holds_lease = ProblemState(), Observation(time.time()), False
 
     @property
     def is_down(self) -> bool:
+        """Return whether the latest probe failed."""
         return bool(self._seen.problems)
 
     async def run(self) -> None:
@@ -59,11 +61,11 @@ class OutageReporter:
 
     async def _probe(self) -> Problem | None:
         try:
-            if not self._state.open:  # or the lease would move, and a second replica would report the same outage
+            if not self._state.open:  # If the lease moved during an outage, two replicas would report it.
                 self._holds_lease = await hold_reporter_lease(self._store, self._replica, _LEASE_SECONDS)
-            with suppress(RedisFull):  # the outbox still works, and each monitor reports its own refusals
+            with suppress(RedisFull):  # The outbox still works, and each monitor reports its own refusals.
                 await self._store.probe(self._monitors())
-        except Unavailable as error:  # its message may hold an address
+        except Unavailable as error:  # Its message is not used, because it may hold an address.
             cause = "Redis cannot write to its disk" if isinstance(error, DiskFull) else "Redis is unavailable"
             return Problem("redis_unavailable", f"{cause}, so rows are refused and nothing is judged")
         return None

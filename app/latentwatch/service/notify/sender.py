@@ -3,10 +3,8 @@
 import asyncio
 import hashlib
 import math
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from http import HTTPStatus
 from typing import Literal
@@ -20,6 +18,7 @@ from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
 from latentwatch.core.results import ALL_MONITORS
+from latentwatch.core.retry_after import parse_retry_after
 from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.receivers import RECEIVER_TYPES
@@ -27,6 +26,7 @@ from latentwatch.service.notify.receivers.base import ReceiverSettings, is_web_a
 from latentwatch.service.notify.receivers.webhook import WebhookSettings
 from latentwatch.service.notify.settings import NotifySettings
 
+# Both times were chosen by hand. They bound how long one receiver can hold up its own messages.
 TIMEOUT_SECONDS = 15
 
 _LONGEST_RETRY_AFTER_SECONDS = 3600
@@ -34,12 +34,16 @@ _LONGEST_RETRY_AFTER_SECONDS = 3600
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """Hold the result of one attempt. The receiver wants no request at all for `retry_after` seconds."""
+
     result: Literal["delivered", "retry", "refused", "gone"]
     problem: str = ""
-    retry_after: float = 0  # seconds for which the receiver wants no request at all
+    retry_after: float = 0
 
 
 class Receiver:
+    """Send messages over HTTP to one configured receiver, in the form that its protocol gives them."""
+
     def __init__(self, settings: ReceiverSettings) -> None:
         self.name, self.type, self.monitors = settings.name, settings.type, settings.monitors
         self.protocol = RECEIVER_TYPES[settings.type](settings)
@@ -48,13 +52,16 @@ class Receiver:
         self.open_client()  # This refuses unusable proxy settings at the start. It opens no connection.
 
     def open_client(self) -> httpx.AsyncClient:
+        """Return a new HTTP client for this receiver."""
         headers = {"content-type": "application/json", "user-agent": f"latentwatch/{latentwatch.__version__}"}
         return open_http(httpx.AsyncClient, self.protocol.url, timeout=None, headers=headers, follow_redirects=False)
 
     def follows(self, monitor: str) -> bool:
+        """Return whether this receiver is told about a monitor."""
         return monitor == ALL_MONITORS or any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
 
     async def send(self, client: httpx.AsyncClient, message: Message) -> Attempt:
+        """Make one attempt to deliver a message. A failure is returned, not raised."""
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 for document in self.protocol.documents(message):
@@ -66,10 +73,9 @@ class Receiver:
         except TimeoutError:
             return Attempt("retry", f"no reply within {TIMEOUT_SECONDS} s")
         except (*REQUEST_ERRORS, OSError, UnicodeError) as error:
-            certificate = "CERTIFICATE_VERIFY_FAILED" in str(error)
-            return Attempt(
-                "retry", "its certificate is not trusted" if certificate else f"no reply ({type(error).__name__})"
-            )
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                return Attempt("retry", "its certificate is not trusted")
+            return Attempt("retry", f"no reply ({type(error).__name__})")
         return Attempt("delivered")
 
     def _read_failure(self, reply: httpx.Response) -> Attempt:
@@ -77,10 +83,10 @@ class Receiver:
         problem = f"status {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if status == HTTPStatus.GONE:
             return Attempt("gone", problem)
-        passing = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-        if reply.is_client_error and not passing and not self.protocol.retries_refusals:
+        is_temporary = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+        if reply.is_client_error and not is_temporary and not self.protocol.retries_refusals:
             return Attempt("refused", problem)
-        pause = _seconds_asked(reply.headers.get("retry-after", ""))
+        pause = parse_retry_after(reply.headers.get("retry-after", ""))
         if pause is None:
             pause = {429: self.protocol.pause_after_429, 502: 1, 504: 1}.get(status, 0)
         return Attempt("retry", problem, min(pause, _LONGEST_RETRY_AFTER_SECONDS))
@@ -104,7 +110,7 @@ async def send_test(receivers: list[Receiver], names: Iterable[str], public_url:
         raise BadInput("there are no receivers: add some to the config file, or give --webhook URL")
     wanted = list(dict.fromkeys(names)) or list(known)
     if not known.keys() >= set(wanted):
-        raise BadInput(f"there is no such receiver; there are: {', '.join(known)}")
+        raise BadInput(f"there is no such receiver; the receivers are: {', '.join(known)}")
 
     async def test(receiver: Receiver) -> Attempt:
         async with receiver.open_client() as client:
@@ -115,11 +121,3 @@ async def send_test(receivers: list[Receiver], names: Iterable[str], public_url:
         {"name": name, "type": known[name].type, "delivered": attempt.result == "delivered", "problem": attempt.problem}
         for name, attempt in zip(wanted, attempts, strict=True)
     ]
-
-
-def _seconds_asked(header: str) -> float | None:
-    """Parse Retry-After, which is a number of seconds or a date."""
-    try:
-        return float(header) if header.isdecimal() else max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None

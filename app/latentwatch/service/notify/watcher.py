@@ -18,13 +18,13 @@ from latentwatch.service.store.state import MonitorState, write_problems
 
 log = logging.getLogger(__name__)
 
-_BREAK_SECONDS = 25  # over two rounds of the largest fleet; after a longer break, every wait begins again
-_MANY_PARKED = 3  # windows in a row; a single parked window does not blind a monitor
-_LONGEST_RESTART_WAIT = 3600
+_BREAK_SECONDS = 25  # This is over two polls of 1,000 monitors. After a longer break, every wait begins again.
+_MANY_PARKED = 3  # Chosen by hand. This many windows in a row are a problem, and a single one is not.
+_LONGEST_RESTART_WAIT = 3600  # Chosen by hand. After a restart, a silent feed gets at most this long to send again.
 
 
 class MonitorWatch:
-    """Follows one monitor through its snapshots, from one moment on and without a break. It does no I/O."""
+    """Find one monitor's problems in an unbroken series of its snapshots. This does no I/O."""
 
     def __init__(self, first: MonitorState, max_age: float, now: float) -> None:
         self._max_age, self._seen, self.checked_at = max_age, Observation(now), now
@@ -35,7 +35,7 @@ class MonitorWatch:
         self, snapshot: MonitorState, now: float, *, exists: bool = True, error: str | None = None
     ) -> EpisodeUpdate:
         """Return the state to store, and the episodes that start or end. `error` says why it is not being served."""
-        if self._epoch and snapshot.epoch != self._epoch:  # it was removed, or Redis was emptied
+        if self._epoch and snapshot.epoch != self._epoch:  # It was removed, or Redis was emptied.
             self._seen = Observation(now)
         self._epoch = snapshot.epoch
         feed = snapshot.watch.feed.after(snapshot.rows, now, self._max_age)
@@ -51,7 +51,7 @@ class MonitorWatch:
         shown, found = snapshot.problems, []
         if not snapshot.has_scorer and (snapshot.load_error or snapshot.rows > snapshot.scored_rows):
             found.append(Problem("no_scorer", snapshot.describe_no_scorer()))
-        if "learning_failed" in shown:  # the reason may quote a row
+        if "learning_failed" in shown:  # The reason is left out, because it may quote a row.
             found.append(Problem("learning_failed", "no reference could be fitted; the monitor's status says why"))
         if "failed_update" in shown:
             found.append(Problem("failed_update", shown["failed_update"], severity="warning"))
@@ -60,7 +60,7 @@ class MonitorWatch:
             found.append(Problem("parked_window", "scorers keep failing, and set one window after another aside"))
         refusals, feed = self._find_refusals(snapshot, now), snapshot.watch.feed
         if feed.is_silent(snapshot.rows, now, self._max_age):
-            # The feed may have called while the service was away, so it gets one usual gap to call again.
+            # The feed may have sent rows while the service was down, so it gets one usual gap to send again.
             has_waited = now - self._seen.began_at >= min(feed.usual_gap, _LONGEST_RESTART_WAIT)
             is_explained = refusals is not None and refusals.can_start
             summary = f"no rows have arrived since {iso_time(feed.last_at)[:16].replace('T', ' ')} UTC"
@@ -68,7 +68,7 @@ class MonitorWatch:
         return {problem.kind: problem for problem in found} | ({"refusals": refusals} if refusals else {})
 
     def _find_refusals(self, snapshot: MonitorState, now: float) -> Problem | None:
-        """Refusals of every kind are one problem, so that a sender with two faults causes one episode."""
+        """Return the refusals of every kind as one problem, so that a sender with two faults causes one episode."""
         accepted = snapshot.requests
         streaks = {"missing_column": snapshot.missing_column_fault, "refused_requests": snapshot.rejected_fault}
         lasting = {kind: streak for kind, streak in streaks.items() if streak and streak.lasts(accepted)}
@@ -88,14 +88,15 @@ def _refused(snapshot: MonitorState) -> int:
 
 
 class ProblemWatcher:
+    """Check every monitor, and store what starts or ends. `max_age` is the maximum window age in seconds."""
+
     def __init__(self, store: Store, max_age: float) -> None:
-        """`max_age` is the service's maximum window age, in seconds."""
         self._store, self._poller, self._max_age = store, ClusterPoller(store), max_age
         self._watches: dict[str, MonitorWatch] = {}
         self._silences: dict[str, Silence | None] = {}
 
     def is_silenced(self, name: str) -> bool:
-        """Say whether the silence that the monitor had at the last look is in force. This needs no Redis."""
+        """Return whether the silence that the monitor had at the last check is in force. This needs no Redis."""
         silence = self._silences.get(name)
         return bool(silence and silence.seconds_left(time.time()))
 
@@ -113,13 +114,13 @@ class ProblemWatcher:
         }
         self._watches = {name: one for name, one in self._watches.items() if now - one.checked_at <= _BREAK_SECONDS}
         for name, snapshot in snapshots.items():
-            if snapshot.phase is MonitorPhase.UNREADABLE:  # a later release owns it
+            if snapshot.phase is MonitorPhase.UNREADABLE:  # A later release has taken it over.
                 continue
             watch = self._watches[name] = self._watches.get(name) or MonitorWatch(snapshot, self._max_age, now)
             exists = name in served or name in broken
             state, changes = watch.check(snapshot, now, exists=exists, error=broken.get(name))
             events = [episode.event(name) for episode in changes]
             if state == snapshot.watch or not await write_problems(self._store, name, snapshot, state, events):
-                continue  # if another replica wrote first, the next look starts from what it wrote
+                continue  # If another replica wrote first, the next check starts from what it wrote.
             for episode in changes:
                 log.log(logging.INFO if episode.ending else logging.ERROR, "%s: %s", name, episode.describe())

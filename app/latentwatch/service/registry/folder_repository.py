@@ -1,4 +1,4 @@
-"""The models folder as a `ModelRepository`, which documents the public methods.
+"""Implement `ModelRepository` on the models folder, which has this layout.
 
 NAME/manifest.json and its tensors   the current reference, which `fit` writes and `load` opens
 NAME/learn.json                      in their place: how to learn a reference from live rows
@@ -33,6 +33,8 @@ _STAGED_SECONDS = 86_400  # No validation takes a day, so an older staged versio
 
 
 class FolderRepository:
+    """Keep references in the models folder. `ModelRepository` documents the public methods."""
+
     def __init__(self, models: Path) -> None:
         self.models = models
         self._statuses: dict[str, FolderStatus] = {}
@@ -164,9 +166,8 @@ class FolderRepository:
             try:
                 check_name(name)
                 is_learning = WARMUP_FILE in files and MANIFEST_FILE not in files
-                manifest = (
-                    read_warmup_options(folder).placeholder_manifest() if is_learning else _read_servable(folder)[0]
-                )
+                warmup = read_warmup_options(folder) if is_learning else None
+                manifest = warmup.placeholder_manifest() if warmup else _read_servable(folder)[0]
                 *_, written_ns = fingerprint.get(MANIFEST_FILE, (0,))
                 status = FolderStatus(fingerprint, manifest, written=written_ns / 1e9)
             except LatentwatchError as error:

@@ -1,8 +1,8 @@
 """Run a deployment's job in a child process, which starts when it is needed and ends when it is idle.
 
-This is not a library's pool, because it needs the signal that ended a worker. That separates a service that is being
-stopped, whose job is repeated, from a job that ran out of memory, which would do so again. `ProcessPoolExecutor` does
-not report the signal, and loky has it only in the text of an error.
+This is not a library's pool, for two reasons. `ProcessPoolExecutor` and loky hang when a worker is killed while it
+writes its result. They also do not report the signal that ended a worker, except in the text of loky's error. That
+signal separates a service that is being stopped, whose job is repeated, from a job that ran out of memory.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ _NICENESS = 15  # Ingest (0) and scoring (10) come first.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeploymentJob:
-    """A job: validate the deployment's version. If it has no version yet, fit one first."""
+    """Ask for the deployment's version to be validated. If it has no version yet, one is fitted first."""
 
     models: str
     redis: str
@@ -35,13 +35,21 @@ class DeploymentJob:
 
 @dataclass(frozen=True, slots=True)
 class JobResult:
-    deployment: Deployment  # With what the job found. It is waiting again if a refit needs more rows.
-    path: str | None = None  # The copy of the version that passed validation.
+    """Hold what a job found.
+
+    `deployment` is updated, and is waiting again if a refit needs more rows. `path` is the copy of the version that
+    passed validation. `retryable` says that the cause of `error` is temporary.
+    """
+
+    deployment: Deployment
+    path: str | None = None
     error: str | None = None
-    retryable: bool = False  # The cause of the error will pass.
+    retryable: bool = False
 
 
 class JobRunner:
+    """Run jobs in one child process, one at a time."""
+
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         self._process: Process | None = None
@@ -74,6 +82,7 @@ class JobRunner:
         return msgspec.json.decode(line, type=JobResult)
 
     def stop(self) -> None:
+        """Kill the child process, if there is one."""
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.kill()

@@ -1,4 +1,4 @@
-"""The operations that an operator may request. They only submit a deployment, and a reconciler carries it out."""
+"""Handle an operator's requests. Most only submit a deployment, which a reconciler then carries out."""
 
 import asyncio
 import tempfile
@@ -26,7 +26,7 @@ from latentwatch.service.store.state import RegistryState
 MAX_REFERENCE_BYTES = 2 << 30
 
 _MAX_MANIFEST_BYTES = 64 << 20
-# A refit needs the most of these, so that a bank of half its rows holds enough windows to calibrate on.
+# A refit needs the largest of these hand-set sizes, so that half of its rows hold enough windows to calibrate on.
 _REFIT_WINDOWS = 20
 _REFIT_ROWS = 2000
 _REFIT_SEGMENTS = 300
@@ -127,9 +127,8 @@ async def learn(repository: ModelRepository, monitor_store: MonitorStore, option
 async def cancel(monitor_store: MonitorStore) -> Deployment:
     """Cancel the pending publish, roll-back or refit, and return it."""
     while (pending := (await monitor_store.snapshot()).change) and pending.is_pending and pending.kind != "learn":
-        if await monitor_store.replace_deployment(
-            pending, cancelled := pending.with_new_token(state=DeploymentState.CANCELLED)
-        ):
+        cancelled = pending.with_new_token(state=DeploymentState.CANCELLED)
+        if await monitor_store.replace_deployment(pending, cancelled):
             return cancelled
     raise Conflict(f"{monitor_store.name} has no publish, roll-back or refit under way")
 

@@ -1,6 +1,6 @@
-"""The reconciler, which imports new versions from the repository and carries deployments out.
+"""Import new versions from the repository, and carry deployments out.
 
-Every replica that scores has one. A deployment is leased to one replica, and passes to another if that one dies.
+Every replica that scores has a reconciler. A deployment is leased to one replica, and passes on if that one dies.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from latentwatch.core.errors import LatentwatchError, Unavailable
 from latentwatch.data.manifest import read_manifest
 from latentwatch.service.registry.jobs import DeploymentJob, JobResult, JobRunner
 from latentwatch.service.registry.repository import FolderStatus, ModelRepository
-from latentwatch.service.registry.transitions import Action, abort_reason, folder_error, next_action
+from latentwatch.service.registry.transitions import Action, abort_reason, folder_error, new_deployment, next_action
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.deployments import Deployment, DeploymentState, is_placeholder
@@ -24,7 +24,7 @@ from latentwatch.service.store.state import RegistryState
 
 log = logging.getLogger(__name__)
 
-_CATCH_UP_SECONDS = 60  # After this, the service starts on the old versions while the validation goes on.
+_CATCH_UP_SECONDS = 60  # Chosen by hand. After this, the old versions are served while the validation goes on.
 
 _Result = TypeVar("_Result")
 
@@ -40,16 +40,16 @@ async def register_first_version(repository: ModelRepository, monitor_store: Mon
     folder = await asyncio.to_thread(repository.get, name)
     if not (folder and folder.manifest and await monitor_store.activate(folder.manifest)):
         return
-    if not await undo_if_removed(repository, monitor_store) and not is_placeholder(folder.manifest.version):
-        await asyncio.to_thread(
-            repository.archive_version, name, repository.current_path(name), folder.manifest.version
-        )
+    version = folder.manifest.version
+    if not await undo_if_removed(repository, monitor_store) and not is_placeholder(version):
+        await asyncio.to_thread(repository.archive_version, name, repository.current_path(name), version)
 
 
 async def undo_if_removed(repository: ModelRepository, monitor_store: MonitorStore) -> bool:
-    """Call this after a write that can create a monitor's state. Return True if the monitor has just been removed.
+    """Delete the state of a monitor that has just been removed, and return whether it was.
 
-    A removal takes the folder first and the state second. If the folder is still there, any removal comes later.
+    Call this after any write that can create a monitor's state. A removal takes the folder first and the state second,
+    so if the folder is still there, any removal comes after that write.
     """
     if await asyncio.to_thread(repository.exists, monitor_store.name):
         return False
@@ -58,10 +58,15 @@ async def undo_if_removed(repository: ModelRepository, monitor_store: MonitorSto
 
 
 class Reconciler:
+    """Do what `next_action` says for each monitor.
+
+    `new_job` makes a job from a monitor's name and a deployment. `lease` is the length of a deployment's lease, in
+    seconds.
+    """
+
     def __init__(
         self, repository: ModelRepository, store: Store, new_job: Callable[..., DeploymentJob], lease: float
     ) -> None:
-        """`new_job` makes a job from a monitor's name and a deployment. `lease` is in seconds."""
         self._repository, self._store, self._new_job, self._lease = repository, store, new_job, lease
         self._poller = ClusterPoller(store)
         self._validator, self._fitter = JobRunner(), JobRunner()  # With two, a long fit delays no roll-back.
@@ -82,6 +87,7 @@ class Reconciler:
                 await self._reconcile_all()
 
     def stop(self) -> None:
+        """Cancel the jobs that are running, and kill their processes."""
         for _, task in self._tasks.values():
             task.cancel()
         self._validator.stop()
@@ -114,14 +120,8 @@ class Reconciler:
                         log.error("%s: version %s is still served, because: %s", name, state.reference, error)
                 case Action.MARK_FOLDER_SEEN if folder:
                     self._seen_fingerprints[name] = folder.fingerprint
-                case Action.IMPORT_VERSION if folder and folder.manifest:
-                    new = Deployment(kind="publish", version=folder.manifest.version, in_place=True)
-                    if not await monitor_store.replace_deployment(state.change, new):
-                        return
-                    state = replace(state, change=new)
-                case Action.REQUEST_FIRST_FIT if folder and folder.manifest:
-                    rows = min(len(state.rows_from(0)), folder.manifest.rows)
-                    new = Deployment(kind="learn", rows=rows, first_row=state.layout_from)
+                case Action.IMPORT_VERSION | Action.REQUEST_FIRST_FIT if folder and folder.manifest:
+                    new = new_deployment(state, folder.manifest)
                     if not await monitor_store.replace_deployment(state.change, new):
                         return
                     state = replace(state, change=new)
@@ -133,12 +133,10 @@ class Reconciler:
                     return
 
     async def _run_job(self, monitor_store: MonitorStore, seen: Deployment) -> None:
-        runner, running = (
-            self._validator if seen.version else self._fitter,
-            seen.with_new_token(state=DeploymentState.RUNNING),
-        )
+        runner = self._validator if seen.version else self._fitter
+        running = seen.with_new_token(state=DeploymentState.RUNNING)
         lease = self._lease if seen.state == DeploymentState.RUNNING else 0  # Another replica may hold it.
-        with suppress(Unavailable):  # The lease lapses, and a replica takes the deployment again.
+        with suppress(Unavailable):  # The lease expires, and a replica takes the deployment again.
             async with runner.lock:
                 if not await monitor_store.replace_deployment(seen, running, idle=lease):
                     return
@@ -168,9 +166,8 @@ class Reconciler:
     async def _serve(self, monitor_store: MonitorStore, deployment: Deployment, path: Path, served: str | None) -> None:
         name, manifest = monitor_store.name, await asyncio.to_thread(read_manifest, path)
         if manifest.version != deployment.version:  # The files were replaced again, which is the next deployment.
-            await monitor_store.replace_deployment(
-                deployment, deployment.with_new_token(state=DeploymentState.CANCELLED)
-            )
+            cancelled = deployment.with_new_token(state=DeploymentState.CANCELLED)
+            await monitor_store.replace_deployment(deployment, cancelled)
             return
         # The repository changes first. After a crash in between, the deployment is still pending and is repeated.
         repository = self._repository
@@ -180,9 +177,8 @@ class Reconciler:
             log.info("%s: serving version %s (%s)", name, manifest.version, deployment.kind)
 
     async def _fail(self, monitor_store: MonitorStore, deployment: Deployment, error: str | None) -> None:
-        if await monitor_store.replace_deployment(
-            deployment, deployment.with_new_token(state=DeploymentState.FAILED, error=error)
-        ):
+        failed = deployment.with_new_token(state=DeploymentState.FAILED, error=error)
+        if await monitor_store.replace_deployment(deployment, failed):
             # The error itself is not logged, because it may quote a row.
             log.error("%s: the %s failed; the monitor's status says why", monitor_store.name, deployment.kind)
 

@@ -14,7 +14,7 @@ from latentwatch.detection.inputs import input_kind
 from latentwatch.service.registry.steps import find_steps
 
 _SUSPECT_P_VALUE = 1e-3  # Leaving out one healthy window in a thousand does not narrow the reference.
-_SUSPECT_LEAN = 0.25  # A share of the way to an incident. A healthy column reaches it in under 1% of windows.
+_SUSPECT_CUSUM_RATIO = 0.25  # A healthy column's CUSUM is this near its threshold in under 1% of windows.
 
 # These are in the units of a feature's score, where healthy columns have about 1 and a score of 4 stands out.
 _CLEARLY_CHANGED = 8.0  # A column that did not change itself stays below this, even if its partner changed.
@@ -25,10 +25,16 @@ _CUSUM_LARGEST_STEP = 4.0  # A cap lets the sum return to zero soon after a gros
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    usable: np.ndarray  # One flag for each row.
-    accepts: str | None = None  # The summary of the latest usable window, if it drifted.
-    left_out: str | None = None  # A second change, in words.
-    lasts_from: int | None = None  # If the second change still lasts: the first row of the latest kind of traffic.
+    """Hold the choice of rows for a refit.
+
+    `usable` has a flag for each row. `accepts` is the summary of the latest usable window, if it drifted. `left_out`
+    describes a second change. If that change still lasts, `lasts_from` is the first row of the latest kind of traffic.
+    """
+
+    usable: np.ndarray
+    accepts: str | None = None
+    left_out: str | None = None
+    lasts_from: int | None = None
 
 
 def select_normal_rows(rows: int, verdicts: Sequence[Verdict], alarm: AlarmState, scored: int) -> Selection:
@@ -40,7 +46,7 @@ def select_normal_rows(rows: int, verdicts: Sequence[Verdict], alarm: AlarmState
         alarm: The alarm state after them.
         scored: The number of windows that have been scored.
     """
-    starts = [cusum.began for cusum in alarm.column_cusums if cusum.cusum_ratio > _SUSPECT_LEAN] + [alarm.began]
+    starts = [cusum.began for cusum in alarm.column_cusums if cusum.cusum_ratio > _SUSPECT_CUSUM_RATIO] + [alarm.began]
     first_suspect = min((began[0] for began in starts if began), default=scored)
     usable = [
         window < first_suspect and not (one.gross or (one.p_value < _SUSPECT_P_VALUE and one.effect >= EFFECT_FLOOR))
@@ -61,7 +67,7 @@ def select_incident_rows(
         batch: The candidate rows. They end with the last of `verdicts`.
         verdicts: The latest verdicts, oldest first.
         accepted: The features of a window that shows the accepted change.
-        manifest: That of the served reference.
+        manifest: The manifest of the served reference.
     """
     changed = {one.name for one in accepted if one.change or one.score >= _CLEARLY_CHANGED}
     others = _find_other_changes(verdicts, accepted, changed)
@@ -96,7 +102,7 @@ def _find_other_changes(
     unlisted = min(usual.values(), default=0)  # A verdict lists only its highest scores.
     found = {}
     for name, series in scores.items():
-        allowance = max(_LEAST_ALLOWANCE, 1.25 * usual.get(name, unlisted) + 1.5)  # Room for a score's own noise.
+        allowance = max(_LEAST_ALLOWANCE, 1.25 * usual.get(name, unlisted) + 1.5)  # This allows for a score's noise.
         if (flags := _cusum_episodes(series.clip(_LEAST_ALLOWANCE - 1) - allowance)).any():
             found[name] = flags
     return found

@@ -1,4 +1,4 @@
-"""What the service needs from the place where references are kept."""
+"""Define what the service needs from the place where references are kept."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,22 +8,22 @@ from typing import Protocol
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.registry.warmup import WarmupOptions
 
-MAX_MONITORS = 1000
+MAX_MONITORS = 1000  # Both limits were chosen by hand, to bound the cost of polling and the use of the disk.
 VERSIONS_KEPT = 10
 
 
 @dataclass(frozen=True, slots=True)
 class FolderStatus:
-    """The current reference of a monitor in the repository: a manifest whose checksum is right, or an error."""
+    """Describe a monitor's current reference in the repository: a manifest whose checksum is right, or an error."""
 
     fingerprint: object  # It changes whenever a file does.
     manifest: Manifest | None = None
     error: str | None = None
-    written: float = 0  # When the manifest was put there.
+    written: float = 0  # This is the time at which the manifest was put there.
 
 
 class ModelRepository(Protocol):
-    """Holds each monitor's current reference, the versions that it has served, and those that await validation.
+    """Hold each monitor's current reference, the versions that it has served, and those that await validation.
 
     All methods block. A `Path` is a local folder that `latentwatch.load` can open. Only `create` adds a monitor:
     every other write fails once the monitor has been removed.

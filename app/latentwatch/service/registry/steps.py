@@ -1,4 +1,4 @@
-"""Find abrupt steps in a column's values, and pass over noise, trends and cycles."""
+"""Find abrupt steps in a column's values, and ignore noise, trends and cycles."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ import pandas as pd
 _BLOCKS = 16
 _FEWEST_BLOCK_ROWS = 20
 _COMMON_CATEGORIES = 10
-_THRESHOLD = 5.5  # In standard deviations. Noise reaches about 3, a steady trend 2 and a cycle 3.
+_THRESHOLD = 5.5  # This is in standard deviations. Noise reaches about 3, a steady trend 2 and a cycle 3.
 
 
 def find_steps(column: np.ndarray) -> range | None:

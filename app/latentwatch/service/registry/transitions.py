@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from latentwatch.data.manifest import Manifest
 from latentwatch.service.registry.repository import FolderStatus
 from latentwatch.service.store.deployments import Deployment, MonitorPhase, is_placeholder
 from latentwatch.service.store.monitor import BACKLOG_BYTES
@@ -9,7 +10,7 @@ from latentwatch.service.store.state import RegistryState
 
 
 class Action(Enum):
-    """What the reconciler does next for a monitor."""
+    """Name the steps that the reconciler can take for a monitor."""
 
     WAIT = auto()
     REGISTER = auto()  # Serve what the folder holds. There is no older reference to protect.
@@ -42,6 +43,13 @@ def next_action(state: RegistryState, folder: FolderStatus | None, seen: object 
     if abort_reason(deployment, state):
         return Action.ABORT
     return Action.RUN_JOB if _is_ready(deployment, state, folder) else Action.WAIT
+
+
+def new_deployment(state: RegistryState, manifest: Manifest) -> Deployment:
+    """Return the deployment that the folder's manifest needs: an import of its version, or the first fit."""
+    if is_placeholder(manifest.version):
+        return Deployment(kind="learn", rows=min(len(state.rows_from(0)), manifest.rows), first_row=state.layout_from)
+    return Deployment(kind="publish", version=manifest.version, in_place=True)
 
 
 def folder_error(state: RegistryState, folder: FolderStatus) -> str | None:
@@ -89,10 +97,9 @@ def _follow_folder(state: RegistryState, folder: FolderStatus, seen: object | No
         if pending and seen is None and pending.time > folder.written:  # The files are older than the request.
             return None
         return Action.IMPORT_VERSION
-    is_learning = (
-        state.phase is MonitorPhase.LEARNING and not pending and not (deployment and deployment.kind == "learn")
-    )
-    if is_learning and folder.manifest and is_placeholder(folder.manifest.version):
+    has_tried = deployment and deployment.kind == "learn"
+    needs_fit = state.phase is MonitorPhase.LEARNING and not pending and not has_tried
+    if needs_fit and folder.manifest and is_placeholder(folder.manifest.version):
         # Nothing is scored before the first fit, so a backlog that is running out of room must be fitted early.
         is_filling = state.filled_share or state.backlog_bytes >= BACKLOG_BYTES // 2
         return Action.REQUEST_FIRST_FIT if is_filling or len(state.rows_from(0)) >= folder.manifest.rows else None

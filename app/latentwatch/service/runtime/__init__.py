@@ -1,1 +1,1 @@
-"""Settings, the private Redis, and starting and supervising processes."""
+"""Read the settings, and start and supervise the service's processes, including the private Redis."""

@@ -29,18 +29,18 @@ from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.runtime.settings import Settings
 from latentwatch.service.store import Store
 
-_DRAIN_SECONDS = 10  # for requests in progress at a stop; it is half of what `Child` allows before it kills
+_DRAIN_SECONDS = 10  # Requests in progress get half of the time that `SupervisedProcess` allows for a stop.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApiWorkerConfig:
-    """What an API worker needs. `serve` writes it to the worker's standard input."""
+    """Hold what an API worker needs. `listener` and `counts` are file descriptors that it inherits."""
 
     settings: Settings
     redis: str
     cluster: bool
     url: str
-    listener: int  # this and `counts` are file descriptors
+    listener: int
     counts: int
     worker: int = 0
 
@@ -62,7 +62,7 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepos
         broken=lambda: monitor_cache.broken,
         url=config.url,
         max_age=max_age,
-        memory=cache_folder(Path(settings.state), settings.redis_url()),
+        cache=cache_folder(Path(settings.state), settings.redis_url()),
     )
     counters = SharedCounters(config.counts, config.worker)
     return Service(store, monitor_cache, notifier, counters, max_age, has_scorers=settings.role == "all")
@@ -72,34 +72,28 @@ async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Ev
     """Answer requests until `stop` is set. Then close the listener, and finish the requests in progress."""
     app = create_app(service, read_tokens(config.settings), config.settings.public_url)
     limiter = ConnectionLimiter(connection_cap())
-    server = uvicorn.Server(
-        uvicorn.Config(
-            app,
-            http=limiter.protocol,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
+    options = uvicorn.Config(
+        app,
+        http=limiter.protocol,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-
-    gc.freeze()  # otherwise each full collection walks every imported object while requests wait
+    server = uvicorn.Server(options)
+    gc.freeze()  # Otherwise each full collection walks every imported object while requests wait.
 
     async def drain_when_asked() -> None:
         await stop.wait()
         server.should_exit = True
         await asyncio.Future()
 
-    await until_one_ends(
-        server.serve([socket.socket(fileno=config.listener)]),
-        drain_when_asked(),
-        limiter.enforce_deadlines(),
-        service.monitor_cache.follow(),
-    )
+    serving = server.serve([socket.socket(fileno=config.listener)])
+    await until_one_ends(serving, drain_when_asked(), limiter.enforce_deadlines(), service.monitor_cache.follow())
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -132,7 +126,7 @@ async def _run_worker(config: ApiWorkerConfig) -> None:
     try:
         await service.start()
     except Unavailable:
-        sys.exit(1)  # `serve` starts it again
+        sys.exit(1)  # `serve` starts it again.
     await serve_http(config, service, stop_on_signals())
 
 

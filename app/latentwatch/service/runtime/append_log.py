@@ -1,4 +1,4 @@
-"""The private Redis's append-only file, while the server is not running."""
+"""Check and repair the private Redis's append-only file while the server is not running."""
 
 import logging
 import mmap
@@ -9,7 +9,7 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-_ROOM_BYTES = 8 << 20  # twice the largest write, which is one piece of a large request
+_ROOM_BYTES = 8 << 20  # This is twice the largest write, which is one piece of a large request.
 _BLOCK_BYTES = 1 << 16
 
 
@@ -38,7 +38,7 @@ def disk_fault(folder: Path) -> str | None:
     try:
         newest = newest_part(folder)
         with tempfile.TemporaryFile(dir=folder) as trial:
-            trial.seek(newest.stat().st_size if newest else 0)  # for a limit on the size of one file
+            trial.seek(newest.stat().st_size if newest else 0)  # This finds a limit on the size of one file.
             trial.write(bytes(min(_ROOM_BYTES, shutil.disk_usage(folder).total // 4)))
     except OSError as error:
         return f"the disk that holds {folder} is full, or cannot be written to ({error.strerror})"
@@ -57,7 +57,7 @@ def newest_part(folder: Path) -> Path | None:
 def _complete_length(content: mmap.mmap) -> int:
     """Return the length of the complete commands and transactions. Raise ValueError at anything that is neither."""
     end = len(content)
-    while end and content[end - 1] == 0:  # after a power cut, a file can end in blocks that were never written
+    while end and content[end - 1] == 0:  # After a power cut, a file can end in blocks that were never written.
         start = max(0, end - _BLOCK_BYTES)
         end = start + len(content[start:end].rstrip(b"\0"))
 

@@ -1,4 +1,4 @@
-"""A real service and a webhook receiver on loopback, for the demo, the benchmarks and the tests."""
+"""Run a real service and a webhook receiver on loopback, for the demo, the benchmarks and the tests."""
 
 import json
 import socket
@@ -17,13 +17,13 @@ import httpx
 from latentwatch.core.errors import Unavailable
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 
-_PATIENCE_SECONDS = 300  # on a busy machine, a fit gets a small share of a core
+_PATIENCE_SECONDS = 300  # It is long because, on a busy machine, a fit gets only a small share of a core.
 
 _reserved: list[socket.socket] = []
 
 
 def free_port() -> int:
-    """On Linux it stays bound, so that no other process is given it. A server that is told it can still listen."""
+    """Return a free port. On Linux it stays bound, so that no other process gets it, but a server can still use it."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("127.0.0.1", 0))
@@ -33,6 +33,7 @@ def free_port() -> int:
 
 
 def wait_for(done: Callable[[], object], what: str, seconds: float = _PATIENCE_SECONDS) -> None:
+    """Wait until `done` returns a true value. After `seconds`, raise an error that names `what` was awaited."""
     deadline = time.monotonic() + seconds
     while not done():
         if time.monotonic() > deadline:
@@ -41,14 +42,14 @@ def wait_for(done: Callable[[], object], what: str, seconds: float = _PATIENCE_S
 
 
 def children_of(pid: int) -> dict[int, str]:
-    """Each one's command line, by its process id."""
+    """Return the command line of each child of a process, by process id."""
     listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
     rows = (line.split(None, 2) for line in listing.splitlines())
     return {int(child): command for child, parent, command in rows if int(parent) == pid}
 
 
 class LocalService:
-    """`latentwatch serve` as a child process. Entering it waits until it is ready."""
+    """Run `latentwatch serve` as a child process. Entering the context waits until the service is ready."""
 
     def __init__(self, models: Path, state: Path, *options: str) -> None:
         port = free_port()
@@ -71,6 +72,7 @@ class LocalService:
         self.child.__exit__()
 
     def is_ready(self) -> bool:
+        """Return whether /readyz succeeds. Raise `Unavailable` if the service has stopped."""
         if self.child.process.poll() is not None:
             raise Unavailable("the service has stopped")
         try:
@@ -79,31 +81,36 @@ class LocalService:
             return False
 
     def pids(self, word: str = "") -> list[int]:
-        """Of the children whose command line holds `word`."""
+        """Return the ids of the service's child processes whose command line contains `word`."""
         return [pid for pid, command in children_of(self.child.process.pid).items() if word in command]
 
     def get(self, monitor: str, route: str = "") -> Any:
+        """Return the JSON of a monitor's status, or of one of its other routes."""
         return self.http.get(f"/v1/monitors/{monitor}{route}").raise_for_status().json()
 
     def settled(self, monitor: str) -> Any:
-        """The monitor's status, once every closed window has its verdict."""
+        """Wait until every closed window has its verdict, and return the monitor's status."""
         wait_for(lambda: self.get(monitor)["backlog_windows"] == 0, "a verdict")
         return self.get(monitor)
 
 
 class LocalReceiver:
-    """Keeps the events that it is sent. It answers with `status`, and keeps them only if that is a success."""
+    """Receive webhooks, and answer each with `status` after `delay` seconds.
+
+    `attempts` lists the webhook-id of every request. `events` lists the bodies of those that were answered with a
+    success.
+    """
 
     def __init__(self) -> None:
         self.status = 204
-        self.delay = 0.0  # seconds before it answers
+        self.delay = 0.0
         self.events: list[Any] = []
-        self.attempts: list[str] = []  # each request's webhook-id
+        self.attempts: list[str] = []
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def handle(self) -> None:
-                with suppress(OSError, ValueError):  # the sender may be cut off at any point
+                with suppress(OSError, ValueError):  # The sender may be cut off at any point.
                     super().handle()
 
             def do_POST(self) -> None:
@@ -128,6 +135,6 @@ class LocalReceiver:
         self._server.server_close()
 
     def event(self, position: int) -> Any:
-        """Waits for it."""
+        """Wait for the event at this position, and return it."""
         wait_for(lambda: len(self.events) > position, "the webhook")
         return self.events[position]

@@ -1,4 +1,4 @@
-"""`serve`: Redis, the keeper, the scorers, the receivers and the API, started in order and stopped in reverse."""
+"""Start Redis, the reconciler, the API, the notifier and the scorers in order, and stop them in reverse order."""
 
 import asyncio
 import ipaddress
@@ -41,16 +41,16 @@ _Task = Callable[[], Coroutine[Any, Any, object]]
 
 
 def serve(settings: Settings) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Run the service until SIGINT or SIGTERM."""
     start_logging()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in our children, torch's threads already fill the cores
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # In the children, torch's threads already fill the cores.
     url = settings.redis_url()
     if url is None and settings.role != "all":
         raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
     if url is not None and settings.redis_memory is not None:
         raise BadInput("--redis-memory is for the private Redis; set maxmemory on the server that --redis names")
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: sys.exit(0))  # until the event loop takes them over
+        signal.signal(number, lambda *_: sys.exit(0))  # The event loop replaces these handlers later.
     with ExitStack() as stack:
         listener = None if settings.role == "scorer" else stack.enter_context(_listen(settings))
         tasks: list[_Task] = []
@@ -61,6 +61,8 @@ def serve(settings: Settings) -> None:
 
 
 class _Replica:
+    """Run the parts of the service that the `role` setting asks for."""
+
     def __init__(self, settings: Settings, url: str, listener: socket.socket | None, tasks: list[_Task]) -> None:
         self._settings, self._url, self._listener = settings, url, listener
         self._repository, self._stack = FolderRepository(Path(settings.models)), ExitStack()
@@ -77,7 +79,7 @@ class _Replica:
                     await until_one_ends(self._start_reconciler(store, cluster), stop.wait())
                 if api_config and service:
                     await service.start()
-                    with suppress(RedisFull):  # it may take our scorers to make room
+                    with suppress(RedisFull):  # Redis may stay full until our scorers have started.
                         await service.notifier.subscribe()
                     self._tasks.append(service.notifier.run)
                     self._tasks.append(partial(api_worker.serve_http, api_config, service, stop))
@@ -126,10 +128,8 @@ class _Replica:
         )
 
     async def _start_reconciler(self, store: Store, cluster: bool) -> None:
-        settings = self._settings
-        new_job = partial(
-            DeploymentJob, models=settings.models, redis=self._url, cluster=cluster, device=settings.device
-        )
+        settings, device = self._settings, self._settings.device
+        new_job = partial(DeploymentJob, models=settings.models, redis=self._url, cluster=cluster, device=device)
         reconciler = Reconciler(self._repository, store, new_job, settings.seconds("lease"))
         self._stack.callback(reconciler.stop)
         self._tasks.append(reconciler.run)
@@ -145,7 +145,7 @@ class _Replica:
 
         async def supervise() -> None:
             await until_one_ends(child.supervise(), stop.wait())
-            child.process.terminate()  # so that all drain at once
+            child.process.terminate()  # All children then finish their work at the same time.
             await asyncio.Future()
 
         self._tasks.append(supervise)
@@ -157,6 +157,7 @@ class _Replica:
 
 
 def _listen(settings: Settings) -> socket.socket:
+    """Open the API's socket. Refuse an address that other machines can reach, unless there are tokens."""
     host, port = settings.host, settings.port
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

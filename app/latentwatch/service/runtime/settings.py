@@ -36,7 +36,7 @@ class Settings(NotifySettings, frozen=True):
 
     models: str = "models"
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535, strict=True)
+    port: int = Field(default=8000, ge=0, le=65535, strict=True)
     redis: Secret | None = None
     state: str = ".latentwatch"
     redis_memory: Annotated[str, accepted_by(_parse_memory)] | None = None
@@ -45,9 +45,9 @@ class Settings(NotifySettings, frozen=True):
     false_alarm_every: _Budget | None = None
     device: str = "auto"
     role: Literal["all", "api", "scorer"] = "all"
-    workers: int = Field(1, ge=1, le=256, strict=True)
+    workers: int = Field(default=1, ge=1, le=256, strict=True)
     lease: Duration = "10s"
-    keep_rows: int = Field(20_000, ge=0, le=10**9, strict=True)
+    keep_rows: int = Field(default=20_000, ge=0, le=10**9, strict=True)
     keep_rows_for: Duration = "7d"
     ingest_token: Secrets = ()
     read_token: Secrets = ()

@@ -1,4 +1,4 @@
-"""A child process that is restarted when it dies, and does not outlive its parent."""
+"""Run a child process that is restarted when it dies, and that does not outlive its parent."""
 
 import asyncio
 import ctypes
@@ -20,6 +20,8 @@ _RESTART_SECONDS = 1
 
 
 class SupervisedProcess:
+    """Start a process when the context is entered, and stop it when the context is left."""
+
     def __init__(self, name: str, command: Sequence[str], *, stdin: bytes = b"", keep_fds: Sequence[int] = ()) -> None:
         self._name, self._command, self._stdin, self._keep_fds = name, command, stdin, keep_fds
 
@@ -42,7 +44,7 @@ class SupervisedProcess:
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
-        self.process.send_signal(signal.SIGCONT)  # in case it was paused
+        self.process.send_signal(signal.SIGCONT)  # It may have been paused.
         try:
             self.process.wait(20)
         except subprocess.TimeoutExpired:
@@ -50,6 +52,7 @@ class SupervisedProcess:
             self.process.wait()
 
     async def supervise(self) -> None:
+        """Restart the process whenever it ends. Raise `Unavailable` if it ends because its settings are wrong."""
         while True:
             await asyncio.sleep(_RESTART_SECONDS)
             if (status := self.process.poll()) is not None:

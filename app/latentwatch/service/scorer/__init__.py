@@ -1,1 +1,1 @@
-"""The scorer process: it leases waiting windows, tests them as one batch, and commits the verdicts."""
+"""Lease waiting windows, test them as one batch, and commit the verdicts. This runs in a process of its own."""

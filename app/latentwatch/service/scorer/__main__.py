@@ -1,3 +1,5 @@
+"""Run one scorer process. `serve` starts it, and sends its configuration on standard input."""
+
 import asyncio
 import gc
 import os

@@ -15,13 +15,15 @@ from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, save_cha
 
 log = logging.getLogger(__name__)
 
-_REDRAW_SECONDS = 10  # Drawing costs more than scoring, so a busy monitor is not drawn for every batch.
+_REDRAW_SECONDS = 10  # Chosen by hand. Drawing costs more than scoring, so it is not done for every batch.
 
-# Makes the chart data of a window, with the given columns first.
-Draw = Callable[[ScoredWindow, tuple[Feature, ...]], Awaitable[ChartData | None]]
+Features = tuple[Feature, ...]
+Draw = Callable[[ScoredWindow, Features], Awaitable[ChartData | None]]  # The given columns are drawn first.
 
 
 class ChartRecorder:
+    """Choose which windows of one monitor get charts: the latest, the strongest, and one for each incident."""
+
     def __init__(self, store: Store, monitor: str) -> None:
         self._store, self._monitor = store, monitor
         self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
@@ -44,13 +46,10 @@ class ChartRecorder:
         # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
         outcome = last.verdict.reference, bool(last.verdict.summary)
         is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
-        wanted: dict[int | None, tuple[Feature, ...]] = {strongest: (), last.window if is_due else None: ()}
+        wanted: dict[int | None, Features] = {strongest: (), last.window if is_due else None: ()}
         wanted |= {incident.unusual_window: incident.features for incident in opened}
-        charts = [
-            chart_data
-            for window, scored in judged.items()
-            if window in wanted and (chart_data := await draw(scored, wanted[window]))
-        ]
+        drawn = [await draw(scored, wanted[window]) for window, scored in judged.items() if window in wanted]
+        charts = [chart_data for chart_data in drawn if chart_data]
         shows_last = is_due and any(chart_data.window == last.window for chart_data in charts)
         if charts or opened:
             await save_chart_data(

@@ -15,12 +15,14 @@ from latentwatch.service.store.work import QueueConfig, WorkQueue
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2
-_GRACE_SECONDS = 60  # A roll-out may delete a folder and write it again.
+_GRACE_SECONDS = 60  # Chosen by hand. A roll-out may delete a folder and write it again.
 
 
 class DeletedMonitorCleanup:
+    """Resolve the incident of a monitor that has lost its folder, and let its rows expire."""
+
     def __init__(self, store: Store, config: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
-        """`present` returns the monitors that have a folder."""
+        """Take a function `present`, which returns the monitors that have a folder."""
         self._store, self._config, self._present = store, config, present
         self._known = KnownMonitors(store, "scorer")
         self._missing_since: dict[str, float] = {}

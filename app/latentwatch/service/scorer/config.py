@@ -1,4 +1,4 @@
-"""The configuration of a scorer. `serve` sends it on standard input, because a Redis URL may hold a password."""
+"""Define what a scorer process is told at its start."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from latentwatch.service.store.work import QueueConfig
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScorerConfig:
+    """Hold a scorer's settings. They are sent on standard input, because a Redis URL may hold a password."""
+
     redis: str
     cluster: bool
     models: str

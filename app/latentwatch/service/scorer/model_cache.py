@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 
 import torch
 
@@ -17,10 +16,12 @@ from latentwatch.service.store.work import Lease
 
 log = logging.getLogger(__name__)
 
-_BACK_OFF_SECONDS = 300  # The process that took the GPU's memory may have released it by then.
+_BACK_OFF_SECONDS = 300  # Chosen by hand. The process that took the GPU's memory may have released it by then.
 
 
 class ModelCache:
+    """Load the versions of one monitor, and back off to smaller batches when the GPU runs out of memory."""
+
     def __init__(self, repository: ModelRepository, name: str, device: str) -> None:
         self._repository, self._name, self._device = repository, name, device
         self.references: dict[str, Reference] = {}
@@ -35,24 +36,23 @@ class ModelCache:
         return self.references[version]
 
     def keep_only(self, *versions: str) -> None:
+        """Drop every other version from memory."""
         self.references = {version: one for version, one in self.references.items() if version in versions}
         self._cpu_copies = {version: one for version, one in self._cpu_copies.items() if version in versions}
 
-    def judge(self, reference: Reference, lease: Lease, stored: Sequence[Batch]) -> list[Verdict]:
-        """Return a verdict for each window of `lease`, whose rows are `stored`."""
+    def judge(self, reference: Reference, lease: Lease, stored: list[Batch]) -> tuple[list[Verdict], dict[int, Batch]]:
+        """Return a verdict for each window of `lease`, and the decoded rows of the tested ones by window number."""
         version, schema = reference.manifest.version, reference.manifest.schema
-        learned = [window.stop <= lease.learned_rows for window in lease.windows]
-        batches = [
-            None if was_learned else decode_rows(rows, window.layout, schema)
-            for window, rows, was_learned in zip(lease.windows, stored, learned, strict=True)
-        ]
-        tested = iter(self._test(reference, [batch for batch in batches if batch is not None]))
-        return [
-            Verdict(rows=window.rows, reference=version, status="learned" if was_learned else "other_schema")
-            if batch is None
-            else next(tested)
-            for window, batch, was_learned in zip(lease.windows, batches, learned, strict=True)
-        ]
+        verdicts, batches = {}, {}
+        for window, rows in zip(lease.windows, stored, strict=True):
+            if window.stop <= lease.learned_rows:
+                verdicts[window.number] = Verdict(rows=window.rows, reference=version, status="learned")
+            elif (batch := decode_rows(rows, window.layout, schema)) is None:
+                verdicts[window.number] = Verdict(rows=window.rows, reference=version, status="other_schema")
+            else:
+                batches[window.number] = batch
+        verdicts.update(zip(batches, self._test(reference, list(batches.values())), strict=True))
+        return [verdicts[window.number] for window in lease.windows], batches
 
     def _load(self, version: str, device: str) -> Reference:
         return load_version(version, self._repository.version_paths(self._name, version), device)[0]

@@ -16,12 +16,13 @@ from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evalu
 from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import BadReference, Unavailable
 from latentwatch.core.logs import describe_error
-from latentwatch.core.results import Feature, Verdict
+from latentwatch.core.results import Verdict
+from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.loader import fewest_rows
-from latentwatch.service.scorer.chart_recorder import ChartRecorder
+from latentwatch.service.scorer.chart_recorder import ChartRecorder, Draw, Features
 from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.scorer.model_cache import ModelCache, decode_rows
 from latentwatch.service.store import MonitorStore, Store
@@ -30,9 +31,10 @@ from latentwatch.service.store.work import Lease, WorkQueue
 
 log = logging.getLogger(__name__)
 
+# These limits were chosen by hand.
 _MOST_WINDOWS = 2000  # A larger commit would keep Redis from other requests for too long.
-_PAUSE_SECONDS = 1  # After a failure to score.
-_RELOAD_SECONDS = 5  # After a failure to load.
+_PAUSE_SECONDS = 1  # A monitor rests this long after a failure to score.
+_RELOAD_SECONDS = 5  # A reference that failed to load is tried again after this long.
 _STUCK_SECONDS = 600  # No load or batch takes this long, so the process exits and is restarted.
 
 _Result = TypeVar("_Result")
@@ -40,14 +42,14 @@ _executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the
 
 
 class Scorer:
+    """Score the windows of one monitor, in batches whose size adapts to the time that they take."""
+
     def __init__(self, store: Store, name: str, config: ScorerConfig) -> None:
         self._name, self._config = name, config
         self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, config.queue)
-        self._models, self._charts = (
-            ModelCache(FolderRepository(Path(config.models)), name, config.device),
-            ChartRecorder(store, name),
-        )
-        self._served = ""  # The version that it last tried to load.
+        self._models = ModelCache(FolderRepository(Path(config.models)), name, config.device)
+        self._charts = ChartRecorder(store, name)
+        self._served = ""  # This is the version that it last tried to load.
         self._error: str | None = None
         self._batch_windows = 4
         self._resume_at = 0.0
@@ -58,6 +60,7 @@ class Scorer:
         await self._queue.maintain(self._served, self._error, fewest_rows(reference) if reference else 0)
 
     def has_loaded(self, version: str) -> bool:
+        """Return whether this version is loaded and is the one that the scorer reports to Redis."""
         return self._served == version and self._error is None
 
     async def run_time_slice(self, served: str, seconds: float) -> bool:
@@ -104,17 +107,19 @@ class Scorer:
 
     async def _score(self, lease: Lease) -> None:
         reference, verdicts = await self._reference_for(lease), lease.verdicts
+        batches: dict[int, Batch] = {}
         if lease.must_park:
             log.error("%s: window %d is parked, because scorers keep failing on it", self._name, lease.first)
             verdicts = [Verdict(rows=lease.windows[0].rows, reference=lease.reference, status="parked")]
         elif verdicts is None and lease.windows:
             if (rows := await self._queue.rows(lease)) is None:
                 return
-            verdicts = await self._compute(partial(self._models.judge, reference, lease, rows), lease)
+            verdicts, batches = await self._compute(partial(self._models.judge, reference, lease, rows), lease)
         if lease.state is None:
             await self._queue.save_verdicts(lease, verdicts or [])
         else:
-            await self._commit(lease, lease.state, reference, verdicts or [])
+            draw = partial(self._draw, lease, reference, batches)
+            await self._commit(lease, lease.state, reference, verdicts or [], draw)
 
     async def _reference_for(self, lease: Lease) -> Reference:
         """Return the reference that was served when the windows closed or, if that is gone, the present one."""
@@ -128,7 +133,9 @@ class Scorer:
                 raise
             return await self._compute(partial(self._models.load, served), lease)
 
-    async def _commit(self, lease: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict]) -> None:
+    async def _commit(
+        self, lease: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict], draw: Draw
+    ) -> None:
         ended = None
         if lease.is_new_reference:
             state, ended = reset(state, lease.first, lease.windows[0].time if lease.windows else lease.time)
@@ -138,7 +145,7 @@ class Scorer:
         )
         budget = FalseAlarmBudget.parse(self._config.false_alarm_every or reference.manifest.false_alarm_every)
         alarm_run = evaluate(state, scored, budget, lease.incident_prefix)
-        await self._charts.record(partial(self._draw, lease, reference), alarm_run)
+        await self._charts.record(draw, alarm_run)
         if ended:
             alarm_run = replace(alarm_run, changes=[ended, *alarm_run.changes])
         if await self._queue.commit(lease, alarm_run):
@@ -146,22 +153,23 @@ class Scorer:
                 log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
 
     async def _draw(
-        self, lease: Lease, reference: Reference, scored: ScoredWindow, leading_features: tuple[Feature, ...]
+        self, lease: Lease, reference: Reference, batches: dict[int, Batch], scored: ScoredWindow, top: Features
     ) -> ChartData | None:
-        """Make a window's chart data, but only at the first try: drawing may be what killed the last scorer."""
-        if lease.tries > 1 or (stored := await self._monitor_store.window_rows(scored.window)) is None:
+        """Make a window's chart data, but only at the first try, because drawing may have killed the last scorer.
+
+        The rows are in `batches`. They are read from Redis only if another scorer tested the window.
+        """
+        if lease.tries > 1:
             return None
-        rows = decode_rows(stored, lease.windows[scored.window - lease.first].layout, reference.manifest.schema)
-        return (
-            None
-            if rows is None
-            else await self._compute(
-                partial(build_chart_data, reference.fitted.ensemble, rows, scored, leading_features), lease
-            )
-        )
+        rows = batches.get(scored.window)
+        if rows is None and (stored := await self._monitor_store.window_rows(scored.window)):
+            rows = decode_rows(stored, lease.windows[scored.window - lease.first].layout, reference.manifest.schema)
+        if rows is None:
+            return None
+        return await self._compute(partial(build_chart_data, reference.fitted.ensemble, rows, scored, top), lease)
 
     async def _compute(self, compute: Callable[[], _Result], lease: Lease | None = None) -> _Result:
-        """Run a blocking call in the executor, and renew the lease on `lease` meanwhile."""
+        """Run a blocking call in the executor, and renew `lease` meanwhile."""
         result, started = asyncio.get_running_loop().run_in_executor(_executor, compute), time.monotonic()
         while not (await asyncio.wait([result], timeout=self._config.queue.lease / 4))[0]:
             if time.monotonic() - started > _STUCK_SECONDS:

@@ -1,4 +1,4 @@
-"""The round-robin scheduler. Each monitor that has work gets a short time slice, so a busy one starves no other."""
+"""Give each monitor that has work a short time slice in turn, so that a busy one starves no other."""
 
 import asyncio
 import logging
@@ -21,6 +21,7 @@ from latentwatch.service.store.state import HEARTBEAT_SECONDS, PollState
 
 log = logging.getLogger(__name__)
 
+# These times were chosen by hand. Shorter ones give earlier verdicts, and spend more of a core on polling.
 _IDLE_SECONDS = 0.05
 _IDLE_SECONDS_PER_MONITOR = 0.001  # This bounds the share of a core that polling takes.
 _ROUND_SECONDS = 2  # The slices of one round share this time, within the bounds below.
@@ -30,6 +31,8 @@ _LISTING_SECONDS = 0.25  # The list of monitors changes rarely, so not every rou
 
 
 class Scheduler:
+    """Run the scorers of all monitors in one process, by round robin."""
+
     def __init__(self, config: ScorerConfig) -> None:
         self._config, self._repository = config, FolderRepository(Path(config.models))
         self._store = Store(config.redis, cluster=config.cluster)
@@ -41,7 +44,7 @@ class Scheduler:
         self._stopping = False
 
     async def run(self) -> None:
-        """Score until SIGTERM. The current time slice is finished, so that no claim is left to lapse."""
+        """Score until SIGTERM. The current time slice is finished, so that no claim is left to expire."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with asyncio.TaskGroup() as tasks:
             cleanup, outage = DeletedMonitorCleanup(self._store, self._config.queue, lambda: self._names), None
@@ -64,6 +67,7 @@ class Scheduler:
         await self._store.close()
 
     def stop(self) -> None:
+        """Ask `run` to return after the current time slice."""
         self._stopping = True
 
     async def _round(self) -> bool:

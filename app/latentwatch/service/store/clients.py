@@ -56,7 +56,7 @@ def create_client(url: str, *, cluster: bool) -> Any:
 
 
 class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
-    """Keep asking the Sentinels for the primary. A replaced one accepts writes for some seconds, and then loses them."""
+    """Keep asking the Sentinels for the primary. A replaced one accepts writes for a while, and then loses them."""
 
     _asked_at = 0.0
     _asking: asyncio.Task[None] | None = None

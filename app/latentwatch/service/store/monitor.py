@@ -171,7 +171,8 @@ class MonitorStore:
         done: tuple[str, bytes] = "", b""
         if deployment:
             done = deployment.token, msgspec.json.encode(deployment.with_new_token(state=DeploymentState.DONE))
-        served = manifest.version, layout, manifest.window_rows, manifest.segment, msgspec.json.encode(manifest)
+        document = msgspec.json.encode(manifest, enc_hook=str)  # A fresh manifest's notes are a subclass of str.
+        served = manifest.version, layout, manifest.window_rows, manifest.segment, document
         return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
 
     async def submit(self, deployment: Deployment) -> None:

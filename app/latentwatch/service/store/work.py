@@ -37,7 +37,7 @@ class QueueConfig:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClosedWindow:
-    """Describe a window that has the rows from `start` up to `stop`. Its last row is in the chunk `through` or before."""
+    """Describe a window with the rows from `start` up to `stop`. The chunk `through` has or follows its last row."""
 
     number: int
     time: float
@@ -54,7 +54,7 @@ class ClosedWindow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lease:
-    """Hold a lease on some windows of one reference. With no windows, it only resets the alarm for a new reference.
+    """Hold a lease on some windows of one reference. One with no windows resets the alarm for a new reference.
 
     Attributes:
         first: The number of the first window.

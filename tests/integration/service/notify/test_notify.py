@@ -170,7 +170,7 @@ def test_an_incident_that_redis_has_lost_is_resolved_by_the_replica_that_remembe
 @pytest.mark.parametrize("loss", ["emptied", "snapshot", "emptied and removed"])
 def test_an_incident_that_redis_lost_while_no_replica_ran_is_resolved(site, tmp_path, loss):
     pagerduty = site.add(PagerDuty)
-    site.start(memory=tmp_path)
+    site.start(cache=tmp_path)
     site.publish(2)
     wait_for(lambda: site.stats().handled == 2, "the first incident")
     snapshot = site.do(take_snapshot(site.store)) if loss == "snapshot" else {}
@@ -181,7 +181,7 @@ def test_an_incident_that_redis_lost_while_no_replica_ran_is_resolved(site, tmp_
     if loss == "emptied and removed":
         site.served.clear()
     assert len(pagerduty.open) == 1
-    site.start(memory=tmp_path)
+    site.start(cache=tmp_path)
     wait_for(lambda: not pagerduty.open and not list(tmp_path.glob("*/*")), "the resolution, and the copy to go")
     assert len(pagerduty.taken) == 4
 

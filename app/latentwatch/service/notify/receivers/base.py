@@ -36,7 +36,7 @@ class ReceiverSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_err
     type: str
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     url: Secret
-    monitors: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*?-]+$")], ...] = Field(("*",), min_length=1)
+    monitors: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*?-]+$")], ...] = Field(default=("*",), min_length=1)
     remind_every: Duration | None = None
 
     def describe(self, key: str) -> str:

@@ -13,11 +13,15 @@ redis.call('SET', manifest_key, manifest)
 if state.reference == version then return 1 end
 -- Rows that are too few to judge go on waiting, if the new reference can read them.
 local pending, same_rows = state.rows - state.cut_rows, state.layout == layout and state.segment == tonumber(segment)
-if pending > 0 and not (same_rows and pending < state.fewest_rows) then close_window(windows_key, state, state.rows, now) end
-if not state.reference then set_fields('format', FORMAT, 'epoch', state.epoch or int_string(now), 'alarm_reference', version) end
+local may_wait = same_rows and pending < state.fewest_rows
+if pending > 0 and not may_wait then close_window(windows_key, state, state.rows, now) end
+if not state.reference then
+  set_fields('format', FORMAT, 'epoch', state.epoch or int_string(now), 'alarm_reference', version)
+end
 if learned_rows ~= '0' then set_fields('learned_rows', learned_rows) end
 if state.layout ~= layout then set_fields('layout', layout, 'layout_from', int_string(state.rows)) end
-set_fields('reference', version, 'window_rows', window_rows, 'segment', segment, 'reference_from', int_string(state.cut_rows))
+set_fields('reference', version, 'window_rows', window_rows, 'segment', segment,
+  'reference_from', int_string(state.cut_rows))
 redis.call('HDEL', STATE, 'fewest_rows', 'load_error', 'folder_error', 'missing_column_fault', 'extra_columns_fault',
   'rejected_fault')
 return 1

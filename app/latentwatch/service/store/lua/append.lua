@@ -4,7 +4,8 @@
 -- Returns "stored". Otherwise no row is stored, and it returns the keys that were seen before, "swapped" if `version`
 -- is not served any more, "backlog", "unstaged" if a staged chunk is gone, or a result of `memory_refusal`.
 local _, rows_key, windows_key, idempotency_key, history_key, staged_key, staged_order_key = unpack(KEYS)
-local version, max_age_ms, backlog_limit, keys_kept, requests, extra, extra_details, repeats, form, key_count = unpack(ARGV, 1, 10)
+local version, max_age_ms, backlog_limit, keys_kept, requests, extra, details, repeats, form,
+  key_count = unpack(ARGV, 1, 10)
 local CHECK_BYTES = 8192 -- Memory is read once in this many bytes of rows, so that single rows stay cheap.
 local CHUNK_BYTES, WINDOW_BYTES, KEY_BYTES, VERDICT_BYTES = 16, 64, 100, 2048 -- Redis spends about this much on each.
 local state, now, first_key, first_chunk, staged = read_state(), now_ms(), 11, 11 + key_count, form == 'staged'
@@ -45,7 +46,7 @@ for i = first_chunk, #ARGV, 2 do
 end
 state.requests, state.extra_columns = state.requests + requests, state.extra_columns + extra
 save(state, 'rows', 'bytes', 'opened_ms', 'requests', 'extra_columns')
-if extra ~= '0' then record_fault('extra_columns', tonumber(extra), state.requests - state.extra_columns, extra_details) end
+if extra ~= '0' then record_fault('extra_columns', tonumber(extra), state.requests - state.extra_columns, details) end
 for i = first_key, first_chunk - 1 do redis.call('ZADD', idempotency_key, int_string(now), ARGV[i]) end
 if first_chunk > first_key then redis.call('ZREMRANGEBYRANK', idempotency_key, 0, -keys_kept - 1) end
 if memory then -- What stays after scoring must not fill Redis either.

@@ -1,5 +1,5 @@
 -- Replace the record of a monitor's latest deployment, if it still has `token` ("" for no deployment, "*" for any).
--- The old record must also be unchanged for `idle_ms`, which is how a lease expires. Returns 1 if it was replaced, or 0.
+-- The old record must also be unchanged for `idle_ms`, which is how a lease expires. Returns 1 if replaced, or 0.
 local token, record, idle_ms = unpack(ARGV)
 local state, deployment, now = read_state(), read_json('change'), now_ms()
 if token == '' and not state.reference then return 0 end -- The monitor was removed after the caller read it.

@@ -3,15 +3,16 @@
 -- Returns names and values in turn (see `reply`), with no windows if all are scored. Returns nothing if the monitor is
 -- gone, or if other scorers hold all its unscored windows.
 local _, windows_key, claims_key, verdicts_key = unpack(KEYS)
-local most_windows, most_bytes, lease_ms, most_claims, tries_before_split = unpack(ARGV)
+local most_windows, most_bytes, lease_ms, most_claims, split_after = unpack(ARGV)
 local state, now = read_state(), now_ms()
 if not state.reference then return false end
 
 local function reply(first, windows, tries)
   return {
     'first', first, 'windows', windows, 'tries', tries, 'fence', state.fence, 'epoch', state.epoch, 'now_ms', now,
-    'served', state.reference, 'alarm_reference', state.alarm_reference, 'learned_rows', read_json('learned_rows') or 0,
-    'alarm', first == state.scored and (redis.call('HGET', STATE, 'alarm') or '{}'), -- Only the next claim to commit gets it.
+    'served', state.reference, 'alarm_reference', state.alarm_reference,
+    'learned_rows', read_json('learned_rows') or 0,
+    'alarm', first == state.scored and (redis.call('HGET', STATE, 'alarm') or '{}'), -- if it commits next
     'verdicts', redis.call('HGET', verdicts_key, int_string(first)),
   }
 end
@@ -24,13 +25,15 @@ local function lease(first, windows, tries)
   return reply(first, windows, tries)
 end
 
+local function has_verdicts(first) return redis.call('HEXISTS', verdicts_key, int_string(first)) == 1 end
+
 if state.scored == state.windows then return reply(state.scored, {}, 1) end
 
 local claims, first, expired = 0, math.huge, nil
 for field, text in pairs(by_name(redis.call('HGETALL', claims_key))) do
   local at, claim = tonumber(field), cjson.decode(text)
   claims = claims + 1
-  if claim.ends_ms <= now and at < first and (at == state.scored or redis.call('HEXISTS', verdicts_key, field) == 0) then
+  if claim.ends_ms <= now and at < first and (at == state.scored or not has_verdicts(at)) then
     first, expired = at, claim
   end
 end
@@ -38,7 +41,7 @@ end
 if expired then
   allow_writes_when_oom()
   local stop, tries = expired.stop, expired.tries
-  if tries >= tonumber(tries_before_split) and stop > first + 1 and redis.call('HEXISTS', verdicts_key, int_string(first)) == 0 then
+  if tries >= tonumber(split_after) and stop > first + 1 and not has_verdicts(first) then
     -- Go on one window at a time, to find the one that makes scorers fail.
     local rest = {stop = stop, fence = 0, ends_ms = 0, tries = stop > first + 2 and tries or 0}
     redis.call('HSET', claims_key, int_string(first + 1), cjson.encode(rest))

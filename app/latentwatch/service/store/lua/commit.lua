@@ -1,5 +1,5 @@
 -- Save verdicts, the alarm state, incidents and their events, and end the claim, all in one step. After the named
--- arguments come the verdicts. Then, for each incident that opened or ended, come its first window, itself and its event.
+-- arguments come the verdicts. Then, for each changed incident, come its first window, its record and its event.
 -- Returns 1, or 0 with nothing changed if the claim has passed to another scorer or Redis was emptied.
 local _, rows_key, windows_key, history_key, incidents_key, events_key, claims_key, verdicts_key = unpack(KEYS)
 local epoch, first, fence, reference, alarm, latest_judged, parked, keep_rows, keep_bytes, keep_ms, verdicts_kept,

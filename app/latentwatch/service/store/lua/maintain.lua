@@ -1,7 +1,8 @@
 -- Do a scorer's periodic work for a monitor: close an old window, drop old data, and record a heartbeat. The scorer has
--- tried to load `version`. If that worked, `load_error` is "" and `fewest_rows` is the smallest window that it can judge.
+-- tried to load `version`. If that worked, `load_error` is "" and `fewest_rows` is its smallest window.
 local _, rows_key, windows_key, idempotency_key, heartbeat_key = unpack(KEYS)
-local version, load_error, max_age_ms, keep_rows, keep_bytes, keep_ms, keep_keys_ms, heartbeat_ms, fewest_rows = unpack(ARGV)
+local version, load_error, max_age_ms, keep_rows, keep_bytes, keep_ms, keep_keys_ms, heartbeat_ms,
+  fewest_rows = unpack(ARGV)
 local state, now = read_state(), now_ms()
 if not state.reference then return end
 -- In a full Redis, rows that are only kept for a refit make way for new ones.

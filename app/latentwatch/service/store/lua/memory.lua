@@ -28,12 +28,12 @@ end
 local function memory_refusal(memory, state, incoming)
   local waiting = waiting_bytes(state)
   if waiting + incoming <= share(memory, waiting == 0 and 8 or 32) then return nil end
+  -- Redis may be holding two copies of this very call. A large one must not make it look full, and the service unready.
+  if memory.free + 2 * incoming < memory.limit / 64 then return 'full' end
   if 2 * waiting >= incoming then -- The cause is the monitor's own backlog, and not one huge request.
     allow_writes_when_oom()
     set_fields('filled_share', 'true')
   end
-  -- Redis may be holding two copies of this very call. A large one must not make it look full, and the service unready.
-  if memory.free + 2 * incoming < memory.limit / 64 then return 'full' end
   return incoming > memory.limit * 3 / 4 and 'too large' or 'share'
 end
 

@@ -3,6 +3,7 @@
 local _, receiver_key, events_key = unpack(KEYS)
 local cursor = tonumber(redis.call('HGET', receiver_key, 'cursor')) or 0
 return {
-  'now_ms', now_ms(), 'state', redis.call('HMGET', STATE, unpack(ARGV, 2)), 'receiver', redis.call('HGETALL', receiver_key),
+  'now_ms', now_ms(), 'state', redis.call('HMGET', STATE, unpack(ARGV, 2)),
+  'receiver', redis.call('HGETALL', receiver_key),
   'events', redis.call('XRANGE', events_key, int_string(cursor + 1), '+', 'COUNT', ARGV[1]),
 }

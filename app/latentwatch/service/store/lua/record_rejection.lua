@@ -1,4 +1,4 @@
--- Count a refused request, and keep its details. `cause` is "missing_column", "redis_full", or "rejected" for any other.
+-- Count a refused request, and keep its details. `cause` is "missing_column", "redis_full", or else "rejected".
 local cause, details = unpack(ARGV)
 local state = read_state()
 allow_writes_when_oom()

@@ -1,5 +1,5 @@
--- Make a claim last `lease_ms` from now; 0 releases it. `verdicts`, unless "", are saved for the scorer that commits the
--- windows before them. Returns 1, or 0 with nothing changed if the claim has passed to another scorer.
+-- Make a claim last `lease_ms` from now; 0 releases it. `verdicts`, unless "", are saved for the scorer that commits
+-- the windows before them. Returns 1, or 0 with nothing changed if the claim has passed to another scorer.
 local _, claims_key, verdicts_key = unpack(KEYS)
 local epoch, first, fence, lease_ms, verdicts = unpack(ARGV)
 local claim = read_json(first, claims_key)

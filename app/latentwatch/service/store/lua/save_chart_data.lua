@@ -1,4 +1,4 @@
--- Store the chart data of some windows, and drop the data of windows that have lost their role. It runs before `commit`,
+-- Store the chart data of some windows, and drop the data of those that have lost their role. It runs before `commit`,
 -- so that no page links to an incident without its charts. After the named arguments come pairs of a window's number
 -- and its data. Returns 1, or 0 with nothing changed if another scorer came first or the monitor is gone.
 local charts_key, first, incidents_kept, new_latest, strongest, new_incidents = KEYS[2], unpack(ARGV, 1, 5)

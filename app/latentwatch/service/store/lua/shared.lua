@@ -69,17 +69,17 @@ local function add_event(events_key, events_kept, event)
   redis.call('XADD', events_key, 'MAXLEN', events_kept, int_string(number) .. '-0', 'event', event)
 end
 
--- A window is a range of row numbers. 'through' is the id of a chunk that holds or follows its last row.
+-- Close a window, which is a range of rows. 'through' is the id of a chunk that holds or follows its last row.
 local function close_window(windows_key, state, stop, now)
   state.windows = state.windows + 1
-  redis.call('XADD', windows_key, int_string(state.windows) .. '-0', 'start', int_string(state.cut_rows), 'stop', int_string(stop),
-    'through', int_string(state.rows), 'closed_ms', int_string(now), 'bytes', int_string(state.bytes), 'reference', state.reference,
-    'layout', state.layout)
+  redis.call('XADD', windows_key, int_string(state.windows) .. '-0', 'start', int_string(state.cut_rows),
+    'stop', int_string(stop), 'through', int_string(state.rows), 'closed_ms', int_string(now),
+    'bytes', int_string(state.bytes), 'reference', state.reference, 'layout', state.layout)
   state.cut_rows, state.opened_ms = stop, now
   save(state, 'windows', 'cut_rows', 'opened_ms')
 end
 
--- An old window waits until it has enough rows to be judged. Rows short of a whole segment stay for the next window.
+-- Close an old window once it has enough rows to be judged. Rows short of a whole segment stay for the next window.
 local function close_if_old(windows_key, state, max_age_ms, now)
   local pending = state.rows - state.cut_rows
   if state.fewest_rows > 0 and pending >= state.fewest_rows and now - state.opened_ms >= max_age_ms then
@@ -104,7 +104,9 @@ end
 local function drop_old(rows_key, windows_key, state, keep_rows, keep_bytes, keep_ms)
   local deployment, oldest_ms, before = read_json('change'), now_ms() - keep_ms, state.dropped_rows
   local held_rows = deployment and deployment.held_rows or 0
-  if keep_ms > 0 and held_rows > 0 then keep_rows, keep_bytes, oldest_ms = math.max(keep_rows, held_rows), math.huge, 0 end
+  if keep_ms > 0 and held_rows > 0 then
+    keep_rows, keep_bytes, oldest_ms = math.max(keep_rows, held_rows), math.huge, 0
+  end
   while state.dropped_rows < state.scored_rows do
     local window, number = entry_fields(redis.call('XRANGE', windows_key, '-', '+', 'COUNT', 1)[1])
     local fits = state.scored_rows - window.stop < keep_rows and state.scored_bytes - window.bytes < keep_bytes

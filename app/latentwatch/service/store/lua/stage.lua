@@ -1,6 +1,6 @@
 -- Store some chunks of a large request in advance, so that Redis can serve others in between. `append` then only names
 -- them. After the named arguments come each chunk's name and bytes. A chunk's order is minus the time in ms until it
--- is appended. Returns "staged". Otherwise no chunk is stored, and it returns "backlog" or a result of `memory_refusal`.
+-- is appended. Returns "staged". Otherwise it stores no chunk, and returns "backlog" or a result of `memory_refusal`.
 local _, staged_key, staged_order_key = unpack(KEYS)
 local backlog_limit, remaining_bytes = unpack(ARGV, 1, 2)
 local state, memory = read_state(), read_memory()
