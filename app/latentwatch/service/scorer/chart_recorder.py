@@ -14,13 +14,14 @@ from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, save_cha
 
 log = logging.getLogger(__name__)
 
-_REDRAW_SECONDS = 10  # Drawing costs more than scoring, so a busy monitor is not drawn for every batch.
+_REDRAW_SECONDS = 10  # Chosen by hand. Drawing costs more than scoring, so it is not done for every batch.
 
-# Makes the chart data of a window, for the given incident if there is one.
-Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]
+Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]  # An incident's columns come first.
 
 
 class ChartRecorder:
+    """Choose which windows of one monitor get charts: the latest, the strongest, and one for each incident."""
+
     def __init__(self, store: Store, monitor: str) -> None:
         self._store, self._monitor = store, monitor
         self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
@@ -39,20 +40,15 @@ class ChartRecorder:
         if not judged:
             return
         opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_WITH_CHARTS:]
-        last, strongest = (
-            judged[max(judged)],
-            alarm_run.state.whole_rows.strongest.window if alarm_run.state.whole_rows.strongest else None,
-        )
+        last, suspect = judged[max(judged)], alarm_run.state.whole_rows.strongest
+        strongest = suspect.window if suspect else None
         # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
         outcome = last.verdict.reference, bool(last.verdict.summary)
         is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
         wanted: dict[int | None, Incident | None] = {strongest: None, last.window if is_due else None: None}
         wanted |= {incident.unusual_window: incident for incident in opened}
-        charts = [
-            chart_data
-            for window, scored in judged.items()
-            if window in wanted and (chart_data := await draw(scored, wanted[window]))
-        ]
+        drawn = [await draw(scored, wanted[window]) for window, scored in judged.items() if window in wanted]
+        charts = [chart_data for chart_data in drawn if chart_data]
         shows_last = is_due and any(chart_data.window == last.window for chart_data in charts)
         if charts or opened:
             await save_chart_data(
