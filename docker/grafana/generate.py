@@ -193,7 +193,7 @@ def monitor():
         number("State", state(ONE)).mappings(state_names()),
         number("Score", scores["score"]).decimals(1),
         number("Progress to an incident", shared("alarm_pressure_ratio", ONE), unit="percentunit"),
-        number("Incidents", f"round(max(increase(latentwatch_incidents_total{{{ONE}}}[$__range])))"),
+        number("Incidents opened", f"round(max(increase(latentwatch_incidents_total{{{ONE}}}[$__range])))"),
         number("Age of the latest window", age, unit="s"),
         number("Reference", shared("reference_info", ONE, by="version"), legend="{{version}}").text_mode(
             kinds.BigValueTextMode.NAME
@@ -204,6 +204,7 @@ def monitor():
         )
         .override_by_name("threshold", dashed),
         timeline("Incidents and other states", state(ONE), height=4),
+        graph("Open incidents", {"{{severity}}": shared("open_incidents", ONE, by="severity")}, width=24).height(5),
         panel(heatmap, "Change in each column", {"{{feature}}": features}, width=24, height=10)
         .description("The change is in standard deviations. A value of about 4 or more is unusual for healthy traffic.")
         .calculate(False)

@@ -6,21 +6,22 @@ tests:
   - name: drift fires once for two replicas, outlasts an outage and a silence, and resolves
     interval: 1m
     input_series:
-      - {series: 'latentwatch_alarm{job="lw", instance="a", monitor="churn"}', values: 0 1 stale _ 1 1 0}
-      - {series: 'latentwatch_alarm{job="lw", instance="b", monitor="churn"}', values: 0 1 stale _ 1 1 0}
+      - {series: 'latentwatch_open_incidents{job="lw", instance="a", monitor="churn", severity="critical"}', values: 0 1 stale _ 1 1 0}
+      - {series: 'latentwatch_open_incidents{job="lw", instance="b", monitor="churn", severity="critical"}', values: 0 1 stale _ 1 1 0}
       - {series: 'latentwatch_silenced{job="lw", instance="a", monitor="churn"}', values: 0 0 stale _ 1 1 1}
       - {series: 'latentwatch_redis_up{job="lw", instance="a"}', values: 1 1 0 0 1 1 1}
       - {series: 'latentwatch_info{job="lw", instance="a", url="http://localhost:8000"}', values: 1x6}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>"}', values: _ 9 stale _ 9 9 stale}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="age"}', values: _ 2 stale _ 2 2 stale}
+      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: _ 9 stale _ 9 9 stale}
+      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="age", severity="critical"}', values: _ 2 stale _ 2 2 stale}
     alert_rule_test:
       - {alertname: LatentwatchDrift, eval_time: 0m}
       - alertname: LatentwatchDrift
         eval_time: 1m
         exp_alerts: &drifting
-          - exp_labels: &churn_critical {job: lw, monitor: churn, severity: critical}
+          - &broken
+            exp_labels: &churn_critical {job: lw, monitor: churn, severity: critical}
             exp_annotations:
-              summary: The inputs of churn have drifted.
+              summary: The inputs of churn have drifted. The severity is critical.
               description: The most changed column is [!channel].
               link: http://localhost:8000/?monitor=churn
       - alertname: LatentwatchDrift
@@ -28,7 +29,7 @@ tests:
         exp_alerts:
           - exp_labels: *churn_critical
             exp_annotations:
-              summary: The inputs of churn have drifted.
+              summary: The inputs of churn have drifted. The severity is critical.
               description: The most changed column is unknown, because the service's metrics are unavailable.
               link: http://localhost:8000/?monitor=churn
       - {alertname: LatentwatchDrift, eval_time: 5m, exp_alerts: *drifting}
@@ -37,17 +38,40 @@ tests:
   - name: a silence holds back a new alert until it ends, and removing the monitor resolves it
     interval: 1m
     input_series:
-      - {series: 'latentwatch_alarm{job="lw", monitor="churn"}', values: 1 1 1 stale}
+      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="critical"}', values: 1 1 1 stale}
       - {series: 'latentwatch_silenced{job="lw", monitor="churn"}', values: 1 1 0 stale}
       - {series: 'latentwatch_redis_up{job="lw"}', values: 1x3}
       - {series: 'latentwatch_info{job="lw", url="http://localhost:8000"}', values: 1x3}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>"}', values: 9 9 9 stale}
+      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: 9 9 9 stale}
     alert_rule_test:
       - {alertname: LatentwatchDrift, eval_time: 1m}
       - {alertname: LatentwatchDrift, eval_time: 2m, exp_alerts: *drifting}
       - {alertname: LatentwatchDrift, eval_time: 3m}
 
-  - name: monitors that cannot tell
+  - name: a warning and a later critical incident have an alert each, and each resolves by itself
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="warning"}', values: 1 1 0 0}
+      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="critical"}', values: 0 2 1 0}
+      - {series: 'latentwatch_redis_up{job="lw"}', values: 1x3}
+      - {series: 'latentwatch_info{job="lw", url="http://localhost:8000"}', values: 1x3}
+      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="age", severity="warning"}', values: 20 20 stale}
+      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: _ 9 9 stale}
+    alert_rule_test:
+      - alertname: LatentwatchDrift
+        eval_time: 0m
+        exp_alerts:
+          - &creeping
+            exp_labels: {job: lw, monitor: churn, severity: warning}
+            exp_annotations:
+              summary: The inputs of churn have drifted. The severity is warning.
+              description: The most changed column is age.
+              link: http://localhost:8000/?monitor=churn
+      - {alertname: LatentwatchDrift, eval_time: 1m, exp_alerts: [*creeping, *broken]}
+      - {alertname: LatentwatchDrift, eval_time: 2m, exp_alerts: [*broken]}
+      - {alertname: LatentwatchDrift, eval_time: 3m}
+
+  - name: monitors that are not judging reliably
     interval: 1m
     input_series:
       - {series: 'latentwatch_stale{job="lw", monitor="churn"}', values: 1x70}

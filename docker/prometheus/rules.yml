@@ -5,23 +5,26 @@ groups:
     rules:
       # The service has already weighed the evidence, so there is no `for`. A silence holds back a new alert. One
       # that has fired lasts until the incident is known to be over, through a silence or an outage.
+      # A monitor has one alert for each severity, "critical" or "warning". The label comes from the incidents.
       - alert: LatentwatchDrift
         expr: |
-          (max by (job, monitor) (latentwatch_alarm) == 1 unless max by (job, monitor) (latentwatch_silenced) == 1)
-          or (
-            max by (job, monitor) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
-            and max by (job, monitor) (latentwatch_alarm) == 1
+          (
+            max by (job, monitor, severity) (latentwatch_open_incidents) > 0
+            unless on (job, monitor) latentwatch_silenced == 1
           )
           or (
-            max by (job, monitor) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            max by (job, monitor, severity) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            and max by (job, monitor, severity) (latentwatch_open_incidents) > 0
+          )
+          or (
+            max by (job, monitor, severity) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
             unless on (job) latentwatch_redis_up == 1
           )
-        labels: {severity: critical}
         annotations:
-          summary: "The inputs of {{ $labels.monitor }} have drifted."
+          summary: "The inputs of {{ $labels.monitor }} have drifted. The severity is {{ $labels.severity }}."
           # Alertmanager passes text to Slack unescaped, where an angle bracket could make a mention.
           description: >-
-            {{ with printf "topk(1, latentwatch_incident_feature_score{job=%q, monitor=%q})" $labels.job $labels.monitor | query -}}
+            {{ with printf "topk(1, latentwatch_incident_feature_score{job=%q, monitor=%q, severity=%q})" $labels.job $labels.monitor $labels.severity | query -}}
             The most changed column is {{ . | first | label "feature" | reReplaceAll "<" "[" | reReplaceAll ">" "]" }}.
             {{- else }}The most changed column is unknown, because the service's metrics are unavailable.{{ end }}
           link: >-

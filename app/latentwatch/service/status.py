@@ -21,7 +21,7 @@ class Health(StrEnum):
     WAITING = auto()  # No window has been judged yet.
     LEARNING = auto()  # The monitor collects the rows for its first reference.
     OK = auto()  # Windows are judged, and no incident is open.
-    ALARM = auto()  # An incident is open.
+    ALARM = auto()  # At least one incident is open, of either severity.
     STALE = auto()  # No window has been judged recently.
     DEGRADED = auto()  # A problem makes the verdicts doubtful.
 
@@ -82,7 +82,10 @@ class Problem(msgspec.Struct, frozen=True):
 
 
 class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
-    """All that is known of a served monitor at one moment. docs/serving.md explains the fields."""
+    """All that is known of a served monitor at one moment. docs/serving.md explains the fields.
+
+    `incidents` has all that are open, the critical ones first, and `incident` is the first of them.
+    """
 
     name: str
     state: Health
@@ -99,6 +102,7 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     last_rejected: dict[str, Any] | None
     last_extra_columns: dict[str, Any] | None
     incident: IncidentReport | None
+    incidents: list[IncidentReport]
     silence: Silence | None
     latest: WindowReport | None
     learning: dict[Literal["rows", "needed"], int] | None

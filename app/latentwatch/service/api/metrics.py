@@ -7,6 +7,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
@@ -14,6 +15,7 @@ from prometheus_client.registry import Collector
 
 import latentwatch
 from latentwatch.core.errors import Unavailable
+from latentwatch.core.findings import Severity
 from latentwatch.service.api.service import UNKNOWN, Service
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import is_placeholder
@@ -21,9 +23,10 @@ from latentwatch.service.store.outbox import read_delivery_stats
 from latentwatch.service.store.state import MonitorState
 
 _SHARED = {
-    "alarm": "This is 1 while an incident is open.",
+    "alarm": "This is 1 while any incident is open.",
+    "open_incidents": "The number of open incidents, by severity.",
     "alarm_pressure_ratio": "The evidence of drift so far, as a share of what opens an incident.",
-    "incident_feature_score": "The change in each column that caused the open incident, in standard deviations.",
+    "incident_feature_score": "The change in each column that caused an open incident, in standard deviations.",
     "silenced": "This is 1 while the monitor is silenced.",
     "state": "This is 1 for the monitor's current state, and 0 for the others.",
     "stale": "This is 1 if no window has been judged recently, whatever the state is.",
@@ -158,8 +161,11 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
             scores = [pair for rank, pair in enumerate(scores) if rank < _ALWAYS_SHOWN or pair[1] >= _STANDS_OUT]
         yield from _by_feature("feature_drift_score", scores)
     yield from ((metric, value, {}) for metric, value in values.items())
-    if incident := status.incident:
-        yield from _by_feature("incident_feature_score", [(one.name, one.score) for one in incident.features])
+    for severity in get_args(Severity):
+        incidents = [incident for incident in status.incidents if incident.severity == severity]
+        yield "open_incidents", len(incidents), {"severity": severity}
+        scores = [(feature.name, feature.score) for incident in incidents for feature in incident.features]
+        yield from _by_feature("incident_feature_score", scores, severity=severity)
     yield from (("state", one is status.state, {"state": one.value}) for one in Health)
     yield from (("problem", 1, {"kind": problem.kind}) for problem in status.problems)
     if not is_placeholder(status.reference):
@@ -168,7 +174,7 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
         yield "reference_change", 1, {"kind": change["kind"], "state": change["state"]}
 
 
-def _by_feature(metric: str, ranked: list[tuple[str, float]]) -> list[Sample]:
+def _by_feature(metric: str, ranked: list[tuple[str, float]], **labels: str) -> list[Sample]:
     """Return one sample for each column. If two shortened names are equal, keep the first, or the scrape fails."""
     scores = {name[:_LABEL_LENGTH]: score for name, score in reversed(ranked)}
-    return [(metric, score, {"feature": name}) for name, score in scores.items()]
+    return [(metric, score, {"feature": name, **labels}) for name, score in scores.items()]

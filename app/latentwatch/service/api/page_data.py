@@ -35,7 +35,7 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
     Args:
         service: The service that serves the monitor.
         name: The monitor's name.
-        incident_id: The incident to show. The default is the open one or, if there is none, the latest window.
+        incident_id: The incident to show. The default is all open ones or, if there are none, the latest window.
         latest: Whether to show the latest window even if an incident is open.
     """
     status, handle, notifier = await service.status(name), service.find(name), service.notifier
@@ -45,22 +45,23 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         warnings += presenter.delivery_warnings(outbox.receiver, stats.attempts, is_gone=outbox.receiver in disabled)
 
     # Leave out what has happened since the status was read, so that the parts of the page agree.
-    history: list[Incident] = [status.incident] if status.incident else []
-    end = status.incident.opened_window if status.incident else status.windows_total
     stored = await handle.store.incidents(HISTORY_INCIDENTS if incident_id else _INCIDENTS_SHOWN)
-    history += [one for text in stored if (one := msgspec.json.decode(text, type=Incident)).opened_window < end]
-    incidents, incident = history[:_INCIDENTS_SHOWN], next((one for one in history if one.id == incident_id), None)
-    if incident_id and incident is None:
+    history: dict[str, Incident] = {one.id: one for one in status.incidents}
+    for text in stored:
+        if (one := msgspec.json.decode(text, type=Incident)).opened_window < status.windows_total:
+            history.setdefault(one.id, one)
+    incidents, chosen = list(history.values())[:_INCIDENTS_SHOWN], history.get(incident_id or "")
+    if incident_id and chosen is None:
         warnings.append(presenter.INCIDENT_IS_GONE)
-    if incident is None and not latest:
-        incident = next((one for one in incidents if one.is_open), None)
-    chart_data = None
-    if incident or status.latest:  # Otherwise the latest chart data belongs to an earlier reference.
-        chart_data = await read_chart_data(service.store, name, incident.unusual_window if incident else None)
+    shown = [chosen] if chosen else [] if latest else status.incidents
+    panels = [IncidentPanel(one, await read_chart_data(service.store, name, one.unusual_window)) for one in shown]
+    # Until a window has been judged, the latest chart data belongs to an earlier reference.
+    if not panels and status.latest and (chart_data := await read_chart_data(service.store, name)):
+        panels = [IncidentPanel(None, chart_data)]
 
     skip = 0
-    if incident and not incident.is_open:
-        skip = max(0, status.windows_total - incident.began_window + _WINDOWS_BEFORE_INCIDENT - _WINDOWS_SHOWN)
+    if chosen and not chosen.is_open:
+        skip = max(0, status.windows_total - chosen.began_window + _WINDOWS_BEFORE_INCIDENT - _WINDOWS_SHOWN)
     verdicts = await handle.store.windows(_WINDOWS_SHOWN, skip)
     return MonitorView(
         name=name,
@@ -69,8 +70,8 @@ async def describe_monitor(service: Service, name: str, incident_id: str | None,
         figures=presenter.key_figures(status),
         manifest=None if handle.learning else handle.manifest,
         points=[msgspec.json.decode(text, type=Point) for text in reversed(verdicts)],
-        incidents=incidents if incident is None or incident in incidents else [*incidents, incident],
-        panels=[IncidentPanel(incident, chart_data)] if incident or chart_data else [],
+        incidents=incidents if chosen is None or chosen in incidents else [*incidents, chosen],
+        panels=panels,
         warnings=warnings,
         silence=status.silence,
         service_url=notifier.public_url,

@@ -128,7 +128,8 @@ class Service:
 
     def describe(self, name: str, snapshot: MonitorState) -> MonitorStatus:
         """Make a monitor's status from its stored state."""
-        manifest, problems, incident = self.find(name).manifest, snapshot.problems, snapshot.alarm.incident
+        manifest, problems = self.find(name).manifest, snapshot.problems
+        incidents = [msgspec.convert(one, IncidentReport, from_attributes=True) for one in snapshot.alarm.incidents]
         latest, stale_before = snapshot.latest, time.time() - _STALE_AFTER_AGES * self._max_age
         is_stale = latest is not None and (latest["time"] < stale_before or "silent_feed" in problems)
         is_learning = is_placeholder(snapshot.reference) or is_placeholder(manifest.version)
@@ -148,7 +149,8 @@ class Service:
             rejected_requests_total=snapshot.rejected,
             last_rejected=snapshot.last_rejected,
             last_extra_columns=snapshot.last_extra_columns,
-            incident=msgspec.convert(incident, IncidentReport, from_attributes=True) if incident else None,
+            incident=incidents[0] if incidents else None,
+            incidents=incidents,
             silence=snapshot.silence_in_force,
             latest=cast("WindowReport | None", latest),
             learning={"rows": rows_learned, "needed": manifest.rows} if is_learning else None,

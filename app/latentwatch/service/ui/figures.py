@@ -14,7 +14,7 @@ from latentwatch.alarms import Incident
 from latentwatch.core.chart_data import Bar, Comparison, Histogram, Scatter
 from latentwatch.core.digits import write_numbers
 from latentwatch.service.ui.model import Point
-from latentwatch.service.ui.words import clock
+from latentwatch.service.ui.words import clock, tone
 
 Figure = dict[str, Any]
 
@@ -51,7 +51,12 @@ def score_figure(points: Sequence[Point], incidents: Sequence[Incident], thresho
     for incident in incidents[:_MOST_SHADED]:
         if incident.began_window <= judged[-1].window and (incident.resolved_window or math.inf) >= judged[0].window:
             extent = {"x0": x_of(incident.began_window), "x1": x_of(incident.resolved_window)}
-            style = {"fillcolor": "--bad", "opacity": 0.1, "line": {"width": 0}, "layer": "below"}
+            style = {
+                "fillcolor": f"--{tone(incident.severity)}",
+                "opacity": 0.1,
+                "line": {"width": 0},
+                "layer": "below",
+            }
             shapes.append({"type": "rect", **extent, "yref": "paper", "y0": 0, "y1": 1, **style})
     heights = [round(math.log1p(point.score), 3) for point in judged]
     drifted = [position for position, point in enumerate(judged) if point.drift]

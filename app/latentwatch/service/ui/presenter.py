@@ -30,7 +30,9 @@ def headline(status: MonitorStatus) -> str:
 
 
 def monitor_headline(status: MonitorStatus) -> str:
-    """Return the headline of the monitor's own page, where an incident and a problem have their own cards."""
+    """Return the headline of the monitor's own page, where each incident and each problem has its own card."""
+    if len(status.incidents) > 1:
+        return f"{len(status.incidents)} incidents are open."
     return "" if status.state in (Health.ALARM, Health.DEGRADED) else headline(status)
 
 

@@ -60,7 +60,8 @@ def fleet_page(statuses: Sequence[MonitorStatus], broken: Mapping[str, str], war
     rows: list[tuple[str, str, str, MonitorStatus | None]]
     rows = [(status.name, status.state, presenter.headline(status), status) for status in statuses]
     rows += [(name, "broken", words.sentence(reason), None) for name, reason in broken.items()]
-    rows.sort(key=lambda row: (words.urgency(row[1]), row[0]))
+    warned = {status.name for status in statuses if status.incident and status.incident.severity == "warning"}
+    rows.sort(key=lambda row: (words.urgency(row[1]), row[0] in warned, row[0]))
     return _live("fleet", rows=rows, warnings=warnings, counts=Counter(state for _, state, *_ in rows))
 
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from latentwatch.core.plurals import plural
 
 _UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
-_TONES = {"alarm": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
+_TONES = {"alarm": "bad", "critical": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
 _URGENCY = "bad", "unsure", "quiet", "good"
 
 
 def tone(state: str) -> str:
-    """Choose the colour of a state. Only a monitor that is known to be healthy looks healthy."""
+    """Choose the colour of a state or a severity. Only a monitor that is known to be healthy looks healthy."""
     return _TONES.get(state, "unsure")
 
 
