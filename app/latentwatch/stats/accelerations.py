@@ -1,6 +1,6 @@
-"""Cheaper relatives of ddKS: on voxels, on distances from corners, and on small subspaces.
+"""Offer cheaper relatives of ddKS: on voxels, on distances from corners, and on small subspaces.
 
-Each is a statistic in its own right, not a bound on ddKS, and none depends on the columns' units.
+Each is a statistic in its own right and not a bound on ddKS. None depends on the columns' units.
 """
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 from latentwatch.core.errors import BadInput, TooLarge
 from latentwatch.stats.orthants import largest_gaps, signed_weights, weighted_gaps
 from latentwatch.stats.projections import split_by_ks
-from latentwatch.stats.samples import Result, Sample, Seed, check_count, permutation_test, pool
+from latentwatch.stats.pvalues import Result, permutation_test
+from latentwatch.stats.samples import Sample, Seed, check_count, pool
 
 VOXELS = 10
 SUBSPACE_WIDTH = 3
@@ -19,7 +20,18 @@ _MAX_DISTANCES = 1 << 28
 
 
 def vdks(x: Sample, y: Sample, *, voxels: int = VOXELS, permutations: int = 199, rng: Seed = None) -> Result:
-    """ddKS of the rows' cells, with `voxels` to a side of the pooled bounding box. Its cost grows with the cells."""
+    """Compute ddKS on the voxels that the rows fall in. This is vdKS of Hagen et al. (2021).
+
+    Args:
+        x: The reference, with shape (n, d).
+        y: The sample to test, with shape (m, d).
+        voxels: The number of voxels along each side of the pooled bounding box. The cost grows with the occupied ones.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The largest gap, and its p-value.
+    """
     check_count("voxels", voxels)
     pooled, n = pool(x, y)
     cells, cell_of = to_voxels(in_unit_box(pooled), voxels).unique(dim=0, return_inverse=True)
@@ -32,9 +44,18 @@ def vdks(x: Sample, y: Sample, *, voxels: int = VOXELS, permutations: int = 199,
 
 
 def rdks(x: Sample, y: Sample, *, corners: str = "near", permutations: int = 199, rng: Seed = None) -> Result:
-    """The largest KS distance between the rows' distances from a corner of the pooled box, scaled to unit sides.
+    """Compare the rows' distances from corners of their bounding box by KS. This is rdKS of Hagen et al. (2021).
 
-    `corners` is "near", for the lowest one and its d neighbours, or "all" 2^d.
+    Args:
+        x: The reference, with shape (n, d).
+        y: The sample to test, with shape (m, d).
+        corners: "near" for the lowest corner and its d neighbours, or "all" for all 2^d. The box is that of the pooled
+            rows, scaled to sides of length 1.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The largest KS distance of any corner, and its p-value.
     """
     if corners not in ("near", "all"):
         raise BadInput(f"corners must be 'near' or 'all', not {corners!r}")
@@ -49,9 +70,19 @@ def rdks(x: Sample, y: Sample, *, corners: str = "near", permutations: int = 199
 def subspace_ddks(
     x: Sample, y: Sample, *, width: int = SUBSPACE_WIDTH, permutations: int = 199, rng: Seed = None
 ) -> Result:
-    """The mean of ddKS over random sets of `width` columns that cover them all.
+    """Take the mean of ddKS (Hagen et al., 2020) over random sets of columns that together cover all columns.
 
-    In many dimensions most rows have an orthant to themselves, and ddKS on all columns misses a broad shift.
+    In many dimensions most rows have an orthant to themselves, so ddKS on all columns misses a broad shift.
+
+    Args:
+        x: The reference, with shape (n, d).
+        y: The sample to test, with shape (m, d).
+        width: The number of columns in each set.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The mean of the largest gaps, and its p-value.
     """
     check_count("width", width)
     pooled, n = pool(x, y)
@@ -65,23 +96,26 @@ def subspace_ddks(
 
 
 def covering_sets(columns: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Return random sets of `width` column numbers, one set to a row, that together hold every column."""
     return np.resize(rng.permutation(columns), (-(-columns // width), min(width, columns)))
 
 
 def in_unit_box(rows: Tensor, box: Tensor | None = None) -> Tensor:
-    """Scaled by the extremes of `box`, or by their own. Both are (..., rows, d). A constant column gives 0."""
-    low, high = (
-        end / 2 for end in (rows if box is None else box).aminmax(dim=-2, keepdim=True)
-    )  # halves never overflow
+    """Scale rows by the extremes of `box`, or by their own. Both have shape (..., rows, d).
+
+    A constant column gives 0. The values are halved first, so that their differences cannot overflow.
+    """
+    low, high = (end / 2 for end in (rows if box is None else box).aminmax(dim=-2, keepdim=True))
     return (rows / 2 - low) / torch.where(high > low, high - low, 1)
 
 
 def to_voxels(unit: Tensor, voxels: int) -> Tensor:
+    """Return the voxel of each point of the unit box, which has `voxels` of them along each side."""
     return (unit * voxels).floor().clamp(0, voxels - 1)
 
 
 def from_near_corners(unit: Tensor) -> Tensor:
-    """(d + 1, rows): squared distances, whose ranks are those of the distances."""
+    """Return the squared distances from the lowest corner and its neighbours, with shape (d + 1, rows)."""
     squares = unit.square().sum(1)[None]
     return _with_ties_restored(torch.cat([squares, squares + 1 - 2 * unit.T]))
 
@@ -94,5 +128,5 @@ def _from_all_corners(unit: Tensor) -> Tensor:
 
 
 def _with_ties_restored(squares: Tensor) -> Tensor:
-    """Points of a lattice are often equally far from a corner, and rounding must not tell them apart."""
+    """Round squared distances, so that points of a lattice that are equally far from a corner stay tied."""
     return (squares * 2**36).round()

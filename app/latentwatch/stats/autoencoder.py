@@ -1,4 +1,4 @@
-"""An autoencoder in place of projections (Jiang, Sun and Yu, 2022)."""
+"""Offer GOD2KS with an autoencoder in place of the projections."""
 
 import numpy as np
 import torch
@@ -16,9 +16,19 @@ _FEWEST_ROWS = 20
 def autoencoder_ks(
     x: Sample, y: Sample, *, code: int = CODE_LENGTH, permutations: int = 199, rng: Seed = None
 ) -> GodResult:
-    """The mean KS distance over the latents of a code of length `code`. Images are (n, H, W) or (n, H, W, 3).
+    """Compare two samples by the mean KS distance over the dimensions of an autoencoder's code (Jiang et al., 2022).
 
     The autoencoder is trained on half of x, and y is compared with the other half, which keeps the p-value valid.
+
+    Args:
+        x: The reference, with at least 20 rows. Its shape is (n, d), or (n, H, W) or (n, H, W, 3) for images.
+        y: The sample to test, with rows of the same shape.
+        code: The length of the code.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The statistic, its p-value, and the distance in each dimension of the code.
     """
     check_count("code", code)
     pooled, n = pool(x, y)

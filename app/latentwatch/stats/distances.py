@@ -1,4 +1,4 @@
-"""Distances between a sample, along the last axis, and a law on the line. The two-sample KS is in `ranks`."""
+"""Compute distances between a sample, along the last axis, and a distribution. The two-sample KS is in `ranks`."""
 
 from collections.abc import Callable
 
@@ -12,27 +12,34 @@ _JS_BINS = 20
 
 
 def _middles(like: Tensor) -> Tensor:
-    """(2i − 1) / 2m: the middle of each step of an empirical distribution function."""
+    """Return (2i − 1) / 2m, which is the middle of each step of an empirical distribution function."""
     return (torch.arange(like.shape[-1], dtype=like.dtype, device=like.device) + 0.5) / like.shape[-1]
 
 
 def normal_ks(values: Tensor) -> Tensor:
+    """Return the Kolmogorov–Smirnov distance from each sample to N(0, 1)."""
     return (ndtr(sort_last(values)) - _middles(values)).abs_().amax(-1) + 0.5 / values.shape[-1]
 
 
 def normal_cvm(values: Tensor) -> Tensor:
+    """Return the Cramér–von Mises statistic of each sample against N(0, 1)."""
     return (ndtr(sort_last(values)) - _middles(values)).square_().sum(-1) + 1 / (12 * values.shape[-1])
 
 
 def normal_js(values: Tensor) -> Tensor:
+    """Return the Jensen–Shannon divergence between each sample and N(0, 1), in nats."""
     return jensen_shannon(values, lambda edges, _: ndtr(edges))
 
 
 def cramer_von_mises(below: Tensor, upto: Tensor, n: int, ties: Tensor | float = 0) -> Tensor:
-    """Anderson's two-sample statistic, from the ranks of m values in a bank of n, without a pass over the bank.
+    """Return Anderson's two-sample statistic from the ranks of m values in a bank, without a pass over the bank.
 
-    Midranks add (t³ − t) / 12 for each group of t equal values on one side. `ties` is their sum, weighted by
-    the size of that side.
+    Args:
+        below: How many of the bank's values are below each value.
+        upto: How many of the bank's values are not above each value.
+        n: The size of the bank.
+        ties: The correction for midranks. Each group of t equal values on one side adds (t³ − t) / 12, times the size
+            of that side.
     """
     m = below.shape[-1]
     own = (below + upto).double().square().sum(-1) / 4
@@ -43,9 +50,12 @@ def cramer_von_mises(below: Tensor, upto: Tensor, n: int, ties: Tensor | float =
 
 
 def jensen_shannon(values: Tensor, share_below: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """The divergence in nats, over 20 equal bins that span the sample, the outer two without end.
+    """Return the Jensen–Shannon divergence in nats, over 20 equal bins that span the sample.
 
-    `share_below` gives the other law's mass below each edge. It is also told how many of the sample are.
+    Args:
+        values: The samples, along the last axis. The two outer bins extend to infinity.
+        share_below: A function that returns the other distribution's mass below each edge. It is given the edges, and
+            how many of the sample's values are below each.
     """
     ordered = sort_last(values.contiguous())
     low, high = ordered[..., :1], ordered[..., -1:]

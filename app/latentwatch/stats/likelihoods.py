@@ -1,4 +1,4 @@
-"""The baselines of Jiang et al.: TyTest (Nalisnick et al., 2019) and KLOD (Zhang et al., 2020)."""
+"""Offer the baselines of Jiang et al.: TyTest (Nalisnick et al., 2019) and KLOD (Zhang et al., 2020)."""
 
 from collections.abc import Callable
 
@@ -7,22 +7,24 @@ import torch
 from torch import Tensor
 
 from latentwatch.core.errors import BadInput
-from latentwatch.stats.samples import (
-    Result,
-    Sample,
-    Seed,
-    as_matrix,
-    gaussian_pvalue,
-    permutation_test,
-    pool,
-    smaller_group,
-)
+from latentwatch.stats.pvalues import Result, gaussian_pvalue, permutation_test, smaller_group
+from latentwatch.stats.samples import Sample, Seed, as_matrix, pool
 
-_LARGEST = 1e100  # so that squares can be summed
+_LARGEST = 1e100  # The squares of values up to this size can be summed.
 
 
 def tytest(x: Sample, y: Sample, *, permutations: int = 199, rng: Seed = None) -> Result:
-    """The gap between the means of two samples of log-likelihoods: a reference's, and a batch's."""
+    """Compare the mean log-likelihoods of two samples. This is the typicality test of Nalisnick et al. (2019).
+
+    Args:
+        x: The log-likelihood of each row of the reference.
+        y: The log-likelihood of each row of the sample to test.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The absolute difference of the means, and its p-value.
+    """
     pooled, n = pool(x, y)
     if pooled.shape[1] != 1:
         raise BadInput(f"tytest takes one log-likelihood for each row, not {pooled.shape[1]} columns")
@@ -34,9 +36,15 @@ def tytest(x: Sample, y: Sample, *, permutations: int = 199, rng: Seed = None) -
 
 
 def klod(z: Sample, *, permutations: int = 199, rng: Seed = None) -> Result:
-    """KL(N(μ, Σ) ‖ N(0, I)) for the mean and sample covariance of latents (m, d), which needs m > d.
+    """Compute KL(N(μ, Σ) ‖ N(0, I)) for the latents' mean and covariance. This is KLOD of Zhang et al. (2020).
 
-    The p-value comes from `permutations` samples of N(0, I).
+    Args:
+        z: The latents, with shape (m, d). There must be more rows than columns.
+        permutations: The number of simulated samples of N(0, I) for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The divergence in nats, and its p-value.
     """
     latents = as_matrix(z, "z")
     if len(latents) <= latents.shape[1]:
@@ -48,17 +56,26 @@ def klod(z: Sample, *, permutations: int = 199, rng: Seed = None) -> Result:
 
 
 def klod_mean(z: Sample, *, permutations: int = 199, rng: Seed = None) -> Result:
-    """½‖μ‖², the part of KLOD that the published figures use."""
+    """Compute ½‖μ‖², the part of KLOD that comes from the mean. The figures of Jiang et al. (2022) use this part.
+
+    Args:
+        z: The latents, with shape (m, d) and any number of rows.
+        permutations: The number of simulated samples of N(0, I) for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The divergence in nats, and its p-value.
+    """
     return _against_gaussian(mean_divergence, as_matrix(z, "z"), permutations, rng)
 
 
 def mean_divergence(latents: Tensor) -> Tensor:
-    """For samples of shape (..., m, d)."""
+    """Return ½‖μ‖² for each sample, given latents of shape (..., m, d)."""
     return latents.mean(-2).square().sum(-1) / 2
 
 
 def gaussian_divergence(latents: Tensor, ridge: float = 0) -> Tensor:
-    """For samples of shape (..., m, d). With no ridge, a singular covariance gives infinity."""
+    """Return KLOD for each sample of shape (..., m, d). With no `ridge`, a singular covariance gives infinity."""
     centred = latents - latents.mean(-2, keepdim=True)
     covariance = centred.mT @ centred / (latents.shape[-2] - 1)
     variances = covariance.diagonal(dim1=-2, dim2=-1)

@@ -1,4 +1,4 @@
-"""Significance without permutations at test time: the null is drawn once, from the reference."""
+"""Offer p-values without permutations at test time, from a null that is drawn once from the reference."""
 
 from collections.abc import Callable
 from inspect import signature
@@ -8,17 +8,28 @@ import numpy as np
 import torch
 
 from latentwatch.core.errors import BadInput
-from latentwatch.stats.samples import Result, Sample, Seed, as_matrix, check_count, pvalue_among
+from latentwatch.stats.pvalues import Result, pvalue_among
+from latentwatch.stats.samples import Sample, Seed, as_matrix, check_count
 
 
 def precalibrate(
     test: Callable[..., Result], x: Sample, size: int, *, permutations: int = 999, rng: Seed = None, **options: Any
 ) -> Callable[[Sample], Result]:
-    """A function that tests samples of `size` rows against x, each for the cost of one statistic.
+    """Draw the null of a two-sample test once, so that each later sample costs only one statistic.
 
-    `test` is a two-sample function of this package, and `options` go to it. The null is its statistic on
-    `permutations` random splits of x into `size` rows and the rest. A sample is compared with one such rest,
-    so its statistic has the same law as those.
+    The null is the test's statistic on random splits of x into `size` rows and the rest. A later sample is compared
+    with one such rest, so its statistic has the same distribution.
+
+    Args:
+        test: A two-sample test of this package, such as `ddks`.
+        x: The reference, with at least twice `size` rows.
+        size: The number of rows of each later sample.
+        permutations: The number of random splits.
+        rng: A seed or a NumPy generator.
+        **options: Further arguments for `test`.
+
+    Returns:
+        A function that takes a sample of `size` rows, and returns its `Result`.
     """
     if "y" not in signature(test).parameters:
         raise BadInput("precalibrate takes a two-sample test, such as ddks; a test against N(0, I) has no reference")
@@ -27,7 +38,7 @@ def precalibrate(
     check_count("permutations", permutations)
     if len(reference) < 2 * size:
         raise BadInput(f"to test samples of {size:,} rows, x needs {2 * size:,}, and it has {len(reference):,}")
-    seed = int(generator.integers(1 << 62))  # so that random directions are the same every time
+    seed = int(generator.integers(1 << 62))  # A fixed seed gives every call the same random directions.
 
     def statistic(rest: Sample, sample: Sample) -> float:
         return test(rest, sample, permutations=0, rng=seed, **options).statistic

@@ -1,4 +1,4 @@
-"""GOD1KS and GOD2KS (Jiang, Sun and Yu, 2022): the mean of a distance over random projections."""
+"""Offer GOD1KS and GOD2KS (Jiang et al., 2022), which take the mean of a distance over random projections."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,33 +12,24 @@ from torch import Tensor
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.core.errors import BadInput
 from latentwatch.stats.distances import NORMAL_DISTANCES, cramer_von_mises, jensen_shannon
+from latentwatch.stats.pvalues import Result, as_given, gaussian_pvalue, in_steps, permutation_pvalue, smaller_group
 from latentwatch.stats.ranks import SortedBank, sort_last
-from latentwatch.stats.samples import (
-    Result,
-    Sample,
-    Seed,
-    as_given,
-    as_matrix,
-    check_count,
-    gaussian_pvalue,
-    in_steps,
-    permutation_pvalue,
-    pool,
-    smaller_group,
-)
+from latentwatch.stats.samples import Sample, Seed, as_matrix, check_count, pool
 
 Distance = Literal["ks", "cvm", "js"]
-# Orders of the pooled rows, (count, rows), to the distances of each series, (count, series), times a unit.
+# The function maps orders, (count, rows), to each series' distances, (count, series), times the float.
 Splitter = tuple[Callable[[Tensor], Tensor], float]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GodResult(Result):
-    distances: np.ndarray  # along each direction; `statistic` is their mean
+    """Hold a `Result`, and the `distances` along each direction. The statistic is their mean."""
+
+    distances: np.ndarray
 
 
 def random_directions(count: int, width: int, rng: np.random.Generator) -> Tensor:
-    """(count, width), uniform on the unit sphere."""
+    """Return `count` directions that are uniform on the unit sphere, with shape (count, width)."""
     check_count("the number of projections", count)
     draws = rng.normal(size=(count, width))
     return torch.from_numpy(draws / np.linalg.norm(draws, axis=1, keepdims=True))
@@ -47,10 +38,17 @@ def random_directions(count: int, width: int, rng: np.random.Generator) -> Tenso
 def god1ks(
     z: Sample, *, directions: int | Sample = 200, distance: Distance = "ks", permutations: int = 199, rng: Seed = None
 ) -> GodResult:
-    """Compare latents of shape (m, d) with N(0, I) along `directions`: a count, or a (k, d) array of any lengths.
+    """Compare latents with N(0, I) along random directions. This is GOD1KS of Jiang et al. (2022).
 
-    `distance` is Kolmogorov–Smirnov, Cramér–von Mises or Jensen–Shannon. The p-value comes from `permutations`
-    samples of N(0, I), along the same directions.
+    Args:
+        z: The latents, with shape (m, d).
+        directions: The number of random directions, or a (k, d) array of directions of any length.
+        distance: "ks" for Kolmogorov–Smirnov, "cvm" for Cramér–von Mises, or "js" for Jensen–Shannon.
+        permutations: The number of simulated samples of N(0, I) for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The mean distance, its p-value, and the distance along each direction.
     """
     _check_distance(distance)
     latents, generator = as_matrix(z, "z"), np.random.default_rng(rng)
@@ -59,7 +57,7 @@ def god1ks(
 
     axes, measure = axes / lengths, NORMAL_DISTANCES[distance]
     distances = measure(_project(latents, axes))
-    if permutations and axes.shape[1] > len(axes):  # only the span of the directions matters
+    if permutations and axes.shape[1] > len(axes):  # Only the span of the directions matters.
         axes = torch.linalg.qr(axes.T, mode="r").R.T
     shape, cells = (axes.shape[1], len(latents)), len(axes) * len(latents)
     pvalue = gaussian_pvalue(
@@ -79,10 +77,21 @@ def god2ks(
     permutations: int = 199,
     rng: Seed = None,
 ) -> GodResult:
-    """Compare samples of shape (n, d) and (m, d) along `directions`: a count, or a (k, d) array.
+    """Compare two samples along random directions. This is GOD2KS of Jiang et al. (2022), and is exact under ties.
 
-    On rows that no flow has seen, this is the paper's sample-space test. Jensen–Shannon takes its bins from y.
-    Exact under ties. The p-value assumes that rows are exchangeable under the null.
+    On rows that have not passed through a flow, it is the paper's test in sample space.
+
+    Args:
+        x: The reference, with shape (n, d).
+        y: The sample to test, with shape (m, d).
+        directions: The number of random directions, or a (k, d) array of directions.
+        distance: "ks" for Kolmogorov–Smirnov, "cvm" for Cramér–von Mises, or "js" for Jensen–Shannon, whose bins come
+            from y.
+        permutations: The number of random permutations for the p-value. With 0, no p-value is computed.
+        rng: A seed or a NumPy generator.
+
+    Returns:
+        The mean distance, its p-value, and the distance along each direction.
     """
     _check_distance(distance)
     pooled, n = pool(x, y)
@@ -97,7 +106,7 @@ def god2ks(
 
 
 def split_by_ks(series: Tensor, n: int) -> Splitter:
-    """One ranking of the pooled values, (series, rows), serves every split."""
+    """Return a `Splitter` for the KS distance. One ranking of `series`, of shape (series, rows), serves all orders."""
     total, ks_gaps = series.shape[1], kernels_for(series).ks_gaps
     below, upto = SortedBank(series).rank(series)
 
@@ -116,11 +125,8 @@ def _split_by_cvm(series: Tensor, n: int) -> Splitter:
     pooled_ties = ((upto - below).double().square() - 1).sum(1, keepdim=True)
 
     def distances(groups: Tensor) -> Tensor:
-        m, low, high = (
-            groups.shape[1],
-            sort_last(below[:, groups].contiguous()),
-            sort_last(upto[:, groups].contiguous()),
-        )
+        m = groups.shape[1]
+        low, high = (sort_last(ranks[:, groups].contiguous()) for ranks in (below, upto))
         before, through = (torch.searchsorted(low, low, right=right, out_int32=True) for right in (False, True))
         own, pooled = (through - before).double(), (high - low).double()
         rest = pooled - own
@@ -150,11 +156,7 @@ def _check_distance(distance: str) -> None:
 
 def _axes(directions: int | Sample, rows: Tensor, rng: np.random.Generator) -> Tensor:
     if isinstance(directions, Real):
-        return random_directions(
-            directions,
-            rows.shape[1],
-            rng,
-        ).to(rows.device)
+        return random_directions(directions, rows.shape[1], rng).to(rows.device)
     axes = as_matrix(directions, "directions")
     if axes.shape[1] != rows.shape[1]:
         raise BadInput(f"directions must have shape (k, {rows.shape[1]}), not {tuple(axes.shape)}")
@@ -164,7 +166,7 @@ def _axes(directions: int | Sample, rows: Tensor, rng: np.random.Generator) -> T
 
 
 def _project(rows: Tensor, axes: Tensor) -> Tensor:
-    """(k, rows). Equal rows are projected once: a matrix product may round them apart, and break their tie."""
+    """Return the projections, with shape (k, rows). Equal rows are projected once, so that rounding keeps them tied."""
     if len(rows[:, 0].unique()) == len(rows):
         projected = axes @ rows.T
     else:

@@ -1,4 +1,4 @@
-"""ddKS as a loss."""
+"""Offer ddKS as a differentiable loss."""
 
 import math
 
@@ -13,17 +13,25 @@ MAX_COLUMNS = 12
 
 
 def soft_ddks(x: Tensor, y: Tensor, *, sharpness: float = 10.0, temperature: float = 0.1) -> Tensor:
-    """A differentiable ddKS of float tensors (n, d) and (m, d). It is 0 for equal samples.
+    """Compute a differentiable form of ddKS (Hagen et al., 2020). It is 0 for equal samples.
 
-    A row is above a centre to the degree (1 + tanh(`sharpness` × difference)) / 2, so standardise the columns,
-    and lower `sharpness` while the samples are far apart. The largest gap gives way to a log-mean-exp at
-    `temperature`. As the one grows and the other falls, this tends to `ddks`.
+    A row is above a centre to the degree (1 + tanh(sharpness × difference)) / 2, and a log-mean-exp replaces the
+    largest gap. As `sharpness` grows and `temperature` falls, the result tends to that of `ddks`.
+
+    Args:
+        x: A float tensor of shape (n, d), with at most 12 columns. Standardise the columns first.
+        y: A float tensor of shape (m, d).
+        sharpness: The steepness of the comparison. Lower it while the samples are far apart.
+        temperature: The temperature of the log-mean-exp.
+
+    Returns:
+        A scalar tensor, with a gradient for each sample that requires one.
     """
     if not (sharpness > 0 and temperature > 0):
         raise BadInput(f"sharpness and temperature must be above 0, not {sharpness} and {temperature}")
     pooled, _ = pool(x, y)
     if (width := pooled.shape[1]) > MAX_COLUMNS:
-        raise TooLarge(f"soft_ddks takes {MAX_COLUMNS} columns, not {width}; sum it over small sets of them")
+        raise TooLarge(f"soft_ddks takes at most {MAX_COLUMNS} columns, not {width}; sum it over small sets of them")
     # The pool is checked, but carries no gradient.
     halves = [
         own.reshape(-1, width) if getattr(own, "requires_grad", False) else plain
@@ -49,7 +57,7 @@ def soft_ddks(x: Tensor, y: Tensor, *, sharpness: float = 10.0, temperature: flo
 
 
 def _memberships(above: Tensor) -> Tensor:
-    """(centres, points, k) to (centres, points, 2^k)."""
+    """Turn the degrees of being above on k axes, of shape (centres, points, k), into those of the 2^k orthants."""
     shares = above.new_ones((*above.shape[:2], 1))
     for bit in above.unbind(2):
         shares = torch.cat([shares * (1 - bit[..., None]), shares * bit[..., None]], 2)

@@ -90,7 +90,7 @@ def test_a_large_shift_reaches_the_floor(name):
     result = test(y + 5, permutations=99, rng=0)
     assert result.pvalue == 0.01
     assert result.rejects(0.01)
-    with pytest.raises(BadInput, match="takes 999 permutations"):
+    with pytest.raises(BadInput, match="needs 999 permutations"):
         result.rejects(0.001)
 
 

@@ -2,9 +2,14 @@
 
 import re
 
+import msgspec
 import numpy as np
 import pytest
 
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.core.findings import Finding, Subject
+from latentwatch.core.results import Verdict
+from latentwatch.core.wording import headline
 from support.samples import WINDOW, customers
 
 ROW = np.arange(WINDOW)
@@ -66,3 +71,29 @@ def test_unusual_rows_go_by_the_callers_ids(churn):
 def test_the_effect_of_a_shift_is_about_its_size(churn):
     rows = customers(2000, seed=5)
     assert churn.test(rows.assign(score=rows.score + 0.5)).effect == pytest.approx(0.5, abs=4 * np.sqrt(2 / 2000))
+
+
+def test_a_finding_has_the_figures_that_its_words_show(churn):
+    rows = customers(WINDOW, seed=1).assign(score=lambda f: (f.score + 2).mask(ROW < 30))
+    verdict = churn.test(rows)
+    shift, missing = verdict.findings
+    assert (shift.subject, missing.subject) == (Subject("median_shift", "score"), Subject("missing", "score"))
+    assert (shift.observed, missing.expected, missing.observed) == pytest.approx(
+        (rows.score.quantile(0.5, "nearest"), 0, 0.3)
+    )
+    assert verdict.summary == headline(verdict.findings)
+    assert msgspec.json.decode(msgspec.json.encode(verdict), type=Verdict) == verdict
+
+
+def test_a_healthy_window_has_no_findings_and_users_see_none(churn):
+    healthy, faulty = (churn.test(customers(WINDOW, seed=1).assign(**fault)) for fault in ({}, {"score": 0.25}))
+    assert (healthy.findings, len(faulty.findings)) == ((), 1)
+    run = evaluate(AlarmState(), [ScoredWindow(window=0, time=None, verdict=faulty)], FalseAlarmBudget())
+    (document,) = run.window_documents()
+    assert "findings" not in document
+    assert msgspec.convert(document, Verdict).summary == faulty.summary
+
+
+def test_a_share_of_two_percent_reads_alike_in_single_and_double_precision():
+    finding = Finding(Subject("missing", "x"), float(np.float32(0.02)), 0.98)
+    assert headline([finding]) == "x: missing in 2% → 98% of rows"

@@ -56,7 +56,7 @@ def fit_calibration(
         advice = "give more rows and a larger window, or " + option("detector", "klod-mean") + ", which takes any size"
         raise BadInput(
             f"on {ensemble.width:,} latents this detector needs windows of {fewest:,} rows or more, and a reference of "
-            f"at least {(16 if split.dependent else 8) * fewest:,} rows; " + advice
+            f"about {(16 if split.dependent else 8) * fewest:,} rows; " + advice
         )
     grid = {size for size in (*_SMALL_SIZES, *(1 << power for power in range(4, 24)), window, fewest) if size >= fewest}
     sizes = sorted({size for size in grid if size < largest * 0.8 or size == window <= largest} | {largest})

@@ -40,7 +40,8 @@ _DETECTORS: dict[str, type[Statistic]] = {
     "vdks": accelerated.Vdks,
 }
 _COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
-_BUILTIN = (
+_BUILTIN: tuple[type[Statistic], ...] = (
+    *_COLUMN_STATISTICS,
     Conditionals,
     Duplicates,
     LatentEnergy,
@@ -53,7 +54,7 @@ _BUILTIN = (
 )
 
 DETECTORS = ("auto", *_DETECTORS)
-STATISTICS = {statistic.stored_as: statistic for statistic in (*_COLUMN_STATISTICS, *_BUILTIN, *_DETECTORS.values())}
+STATISTICS = {statistic.stored_as: statistic for statistic in (*_BUILTIN, *_DETECTORS.values())}
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,8 @@ class ColumnInspector:
 
     def _finding(self, column: int, symptom: Symptom, *figures: Any, value: str | None = None, **more: Any) -> Finding:
         subject = Subject(symptom, self._preprocessor.names[column], value)
-        return Finding(subject, *figures, **more | {"unit": self._preprocessor.kind.unit})
+        more["unit"] = self._preprocessor.kind.unit
+        return Finding(subject, *figures, **more)
 
 
 def _quantiles(values: np.ndarray) -> list[float]:
