@@ -90,10 +90,11 @@ SHAPES = [
     Shape("autocorrelated", 200, 1000, 20, refits=6),
     Shape("fashion_mnist_train", 784, 200, 5, flow="whiten"),
     Shape("cifar10_train", 3072, 2000, 100, flow="whiten"),
-    Shape("lognormal", 100, 200, 20, detector="god2ks", flow="identity"),
-    Shape("gaussian", 100, 200, 20, detector="tytest", flow="whiten"),
-    Shape("gaussian", 100, 200, 20, detector="rdks", flow="identity"),
-    Shape("gaussian", 3, 200, 20, detector="ddks", flow="identity"),
+    # Where windows are larger than the bank, one refit flags nearly all of them or none, so a rate needs many refits.
+    Shape("lognormal", 100, 200, 20, refits=30, detector="god2ks", flow="identity"),
+    Shape("gaussian", 100, 200, 20, refits=30, detector="tytest", flow="whiten"),
+    Shape("gaussian", 100, 200, 20, refits=30, detector="rdks", flow="identity"),
+    Shape("gaussian", 3, 200, 20, refits=30, detector="ddks", flow="identity"),
 ]
 
 
