@@ -18,7 +18,7 @@ import latentwatch
 from common import as_time, bent_rows, fastest, parser, print_header, print_row
 from latentwatch.cli.commands import app
 from latentwatch.cli.send import send_rows
-from latentwatch.detection import DETECTORS
+from latentwatch.fit_options import DETECTOR_NAMES
 from latentwatch.flows import FLOWS
 from latentwatch.service.runtime.harness import LocalService, wait_for
 from usage import cpu_seconds
@@ -40,7 +40,9 @@ def cases(rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray | pd.DataF
     )
     yield from ((f"`--flow {flow}`", numbers, {"flow": flow}) for flow in FLOWS)
     yield from (
-        (f"`--detector {name}`", numbers, {"detector": name, "flow": "whiten"}) for name in DETECTORS if name != "auto"
+        (f"`--detector {name}`", numbers, {"detector": name, "flow": "whiten"})
+        for name in DETECTOR_NAMES
+        if name != "auto"
     )
 
 

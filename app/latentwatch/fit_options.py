@@ -17,11 +17,26 @@ from latentwatch.core.results import MIN_ALPHA, MIN_WINDOW, usual_window
 if TYPE_CHECKING:
     from latentwatch.data.manifest import Manifest
 
-# The registries of detectors and flows import torch, so their names are repeated here. A test compares them.
-DETECTOR_NAMES = (
-    *("auto", "ddks", "ddks-mean", "ddks-subsampled", "god1cvm", "god1js", "god1ks", "god2cvm", "god2js", "god2ks"),
-    *("god2ks-autoencoder", "klod", "klod-mean", "rdks", "tytest", "vdks"),
-)
+# Each is a class in detection/detectors/, given as text because importing it would import torch.
+PLAIN_DETECTORS = {
+    "ddks": "papers.ddks:Ddks",
+    "ddks-mean": "papers.ddks:MeanDdks",
+    "ddks-subsampled": "papers.accelerated:SubsampledDdks",
+    "god1cvm": "papers.god1ks:God1cvm",
+    "god1js": "papers.god1ks:God1js",
+    "god1ks": "papers.god1ks:God1ks",
+    "god2cvm": "papers.god2ks:God2cvm",
+    "god2js": "papers.god2ks:God2js",
+    "god2ks": "papers.god2ks:God2ks",
+    "god2ks-autoencoder": "papers.autoencoded:Autoencoded",
+    "klod": "papers.klod:Klod",
+    "klod-mean": "papers.klod:KlodMean",
+    "rdks": "papers.accelerated:Rdks",
+    "tytest": "papers.tytest:TyTest",
+    "vdks": "papers.accelerated:Vdks",
+}
+DETECTOR_NAMES = ("auto", *PLAIN_DETECTORS)
+# The registry of flows imports torch too, so its names are repeated here. A test compares them.
 FLOW_NAMES = "auto", "identity", "whiten", "realnvp", "spline", "glow", "paper-realnvp"
 ORDERS = "auto", "time", "shuffle"
 COLUMN_TYPES = "number", "category", "id"

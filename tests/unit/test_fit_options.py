@@ -15,7 +15,6 @@ from latentwatch.cli.commands import monitors
 from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import read_manifest
 from latentwatch.data.schema.columns import MAX_WIDTH
-from latentwatch.detection import DETECTORS
 from latentwatch.fit_options import FitOptions
 from latentwatch.flows import FLOWS
 from latentwatch.service.registry.warmup import WarmupOptions, read_warmup_options
@@ -23,7 +22,6 @@ from support import ROOT
 
 
 def test_the_names_and_limits_that_are_repeated_without_torch_are_right():
-    assert set(fit_options.DETECTOR_NAMES) == set(DETECTORS)
     assert set(fit_options.FLOW_NAMES) == {"auto", *FLOWS}
     assert fit_options.MAX_SEGMENT == MAX_WIDTH
 

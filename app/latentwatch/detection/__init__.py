@@ -3,8 +3,7 @@
 Each subpackage imports only those after it: fitting, reference, explain, calibration, detectors, preprocessing, inputs.
 """
 
-from latentwatch.detection.detectors.registry import DETECTORS
 from latentwatch.detection.fitting.api import fit, refit
 from latentwatch.detection.reference import Reference, load
 
-__all__ = ["DETECTORS", "Reference", "fit", "load", "refit"]
+__all__ = ["Reference", "fit", "load", "refit"]

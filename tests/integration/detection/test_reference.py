@@ -12,8 +12,8 @@ from scipy.stats import binom, ks_2samp
 
 import latentwatch
 from latentwatch.core.errors import BadInput, BadReference
-from latentwatch.detection import DETECTORS
 from latentwatch.detection.calibration import null_tables
+from latentwatch.fit_options import DETECTOR_NAMES
 from latentwatch.flows import FLOWS
 from support.samples import DEVICES, WINDOW, broken_customers, customers, needs_cuda
 
@@ -22,7 +22,7 @@ from support.samples import DEVICES, WINDOW, broken_customers, customers, needs_
 @pytest.mark.parametrize(
     ("detector", "flow", "width"),
     [
-        *((detector, "whiten", 7) for detector in DETECTORS),
+        *((detector, "whiten", 7) for detector in DETECTOR_NAMES),
         *((detector, "identity", 1) for detector in ("auto", "god2ks", "god1js", "klod", "tytest", "vdks", "rdks")),
         *(("auto" if flow == "realnvp" else "god2ks", flow, 3) for flow in FLOWS if FLOWS[flow].schedule),
     ],

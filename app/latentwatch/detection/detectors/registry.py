@@ -1,10 +1,11 @@
 """List the statistics and the detectors.
 
-To add a `--detector`, write its `Statistic` in one new file, and add one line to `_DETECTORS`. To add a statistic to
-the default detector, add its line to `_BUILTIN`, and its key to the `default_statistics` of an input kind.
+To add a `--detector`, write its `Statistic` in one new file, and add one line to `fit_options.PLAIN_DETECTORS`. To
+add a statistic that the default detector can use, add one line to `_BUILTIN`. Each input kind chooses among those.
 """
 
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Self
 
 from latentwatch.core.errors import BadReference
@@ -19,26 +20,10 @@ from latentwatch.detection.detectors.builtin.multivariate_mean import Multivaria
 from latentwatch.detection.detectors.builtin.novelty import Novelty
 from latentwatch.detection.detectors.builtin.residuals import Residuals, ScoreResiduals
 from latentwatch.detection.detectors.ensemble import Ensemble
-from latentwatch.detection.detectors.papers import accelerated, autoencoded, ddks, god1ks, god2ks, klod, tytest
 from latentwatch.detection.preprocessing import Inputs, Preprocessor
+from latentwatch.fit_options import PLAIN_DETECTORS
 
-_DETECTORS: dict[str, type[Statistic]] = {
-    "ddks": ddks.Ddks,
-    "ddks-mean": ddks.MeanDdks,
-    "ddks-subsampled": accelerated.SubsampledDdks,
-    "god1cvm": god1ks.God1cvm,
-    "god1js": god1ks.God1js,
-    "god1ks": god1ks.God1ks,
-    "god2cvm": god2ks.God2cvm,
-    "god2js": god2ks.God2js,
-    "god2ks": god2ks.God2ks,
-    "god2ks-autoencoder": autoencoded.Autoencoded,
-    "klod": klod.Klod,
-    "klod-mean": klod.KlodMean,
-    "rdks": accelerated.Rdks,
-    "tytest": tytest.TyTest,
-    "vdks": accelerated.Vdks,
-}
+_DETECTORS = {name: resolve_name(f"{__package__}.{path}") for name, path in PLAIN_DETECTORS.items()}
 _COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
 _BUILTIN: tuple[type[Statistic], ...] = (
     *_COLUMN_STATISTICS,
@@ -53,7 +38,6 @@ _BUILTIN: tuple[type[Statistic], ...] = (
     ScoreResiduals,
 )
 
-DETECTORS = ("auto", *_DETECTORS)
 STATISTICS = {statistic.stored_as: statistic for statistic in (*_BUILTIN, *_DETECTORS.values())}
 
 
