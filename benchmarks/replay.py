@@ -5,7 +5,7 @@ A fault is named if the incident has its column among the first two. Each fault 
 
 import argparse
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -109,10 +109,10 @@ def report(records: pd.DataFrame) -> None:
             print(f"| {name} | {len(plain)} | " + " | ".join(cells) + " |")
 
 
-def main(monitors: dict[str, Callable[[Stream], Monitor]] = MONITORS) -> None:
+def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
-    options.add_argument("--monitor", default=next(iter(monitors)), choices=list(monitors))
+    options.add_argument("--monitor", default="latentwatch", choices=list(MONITORS))
     options.add_argument("--only", nargs="+", default=TUNING_STREAMS + HELD_OUT_STREAMS)
     options.add_argument("--tuning", action="store_true", help="leave out the held-out streams and faults")
     options.add_argument("--seed", type=int, default=0)
@@ -122,7 +122,7 @@ def main(monitors: dict[str, Callable[[Stream], Monitor]] = MONITORS) -> None:
     for name in (name for name in arguments.only if name not in left_out):
         stream = load_stream(arguments.data, name)
         faults = [fault for fault in faults_of(stream) if fault not in left_out]
-        some, incidents = replay(stream, monitors[arguments.monitor](stream), faults, arguments.seed)
+        some, incidents = replay(stream, MONITORS[arguments.monitor](stream), faults, arguments.seed)
         records += some
         critical = sum(incident.severity == "critical" for incident in incidents)
         print(f"{name}, untouched: {critical} critical, {len(incidents) - critical} warnings", flush=True)

@@ -11,45 +11,48 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2_contingency, ks_2samp
 
+import latentwatch
+from latentwatch import alarms
 from replay_streams import Stream
 
 
 @dataclass(frozen=True)
 class Opened:
-    """An incident, as it opened."""
+    """Describe an incident as it opened."""
 
     window: int
     columns: list[str]
-    severity: str = "critical"  # a monitor without severities pages for everything
+    severity: str = "critical"  # A monitor without severities pages for everything.
     slice: dict[str, str] | None = None
     summary: str = ""
 
 
 class Monitor(Protocol):
+    """Define what the replay needs of a monitor. Its first state is None."""
+
     def measure(self, windows: list[pd.DataFrame]) -> list[Any]:
         """Return one result for each window. Windows do not affect each other."""
 
     def advance(self, state: Any, number: int, result: Any) -> tuple[Any, list[Opened], int]:
-        """Return the next state, the incidents that opened, and how many are open. The first state is None."""
+        """Return the next state, the incidents that opened, and a count that is above 0 while any is open."""
 
 
 class Latentwatch:
-    def __init__(self, stream: Stream) -> None:
-        import latentwatch
+    """Run the latentwatch that is on the path. To measure the first release, put its `app` folder on PYTHONPATH."""
 
+    def __init__(self, stream: Stream) -> None:
         self.reference = latentwatch.fit(stream.reference, window=stream.window, time=stream.time)
+        is_first_release = not hasattr(alarms, "evaluate")  # It has other names for the same two things.
+        self.evaluate = alarms.fold if is_first_release else alarms.evaluate
+        self.budget = alarms.Budget() if is_first_release else alarms.FalseAlarmBudget()
 
     def measure(self, windows: list[pd.DataFrame]) -> list[Any]:
         return self.reference.test_many(windows)
 
     def advance(self, state: Any, number: int, result: Any) -> tuple[Any, list[Opened], int]:
-        from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
-
-        run = evaluate(
-            state or AlarmState(), [ScoredWindow(window=number, time=None, verdict=result)], FalseAlarmBudget()
-        )
-        opened = [as_opened(incident) for incident in run.changes if incident.is_open]
-        return run.state, opened, int(run.alarms[-1])
+        scored = alarms.ScoredWindow(window=number, time=None, verdict=result)
+        run = self.evaluate(state or alarms.AlarmState(), [scored], self.budget)
+        return run.state, [as_opened(incident) for incident in run.changes if incident.is_open], int(run.alarms[-1])
 
 
 def as_opened(incident: Any) -> Opened:

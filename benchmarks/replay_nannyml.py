@@ -15,7 +15,7 @@ if __name__ == "__main__":
     calculator = nannyml.UnivariateDriftCalculator(list(reference), chunk_size=int(sys.argv[1])).fit(reference)
     fitted = calculator.result
     for rows in tables:
-        calculator.result = fitted.filter(period="reference")  # it would keep the results of every earlier call
+        calculator.result = fitted.filter(period="reference")  # Otherwise it keeps the results of every earlier call.
         results = calculator.calculate(rows).filter(period="analysis").to_df()
         alerts = results[[key for key in results if key[-1] == "alert"]]
         flagged = [[key[0] for key, alert in row.items() if alert is True] for row in alerts.to_dict("records")]

@@ -7,7 +7,8 @@ import numpy as np
 from latentwatch.alarms import AlarmState, ScoredWindow, update_alarm
 from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.core.results import Verdict
-from latentwatch.detection.symptoms import Table, fit_symptoms
+from latentwatch.data.schema import Batch
+from latentwatch.detection.symptoms import fit_symptoms
 
 WINDOW = 128
 CALM = Verdict(rows=WINDOW, reference="v", evidence=-2.0)
@@ -17,7 +18,9 @@ def table(columns, times=None):
     numbers = [cells for cells in columns.values() if cells.dtype != object]
     categories = [cells for cells in columns.values() if cells.dtype == object]
     rows = len(next(iter(columns.values())))
-    return Table(np.array(numbers, float).reshape(-1, rows).T, np.array(categories, object).reshape(-1, rows).T, times)
+    return Batch(
+        np.array(numbers, float).reshape(-1, rows).T, np.array(categories, object).reshape(-1, rows).T, times=times
+    )
 
 
 def fit(columns, times=None, window=WINDOW, ordered=False, **options):

@@ -1,4 +1,8 @@
-"""Decide which findings an open incident accounts for, and which of a new incident's findings is its cause."""
+"""Decide which findings an open incident accounts for, and which of a new incident's findings is its cause.
+
+The rules and their constants were set by hand on the tuning streams of benchmarks/replay.py. They trade a second
+incident for the same cause against a new cause that goes unreported.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -10,9 +14,9 @@ _CLEAREST_FIRST = (
     *("clock", "missing", "gaps", "stuck", "absent", "median", "default", "share", "relation", "level"),
     *("high", "low", "scatter", "roughness", "unseen", "rows", "drift"),
 )
-_FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # symptoms that one fault shows together
-_TELLING, _SHARP = 4.0, 10.0  # standard deviations
-_FAR_LARGER = 2.0  # a change must be so many times the open one's to count as another fault in the same column
+_FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # One fault shows the symptoms of a family together.
+_TELLING, _SHARP = 4.0, 10.0  # These are amounts of evidence, in standard deviations.
+_FAR_LARGER = 2.0  # A change must be this many times the open one's to count as another fault in the same column.
 
 
 def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
@@ -24,11 +28,11 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
             new.severity == "warning" and is_touched and (subject.symptom != "rows" or subject.column in owner.columns)
         )
     if subject.symptom in ("drift", "rows"):
-        if new.severity == "critical":  # the whole-row sum has counted only what no incident explains
+        if new.severity == "critical":  # The whole-row sum has counted only what no incident explains.
             return False
         return is_touched
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
-        return True  # it tracks only some of its findings, and the others go on showing for a while
+        return True  # It tracks only some of its findings, and the others go on showing for a while.
     same_column = [one.finding for one in owner.tracked if one.finding.subject.column == subject.column]
     if subject.symptom in DIRECT:
         family = next((some for some in _FAMILIES if subject.symptom in some), ())

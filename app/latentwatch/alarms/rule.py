@@ -1,7 +1,14 @@
-"""Open and resolve incidents, several at once.
+"""Open and resolve incidents, several at once. docs/alarms.md explains the rule to users.
 
-Findings come from four sources: steps in the symptom statistics, rare values that have gone, the whole-row sum,
-and each column's sum. Those that begin together form one incident, which resolves when all of them have ended.
+Findings come from four sources: steps in the symptom statistics, rare values that have gone, the whole-row CUSUM, and
+each column's CUSUM. Each judged window goes through the same stages:
+
+1. Follow the findings of each open incident, and resolve the incident if all of them have ended.
+2. Collect the new findings, and drop those that an open incident accounts for.
+3. Add a finding that began with an open incident to that incident.
+4. Make one new incident of the rest. It is critical if any of them is, and otherwise a warning.
+
+The limits were chosen by hand. They bound the size of the state, and the messages that one monitor can cause.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,16 +26,18 @@ from latentwatch.core.results import Feature
 from latentwatch.core.steps import LONGEST
 from latentwatch.core.wording import describe, headline
 
-MAX_OPEN = {"critical": 8, "warning": 4}  # further findings join the newest incident of their severity
-_MAX_TRACKED = 32  # findings of one incident
+MAX_OPEN = {"critical": 8, "warning": 4}  # Further findings join the newest incident of their severity.
+_MAX_TRACKED = 32  # One incident tracks at most this many findings.
 _MAX_COLUMNS = 256
 _MAX_SHOWN = 5
-_LONGEST_WAIT, _SETTLING = 3, 2  # windows
+_LONGEST_WAIT, _SETTLING = 3, 2  # Both are in windows.
 
 
 class AlarmUpdate(NamedTuple):
+    """Hold the new state and the changes: the incidents that have resolved, and then one that has opened, if any."""
+
     state: AlarmState
-    changes: tuple[Incident, ...] = ()  # those that this window resolved, and then the one that it opened, if any
+    changes: tuple[Incident, ...] = ()
 
 
 def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudget, prefix: str = "") -> AlarmUpdate:
@@ -165,7 +174,7 @@ def _open(
     # A column's slow sum that happens to end now is no part of a sudden fault.
     ranked = [one for one in ranked if severity == "warning" or one.finding.subject.symptom != "drift"] or ranked
     if any(one.position is not None and one.finding.severity == severity for one in ranked):
-        ranked = [one for one in ranked if one.position is not None]  # steps say more, and see their own end sooner
+        ranked = [one for one in ranked if one.position is not None]  # Steps say more, and see their own end sooner.
     firsts: dict[str, Finding] = {}
     for one in ranked:
         firsts.setdefault(one.finding.subject.column, one.finding)

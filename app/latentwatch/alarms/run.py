@@ -57,7 +57,8 @@ def evaluate(
         budget: How rarely healthy traffic may open an incident.
         prefix: The text that starts each incident's id.
     """
-    seen, alarms, changes = [], [], []
+    seen, alarms = [], []
+    changes: list[Incident] = []
     for scored in windows:
         state, changed = update_alarm(state, scored, budget, prefix)
         seen.append(scored)

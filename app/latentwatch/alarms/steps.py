@@ -1,4 +1,8 @@
-"""Find steps in the symptom statistics, and rare values that have gone, and see each of them end."""
+"""Find steps in the symptom statistics, and rare values that have gone, and see each of them end.
+
+Unless a source is given, a constant here was set by hand on the tuning streams of benchmarks/replay.py. It trades the
+faults that are named against incidents on healthy traffic.
+"""
 
 import math
 from collections.abc import Iterable
@@ -12,20 +16,21 @@ from latentwatch.alarms.state import History, Tracked
 from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Subject
 from latentwatch.core.steps import BEFORE, HISTORY, measure_steps, sides
 from latentwatch.core.symptoms import NEW_VALUE, Symptoms
+from latentwatch.core.wording import shorten
 
-MATERIAL_EFFECT = 0.2  # a small effect, by Cohen's convention; a smaller step is a warning
+MATERIAL_EFFECT = 0.2  # This is a small effect, by Cohen's convention. A smaller step is a warning.
 
-_SHARE_OF_BUDGET = 0.02  # for the steps, and as much again for the absences; their tails are not quite Gaussian
+_SHARE_OF_BUDGET = 0.02  # Steps get this share, and so do absences. It is small because their tails are not Gaussian.
 # After a step, a statistic may grow by this share of the step, or by so many standard errors. A ramp grows by
 # at least 0.67 of its apparent step when it has just begun.
 _LARGEST_GROWTH, _GROWTH_ERRORS = 0.4, 0.7
-_MAX_CANDIDATES = 128  # that are looked into in one window
+_MAX_CANDIDATES = 128  # At most this many statistics are looked into in one window.
 _LOGARITHMS = "scatter", "roughness"
-_ONE_TEST = 2.6  # standard deviations: 1% for one two-sided test
-_SUGGESTIVE = 2.8  # standard deviations
-_SUPPORTED_EFFECT = 0.3  # of a step that needs the support of unseen values
+_ONE_TEST = 2.6  # One two-sided test at 1% needs this many standard deviations.
+_SUGGESTIVE = 2.8  # A step of this many standard deviations is a hint.
+_SUPPORTED_EFFECT = 0.3  # A step that relies on unseen values needs at least this effect.
 _RECOVERY_WINDOWS = 3
-_LARGEST_VALUE = 6e4  # that half precision holds
+_LARGEST_VALUE = 6e4  # Half precision holds values up to this size.
 
 
 def threshold(tests: int, budget: float) -> float:
@@ -53,7 +58,7 @@ class StepTest:
 
         self.before, self.steps, local = measure_steps(self.values, self.lengths)
         self.noise = symptoms.noise
-        if min(self.rows) < symptoms.rows:  # earlier windows were smaller, so they are noisier
+        if min(self.rows) < symptoms.rows:  # Earlier windows were smaller, so they are noisier.
             weights = np.square(sum(sides(self.lengths)))
             inflation = weights @ (symptoms.rows / np.array(self.rows)).clip(1) / weights.sum(1)
             self.noise = self.noise * np.sqrt(inflation)[:, None]
@@ -116,7 +121,7 @@ class StepTest:
         squares: dict[str, float] = {}
         for i, evidence in zip(positions, self.evidence[:, positions].max(0).tolist(), strict=True):
             symptom = self.statistics.subjects[i].symptom
-            key = "relation" if symptom in INDIRECT else symptom  # they tell the same story
+            key = "relation" if symptom in INDIRECT else symptom  # The indirect symptoms count only once.
             squares[key] = max(squares.get(key, 0), min(evidence, 2 * self.limit) ** 2)
         if means := self.statistics.means(column):
             level, relation = means
@@ -165,13 +170,18 @@ class StepTest:
 
 
 def _finding(symptoms: Symptoms, position: int, began: int, effect: float, evidence: float) -> Finding:
+    """Return the finding of the statistic at `position`. A new value is named by its commonest text in this window."""
     subject = symptoms.statistics.subjects[position]
     if subject.slice and subject.slice[1] == NEW_VALUE:
         subject = replace(subject, slice=(subject.slice[0], symptoms.new_values.get(subject.slice[0], NEW_VALUE)))
     expected, observed = (float(figures[position]) for figures in (symptoms.expected, symptoms.observed))
-    is_new_value = subject.value == NEW_VALUE
+    if subject.value == NEW_VALUE:
+        commonest = symptoms.new_values.get(subject.column)
+        subject = replace(subject, value=commonest and shorten(commonest))
+    predictors = symptoms.statistics.predictors.get(subject.column, {}) if subject.symptom == "scatter" else {}
     return Finding(
-        subject=Subject("share", subject.column, symptoms.new_values.get(subject.column)) if is_new_value else subject,
+        subject=subject,
+        partner=max(predictors, key=predictors.__getitem__, default=None),
         severity="critical" if effect >= MATERIAL_EFFECT else "warning",
         began_window=began,
         effect=effect,
@@ -204,6 +214,6 @@ def follow_step(tracked: Tracked, steps: StepTest) -> Tracked:
     assert tracked.position is not None
     if tracked.finding.subject.symptom == "absent":
         return replace(tracked, recovery=float(tracked.position not in steps.absences))
-    value = float(steps.symptoms.values[tracked.position])  # what cannot be measured holds no incident open
+    value = float(steps.symptoms.values[tracked.position])  # What cannot be measured holds no incident open.
     is_back = math.isnan(value) or min((value - tracked.before) / tracked.step, value / tracked.step + 0.25) < 0.5
     return replace(tracked, recovery=max(0.0, tracked.recovery + (1.001 if is_back else -2) / _RECOVERY_WINDOWS))

@@ -1,7 +1,10 @@
 """Add up the evidence of the whole-row test, and see its findings end.
 
-The sum is of log-likelihood ratios, so healthy traffic takes at least e^threshold windows to reach the
-threshold (Lorden, 1971).
+The CUSUM (cumulative sum) adds log-likelihood ratios, so healthy traffic takes at least e^threshold windows on average
+to reach the threshold (Lorden, 1971). The threshold is therefore the log of the false-alarm budget.
+
+The constants were chosen by hand. Those for opening trade a quick alarm against alarms on short bursts, and those for
+recovery trade a quick resolution against an incident that opens again. benchmarks/budget.py measures the false alarms.
 """
 
 import math
@@ -14,18 +17,18 @@ from latentwatch.alarms.steps import MATERIAL_EFFECT
 from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature, MeanShifts, Verdict
 
-_NATS_PER_SIGMA = 3.0
-_LARGEST_DROP = 1.0  # in sigmas, so that a fault in every other window still adds up
-_RECOVERY_MARGIN = 0.75  # evidence must lie this far below zero to count as recovery
+_NATS_PER_SIGMA = 3.0  # Each standard deviation of evidence adds this much to the CUSUM.
+_LARGEST_DROP = 1.0  # A healthy window takes away at most this evidence, so a fault in every other window adds up.
+_RECOVERY_MARGIN = 0.75  # Evidence must lie this far below zero to count as recovery.
 _LARGEST_RECOVERY_STEP = 1.5
 _RECOVERY_THRESHOLD = 4.0
-_FULL_POWER = 100.0  # rows × effect²: ten standard errors
-_STILL_SHIFTED = 0.15  # of the threshold of a column's sum
-_MEMORY = 8  # windows, of the recent effect
-_LISTED = 20  # columns in a verdict
-# A verdict's score for a column, in standard deviations of the null:
-_TOUCHED = 3.5  # from here on, a new incident is taken to explain the column
-_OWN_CAUSE = 6.5  # a column that only follows another one's fault scores at most 4.5
+_FULL_POWER = 100.0  # With rows × effect² this large, a window would show the change at ten standard errors.
+_STILL_SHIFTED = 0.15  # A column whose CUSUM is above this share of its threshold has not recovered.
+_MEMORY = 8  # The recent effect is an average over about this many windows.
+_LISTED = 20  # A verdict lists at most this many columns.
+# The next two are a verdict's scores for a column, in standard deviations of the null.
+_TOUCHED = 3.5  # From this score on, a new incident is taken to explain the column.
+_OWN_CAUSE = 6.5  # A column that only follows another one's fault scores at most 4.5.
 
 
 def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
@@ -52,6 +55,7 @@ def _explains(owner: OpenIncident, feature: Feature) -> bool:
 
 
 def _evidence(verdict: Verdict) -> float:
+    """Return a window's evidence. A gross fault counts in full, and a negligible effect counts as clearly healthy."""
     if verdict.gross:
         return math.inf
     return (
@@ -70,7 +74,7 @@ def _has_stepped(cusum: RowsCusum, verdict: Verdict) -> bool:
 
 def _unexplained(cusum: RowsCusum, verdict: Verdict, incidents: Sequence[OpenIncident]) -> tuple[float, list[Feature]]:
     """Return the evidence that the open incidents do not account for, and the columns that it may be about."""
-    if _has_stepped(cusum, verdict):  # a warning accounts for no step
+    if _has_stepped(cusum, verdict):  # A warning accounts for no step.
         incidents = [one for one in incidents if one.incident.severity == "critical"]
     if not incidents:
         return _evidence(verdict), list(verdict.features)
@@ -81,6 +85,7 @@ def _unexplained(cusum: RowsCusum, verdict: Verdict, incidents: Sequence[OpenInc
 
 
 def accumulate(cusum: RowsCusum, scored: ScoredWindow, incidents: Sequence[OpenIncident], budget: float) -> RowsCusum:
+    """Add the evidence of one window that the open incidents do not explain. `budget` is in windows."""
     verdict = scored.verdict
     evidence, features = _unexplained(cusum, verdict, incidents)
     nats = _NATS_PER_SIGMA * verdict.weight * max(evidence, -_LARGEST_DROP)
@@ -113,7 +118,7 @@ def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_ste
     # Another incident's effect may hide this one's, which then shows only in the score of its column.
     is_sudden = _has_stepped(cusum, verdict) or (bool(incidents) and first.score >= 1.5 * _OWN_CAUSE)
     is_sudden &= cusum.windows <= (4 if is_ordered else 3)
-    if has_steps and is_ordered:  # real streams have bursts of odd rows, which the steps' own nulls allow for
+    if has_steps and is_ordered:  # Real streams have bursts of odd rows, which the steps' own nulls allow for.
         is_sudden &= verdict.gross and not cusum.was_gross and not incidents
     finding = Finding(
         subject=Subject("rows", first.name),

@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
-BEFORE = 8  # windows that make up the recent past
-LONGEST = 6  # windows over which a step is tested
-HISTORY = BEFORE + 1 + LONGEST  # one window lies between the two sides, because a fault may start inside it
+BEFORE = 8  # This many windows make up the recent past. It was set by hand on the replay's tuning streams.
+LONGEST = 6  # A step is tested over at most this many windows.
+HISTORY = BEFORE + 1 + LONGEST  # One window lies between the two sides, because a fault may start inside it.
 
 
 @cache

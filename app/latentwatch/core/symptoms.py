@@ -12,15 +12,21 @@ NEW_VALUE = "(new value)"  # This stands for every value of a categorical column
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Describe a reference's statistics. All of its windows share one such record."""
+    """Describe a reference's symptom statistics. All of its windows share one such record.
+
+    Attributes:
+        subjects: What each statistic is about.
+        predictors: For each column, how far a change of one standard deviation in another moves its prediction.
+        lengths: The numbers of windows over which a step is tested.
+        first_history: The recent past of a stream that has just begun, with shape (windows, statistics).
+        first_rows: The number of rows that each of those windows is worth.
+    """
 
     subjects: tuple[Subject, ...]
-    predictors: dict[
-        str, dict[str, float]
-    ]  # for each column, how far a change of 1 s.d. in another moves its prediction
-    lengths: tuple[int, ...]  # the numbers of windows over which a step is tested
-    first_history: np.ndarray  # (windows, statistics): the recent past of a stream that has just begun
-    first_rows: int  # the rows that each of those windows is worth
+    predictors: dict[str, dict[str, float]]
+    lengths: tuple[int, ...]
+    first_history: np.ndarray
+    first_rows: int
 
     @cached_property
     def rising(self) -> np.ndarray:
@@ -37,10 +43,12 @@ class Statistics:
 
     @cached_property
     def absences(self) -> np.ndarray:
+        """Return the positions of the statistics for absent values."""
         return np.flatnonzero([subject.symptom == "absent" for subject in self.subjects])
 
     @cached_property
     def by_column(self) -> dict[str, list[int]]:
+        """Return the positions of each column's statistics."""
         groups: dict[str, list[int]] = {}
         for position, subject in enumerate(self.subjects):
             groups.setdefault(subject.column, []).append(position)
@@ -54,13 +62,24 @@ class Statistics:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Symptoms:
-    """Hold the statistics of one window. The last axis of each array follows `statistics.subjects`."""
+    """Hold the symptom statistics of one window. The last axis of each array follows `statistics.subjects`.
+
+    Attributes:
+        statistics: The description of the statistics.
+        rows: The number of rows that they were measured on.
+        noise: The standard deviation of a step in healthy windows of this size, with shape (lengths, statistics).
+        values: The statistics, where 0 is usual and NaN is unknown. For "absent" it is the evidence in nats.
+        units: The effect of a change of 1 in each value.
+        expected: The figure that a finding would report for the reference.
+        observed: The figure that it would report for this window.
+        new_values: For each categorical column, its commonest value that the reference lacks.
+    """
 
     statistics: Statistics
     rows: int
-    noise: np.ndarray  # (lengths, statistics): the standard deviation of a step in healthy windows of this size
-    values: np.ndarray  # 0 is usual in the reference, and NaN is unknown; for `absent`, the evidence in nats
-    units: np.ndarray  # the effect of a change of 1 in the value
+    noise: np.ndarray
+    values: np.ndarray
+    units: np.ndarray
     expected: np.ndarray
     observed: np.ndarray
-    new_values: dict[str, str]  # for each categorical column, its commonest value that the reference lacks
+    new_values: dict[str, str]

@@ -26,7 +26,7 @@ def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
     measured = [verdict.symptoms for verdict in verdicts]
     if (first := next(filter(None, measured), None)) is None:
         return msgspec.msgpack.encode(verdicts)
-    own = [s and (s.rows, s.noise, s.values, s.units, s.expected, s.observed, s.new_values) for s in measured]
+    own = [(s.rows, s.noise, s.values, s.units, s.expected, s.observed, s.new_values) if s else None for s in measured]
     plain = [replace(verdict, symptoms=None) for verdict in verdicts]
     return msgspec.msgpack.encode(_WithSymptoms(plain, first.statistics, own), enc_hook=_save_array)
 

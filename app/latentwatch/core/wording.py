@@ -46,7 +46,11 @@ def _phrase(finding: Finding) -> str:
     subject, observed = finding.subject, finding.observed
     match subject.symptom:
         case "absent":
-            return "holds only its commonest value" if subject.value is None else f"{subject.value!r} no longer occurs"
+            return (
+                "holds only its commonest value"
+                if subject.value is None
+                else f"{_quoted(subject.value)} no longer occurs"
+            )
         case "clock":
             return "is out of step with the other columns" if observed is None else "disagrees with the rows' time"
         case "unseen":
@@ -80,7 +84,7 @@ def _phrase_of_figure(finding: Finding, observed: float) -> str:
         case "missing" if finding.subject.slice:
             return f"missing in {write_shares(observed)[0]} of these rows"
         case "new_value":
-            value = repr(finding.subject.value)
+            value = _quoted(finding.subject.value)
             what = f"new value {value}" if finding.count == 1 else f"{finding.count:,} new values, such as {value},"
             return f"{what} in {write_shares(observed)[0]} of {finding.unit}"
         case "range":
@@ -98,14 +102,14 @@ def _phrase_of_change(finding: Finding, expected: float, observed: float) -> str
         "gaps": "missing in many short gaps, which start",
         "stuck": "repeats the value before it",
         "rare_share": "rare values",
-        "share": "new values" if value is None else repr(value),
+        "share": "new values" if value is None else _quoted(value),
     }
     if symptom in shares:
         return f"{shares[symptom]} in {' → '.join(write_shares(expected, observed))} of {unit}"
     old, new = write_numbers(expected, observed, tolerance=finding.tolerance)
     match symptom:
         case "vanished":
-            return f"{value!r} has vanished (it was in {write_shares(expected)[0]} of {unit})"
+            return f"{_quoted(value)} has vanished (it was in {write_shares(expected)[0]} of {unit})"
         case "constant":
             return f"was always {old}, now {new} in {write_shares(finding.count / finding.total)[0]} of {unit}"
         case "one_value":
@@ -119,6 +123,10 @@ def _phrase_of_change(finding: Finding, expected: float, observed: float) -> str
         case "low" | "high":
             return f"its {symptom}est values are about {new}, and were about {old} in the reference"
     return f"{_factor(finding)}about {new} where {old} is expected"
+
+
+def _quoted(value: str | None) -> str:
+    return repr(shorten(value or ""))
 
 
 def _factor(finding: Finding) -> str:

@@ -1,8 +1,14 @@
+from dataclasses import asdict
+
+import msgspec
 import numpy as np
 import pytest
 from scipy.stats import ttest_ind
 
+from latentwatch.alarms import AlarmState, FalseAlarmBudget, evaluate
+from latentwatch.core.results import Verdict
 from latentwatch.core.steps import BEFORE, HISTORY, measure_steps
+from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.detection.symptoms import SymptomModel
 from latentwatch.detection.symptoms.calendar import DAY, HOUR, find_calendar_columns
 from latentwatch.detection.symptoms.statistics import keys_of
@@ -89,3 +95,46 @@ def test_only_functions_of_the_time_are_calendar_columns():
     }
     found = find_calendar_columns(table(columns, times), list(columns)[:4], ["day"])
     assert {column.name: column.field for column in found} == {"hour": "hour", "month": "month", "day": "weekday"}
+
+
+def test_verdicts_keep_their_symptoms_on_the_way_to_another_scorer():
+    rng = np.random.default_rng(0)
+    measured = [one.verdict for one in scored(fit(awkward(2000, rng)), awkward(3 * WINDOW + 2, rng))]
+    decoded = decode_verdicts(encode_verdicts(measured))
+    assert decoded == measured
+    assert decoded[-1].symptoms is None
+    for one, other in zip(measured[:-1], decoded, strict=False):
+        np.testing.assert_equal(asdict(other.symptoms), asdict(one.symptoms))
+
+
+def test_verdicts_without_symptoms_are_encoded_as_format_1_did():
+    assert decode_verdicts(msgspec.msgpack.encode([{"rows": 4, "reference": "v"}])) == [Verdict(rows=4, reference="v")]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("cell", [np.nan, np.inf, 1e300, -1e300, 0.0])
+def test_the_state_of_a_wild_fault_can_be_stored(cell, ordered):
+    rng = np.random.default_rng(0)
+    model, live = fit(awkward(3000, rng), ordered=ordered), awkward(12 * WINDOW, rng)
+    for cells in live.values():
+        cells[4 * WINDOW :] = "x" * 5000 if cells.dtype == object else cell
+    run = evaluate(AlarmState(), scored(model, live), FalseAlarmBudget())
+    assert msgspec.json.decode(msgspec.json.encode(run.state), type=AlarmState) == run.state
+    assert len(run.state.incident.summary) < 1000
+
+
+def test_the_stored_names_do_not_change():
+    arrays = fit(awkward(100, np.random.default_rng(0))).to_arrays()
+    assert set(arrays) == {
+        "layout.json",
+        *(f"scales.{name}" for name in ("origin", "spread", "softness", "mean", "gain")),
+        *(f"learned.{name}" for name in ("term_means", "term_spreads", "hourly_rows")),
+        *(f"regression.{name}" for name in ("on_context", "on_row")),
+        *(f"modes.{name}" for name in ("cells", "entries", "medians", "discrete", "seen", "ranges")),
+        *(f"nulls.{name}" for name in ("sizes", "centres", "noise", "usual", "absence_rates")),
+        *(f"nulls.{name}" for name in ("first_history", "first_rows")),
+    }
+    layout = msgspec.json.decode(arrays["layout.json"].tobytes())
+    assert set(layout) == {"numbers", "categories", "calendar_columns", "periods", "ordered", "sliced"}
+    assert set(layout["numbers"][0]) == {"name", "position", "context", "period", "has_gaps", "missing_with"}
+    assert set(layout["categories"][0]) == {"name", "position", "common", "rare", "context", "watched", "slices"}

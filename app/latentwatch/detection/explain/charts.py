@@ -14,6 +14,7 @@ from torch import Tensor
 
 from latentwatch.alarms import Incident, ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData, Comparison, Histogram, OutlierRowView, Scatter
+from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature
 from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
@@ -27,7 +28,10 @@ _BARS = 8
 _POINTS = 200
 _SAMPLED_ROWS = 5000  # At most this many rows of the reference are drawn.
 _THUMBNAIL = 64, 64
+_ALL = slice(None)
 _LOGARITHMIC_RATIO = 100  # An axis is logarithmic if its ends differ by more than this factor.
+
+Rows = np.ndarray | slice
 
 
 @torch.inference_mode()
@@ -40,13 +44,17 @@ def build_chart_data(
         ensemble: The fitted statistics of the reference that tested the window.
         batch: The window's rows.
         scored: The window's verdict. A column whose finding has a numeric partner is drawn against that partner.
-        incident: The incident that the charts are for, if any. Its columns come first, with its own words.
+        incident: The incident that the charts are for, if any. Its columns come first, with its own words, and a
+            column whose finding has a slice is drawn for the rows of that slice.
     """
     preprocessor, kind, verdict = ensemble.preprocessor, ensemble.preprocessor.kind, scored.verdict
     culprits = incident.features if incident else ()
     others = [one for one in verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features, batch = [*culprits, *others][:_TABLE_COLUMNS], kind.to_items(batch)
-    partners = {finding.subject.column: finding.partner for finding in verdict.findings}
+    # A column's chart follows the finding that its words came from.
+    from_verdict = {feature.name for feature in features if feature in verdict.features}
+    findings = {one.subject.column: one for one in (incident.findings if incident else ())}
+    findings |= {one.subject.column: one for one in verdict.findings if one.subject.column in from_verdict}
     values = preprocessor(batch, len(batch)).values
     columns = [
         _Numbers(preprocessor, position, values)
@@ -59,7 +67,11 @@ def build_chart_data(
         name, change = shorten(feature.name), shorten(feature.change, 400)
         if isinstance(column, _Categories):
             return Comparison(name=name, change=change, bars=column.bars())
-        partner = partners.get(feature.name) if feature in verdict.features else None
+        finding = findings.get(feature.name, Finding(Subject("rows")))
+        if within := finding.subject.slice:
+            name += " ({} = {})".format(*map(shorten, within))
+            column = _Numbers(preprocessor, column.position, values, *_rows_of_slice(preprocessor, batch, *within))
+        partner = finding.partner
         if partner is not None and (position := preprocessor.names.index(partner)) < preprocessor.numeric:
             scatter = column.against(_Numbers(preprocessor, position, values), shorten(partner))
             return Comparison(name=name, change=change, scatter=scatter)
@@ -88,10 +100,27 @@ def build_chart_data(
     )
 
 
+def _rows_of_slice(preprocessor: Preprocessor, batch: Batch, column: str, value: str) -> tuple[Rows, Rows]:
+    """Return the reference's rows and the window's rows that have a value. A side that has none gives all its rows."""
+    position = preprocessor.names.index(column)
+    code = preprocessor.category_codes[position - preprocessor.numeric](np.array([value], object))[0]
+    before = (_reference_codes(preprocessor, position) == code) & (code >= FIRST_COMMON)
+    now = batch.categories[:, position - preprocessor.numeric] == value
+    return before if before.any() else _ALL, now if now.any() else _ALL
+
+
+def _reference_codes(preprocessor: Preprocessor, position: int) -> np.ndarray:
+    """Return the code of each row of the reference, in a categorical column."""
+    scaling = preprocessor.scaling
+    return (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu().numpy()
+
+
 class _Numbers:
     """Draw a numeric column. Both sides are restored from standardised values, so that equal values stay equal."""
 
-    def __init__(self, preprocessor: Preprocessor, position: int, window: Tensor) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, position: int, window: Tensor, before: Rows = _ALL, now: Rows = _ALL
+    ) -> None:
         scaling, self.position = preprocessor.scaling, position
         centre, scale = float(scaling.centre[position]), float(scaling.scale[position])
         missing_sentinel, self._magnitude = float(scaling.missing_sentinel[position]), math.floor(math.log10(scale))
@@ -103,7 +132,8 @@ class _Numbers:
         everything = scaling.values[position].cpu().numpy()
         known = everything[everything != missing_sentinel]
         self._has_gaps, self._limits = len(known) < len(everything), restore(np.array([known.min(), known.max()]))
-        self.before, self.now = restore(_thin(everything, _SAMPLED_ROWS)), restore(window[position].cpu().numpy())
+        self.before = restore(_thin(everything[before], _SAMPLED_ROWS))
+        self.now = restore(window[position].cpu().numpy()[now])
 
     def distribution(self) -> tuple[Histogram | None, tuple[Bar, ...]]:
         """Return a histogram with bars for the rows that it leaves out, or only bars if there are few values."""
@@ -165,9 +195,9 @@ class _Categories:
     """Draw a categorical column."""
 
     def __init__(self, preprocessor: Preprocessor, position: int, batch: Batch) -> None:
-        scaling, self._codes = preprocessor.scaling, preprocessor.category_codes[position - preprocessor.numeric]
-        codes = (scaling.values[position] * scaling.scale[position] + scaling.centre[position]).round().long().cpu()
-        shares = (np.bincount(codes.numpy(), minlength=self._codes.levels) / len(codes)).tolist()
+        self._codes = preprocessor.category_codes[position - preprocessor.numeric]
+        codes = _reference_codes(preprocessor, position)
+        shares = (np.bincount(codes, minlength=self._codes.levels) / len(codes)).tolist()
         common = {self._codes.value_of(code): shares[code] for code in range(FIRST_COMMON, len(shares))}
         self._before: dict[str | None, float] = common | {None: shares[MISSING]}
         self._now: list[str | None] = batch.categories[:, position - preprocessor.numeric].tolist()

@@ -7,14 +7,14 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from latentwatch.detection.symptoms.table import Table
+from latentwatch.data.schema import Batch
 
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 365.2425 * 86_400
 
 Field = Literal["hour", "weekday", "month", "minute", "day of month", "time of day", "day of year"]
 # Summer time moves a local hour by one, and the first day of a season moves by a day.
 _NEIGHBOURS = {"hour": (1, 24), "time of day": (60, 1440), "day of year": (1, 372)}
-_AGREEMENT = 0.995  # a working-day flag, which holidays upset in 3% of rows, is no function of the time
+_AGREEMENT = 0.995  # A working-day flag, which holidays upset in 3% of rows, must not count.
 _MAX_SEASONS = 12
 _FEWEST_THINNED_ROWS = 32
 
@@ -27,9 +27,9 @@ class CalendarColumn:
     position: int
     numeric: bool
     field: Field
-    values: dict[int, float | str]  # for each value of the field that the reference has
+    values: dict[int, float | str]  # This is the column's value for each value of the field in the reference.
 
-    def disagrees(self, table: Table) -> np.ndarray:
+    def disagrees(self, table: Batch) -> np.ndarray:
         """Mark the rows that contradict their time. A time unlike any in the reference contradicts nothing."""
         if table.times is None:
             return np.zeros(len(table), bool)
@@ -44,6 +44,7 @@ class CalendarColumn:
 
 
 def field_of(times: np.ndarray, field: Field) -> np.ndarray:
+    """Return one field of each time, as an integer that counts from 0."""
     seconds = np.nan_to_num(times).astype(np.int64)
     match field:
         case "hour":
@@ -53,14 +54,14 @@ def field_of(times: np.ndarray, field: Field) -> np.ndarray:
         case "time of day":
             return seconds // 60 % 1440
         case "weekday":
-            return (seconds // DAY + 3) % 7  # from Monday
+            return (seconds // DAY + 3) % 7  # Monday is 0.
     days = (seconds // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     month, day = months.astype(np.int64) % 12, (days - months).astype(np.int64)
     return month if field == "month" else day if field == "day of month" else 31 * month + day
 
 
-def find_calendar_columns(table: Table, numeric: Sequence[str], categorical: Sequence[str]) -> list[CalendarColumn]:
+def find_calendar_columns(table: Batch, numeric: Sequence[str], categorical: Sequence[str]) -> list[CalendarColumn]:
     """Find the columns that one field of the time determines."""
     if table.times is None:
         return []
@@ -92,7 +93,7 @@ def find_calendar_columns(table: Table, numeric: Sequence[str], categorical: Seq
     return found
 
 
-def _cells(table: Table, position: int, numeric: bool) -> np.ndarray:
+def _cells(table: Batch, position: int, numeric: bool) -> np.ndarray:
     """Return one column. Numbers are rounded to single precision, in which they may travel."""
     with np.errstate(over="ignore"):
         return table.numbers[:, position].astype(np.float32).astype(float) if numeric else table.categories[:, position]
@@ -112,7 +113,7 @@ def harmonics(turns: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([np.cos(angles), np.sin(angles)])
 
 
-def calendar_terms(table: Table, periods: tuple[str, ...]) -> np.ndarray:
+def calendar_terms(table: Batch, periods: tuple[str, ...]) -> np.ndarray:
     """Return the regression terms of the calendar, with shape (terms, rows). They are NaN for a row with no time."""
     terms = [np.empty((0, len(table)), np.float32)]
     if not periods:

@@ -5,26 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourly_rows, usable_periods
+from latentwatch.detection.symptoms.columns import Category, Number, rank_values
 from latentwatch.detection.symptoms.model import Learned, SymptomModel
-from latentwatch.detection.symptoms.nulls import learn_nulls
+from latentwatch.detection.symptoms.nulls import fit_nulls
 from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure
-from latentwatch.detection.symptoms.table import Category, Number, Table, rank_values
 from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
 
 # These limits bound the time of scoring and the size of the rule's state. Other columns have the whole-row test.
 MAX_NUMBERS, MAX_CATEGORIES = 256, 64
 _MAX_INDICATORS, _MAX_WATCHED_VALUES, _MAX_SLICE_STATISTICS = 512, 256, 512
-_MAX_SLICES = 24  # values of a column that is sliced by default
-_LEAST_SHARE = 0.002  # of a value that is watched, or is a slice
-_MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # of terms
+_MAX_SLICES = 24  # A column with at most this many values is sliced by default.
+_LEAST_SHARE = 0.002  # A rarer value is not watched, and is not a slice.
+_MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # These limit the table of terms that the regressions see.
 _FOLDS = 8
 _MODES = 32
-_MAX_DISCRETE = 4096  # values
+_MAX_DISCRETE = 4096  # A column with more distinct values than this does not count as discrete.
 
 
 def fit_symptoms(
-    table: Table,
+    table: Batch,
     numeric: Sequence[str],
     categorical: Sequence[str],
     *,
@@ -35,17 +36,18 @@ def fit_symptoms(
     skip: Collection[str] = (),
     seed: int = 0,
 ) -> SymptomModel:
-    """Learn the symptom statistics of a table of at least 40 rows.
+    """Fit the symptom statistics of a table of at least 40 rows.
 
     Args:
-        table: the reference's rows, in time order if they have one.
-        numeric, categorical: the names of its columns.
-        window: the usual number of rows in a window.
-        ordered: whether neighbouring rows depend on each other.
-        context: columns that explain the others, and are not watched themselves.
-        slices: categorical columns to slice by, besides those with few values.
-        skip: columns to leave to the whole-row test, such as the components of a vector.
-        seed: for the random windows of the null.
+        table: The reference's rows, in time order if they have one.
+        numeric: The names of its numeric columns.
+        categorical: The names of its categorical columns.
+        window: The usual number of rows in a window.
+        ordered: Whether neighbouring rows depend on each other.
+        context: Columns that explain the others, and are not watched themselves.
+        slices: Categorical columns to slice by, besides those with few values.
+        skip: Columns to leave to the whole-row test, such as the components of a vector.
+        seed: The seed for the random windows of the null.
     """
     rng = np.random.default_rng(seed)
     sample = table[np.sort(rng.permutation(len(table))[: min(_MAX_ROWS, _MAX_CELLS // (len(numeric) + 1) + 2000)])]
@@ -59,7 +61,7 @@ def fit_symptoms(
     fold_of = np.arange(len(table)) * _FOLDS // len(table) if ordered else rng.permutation(len(table)) % _FOLDS
     terms = encode_rows(table[training], layout, scales, None).terms
     means = (np.nansum(terms, 1) / np.isfinite(terms).sum(1).clip(1)).astype(np.float32)[:, None]
-    means[: len(layout.numbers)] = 0  # scores are centred already, and `Scales` must be able to invert them
+    means[: len(layout.numbers)] = 0  # Scores are centred already, and `Scales` must be able to invert them.
     terms = np.nan_to_num(terms - means, copy=False)
     grams = [(some := terms[:, fold_of[training] == fold].astype(float)) @ some.T for fold in range(_FOLDS)]
     gram = np.sum(grams, 0)
@@ -73,7 +75,7 @@ def fit_symptoms(
         held_out.level[:, rows], held_out.relation[:, rows] = others.residuals(encoded.terms[:, rows], layout)
 
     modes = _find_modes(in_sample.take(np.arange(len(tested)) if ordered else rng.permutation(len(tested))), scales)
-    nulls = learn_nulls(
+    nulls = fit_nulls(
         lambda positions: measure(held_out.take(positions), layout, scales, modes),
         lambda positions: measure(in_sample.take(positions), layout, scales, modes),
         len(tested),
@@ -86,8 +88,8 @@ def fit_symptoms(
 
 
 def _choose_layout(
-    table: Table,
-    sample: Table,
+    table: Batch,
+    sample: Batch,
     numeric: Sequence[str],
     categorical: Sequence[str],
     ordered: bool,
@@ -95,6 +97,8 @@ def _choose_layout(
     slices: set[str],
     skip: set[str],
 ) -> Layout:
+    """Choose each column's role. Within the limits, the columns that the user has named come first."""
+
     def chosen(names: Sequence[str], most: int) -> list[int]:
         eligible = [j for j, name in enumerate(names) if name not in skip]
         return sorted(sorted(eligible, key=lambda j: names[j] not in context | slices)[:most])
@@ -153,6 +157,7 @@ def _period(column: np.ndarray) -> float:
 
 
 def _find_modes(rows: Rows, scales: Scales) -> Modes:
+    """Find each watched number's commonest values and median, and all the values of a discrete one."""
     count = len(rows.scores)
     cells, entries = np.full((count, _MODES), np.nan, np.float32), np.zeros((count, _MODES), np.float32)
     medians, discrete, seen = np.full((count, 1, 1), np.nan, np.float32), [], [np.empty(0, np.int64)]

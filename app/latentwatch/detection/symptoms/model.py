@@ -11,25 +11,30 @@ import numpy as np
 
 from latentwatch.core.findings import Subject
 from latentwatch.core.symptoms import Statistics, Symptoms
+from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import thinning
+from latentwatch.detection.symptoms.columns import NEW
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for, stack
 from latentwatch.detection.symptoms.statistics import Group, Modes, Rows, measure
-from latentwatch.detection.symptoms.table import NEW, Table
 from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
 
-_CHUNK_CELLS = 1 << 17  # of terms: what the cache holds
-_LEAST_INFLUENCE = 0.005  # of one column on the expected value of another, in standard deviations
+_CHUNK_CELLS = 1 << 17  # About this many terms fit the processor's cache.
+_LEAST_INFLUENCE = 0.005  # A smaller influence of one column on another, in standard deviations, is not kept.
 
 
 @dataclass(frozen=True)
 class Learned:
-    term_means: np.ndarray  # (terms, 1)
-    term_spreads: np.ndarray  # (terms,)
-    hourly_rows: np.ndarray  # (24,), or empty
+    """Hold the terms' means, with shape (terms, 1), their spreads, and the rows in each hour of the day, if known."""
+
+    term_means: np.ndarray
+    term_spreads: np.ndarray
+    hourly_rows: np.ndarray
 
 
 @dataclass(frozen=True)
 class SymptomModel:
+    """Hold all that is fitted for the symptom statistics of one reference."""
+
     layout: Layout
     scales: Scales
     learned: Learned
@@ -45,6 +50,7 @@ class SymptomModel:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        """Build a model from what `to_arrays` returned."""
         parts: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, array in arrays.items():
             part, name = key.split(".")
@@ -64,9 +70,10 @@ class SymptomModel:
 
     @cached_property
     def statistics(self) -> Statistics:
+        """Return the description of the statistics that every window's `Symptoms` share."""
         layout, rows = self.layout, FEWEST_ROWS
         numbers = np.zeros((rows, max(layout.positions, default=0) + 1))
-        blank = Table(numbers, np.full((rows, max((c.position for c in layout.categories), default=0) + 1), None))
+        blank = Batch(numbers, np.full((rows, max((c.position for c in layout.categories), default=0) + 1), None))
         subjects: list[Subject] = [one for group in self._groups(blank, rows)[1] for one in group.subjects()]
         names = [number.name for number in layout.numbers] + [category.name for category in layout.categories]
         by_term = np.square(self.regression.on_row[: layout.watched] * self.learned.term_spreads)
@@ -78,7 +85,7 @@ class SymptomModel:
         first_rows = int(self.nulls.first_rows[0])
         return Statistics(tuple(subjects), predictors, lengths_for(layout), self.nulls.first_history, first_rows)
 
-    def measure(self, windows: Sequence[Table]) -> list[Symptoms | None]:
+    def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
         """Measure each window by itself. One that is too small gets None."""
         by_size = defaultdict(list)
         results: dict[int, Symptoms] = {}
@@ -91,15 +98,15 @@ class SymptomModel:
                 results.update(zip(some, self._measure_equal([windows[i] for i in some]), strict=True))
         return [results.get(position) for position in range(len(windows))]
 
-    def _groups(self, table: Table, size: int) -> tuple[np.ndarray, list[Group]]:
+    def _groups(self, table: Batch, size: int) -> tuple[np.ndarray, list[Group]]:
         layout = self.layout
         flat = Rows.of(encode_rows(table, layout, self.scales, self.learned.term_means), self.regression, layout)
         rows = Rows(*(array.reshape(len(array), len(table) // size, size) for array in flat))
         return flat.codes, measure(rows, layout, self.scales, self.modes)
 
-    def _measure_equal(self, windows: list[Table]) -> list[Symptoms]:
+    def _measure_equal(self, windows: list[Batch]) -> list[Symptoms]:
         """Measure a window that is larger than any with a null as the mean of its pieces."""
-        given, table = len(windows[0]), Table.join(windows)
+        given, table = len(windows[0]), Batch.join(windows)
         size = min(given, int(self.nulls.sizes[-1]))
         pieces = -(-given // size)
         if given % size:

@@ -17,25 +17,37 @@ FEWEST_ROWS = 8
 _LARGEST_SIZE = 1024
 _RANDOM_WINDOWS = 256
 _MAX_ORDERED_WINDOWS = 1024
-_OFFSETS = 2  # a series is cut into windows in so many ways
-_FEWEST_WINDOWS = {True: 16, False: 4}  # that the reference must hold, if it is ordered and if it is not
-_RANDOM_EXTREME = 3.5  # no random window may lie more than so many standard deviations out
-_ORDERED_EXTREME = 4.5  # and no clear step of the reference
-_TAIL_ALLOWANCE = 1.2  # the tails rest on few rows and are skewed; at 1 they broke the budget on heavy-tailed rows
-_CLEAR_STEP = 3.0  # standard errors
+_OFFSETS = 2  # A series is cut into windows in this many ways.
+_FEWEST_WINDOWS = {True: 16, False: 4}  # The reference must hold so many windows, if ordered and if not.
+_RANDOM_EXTREME = 3.5  # No random window may lie more than this many standard deviations out.
+_ORDERED_EXTREME = 4.5  # The same holds for any clear step in an ordered reference.
+_TAIL_ALLOWANCE = 1.2  # The tails rest on few rows and are skewed. At 1, heavy-tailed rows broke the budget.
+_CLEAR_STEP = 3.0  # A step of this many local standard errors is clear.
 
-Measure = Callable[[np.ndarray], list[Group]]  # takes the positions of rows, with shape (windows, rows)
+Measure = Callable[[np.ndarray], list[Group]]  # It takes the positions of rows, with shape (windows, rows).
 
 
 @dataclass(frozen=True)
 class Nulls:
+    """Hold the null of each statistic, on a grid of window sizes.
+
+    Attributes:
+        sizes: The window sizes.
+        centres: The usual value of each statistic, with shape (sizes, statistics).
+        noise: The standard deviation of its steps, with shape (sizes, lengths, statistics).
+        usual: The usual observed figure, with shape (sizes, statistics).
+        absence_rates: For each watched value, the evidence in nats that one row without it gives.
+        first_history: The recent past of a stream that has just begun, with shape (windows, statistics).
+        first_rows: The number of rows that each of those windows is worth, with shape (1,).
+    """
+
     sizes: np.ndarray
-    centres: np.ndarray  # (sizes, statistics)
-    noise: np.ndarray  # (sizes, lengths, statistics)
-    usual: np.ndarray  # (sizes, statistics), of the observed figures
-    absence_rates: np.ndarray  # nats for each row that lacks a value
+    centres: np.ndarray
+    noise: np.ndarray
+    usual: np.ndarray
+    absence_rates: np.ndarray
     first_history: np.ndarray
-    first_rows: np.ndarray  # (1,)
+    first_rows: np.ndarray
 
     def at(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Interpolate the centres, the noise and the usual figures for one size of window."""
@@ -67,23 +79,24 @@ def stack(groups: list[Group], usual: np.ndarray | float = np.nan) -> np.ndarray
     return np.ascontiguousarray(table.swapaxes(1, 2))
 
 
-def learn_nulls(
+def fit_nulls(
     held_out: Measure, in_sample: Measure, rows: int, window: int, layout: Layout, rng: np.random.Generator
 ) -> Nulls:
+    """Fit the nulls. The two functions measure windows of the reference, with cross-fitted and with final residuals."""
     largest = max(FEWEST_ROWS, min(window, _LARGEST_SIZE, rows // _FEWEST_WINDOWS[layout.ordered]))
     sizes = sorted({max(FEWEST_ROWS, largest >> halvings) for halvings in range(8)})
     groups = held_out(np.arange(FEWEST_ROWS)[None])
     subjects = [subject for group in groups for subject in group.subjects()]
     least = np.concatenate([np.full(len(group.values), group.least_noise) for group in groups])
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a statistic may be unknown in every window
+        warnings.simplefilter("ignore", RuntimeWarning)  # A statistic may be unknown in every window.
         nulls = [_null(held_out, rows, size, least, layout, rng) for size in sizes]
     centres, noise, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
     noise[..., [subject.symptom in ("low", "high") for subject in subjects]] *= _TAIL_ALLOWANCE
     _borrow_for_new_slices(noise, subjects)
     history, first_rows = np.zeros((HISTORY, len(subjects)), np.float32), min(largest, rows // BEFORE)
     if layout.ordered:
-        # MeanShifts go on from where the final regression leaves them. Its errors would be too small for the rest.
+        # Means go on from where the final regression leaves them. Its errors would be too small for the rest.
         positions = _contiguous(rows, largest, 0)[-HISTORY:]
         is_level = [subject.symptom in ("level", "relation") for subject in subjects]
         latest = np.where(is_level, stack(in_sample(positions))[0], stack(held_out(positions))[0]) - centres[-1]
@@ -123,9 +136,9 @@ def _null(
         noise = _ordered_noise([_filled(series - centre) for series in values], least / size**0.5, lengths)
     else:
         spread = np.fmax(np.nanstd(values[0], 0), np.nanmax(np.abs(values[0] - centre), 0) / _RANDOM_EXTREME)
-        spread = np.fmax(spread / np.sqrt(1 - size / rows), least / size**0.5)  # they are drawn without replacement
+        spread = np.fmax(spread / np.sqrt(1 - size / rows), least / size**0.5)  # Rows are drawn without replacement.
         noise = standard_errors(lengths) * spread * _allowance(min(_RANDOM_WINDOWS, rows / 4))
-    noise[:, np.isnan(values[0]).mean(0) > 0.5] = np.inf  # what can seldom be measured has no null
+    noise[:, np.isnan(values[0]).mean(0) > 0.5] = np.inf  # A statistic that can seldom be measured has no null.
     return centre, noise, np.nanmedian(observed[0], 0)
 
 

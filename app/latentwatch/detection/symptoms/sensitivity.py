@@ -3,16 +3,17 @@
 import numpy as np
 
 from latentwatch.alarms.steps import MATERIAL_EFFECT, threshold
-from latentwatch.detection.symptoms import SymptomModel, Table
+from latentwatch.data.schema import Batch
+from latentwatch.detection.symptoms import SymptomModel
 from latentwatch.detection.symptoms.terms import LARGEST_SCORE, encode_rows
 
-SHIFTS = 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10  # in standard deviations
-_MARGIN = 2.5  # standard errors; the step is measured with noise, and so is the scatter that it is held against
-_LEAST_STEP = 1.5 * MATERIAL_EFFECT  # a shift moves the scores of some windows less than those of others
+SHIFTS = 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10  # These are in standard deviations.
+_MARGIN = 2.5  # The step and its standard error are both measured with noise, so allow this many standard errors.
+_LEAST_STEP = 1.5 * MATERIAL_EFFECT  # A shift moves the scores of some windows less than those of others.
 _SAMPLE_ROWS = 1000
 
 
-def smallest_shifts(model: SymptomModel, table: Table, budget: float) -> dict[str, float]:
+def smallest_shifts(model: SymptomModel, table: Batch, budget: float) -> dict[str, float]:
     """Return the shift, up or down, for each watched column. It is infinite if none of `SHIFTS` would do.
 
     `table` holds the reference's rows, and `budget` is in windows. The figure comes from the null of the column's

@@ -12,65 +12,93 @@ import numpy as np
 
 from latentwatch.core.findings import Subject, Symptom
 from latentwatch.core.symptoms import NEW_VALUE
-from latentwatch.detection.symptoms.table import FIRST_COMMON, MISSING, NEW
+from latentwatch.detection.symptoms.columns import FIRST_COMMON, MISSING, NEW
 from latentwatch.detection.symptoms.terms import LARGEST_SCORE, Encoded, Layout, Regression, Scales
 
-_LEAST_SIZE = 0.1  # standard deviations; it is added to the size of errors, so that an exact relation has some slack
-_LARGEST_RESIDUAL = 2.0  # standard deviations from the mean of the window
-_NEAR = 0.2  # standard deviations; a common value that has moved by less is still that value
-_TAIL = 12  # the lowest and highest values are this fraction of a window
+_LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
+_LARGEST_RESIDUAL = 2.0  # A residual is clipped at this many standard deviations from its window's mean.
+_NEAR = 0.2  # A common value that has moved by fewer standard deviations is still that value.
+_TAIL = 12  # The lowest and the highest values are each one part in this many of a window.
 # With these two, one row in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations.
 _PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, 0.2
 # A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
 _LEAST_SHARE_NOISE, _LEAST_NOISE = 0.55, 0.15
-_LOOKED_UP = 24  # values of a window, for the share that is unseen
+_LOOKED_UP = 24  # This many values of a window are looked up, for the share that is unseen.
 _MIX_UNIT = 0.3
-_PHASE_UNIT = 0.35  # so that summer time, which moves the day by 0.26 radians, is no event
+_PHASE_UNIT = 0.35  # With this, summer time, which moves the day by 0.26 radians, is too small to report.
 
 
 class Rows(NamedTuple):
+    """Hold what the statistics read of some rows. `Encoded` describes the fields that come from it.
+
+    Attributes:
+        level: The residuals given the context.
+        relation: The residuals given the whole row.
+        cycles: The cosines, and then the sines, of the columns that are cycles.
+    """
+
     standard: np.ndarray
     scores: np.ndarray
-    level: np.ndarray  # residuals given the context
-    relation: np.ndarray  # residuals given the whole row
+    level: np.ndarray
+    relation: np.ndarray
     codes: np.ndarray
     off_calendar: np.ndarray
     numbers: np.ndarray
     unbounded: np.ndarray
-    cycles: np.ndarray  # the cosines, and then the sines, of the columns that are cycles
+    cycles: np.ndarray
 
     @classmethod
     def of(cls, encoded: Encoded, regression: Regression, layout: Layout) -> "Rows":
+        """Apply the regressions to encoded rows."""
         standard, terms, codes, off_calendar, numbers, unbounded = encoded
         (level, relation), cycles = regression.residuals(terms, layout), terms[layout.targets[layout.watched :]]
         return cls(standard, terms[: layout.watched], level, relation, codes, off_calendar, numbers, unbounded, cycles)
 
     def take(self, positions: np.ndarray) -> "Rows":
+        """Return the rows at these positions, which may have the shape (windows, rows)."""
         return Rows(*(array.take(positions, axis=1) for array in self))
 
 
 @dataclass(slots=True)
 class Group:
-    """Hold the statistics of one symptom. Arrays have shape (statistics, windows)."""
+    """Hold the statistics of one symptom. Arrays have shape (statistics, windows).
+
+    Attributes:
+        subjects: A function that says what each statistic is about. Scoring does not call it.
+        values: The statistics.
+        least_noise: A floor on their noise, before it is divided by √rows.
+        observed: The figure to report for each.
+        expected: The figure to compare that with, or None for what is usual in the reference.
+        units: The effect of a change of 1 in a value.
+    """
 
     subjects: Callable[[], list[Subject]]
     values: np.ndarray
     least_noise: float
     observed: np.ndarray
-    expected: np.ndarray | None = None  # None stands for what is usual in the reference
+    expected: np.ndarray | None = None
     units: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True)
 class Modes:
-    """Hold the commonest values of each watched number, as cells of the grid. Arrays have shape (numbers, modes)."""
+    """Hold the commonest values of each watched number, as cells of the grid.
+
+    Attributes:
+        cells: The commonest cells, with shape (numbers, modes).
+        entries: The share of rows at which a run of each of them starts.
+        medians: The median's cell, with shape (numbers, 1, 1).
+        discrete: The numbers whose values nearly always recur.
+        seen: The sorted keys of all the values of those numbers.
+        ranges: Where their values are so dense that a gap between them is real, with shape (2, discrete, 1, 1).
+    """
 
     cells: np.ndarray
-    entries: np.ndarray  # the share of rows at which a run of each one starts
-    medians: np.ndarray  # (numbers, 1, 1)
-    discrete: np.ndarray  # the numbers whose values nearly always recur
-    seen: np.ndarray  # the sorted keys of all their values
-    ranges: np.ndarray  # (2, discrete, 1, 1): where their values are dense, so that a gap between them is real
+    entries: np.ndarray
+    medians: np.ndarray
+    discrete: np.ndarray
+    seen: np.ndarray
+    ranges: np.ndarray
 
     def look_up(self, numbers: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mark the values of the first discrete columns that are unseen, and all those that lie in the dense range."""
@@ -83,7 +111,7 @@ def keys_of(numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return one integer for each cell, made of its column and its value in the 11 bits of half precision."""
     with np.errstate(over="ignore"):
         bits = (numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.int64)
-    return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # halves round to even
+    return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # Halves round to even.
 
 
 def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +124,7 @@ def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def measure(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> list[Group]:
     """Return every group of statistics, always in the same order."""
-    with np.errstate(invalid="ignore", divide="ignore"):  # too few known cells give NaN, which means unknown
+    with np.errstate(invalid="ignore", divide="ignore"):  # Too few known cells give NaN, which means unknown.
         return [*_of_numbers(rows, layout, scales, modes), *_of_categories(rows, layout), *_of_clocks(rows, layout)]
 
 
@@ -138,7 +166,7 @@ def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Ite
         return ((np.where(missing, 0, values) if any_missing else values) @ ones) / known
 
     yield _shares(_about("missing", names), lacking, size)
-    if layout.ordered:  # an outage is one long gap, and a fault is many short ones
+    if layout.ordered:  # An outage is one long gap, and a fault is many short ones.
         alone = missing.copy()
         for j, number in enumerate(layout.numbers[:count]):
             if number.missing_with is not None:
@@ -154,7 +182,8 @@ def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Ite
         tried = _count(within)
         counts = _count(is_unseen) / np.where(tried < 3, np.nan, tried) * some.shape[-1]
         unseen = _shares(_about("unseen", [names[j] for j in modes.discrete]), counts, some.shape[-1])
-        unseen.least_noise = 1.2 * (size / some.shape[-1]) ** 0.5  # the reference has seen all of its own values
+        # The reference has no unseen values to show this noise.
+        unseen.least_noise = 1.2 * (size / some.shape[-1]) ** 0.5
         yield unseen
     in_mode = _count(cells == modes.cells[:, :1, None])
     yield Group(_about("absent", names), (in_mode == size).astype(float), np.inf, 1 - in_mode / size)
@@ -162,14 +191,15 @@ def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Ite
     yield default
 
     mean_score, level, error = mean(scores), mean(rows.level), mean(rows.relation[:count])
-    middle = np.nan_to_num(error).astype(np.float32)[..., None]  # so that one drift does not hide the next step
+    # Clip around the mean, so that a drift does not hide a step.
+    middle = np.nan_to_num(error).astype(np.float32)[..., None]
     bounded = np.minimum(np.maximum(rows.relation[:count], middle - _LARGEST_RESIDUAL), middle + _LARGEST_RESIDUAL)
     observed, *expected = scales.in_own_units(
         np.stack([mean(rows.unbounded[:count]), mean_score - level, mean_score - error])
     )
     yield Group(_about("level", names), level, _LEAST_NOISE, observed, expected[0])
     yield Group(_about("relation", names), mean(bounded), _LEAST_NOISE, observed, expected[1])
-    if not layout.has_context:  # only the means take account of it, so a new mix would move these
+    if not layout.has_context:  # Only the means allow for the context, so a new mix would move these.
         yield from tails
         yield _sizes(_about("scatter", names), mean(np.abs(bounded)))
     if layout.ordered and not layout.has_context:
@@ -195,7 +225,7 @@ def _of_sorted(
     cell, times = np.take_along_axis(entries, longest, -1), np.take_along_axis(lengths, longest, -1)[..., 0] + 1
     is_near = np.abs(cell - modes.cells[:, None]) <= _NEAR * scales.grid[: len(names), None]
     usual = (is_near * modes.entries[:, None]).max(-1) * size
-    usual = np.maximum(usual, modes.entries[:, :1] * size - in_mode)  # the commonest value may have moved further
+    usual = np.maximum(usual, modes.entries[:, :1] * size - in_mode)  # The commonest value may have moved further.
     default = _ties(_about("default", names), times, size)
     value = scales.origin[: len(names)] + cell[..., 0] * (scales.spread / scales.grid)[: len(names)]
     yield replace(default, values=default.values - _arcsine(usual, size), observed=value)
@@ -225,7 +255,7 @@ def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing
         if category.slices:
             slices += [(category.name, value) for value in (*category.common[: category.slices], NEW_VALUE)]
             members.append(codes[..., None] == np.append(FIRST_COMMON + np.arange(category.slices), NEW))
-    member = np.concatenate(members, -1).astype(np.float32)  # (windows, rows, slices)
+    member = np.concatenate(members, -1).astype(np.float32)  # Its shape is (windows, rows, slices).
     known, size = (~missing).astype(np.float32), missing.shape[-1]
 
     def about(symptom: Symptom) -> Callable[[], list[Subject]]:
@@ -251,7 +281,7 @@ def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing
     if len(discrete := modes.discrete[modes.discrete < layout.sliced]):
         is_unseen, within = np.zeros((2, *known.shape), np.float32)
         is_unseen[discrete], within[discrete] = modes.look_up(rows.numbers[discrete], discrete)
-        yield replace(contrast("unseen", is_unseen, within)[0], least_noise=0.4)  # that of a share of 20%
+        yield replace(contrast("unseen", is_unseen, within)[0], least_noise=0.4)  # This is the noise of a share of 20%.
     group, inside = contrast("relation", rows.relation[: layout.sliced].clip(-1, 1) * known, known)
     kinds = rows.unbounded[: layout.sliced], rows.scores[: layout.sliced] - rows.relation[: layout.sliced]
     group.observed, group.expected = (

@@ -6,48 +6,55 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import CalendarColumn, calendar_terms, harmonics
-from latentwatch.detection.symptoms.table import FIRST_COMMON, Category, Number, Table, encode
+from latentwatch.detection.symptoms.columns import FIRST_COMMON, Category, Number, encode
 
-GRID = 64  # values are equal if they agree to this fraction of their spread, so that rounding makes no ties
-LARGEST_SCORE = 6.0  # standard deviations; no one row may carry a window
-_MAX_TWO_TERMS = 32  # columns; in a wider table each has one term, to keep scoring quick
+GRID = 64  # Values are equal if they agree to one part in this many of their spread, so rounding makes no ties.
+LARGEST_SCORE = 6.0  # Scores are clipped at this many standard deviations, so that no row dominates a window.
+_MAX_TWO_TERMS = 32  # In a table with more columns, each has one term, to keep scoring quick.
 _CYCLE_HARMONICS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Hold the names and roles of the columns, and the other settings that are not arrays."""
+    """Hold the names and roles of the columns, and the other settings that are not arrays. It is stored as JSON."""
 
-    numbers: tuple[Number, ...]  # the watched ones first
+    numbers: tuple[Number, ...]  # The watched ones come first.
     categories: tuple[Category, ...]
     calendar_columns: tuple[CalendarColumn, ...]
     periods: tuple[str, ...]
     ordered: bool
-    sliced: int  # so many numeric columns are compared between slices
+    sliced: int  # This many numeric columns are compared between slices.
 
     @cached_property
     def watched(self) -> int:
+        """Return how many numeric columns are watched."""
         return sum(not number.context for number in self.numbers)
 
     @cached_property
     def has_context(self) -> bool:
+        """Say whether the user has named any context column."""
         return self.watched < len(self.numbers) or any(category.context for category in self.categories)
 
     @cached_property
     def cycles(self) -> list[int]:
+        """List the numbers that run in a cycle."""
         return [j for j, number in enumerate(self.numbers) if number.period]
 
     @cached_property
     def gappy(self) -> list[int]:
+        """List the numbers that have missing values in the reference."""
         return [j for j, number in enumerate(self.numbers) if number.has_gaps]
 
     @cached_property
     def positions(self) -> np.ndarray:
+        """Return the position of each number in a batch."""
         return np.array([number.position for number in self.numbers], int)
 
     @cached_property
-    def coders(self) -> list[dict[str | None, int]]:
+    def codes_by_value(self) -> list[dict[str | None, int]]:
+        """Return the code of each known value, for each categorical column."""
         return [category.codes() for category in self.categories]
 
     @cached_property
@@ -57,7 +64,7 @@ class Layout:
         owners = [*range(count)] * (2 if count <= _MAX_TWO_TERMS else 1) + self.gappy
         owners += [j for j in self.cycles for _ in range(2 * _CYCLE_HARMONICS)]
         owners += [count + j for j, category in enumerate(self.categories) for _ in category.common]
-        calendar = calendar_terms(Table(np.empty((1, 0)), np.empty((1, 0))), self.periods)
+        calendar = calendar_terms(Batch(np.empty((1, 0)), np.empty((1, 0))), self.periods)
         return np.array(owners + [-1] * len(calendar), int)
 
     @cached_property
@@ -74,14 +81,23 @@ class Layout:
 
 
 class Encoded(NamedTuple):
-    """Hold encoded rows. The last axis of each array follows the rows."""
+    """Hold encoded rows. The last axis of each array follows the rows.
 
-    standard: np.ndarray  # (numbers, rows), in standard deviations; NaN where missing
-    terms: np.ndarray  # (terms, rows), centred; the first are the numbers' scores, which are 0 where missing
-    codes: np.ndarray  # (categories, rows)
-    off_calendar: np.ndarray  # (calendar columns, rows)
-    numbers: np.ndarray  # (numbers, rows), as they came
-    unbounded: np.ndarray  # (numbers, rows): the scores before they were clipped, and NaN where missing
+    Attributes:
+        standard: The numbers in standard deviations, with NaN where missing.
+        terms: The centred terms. The first are the numbers' scores, which are 0 where missing.
+        codes: The codes of the categorical columns.
+        off_calendar: For each calendar column, a mask of the rows that contradict their time.
+        numbers: The numbers as they came.
+        unbounded: The numbers' scores before they were clipped, with NaN where missing.
+    """
+
+    standard: np.ndarray
+    terms: np.ndarray
+    codes: np.ndarray
+    off_calendar: np.ndarray
+    numbers: np.ndarray
+    unbounded: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -93,12 +109,13 @@ class Scales:
 
     origin: np.ndarray
     spread: np.ndarray
-    softness: np.ndarray  # the map is linear within about this many standard deviations of the origin
+    softness: np.ndarray  # The map is linear within about this many standard deviations of the origin.
     mean: np.ndarray
     gain: np.ndarray
 
     @classmethod
     def fit(cls, numbers: np.ndarray) -> "Scales":
+        """Fit the map of each column of `numbers`, which have shape (rows, columns)."""
         fitted = np.array([_fit_scale(column[np.isfinite(column)]) for column in numbers.T.astype(float)])
         origin, spread, *rest = fitted.reshape(-1, 5).T[:, :, None]
         return cls(origin, spread, *(array.astype(np.float32) for array in rest))
@@ -147,7 +164,7 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
     return origin, spread, softness, logs.mean(), 1 / logs.std() if np.ptp(logs) else softness
 
 
-def encode_rows(table: Table, layout: Layout, scales: Scales, term_means: np.ndarray | None) -> Encoded:
+def encode_rows(table: Batch, layout: Layout, scales: Scales, term_means: np.ndarray | None) -> Encoded:
     """Encode rows. A term that cannot be known stands at its mean, or is NaN if `term_means` is None."""
     count, terms = len(layout.numbers), np.empty((len(layout.owners), len(table)), np.float32)
     numbers = table.numbers.T[layout.positions]
@@ -163,8 +180,8 @@ def encode_rows(table: Table, layout: Layout, scales: Scales, term_means: np.nda
     for j in layout.cycles:
         blocks.append(harmonics(standard[j] * scales.spread[j] / layout.numbers[j].period, _CYCLE_HARMONICS))
     codes = np.empty((len(layout.categories), len(table)), np.int64)
-    for row, category, coder in zip(codes, layout.categories, layout.coders, strict=True):
-        row[:] = encode(table.categories[:, category.position], coder)
+    for row, category, mapping in zip(codes, layout.categories, layout.codes_by_value, strict=True):
+        row[:] = encode(table.categories[:, category.position], mapping)
         indicators = (row == FIRST_COMMON + np.arange(len(category.common))[:, None]).astype(np.float32)
         indicators[:, row < FIRST_COMMON] = np.nan
         blocks.append(indicators)
@@ -178,10 +195,14 @@ def encode_rows(table: Table, layout: Layout, scales: Scales, term_means: np.nda
 
 @dataclass(frozen=True)
 class Regression:
-    """Hold the weights of ridge regressions, one for each target."""
+    """Hold the weights of ridge regressions, one for each target.
 
-    on_context: np.ndarray  # (watched numbers, context terms)
-    on_row: np.ndarray  # (targets, terms); a column's own terms have no weight
+    `on_context` has shape (watched numbers, context terms), and `on_row` has shape (targets, terms). A column's own
+    terms have no weight.
+    """
+
+    on_context: np.ndarray
+    on_row: np.ndarray
 
     @classmethod
     def solve(cls, gram: np.ndarray, rows: int, layout: Layout) -> "Regression":
