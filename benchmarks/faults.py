@@ -139,8 +139,10 @@ def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged:
         pairs = ((event["data"]["incident"], event["type"]) for event in events if event["type"].startswith("drift."))
         return list(dict.fromkeys(pairs))
 
-    owed = [(one["id"], f"drift.{kind}") for one in incidents for kind in ("started", "resolved")]
-    owed = owed[:-1] if incidents and incidents[-1]["state"] == "open" else owed
+    # Incidents overlap. Within one window, the resolutions come before the start.
+    starts = [(one["opened_window"], "drift.started", one["id"]) for one in incidents]
+    ends = [(one["resolved_window"], "drift.resolved", one["id"]) for one in incidents if one["state"] != "open"]
+    owed = [(id, kind) for _, kind, id in sorted(starts + ends, key=lambda event: event[:2])]
     with suppress(Unavailable):
         site.wait(lambda: len(told()) >= len(owed), "the receiver")
     if told() != owed:
@@ -151,7 +153,7 @@ def cut_out(guard: str, folder: Path) -> None:
     """The replicas import the copy, while this process keeps the original."""
     copy = shutil.copytree(Path(latentwatch.__file__).parent, folder / "latentwatch")
     for file, (text, replacement) in GUARDS[guard].items():
-        source = (path := copy / "store" / file).read_text()
+        source = (path := copy / "service" / "store" / file).read_text()
         assert text in source, f"{file} has changed"
         path.write_text(source.replace(text, replacement))
     os.environ["PYTHONPATH"] = str(folder)

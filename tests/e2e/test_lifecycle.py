@@ -211,7 +211,7 @@ def test_a_waiting_refit_can_be_cancelled(site, old):
 def test_a_waiting_refit_fails_if_the_traffic_changes_again(site, old):
     old.save(site.models / "fickle")
     post(site.service, "fickle", gauges(1, 0))
-    for shift, windows, cause in (9, 5, "an incident opened"), (0, 20, "the incident ended"):
+    for shift, windows, cause in (9, 5, "an incident opened"), (0, 20, "an incident ended"):
         site.replica.http.post("/v1/monitors/fickle/refit").raise_for_status()
         post(site.service, "fickle", gauges(windows * SMALL, 2, shift))
         wait_for(lambda: site.service.get("fickle")["change"]["state"] == "failed", "the refit to fail")

@@ -17,7 +17,7 @@ from latentwatch.service.store.outbox import read_delivery_stats
 _LIVES = itertools.count(1)  # so that no two epochs are the same
 
 
-def incident(id, column="age"):
+def incident(id, column="age", **fields):
     return Incident(
         id=id,
         began_window=0,
@@ -33,6 +33,7 @@ def incident(id, column="age"):
         features=(Feature(column, 9.0, "median 41 → 492"),),
         unusual_window=1,
         unusual_rows=(),
+        **fields,
     )
 
 
@@ -40,12 +41,12 @@ def resolved(opened):
     return replace(opened, resolved_window=2, resolved_at=1_800_000_120.0, ending="recovered")
 
 
-async def publish(store, monitor, column="age", keep=1000, life=""):
+async def publish(store, monitor, column="age", keep=1000, life="", **fields):
     """Write the start of an incident, or the end of the open one. Ids are the monitor, `life` and a count."""
     state = key(monitor, "state")
     await store.redis.hsetnx(state, "epoch", int(time.time() * 1000) + next(_LIVES))
     before = await MonitorStore(store, monitor).snapshot()
-    opened = None if before.alarm.incident else incident(f"{monitor}{life}-{before.incidents + 1}", column)
+    opened = None if before.alarm.incident else incident(f"{monitor}{life}-{before.incidents + 1}", column, **fields)
     body = msgspec.json.encode(incident_event(monitor, opened or resolved(before.alarm.incident)))
     together = store.redis.pipeline(transaction=True)  # as a scorer's commit is
     together.xadd(key(monitor, "events"), {"event": body}, f"{before.events + 1}-0", keep, approximate=False)

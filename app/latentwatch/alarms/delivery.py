@@ -250,7 +250,7 @@ def _take(state: ReceiverState, event: Event, wanted: Subscription) -> None:
     state.cursor += 1
     if event.is_start and wanted.wants(event):
         state.open.setdefault(event.id, OpenItem(event))
-    elif event.id in state.open:
+    elif not event.is_start and event.id in state.open:
         _end(state, event)
 
 

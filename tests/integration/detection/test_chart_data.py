@@ -126,7 +126,8 @@ def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path
         assert await keep([2], latest=2, incidents=[0]) == [0, 2], "an incident takes over the strongest window"
         assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
         many = list(range(10, 10 + INCIDENTS_WITH_CHARTS))
-        assert await keep(many, incidents=many) == [2, *many]
+        assert await keep(many, incidents=many, still_open=[0]) == [0, 2, *many], "an open incident keeps its charts"
+        assert await keep([]) == [2, *many]
         assert (await read_chart_data(store, "m")).window == 2
         await store.close()
 

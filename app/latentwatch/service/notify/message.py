@@ -10,9 +10,10 @@ from latentwatch.alarms.events import Event, Topic, iso_time
 from latentwatch.core.results import ALL_MONITORS, page_query
 
 _REMOVED = "The monitor was removed."
+_INCIDENT_DEFAULTS = {"severity": "critical", "kind": "data", "slice": None}  # Events of format 1 lack these.
 _ENDINGS = {
     "drift": {
-        "recovered": "Its inputs look like the reference again.",
+        "recovered": "This change has ended.",
         "replaced": "The monitor has a new reference.",
         "removed": _REMOVED,
         "lost": "Redis lost the monitor's state. If the drift goes on, a new incident opens.",
@@ -44,7 +45,7 @@ class Message:
         """Return the message about an event, which is being sent for this reason."""
         query = page_query(event.data["monitor"], event.id if event.topic == "drift" else None)
         timestamp = iso_time(time.time()) if reason is Reason.REMINDER else event.timestamp
-        data = event.data | {"url": f"{public_url}/{query}"}
+        data = (_INCIDENT_DEFAULTS if event.topic == "drift" else {}) | event.data | {"url": f"{public_url}/{query}"}
         return cls(id=id, topic=event.topic, kind=reason.value, timestamp=timestamp, data=data)
 
     @classmethod
@@ -56,13 +57,19 @@ class Message:
         return cls(id=name, kind="test", timestamp=iso_time(time.time()), data=data)
 
     @property
+    def is_warning(self) -> bool:
+        """Return whether the incident or problem is only a warning."""
+        return self.data.get("severity") == "warning"
+
+    @property
     def headline(self) -> str:
-        """Return a short title that names the monitor."""
+        """Return a short title that names the monitor. It starts with the severity while something is open."""
         monitor = "latentwatch" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
         subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {monitor}"
+        severity = "Warning" if self.is_warning else "Critical"
         return {
-            "started": subject[0].upper() + subject[1:],
-            "reminder": f"Still open: {subject}",
+            "started": f"{severity}: {subject}",
+            "reminder": f"{severity}, still open: {subject}",
             "resolved": f"Resolved: {subject}",
             "test": "A test from latentwatch",
         }[self.kind]

@@ -48,7 +48,7 @@ class Receiver:
         self.name, self.type, self.monitors = settings.name, settings.type, settings.monitors
         self.protocol = RECEIVER_TYPES[settings.type](settings)
         remind_every = parse_duration(settings.remind_every) if settings.remind_every else math.inf
-        self.subscription = Subscription(remind_every=remind_every, warnings=self.protocol.takes_warnings)
+        self.subscription = Subscription(remind_every=remind_every, warnings=settings.min_severity == "warning")
         self.open_client()  # This refuses unusable proxy settings at the start. It opens no connection.
 
     def open_client(self) -> httpx.AsyncClient:

@@ -6,6 +6,7 @@ from latentwatch.alarms import Incident
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import MonitorStore
+from latentwatch.service.store.monitor import HISTORY_INCIDENTS
 
 # A call returns this many rows, or one chunk if that has more. It holds at most 4 MiB of numbers, plus one chunk.
 _ROWS_PER_CALL, _VALUES_PER_CALL = 1024, 1 << 19
@@ -48,10 +49,8 @@ async def read_verdicts(monitor_store: MonitorStore, scored: int, stop: int, row
 
 
 async def first_row_since_incident(monitor_store: MonitorStore) -> int:
-    """Return the first row since the latest incident began or, if the traffic recovered, since it resolved."""
-    for stored in await monitor_store.incidents(1):
-        incident = msgspec.json.decode(stored, type=Incident)
-        window = incident.resolved_window if incident.ending == "recovered" else incident.began_window
-        if bounds := await monitor_store.window_bounds(window or 0):
-            return bounds[1]  # That window itself may hold rows from before the change.
-    return 0
+    """Return the first row since the traffic last changed, which is when any incident began or recovered."""
+    incidents = [msgspec.json.decode(one, type=Incident) for one in await monitor_store.incidents(HISTORY_INCIDENTS)]
+    changes = [(one.resolved_window or 0) if one.ending == "recovered" else one.began_window for one in incidents]
+    bounds = await monitor_store.window_bounds(max(changes)) if changes else None
+    return bounds[1] if bounds else 0  # That window itself may hold rows from before the change.

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from latentwatch.core.errors import BadInput, BadReference, Conflict, TooLarge, UnknownMonitor
+from latentwatch.core.results import Feature
 from latentwatch.data.manifest import MANIFEST_FILE, Manifest, read_manifest
 from latentwatch.data.reference_files import write_reference
 from latentwatch.service.registry.folder_repository import is_fitted_version
@@ -73,7 +74,7 @@ async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, ve
 async def refit(
     repository: ModelRepository, monitor_store: MonitorStore, manifest: Manifest, rows: int | None
 ) -> Deployment:
-    """Submit a refit that accepts the open incident's change, or no change if none is open."""
+    """Submit a refit that accepts the changes of all open incidents, or no change if none is open."""
     name = monitor_store.name
     if is_placeholder(manifest.version):
         raise Conflict(f"{name} is still learning its first reference")
@@ -90,22 +91,27 @@ async def refit(
         first_row=await first_row_since_incident(monitor_store),
         windows_to_judge=state.windows,
     )
-    return await _submit(repository, monitor_store, await _accept_incident(monitor_store, deployment, state))
+    return await _submit(repository, monitor_store, await _accept_incidents(monitor_store, deployment, state))
 
 
-async def _accept_incident(monitor_store: MonitorStore, deployment: Deployment, state: RegistryState) -> Deployment:
-    """Return the refit with the open incident, if there is one, and with the change that it accepts."""
-    if (incident := state.alarm.incident) is None:
+async def _accept_incidents(monitor_store: MonitorStore, deployment: Deployment, state: RegistryState) -> Deployment:
+    """Return the refit with the open incidents, if there are any, and with the changes that it accepts."""
+    if not (incidents := [one.incident for one in state.alarm.open]):
         return deployment
-    deployment = replace(deployment, incident=incident.id, accepts=incident.summary)
+    accepts = "; ".join(incident.summary for incident in incidents)
+    deployment = replace(deployment, incidents=state.open_incident_ids, accepts=accepts)
+    features = [feature for incident in incidents for feature in incident.features]
     last = state.change
-    if last and last.incident == incident.id and last.left_out_from:
-        # The last refit failed and named a second change. Asking again accepts the latest traffic.
+    if last and last.incidents == deployment.incidents and last.left_out_from:
+        # The last refit failed and named a further change. Asking again accepts the latest traffic.
+        deployment = replace(deployment, first_row=last.left_out_from)
         (latest,) = await read_verdicts(monitor_store, state.scored, state.scored, rows=1)
-        accepts = latest.summary or None
-        return replace(deployment, first_row=last.left_out_from, accepts=accepts, accepted_features=latest.features)
-    strongest = await read_verdicts(monitor_store, state.scored, incident.unusual_window + 1, rows=1)
-    return replace(deployment, accepted_features=(strongest[0].features if strongest else ()) + incident.features)
+        return replace(deployment, accepts=latest.summary or None, accepted_features=(*latest.features, *features))
+    scores: list[Feature] = []
+    for incident in incidents:
+        for verdict in await read_verdicts(monitor_store, state.scored, incident.unusual_window + 1, rows=1):
+            scores += verdict.features
+    return replace(deployment, accepted_features=(*scores, *features))
 
 
 async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: WarmupOptions) -> None:

@@ -59,7 +59,7 @@ def select_normal_rows(rows: int, verdicts: Sequence[Verdict], alarm: AlarmState
 def select_incident_rows(
     batch: Batch, verdicts: Sequence[Verdict], accepted: Sequence[Feature], manifest: Manifest
 ) -> Selection:
-    """Select the rows of an open incident that show the accepted change and no other.
+    """Select the rows of the open incidents that show the accepted changes and no other.
 
     The verdicts show when another column starts to stand out. They cannot show a further change in a column that
     already does, because its score saturates, so those columns are searched for a step in the rows themselves.
@@ -67,7 +67,7 @@ def select_incident_rows(
     Args:
         batch: The candidate rows. They end with the last of `verdicts`.
         verdicts: The latest verdicts, oldest first.
-        accepted: The features of a window that shows the accepted change.
+        accepted: The features of the incidents, and of the windows that show them best.
         manifest: The manifest of the served reference.
     """
     changed = {one.name for one in accepted if one.change or one.score >= _CLEARLY_CHANGED}

@@ -62,12 +62,11 @@ def folder_error(state: RegistryState, folder: FolderStatus) -> str | None:
 
 def abort_reason(deployment: Deployment, state: RegistryState) -> str | None:
     """Return why a refit must not go on: the traffic is not what it was when the refit was requested."""
-    incident = state.alarm.incident.id if state.alarm.incident else ""
-    if deployment.kind != "refit" or deployment.version or incident == deployment.incident:
+    if deployment.kind != "refit" or deployment.version or state.open_incident_ids == deployment.incidents:
         return None
-    if incident:
+    if set(state.open_incident_ids) - set(deployment.incidents):
         return "an incident opened meanwhile; refit again if that traffic is the new normal"
-    return "the incident ended meanwhile, so the traffic is no longer what was to be accepted"
+    return "an incident ended meanwhile, so the traffic is no longer what was to be accepted"
 
 
 def candidate_rows(deployment: Deployment, state: RegistryState) -> range:

@@ -95,12 +95,14 @@ async def _read_refit_rows(
     if not (batch := await read_rows(monitor_store, wanted, manifest.schema.width)):
         return replace(deployment, state=DeploymentState.WAITING, skipped_rows=len(wanted)), None
     verdicts = await read_verdicts(monitor_store, state.scored, state.scored, len(batch))
-    if deployment.incident:
+    if deployment.incidents:
         selection = select_incident_rows(batch, verdicts, deployment.accepted_features, manifest)
     else:
         selection = select_normal_rows(len(batch), verdicts, state.alarm, state.scored)
     usable = np.flatnonzero(selection.usable)
-    deployment = replace(deployment, accepts=selection.accepts or deployment.accepts, left_out=selection.left_out)
+    # One verdict's summary may describe only one of several incidents.
+    accepts = selection.accepts if len(deployment.incidents) == 1 else None
+    deployment = replace(deployment, accepts=accepts or deployment.accepts, left_out=selection.left_out)
     if len(usable) >= deployment.rows:
         count = min(len(usable), deployment.most_rows or len(usable)) // manifest.segment * manifest.segment
         return deployment, batch[usable[len(usable) - count :]]

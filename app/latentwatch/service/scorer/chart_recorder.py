@@ -59,6 +59,7 @@ class ChartRecorder:
                 latest=last.window if shows_last else None,
                 strongest=strongest,
                 incidents=[incident.unusual_window for incident in opened],
+                still_open=[incident.unusual_window for incident in alarm_run.state.incidents],
             )
         if shows_last:
             self._drawn_at, self._drawn_outcome = time.monotonic(), outcome

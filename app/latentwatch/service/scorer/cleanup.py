@@ -19,7 +19,7 @@ _GRACE_SECONDS = 60  # Chosen by hand. A roll-out may delete a folder and write 
 
 
 class DeletedMonitorCleanup:
-    """Resolve the incident of a monitor that has lost its folder, and let its rows expire."""
+    """Resolve the incidents of a monitor that has lost its folder, and let its rows expire."""
 
     def __init__(self, store: Store, config: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
         """Take a function `present`, which returns the monitors that have a folder."""
@@ -50,5 +50,5 @@ class DeletedMonitorCleanup:
             await self._known.remove(name)
         elif not state.has_scorer:  # During a roll-out, other replicas may still have the folder.
             await queue.maintain("")  # This lets its kept rows expire.
-            if state.alarm.incident and await queue.end_incident():
-                log.warning("%s: its folder is gone, so incident %s is resolved", name, state.alarm.incident.id)
+            if state.alarm.open and await queue.end_incidents():
+                log.warning("%s: its folder is gone, so its open incidents are resolved", name)

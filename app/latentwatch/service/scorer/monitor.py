@@ -150,7 +150,8 @@ class Scorer:
             alarm_run = replace(alarm_run, changes=[*ended, *alarm_run.changes])
         if await self._queue.commit(lease, alarm_run):
             for change in alarm_run.changes:
-                log.info("%s: incident %s %s", self._name, change.id, "opened" if change.is_open else "resolved")
+                verb = "opened" if change.is_open else "resolved"
+                log.info("%s: incident %s %s (%s)", self._name, change.id, verb, change.severity)
 
     async def _draw(
         self,

@@ -107,6 +107,6 @@ class Scheduler:
 
 
 def _has_work(state: PollState) -> bool:
-    """Return whether windows are waiting, or whether a new reference has yet to end the old one's incident."""
+    """Return whether windows are waiting, or whether a new reference has yet to end the old one's incidents."""
     is_behind = state.windows > state.scored or state.alarm_reference != state.reference
     return state.phase is MonitorPhase.SERVING and is_behind

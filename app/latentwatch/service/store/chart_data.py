@@ -19,13 +19,16 @@ async def save_chart_data(
     latest: int | None,
     strongest: int | None,
     incidents: Sequence[int],
+    still_open: Sequence[int] = (),
 ) -> None:
     """Store chart data, and drop the data of windows that no longer have a role.
 
     `latest`, `strongest` and `incidents` say which windows have each role. A `latest` of None leaves that role as it
-    is. Nothing is stored unless `first_window` is the next window to be committed.
+    is. `still_open` has the windows of the open incidents, which are kept however many others have opened since.
+    Nothing is stored unless `first_window` is the next window to be committed.
     """
-    roles = "" if latest is None else latest, "" if strongest is None else strongest, " ".join(map(str, incidents))
+    needed = [*still_open] if strongest is None else [*still_open, strongest]
+    roles = "" if latest is None else latest, " ".join(map(str, needed)), " ".join(map(str, incidents))
     pairs = (field for chart_data in charts for field in (chart_data.window, msgspec.json.encode(chart_data)))
     await store.run("save_chart_data", monitor, "state exhibits", first_window, INCIDENTS_WITH_CHARTS, *roles, *pairs)
 

@@ -73,9 +73,9 @@ class Deployment:
 
     # What a refit may learn from.
     windows_to_judge: int = 0  # It waits for the verdicts of the windows that were closed when it was requested.
-    incident: str = ""  # The id of the incident that was open then.
+    incidents: tuple[str, ...] = ()  # These are the ids of the incidents that were open then, oldest first.
     accepts: str | None = None  # The changes that become normal, in words.
-    accepted_features: tuple[Feature, ...] = ()  # The columns' scores in a window that shows those changes.
+    accepted_features: tuple[Feature, ...] = ()  # The columns' scores in windows that show those changes.
     skipped_rows: int = 0  # Judged rows that its last attempt could not use.
     left_out: str | None = None  # A second change that it found and did not accept, in words.
     left_out_from: int = 0  # The row from which the traffic has been of its latest kind.
@@ -95,17 +95,17 @@ class Deployment:
         return replace(self, token=_new_token(), **changes)
 
 
-def upgrade_deployment(stored: bytes, alarm: bytes | None, events: int) -> bytes:
+def upgrade_deployment(stored: bytes, alarm: AlarmState, events: int) -> bytes:
     """Convert a deployment of format 1, given the alarm state and the count of events that are stored with it.
 
-    A refit of that format recorded the count of events, where this one records the open incident.
+    A refit of that format recorded the count of events, where this one records the open incidents.
     """
     deployment = msgspec.json.decode(stored, type=Deployment)
     if deployment.kind == "refit" and deployment.is_pending and not deployment.version:
         if msgspec.json.decode(stored).get("events", 0) != events:
             error = "an incident opened or ended meanwhile; refit again if the present traffic is the new normal"
             deployment = deployment.with_new_token(state=DeploymentState.FAILED, error=error)
-        elif incident := msgspec.json.decode(alarm or b"{}", type=AlarmState).incident:
-            deployment = deployment.with_new_token(incident=incident.id, accepts=incident.summary)
+        elif incident := alarm.incident:
+            deployment = deployment.with_new_token(incidents=(incident.id,), accepts=incident.summary)
             deployment = replace(deployment, accepted_features=incident.features)
     return msgspec.json.encode(deployment)

@@ -1,17 +1,19 @@
 """Upgrade what format 1 stored in Redis. Each hash is converted when it is first read, which is at the start.
 
 In format 1 a monitor's events alternated between the start and the end of an incident, and a receiver had at most
-one incident open. Format 2 has events for problems too.
+one incident open. Format 2 has several open incidents, and events for problems too.
 """
 
 from collections.abc import Mapping
 
 import msgspec
 
+from latentwatch.alarms import AlarmState
 from latentwatch.alarms.delivery import OpenItem, ReceiverState
 from latentwatch.alarms.events import Event
 from latentwatch.alarms.feed import FeedHistory
 from latentwatch.alarms.problems import ProblemState
+from latentwatch.alarms.upgrade import state_from_format_1
 from latentwatch.service.store.atomic import compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, key, translate_redis_errors
 from latentwatch.service.store.deployments import upgrade_deployment
@@ -28,9 +30,11 @@ async def upgrade_monitor(store: Store, monitor: str) -> None:
         # Its old rows must not look like a feed that has just begun, which would then be found silent.
         "watch": msgspec.json.encode(ProblemState(feed=FeedHistory(rows=int(rows or 0)))),
     }
+    state = state_from_format_1(msgspec.json.decode(alarm)) if alarm else AlarmState()
+    values["alarm"] = msgspec.json.encode(state)
     if change:
-        values["change"] = upgrade_deployment(change, alarm, int(events or 0))
-    expect = {"format": 1, "events": events, "change": change}
+        values["change"] = upgrade_deployment(change, state, int(events or 0))
+    expect = {"format": 1, "events": events, "change": change, "alarm": alarm}
     await compare_and_set(store, monitor, "state", expect=expect, values=values)
 
 

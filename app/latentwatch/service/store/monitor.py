@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from latentwatch.alarms import Incident, incident_document
 from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
@@ -122,9 +123,10 @@ class MonitorStore:
             return await self._redis.lrange(self._key("history"), skip, skip + limit - 1)
 
     async def incidents(self, limit: int) -> list[bytes]:
-        """Return the latest incidents as JSON, newest first."""
+        """Return the latest incidents as JSON, newest first. Those of format 1 gain the fields that they lack."""
         with translate_redis_errors():
-            return await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
+            stored = await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
+        return [msgspec.json.encode(incident_document(msgspec.json.decode(one, type=Incident))) for one in stored]
 
     async def rows(self, start: int, through: int | None = None) -> tuple[int, Batch | None]:
         """Return the number of the first row and the rows that are still kept, from `start` to the chunk `through`."""

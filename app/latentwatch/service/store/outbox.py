@@ -19,7 +19,7 @@ from latentwatch.core.errors import Unavailable
 from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, by_name, entry_number, key, translate_redis_errors
-from latentwatch.service.store.migration import upgrade_receiver
+from latentwatch.service.store.migration import upgrade_monitor, upgrade_receiver
 from latentwatch.service.store.state import MonitorState, decode_state
 
 _EVENTS_AT_ONCE = 16
@@ -123,8 +123,12 @@ class Outbox:
         while True:
             keys = f"state {self._key} events"
             reply = by_name(await self._store.run("read_outbox", self.monitor, keys, _EVENTS_AT_ONCE, *_STATE_FIELDS))
+            stored = dict(zip(_STATE_FIELDS, reply["state"], strict=True))
+            if stored["format"] == b"1":  # Until it is upgraded, its open incident would look lost.
+                await upgrade_monitor(self._store, self.monitor)
+                continue
             before = _decode_receiver(fields := by_name(reply["receiver"]))
-            state = change(before, self._view(reply["state"], reply["events"]), reply["now_ms"] / 1000)
+            state = change(before, self._view(stored, reply["events"]), reply["now_ms"] / 1000)
             if state == before or await compare_and_set(
                 self._store,
                 self.monitor,
@@ -135,8 +139,8 @@ class Outbox:
             ):
                 return state
 
-    def _view(self, values: list[bytes | None], entries: list[Any]) -> OutboxView:
-        snapshot = decode_state(dict(zip(_STATE_FIELDS, values, strict=True)), MonitorState)
+    def _view(self, stored: dict[str, bytes | None], entries: list[Any]) -> OutboxView:
+        snapshot = decode_state(stored, MonitorState)
         if snapshot.format > STATE_FORMAT:
             raise Unavailable(f"the state of {self.monitor} has the later format {snapshot.format}")
         events = {entry_number(id): msgspec.json.decode(by_name(pairs)["event"], type=Event) for id, pairs in entries}

@@ -84,6 +84,7 @@ class RegistryState(PollState):
         layout_from: The first row that has the present columns.
         reference_from: The first row that the present reference judges.
         filled_share: Whether rows were ever refused because the backlog filled the monitor's share of Redis's memory.
+        alarm: A summary of the alarm rule's state, as `encode_alarm` makes it.
         change: The latest deployment.
         folder_error: Why the version in the models folder cannot be served.
     """
@@ -104,6 +105,11 @@ class RegistryState(PollState):
     def backlog_bytes(self) -> int:
         """Return the size of the rows that are not scored yet."""
         return self.bytes - self.scored_bytes
+
+    @property
+    def open_incident_ids(self) -> tuple[str, ...]:
+        """Return the ids of the open incidents, oldest first."""
+        return tuple(one.incident.id for one in self.alarm.open)
 
     def rows_from(self, first_row: int) -> range:
         """Return the numbers of the rows from `first_row` on that a fit can use."""
@@ -183,7 +189,7 @@ class MonitorState(RegistryState):
 
     def open_events(self, monitor: str) -> list[Event]:
         """Return the start of every incident and every episode of a problem that is open."""
-        incidents = [incident_event(monitor, self.alarm.incident)] if self.alarm.incident else []
+        incidents = [incident_event(monitor, one.incident) for one in self.alarm.open]
         return incidents + [episode.event(monitor) for episode in self.watch.open.values()]
 
     @property

@@ -14,6 +14,7 @@ from latentwatch.core.results import Verdict
 from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.data.schema import Batch
 from latentwatch.service.store import monitor
+from latentwatch.service.store.alarm_state import decode_alarm, encode_alarm
 from latentwatch.service.store.atomic import EVENTS_KEPT
 from latentwatch.service.store.connection import Store, by_name, key, translate_redis_errors
 from latentwatch.service.store.deployments import is_placeholder
@@ -123,7 +124,7 @@ class WorkQueue:
             reference=reference.decode(),
             is_new_reference=is_new_reference,
             learned_rows=claim["learned_rows"],
-            state=claim["alarm"] and msgspec.json.decode(claim["alarm"], type=AlarmState),
+            state=claim["alarm"] and decode_alarm(claim["alarm"], claim["rule_state"]),
             verdicts=claim["verdicts"] and decode_verdicts(claim["verdicts"]),
             tries=claim["tries"],
             time=claim["now_ms"] / 1000,
@@ -162,14 +163,14 @@ class WorkQueue:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
         return await self._commit((lease.epoch, lease.first, lease.fence, lease.reference), alarm_run)
 
-    async def end_incident(self) -> bool:
-        """Resolve the incident of a monitor that is not scored any more. Return False if nothing changed."""
+    async def end_incidents(self) -> bool:
+        """Resolve the open incidents of a monitor that is not scored any more. Return False if nothing changed."""
         names = "alarm", "epoch", "scored", "fence", "alarm_reference"
         with translate_redis_errors():
             alarm, epoch, scored, fence, reference = await self._store.redis.hmget(key(self.name, "state"), names)
         if not alarm:
             return False
-        state, ended = reset(msgspec.json.decode(alarm, type=AlarmState), int(scored), time.time(), "removed")
+        state, ended = reset(decode_alarm(alarm), int(scored), time.time(), "removed")
         seen = epoch, scored, fence, reference
         return bool(ended) and await self._commit(seen, AlarmRun(state, [], [], list(ended)))
 
@@ -179,7 +180,7 @@ class WorkQueue:
         parked = sum(document["status"] == "parked" for document in documents)
         opened = sum(incident.is_open for incident in alarm_run.changes)
         limits = *self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT
-        arguments: list[Any] = [*seen, encode(alarm_run.state), latest, parked, *limits, opened, len(documents)]
+        arguments: list[Any] = [*seen, *encode_alarm(alarm_run.state), latest, parked, *limits, opened, len(documents)]
         arguments += map(encode, documents)
         for one in alarm_run.changes:
             arguments += one.opened_window, encode(incident_document(one)), encode(incident_event(self.name, one))

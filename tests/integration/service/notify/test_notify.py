@@ -110,6 +110,20 @@ def test_each_protocol_takes_a_start_and_a_resolution(site, column):
     assert slack.taken[1]["text"].startswith("Resolved")
 
 
+def test_a_warning_reaches_only_the_receivers_that_take_warnings(site):
+    webhook, slack, pagerduty = site.add(SignedWebhook), site.add(Slack), site.add(PagerDuty)
+    strict, eager = site.add(SignedWebhook, min_severity="critical"), site.add(PagerDuty, min_severity="warning")
+    site.start()
+    site.publish(2, severity="warning", slice={"carrier": "WN" * 500})
+    site.publish(2)
+    told = [(one["data"]["severity"], one["data"]["kind"], one["data"]["slice"]) for one in webhook.wait(4)[::2]]
+    assert told == [("warning", "data", {"carrier": ("WN" * 500)[:253] + "…"}), ("critical", "data", None)]
+    assert [one["text"].partition(":")[0] for one in slack.wait(4)] == ["Warning", "Resolved", "Critical", "Resolved"]
+    assert [one["payload"]["severity"] for one in eager.wait(4)[::2]] == ["warning", "error"]
+    assert [one["data"]["incident"] for one in strict.wait(2)] == [f"{site.monitor}-2"] * 2
+    assert [one["dedup_key"].rpartition("/")[2] for one in pagerduty.wait(2)] == [f"{site.monitor}-2"] * 2
+
+
 def test_a_webhook_is_retried_in_order_under_one_id(site):
     webhook = site.add(SignedWebhook)
     webhook.replies = [(307, {"location": "/elsewhere"}), 404]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import redis
@@ -329,7 +330,11 @@ def test_a_refit_that_was_pending_in_format_1_goes_on(run, events_at_request, ou
             '{"kind":"refit","id":"5ca1ab1e","state":"waiting","time":1.5,"version":null,"in_place":false,"rows":200,'
             f'"most_rows":null,"first_row":20,"events":{events_at_request},"error":null,"token":"0ddba11"}}'
         )
-        await site.store.redis.hset(key(name, "state"), mapping={"format": 1, "events": 1, "change": stored})
+        incident = (await site.monitor_store.snapshot()).alarm.incident
+        alarm = msgspec.json.encode({"pressure": 1, "began": None, "strongest": None, "calm": 0, "incident": incident})
+        await site.store.redis.hdel(key(name, "state"), "rule_state")
+        fields = {"format": 1, "events": 1, "change": stored, "alarm": alarm}
+        await site.store.redis.hset(key(name, "state"), mapping=fields)
         await fit_and_install(site)
         change = (await site.monitor_store.snapshot()).change
         assert (change.id, change.state) == ("5ca1ab1e", outcome)

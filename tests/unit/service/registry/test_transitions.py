@@ -20,6 +20,7 @@ LEARNER = FolderStatus(SEEN, WarmupOptions(rows=100, window=10).placeholder_mani
 OLD, NEW = (FolderStatus(SEEN, replace(LEARNER.manifest, version=version), written=50) for version in ("old", "new"))
 BROKEN = FolderStatus(SEEN, error="damaged")
 ALARM = AlarmState(open=(SimpleNamespace(incident=SimpleNamespace(id="7", severity="critical")),))
+TWO = AlarmState(open=(*ALARM.open, SimpleNamespace(incident=SimpleNamespace(id="9", severity="warning"))))
 
 
 def serving(kind=None, state=None, **deployment):
@@ -63,10 +64,13 @@ CASES = {
     "a refit with an older reference's rows": (
         serving("refit", {"reference_from": 10}, rows=100), OLD, SEEN, Action.WAIT),
     "a refit behind a backlog": (serving("refit", rows=50, windows_to_judge=11), OLD, SEEN, Action.WAIT),
-    "a refit of the open incident": (serving("refit", {"alarm": ALARM}, incident="7"), OLD, SEEN, Action.RUN_JOB),
+    "a refit of the open incident": (serving("refit", {"alarm": ALARM}, incidents=("7",)), OLD, SEEN, Action.RUN_JOB),
     "an incident opened": (serving("refit", {"alarm": ALARM}), OLD, SEEN, Action.ABORT),
-    "the incident ended": (serving("refit", incident="7"), OLD, SEEN, Action.ABORT),
-    "another incident opened": (serving("refit", {"alarm": ALARM}, incident="3"), OLD, SEEN, Action.ABORT),
+    "the incident ended": (serving("refit", incidents=("7",)), OLD, SEEN, Action.ABORT),
+    "another incident opened": (serving("refit", {"alarm": ALARM}, incidents=("3",)), OLD, SEEN, Action.ABORT),
+    "a refit of two incidents": (serving("refit", {"alarm": TWO}, incidents=("7", "9")), OLD, SEEN, Action.RUN_JOB),
+    "a lesser incident opened": (serving("refit", {"alarm": TWO}, incidents=("7",)), OLD, SEEN, Action.ABORT),
+    "one of two incidents ended": (serving("refit", {"alarm": ALARM}, incidents=("7", "9")), OLD, SEEN, Action.ABORT),
     "an incident after the fit": (serving("refit", {"alarm": ALARM}, version="new"), OLD, SEEN, Action.RUN_JOB),
 }  # fmt: skip
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
+from latentwatch.core.findings import Severity
 from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
 
@@ -38,6 +39,7 @@ class ReceiverSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_err
     url: Secret
     monitors: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*?-]+$")], ...] = Field(default=("*",), min_length=1)
     remind_every: Duration | None = None
+    min_severity: Severity = "warning"
 
     def describe(self, key: str) -> str:
         """Return the words with which an error names one of this receiver's keys."""
@@ -52,14 +54,12 @@ class ReceiverProtocol(ABC):
         spacing: The shortest time between two requests, in seconds.
         pause_after_429: How many seconds to wait after a 429 that has no Retry-After header.
         retries_refusals: Whether a message is sent again after a 4xx status.
-        takes_warnings: Whether the receiver is also told of problems that are only warnings.
     """
 
     settings_model: ClassVar[type[ReceiverSettings]] = ReceiverSettings
     spacing: ClassVar[float] = 0
     pause_after_429: ClassVar[float] = 1
     retries_refusals: ClassVar[bool] = False
-    takes_warnings: ClassVar[bool] = True
 
     def __init__(self, settings: ReceiverSettings) -> None:
         self.url = settings.url.read(settings.describe("url"))
@@ -92,7 +92,16 @@ def brief_data(message: Message) -> dict[str, Any]:
             one | {"name": truncate(one["name"], _LONGEST_NAME), "change": truncate(one["change"], 2 * _LONGEST_NAME)}
             for one in data["features"]
         ]
-    return data
+    return data | {name: _truncate_names(data[name]) for name in ("slice", "findings") if name in data}
+
+
+def _truncate_names(value: Any) -> Any:
+    """Cut every text in a JSON value. In a slice and in findings, the long ones are names of columns and categories."""
+    if isinstance(value, dict):
+        return {_truncate_names(name): _truncate_names(one) for name, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_truncate_names(one) for one in value]
+    return truncate(value, _LONGEST_NAME) if isinstance(value, str) else value
 
 
 def truncate(text: str, limit: int) -> str:

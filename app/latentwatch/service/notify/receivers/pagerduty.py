@@ -3,15 +3,17 @@
 from typing import Any, Literal
 
 from latentwatch.core.errors import BadInput
+from latentwatch.core.findings import Severity
 from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.receivers.base import ReceiverProtocol, ReceiverSettings, brief_data, truncate
 
 
 class PagerDutySettings(ReceiverSettings, frozen=True):
-    """Add the key of the integration and the severity of its alerts."""
+    """Add the key of the integration and the PagerDuty severity that a critical incident gets."""
 
     routing_key: Secret
+    min_severity: Severity = "critical"  # An alert wakes people up.
     severity: Literal["critical", "error", "warning", "info"] = "error"
     url: Secret = Secret(value="https://events.pagerduty.com/v2/enqueue")
 
@@ -22,7 +24,6 @@ class PagerDuty(ReceiverProtocol):
     settings_model = PagerDutySettings
     spacing = 0.5
     pause_after_429 = 30
-    takes_warnings = False  # An alert wakes people up.
 
     _SUMMARY_LENGTH = 1024  # This is PagerDuty's limit.
 
@@ -38,15 +39,14 @@ class PagerDuty(ReceiverProtocol):
         resolve = alert | {"event_action": "resolve"}
         if message.kind == "resolved":
             return [resolve]
-        details: dict[str, Any] = {
-            name: data[name] for name in ("incident", "kind", "reference", "score", "effect") if name in data
-        }
+        shown = "incident", "severity", "kind", "slice", "reference", "score", "effect"
+        details: dict[str, Any] = {name: data[name] for name in shown if data.get(name) is not None}
         if "features" in data:
             details["changes"] = {one["name"]: one["change"] for one in data["features"] if one["change"]}
         payload = {
             "summary": truncate(f"{message.headline}: {message.text}", self._SUMMARY_LENGTH),
             "source": data["monitor"],
-            "severity": self._severity,
+            "severity": "warning" if message.is_warning and self._severity != "info" else self._severity,
             "timestamp": message.timestamp,
             "class": message.topic,
             "custom_details": details,

@@ -25,8 +25,9 @@ class Slack(ReceiverProtocol):
         if (began := data.get("began_at")) is not None:
             fallback = f"{datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC"
             footer += f"  ·  began <!date^{int(began)}^{{date_short_pretty}} at {{time}}|{fallback}>"
+        sign = "🟡" if message.is_warning and message.kind != "resolved" else _SIGNS[message.kind]
         blocks = [
-            {"type": "header", "text": {"type": "plain_text", "text": f"{_SIGNS[message.kind]} {message.headline}"}},
+            {"type": "header", "text": {"type": "plain_text", "text": f"{sign} {message.headline}"}},
             {"type": "section", "text": changes},
             {"type": "context", "elements": [{"type": "mrkdwn", "text": footer, "verbatim": True}]},
         ]

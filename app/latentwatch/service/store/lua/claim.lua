@@ -8,11 +8,13 @@ local state, now = read_state(), now_ms()
 if not state.reference then return false end
 
 local function reply(first, windows, tries)
+  local is_next = first == state.scored -- Only the claim that commits next needs the alarm state.
   return {
     'first', first, 'windows', windows, 'tries', tries, 'fence', state.fence, 'epoch', state.epoch, 'now_ms', now,
     'served', state.reference, 'alarm_reference', state.alarm_reference,
     'learned_rows', read_json('learned_rows') or 0,
-    'alarm', first == state.scored and (redis.call('HGET', STATE, 'alarm') or '{}'), -- if it commits next
+    'alarm', is_next and (redis.call('HGET', STATE, 'alarm') or '{}'),
+    'rule_state', is_next and redis.call('HGET', STATE, 'rule_state'),
     'verdicts', redis.call('HGET', verdicts_key, int_string(first)),
   }
 end

@@ -2,8 +2,8 @@
 -- arguments come the verdicts. Then, for each changed incident, come its first window, its record and its event.
 -- Returns 1, or 0 with nothing changed if the claim has passed to another scorer or Redis was emptied.
 local _, rows_key, windows_key, history_key, incidents_key, events_key, claims_key, verdicts_key = unpack(KEYS)
-local epoch, first, fence, reference, alarm, latest_judged, parked, keep_rows, keep_bytes, keep_ms, verdicts_kept,
-  incidents_kept, events_kept, incidents_opened, verdict_count = unpack(ARGV, 1, 15)
+local epoch, first, fence, reference, alarm, rule_state, latest_judged, parked, keep_rows, keep_bytes, keep_ms,
+  verdicts_kept, incidents_kept, events_kept, incidents_opened, verdict_count = unpack(ARGV, 1, 16)
 local state, count, claim = read_state(), tonumber(verdict_count), read_json(first, claims_key)
 local stored_fence = count == 0 and state.fence or claim and claim.fence
 if state.epoch ~= epoch or stored_fence ~= tonumber(fence) or state.scored ~= tonumber(first) then return 0 end
@@ -16,9 +16,9 @@ elseif claim then -- Its holder has an alarm state that is out of date from here
   claim.fence, claim.ends_ms = 0, 0
   redis.call('HSET', claims_key, first, cjson.encode(claim))
 end
-for i = 16, 15 + count do redis.call('LPUSH', history_key, ARGV[i]) end
+for i = 17, 16 + count do redis.call('LPUSH', history_key, ARGV[i]) end
 redis.call('LTRIM', history_key, 0, verdicts_kept - 1)
-for i = 16 + count, #ARGV, 3 do
+for i = 17 + count, #ARGV, 3 do
   redis.call('ZREMRANGEBYSCORE', incidents_key, ARGV[i], ARGV[i])
   redis.call('ZADD', incidents_key, ARGV[i], ARGV[i + 1])
   redis.call('ZREMRANGEBYRANK', incidents_key, 0, -incidents_kept - 1)
@@ -32,7 +32,7 @@ if count > 0 then
 end
 state.fence = state.fence + 1
 save(state, 'scored', 'scored_rows', 'scored_bytes', 'fence')
-set_fields('alarm', alarm, 'alarm_reference', reference)
+set_fields('alarm', alarm, 'rule_state', rule_state, 'alarm_reference', reference)
 if state.alarm_reference ~= reference then redis.call('HDEL', STATE, 'latest', 'last_parked') end
 if latest_judged ~= '' then set_fields('latest', latest_judged) end
 if parked ~= '0' then
