@@ -62,12 +62,20 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     keep: tuple[str, ...] = ()
     types: dict[str, str] = {}
     missing: tuple[str | int | float, ...] = ()
+    context: tuple[str, ...] = ()
+    slices: tuple[str, ...] = ()
     false_alarm_every: str | int | None = None
     projections: int = 200
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in "ignore", "keep", "missing":  # In Python, each may be a single value or any iterable.
+        for name in (
+            "ignore",
+            "keep",
+            "missing",
+            "context",
+            "slices",
+        ):  # In Python, each may be one value or an iterable.
             values = getattr(self, name)
             force_setattr(self, name, (values,) if isinstance(values, str | int | float) else tuple(values))
         _check_count("segment", self.segment, 1, MAX_SEGMENT)
@@ -81,6 +89,8 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             _check_choice(f"the type of the column {column!r}", kind, COLUMN_TYPES)
         if not MIN_ALPHA <= self.alpha < 1:
             raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {self.alpha}")
+        if (self.context or self.slices) and (self.detector != "auto" or self.segment > 1):
+            raise BadInput("context columns and slices need a table of rows, not segments, and the detector auto")
         FalseAlarmBudget.parse(self.false_alarm_every)
         self.training_seconds()
 
@@ -94,6 +104,8 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             flow="auto" if manifest.flow_losses else manifest.flow,
             alpha=manifest.alpha,
             order=manifest.requested_order,
+            context=manifest.context,
+            slices=manifest.slices,
             false_alarm_every=manifest.false_alarm_every,
             projections=manifest.projections,
             seed=manifest.seed,
@@ -120,6 +132,8 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             "detector": self.detector,
             "alpha": float(self.alpha),
             "order_option": self.order,
+            "context": self.context,
+            "slices": self.slices,
             "false_alarm_every": None if self.false_alarm_every is None else str(self.false_alarm_every),
             "projections": int(self.projections),
             "seed": int(self.seed),

@@ -46,6 +46,8 @@ def test_fit_takes_every_option_and_keeps_its_positional_order():
         {"types": {"zip": "text"}},
         {"projections": 0},
         {"seed": -1},
+        {"context": ["region"], "detector": "ddks"},
+        {"slices": ["region"], "segment": 8},
         {"train_for": "soon"},
         {"false_alarm_every": 3},
     ],
@@ -74,7 +76,10 @@ def test_the_learn_command_sends_every_option_as_the_api_reads_it(monkeypatch):
     )
     assert CliRunner().invoke(monitors.app, ["learn", "m", *flags.split()]).exit_code == 0
     options = msgspec.convert(sent[0], WarmupOptions)
-    assert all(value != getattr(FitOptions(), name) for name, value in options.keywords().items())
+    assert CliRunner().invoke(monitors.app, ["learn", "m", "--context=region", "--slice=a", "--slice=b"]).exit_code == 0
+    assert sent[1] == {"rows": None, "context": ("region",), "slices": ("a", "b")}
+    unchanged = {name for name, value in options.keywords().items() if value == getattr(FitOptions(), name)}
+    assert unchanged == {"context", "slices"}  # These cannot be combined with segments.
     assert (options.rows, options.ignore, options.types) == (4000, ("a", "b"), {"zip": "category"})
 
 

@@ -67,6 +67,10 @@ def _summarise(manifest: Manifest) -> None:
     say(f"Reference {manifest.rows:,} {unit}, of which {manifest.bank_rows:,} form the bank")
     say(f"Order     {manifest.order}: {manifest.order_reason} (--order overrides this)")
     say(f"Flow      {manifest.flow}" + (f" (held-out loss: {losses})" if losses else ""))
+    if manifest.context:
+        say(f"Context   {', '.join(manifest.context)}: these explain the other columns, and may change freely")
+    if calendar := [name for name in manifest.whole_row_skips if name not in manifest.context]:
+        say(f"Calendar  {', '.join(calendar)}: these are only checked against {schema.time}")
     say(f"Detector  {manifest.detector}, on windows of {manifest.window:,} {unit}, at alpha {manifest.alpha:g}")
     say()
     for line in manifest.outlook:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -52,6 +52,13 @@ class Manifest:
     rows: int  # For a signal, this and `bank_rows` count segments.
     bank_rows: int
     seed: int
+    # Format 1 lacks the next five fields.
+    context: tuple[str, ...] = ()  # The columns that explain the others, and are not monitored themselves.
+    slices: tuple[str, ...] = ()  # The columns that the user asked to slice by.
+    whole_row_skips: tuple[str, ...] = ()  # The context and calendar columns. They have no entry in `vocabularies`.
+    resolution: int = 0  # The whole-row test rounds values to this many steps per standard deviation, unless it is 0.
+    # For each numeric column, the smallest sudden shift that is critical, in standard deviations, or None if none is.
+    smallest_shifts: dict[str, float | None] = field(default_factory=dict)
     outlook: tuple[str, ...] = ()  # The sentences of the sensitivity report.
     tensors_file: str = ""
     tensors_sha256: str = ""

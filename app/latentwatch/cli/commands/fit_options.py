@@ -25,6 +25,12 @@ _FLAGS: dict[str, Any] = {
         _Repeated,
         option("missing", "A value that means missing, such as -200; COL=VALUE for one column. Repeatable.", "VALUE"),
     ],
+    "context": Annotated[
+        _Repeated, option("context", "A column that explains the others, and may itself change. Repeatable.", "COL")
+    ],
+    "slices": Annotated[
+        _Repeated, option("slice", "Compare the rows of each of this column's values with the rest. Repeatable.", "COL")
+    ],
     "false_alarm_every": FalseAlarmEvery,
     "projections": Annotated[int, option("projections", "The number of random directions for GOD2KS.", "K")],
     "seed": Annotated[int, option("seed", "Fixes the split, the flow and the calibration.", "N")],

@@ -11,7 +11,13 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch
-from latentwatch.detection.fitting.dataset import Dataset, cut_into_items, dataset_for_refit, read_reference
+from latentwatch.detection.fitting.dataset import (
+    Dataset,
+    cut_into_items,
+    dataset_for_refit,
+    read_reference,
+    with_own_column_names,
+)
 from latentwatch.detection.fitting.pipeline import StageProgress, fit_reference
 from latentwatch.detection.reference import Reference
 from latentwatch.fit_options import DEFAULTS, FitOptions
@@ -33,6 +39,8 @@ def fit(
     keep: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
     missing: Iterable[str | float] = (),
+    context: Iterable[str] = (),
+    slices: Iterable[str] = (),
     segment: int = DEFAULTS.segment,
     train_for: str | float | None = None,
     false_alarm_every: str | int | None = None,
@@ -56,6 +64,8 @@ def fit(
         keep: The columns to monitor even though they look like ids or times.
         types: How to read some columns, as {name: "number", "category" or "id"}.
         missing: Further values that mean "missing". Write "COLUMN=VALUE" for one that applies to a single column.
+        context: Columns that explain the others, such as a region. A change in their own mix raises no alarm.
+        slices: Categorical columns whose values are each compared with the rest. Those with few values always are.
         segment: If it is above 1, the rows are the samples of a signal, and this many are tested as one segment.
         train_for: A time budget for training the flow, in seconds or as text such as "10m".
         false_alarm_every: The budget for false alarms, as a number of windows or a time such as "90d".
@@ -78,6 +88,8 @@ def fit(
         keep=keep,  # type: ignore[arg-type]
         types=dict(types or {}),
         missing=missing,  # type: ignore[arg-type]
+        context=context,  # type: ignore[arg-type]
+        slices=slices,  # type: ignore[arg-type]
         false_alarm_every=false_alarm_every,
         projections=projections,
         seed=seed,
@@ -85,8 +97,10 @@ def fit(
     choose_device(device)  # This refuses a wrong name before the rows are read.
     progress("Reading the rows", 0)
     dataset = read_reference(rows, options, ReadOptions(**reading, warns=False))  # The manifest holds the notes.
-    if callable(flow) and (dataset.schema.categorical or segment > 1):
-        raise BadInput("a flow of your own takes numbers or images; to use categories or segments, fit on its latents")
+    if callable(flow) and (dataset.schema.categorical or segment > 1 or options.context):
+        raise BadInput(
+            "a flow of your own takes numbers or images; for categories, segments or context, fit on its latents"
+        )
     return _fit_dataset(dataset, options, device, progress, flow if callable(flow) else None)
 
 
@@ -105,7 +119,7 @@ def refit(manifest: Manifest, batch: Batch, device: str = "auto") -> Reference:
 def _fit_dataset(
     rows: Dataset, options: FitOptions, device: str, progress: StageProgress, custom_flow: Callable | None
 ) -> Reference:
-    items = cut_into_items(rows, options)
+    items, options = cut_into_items(rows, options), with_own_column_names(options, rows.schema)
 
     def fit_on(target: torch.device) -> Reference:
         with exact_arithmetic(target):

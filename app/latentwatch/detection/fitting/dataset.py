@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -12,7 +13,7 @@ from latentwatch.data.chunked import in_time_order, time_parser_of
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of
-from latentwatch.data.schema.infer import infer_schema
+from latentwatch.data.schema.infer import find_column, infer_schema
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.shapes import THUMBNAIL
 from latentwatch.data.schema.tables import Table, join_tables
@@ -64,6 +65,27 @@ def cut_into_items(rows: Dataset, options: FitOptions) -> Dataset:
     return Dataset(rows.schema, items, _find_order(kind, items, {}) if options.order == "auto" else rows.order)
 
 
+def with_own_column_names(options: FitOptions, schema: Schema) -> FitOptions:
+    """Return the options with the context and slice columns spelled as in the schema. Refuse unsuitable ones."""
+    if schema.image and (options.context or options.slices):
+        raise BadInput("images have no columns for " + option("context") + " or " + option("slices"))
+    kinds = {column.name: column.kind for column in schema.columns}
+    context = tuple(dict.fromkeys(find_column(name, list(kinds), "context") for name in options.context))
+    slices = tuple(dict.fromkeys(find_column(name, list(kinds), "slices") for name in options.slices))
+    for name in (*context, *slices):
+        if kinds[name] == "vector":
+            raise BadInput(f"the column {name!r} holds lists, so it can be neither context nor a slice")
+        if kinds[name] not in ("number", "category"):
+            raise BadInput(f"the column {name!r} is left out, so it can be neither context nor a slice")
+        if name in slices and kinds[name] == "number":
+            raise BadInput(
+                f"slices are categories, and {name!r} is a number; give " + option("types", {name: "category"})
+            )
+    if context and len(context) == len(schema.scalars) + len(schema.categorical):
+        raise BadInput("every column of numbers or categories is named as context, so none is left to monitor")
+    return msgspec.structs.replace(options, context=context, slices=slices)
+
+
 @dataclass(frozen=True)
 class _Reader:
     """An open source of rows, with the options for reading it."""
@@ -97,6 +119,8 @@ class _Reader:
         schema = _require_columns(infer_schema(table, **given, decimal=self.reading.decimal))
         chunks = iter([table]) if positions is None else self.source.chunks()
         parser = time_parser_of(schema, chunks, self.reading.dates)
+        if parser:
+            schema = schema.replace(time_format=parser.format)
         if parser and not parser.in_order and positions is not None:
             pieces = sampling.take(in_time_order(schema, self.source, parser), positions)
             batch, ignored = Batch.join([timed.batch for timed in pieces]), {}
@@ -133,11 +157,11 @@ def _without_rising_columns(schema: Schema, batch: Batch, declared: list[str]) -
         return schema, batch
     columns = tuple(Column(c.name, "time", "only ever rises") if c.name in rising else c for c in schema.columns)
     numbers = batch.numbers[:, [name not in rising for name in schema.numeric]]
-    return schema.replace(columns=columns), Batch(numbers, batch.categories)
+    return schema.replace(columns=columns), replace(batch, numbers=numbers)
 
 
 def _without_ids(batch: Batch) -> Batch:
-    return Batch(np.ascontiguousarray(batch.numbers), batch.categories)
+    return replace(batch, numbers=np.ascontiguousarray(batch.numbers), ids=None)
 
 
 def _codes(values: Any) -> np.ndarray:

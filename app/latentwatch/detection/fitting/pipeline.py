@@ -19,7 +19,7 @@ from latentwatch.detection.detectors.ensemble import RowFeatures
 from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.fitting.dataset import Dataset
-from latentwatch.detection.fitting.sensitivity import sensitivity_report
+from latentwatch.detection.fitting.sensitivity import promised_shifts, sensitivity_report
 from latentwatch.detection.inputs import InputKind, input_kind
 from latentwatch.detection.preprocessing import Inputs, Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.category_codes import fit_vocabulary
@@ -27,6 +27,8 @@ from latentwatch.detection.reference import Reference
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.reference.state import FittedState
+from latentwatch.detection.reference.symptom_models import SymptomModels
+from latentwatch.detection.symptoms.nulls import FEWEST_ROWS
 from latentwatch.fit_options import FitOptions
 from latentwatch.flows import TrainedFlow, train_flow
 from latentwatch.flows.custom import CustomFlow
@@ -38,6 +40,9 @@ StageProgress = Callable[[str, float], None]  # It is called with a stage's name
 # column than this, that is more than a tenth, so only the training rows set the scales and their own ranks.
 # Rows in time order hold less information each. Their number was set by trial on autocorrelated noise.
 _ROWS_PER_COLUMN = {"shuffle": 100, "time": 400}
+# The steps per standard deviation to which the default detector rounds a table, so that rounding upstream is no drift.
+# It was chosen by trial. On the cases of benchmarks/power.py that were tried, the rows needed changed by at most 10%.
+_RESOLUTION = 128
 
 
 @torch.no_grad()
@@ -47,10 +52,22 @@ def fit_reference(
     """Fit and calibrate a reference on the items of a dataset. A `custom_flow` replaces the flow in `options`."""
     (schema, batch, order), rng = items, np.random.default_rng(options.seed)
     kind, flow_name = input_kind(schema, options.segment), OWN_FLOW if custom_flow is not None else options.flow
+    is_default_table = kind.has_raw_columns and options.detector == "auto"
+    symptoms = _fit_symptoms(items, options, progress) if is_default_table else None
+    # A user's flow takes every column. Other flows leave out what the symptoms condition on, unless nothing is left.
+    skips = (
+        tuple(dict.fromkeys(options.context + symptoms.calendar_columns)) if symptoms and custom_flow is None else ()
+    )
+    if skips := options.context if len(skips) == schema.width else skips:
+        kind = kind.without_columns(skips)
+        batch = kind.to_items(batch)
     keys = statistic_keys(options.detector, kind.default_statistics)
     detector = Detector.of(keys)
     form = detector.inputs(flow_name)
-    preprocessor, split, training, bank = _split_and_prepare(kind, items, options.window_size, form, device, rng)
+    resolution = _RESOLUTION if is_default_table else 0
+    preprocessor, split, training, bank = _split_and_prepare(
+        kind, items._replace(batch=batch), options.window_size, form, resolution, device, rng
+    )
 
     inputs = preprocessor.flow_inputs(training, form)
     if custom_flow is None:
@@ -103,6 +120,9 @@ def fit_reference(
         order_reason=order.reason,
         rows=len(batch),
         bank_rows=len(bank),
+        whole_row_skips=skips,
+        resolution=resolution,
+        smallest_shifts=promised_shifts(symptoms, items.batch, options) if symptoms else {},
     )
     held_out = batch[split.in_bank]
     fitted = FittedState(
@@ -116,6 +136,7 @@ def fit_reference(
         statistics,
         RowConformal.fit(statistics, features),
         HeldOutImages.fit(held_out, kind.picture_shape, options.seed),
+        symptoms,
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(manifest.to_json() + fitted.to_bytes()).hexdigest()
@@ -124,12 +145,30 @@ def fit_reference(
     return reference
 
 
+def _fit_symptoms(rows: Dataset, options: FitOptions, progress: StageProgress) -> SymptomModels | None:
+    """Fit the symptom models of a table, unless it has only vectors or its windows are too small to measure."""
+    if options.window_size < FEWEST_ROWS and (options.context or options.slices):
+        raise BadInput(f"context columns and slices need windows of at least {FEWEST_ROWS} rows")
+    if options.window_size < FEWEST_ROWS or not (rows.schema.scalars or rows.schema.categorical):
+        return None
+    progress("Fitting the columns", 0)
+    return SymptomModels.fit(rows.schema, rows.batch, options, ordered=rows.order.kind == "time")
+
+
 def _split_and_prepare(
-    kind: InputKind, items: Dataset, window: int, form: Inputs, device: torch.device, rng: np.random.Generator
+    kind: InputKind,
+    items: Dataset,
+    window: int,
+    form: Inputs,
+    resolution: int,
+    device: torch.device,
+    rng: np.random.Generator,
 ) -> tuple[Preprocessor, Split, PreparedRows, PreparedRows]:
     """Return the fitted preprocessor, the split, and the prepared rows of the training set and of the bank."""
     batch, dependent = items.batch, items.order.kind == "time"
-    fit_preprocessor = partial(Preprocessor.fit, kind, batch=batch, device=device, autocorrelated=dependent)
+    fit_preprocessor = partial(
+        Preprocessor.fit, kind, batch=batch, device=device, autocorrelated=dependent, resolution=resolution
+    )
     vocabularies = tuple(fit_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
     preprocessor = fit_preprocessor(vocabularies)
     wide = len(batch) < _ROWS_PER_COLUMN[items.order.kind] * kind.width

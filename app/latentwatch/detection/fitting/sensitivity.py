@@ -5,16 +5,30 @@ from bisect import bisect_left
 import numpy as np
 
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate, fewest_windows_to_alarm
+from latentwatch.alarms.budget import WindowRate
 from latentwatch.core.results import Verdict
+from latentwatch.core.steps import LONGEST
+from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
 from latentwatch.detection.reference import Reference
+from latentwatch.detection.reference.symptom_models import SymptomModels
+from latentwatch.detection.symptoms.sensitivity import SHIFTS, smallest_shifts
+from latentwatch.fit_options import FitOptions
 
 # These were chosen by hand. More trials make the report more exact, and the fit slower.
-_SHIFTS = 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5  # The shifts to try, in standard deviations.
+_TRIAL_SHIFTS = 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5  # The shifts to try, in standard deviations.
 _WINDOWS = 20  # The length of one trial.
 _COLUMNS = 3  # The number of columns that are shifted, one at a time.
 _MAX_TRIAL_ROWS = 1024  # The largest window in a trial.
 _WINDOWS_FOR_A_NULL = {"time": 32, "shuffle": 4}  # A bank with fewer windows than this is reported as short.
+_NAMED_COLUMNS = 8  # The most columns that one sentence lists.
+
+
+def promised_shifts(models: SymptomModels, rows: Batch, options: FitOptions) -> dict[str, float | None]:
+    """Return each numeric column's smallest sudden shift that is critical, or None if no shift that was tried is."""
+    budget = FalseAlarmBudget.parse(options.false_alarm_every).in_windows(WindowRate())
+    shifts = smallest_shifts(models.main, rows, budget)
+    return {name: float(shift) if np.isfinite(shift) else None for name, shift in shifts.items()}
 
 
 def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generator) -> tuple[str, ...]:
@@ -27,10 +41,14 @@ def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generat
         f"A gross fault raises an alarm after {soonest} windows ({soonest * manifest.window_rows:,} rows).",
     ]
     size = max(reference.fitted.ensemble.fewest_rows, min(manifest.window, len(bank) // 2, _MAX_TRIAL_ROWS))
-    if kind.has_raw_columns and (varying := [j for j, one in enumerate(bank.numbers.T) if len(np.unique(one)) > 2]):
+    if reference.fitted.symptoms:
+        lines += _promises(manifest.smallest_shifts)
+        if reference.fitted.symptoms.without_times:
+            lines.append(f"Send {manifest.schema.time!r} with each row. Without it, daily and weekly cycles hide more.")
+    elif kind.has_raw_columns and (varying := [j for j, one in enumerate(bank.numbers.T) if len(np.unique(one)) > 2]):
         columns = rng.permutation(varying)[:_COLUMNS]
         shift = float(np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns]))
-        amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_SHIFTS[-1]}"
+        amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_TRIAL_SHIFTS[-1]}"
         windows = f"{_WINDOWS} windows of {size:,} rows" if size < manifest.window else f"{_WINDOWS} windows"
         lines.append(
             f"In a typical column, the smallest shift that raises an alarm within {windows} is {amount} "
@@ -49,10 +67,30 @@ def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generat
     return tuple(lines)
 
 
+def _promises(shifts: dict[str, float | None]) -> list[str]:
+    """Return one sentence for each size of shift, with its columns. The last one names the weakest columns."""
+    lines = []
+    for size in sorted(set(shifts.values()), key=lambda size: size or np.inf):
+        names = [repr(shorten(name)) for name, shift in shifts.items() if shift == size]
+        listed = ", ".join(names[:_NAMED_COLUMNS])
+        if len(names) > _NAMED_COLUMNS:
+            listed += f" and {len(names) - _NAMED_COLUMNS:,} more"
+        if size is None:
+            lines.append(f"Even a shift of {SHIFTS[-1]} standard deviations may raise no critical alarm in {listed}.")
+        else:
+            lines.append(
+                f"A sudden shift of {size:g} standard deviations raises a critical alarm within {LONGEST} windows "
+                f"in {listed}."
+            )
+    if len(lines) > 1:
+        lines[-1] += " The monitor is weakest there."
+    return lines
+
+
 def _smallest_shift(
     reference: Reference, bank: Batch, column: int, size: int, budget: FalseAlarmBudget, rng: np.random.Generator
 ) -> float:
-    """Return the smallest of `_SHIFTS` in this column that raises an alarm, or infinity if none does."""
+    """Return the smallest of `_TRIAL_SHIFTS` in this column that raises an alarm, or infinity if none does."""
     ordered = reference.manifest.order == "time"
     rows = np.roll(np.arange(len(bank)), -rng.integers(len(bank))) if ordered else rng.permutation(len(bank))
     healthy = bank[np.resize(rows, _WINDOWS * size)]
@@ -69,8 +107,8 @@ def _smallest_shift(
         faulty = Batch(numbers, healthy.categories)
         return _raises_alarm(reference.test_many([faulty[i * size : (i + 1) * size] for i in range(_WINDOWS)]), budget)
 
-    first = bisect_left(_SHIFTS, True, key=alarms)
-    return _SHIFTS[first] if first < len(_SHIFTS) else np.inf
+    first = bisect_left(_TRIAL_SHIFTS, True, key=alarms)
+    return _TRIAL_SHIFTS[first] if first < len(_TRIAL_SHIFTS) else np.inf
 
 
 def _raises_alarm(verdicts: list[Verdict], budget: FalseAlarmBudget) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import ClassVar
 
 import numpy as np
@@ -31,7 +31,8 @@ class InputKind(ABC):
     unit: ClassVar[str] = "rows"  # The word for items in a message.
     default_statistics: ClassVar[tuple[str, ...]]  # What the "auto" detector combines, each by its `stored_as` key.
     novelty_fusion_offset: ClassVar[float]  # The `fusion_offset` of the novelty statistic, in standard deviations.
-    has_raw_columns: ClassVar[bool] = True  # The columns are the values that were sent, and not summaries of them.
+    # The columns are the values that were sent, and not summaries of them. Only then are symptoms measured in them.
+    has_raw_columns: ClassVar[bool] = True
 
     grid: tuple[int, ...] | None = None  # (height, width, channels), if an item's values lie on a grid.
     picture_shape: tuple[int, ...] | None = None  # (height, width) or (height, width, 3), if an item is a picture.
@@ -51,6 +52,10 @@ class InputKind(ABC):
     def flow_shape(self) -> int | tuple[int, ...]:
         """Return the shape of one item as a flow or an autoencoder takes it."""
         return self.grid or self.width
+
+    def without_columns(self, names: Collection[str]) -> "InputKind":
+        """Return the kind whose items lack these columns. Only a table has columns that can be left out."""
+        return self
 
     def to_items(self, rows: Batch) -> Batch:
         """Return the items that these rows make."""

@@ -87,12 +87,29 @@ class PreparedRows:
 
 
 class Preprocessor:
-    """The conversion of batches to `PreparedRows`, with the scales and the vocabularies of one reference."""
+    """The conversion of batches to `PreparedRows`, with the scales and the vocabularies of one reference.
+
+    Attributes:
+        resolution: Values are rounded to this many steps per standard deviation, so that a change in how they were
+            rounded upstream is no drift. With 0, they are not rounded.
+        unrounded: The same preprocessor without that rounding. Its values are saved, and shown in words and charts.
+    """
 
     def __init__(
-        self, kind: InputKind, vocabularies: tuple[Vocabulary, ...], scaling: Scaling, *, autocorrelated: bool
+        self,
+        kind: InputKind,
+        vocabularies: tuple[Vocabulary, ...],
+        scaling: Scaling,
+        *,
+        autocorrelated: bool,
+        resolution: int = 0,
     ) -> None:
-        self.kind, self.scaling, self.autocorrelated = kind, scaling, autocorrelated
+        self.unrounded: Preprocessor = self
+        if resolution:
+            self.unrounded = Preprocessor(kind, vocabularies, scaling, autocorrelated=autocorrelated)
+            missing, rounded = scaling.values == scaling.missing_sentinel, _round(scaling.values.clone(), resolution)
+            scaling = replace(scaling, values=torch.where(missing, scaling.values, rounded))
+        self.kind, self.scaling, self.autocorrelated, self.resolution = kind, scaling, autocorrelated, resolution
         self.names, self.vocabularies = kind.column_names, vocabularies
         self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.category_codes)
@@ -113,6 +130,7 @@ class Preprocessor:
         device: torch.device,
         *,
         autocorrelated: bool,
+        resolution: int = 0,
         scaled_by: np.ndarray | slice = slice(None),
     ) -> Self:
         """Fit the columns to `batch`. Only the rows that `scaled_by` selects set the centres and the scales."""
@@ -125,13 +143,13 @@ class Preprocessor:
         ).T[:, :, None]
         scaling = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
         scaling = replace(scaling, values=_standardise(raw, scaling)[0])
-        return cls(kind, vocabularies, scaling, autocorrelated=autocorrelated)
+        return cls(kind, vocabularies, scaling, autocorrelated=autocorrelated, resolution=resolution)
 
     def __call__(self, batch: Batch, window: int) -> PreparedRows:
         """Standardise and rank a batch that consists of windows of `window` rows."""
         numbers, pixels = self.kind.encode(batch, self.device, self._scales)
         raw = _with_codes(numbers, self.category_codes, batch)
-        values, missing = _standardise(raw, self.scaling)
+        values, missing = _standardise(raw, self.scaling, self.resolution)
         codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
         return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
 
@@ -226,12 +244,19 @@ def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
     return centre, spread or 1e-3 * (abs(centre) or 1.0)
 
 
-def _standardise(raw: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+def _round(values: Tensor, resolution: int) -> Tensor:
+    """Round in place to multiples of 1 / `resolution`. Adding zero turns -0.0, which hashes differently, into 0.0."""
+    return values.mul_(resolution).round_().div_(resolution).add_(0.0)
+
+
+def _standardise(raw: Tensor, scaling: Scaling, resolution: int = 0) -> tuple[Tensor, Tensor]:
     """Return the standardised values in float32, and a mask of those that are missing."""
     rounded = raw.float().double()
     if not true_on_cpu(scaling.use_float32.all()):
         rounded = torch.where(scaling.use_float32, rounded, raw)
     values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
+    if resolution:
+        _round(values, resolution)
     if true_on_cpu(raw.sum().isfinite()):
         return values, torch.zeros_like(values, dtype=torch.bool)
     missing = ~raw.isfinite()

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -65,7 +66,7 @@ class Reference:
         """
         batch = batch_from(self.manifest.schema, rows)
         if ids is not None:
-            batch = Batch(batch.numbers, batch.categories, read_ids(list(ids), len(batch)))
+            batch = replace(batch, ids=read_ids(list(ids), len(batch)))
         return self.test_many([batch])[0]
 
     def test_many(self, windows: Iterable[Any]) -> list[Verdict]:
@@ -76,7 +77,16 @@ class Reference:
         """
         if isinstance(windows, str | Path) or hasattr(windows, "columns"):
             raise BadInput("test_many takes a list of windows; use test for a single one")
-        batches = self._batches(windows)
+        batches, models = self._batches(windows), self.fitted.symptoms
+        # Traffic that is busier than the reference is thinned to the reference's rate.
+        strides = [models.main.thinning(batch.times) if models else 1 for batch in batches]
+        verdicts = self._test_batches(
+            [batch[::n] if n > 1 else batch for batch, n in zip(batches, strides, strict=True)]
+        )
+        return list(map(_for_all_rows, verdicts, batches, strides))
+
+    def _test_batches(self, batches: list[Batch]) -> list[Verdict]:
+        """Test windows of any sizes, in chunks of equal windows that are spread over the cores."""
         by_size = defaultdict(list)
         for position, batch in enumerate(batches):
             by_size[len(batch)].append(position)
@@ -147,16 +157,18 @@ class Reference:
         return rows, features, placed_groups, [values, severe_fault_score, self.fitted.mean_shift.shifts(rows)]
 
     @torch.inference_mode()
-    def _test_equal(self, batches: list[Batch]) -> list[Verdict]:
+    def _test_equal(self, windows: list[Batch]) -> list[Verdict]:
         """Test windows that all have the same number of rows."""
-        given, version, segment = len(batches[0]), self.manifest.version, self._kind.rows_per_item
-        size, batches = given // segment, [self._kind.to_items(batch) for batch in batches]
+        given, version, segment = len(windows[0]), self.manifest.version, self._kind.rows_per_item
+        size, batches = given // segment, [self._kind.to_items(window) for window in windows]
         if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
         with exact_arithmetic(self._device):
             rows, features, placed_groups, results = self._on_device(
                 self.fitted.substitution(Batch.join(batches)), size
             )
+        # A GPU goes on working while the host measures the symptoms.
+        symptoms = self.fitted.symptoms.measure(windows) if self.fitted.symptoms else [None] * len(windows)
         values, severe_fault_score, shifts = download(*results)
         calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
         # Ranks say nothing beyond the reference's range. This term falls no faster than even a Cauchy tail does.
@@ -183,6 +195,7 @@ class Reference:
                 weight=calibrated.weight,
                 gross=bool(gross[i]),
                 levels=levels[i],
+                symptoms=symptoms[i],
             )
             for i, explanation in enumerate(explanations)
         ]
@@ -194,6 +207,14 @@ class Reference:
             folder: Where to write them. It is created if necessary, and a reference that is already there is replaced.
         """
         write_reference(Path(folder), self.manifest, self.fitted.to_bytes())
+
+
+def _for_all_rows(verdict: Verdict, window: Batch, stride: int) -> Verdict:
+    """Turn the verdict on every `stride`-th row of a window into one that counts and numbers all of its rows."""
+    if stride == 1:
+        return verdict
+    unusual = tuple(replace(one, row=one.row * stride) for one in verdict.unusual_rows)
+    return replace(verdict, rows=len(window), unusual_rows=unusual)
 
 
 def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = None) -> Reference:

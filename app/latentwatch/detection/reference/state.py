@@ -23,11 +23,18 @@ from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
 from latentwatch.detection.preprocessing.stored import Stored
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
+from latentwatch.detection.reference.symptom_models import STORED_GROUPS, SymptomModels
 from latentwatch.flows import FLOWS, Flow
 from latentwatch.flows.custom import CustomFlow
 
 # These groups of tensors stay on the CPU, whatever the device.
-_ON_THE_HOST = "Calibration", TrainingRowSubstitution.stored_as, HeldOutImages.stored_as, RowConformal.stored_as
+_ON_THE_HOST = (
+    "Calibration",
+    *STORED_GROUPS,
+    TrainingRowSubstitution.stored_as,
+    HeldOutImages.stored_as,
+    RowConformal.stored_as,
+)
 
 
 def _format_1_statistics(manifest: Manifest) -> tuple[str, ...]:
@@ -53,6 +60,7 @@ class FittedState:
     row_statistics: list[Statistic]  # The ensemble's statistics, followed by `Novelty` if it is not among them.
     conformal: RowConformal
     held_out_images: HeldOutImages
+    symptoms: SymptomModels | None  # Only a table under the default detector has them, and not in format 1.
 
     def tensors(self) -> dict[str, Tensor]:
         """Return all that is saved, under the keys of the stored format."""
@@ -61,7 +69,7 @@ class FittedState:
             "Calibration": {name: torch.from_numpy(array) for name, array in self.calibration.arrays.items()},
         }
         pieces: list[Stored] = [
-            self.preprocessor.scaling,
+            self.preprocessor.unrounded.scaling,
             *self.row_statistics,
             self.mean_shift,
             self.substitution,
@@ -69,6 +77,8 @@ class FittedState:
             self.held_out_images,
         ]
         groups |= {piece.stored_as: piece.tensors() for piece in pieces}
+        if self.symptoms:
+            groups |= self.symptoms.tensor_groups()
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     def to_bytes(self) -> bytes:
@@ -84,9 +94,11 @@ class FittedState:
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
-        kind = input_kind(manifest.schema, manifest.segment)
+        kind = input_kind(manifest.schema, manifest.segment).without_columns(manifest.whole_row_skips)
         scaling, autocorrelated = Scaling.restore(groups), manifest.order == "time"
-        preprocessor = Preprocessor(kind, manifest.vocabularies, scaling, autocorrelated=autocorrelated)
+        preprocessor = Preprocessor(
+            kind, manifest.vocabularies, scaling, autocorrelated=autocorrelated, resolution=manifest.resolution
+        )
         if manifest.flow == OWN_FLOW:
             flow: Flow = CustomFlow.restore(custom_flow, groups["Flow"])
         elif custom_flow is not None:
@@ -107,4 +119,5 @@ class FittedState:
             statistics,
             RowConformal.restore(groups),
             HeldOutImages.restore(groups),
+            SymptomModels.restore(groups),
         )

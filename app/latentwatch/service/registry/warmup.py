@@ -68,8 +68,7 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
             return normalize_name(name) in sent
 
         return self.keywords() | {
-            "ignore": list(filter(was_sent, self.ignore)),
-            "keep": list(filter(was_sent, self.keep)),
+            **{key: list(filter(was_sent, getattr(self, key))) for key in ("ignore", "keep", "context", "slices")},
             "types": {name: kind for name, kind in self.types.items() if was_sent(name)},
             "missing": [one for one in self.missing if not (name := str(one).rpartition("=")[0]) or was_sent(name)],
             "time": self.time if self.time and was_sent(self.time) else None,

@@ -1,0 +1,108 @@
+"""Measure the symptoms of windows whose rows may or may not carry their time.
+
+A model that knows the calendar expects the daily and weekly cycles. For rows without a time it cannot, so those
+cycles would look like faults. Such rows are measured by a second model, which was fitted without the times.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentwatch.core.symptoms import Statistics, Symptoms
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.detection.symptoms import SymptomModel, fit_symptoms
+from latentwatch.fit_options import FitOptions
+
+STORED_GROUPS = "Symptoms", "SymptomsWithoutTimes"
+
+
+@dataclass(frozen=True)
+class SymptomModels:
+    """The symptom model of a table and, if it uses the calendar, a second one for rows without a time."""
+
+    main: SymptomModel
+    without_times: SymptomModel | None = None
+
+    @classmethod
+    def fit(cls, schema: Schema, batch: Batch, options: FitOptions, *, ordered: bool) -> Self:
+        """Fit the models on all rows of a reference. The components of vectors are left to the whole-row test."""
+        fit = partial(
+            fit_symptoms,
+            numeric=schema.numeric,
+            categorical=schema.categorical,
+            window=int(options.window_size),
+            ordered=ordered,
+            context=options.context,
+            slices=options.slices,
+            seed=int(options.seed),
+        )
+        components = schema.numeric[len(schema.scalars) :]
+        main = fit(batch, skip=components)
+        if not main.layout.periods:
+            return cls(main)
+        return cls(main, fit(replace(batch, times=None), skip=(*components, *cls(main).calendar_columns)))
+
+    @classmethod
+    def restore(cls, groups: dict[str, dict[str, Tensor]]) -> Self | None:
+        """Build the models from a reference's groups of tensors. Return None if it has none, as in format 1."""
+        arrays = [{key: one.numpy() for key, one in groups[name].items()} for name in STORED_GROUPS if name in groups]
+        return cls(*map(SymptomModel.from_arrays, arrays)) if arrays else None
+
+    def tensor_groups(self) -> dict[str, dict[str, Tensor]]:
+        """Return what is saved, by the stored name of each model."""
+        return {
+            name: {key: torch.from_numpy(array) for key, array in model.to_arrays().items()}
+            for name, model in zip(STORED_GROUPS, (self.main, self.without_times), strict=True)
+            if model
+        }
+
+    @property
+    def calendar_columns(self) -> tuple[str, ...]:
+        """Return the names of the columns that only restate the time."""
+        return tuple(column.name for column in self.main.layout.calendar_columns)
+
+    def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
+        """Measure each window. If most of its rows have a time, those rows are measured, and otherwise all of them."""
+        if self.without_times is None:
+            return self.main.measure(windows)
+        timed = list(map(_timed_rows, windows))
+        with_times = iter(self.main.measure([rows for rows in timed if rows is not None]))
+        others = iter(
+            self.without_times.measure([one for one, rows in zip(windows, timed, strict=True) if rows is None])
+        )
+        return [self._aligned(next(others)) if rows is None else next(with_times) for rows in timed]
+
+    @cached_property
+    def _alignment(self) -> tuple[np.ndarray, Statistics]:
+        """Return where each statistic of the main model lies in the second one, or -1, and the aligned description."""
+        assert self.without_times is not None
+        own, subjects = self.without_times.statistics, self.main.statistics.subjects
+        found = {subject: position for position, subject in enumerate(own.subjects)}
+        positions = np.array([found.get(subject, -1) for subject in subjects], int)
+        return positions, replace(own, subjects=subjects, first_history=_take(own.first_history, positions, 0))
+
+    def _aligned(self, symptoms: Symptoms | None) -> Symptoms | None:
+        """Put the second model's statistics in the main model's order, since the alarm rule knows them by position."""
+        if symptoms is None:
+            return None
+        positions, statistics = self._alignment
+        arrays = (symptoms.values, symptoms.units, symptoms.expected, symptoms.observed)
+        values, units, expected, observed = (_take(array, positions, np.nan) for array in arrays)
+        noise = _take(symptoms.noise, positions, np.inf)
+        return Symptoms(statistics, symptoms.rows, noise, values, units, expected, observed, symptoms.new_values)
+
+
+def _timed_rows(window: Batch) -> Batch | None:
+    """Return the rows that have a time, or None if at most half of them have one."""
+    if window.times is None or 2 * (known := np.isfinite(window.times)).sum() <= len(window):
+        return None
+    return window if known.all() else window[known]
+
+
+def _take(array: np.ndarray, positions: np.ndarray, blank: float) -> np.ndarray:
+    return np.where(positions < 0, blank, array[..., positions])
