@@ -114,11 +114,15 @@ class History(Struct, frozen=True, kw_only=True):
         values: The bytes of a half-precision array of shape (windows, statistics).
         rows: The number of rows in each of those windows.
         absences: For each absent value's statistic, by position, its evidence in nats and its number of windows.
+        without_times: The `Symptoms.without_times` of the latest window.
+        mixed: For how many more windows the history holds values both with and without the calendar.
     """
 
     values: bytes = b""
     rows: tuple[int, ...] = ()
     absences: dict[int, tuple[float, int]] = field(default_factory=dict)
+    without_times: bool = False
+    mixed: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -64,6 +64,10 @@ class StepTest:
             self.noise = self.noise * np.sqrt(inflation)[:, None]
         self.evidence = np.abs(self.steps) / np.maximum(self.noise, local * statistics.local_weights)
         self.evidence[np.array(self.lengths) > len(windows)] = 0
+        has_switched = bool(history.values) and history.without_times != symptoms.without_times
+        self.mixed = HISTORY - 1 if has_switched else max(0, history.mixed - 1)
+        if self.mixed:  # Means given the calendar and means without it cannot be compared.
+            self.evidence[:, [one.symptom == "clock" or one.symptom not in DIRECT for one in statistics.subjects]] = 0
         self.limit = threshold(self.noise.size, budget)
 
     def history(self, mended: Iterable[str]) -> History:
@@ -71,7 +75,13 @@ class StepTest:
         values = self.values.astype(np.float16)
         for positions in filter(None, map(self.statistics.by_column.get, mended)):
             values[:, positions] = self.values[1 - _RECOVERY_WINDOWS :, positions].mean(0)
-        return History(values=values.tobytes(), rows=self.rows, absences=self.absences)
+        return History(
+            values=values.tobytes(),
+            rows=self.rows,
+            absences=self.absences,
+            without_times=self.symptoms.without_times,
+            mixed=self.mixed,
+        )
 
     def findings(self) -> list[Tracked]:
         """Return the steps and the absences that have reached their thresholds."""

@@ -73,6 +73,7 @@ class Symptoms:
         expected: The figure that a finding would report for the reference.
         observed: The figure that it would report for this window.
         new_values: For each categorical column, its commonest value that the reference lacks.
+        without_times: Whether the reference has times but these rows lack them, so that the calendar was not used.
     """
 
     statistics: Statistics
@@ -83,3 +84,4 @@ class Symptoms:
     expected: np.ndarray
     observed: np.ndarray
     new_values: dict[str, str]
+    without_times: bool = False

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,6 +12,10 @@ import numpy as np
 from latentwatch.core.results import Verdict
 from latentwatch.core.symptoms import Statistics, Symptoms
 
+# These are the fields of `Symptoms` that follow `statistics`, in order.
+_Measured = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str], bool]
+_own_fields = attrgetter(*[one.name for one in fields(Symptoms)[1:]])
+
 
 @dataclass(frozen=True)
 class _WithSymptoms:
@@ -18,7 +23,7 @@ class _WithSymptoms:
 
     verdicts: list[Verdict]
     statistics: Statistics
-    symptoms: list[tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str]] | None]
+    symptoms: list[_Measured | None]
 
 
 def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
@@ -26,7 +31,7 @@ def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
     measured = [verdict.symptoms for verdict in verdicts]
     if (first := next(filter(None, measured), None)) is None:
         return msgspec.msgpack.encode(verdicts)
-    own = [(s.rows, s.noise, s.values, s.units, s.expected, s.observed, s.new_values) if s else None for s in measured]
+    own = [_own_fields(symptoms) if symptoms else None for symptoms in measured]
     plain = [replace(verdict, symptoms=None) for verdict in verdicts]
     return msgspec.msgpack.encode(_WithSymptoms(plain, first.statistics, own), enc_hook=_save_array)
 

@@ -48,7 +48,8 @@ def build_chart_data(
             column whose finding has a slice is drawn for the rows of that slice.
     """
     preprocessor, kind, verdict = ensemble.preprocessor, ensemble.preprocessor.kind, scored.verdict
-    culprits = incident.features if incident else ()
+    # The preprocessor lacks calendar and context columns, so those cannot be drawn.
+    culprits = [one for one in (incident.features if incident else ()) if one.name in preprocessor.names]
     others = [one for one in verdict.features if all(one.name != culprit.name for culprit in culprits)]
     features, batch = [*culprits, *others][:_TABLE_COLUMNS], kind.to_items(batch)
     # A column's chart follows the finding that its words came from.
@@ -68,11 +69,15 @@ def build_chart_data(
         if isinstance(column, _Categories):
             return Comparison(name=name, change=change, bars=column.bars())
         finding = findings.get(feature.name, Finding(Subject("rows")))
-        if within := finding.subject.slice:
+        if (within := finding.subject.slice) and within[0] in preprocessor.names:
             name += " ({} = {})".format(*map(shorten, within))
             column = _Numbers(preprocessor, column.position, values, *_rows_of_slice(preprocessor, batch, *within))
         partner = finding.partner
-        if partner is not None and (position := preprocessor.names.index(partner)) < preprocessor.numeric:
+        if (
+            partner
+            and partner in preprocessor.names
+            and (position := preprocessor.names.index(partner)) < preprocessor.numeric
+        ):
             scatter = column.against(_Numbers(preprocessor, position, values), shorten(partner))
             return Comparison(name=name, change=change, scatter=scatter)
         histogram, bars = column.distribution()
