@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate
 from latentwatch.data.chunked import read_timed_batches
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
@@ -69,10 +69,7 @@ def replay_in_chunks(
             for i, (w, verdict) in enumerate(zip(windows, verdicts, strict=True))
         )
         alarm_run = evaluate(state, scored, budget)
-        shown = {incident.unusual_window - first for incident in alarm_run.changes}
-        shown |= (
-            {alarm_run.state.whole_rows.strongest.window - first} if alarm_run.state.whole_rows.strongest else set()
-        )
+        shown = {window - first for window in windows_to_show(alarm_run.changes, alarm_run.state)}
         shown.add(max(0, len(ordered) // size - 1))
         # Indexing with an array makes a copy, so that the rest of the chunk can be freed.
         saved_rows = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}
@@ -92,10 +89,12 @@ def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
         alarms += chunk.alarms
         changes += chunk.changes
         positions.append(chunk.source_rows)
-        wanted = {incident.unusual_window for incident in changes} | {
-            state.whole_rows.strongest and state.whole_rows.strongest.window
-        }
-        saved_rows = {
-            window: rows for window, rows in saved_rows.items() if window in wanted or window == max(saved_rows)
-        } | chunk.saved_rows
+        wanted = windows_to_show(changes, state) | {max(saved_rows, default=0)}
+        saved_rows = {window: rows for window, rows in saved_rows.items() if window in wanted} | chunk.saved_rows
     return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows)
+
+
+def windows_to_show(incidents: Iterable[Incident], state: AlarmState) -> set[int]:
+    """Return the window that shows each incident best, and the one that may do so for an incident yet to open."""
+    windows = {incident.unusual_window for incident in incidents}
+    return windows | {strongest.window} if (strongest := state.whole_rows.strongest) else windows

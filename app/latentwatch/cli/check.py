@@ -12,11 +12,13 @@ import msgspec
 import numpy as np
 
 from latentwatch.alarms import AlarmState, Incident
-from latentwatch.backtest import Backtest, join_backtests, replay_in_chunks
+from latentwatch.backtest import Backtest, join_backtests, replay_in_chunks, windows_to_show
 from latentwatch.cli.terminal import say
 from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import Manifest, check_name
 from latentwatch.detection import load
+
+_JSON_FIELDS = "id", "severity", "kind", "slice", "summary", "began_window", "opened_window"
 
 
 def check_file(
@@ -42,7 +44,7 @@ def check_file(
         for chunk in replay_in_chunks(reference, file, budget, **read_options):
             summary.add(chunk)
             if as_json:
-                print(msgspec.json.Encoder().encode_lines(chunk.window_documents()).decode(), end="")
+                print(msgspec.json.Encoder().encode_lines(_json_lines(chunk, summary.incidents)).decode(), end="")
             yield chunk
 
     if report:
@@ -58,6 +60,15 @@ def check_file(
         if report:
             say(f"Wrote {report}.")
     return bool(summary.incidents)
+
+
+def _json_lines(chunk: Backtest, incidents: dict[str, Incident]) -> Iterator[dict[str, Any]]:
+    """Yield each window's verdict, with the incidents that are open after it. The critical ones come first."""
+    critical_first = sorted(incidents.values(), key=lambda incident: incident.severity != "critical")
+    for document in chunk.window_documents():
+        window = document["window"]
+        are_open = (one for one in critical_first if one.opened_window <= window < (one.resolved_window or math.inf))
+        yield document | {"incidents": [{name: getattr(one, name) for name in _JSON_FIELDS} for one in are_open]}
 
 
 class _Summary:
@@ -82,8 +93,7 @@ class _Summary:
             self._drifted += scored.verdict.drift
             if scored.window in chunk.saved_rows:
                 self._positions[scored.window] = positions.copy()
-        wanted = {incident.unusual_window for incident in self.incidents.values()}
-        wanted.add(chunk.state.whole_rows.strongest.window if chunk.state.whole_rows.strongest else -1)
+        wanted = windows_to_show(self.incidents.values(), chunk.state)
         self._positions = {window: rows for window, rows in self._positions.items() if window in wanted}
 
     def show(self) -> None:
@@ -92,8 +102,12 @@ class _Summary:
         say(f"Rows: {self._rows:,}. Windows judged: {self._judged:,}. Drifted: {self._drifted:,} ({by_chance}).")
         for count, incident in enumerate(self.incidents.values(), 1):
             say()
-            say(f"Incident {count}: would have paged at {self._place(incident.opened_window)}", "bold red")
+            verb, style = ("paged", "bold red") if incident.severity == "critical" else ("warned", "bold yellow")
+            say(f"Incident {count}: would have {verb} at {self._place(incident.opened_window)}", style)
+            say(f"  Severity {incident.severity}")
             say(f"  What     {incident.summary}")
+            for column, value in (incident.slice or {}).items():
+                say(f"  Slice    {column} = {value}")
             say(f"  Began    about {self._place(incident.began_window)}")
             end = incident.resolved_window
             say(f"  Ended    {'not by the end of the file' if end is None else self._place(end)}")
@@ -102,7 +116,8 @@ class _Summary:
             if outliers:
                 say(f"  Oddest   {', '.join(outliers)}")
         # The level from which evidence is worth a mention was chosen by hand.
-        if (strongest := self._state.whole_rows.strongest) and (ratio := self._state.cusum_ratio) > 0.35:
+        strongest, ratio = self._state.whole_rows.strongest, self._state.cusum_ratio
+        if strongest and ratio > 0.35 and not self._state.incidents:
             say(f"At the end, the evidence was at {ratio:.0%} of the alarm threshold: {strongest.verdict.summary}")
         if not self._judged:
             say("There are too few rows to judge.")

@@ -11,7 +11,7 @@ from latentwatch.detection.explain.charts import build_chart_data
 from latentwatch.service.ui.model import IncidentPanel, MonitorView, Point
 from latentwatch.service.ui.render import report
 
-_INCIDENTS_DRAWN = 10  # Chosen by hand, to bound the size of the file. Only the strongest incidents get charts.
+_INCIDENTS_DRAWN = 10  # Chosen by hand, to bound the size of the file. Critical and strong incidents come first.
 
 
 def write_report(path: Path, name: str, reference: Reference, backtest: Backtest, source: str) -> None:
@@ -33,9 +33,12 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"
 
     if incidents:
-        strongest = sorted(incidents, key=lambda incident: -incident.score)[:_INCIDENTS_DRAWN]
-        panels = [panel(incident.unusual_window, incident) for incident in incidents if incident in strongest]
-        state, headline = "alarm", f"{plural(len(incidents), 'incident')} in {source}."
+        drawn = sorted(incidents, key=lambda one: (one.severity != "critical", -one.score))[:_INCIDENTS_DRAWN]
+        drawn.sort(key=lambda one: (one.severity != "critical", one.opened_window))
+        panels = [panel(incident.unusual_window, incident) for incident in drawn]
+        critical = sum(incident.severity == "critical" for incident in incidents)
+        counts = f"{critical:,} critical, {plural(len(incidents) - critical, 'warning')}"
+        state, headline = "alarm", f"{plural(len(incidents), 'incident')} in {source} ({counts})."
     elif judged:
         panels = [panel(point.window) for point in judged if point.window in backtest.saved_rows][-1:]
         state, headline = "ok", f"Nothing in {source} would have paged."

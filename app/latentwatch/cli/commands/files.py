@@ -68,7 +68,7 @@ def check(
 ) -> None:
     """Replay a file, and show when and why it would have raised an alarm.
 
-    The exit status is 0 for no alarm, 1 for an alarm and 2 for an error.
+    The exit status is 0 for no alarm, 1 for an alarm of any severity, and 2 for an error.
     """
     from latentwatch.cli.check import check_file
 
