@@ -30,7 +30,7 @@ class _Option(NamedTuple):
             return f"{name}=" if value is None else f"{name}={value!r}"
         if interface == "http":
             return f'"{name}"' if value is None else f'"{name}": {json.dumps(value, ensure_ascii=False)}'
-        flag = "--type" if name == "types" else f"--{name.replace('_', '-')}"
+        flag = "--" + {"types": "type", "slices": "slice"}.get(name, name.replace("_", "-"))
         if isinstance(value, dict):
             value = [f"{key}={item}" for key, item in value.items()]
         values = value if isinstance(value, list) else [value]

@@ -14,6 +14,7 @@ from latentwatch.core.errors import BadInput, option, spell
     ("name", "value", "python", "cli", "http"),
     [
         ("false_alarm_every", None, "false_alarm_every=", "--false-alarm-every", '"false_alarm_every"'),
+        ("slices", None, "slices=", "--slice", '"slices"'),
         ("header", 0, "header=0", "--header 0", '"header": 0'),
         ("keep", ["a b", "c"], "keep=['a b', 'c']", "--keep 'a b' --keep c", '"keep": ["a b", "c"]'),
         ("types", {"c": "id"}, "types={'c': 'id'}", "--type c=id", '"types": {"c": "id"}'),
