@@ -47,8 +47,7 @@ def select_normal_rows(rows: int, verdicts: Sequence[Verdict], alarm: AlarmState
         scored: The number of windows that have been scored.
     """
     starts = [cusum.began for cusum in alarm.column_cusums if cusum.cusum_ratio > _SUSPECT_CUSUM_RATIO]
-    starts.append(alarm.whole_rows.began)
-    first_suspect = min((began[0] for began in starts if began), default=scored)
+    first_suspect = min((began[0] for began in (*starts, alarm.whole_rows.began) if began), default=scored)
     usable = [
         window < first_suspect and not (one.gross or (one.p_value < _SUSPECT_P_VALUE and one.effect >= EFFECT_FLOOR))
         for window, one in enumerate(verdicts, scored - len(verdicts))
