@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Payload(ABC):
         if self.request_id and batch.ids is None:
             stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
             ids = [stem] if len(batch) == 1 else [f"{stem}[{row}]" for row in range(len(batch))]
-            batch = Batch(batch.numbers, batch.categories, np.array(ids, object))
+            batch = replace(batch, ids=np.array(ids, object))
         return batch, extra
 
     def records(self) -> list[Any]:
