@@ -107,7 +107,7 @@ def test_demo(tmp_path):
     result = latentwatch("demo", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert re.search(
-        r'(?s)drift\.started.*price: median.*latentwatch_alarm{monitor="diamonds"} 1.*drift\.resolved',
+        r'(?s)drift\.started.*price × \d+.*latentwatch_alarm{monitor="diamonds"} 1.*drift\.resolved',
         result.stdout,
     )
     assert not list(tmp_path.iterdir())

@@ -112,7 +112,7 @@ def test_drift_and_its_end_reach_alertmanagers_receiver_slack_and_pagerduty(site
     assert (alert["labels"]["alertname"], alerts("resolved")) == ("LatentwatchDrift", [])
     assert alert["annotations"]["description"] == "The most changed column is [script]alert(1)[/script]."
     assert alert["annotations"]["link"] == "http://localhost:8000/?monitor=chain"
-    assert "&lt;!channel&gt;: median" in site.slack.wait(1)[0]["blocks"][1]["text"]["text"]
+    assert "&lt;!channel&gt;: about" in site.slack.wait(1)[0]["blocks"][1]["text"]["text"]
     wait_for(lambda: site.pagerduty.open, "the page")
 
     assert hostile.send(site.service, "chain", 10, seed=3)["state"] == "ok"

@@ -64,7 +64,7 @@ def page(browser):
 
 
 def check_the_incident_is_shown_as_text(page):
-    expect(page.locator(".summary")).to_contain_text(f"{hostile.SCRIPT}: median")
+    expect(page.locator(".summary")).to_contain_text(f"{hostile.SCRIPT} × ")
     names = page.locator("figcaption b").all_inner_texts()
     assert (names[0], hostile.MENTION in names) == (hostile.SCRIPT, True)
     for chart in page.locator(".chart").all():
