@@ -53,7 +53,7 @@ def test_check_tells_what_would_have_paged(files):
     assert latentwatch("check", "churn", "healthy.csv", cwd=files).returncode == 0
     told = latentwatch("check", "churn", "-", cwd=files, input=(files / "faulty.csv").read_text() + "\nBy our shop\n")
     assert (told.returncode, told.stderr) == (1, "Skipped line 553, which is a note below the table.\n")
-    assert re.search(r"(?s)would have paged at window [23] .*age: median.*id r3-", told.stdout)
+    assert re.search(r"(?s)would have paged at window [23] .*age × 1[12], .*id r3-", told.stdout)
 
 
 def test_check_reads_standard_input_and_writes_a_report(files):
