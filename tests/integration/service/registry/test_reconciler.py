@@ -44,8 +44,8 @@ class Site:
         self.versions = [one.manifest.version for one in references]
 
     def reconciler(self):
-        errand = partial(DeploymentJob, models=str(self.models), redis=self.url, cluster=False, device="cpu")
-        return Reconciler(FolderRepository(self.models), self.store, errand, lease=600)
+        new_job = partial(DeploymentJob, models=str(self.models), redis=self.url, cluster=False, device="cpu")
+        return Reconciler(FolderRepository(self.models), self.store, new_job, lease=600)
 
     def monitor_cache(self):
         return MonitorCache(FolderRepository(self.models), self.store, max_age=600)
@@ -95,14 +95,14 @@ def test_a_second_replica_does_not_bring_back_what_was_cancelled(run, monkeypatc
     monkeypatch.setattr(transitions, "_is_ready", lambda *_: False)
 
     async def scenario(site):
-        keepers = site.reconciler(), site.reconciler()
-        for reconciler in keepers:
+        reconcilers = site.reconciler(), site.reconciler()
+        for reconciler in reconcilers:
             await reconciler.catch_up()
         site.references[1].save(site.folder)
-        for reconciler in keepers:
+        for reconciler in reconcilers:
             await reconciler.catch_up()
         await operations.cancel(site.monitor_store)
-        for reconciler in keepers:
+        for reconciler in reconcilers:
             await reconciler.catch_up()
         assert await site.change() == ("publish", "cancelled")
 
@@ -225,13 +225,13 @@ def test_a_learner_with_no_scorer_is_a_problem(run):
 
 @pytest.mark.parametrize(("sent", "again"), [(signal.SIGTERM, True), (signal.SIGKILL, False)])
 def test_a_fit_that_is_stopped_with_its_service_is_taken_up_again(monkeypatch, tmp_path, sent, again):
-    (python := tmp_path / "python").write_text(f"#!/bin/sh\nread errand\nkill -{int(sent)} $$\n")
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\nread job\nkill -{int(sent)} $$\n")
     python.chmod(0o700)
     monkeypatch.setattr("sys.executable", str(python))
-    errand = DeploymentJob(
-        models="", redis="", cluster=False, device="cpu", monitor="pump", change=Deployment(kind="refit")
+    job = DeploymentJob(
+        models="", redis="", cluster=False, device="cpu", monitor="pump", deployment=Deployment(kind="refit")
     )
-    assert asyncio.run(JobRunner().run(errand)).retryable is again
+    assert asyncio.run(JobRunner().run(job)).retryable is again
 
 
 class Removal:
@@ -275,7 +275,7 @@ async def fit_and_install(site):
 def test_a_removal_at_any_moment_is_final(run, monkeypatch, tmp_path_factory, references, operation):
     references[1].save(source := tmp_path_factory.mktemp("new"))
     archive = Path(shutil.make_archive(tmp_path_factory.mktemp("zip") / "new", "zip", source)).read_bytes()
-    monkeypatch.setattr("latentwatch.detection.fitting", lambda *_, **__: references[1])
+    monkeypatch.setattr("latentwatch.detection.fit", lambda *_, **__: references[1])
     moments = []
 
     async def scenario(site):
