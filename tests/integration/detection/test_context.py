@@ -7,8 +7,13 @@ import pytest
 import latentwatch
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.errors import BadInput
+from latentwatch.core.results import Verdict
+from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import refit
+from latentwatch.detection.fitting.dataset import read_reference
+from latentwatch.detection.reference.symptom_models import SymptomModels
+from latentwatch.fit_options import FitOptions
 from support import ROOT
 
 WINDOW, ROWS_A_DAY = 48, 96
@@ -20,7 +25,7 @@ def shop(first_day, days, seed, rate=1):
     rng, count = np.random.default_rng(seed), days * ROWS_A_DAY * rate
     at = pd.Timestamp("2024-01-01") + pd.to_timedelta(first_day + np.arange(count) / (ROWS_A_DAY * rate), unit="D")
     at = at.round("s")
-    visits = 2 * np.sin(at.hour / 24 * 2 * np.pi) - 3 * (at.dayofweek >= 5) + rng.normal(size=count)
+    visits = 2 * np.sin(at.hour / 24 * 2 * np.pi) - 3 * (at.day_of_week >= 5) + rng.normal(size=count)
     return pd.DataFrame({"at": at, "hour": at.hour, "visits": visits, "basket": rng.normal(size=count)})
 
 
@@ -36,7 +41,10 @@ def windows_of(rows):
 
 
 def incidents(reference, rows):
-    verdicts = reference.test_many(windows_of(rows))
+    return opened(reference.test_many(windows_of(rows)))
+
+
+def opened(verdicts):
     windows = [ScoredWindow(window=number, time=None, verdict=one) for number, one in enumerate(verdicts)]
     return [one for one in evaluate(AlarmState(), windows, FalseAlarmBudget()).changes if one.is_open]
 
@@ -61,24 +69,33 @@ def test_a_column_that_restates_the_time_is_only_checked_against_it(timed):
     assert (incident.severity, incident.features[0].name) == ("critical", "hour")
 
 
-@pytest.mark.parametrize(
-    "has_time",
-    [
-        lambda row: row < 0,
-        lambda row: row < 21 * WINDOW,
-        lambda row: row >= 21 * WINDOW,
-        lambda row: row // (10 * WINDOW) % 2 == 0,
-        lambda row: row % 3 > 0,
-    ],
-    ids=["never", "lost", "gained", "on and off", "most rows"],
-)
-@pytest.mark.parametrize("season", [0, 0.3])
-def test_healthy_rows_without_a_time_are_no_step(timed, has_time, season):
-    live = shop(56, 28, seed=2)
-    live["visits"] += season * np.linspace(0, 1, len(live))
-    known = has_time(np.arange(len(live)))
-    live = live.assign(at=live["at"].where(known)) if known.any() else live.drop(columns="at")
-    assert [one.summary for one in incidents(timed, live) if one.severity == "critical" or not season] == []
+def weekly(first_day, days, seed):
+    """Return eight windows a day, so that a weekend is a clean step for a monitor that does not know the day."""
+    rng, count = np.random.default_rng(seed), days * 8 * WINDOW
+    at = pd.Timestamp("2024-01-01") + pd.to_timedelta(first_day + np.arange(count) / (8 * WINDOW), unit="D")
+    return pd.DataFrame({"at": at.round("s"), "load": rng.normal(size=count) - 3 * (at.day_of_week >= 5)})
+
+
+def test_healthy_rows_without_a_time_are_no_step():
+    reference, live = latentwatch.fit(weekly(0, 28, seed=0), time="at", **QUICK), weekly(28, 14, seed=1)
+    row = np.arange(len(live))
+    window = row // WINDOW
+    assert incidents(reference, live.drop(columns="at")) == []
+    for has_time in window < 20, window < 50, window >= 50, window // 10 % 2 == 0, row % 3 > 0, row % 3 == 0:
+        assert incidents(reference, live.assign(at=live["at"].where(has_time))) == []
+
+
+def test_losing_the_time_in_summer_is_no_step():
+    """Over a few days, a season moves too slowly to be noise for the model without times, yet its level differs."""
+    rng, days = np.random.default_rng(0), np.arange(92_000) / 100
+    at = pd.Timestamp("2022-01-01") + pd.to_timedelta(days, unit="D")
+    rows = pd.DataFrame({"at": at.round("s"), "heat": rng.normal(size=len(at)) - 2 * np.cos(days / 365.25 * 2 * np.pi)})
+    options = FitOptions(window=WINDOW, time="at", order="time")
+    schema, batch, _ = read_reference(rows, options, ReadOptions())
+    models, live = SymptomModels.fit(schema, batch[:73_100], options, ordered=True), batch[-40 * WINDOW :]
+    windows = [replace(one, times=None) if number >= 20 else one for number, one in enumerate(windows_of(live))]
+    verdicts = [Verdict(rows=WINDOW, reference="", evidence=-3, symptoms=one) for one in models.measure(windows)]
+    assert opened(verdicts) == []
 
 
 def test_a_fault_is_still_found_in_rows_without_a_time(timed):
