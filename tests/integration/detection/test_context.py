@@ -1,5 +1,7 @@
 """Test how a reference uses the calendar, context columns and slices, through the public functions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -47,7 +47,7 @@ def build_chart_data(
         incident: The incident that the charts are for, if any. Its columns come first, with its own words, and a
             column whose finding has a slice is drawn for the rows of that slice.
     """
-    preprocessor, kind, verdict = ensemble.preprocessor, ensemble.preprocessor.kind, scored.verdict
+    preprocessor, kind, verdict = ensemble.preprocessor.unrounded, ensemble.preprocessor.kind, scored.verdict
     # The preprocessor lacks calendar and context columns, so those cannot be drawn.
     culprits = [one for one in (incident.features if incident else ()) if one.name in preprocessor.names]
     others = [one for one in verdict.features if all(one.name != culprit.name for culprit in culprits)]

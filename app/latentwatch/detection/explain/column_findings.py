@@ -46,7 +46,7 @@ class ColumnInspector:
     """Compare one column of a window with the reference, and return findings."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._preprocessor = ensemble.preprocessor
+        self._preprocessor = ensemble.preprocessor.unrounded
         self._frequencies, self._residuals = ensemble.find(CategoryFrequencies), ensemble.find(Residuals)
         self._usual = lru_cache(maxsize=None)(self._summarise)
 
