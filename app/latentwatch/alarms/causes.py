@@ -16,6 +16,7 @@ _CLEAREST_FIRST = (
 )
 _FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # One fault shows the symptoms of a family together.
 _TELLING, _SHARP = 4.0, 10.0  # These are amounts of evidence, in standard deviations.
+_PARTNER = 0.1  # A column that moves another's prediction by fewer standard deviations is only related by chance.
 _FAR_LARGER = 2.0  # A change must be this many times the open one's to count as another fault in the same column.
 
 
@@ -60,6 +61,12 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
     return is_own and new.effect < _FAR_LARGER * max((one.effect for one in same_column), default=incident.effect)
 
 
+def follows_from(cause: Finding, other: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
+    """Say whether a fault in the cause's column is enough to explain another column's broken relation."""
+    influence = predictors.get(other.subject.column, {}).get(cause.subject.column, 0.0)
+    return influence >= _PARTNER and other.effect < _FAR_LARGER**2 * influence * max(1.0, cause.effect)
+
+
 def began_with(owner: OpenIncident, new: Finding) -> bool:
     """Say whether a finding that showed later began before the incident opened, and about when the incident did."""
     incident = owner.incident
@@ -73,6 +80,10 @@ def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callabl
     A fault in one column also upsets the relations of the others. So direct symptoms come first, and then the
     columns with the most `blame`. The findings in `support` are below the threshold, and only say where to look.
     """
+    # A new value opens an incident at once, so a change in its slice must be named then, or it never is.
+    values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
+    in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _TELLING]
+    findings = [*findings, *in_slices]
     columns = {one.finding.subject.column for one in findings}
     if all(one.finding.subject.symptom in INDIRECT for one in findings):
         telling = [one for one in support if one.finding.evidence > _TELLING and not _slice(one)]

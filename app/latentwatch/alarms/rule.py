@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from latentwatch.alarms import whole_rows
 from latentwatch.alarms.budget import FalseAlarmBudget
-from latentwatch.alarms.causes import accounts_for, began_with, rank
+from latentwatch.alarms.causes import accounts_for, began_with, follows_from, rank
 from latentwatch.alarms.column_cusum import ColumnCusum, update_column_cusums
-from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenIncident, ScoredWindow, Tracked
+from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenIncident, RowsCusum, ScoredWindow, Tracked
 from latentwatch.alarms.steps import StepTest, follow_step
 from latentwatch.core.findings import INDIRECT, Finding, Severity
 from latentwatch.core.results import Feature
@@ -63,7 +63,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
         *(Tracked(finding=one.finding()) for one in column_cusums if one.cusum_ratio >= 1),
     ]
     if of_rows := whole_rows.rows_finding(cusum, followed, has_steps=steps is not None):
-        found.append(of_rows)
+        found.append(_as_warning(of_rows) if steps and _only_broke_ties(of_rows, cusum, steps) else of_rows)
     found = _without_lone_unseen(_unaccounted(found, followed, predictors))
     for position, owner in enumerate(incidents):
         late = [one for one in found if began_with(owner, one.finding)]
@@ -138,6 +138,24 @@ def _follow(
     return replace(owner, tracked=tuple(one for one in tracked if one.recovery < 1))
 
 
+def _only_broke_ties(of_rows: Tracked, cusum: RowsCusum, steps: StepTest) -> bool:
+    """Say whether the whole-row test blames a column for a shift that is not material in the column's own spread.
+
+    That test reads ranks, and the slightest offset moves the ranks of a column with many ties a long way.
+    """
+    assert cusum.strongest is not None
+    column, verdict = of_rows.finding.subject.column, cusum.strongest.verdict
+    described = {one.subject.symptom for one in verdict.findings if one.subject.column == column}
+    if verdict.gross or column not in steps.statistics.by_column or not described & {"median_shift", "mean_shift"}:
+        return False
+    material = (one.finding.subject for one in steps.hints() if one.finding.severity == "critical")
+    return not any(subject.column == column and subject.symptom != "unseen" for subject in material)
+
+
+def _as_warning(one: Tracked) -> Tracked:
+    return replace(one, finding=replace(one.finding, severity="warning"))
+
+
 def _unaccounted(
     found: list[Tracked], incidents: Sequence[OpenIncident], predictors: Mapping[str, Mapping[str, float]]
 ) -> list[Tracked]:
@@ -180,16 +198,21 @@ def _open(
         firsts.setdefault(one.finding.subject.column, one.finding)
     cause = ranked[0].finding
     shown = strongest if strongest and cause.subject.symptom == "rows" else scored
+    # A column that shows nothing but a broken relation most likely only follows the cause.
+    own = {one.finding.subject.column for one in ranked if not _is_indirect(one)}
+    told = listed = [one for name, one in firsts.items() if one is cause or name in own]
+    if cause.subject.column not in own:  # The fault may then lie in any of the columns.
+        listed = list(firsts.values())
+    elif symptoms := scored.verdict.symptoms:
+        predictors = symptoms.statistics.predictors
+        told = listed = [one for one in firsts.values() if one in told or not follows_from(cause, one, predictors)]
     if cause.subject.symptom == "rows":
         features = list(shown.verdict.features)
         summary = shown.verdict.summary or "; ".join(
             f"{f.name}: {f.change or 'differs from the reference'}" for f in features[:1]
         )
     else:
-        features = [Feature(name, round(one.evidence, 2), describe([one])) for name, one in firsts.items()]
-        # A column that shows nothing but a broken relation most likely only follows the cause.
-        own = {one.finding.subject.column for one in ranked if not _is_indirect(one)}
-        told = [one for name, one in firsts.items() if one is cause or name in own]
+        features = [Feature(one.subject.column, round(one.evidence, 2), describe([one])) for one in listed]
         summary = "; ".join(headline([one]) for one in told[:3]) + (
             f"; and {len(told) - 3} more" if len(told) > 3 else ""
         )
@@ -198,7 +221,7 @@ def _open(
         id=f"{prefix}{scored.window}",
         severity=severity,
         slice=dict([cause.subject.slice]) if cause.subject.slice else None,
-        findings=tuple(firsts.values())[:_MAX_SHOWN],
+        findings=tuple(listed[:_MAX_SHOWN]),
         began_window=began,
         began_at=times.get(began),
         opened_window=scored.window,

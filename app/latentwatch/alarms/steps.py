@@ -14,7 +14,7 @@ import numpy as np
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
 from latentwatch.alarms.state import History, Tracked
 from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Subject
-from latentwatch.core.steps import BEFORE, HISTORY, measure_steps, sides
+from latentwatch.core.steps import BEFORE, HISTORY, LONGEST, measure_steps, sides
 from latentwatch.core.symptoms import NEW_VALUE, Symptoms
 from latentwatch.core.wording import shorten
 
@@ -225,5 +225,8 @@ def follow_step(tracked: Tracked, steps: StepTest) -> Tracked:
     if tracked.finding.subject.symptom == "absent":
         return replace(tracked, recovery=float(tracked.position not in steps.absences))
     value = float(steps.symptoms.values[tracked.position])  # What cannot be measured holds no incident open.
+    if tracked.finding.subject.slice:  # A small slice has few rows or none in some windows, so average several.
+        count = min(LONGEST, steps.windows[-1] - tracked.finding.began_window + 1)
+        value = float(steps.values[-count:, tracked.position].mean())
     is_back = math.isnan(value) or min((value - tracked.before) / tracked.step, value / tracked.step + 0.25) < 0.5
     return replace(tracked, recovery=max(0.0, tracked.recovery + (1.001 if is_back else -2) / _RECOVERY_WINDOWS))

@@ -106,11 +106,40 @@ def test_a_fault_in_one_slice_names_it(model, live, factor):
     assert incident.summary.startswith("carrier = WN: distance")
 
 
+def test_a_fault_in_one_slice_resolves_after_it_is_mended(model, live):
+    faulty = changed(live, "distance", live["distance"] * 1.609, during(ROWS, 10, 25) & (live["carrier"] == "WN"))
+    (incident,) = incidents_of(scored(model, faulty))
+    assert 25 < incident.resolved_window < 25 + 6 + 3
+
+
 def test_a_canary_is_compared_with_the_rest(model, live):
-    canary = (np.random.default_rng(2).random(ROWS) < 0.1) & during(ROWS, 3)
+    canary = (np.random.default_rng(2).random(ROWS) < 0.2) & during(ROWS, 3)
     live = changed(changed(live, "model", "b", canary), "score", 2 * live["score"], canary & during(ROWS, 20))
     incident = incidents_of(scored(model, live))[-1]
     assert (incident.slice, incident.features[0].name) == ({"model": "b"}, "score")
+
+
+def test_a_healthy_canary_differs_from_the_rest_in_no_column():
+    def rows(count, share, rng):
+        numbers = {f"x{j}": np.where(rng.random(count) < 0.1 * j, np.nan, rng.normal(size=count)) for j in range(6)}
+        return numbers | {"model": np.where(rng.random(count) < share, "b", "a").astype(object)}
+
+    rng = np.random.default_rng(0)
+    incidents = incidents_of(scored(fit(rows(5000, 0, rng)), rows(1000 * WINDOW, 0.2, rng)))
+    assert [(one.features[0].name, one.slice) for one in incidents] == [("model", None)]
+
+
+def test_a_healthy_column_is_not_shown_for_its_partners_fault(model, live):
+    (incident,) = incidents_of(scored(model, changed(live, "minutes", live["minutes"] * 100, during(ROWS, 10))))
+    assert [feature.name for feature in incident.features] == ["minutes"]
+    assert [finding.subject.column for finding in incident.findings] == ["minutes"]
+
+
+def test_two_faults_that_begin_together_are_both_shown(model, live):
+    live = changed(live, "minutes", live["minutes"] + 25, during(ROWS, 10))  # Only its relation shows so small a shift.
+    (incident,) = incidents_of(scored(model, changed(live, "age", np.nan, during(ROWS, 10))))
+    assert [feature.name for feature in incident.features][:1] == ["age"]
+    assert "minutes" in [feature.name for feature in incident.features]
 
 
 def test_a_context_column_explains_the_others():

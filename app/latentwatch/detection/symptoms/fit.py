@@ -10,7 +10,7 @@ from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourl
 from latentwatch.detection.symptoms.columns import Category, Number, rank_values
 from latentwatch.detection.symptoms.model import Learned, SymptomModel
 from latentwatch.detection.symptoms.nulls import fit_nulls
-from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure
+from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure, slice_spreads
 from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
 
 # These limits bound the time of scoring and the size of the rule's state. Other columns have the whole-row test.
@@ -81,6 +81,7 @@ def fit_symptoms(
         len(tested),
         window,
         layout,
+        slice_spreads(held_out, layout),
         rng,
     )
     learned = Learned(means, np.sqrt(np.diag(gram) / len(training)), hourly_rows(table.times if ordered else None))

@@ -1,7 +1,7 @@
 """Learn how far each statistic steps in healthy traffic, from windows of the reference's cross-fitted rows."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,9 +80,25 @@ def stack(groups: list[Group], usual: np.ndarray | float = np.nan) -> np.ndarray
 
 
 def fit_nulls(
-    held_out: Measure, in_sample: Measure, rows: int, window: int, layout: Layout, rng: np.random.Generator
+    held_out: Measure,
+    in_sample: Measure,
+    rows: int,
+    window: int,
+    layout: Layout,
+    spreads: Mapping[tuple[str, str], float],
+    rng: np.random.Generator,
 ) -> Nulls:
-    """Fit the nulls. The two functions measure windows of the reference, with cross-fitted and with final residuals."""
+    """Fit the nulls.
+
+    Args:
+        held_out: A function that measures windows of the reference, with cross-fitted residuals.
+        in_sample: The same, with the residuals of the final regression.
+        rows: The number of rows that they can measure.
+        window: The usual number of rows in a window.
+        layout: The roles of the columns.
+        spreads: The result of `statistics.slice_spreads` on those rows.
+        rng: The source of the random windows.
+    """
     largest = max(FEWEST_ROWS, min(window, _LARGEST_SIZE, rows // _FEWEST_WINDOWS[layout.ordered]))
     sizes = sorted({max(FEWEST_ROWS, largest >> halvings) for halvings in range(8)})
     groups = held_out(np.arange(FEWEST_ROWS)[None])
@@ -93,7 +109,8 @@ def fit_nulls(
         nulls = [_null(held_out, rows, size, least, layout, rng) for size in sizes]
     centres, noise, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
     noise[..., [subject.symptom in ("low", "high") for subject in subjects]] *= _TAIL_ALLOWANCE
-    _borrow_for_new_slices(noise, subjects)
+    unit_noise = standard_errors(lengths_for(layout)).T / np.sqrt(sizes)[:, None]
+    _allow_for_new_values(noise, subjects, spreads, unit_noise)
     history, first_rows = np.zeros((HISTORY, len(subjects)), np.float32), min(largest, rows // BEFORE)
     if layout.ordered:
         # Means go on from where the final regression leaves them. Its errors would be too small for the rest.
@@ -160,14 +177,24 @@ def _allowance(windows: float) -> float:
     return 1 + 7.5 / windows
 
 
-def _borrow_for_new_slices(noise: np.ndarray, subjects: list[Subject]) -> None:
-    """Give a new value, which has no null, the widest one among the slices of its column."""
+def _allow_for_new_values(
+    noise: np.ndarray, subjects: list[Subject], spreads: Mapping[tuple[str, str], float], unit_noise: np.ndarray
+) -> None:
+    """Give a new value, which has no null, the widest one among the slices of its column.
+
+    A column's commonest value shows no noise while no other rows stand beside it, but it does once a new value comes.
+    So its noise is at least that of independent rows. `unit_noise` is that noise for rows with a spread of 1, with
+    shape (sizes, lengths).
+    """
     families: dict[tuple, list[int]] = {}
     for position, subject in enumerate(subjects):
         if subject.slice:
-            families.setdefault((subject.symptom, subject.column, subject.slice[0]), []).append(position)
+            family = families.setdefault((subject.symptom, subject.column, subject.slice[0]), [])
+            if not family:
+                least = unit_noise * spreads.get((subject.symptom, subject.column), 0.0)
+                noise[..., position] = np.maximum(noise[..., position], least)
+            family.append(position)
             if subject.slice[1] == NEW_VALUE:
-                family = families[subject.symptom, subject.column, subject.slice[0]]
                 noise[..., position] = noise[..., family].max(-1)
 
 

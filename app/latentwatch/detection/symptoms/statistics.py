@@ -290,6 +290,16 @@ def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing
     yield group
 
 
+def slice_spreads(rows: Rows, layout: Layout) -> dict[tuple[str, str], float]:
+    """Return the standard deviation of what a slice's statistic averages, by symptom and column."""
+    spreads = {}
+    for number, standard, residuals in zip(layout.numbers[: layout.sliced], rows.standard, rows.relation, strict=False):
+        missing = np.isnan(standard)
+        spreads["missing", number.name] = float(missing.std())
+        spreads["relation", number.name] = float((residuals.clip(-1, 1) * ~missing).std())
+    return spreads
+
+
 def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
     watched = [j for j, category in enumerate(layout.categories) if not category.context]
     if not watched:
