@@ -38,6 +38,7 @@ lower-bounds:
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
 	.venv/bin/python benchmarks/messy.py --data "$(DATA)"
+	.venv/bin/python benchmarks/replay.py --data "$(DATA)"
 	.venv/bin/python benchmarks/served.py --data "$(DATA)"
 	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
 	.venv/bin/python benchmarks/shapes.py --data "$(DATA)"

@@ -99,10 +99,10 @@ def compare(ours: Server, rival: Server, empty: Server, rows: np.ndarray) -> Non
     def report(work: str, own: float, peer: str, theirs: float, target: str = "") -> None:
         print_row(work, as_time(own), peer, as_time(theirs), f"{theirs / own:.2f}×", target)
 
-    conformal, windows = rows[:, None], rows.reshape(-1, WINDOW, WIDTH)
+    single_rows, windows = rows[:, None], rows.reshape(-1, WINDOW, WIDTH)
     lists, for_rival = (
-        [request(ROWS, {"rows": row.tolist()}) for row in conformal],
-        [as_tensor("rows", row) for row in conformal],
+        [request(ROWS, {"rows": row.tolist()}) for row in single_rows],
+        [as_tensor("rows", row) for row in single_rows],
     )
     objects = [request(ROWS, {"rows": [{f"x{j}": value for j, value in enumerate(row.tolist())}]}) for row in rows]
     turns = (ours, lists, 25_600), (ours, objects, 25_600), (empty, lists, 25_600), (rival, for_rival, 2560)

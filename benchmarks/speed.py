@@ -43,12 +43,12 @@ def in_batches(statistic: Callable[[Tensor], Tensor], windows: Tensor, count: in
     return torch.cat([statistic(some) for some in windows.split(max(1, count))]).cpu()
 
 
-def by_part(part: Statistic, windows: Tensor) -> Tensor:
+def by_statistic(statistic: Statistic, windows: Tensor) -> Tensor:
     """The statistic alone, as plain torch gives it: no encoding, p-value or explanation."""
     m = windows.shape[1]
-    measured = part.row_features(None, Latents(windows.flatten(0, 1), None, None))
+    measured = statistic.row_features(None, Latents(windows.flatten(0, 1), None, None))
     return (
-        part.window_statistics(*(some.unflatten(1, (-1, m)) for some in measured))[0].effect_sizes[0] - 1 / (3 * m)
+        statistic.window_statistics(*(some.unflatten(1, (-1, m)) for some in measured))[0].effect_sizes[0] - 1 / (3 * m)
     ) / 2
 
 
@@ -68,7 +68,7 @@ def god2ks(rng: np.random.Generator, device: str) -> None:
         )
         plain = partial(plain_torch.god2ks, (directions @ bank.T).sort().values, directions)
         ours, theirs = race(
-            partial(by_part, God2ks(None, directions, bank)), plain, windows, [len(windows), len(windows) // 8]
+            partial(by_statistic, God2ks(None, directions, bank)), plain, windows, [len(windows), len(windows) // 8]
         )
         work = f"GOD2KS, bank {bank_rows:,} × {width:,}, window {size:,}"
         report(work, ours, "plain torch", theirs, targets[(bank_rows, width, size) != SIZES[0]])
@@ -84,11 +84,11 @@ def god2ks(rng: np.random.Generator, device: str) -> None:
 def ddks(rng: np.random.Generator, device: str) -> None:
     shapes = (1, 1000, 3), (rows_at_once(device) // 1000, 1000, 3)
     bank, windows = (torch.tensor(rng.standard_normal(shape, np.float32), device=device) for shape in shapes)
-    part, plain = (
+    statistic, plain = (
         Ddks(None, torch.eye(3, device=device)[None], bank),
         partial(plain_torch.ddks, bank, plain_torch.orthant_shares(bank, bank)),
     )
-    ours, theirs = race(partial(by_part, part), plain, windows, [len(windows), len(windows) // 16])
+    ours, theirs = race(partial(by_statistic, statistic), plain, windows, [len(windows), len(windows) // 16])
     report("ddKS, 1,000 against 1,000, d = 3", ours, "plain torch", theirs, "40×" if device == "cpu" else "30×")
 
 

@@ -121,18 +121,18 @@ def default_rows(run: Run, name: str) -> dict:
     sets = load(run, name)
     reference = latentwatch.fit(sets.pop("train"), window=10)
     scores = {role: {size: verdict_scores(reference, rows, size) for size in SIZES} for role, rows in sets.items()}
-    conformal = {
+    single_scores = {
         role: [-reference.novelty(rows[:_SINGLE_IMAGES], copies=copies) for copies in (False, True)]
         for role, rows in sets.items()
     }
-    members, single_members = scores.pop("test"), conformal["test"]
+    members, single_members = scores.pop("test"), single_scores["test"]
     return {
         "flow": reference.manifest.flow,
         "flagged": {size: float((members[size] >= 2).mean()) for size in SIZES},
         "singles flagged": [float((p >= -0.05).mean()) for p in single_members],
         "batches": {role: {size: separation(members[size], by[size]) for size in SIZES} for role, by in scores.items()},
         "singles": {
-            role: [separation(*pair)[0] for pair in zip(single_members, conformal[role], strict=True)]
+            role: [separation(*pair)[0] for pair in zip(single_members, single_scores[role], strict=True)]
             for role in scores
         },
     }

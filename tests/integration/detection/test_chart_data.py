@@ -28,7 +28,7 @@ from support.samples import WINDOW, customers
 ROW = np.arange(WINDOW)
 
 
-def exhibit_of(reference, rows, *culprits):
+def chart_data_of(reference, rows, *culprits):
     """As the page gets it: through JSON, which has no NaN."""
     batch = batch_from(reference.manifest.schema, rows)
     scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
@@ -40,7 +40,7 @@ def exhibit_of(reference, rows, *culprits):
 @pytest.mark.parametrize("factor", [1.5, 100])
 def test_a_histogram_counts_both_sides(churn, factor):
     rows = customers(WINDOW, seed=1).assign(age=lambda f: f.age * factor)
-    age = exhibit_of(churn, rows).comparisons[0]
+    age = chart_data_of(churn, rows).comparisons[0]
     edges = age.histogram.edges
     assert (age.name, age.histogram.logarithmic) == ("age", factor == 100)
     assert age.histogram.current == pytest.approx(np.histogram(rows.age, edges)[0] / WINDOW)
@@ -51,7 +51,7 @@ def test_a_histogram_counts_both_sides(churn, factor):
 
 def test_wild_and_missing_values_stand_beside_the_histogram_and_are_marked(churn):
     rows = customers(WINDOW, seed=2).assign(score=lambda f: f.score.mask(ROW < 5, 999_999_999).mask(ROW >= 80))
-    chart_data = exhibit_of(churn, rows)
+    chart_data = chart_data_of(churn, rows)
     score = chart_data.comparisons[0]
     assert score.histogram.edges[-1] < 5
     assert [(bar.label, bar.current) for bar in score.bars] == [("higher", 0.05), ("missing", 0.2)]
@@ -62,7 +62,7 @@ def test_wild_and_missing_values_stand_beside_the_histogram_and_are_marked(churn
 
 def test_categories_and_a_constant(churn):
     rows = customers(WINDOW, seed=3).assign(version=4, plan=lambda f: f.plan.replace("b", "B"))
-    bars = {comparison.name: comparison.bars for comparison in exhibit_of(churn, rows).comparisons}
+    bars = {comparison.name: comparison.bars for comparison in chart_data_of(churn, rows).comparisons}
     assert bars["version"] == (Bar("3", 1, 0), Bar("4", 0, 1))
     before, now = customers(4000, seed=0).plan, rows.plan
     assert {bar.label for bar in bars["plan"]} == set("abdB")
@@ -72,14 +72,14 @@ def test_categories_and_a_constant(churn):
 
 def test_a_broken_relation_is_a_scatter_plot(churn):
     rows = customers(WINDOW, seed=1).assign(weight=lambda f: f.weight.to_numpy()[::-1])
-    scatter = exhibit_of(churn, rows).comparisons[0].scatter
+    scatter = chart_data_of(churn, rows).comparisons[0].scatter
     assert np.corrcoef(scatter.reference)[0, 1] > 0.9
     assert scatter.current[0] == pytest.approx(rows[scatter.partner].to_numpy())
 
 
 def test_its_size_does_not_grow_with_the_window(churn):
     rows = customers(20_000, seed=4).assign(plan=lambda f: f.request_id * 100)
-    assert len(msgspec.json.encode(exhibit_of(churn, rows))) < 10_000
+    assert len(msgspec.json.encode(chart_data_of(churn, rows))) < 10_000
 
 
 @given(
@@ -87,7 +87,7 @@ def test_its_size_does_not_grow_with_the_window(churn):
 )
 def test_any_numbers_can_be_drawn(churn, values, column):
     rows = customers(len(values), seed=5).assign(**{column: pd.Series(values, dtype=float)})
-    comparison = exhibit_of(churn, rows, column).comparisons[0]
+    comparison = chart_data_of(churn, rows, column).comparisons[0]
     drawn = sum(bar.current for bar in comparison.bars) + sum(getattr(comparison.histogram, "current", ()))
     assert (comparison.name, drawn) == (column, pytest.approx(1, abs=0.005))
     assert comparison_figure(comparison)["data"]
@@ -97,7 +97,7 @@ def test_unusual_images_are_the_images():
     rng = np.random.default_rng(0)
     images = rng.integers(100, 140, (640, 6, 8, 3), dtype=np.uint8)
     reference = latentwatch.fit(images[:600], window=32, flow="whiten")
-    odd = exhibit_of(reference, images[600:] // 2).odd_rows[0]
+    odd = chart_data_of(reference, images[600:] // 2).odd_rows[0]
     assert np.array_equal(Image.open(io.BytesIO(odd.png)), images[600 + odd.row] // 2)
 
 
@@ -105,7 +105,7 @@ def test_a_signal_is_drawn_by_the_summaries_of_its_segments():
     signal = pd.DataFrame(np.random.default_rng(0).normal(size=(8 * 632, 2)), columns=["motor", "pump"])
     reference = latentwatch.fit(signal[: 8 * 600], window=32, segment=8, flow="whiten")
     rows = signal[8 * 600 :].assign(pump=lambda f: f.pump + 50)
-    chart_data = exhibit_of(reference, rows, "pump level")
+    chart_data = chart_data_of(reference, rows, "pump level")
     odd = chart_data.odd_rows[0]
     assert float(odd.cells[0].text) == pytest.approx(rows.pump.to_numpy()[odd.row : odd.row + 8].mean(), abs=0.01)
 
