@@ -69,9 +69,9 @@ class MonitorsClient:
             name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0})
         )
 
-    def refit(self, name: str, rows: int | None) -> None:
+    def refit(self, name: str, rows: int | None, *, accept_all: bool = False) -> None:
         """Ask for a refit on recent rows, and wait for it unless it needs more rows."""
-        change = self._call("POST", name, "/refit", json={"rows": rows})
+        change = self._call("POST", name, "/refit", json={"rows": rows, "accept_all": accept_all})
         say(_accepted(change))
         if not _lacks_rows(change):
             say("Fitting...")

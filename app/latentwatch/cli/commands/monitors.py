@@ -61,11 +61,12 @@ def rollback(
 def refit(
     name: Name,
     rows: Annotated[int | None, option("rows", "Fit on exactly this many recent judged rows.", "N")] = None,
+    accept_all: Annotated[bool, typer.Option("--accept-all", help="Accept every open incident as normal.")] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Accept a change as normal, by fitting a new reference on recent rows."""
-    _client(url, token).refit(name, rows)
+    _client(url, token).refit(name, rows, accept_all=accept_all)
 
 
 @app.command()

@@ -72,9 +72,17 @@ async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, ve
 
 
 async def refit(
-    repository: ModelRepository, monitor_store: MonitorStore, manifest: Manifest, rows: int | None
+    repository: ModelRepository,
+    monitor_store: MonitorStore,
+    manifest: Manifest,
+    rows: int | None,
+    *,
+    accept_all: bool = False,
 ) -> Deployment:
-    """Submit a refit that accepts the changes of all open incidents, or no change if none is open."""
+    """Submit a refit that accepts the changes of all open incidents, or no change if none is open.
+
+    A critical incident that opened after another one is most likely a new fault, so accepting it takes `accept_all`.
+    """
     name = monitor_store.name
     if is_placeholder(manifest.version):
         raise Conflict(f"{name} is still learning its first reference")
@@ -84,6 +92,13 @@ async def refit(
         raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
     enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
     state = await monitor_store.snapshot()
+    incidents = [one.incident for one in state.alarm.open]
+    if not accept_all and any(incident.severity == "critical" for incident in incidents[1:]):
+        listed = ", ".join(f"{incident.id} ({incident.severity}: {incident.summary})" for incident in incidents)
+        raise Conflict(
+            f"a refit would accept all these open incidents as normal: {listed}. Fix the faults and wait until their "
+            'incidents resolve. To accept all of them, give --accept-all, or "accept_all": true over HTTP'
+        )
     deployment = Deployment(
         kind="refit",
         rows=rows or min(enough, manifest.rows * manifest.segment, most),

@@ -101,9 +101,22 @@ def test_suspect_windows_that_have_not_paged_are_left_out(monitor):
 
 
 @pytest.mark.parametrize("column", ["heat", "flow"])
-def test_a_second_fault_during_an_incident_is_left_out_and_named(monitor, service, redis_url, column):
+def test_a_second_critical_incident_is_accepted_only_on_request(monitor, service, column):
+    monitor.send(12, shift=9)
+    incidents = monitor.send(25, shift=9, nulls_in=column)["incidents"]
+    refusal = service.http.post(f"/v1/monitors/{monitor.name}/refit")
+    assert (refusal.status_code, monitor.change()) == (409, None)
+    assert [f"{one['id']} (critical" in refusal.text for one in incidents] == [True, True]
+    if column == "heat":
+        command = [sys.executable, "-m", "latentwatch", "monitors", "refit", monitor.name, f"--url={service.url}"]
+        output = subprocess.run([*command, "--accept-all"], capture_output=True, text=True, check=True).stdout
+        assert ("flow" in output, "heat" in output, monitor.outcome()["state"]) == (True, True, "done")
+        assert not monitor.notices_nulls_in("heat", shift=9)
+
+
+def test_a_further_step_in_the_incidents_column_is_left_out_and_named(monitor, service, redis_url):
     monitor.send(28, shift=9)
-    monitor.send(20, shift=9, nulls_in=column)
+    assert len(monitor.send(20, shift=18)["incidents"]) == 1
     command = [sys.executable, "-m", "latentwatch", "monitors", "refit", monitor.name, f"--url={service.url}"]
     with redis.Redis.from_url(redis_url, protocol=2) as client:
         client.config_set("slowlog-log-slower-than", 0, "slowlog-max-len", 100_000)
@@ -111,21 +124,23 @@ def test_a_second_fault_during_an_incident_is_left_out_and_named(monitor, servic
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         calls = [entry["command"].split() for entry in client.slowlog_get(-1)]
         client.config_set("slowlog-log-slower-than", -1)
-    assert monitor.notices_nulls_in(column, shift=9)
+    assert monitor.learned().test(gauges(WINDOW, 99, shift=18)).p_value < 1e-4
     assert monitor.learned().test(gauges(WINDOW, 99, shift=9)).p_value > 1e-4
     change = monitor.change()
-    assert (change["accepts"][:12], change["left_out"][:5]) == ("flow: median", f"{column}:")
+    assert (change["accepts"][:5], change["left_out"][:5]) == ("flow:", "flow:")
     assert (change["accepts"] in output, change["left_out"] in output) == (True, True)
     ranges = [call[2:] for call in calls if call[:2] == [b"XRANGE", f"lw:{{{monitor.name}}}:rows".encode()]]
     assert ranges
     assert all(stop != b"+" and int(stop) - int(start) <= 3 * 1024 for start, stop in ranges), "reads are bounded"
 
 
-def test_too_few_rows_of_the_first_fault_fail_the_refit_and_asking_again_accepts_both(monitor, reference):
-    monitor.send(6, shift=9)
-    monitor.send(25, shift=9, nulls_in="heat")
-    asked, failed = monitor.refit(), monitor.outcome()
+def test_too_few_rows_of_the_first_step_fail_the_refit_and_asking_again_accepts_the_second(monitor, reference):
+    monitor.send(10, shift=9)
+    monitor.send(28, shift=18)
+    monitor.refit()
+    failed = monitor.outcome()
     assert (failed["state"], monitor.learned().manifest.version) == ("failed", reference.manifest.version)
-    assert ("heat" in asked["accepts"], "heat: missing" in failed["error"]) == (False, True)
-    assert ("heat: missing" in monitor.refit()["accepts"], monitor.outcome()["state"]) == (True, "done")
-    assert not monitor.notices_nulls_in("heat", shift=9)
+    assert "flow: changed again" in failed["error"]
+    monitor.refit()
+    assert monitor.outcome()["state"] == "done"
+    assert monitor.learned().test(gauges(WINDOW, 99, shift=18)).p_value > 1e-4

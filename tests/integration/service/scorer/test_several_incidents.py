@@ -111,7 +111,9 @@ def test_each_incident_resolves_by_itself_as_it_does_offline(with_two_open):
 
 def test_a_refit_accepts_both_changes_and_a_new_reference_resolves_both(with_two_open, tmp_path):
     async def scenario(site):
-        refit = await operations.refit(site.repository, site.monitor_store, site.reference.manifest, None)
+        refit = await operations.refit(
+            site.repository, site.monitor_store, site.reference.manifest, None, accept_all=True
+        )
         first, second = await site.incidents()
         assert refit.incidents == (first["id"], second["id"])
         assert refit.accepts == f"{first['summary']}; {second['summary']}"

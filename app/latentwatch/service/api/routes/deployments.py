@@ -26,9 +26,14 @@ _outcome_spec = partial(spec, DeploymentReport, statuses=(200, 202))
 
 
 class Refit(msgspec.Struct, forbid_unknown_fields=True):
-    """The options of a refit. `rows` is the number of recent rows to fit on."""
+    """The options of a refit.
+
+    `rows` is the number of recent rows to fit on. `accept_all` accepts every open incident, even a critical one that
+    opened after another.
+    """
 
     rows: Annotated[int, msgspec.Meta(ge=40, le=MOST_ROWS)] | None = None
+    accept_all: bool = False
 
 
 class Rollback(msgspec.Struct, forbid_unknown_fields=True):
@@ -88,7 +93,9 @@ def routes(service: Service) -> APIRouter:
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
         """Fit a new reference on recent rows, once there are enough. `accepts` names the change that it accepts."""
         handle, options = service.find(name), await read_options(request, Refit)
-        deployment = await operations.refit(repository, handle.store, handle.manifest, options.rows)
+        deployment = await operations.refit(
+            repository, handle.store, handle.manifest, options.rows, accept_all=options.accept_all
+        )
         return await outcome(handle.store, deployment.id, wait)
 
     @router.post("/learn", status_code=202, openapi_extra=spec(MonitorStatus, WarmupOptions, (202,)))
