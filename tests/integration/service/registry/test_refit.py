@@ -24,6 +24,12 @@ def reference():
 
 
 @pytest.fixture(scope="module")
+def plain():
+    """Return a reference with no symptom statistics, so that a further step in one column opens no incident."""
+    return latentwatch.fit(gauges(NEEDED, 0), window=WINDOW, detector="god2ks", flow="identity", projections=8)
+
+
+@pytest.fixture(scope="module")
 def service(tmp_path_factory, redis_url):
     folder = tmp_path_factory.mktemp("refit")
     with LocalService(folder / "models", folder, f"--redis={redis_url}") as service:
@@ -114,7 +120,8 @@ def test_a_second_critical_incident_is_accepted_only_on_request(monitor, service
         assert not monitor.notices_nulls_in("heat", shift=9)
 
 
-def test_a_further_step_in_the_incidents_column_is_left_out_and_named(monitor, service, redis_url):
+def test_a_further_step_in_the_incidents_column_is_left_out_and_named(service, plain, redis_url):
+    monitor = Monitor(service, plain)
     monitor.send(28, shift=9)
     assert len(monitor.send(20, shift=18)["incidents"]) == 1
     command = [sys.executable, "-m", "latentwatch", "monitors", "refit", monitor.name, f"--url={service.url}"]
@@ -134,12 +141,13 @@ def test_a_further_step_in_the_incidents_column_is_left_out_and_named(monitor, s
     assert all(stop != b"+" and int(stop) - int(start) <= 3 * 1024 for start, stop in ranges), "reads are bounded"
 
 
-def test_too_few_rows_of_the_first_step_fail_the_refit_and_asking_again_accepts_the_second(monitor, reference):
+def test_too_few_rows_of_the_first_step_fail_the_refit_and_asking_again_accepts_the_second(service, plain):
+    monitor = Monitor(service, plain)
     monitor.send(10, shift=9)
     monitor.send(28, shift=18)
     monitor.refit()
     failed = monitor.outcome()
-    assert (failed["state"], monitor.learned().manifest.version) == ("failed", reference.manifest.version)
+    assert (failed["state"], monitor.learned().manifest.version) == ("failed", plain.manifest.version)
     assert "flow: changed again" in failed["error"]
     monitor.refit()
     assert monitor.outcome()["state"] == "done"
