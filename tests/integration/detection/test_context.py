@@ -10,10 +10,9 @@ import latentwatch
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import Verdict
-from latentwatch.data.readers.options import ReadOptions
+from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import refit
-from latentwatch.detection.fitting.dataset import read_reference
 from latentwatch.detection.reference.symptom_models import SymptomModels
 from latentwatch.fit_options import FitOptions
 from support import ROOT
@@ -90,14 +89,15 @@ def test_healthy_rows_without_a_time_are_no_step():
 def test_losing_the_time_in_summer_is_no_step():
     """Over a few days, a season moves too slowly to be noise for the model without times, yet its level differs."""
     rng, days = np.random.default_rng(0), np.arange(92_000) / 100
-    at = pd.Timestamp("2022-01-01") + pd.to_timedelta(days, unit="D")
-    rows = pd.DataFrame({"at": at.round("s"), "heat": rng.normal(size=len(at)) - 2 * np.cos(days / 365.25 * 2 * np.pi)})
-    options = FitOptions(window=WINDOW, time="at", order="time")
-    schema, batch, _ = read_reference(rows, options, ReadOptions())
-    models, live = SymptomModels.fit(schema, batch[:73_100], options, ordered=True), batch[-40 * WINDOW :]
+    heat = rng.normal(size=len(days)) - 2 * np.cos(days / 365.25 * 2 * np.pi)
+    batch = replace(Batch.of_numbers(heat[:, None]), times=days * 86_400)
+    schema, options = Schema(columns=(Column("heat", "number"),)), FitOptions(window=WINDOW)
+    models, live = SymptomModels.fit(schema, batch[: -40 * WINDOW], options, ordered=True), batch[-40 * WINDOW :]
     windows = [replace(one, times=None) if number >= 20 else one for number, one in enumerate(windows_of(live))]
     verdicts = [Verdict(rows=WINDOW, reference="", evidence=-3, symptoms=one) for one in models.measure(windows)]
     assert opened(verdicts) == []
+    unmarked = [replace(one, symptoms=replace(one.symptoms, without_times=False)) for one in verdicts]
+    assert [one.severity for one in opened(unmarked)] == ["critical"]
 
 
 def test_a_fault_is_still_found_in_rows_without_a_time(timed):
@@ -161,3 +161,23 @@ def test_only_new_default_references_of_tables_are_rounded_and_have_symptoms(reg
     old = latentwatch.load(ROOT / "tests/fixtures/format-1/parcels")
     assert [(one.manifest.resolution, one.fitted.symptoms) for one in (plain, old)] == [(0, None)] * 2
     assert regional.test(rows.assign(items=rows["items"] + 1e-4)).score == regional.test(rows).score
+
+
+def whole_numbers(count, seed):
+    rng = np.random.default_rng(seed)
+    width = rng.normal(57, 2.2, count)
+    width = np.where(rng.random(count) < 0.95, width.round(), width.round(1))
+    return pd.DataFrame({"width": width, "flag": rng.random(count).round(), "depth": width + rng.normal(size=count)})
+
+
+def test_a_tiny_shift_of_tied_values_is_healthy_but_faults_in_that_column_are_seen():
+    rows, live = whole_numbers(4000, seed=0), whole_numbers(60 * WINDOW, seed=1)
+    reference, spread = latentwatch.fit(rows, **QUICK), rows.std()
+    for column, shift in ("width", 0.03), ("width", -0.02), ("flag", 0.03):
+        moved = live.assign(**{column: live[column] + shift * spread[column]})
+        assert not reference.test(moved).drift
+        assert incidents(reference, moved) == []
+    filled = live.width.mask(np.random.default_rng(2).random(len(live)) < 0.4, 57.05)
+    for fault in filled, 57.05, live.width + 0.5 * spread.width:
+        first = incidents(reference, live.assign(width=fault))[0]
+        assert (first.severity, "width" in [one.name for one in first.features[:2]]) == ("critical", True)

@@ -111,7 +111,9 @@ def test_no_nan_is_stored(tmp_path):
     rows.loc[5, ["age", "plan"]] = None
     latentwatch.fit(rows).save(tmp_path)
     (tensors,) = tmp_path.glob("*.safetensors")
-    assert all(np.isfinite(array).all() for array in safetensors.numpy.load_file(tensors).values())
+    # The symptom model marks what is unknown with NaN on purpose, and the alarm rule expects that.
+    arrays = [array for key, array in safetensors.numpy.load_file(tensors).items() if not key.startswith("Symptoms")]
+    assert all(np.isfinite(array).all() for array in arrays)
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (6, 6, 3)])
@@ -144,7 +146,7 @@ def test_a_table_of_categories_alone():
         ({"device": "tpu"}, "device"),
         ({"ignore": ["nope"]}, "ignore= names 'nope'"),
         ({"time": "plan"}, "as a time"),
-        ({"false_alarm_every": "often"}, "--false-alarm-every"),
+        ({"false_alarm_every": "often"}, "false_alarm_every="),
         ({"rows": np.zeros((10, 2))}, "at least 40 rows"),
         ({"rows": np.arange(100)}, "no column is left"),
     ],

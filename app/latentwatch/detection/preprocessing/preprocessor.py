@@ -15,6 +15,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.inputs.base import LEVELS_PER_UNIT, MIDDLE_LEVEL, InputKind
 from latentwatch.detection.preprocessing.category_codes import CategoryCodes
 from latentwatch.detection.preprocessing.rank_scores import RankedBank
+from latentwatch.detection.preprocessing.rounding import Rounding
 from latentwatch.detection.preprocessing.stored import Stored, stored
 from latentwatch.flows.base import Flow, negative_log_likelihood
 from latentwatch.flows.training import in_chunks
@@ -90,8 +91,7 @@ class Preprocessor:
     """The conversion of batches to `PreparedRows`, with the scales and the vocabularies of one reference.
 
     Attributes:
-        resolution: Values are rounded to this many steps per standard deviation, so that a change in how they were
-            rounded upstream is no drift. With 0, they are not rounded.
+        rounding: How values are rounded after they are standardised, or None if they are not.
         unrounded: The same preprocessor without that rounding. Its values are saved, and shown in words and charts.
     """
 
@@ -102,14 +102,14 @@ class Preprocessor:
         scaling: Scaling,
         *,
         autocorrelated: bool,
-        resolution: int = 0,
+        rounding: Rounding | None = None,
     ) -> None:
         self.unrounded: Preprocessor = self
-        if resolution:
+        if rounding:
             self.unrounded = Preprocessor(kind, vocabularies, scaling, autocorrelated=autocorrelated)
-            missing, rounded = scaling.values == scaling.missing_sentinel, _round(scaling.values.clone(), resolution)
+            missing, rounded = scaling.values == scaling.missing_sentinel, rounding.apply(scaling.values.clone())
             scaling = replace(scaling, values=torch.where(missing, scaling.values, rounded))
-        self.kind, self.scaling, self.autocorrelated, self.resolution = kind, scaling, autocorrelated, resolution
+        self.kind, self.scaling, self.autocorrelated, self.rounding = kind, scaling, autocorrelated, rounding
         self.names, self.vocabularies = kind.column_names, vocabularies
         self.category_codes = [CategoryCodes(vocabulary) for vocabulary in vocabularies]
         self.numeric = len(self.names) - len(self.category_codes)
@@ -142,14 +142,18 @@ class Preprocessor:
             device=device,
         ).T[:, :, None]
         scaling = Scaling(centre, scale, use_float32.bool(), missing_sentinel.float(), raw)
-        scaling = replace(scaling, values=_standardise(raw, scaling)[0])
-        return cls(kind, vocabularies, scaling, autocorrelated=autocorrelated, resolution=resolution)
+        values, missing = _standardise(raw, scaling)
+        numeric = numbers.shape[1]
+        rounding = Rounding.fit(resolution, values[:numeric], missing[:numeric]) if resolution else None
+        return cls(
+            kind, vocabularies, replace(scaling, values=values), autocorrelated=autocorrelated, rounding=rounding
+        )
 
     def __call__(self, batch: Batch, window: int) -> PreparedRows:
         """Standardise and rank a batch that consists of windows of `window` rows."""
         numbers, pixels = self.kind.encode(batch, self.device, self._scales)
         raw = _with_codes(numbers, self.category_codes, batch)
-        values, missing = _standardise(raw, self.scaling, self.resolution)
+        values, missing = _standardise(raw, self.scaling, self.rounding)
         codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
         return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
 
@@ -244,19 +248,14 @@ def _centre_and_scale(known: np.ndarray) -> tuple[float, float]:
     return centre, spread or 1e-3 * (abs(centre) or 1.0)
 
 
-def _round(values: Tensor, resolution: int) -> Tensor:
-    """Round in place to multiples of 1 / `resolution`. Adding zero turns -0.0, which hashes differently, into 0.0."""
-    return values.mul_(resolution).round_().div_(resolution).add_(0.0)
-
-
-def _standardise(raw: Tensor, scaling: Scaling, resolution: int = 0) -> tuple[Tensor, Tensor]:
+def _standardise(raw: Tensor, scaling: Scaling, rounding: Rounding | None = None) -> tuple[Tensor, Tensor]:
     """Return the standardised values in float32, and a mask of those that are missing."""
     rounded = raw.float().double()
     if not true_on_cpu(scaling.use_float32.all()):
         rounded = torch.where(scaling.use_float32, rounded, raw)
     values = rounded.sub_(scaling.centre).div_(scaling.scale).clamp_(-_LARGEST, _LARGEST).float()
-    if resolution:
-        _round(values, resolution)
+    if rounding:
+        rounding.apply(values)
     if true_on_cpu(raw.sum().isfinite()):
         return values, torch.zeros_like(values, dtype=torch.bool)
     missing = ~raw.isfinite()

@@ -20,6 +20,7 @@ from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.inputs import input_kind
 from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
+from latentwatch.detection.preprocessing.rounding import Rounding
 from latentwatch.detection.preprocessing.stored import Stored
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
@@ -76,6 +77,8 @@ class FittedState:
             self.conformal,
             self.held_out_images,
         ]
+        if self.preprocessor.rounding:
+            pieces.append(self.preprocessor.rounding)
         groups |= {piece.stored_as: piece.tensors() for piece in pieces}
         if self.symptoms:
             groups |= self.symptoms.tensor_groups()
@@ -96,8 +99,9 @@ class FittedState:
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
         kind = input_kind(manifest.schema, manifest.segment).without_columns(manifest.whole_row_skips)
         scaling, autocorrelated = Scaling.restore(groups), manifest.order == "time"
+        rounding = Rounding.restore(groups, manifest.resolution) if manifest.resolution else None
         preprocessor = Preprocessor(
-            kind, manifest.vocabularies, scaling, autocorrelated=autocorrelated, resolution=manifest.resolution
+            kind, manifest.vocabularies, scaling, autocorrelated=autocorrelated, rounding=rounding
         )
         if manifest.flow == OWN_FLOW:
             flow: Flow = CustomFlow.restore(custom_flow, groups["Flow"])

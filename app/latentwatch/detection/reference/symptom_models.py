@@ -7,7 +7,7 @@ cycles would look like faults. Such rows are measured by a second model, which w
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -91,10 +91,11 @@ class SymptomModels:
         if symptoms is None:
             return None
         positions, statistics = self._alignment
-        arrays = (symptoms.values, symptoms.units, symptoms.expected, symptoms.observed)
-        values, units, expected, observed = (_take(array, positions, np.nan) for array in arrays)
-        noise = _take(symptoms.noise, positions, np.inf)
-        return Symptoms(statistics, symptoms.rows, noise, values, units, expected, observed, symptoms.new_values)
+        blanks = {"noise": np.inf, **dict.fromkeys(("values", "units", "expected", "observed"), np.nan)}
+        figures: dict[str, Any] = {
+            name: _take(getattr(symptoms, name), positions, blank) for name, blank in blanks.items()
+        }
+        return replace(symptoms, statistics=statistics, without_times=True, **figures)
 
 
 def _timed_rows(window: Batch) -> Batch | None:
