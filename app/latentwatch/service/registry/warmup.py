@@ -67,8 +67,9 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
         def was_sent(name: str) -> bool:
             return normalize_name(name) in sent
 
+        lists = "ignore", "keep", "context", "slices"
         return self.keywords() | {
-            **{key: list(filter(was_sent, getattr(self, key))) for key in ("ignore", "keep", "context", "slices")},
+            **{key: [name for name in getattr(self, key) if was_sent(name)] for key in lists},
             "types": {name: kind for name, kind in self.types.items() if was_sent(name)},
             "missing": [one for one in self.missing if not (name := str(one).rpartition("=")[0]) or was_sent(name)],
             "time": self.time if self.time and was_sent(self.time) else None,
