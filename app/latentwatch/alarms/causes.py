@@ -16,7 +16,6 @@ _CLEAREST_FIRST = (
 )
 _FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # One fault shows the symptoms of a family together.
 _TELLING, _SHARP = 4.0, 10.0  # These are amounts of evidence, in standard deviations.
-_PARTNER = 0.1  # A column that moves another's prediction by fewer standard deviations is only related by chance.
 _FAR_LARGER = 2.0  # A change must be this many times the open one's to count as another fault in the same column.
 
 
@@ -64,7 +63,9 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
 def follows_from(cause: Finding, other: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
     """Say whether a fault in the cause's column is enough to explain another column's broken relation."""
     influence = predictors.get(other.subject.column, {}).get(cause.subject.column, 0.0)
-    return influence >= _PARTNER and other.effect < _FAR_LARGER**2 * influence * max(1.0, cause.effect)
+    # A missing value stands at its column's mean, so it moves a prediction little however many rows lack it.
+    shift = 1.0 if cause.subject.symptom in ("missing", "gaps") else _FAR_LARGER * max(1.0, cause.effect)
+    return other.effect < _FAR_LARGER * influence * shift
 
 
 def began_with(owner: OpenIncident, new: Finding) -> bool:
