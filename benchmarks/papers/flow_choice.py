@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from latentwatch.detection.inputs.grids import cut
 
 import latentwatch
 from datasets import embeddings, images, population
@@ -47,7 +46,8 @@ def compare_flows(run: Run, _: str) -> dict:
             same = flow == chosen.manifest.flow
             reference = chosen if same else latentwatch.fit(rows, window=_BATCH, segment=segment, flow=flow)
             fitted = reference.fitted
-            encoded = fitted.preprocessor(cut(batch_from(reference.manifest.schema, tested), segment), 1)
+            items = fitted.preprocessor.kind.to_items(batch_from(reference.manifest.schema, tested))
+            encoded = fitted.preprocessor(items, 1)
             loss = Latents.of(fitted.flow, fitted.preprocessor.flow_inputs(encoded, "spread")).loss.mean()
             auroc, _ = separation(*(verdict_scores(reference, some, _BATCH) for some in (members, strangers)))
             found[name][flow] = [float(loss) / fitted.flow.width, auroc]
