@@ -17,7 +17,8 @@ from latentwatch.core.results import MIN_ALPHA, MIN_WINDOW, usual_window
 if TYPE_CHECKING:
     from latentwatch.data.manifest import Manifest
 
-# Each is a class in detection/detectors/, given as text because importing it would import torch.
+# Each of these detectors decides with one statistic. Its class is given as text, relative to detection/detectors/,
+# because importing it would import torch.
 PLAIN_DETECTORS = {
     "ddks": "papers.ddks:Ddks",
     "ddks-mean": "papers.ddks:MeanDdks",

@@ -27,7 +27,7 @@ class FitContext:
 
 
 class ColumnAttribution(NamedTuple):
-    """Say which column each component of a group is about. `explain`'s `Strengths` describes the kinds."""
+    """Say which column each component of a group is about. `Strengths` in `detection.explain` describes the kinds."""
 
     kind: Literal["shape", "range", "share", "offset", "scatter"]
     columns: np.ndarray

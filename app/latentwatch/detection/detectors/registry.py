@@ -1,7 +1,8 @@
 """List the statistics and the detectors.
 
 To add a `--detector`, write its `Statistic` in one new file, and add one line to `fit_options.PLAIN_DETECTORS`. To
-add a statistic that the default detector can use, add one line to `_BUILTIN`. Each input kind chooses among those.
+add a statistic that the default detector can use, add one line to `_BUILTIN`. Then add its `stored_as` key to the
+`default_statistics` of each input kind that should use it.
 """
 
 from dataclasses import dataclass

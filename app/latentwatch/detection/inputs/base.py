@@ -46,7 +46,10 @@ class InputKind(ABC):
     @classmethod
     @abstractmethod
     def accepts(cls, schema: Schema, segment: int) -> bool:
-        """Tell whether rows of this schema, with this `segment` option, are of this kind."""
+        """Say whether rows of this schema, with this `segment` option, are of this kind.
+
+        A reference does not store its kind, so the answer for the schema of a saved reference must never change.
+        """
 
     @property
     def flow_shape(self) -> int | tuple[int, ...]:
@@ -94,6 +97,7 @@ class GridInput(InputKind):
     """A kind whose values lie on a grid. Its columns are a few summaries, which say more than any single value."""
 
     grid: tuple[int, ...]
+    # These are `stored_as` keys, and some differ from the names of their classes.
     default_statistics = (
         *("God2ks", "Distributions", "Ranges", "Shares", "Moments", "Novelty"),
         *("Bands", "Energies", "Repeats"),

@@ -10,6 +10,7 @@ from latentwatch.detection.inputs.base import InputKind
 class TableInput(InputKind):
     """Rows of numbers and categories. Vectors such as embeddings are tables too."""
 
+    # These are `stored_as` keys, and some differ from the names of their classes.
     default_statistics = (
         *("God2ks", "Distributions", "Ranges", "Shares", "Moments", "Novelty"),
         *("Overall", "ScoreRelations", "Relations", "Conditionals", "Repeats"),

@@ -62,7 +62,7 @@ class WireFormat:
         paths: Where senders post it. `{name}` is the monitor.
         bodies: The JSON Schema of the body, for each media type.
         example: A JSON body.
-        decode: Parses a request. It must be a module's own function, because a worker process may call it.
+        decode: Parses a request. It must be a module-level function, because a worker process may call it.
         reply: Makes the JSON that acknowledges a request. The OpenAPI spec takes its schema from one such reply.
         refusal: Makes the JSON of a refusal from the error and its status.
         status: The status of an acknowledgement.
