@@ -10,13 +10,16 @@ from latentwatch.alarms.state import OpenIncident, Tracked
 from latentwatch.core.findings import DIRECT, INDIRECT, Finding
 from latentwatch.core.steps import LONGEST
 
+# A column's findings are listed in this order, so that the symptom which best describes the fault comes first.
 _CLEAREST_FIRST = (
     *("clock", "missing", "gaps", "stuck", "absent", "median", "default", "share", "relation", "level"),
     *("high", "low", "scatter", "roughness", "unseen", "rows", "drift"),
 )
 _FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # One fault shows the symptoms of a family together.
-_TELLING, _SHARP = 4.0, 10.0  # These are amounts of evidence, in standard deviations.
-_FAR_LARGER = 2.0  # A change must be this many times the open one's to count as another fault in the same column.
+# Both are in standard deviations. A hint with more evidence than the first may be named as a cause. A step with more
+# than the second is unlikely to be a side effect.
+_STRONG_HINT, _SHARP = 4.0, 10.0
+_FAR_LARGER = 2.0  # A change must be this many times the open incident's to count as another fault in the same column.
 
 
 def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
@@ -32,7 +35,7 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
             return False
         return is_touched
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
-        return True  # It tracks only some of its findings, and the others go on showing for a while.
+        return True  # A wide incident tracks only some of its findings, and the others last a while.
     same_column = [one.finding for one in owner.tracked if one.finding.subject.column == subject.column]
     if subject.symptom in DIRECT:
         family = next((some for some in _FAMILIES if subject.symptom in some), ())
@@ -48,13 +51,13 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
     if subject.symptom in INDIRECT and subject.column not in causes:
         if new.began_window <= incident.opened_window + 1:
             return True
-        # Predictions from a column that is only offset are as steady as before, so a sharp step is news.
+        # Predictions from a column that is only offset are as steady as before, so a sharp step is a new fault.
         is_steady = all(one.finding.subject.symptom not in ("clock", "missing", "stuck") for one in owner.tracked)
         is_sharp = is_steady and subject.symptom == "relation" and new.evidence >= _SHARP
         if not is_sharp and new.effect < _FAR_LARGER**2 * influence * max(1.0, incident.effect):
             return True
-    is_total = any(one.subject.symptom in ("stuck", "clock") for one in same_column)
-    if subject.column in causes and (is_total or subject.symptom in ("scatter", "roughness")):
+    is_wholly_broken = any(one.subject.symptom in ("stuck", "clock") for one in same_column)
+    if subject.column in causes and (is_wholly_broken or subject.symptom in ("scatter", "roughness")):
         return True
     is_own = subject.column in causes or any(one.subject.symptom not in INDIRECT for one in same_column)
     return is_own and new.effect < _FAR_LARGER * max((one.effect for one in same_column), default=incident.effect)
@@ -63,13 +66,13 @@ def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Map
 def follows_from(cause: Finding, other: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
     """Say whether a fault in the cause's column is enough to explain another column's broken relation."""
     influence = predictors.get(other.subject.column, {}).get(cause.subject.column, 0.0)
-    # A missing value stands at its column's mean, so it moves a prediction little however many rows lack it.
+    # A missing value is replaced by its column's mean, so it moves a prediction little, however many rows lack it.
     shift = 1.0 if cause.subject.symptom in ("missing", "gaps") else _FAR_LARGER * max(1.0, cause.effect)
     return other.effect < _FAR_LARGER * influence * shift
 
 
 def began_with(owner: OpenIncident, new: Finding) -> bool:
-    """Say whether a finding that showed later began before the incident opened, and about when the incident did."""
+    """Say whether a new finding began at about the same time as an open incident, and before that incident opened."""
     incident = owner.incident
     is_in_time = incident.began_window - 2 <= new.began_window < incident.opened_window
     return is_in_time and (incident.severity == "critical" or new.severity == "warning")
@@ -78,29 +81,29 @@ def began_with(owner: OpenIncident, new: Finding) -> bool:
 def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callable[[str], float]) -> list[Tracked]:
     """Order findings with the likeliest cause first, and keep a slice only if the change is confined to it.
 
-    A fault in one column also upsets the relations of the others. So direct symptoms come first, and then the
+    A fault in one column also changes the relations of the others. So direct symptoms come first, and then the
     columns with the most `blame`. The findings in `support` are below the threshold, and only say where to look.
     """
-    # A new value opens an incident at once, so a change in its slice must be named then, or it never is.
+    # A new value opens an incident at once, so this is the only chance to name a change in its slice.
     values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
-    in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _TELLING]
+    in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _STRONG_HINT]
     findings = [*findings, *in_slices]
     columns = {one.finding.subject.column for one in findings}
     if all(one.finding.subject.symptom in INDIRECT for one in findings):
-        telling = [one for one in support if one.finding.evidence > _TELLING and not _slice(one)]
+        strong = [one for one in support if one.finding.evidence > _STRONG_HINT and not _has_slice(one)]
         most = max(map(blame, columns))
         causes = [
-            one for one in telling if one.finding.subject.symptom in DIRECT or blame(one.finding.subject.column) > most
+            one for one in strong if one.finding.subject.symptom in DIRECT or blame(one.finding.subject.column) > most
         ]
         findings = [*findings, *causes]
         columns |= {one.finding.subject.column for one in causes}
     everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
-    whole = [one.finding for one in everything if not _slice(one)]
+    whole = [one.finding for one in everything if not _has_slice(one)]
     slices: dict[str, Tracked] = {}
-    for one in sorted(filter(_slice, everything), key=lambda one: (one not in support, abs(one.step))):
+    for one in sorted(filter(_has_slice, everything), key=lambda one: (one not in support, abs(one.step))):
         if one.finding.subject.symptom != "unseen" and _is_confined(one.finding, whole):
             slices[one.finding.subject.column] = one
-    kept = [*(one for one in findings if not _slice(one)), *slices.values()] or list(findings)
+    kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)
     direct = {one.finding.subject.column: 1 for one in kept if one.finding.subject.symptom in DIRECT}
     direct |= {one.finding.subject.column: 2 for one in kept if one.finding.subject.symptom == "clock"}
     slicing = {one.finding.subject.slice[0] for one in kept if one.finding.subject.slice}
@@ -109,12 +112,12 @@ def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callabl
     def key(one: Tracked) -> tuple:
         column, symptom = one.finding.subject.column, one.finding.subject.symptom
         by_column = column in slicing, -direct.get(column, 0), -blames[column], column
-        return *by_column, not _slice(one), _CLEAREST_FIRST.index(symptom), -one.finding.evidence
+        return *by_column, not _has_slice(one), _CLEAREST_FIRST.index(symptom), -one.finding.evidence
 
     return sorted(kept, key=key)
 
 
-def _slice(one: Tracked) -> bool:
+def _has_slice(one: Tracked) -> bool:
     return one.finding.subject.slice is not None
 
 

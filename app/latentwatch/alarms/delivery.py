@@ -88,7 +88,7 @@ class OpenItem:
         attempted: Whether the start may have arrived, so that the end must follow.
         sent_at: When the start, or the latest reminder, was delivered or given up.
         reminders: The number of reminders so far.
-        reopened: Whether the receiver had its end, after which Redis went back to a time when it was open.
+        reopened: Whether the receiver was sent its end, but Redis then lost that write and shows it as open.
     """
 
     start: Event
@@ -118,7 +118,7 @@ class ReceiverState:
         epoch: The epoch of the outbox that `cursor` belongs to.
         cursor: The number of the last event that was taken from the outbox.
         open: The items whose end has not been sent, by id, the oldest first.
-        resolved: When the latest ends were sent, by id.
+        resolved: When each of the latest ends was sent, by id.
         attempts: The attempts to send the current message, if there are any.
         totals: The number of messages with each outcome, and of those that were "silenced".
     """
@@ -213,7 +213,7 @@ def retry_at_once(state: ReceiverState) -> ReceiverState:
 
 
 def _restore(state: ReceiverState, remembered: ReceiverState) -> None:
-    """Add what the receiver was told after the moment that Redis has gone back to, if it has."""
+    """Restore what the receiver has been told, in case Redis has lost its latest writes."""
     for id, item in remembered.open.items():
         if item.attempted and id not in state.resolved:
             state.open.setdefault(id, deepcopy(item)).attempted = True

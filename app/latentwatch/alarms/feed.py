@@ -82,7 +82,8 @@ class FeedHistory:
         limit = _FACTOR * max(min(max_age, _HOUR), self.usual_gap)
         if not self._is_new(max_age):
             return limit
-        # A whole day of traffic has shown its nights. Only a weekend is then unknown, and midweek there is none.
+        # After a whole day of traffic, the gaps at night are known. Only the gap of a weekend is unknown, and a gap in
+        # the middle of the week cannot be that.
         is_midweek = all(
             datetime.fromtimestamp(one, UTC).weekday() in _MIDWEEK for one in (self.last_at, self.last_at + limit)
         )

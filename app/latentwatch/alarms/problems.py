@@ -21,7 +21,8 @@ _FLAPPING_SECONDS = 3600  # The third episode of a cause within this time counts
 _FLAPPING_HOLD_SECONDS = 900
 
 MANY_REFUSALS = 5
-_FEW_REFUSALS = 3  # So few suffice if they span half the hold time, with no good request after the first.
+# This many refusals are enough if they span half the hold time, with no good request after the first.
+_FEW_REFUSALS = 3
 _GOOD_PER_REFUSAL = 4  # With under a fifth of its requests refused, a monitor still sees its traffic.
 _MOST_EXCESS = 20  # With this cap, 80 good requests make up for any number of refusals.
 
@@ -108,7 +109,7 @@ class EpisodeUpdate(NamedTuple):
 
 
 def update_episodes(state: ProblemState, seen: Observation, now: float, *, exists: bool = True) -> EpisodeUpdate:
-    """Start an episode for a problem that has lasted, and end one whose problem no replica has seen for as long."""
+    """Start an episode for a problem that has lasted, and end one whose problem has been absent for as long."""
     episodes, ended, changes = dict(state.open), dict(state.ended), []
     for cause in sorted(seen.problems.keys() | state.open.keys()):
         problem, episode, since = seen.problems.get(cause), state.open.get(cause), seen.since(cause)
@@ -160,7 +161,7 @@ class Refusals:
         return cls(refused=refused, accepted=accepted, excess=_MOST_EXCESS if is_open else 0)
 
     def after(self, refused: int, accepted: int, unbroken: int, now: float) -> Self:
-        """Update the sum from the counters. The latest `unbroken` requests are known to be all refused."""
+        """Update the sum from the counters. `unbroken` is the number of latest requests that were all refused."""
         bad, good = max(0, refused - self.refused), max(0, accepted - self.accepted)
         excess = min(_MOST_EXCESS, max(self.excess + bad - good / _GOOD_PER_REFUSAL, unbroken))
         if excess <= 0:

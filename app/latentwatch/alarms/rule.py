@@ -30,7 +30,8 @@ MAX_OPEN = {"critical": 8, "warning": 4}  # Further findings join the newest inc
 _MAX_TRACKED = 32  # One incident tracks at most this many findings.
 _MAX_COLUMNS = 256
 _MAX_SHOWN = 5
-_LONGEST_WAIT, _SETTLING = 3, 2  # Both are in windows.
+_LONGEST_WAIT = 3  # A warning waits at most this many windows for a critical step.
+_SETTLING = 2  # For this many windows after it opens, an incident takes in the columns that the verdicts blame.
 
 
 class AlarmUpdate(NamedTuple):
@@ -54,8 +55,10 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     followed = [_follow(one, scored, steps, column_cusums) for one in state.open]
     incidents, ended = [one for one in followed if one.tracked], [one for one in followed if not one.tracked]
     changes = [_resolved(one.incident, *now, "recovered") for one in ended]
-    mended = {column for one in ended for column in one.columns}
-    column_cusums = tuple(column_cusum for column_cusum in column_cusums if column_cusum.column not in mended)
+    recovered_columns = {column for one in ended for column in one.columns}
+    column_cusums = tuple(
+        column_cusum for column_cusum in column_cusums if column_cusum.column not in recovered_columns
+    )
     cusum = whole_rows.accumulate(state.whole_rows, scored, followed, windows)
 
     found = [
@@ -69,7 +72,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
         late = [one for one in found if began_with(owner, one.finding)]
         incidents[position], found = _joined(owner, late), [one for one in found if not began_with(owner, one.finding)]
 
-    # A warning waits a little for a step that is on its way, so that one cause makes one incident.
+    # A warning waits while a critical step in its column nears the threshold, so that one cause makes one incident.
     support = _unaccounted(steps.hints(), followed, predictors) if steps and found else []
     support = [one for one in support if one.position not in {other.position for other in found}]
     is_critical = any(one.finding.severity == "critical" for one in found)
@@ -95,7 +98,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     if changes or (of_rows and not waits):
         cusum = whole_rows.restart(verdict)
 
-    history = steps.history(mended) if steps else state.history
+    history = steps.history(recovered_columns) if steps else state.history
     waited = state.waited + 1 if waits else 0
     after = AlarmState(
         window_rate=window_rate,
@@ -124,7 +127,7 @@ def _resolved(incident: Incident, window: int, time: float | None, ending: Endin
 def _follow(
     owner: OpenIncident, scored: ScoredWindow, steps: StepTest | None, column_cusums: Sequence[ColumnCusum]
 ) -> OpenIncident:
-    """Drop the findings that have ended."""
+    """Update the recovery of each finding of an open incident, and drop the findings that have ended."""
     tracked = []
     for one in owner.tracked:
         if one.position is None:
@@ -159,11 +162,12 @@ def _as_warning(one: Tracked) -> Tracked:
 def _unaccounted(
     found: list[Tracked], incidents: Sequence[OpenIncident], predictors: Mapping[str, Mapping[str, float]]
 ) -> list[Tracked]:
+    """Return the findings that no open incident accounts for."""
     return [one for one in found if not any(accounts_for(owner, one.finding, predictors) for owner in incidents)]
 
 
 def _without_lone_unseen(found: list[Tracked]) -> list[Tracked]:
-    """Drop unseen values whose column's change has been accounted for, since they are harmless by themselves."""
+    """Drop each "unseen" finding that is the only one in its column, because unseen values alone are harmless."""
     changed = {one.finding.subject.column for one in found if one.finding.subject.symptom != "unseen"}
     return [one for one in found if one.finding.subject.column in changed]
 
@@ -187,12 +191,16 @@ def _open(
     times: dict[int, float | None],
     prefix: str,
 ) -> OpenIncident:
-    """Make one incident of the findings. `strongest` is the best window of the whole-row sum, if that is one."""
+    """Make one incident of the findings.
+
+    `strongest` is the highest-scoring window of the whole-row CUSUM, or None if that sum has not reached its threshold.
+    `times` maps the numbers of windows to their times.
+    """
     severity: Severity = "critical" if any(one.finding.severity == "critical" for one in found) else "warning"
-    # A column's slow sum that happens to end now is no part of a sudden fault.
+    # A column's CUSUM that reaches its threshold now is a slow drift, and is not part of a sudden fault.
     ranked = [one for one in ranked if severity == "warning" or one.finding.subject.symptom != "drift"] or ranked
     if any(one.position is not None and one.finding.severity == severity for one in ranked):
-        ranked = [one for one in ranked if one.position is not None]  # Steps say more, and see their own end sooner.
+        ranked = [one for one in ranked if one.position is not None]  # Steps are more specific and resolve sooner.
     firsts: dict[str, Finding] = {}
     for one in ranked:
         firsts.setdefault(one.finding.subject.column, one.finding)
@@ -200,12 +208,14 @@ def _open(
     shown = strongest if strongest and cause.subject.symptom == "rows" else scored
     # A column that shows nothing but a broken relation most likely only follows the cause.
     own = {one.finding.subject.column for one in ranked if not _is_indirect(one)}
-    told = listed = [one for name, one in firsts.items() if one is cause or name in own]
+    summarised = listed = [one for name, one in firsts.items() if one is cause or name in own]
     if cause.subject.column not in own:  # The fault may then lie in any of the columns.
         listed = list(firsts.values())
     elif symptoms := scored.verdict.symptoms:
         predictors = symptoms.statistics.predictors
-        told = listed = [one for one in firsts.values() if one in told or not follows_from(cause, one, predictors)]
+        summarised = listed = [
+            one for one in firsts.values() if one in summarised or not follows_from(cause, one, predictors)
+        ]
     if cause.subject.symptom == "rows":
         features = list(shown.verdict.features)
         summary = shown.verdict.summary or "; ".join(
@@ -213,8 +223,8 @@ def _open(
         )
     else:
         features = [Feature(one.subject.column, round(one.evidence, 2), describe([one])) for one in listed]
-        summary = "; ".join(headline([one]) for one in told[:3]) + (
-            f"; and {len(told) - 3} more" if len(told) > 3 else ""
+        summary = "; ".join(headline([one]) for one in summarised[:3]) + (
+            f"; and {len(summarised) - 3} more" if len(summarised) > 3 else ""
         )
     verdict, began = shown.verdict, cause.began_window
     incident = Incident(
@@ -236,7 +246,8 @@ def _open(
         unusual_window=shown.window,
         unusual_rows=verdict.unusual_rows,
     )
-    # The relations of other columns end with the cause, or are upset again by the next one, so they hold nothing open.
+    # Broken relations of other columns do not keep the incident open. They end with the cause, and the next fault may
+    # break them again.
     tracked = [one for one in ranked if one.finding.subject.column == cause.subject.column or not _is_indirect(one)]
     owner = OpenIncident(
         incident=incident,

@@ -13,7 +13,8 @@ from latentwatch.alarms.column_cusum import ColumnCusum
 from latentwatch.core.findings import Finding, Severity
 from latentwatch.core.results import Feature, OutlierRow, Verdict
 
-Ending = Literal["recovered", "replaced", "removed"]  # These are said of the traffic, the reference and the monitor.
+# The traffic recovered, the reference was replaced, or the monitor was removed.
+Ending = Literal["recovered", "replaced", "removed"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,7 +97,7 @@ class OpenIncident:
         incident: The incident, as receivers were told of it.
         tracked: Its findings that have not ended. It resolves when none is left.
         columns: The columns whose change it explains.
-        followers: The columns that it touches. It explains those only while they change little.
+        followers: The columns that changed with it, perhaps as a side effect. It explains only small changes in them.
         is_wide: Whether it has more columns than a verdict lists.
     """
 
@@ -134,7 +135,7 @@ class RowsCusum:
         began: The number and the time of the window in which the sum left zero.
         windows: The number of windows since then.
         strongest: The window with the highest score since then, without its symptoms.
-        recent_effect: A moving average of the verdicts' effects, which stands still while the sum is above zero.
+        recent_effect: A moving average of the verdicts' effects, which is not updated while the sum is above zero.
         was_gross: Whether the window before `began` was gross.
     """
 

@@ -1,4 +1,7 @@
-"""Find steps in the symptom statistics, and rare values that have gone, and see each of them end.
+"""Find steps in the symptom statistics and rare values that have disappeared, and detect when each of them ends.
+
+A *step* is a lasting jump: the mean of the last few windows differs from the mean of the windows before them. Its
+*length* is the number of windows after the jump, and `k` is an index into the lengths. A *ramp* is a gradual change.
 
 Unless a source is given, a constant here was set by hand on the tuning streams of benchmarks/replay.py. It trades the
 faults that are named against incidents on healthy traffic.
@@ -21,7 +24,7 @@ from latentwatch.core.wording import shorten
 MATERIAL_EFFECT = 0.2  # This is a small effect, by Cohen's convention. A smaller step is a warning.
 
 _SHARE_OF_BUDGET = 0.02  # Steps get this share, and so do absences. It is small because their tails are not Gaussian.
-# After a step, a statistic may grow by this share of the step, or by so many standard errors. A ramp grows by
+# After a step, a statistic may grow by this share of the step, or by this many standard errors. A ramp grows by
 # at least 0.67 of its apparent step when it has just begun.
 _LARGEST_GROWTH, _GROWTH_ERRORS = 0.4, 0.7
 _MAX_CANDIDATES = 128  # At most this many statistics are looked into in one window.
@@ -34,7 +37,7 @@ _LARGEST_VALUE = 6e4  # Half precision holds values up to this size.
 
 
 def threshold(tests: int, budget: float) -> float:
-    """Return the standard deviations that any of so many two-sided tests reaches within its share of the budget."""
+    """Return the threshold, in standard deviations, at which `tests` two-sided tests use their share of the budget."""
     return -NormalDist().inv_cdf(_SHARE_OF_BUDGET / (2 * tests * budget))
 
 
@@ -70,10 +73,14 @@ class StepTest:
             self.evidence[:, [one.symptom == "clock" or one.symptom not in DIRECT for one in statistics.subjects]] = 0
         self.limit = threshold(self.noise.size, budget)
 
-    def history(self, mended: Iterable[str]) -> History:
-        """Return the new history. What a mended column showed during its fault is no baseline for the next one."""
+    def history(self, recovered_columns: Iterable[str]) -> History:
+        """Return the new history.
+
+        For each recovered column, the history is filled with the mean of its latest windows. Otherwise its values
+        during the fault would be the baseline for the next step.
+        """
         values = self.values.astype(np.float16)
-        for positions in filter(None, map(self.statistics.by_column.get, mended)):
+        for positions in filter(None, map(self.statistics.by_column.get, recovered_columns)):
             values[:, positions] = self.values[1 - _RECOVERY_WINDOWS :, positions].mean(0)
         return History(
             values=values.tobytes(),
@@ -88,13 +95,13 @@ class StepTest:
         found = {}
         for position in self._above(self.limit):
             evidence, subject = self.evidence[:, position], self.statistics.subjects[position]
-            sure = [k for k in np.flatnonzero(evidence >= self.limit).tolist() if self._lies_level(k, position)]
+            sure = [k for k in np.flatnonzero(evidence >= self.limit).tolist() if self._is_flat_around(k, position)]
             if not sure or not self._is_fault(one := self._tracked(max(sure, key=evidence.__getitem__), position)):
                 continue
             if subject.symptom == "unseen":
                 if moved := self._moved_with(subject, sure):
                     found.update({position: one, moved.position: moved})
-            elif subject.symptom in DIRECT or not self._is_creeping(subject.column):
+            elif subject.symptom in DIRECT or not self._is_ramping(subject.column):
                 found[position] = one
         return [*self.gone, *found.values()]
 
@@ -104,6 +111,7 @@ class StepTest:
         return list(filter(self._is_fault, steps))
 
     def _above(self, evidence: float) -> list[int]:
+        """Return the positions of the statistics that have at least this evidence, the strongest first."""
         strongest = self.evidence.max(0, initial=0)
         positions = np.flatnonzero(strongest >= evidence)
         return positions[np.argsort(-strongest[positions])[:_MAX_CANDIDATES]].tolist()
@@ -142,14 +150,15 @@ class StepTest:
         return sum(squares.values())
 
     def _tracked(self, k: int, position: int) -> Tracked:
+        """Return the finding for the step of length `lengths[k]` in the statistic at `position`."""
         step = float(self.steps[k, position])
         change = abs(math.expm1(-step)) if self.statistics.subjects[position].symptom in _LOGARITHMS else abs(step)
         effect = change * float(self.symptoms.units[position])
         finding = _finding(self.symptoms, position, self.windows[-self.lengths[k]], effect, self.evidence[k, position])
         return Tracked(finding=finding, position=position, before=float(self.before[k, position]), step=step)
 
-    def _lies_level(self, k: int, position: int) -> bool:
-        """Say whether the windows on each side of a step lie level. Those of a creep move the same way throughout."""
+    def _is_flat_around(self, k: int, position: int) -> bool:
+        """Say whether a statistic is flat on both sides of a step. In a ramp, it keeps moving the same way."""
         half, step, after = self.lengths[k] // 2, self.steps[k, position], self.values[-self.lengths[k] :, position]
         growth = (after[-half:].sum() - after[:half].sum()) / half * np.sign(step)
         error = self.noise[k, position] * math.sqrt(2 / half / (1 / len(after) + 1 / BEFORE))
@@ -157,10 +166,10 @@ class StepTest:
         was_moving = earlier * np.sign(step) > max(_LARGEST_GROWTH / 2 * abs(step), 2 * self.noise[k, position])
         return bool(growth < max(_LARGEST_GROWTH * abs(step), _GROWTH_ERRORS * error) and not was_moving)
 
-    def _is_creeping(self, column: str) -> bool:
-        """Say whether a column is clearly moving, but by no step. Its other symptoms may then jump."""
+    def _is_ramping(self, column: str) -> bool:
+        """Say whether a column's mean is clearly moving, but without a step. Its other symptoms may then jump."""
         moving = [
-            self._lies_level(k, i)
+            self._is_flat_around(k, i)
             for i in self.statistics.means(column)
             for k in np.flatnonzero(np.abs(self.steps[:, i]) > self.limit * self.noise[:, i]).tolist()
             if self.lengths[k] <= len(self.windows)
@@ -174,7 +183,7 @@ class StepTest:
         """
         means = self.statistics.means(subject.column, subject.slice)
         pairs = [(k, i) for k in lengths for i in means if self.evidence[k, i] >= _ONE_TEST]
-        moved = [self._tracked(k, i) for k, i in pairs if self._lies_level(k, i)]
+        moved = [self._tracked(k, i) for k, i in pairs if self._is_flat_around(k, i)]
         material = [one for one in moved if one.finding.effect >= _SUPPORTED_EFFECT]
         return max(material, key=lambda one: one.finding.evidence, default=None)
 
@@ -213,18 +222,22 @@ def _count_absences(
         after[position] = nats, windows + 1
         if nats >= needed and windows >= symptoms.statistics.lengths[0] - 1:
             finding = _finding(symptoms, position, window - windows, 1.0, math.sqrt(2 * nats))
-            # A value that took this long to miss may only be out of season.
+            # A value whose absence took this long to become clear may only be out of season.
             finding = replace(finding, severity="critical" if windows < HISTORY else "warning")
             gone.append(Tracked(finding=finding, position=position))
     return after, gone
 
 
 def follow_step(tracked: Tracked, steps: StepTest) -> Tracked:
-    """Count the windows in which a statistic is more than half of the way back, to where it was or to the reference."""
+    """Update a step's recovery from the latest window.
+
+    A window counts as recovered if the statistic is more than half of the way back to its value before the step, or is
+    near its value in the reference.
+    """
     assert tracked.position is not None
     if tracked.finding.subject.symptom == "absent":
         return replace(tracked, recovery=float(tracked.position not in steps.absences))
-    value = float(steps.symptoms.values[tracked.position])  # What cannot be measured holds no incident open.
+    value = float(steps.symptoms.values[tracked.position])  # An unknown value counts as recovered.
     if tracked.finding.subject.slice:  # A small slice has few rows or none in some windows, so average several.
         count = min(LONGEST, steps.windows[-1] - tracked.finding.began_window + 1)
         value = float(steps.values[-count:, tracked.position].mean())

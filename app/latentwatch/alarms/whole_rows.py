@@ -1,4 +1,4 @@
-"""Add up the evidence of the whole-row test, and see its findings end.
+"""Add up the evidence of the whole-row test, and detect when its findings end.
 
 The CUSUM (cumulative sum) adds log-likelihood ratios, so healthy traffic takes at least e^threshold windows on average
 to reach the threshold (Lorden, 1971). The threshold is therefore the log of the false-alarm budget.
@@ -37,7 +37,10 @@ def fewest_windows_to_alarm(*, autocorrelated: bool) -> int:
 
 
 def _largest_step(*, autocorrelated: bool) -> float:
-    """Let no window page alone. Where windows depend on each other, one burst can span two, so it takes three."""
+    """Return the largest share of the threshold that one window can add, so that no window opens an incident alone.
+
+    It takes two windows, or three if they are autocorrelated, because one burst can then span two.
+    """
     return 0.4 if autocorrelated else 0.6
 
 
@@ -104,7 +107,7 @@ def accumulate(cusum: RowsCusum, scored: ScoredWindow, incidents: Sequence[OpenI
 
 
 def restart(verdict: Verdict) -> RowsCusum:
-    """Return an empty sum, for when an incident has opened or resolved. This window becomes the recent past."""
+    """Return an empty sum, for when an incident has opened or resolved. It starts from this window's effect."""
     return RowsCusum(recent_effect=verdict.effect, was_gross=verdict.gross)
 
 
@@ -118,7 +121,7 @@ def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_ste
     # Another incident's effect may hide this one's, which then shows only in the score of its column.
     is_sudden = _has_stepped(cusum, verdict) or (bool(incidents) and first.score >= 1.5 * _OWN_CAUSE)
     is_sudden &= cusum.windows <= (4 if is_ordered else 3)
-    if has_steps and is_ordered:  # Real streams have bursts of odd rows, which the steps' own nulls allow for.
+    if has_steps and is_ordered:  # Real streams have bursts of unusual rows. Only the steps allow for them.
         is_sudden &= verdict.gross and not cusum.was_gross and not incidents
     finding = Finding(
         subject=Subject("rows", first.name),
@@ -143,7 +146,7 @@ def follow_rows(
     # A window too small to have shown the drift says little about its end.
     power = min(1.0, verdict.rows * max(1 / incident.rows, incident.effect**2 / _FULL_POWER))
     step = math.sqrt(verdict.weight) * min(_LARGEST_RECOVERY_STEP * power, -evidence - _RECOVERY_MARGIN)
-    # A drift that was slow to show is as slow to rule out. Resolving it on the usual evidence would flap.
+    # A drift that took long to detect needs more evidence to resolve. Otherwise its incident would open again.
     build_up = incident.opened_window - tracked.finding.began_window
     recovery = max(
         0.0, tracked.recovery + step / (_RECOVERY_THRESHOLD * min(4.0, max(1.0, build_up * verdict.weight / 2)))

@@ -1,9 +1,9 @@
-"""Numbers that stand side by side in a text, written with enough digits to tell them apart."""
+"""Write numbers that appear together in a text, with enough digits to tell them apart."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-_MOST_DIGITS = 17  # these tell any two floats apart
+_MOST_DIGITS = 17  # This many digits tell any two floats apart.
 
 
 def write_numbers(*values: float, digits: int = 3, tolerance: float = 0.0) -> list[str]:

@@ -18,7 +18,7 @@ Measured = Literal[
     "default",  # How much more often than usual the column returns to one value, which is `observed`.
     "median",  # The share of rows at the reference's median, which is what imputers fill in.
     "unseen",  # The share of values that a discrete column never took. It only supports a level or a relation.
-    "absent",  # The subject's value does not occur, or no value does but the commonest.
+    "absent",  # The subject's value does not occur. For a numeric column, only its commonest value occurs.
     "share",  # The share of the subject's value, or of all new values if it names none.
     "level",  # The mean, given the calendar and the context.
     "low",  # The mean of the lowest values.

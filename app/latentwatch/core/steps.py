@@ -31,7 +31,7 @@ def measure_steps(history: np.ndarray, lengths: tuple[int, ...]) -> tuple[np.nda
     """Return the mean before each step, the step, and its standard error as a two-sample t-test has it.
 
     `history` has shape (..., HISTORY, statistics), and each result (..., lengths, statistics). A ramp, a burst
-    and a restless stream all have a large standard error, so none of them passes for a step.
+    and a noisy stream all have a large standard error, so none of them is taken for a step.
     """
     first, second = sides(lengths)
     count = np.array(lengths, np.float32)[:, None]

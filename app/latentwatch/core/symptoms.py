@@ -18,7 +18,7 @@ class Statistics:
         subjects: What each statistic is about.
         predictors: For each column, how far a change of one standard deviation in another moves its prediction.
         lengths: The numbers of windows over which a step is tested.
-        first_history: The recent past of a stream that has just begun, with shape (windows, statistics).
+        first_history: The history that the alarm rule starts from, with shape (windows, statistics).
         first_rows: The number of rows that each of those windows is worth.
     """
 
@@ -35,9 +35,9 @@ class Statistics:
 
     @cached_property
     def local_weights(self) -> np.ndarray:
-        """Return how far each statistic's local standard error counts.
+        """Return the weight of each statistic's local standard error, which is measured in its recent windows.
 
-        A fault that touches few rows makes its own windows noisy, so counts and slices are allowed a third more.
+        A fault that touches few rows makes its own windows noisy, so direct symptoms and slices get less weight.
         """
         return np.where(self.rising | [subject.slice is not None for subject in self.subjects], 0.75, 1)
 

@@ -12,9 +12,12 @@ from latentwatch.data.schema import Batch
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 365.2425 * 86_400
 
 Field = Literal["hour", "weekday", "month", "minute", "day of month", "time of day", "day of year"]
-# Summer time moves a local hour by one, and the first day of a season moves by a day.
+# Each pair is the shift that a field tolerates, and the field's period. Summer time moves a local hour by one, and the
+# first day of a season moves by a day. A year has 12 × 31 = 372 days here.
 _NEIGHBOURS = {"hour": (1, 24), "time of day": (60, 1440), "day of year": (1, 372)}
-_AGREEMENT = 0.995  # A working-day flag, which holidays upset in 3% of rows, must not count.
+# A calendar column follows the time in at least this share of rows. A working-day flag must not count, and holidays
+# change it in 3% of rows.
+_AGREEMENT = 0.995
 _MAX_SEASONS = 12
 _FEWEST_THINNED_ROWS = 32
 
@@ -69,7 +72,8 @@ def find_calendar_columns(table: Batch, numeric: Sequence[str], categorical: Seq
     rows = np.sort(np.random.default_rng(0).permutation(timed)[:20_000])
     times, table = table.times[rows], table[rows]
     days = np.ptp(times) / DAY if len(table) else 0
-    # A field must have come round again, or any column that changes slowly would seem to follow it.
+    # The reference must span more than one period of a field. Otherwise any column that changes slowly would seem to
+    # follow it.
     fewest_days = {"hour": 2, "time of day": 2, "minute": 0.1, "weekday": 14, "day of year": 300}
     fields = [field for field in get_args(Field) if days >= fewest_days.get(field, 59)]
     found = []
@@ -94,7 +98,7 @@ def find_calendar_columns(table: Batch, numeric: Sequence[str], categorical: Seq
 
 
 def _cells(table: Batch, position: int, numeric: bool) -> np.ndarray:
-    """Return one column. Numbers are rounded to single precision, in which they may travel."""
+    """Return one column. Numbers are rounded to single precision, because a sender may have done so too."""
     with np.errstate(over="ignore"):
         return table.numbers[:, position].astype(np.float32).astype(float) if numeric else table.categories[:, position]
 

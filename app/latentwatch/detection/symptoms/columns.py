@@ -21,7 +21,7 @@ class Number:
         context: Whether it only explains other columns, and is not watched itself.
         period: Its period if it runs through its values in a cycle, as an hour does, and otherwise 0.
         has_gaps: Whether the reference has missing values in it.
-        missing_with: Another of the layout's numbers, which is nearly always missing when this one is.
+        missing_with: The index in `Layout.numbers` of another column that is nearly always missing when this one is.
     """
 
     name: str
@@ -43,7 +43,7 @@ class Category:
         rare: The other values that are known.
         context: Whether it only explains other columns, and is not watched itself.
         watched: How many of the common values have their shares watched.
-        slices: How many of the common values are slices. If any are, new values form one more.
+        slices: How many of the common values are slices. If any are, all new values form one more slice.
     """
 
     name: str

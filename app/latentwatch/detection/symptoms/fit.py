@@ -13,14 +13,15 @@ from latentwatch.detection.symptoms.nulls import fit_nulls
 from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure, slice_spreads
 from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
 
-# These limits bound the time of scoring and the size of the rule's state. Other columns have the whole-row test.
+# These limits bound the time of scoring and the size of the rule's state. Columns beyond them get only the whole-row
+# test.
 MAX_NUMBERS, MAX_CATEGORIES = 256, 64
 _MAX_INDICATORS, _MAX_WATCHED_VALUES, _MAX_SLICE_STATISTICS = 512, 256, 512
 _MAX_SLICES = 24  # A column with at most this many values is sliced by default.
 _LEAST_SHARE = 0.002  # A rarer value is not watched, and is not a slice.
 _MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # These limit the table of terms that the regressions see.
-_FOLDS = 8
-_MODES = 32
+_FOLDS = 8  # The regressions are cross-fitted in this many blocks of rows.
+_MODES = 32  # This many of each number's commonest values are remembered.
 _MAX_DISCRETE = 4096  # A column with more distinct values than this does not count as discrete.
 
 
@@ -158,7 +159,7 @@ def _period(column: np.ndarray) -> float:
 
 
 def _find_modes(rows: Rows, scales: Scales) -> Modes:
-    """Find each watched number's commonest values and median, and all the values of a discrete one."""
+    """Find the commonest values and the median of each watched number, and all the values of each discrete one."""
     count = len(rows.scores)
     cells, entries = np.full((count, _MODES), np.nan, np.float32), np.zeros((count, _MODES), np.float32)
     medians, discrete, seen = np.full((count, 1, 1), np.nan, np.float32), [], [np.empty(0, np.int64)]

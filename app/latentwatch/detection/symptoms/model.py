@@ -24,7 +24,10 @@ _LEAST_INFLUENCE = 0.005  # A smaller influence of one column on another, in sta
 
 @dataclass(frozen=True)
 class Learned:
-    """Hold the terms' means, with shape (terms, 1), their spreads, and the rows in each hour of the day, if known."""
+    """Hold the means and the spreads of the terms, and the usual number of rows in each hour of the day.
+
+    `term_means` has shape (terms, 1). `hourly_rows` is empty if the reference's times cannot tell the rate.
+    """
 
     term_means: np.ndarray
     term_spreads: np.ndarray
@@ -65,7 +68,7 @@ class SymptomModel:
         )
 
     def thinning(self, times: np.ndarray | None) -> int:
-        """Return n, such that every n-th row of a window is what the statistics and the whole-row test should read."""
+        """Return n, such that the symptoms and the whole-row test should read only every n-th row of a window."""
         return thinning(times, self.learned.hourly_rows)
 
     @cached_property
@@ -86,7 +89,7 @@ class SymptomModel:
         return Statistics(tuple(subjects), predictors, lengths_for(layout), self.nulls.first_history, first_rows)
 
     def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
-        """Measure each window by itself. One that is too small gets None."""
+        """Return the symptoms of each window, or None for a window that is too small."""
         by_size = defaultdict(list)
         results: dict[int, Symptoms] = {}
         for position, window in enumerate(windows):
@@ -99,13 +102,18 @@ class SymptomModel:
         return [results.get(position) for position in range(len(windows))]
 
     def _groups(self, table: Batch, size: int) -> tuple[np.ndarray, list[Group]]:
+        """Return the codes of the categorical columns, and the statistics of each window of `size` rows."""
         layout = self.layout
         flat = Rows.of(encode_rows(table, layout, self.scales, self.learned.term_means), self.regression, layout)
         rows = Rows(*(array.reshape(len(array), len(table) // size, size) for array in flat))
         return flat.codes, measure(rows, layout, self.scales, self.modes)
 
     def _measure_equal(self, windows: list[Batch]) -> list[Symptoms]:
-        """Measure a window that is larger than any with a null as the mean of its pieces."""
+        """Measure windows that all have the same size.
+
+        A window that is larger than the largest size with a null is cut into pieces, and gets the mean of their
+        statistics.
+        """
         given, table = len(windows[0]), Batch.join(windows)
         size = min(given, int(self.nulls.sizes[-1]))
         pieces = -(-given // size)

@@ -1,4 +1,4 @@
-"""Learn how far each statistic steps in healthy traffic, from windows of the reference's cross-fitted rows."""
+"""Learn how large each statistic's steps are in healthy traffic, from windows of the reference's cross-fitted rows."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -18,10 +18,13 @@ _LARGEST_SIZE = 1024
 _RANDOM_WINDOWS = 256
 _MAX_ORDERED_WINDOWS = 1024
 _OFFSETS = 2  # A series is cut into windows in this many ways.
-_FEWEST_WINDOWS = {True: 16, False: 4}  # The reference must hold so many windows, if ordered and if not.
+# The reference must hold this many windows. The key says whether it is in time order.
+_FEWEST_WINDOWS = {True: 16, False: 4}
 _RANDOM_EXTREME = 3.5  # No random window may lie more than this many standard deviations out.
 _ORDERED_EXTREME = 4.5  # The same holds for any clear step in an ordered reference.
-_TAIL_ALLOWANCE = 1.2  # The tails rest on few rows and are skewed. At 1, heavy-tailed rows broke the budget.
+# The noise of "low" and "high" is multiplied by this, because they use few rows and are skewed. Without it,
+# heavy-tailed rows exceed the budget.
+_TAIL_ALLOWANCE = 1.2
 _CLEAR_STEP = 3.0  # A step of this many local standard errors is clear.
 
 Measure = Callable[[np.ndarray], list[Group]]  # It takes the positions of rows, with shape (windows, rows).
@@ -37,7 +40,7 @@ class Nulls:
         noise: The standard deviation of its steps, with shape (sizes, lengths, statistics).
         usual: The usual observed figure, with shape (sizes, statistics).
         absence_rates: For each watched value, the evidence in nats that one row without it gives.
-        first_history: The recent past of a stream that has just begun, with shape (windows, statistics).
+        first_history: The history that the alarm rule starts from, with shape (windows, statistics).
         first_rows: The number of rows that each of those windows is worth, with shape (1,).
     """
 
@@ -113,7 +116,8 @@ def fit_nulls(
     _allow_for_new_values(noise, subjects, spreads, unit_noise)
     history, first_rows = np.zeros((HISTORY, len(subjects)), np.float32), min(largest, rows // BEFORE)
     if layout.ordered:
-        # Means go on from where the final regression leaves them. Its errors would be too small for the rest.
+        # Live means continue from the residuals of the final regression. The other statistics use cross-fitted
+        # residuals, because those of the final regression are too small.
         positions = _contiguous(rows, largest, 0)[-HISTORY:]
         is_level = [subject.symptom in ("level", "relation") for subject in subjects]
         latest = np.where(is_level, stack(in_sample(positions))[0], stack(held_out(positions))[0]) - centres[-1]
@@ -164,25 +168,29 @@ def _ordered_noise(cuts: list[np.ndarray], least: np.ndarray, lengths: tuple[int
     padded = (np.pad(series, ((HISTORY - 1, 0), (0, 0)), "reflect") for series in cuts)
     measured = [measure_steps(sliding_window_view(series, HISTORY, 0).swapaxes(1, 2), lengths) for series in padded]
     _, steps, local = (np.abs(np.concatenate(some)) for some in zip(*measured, strict=True))
-    # Few long steps fit into a reference, so their spread may be small by luck. That of single windows is surer.
+    # A reference holds few long steps, so their spread may be small by chance. The differences between single windows
+    # give a more reliable lower bound.
     jitter = np.sqrt(np.square(np.concatenate([np.diff(series, axis=0) for series in cuts])).mean(0) / 2)
     spread = np.maximum(np.sqrt(np.square(steps).mean(0)), standard_errors(lengths) * np.maximum(jitter, least))
-    # Real series have rare events. One that the rule would put down to a restless stretch need not count.
+    # Real series have rare events. Only clear steps count, because the rule ignores a step among noisy windows.
     extreme = (steps * (steps > _CLEAR_STEP * local)).max(0)
     return np.maximum(spread * _allowance(len(cuts[0]) / 1.5), extreme / _ORDERED_EXTREME)
 
 
 def _allowance(windows: float) -> float:
-    """Widen a spread that few windows gave. Student's quantile is about z (1 + z² / 4n), with z near 5.5."""
+    """Return the factor that widens a spread which was estimated from few windows.
+
+    Student's quantile is about z (1 + z² / 4n), and the rule's threshold z is near 5.5.
+    """
     return 1 + 7.5 / windows
 
 
 def _allow_for_new_values(
     noise: np.ndarray, subjects: list[Subject], spreads: Mapping[tuple[str, str], float], unit_noise: np.ndarray
 ) -> None:
-    """Give a new value, which has no null, the widest one among the slices of its column.
+    """Give the slice of new values, which has no null, the widest null among the slices of its column.
 
-    A column's commonest value shows no noise while no other rows stand beside it, but it does once a new value comes.
+    A column's commonest value shows no noise if there are no other rows to compare it with. A new value adds them.
     So its noise is at least that of independent rows. `unit_noise` is that noise for rows with a spread of 1, with
     shape (sizes, lengths).
     """
@@ -199,16 +207,16 @@ def _allow_for_new_values(
 
 
 def _absence_rates(measure: Measure, rows: int, subjects: list[Subject], ordered: bool) -> np.ndarray:
-    """Return, for each value, the evidence that it has gone which one more row without it gives."""
+    """Return, for each value, how much evidence of its absence one row without it gives, in nats."""
     absences = [subject.symptom == "absent" for subject in subjects]
     values = _in_chunks(measure, _contiguous(rows, FEWEST_ROWS, 0)[-8192:])[0]
     rates = []
     for absent in values[:, absences].T:
         seen = np.flatnonzero(absent == 0)
-        # The share of short stretches that have the value, less three standard errors of a Poisson count.
+        # Take the share of short runs of rows that have the value, less three standard errors of a Poisson count.
         rate = -np.log1p(-max(0, len(seen) - 3 * len(seen) ** 0.5) / len(absent))
-        if ordered:  # values come in spells, so the longest gap of the reference may be worth little
+        if ordered:  # Values come in bursts, so a gap like the reference's longest must count for little.
             rate = min(rate, 3 / np.diff(seen, prepend=-1, append=len(absent)).max())
-        # A common value that goes is a step in its share, or in its column's level.
+        # A common value gets no rate. Its absence shows as a step in its share, or in its column's level.
         rates.append(rate / FEWEST_ROWS if len(seen) < 0.6 * len(absent) else 0.0)
     return np.array(rates, np.float32)

@@ -14,7 +14,7 @@ _SAMPLE_ROWS = 1000
 
 
 def smallest_shifts(model: SymptomModel, table: Batch, budget: float) -> dict[str, float]:
-    """Return the shift, up or down, for each watched column. It is infinite if none of `SHIFTS` would do.
+    """Return the shift, up or down, for each watched column. It is infinite if none of `SHIFTS` is enough.
 
     `table` holds the reference's rows, and `budget` is in windows. The figure comes from the null of the column's
     level and relation, so it holds for traffic like the reference, in windows of the usual size.

@@ -18,18 +18,18 @@ from latentwatch.detection.symptoms.terms import LARGEST_SCORE, Encoded, Layout,
 _LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
 _LARGEST_RESIDUAL = 2.0  # A residual is clipped at this many standard deviations from its window's mean.
 _NEAR = 0.2  # A common value that has moved by fewer standard deviations is still that value.
-_TAIL = 12  # The lowest and the highest values are each one part in this many of a window.
+_TAIL = 12  # "low" and "high" each measure 1 / _TAIL of a window's rows.
 # With these two, one row in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations.
 _PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, 0.2
 # A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
 _LEAST_SHARE_NOISE, _LEAST_NOISE = 0.55, 0.15
-_LOOKED_UP = 24  # This many values of a window are looked up, for the share that is unseen.
-_MIX_UNIT = 0.3
+_LOOKED_UP = 24  # The share of unseen values is estimated from this many rows of a window.
+_MIX_UNIT = 0.3  # In time order, the effect of a change in a known value's share is multiplied by this.
 _PHASE_UNIT = 0.35  # With this, summer time, which moves the day by 0.26 radians, is too small to report.
 
 
 class Rows(NamedTuple):
-    """Hold what the statistics read of some rows. `Encoded` describes the fields that come from it.
+    """Hold the encoded rows and their residuals. `Encoded` describes the fields that are not listed here.
 
     Attributes:
         level: The residuals given the context.
@@ -90,7 +90,8 @@ class Modes:
         medians: The median's cell, with shape (numbers, 1, 1).
         discrete: The numbers whose values nearly always recur.
         seen: The sorted keys of all the values of those numbers.
-        ranges: Where their values are so dense that a gap between them is real, with shape (2, discrete, 1, 1).
+        ranges: The central range of each discrete number, with shape (2, discrete, 1, 1). Only a value within it can
+            count as unseen, because the reference has few rows in its tails.
     """
 
     cells: np.ndarray
@@ -101,14 +102,17 @@ class Modes:
     ranges: np.ndarray
 
     def look_up(self, numbers: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Mark the values of the first discrete columns that are unseen, and all those that lie in the dense range."""
+        """Return two masks: the unseen values within the central range, and all the values within it.
+
+        `numbers` holds the values of the discrete columns, and `columns` holds the indices of those columns.
+        """
         keys, (low, high) = keys_of(numbers, columns[:, None, None]), self.ranges[:, : len(columns)]
         within = (low <= numbers) & (numbers <= high)
         return (self.seen.take(self.seen.searchsorted(keys), mode="clip") != keys) & within, within
 
 
 def keys_of(numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return one integer for each cell, made of its column and its value in the 11 bits of half precision."""
+    """Return one integer key for each value. It holds the column, and the value rounded to 11 significant bits."""
     with np.errstate(over="ignore"):
         bits = (numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.int64)
     return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # Halves round to even.
@@ -129,10 +133,12 @@ def measure(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> list[Gr
 
 
 def _about(symptom: Symptom, names: list[str], value: str | None = None) -> Callable[[], list[Subject]]:
+    """Return a function that lists one subject for each of the named columns."""
     return lambda: [Subject(symptom, name, value) for name in names]
 
 
 def _count(marks: np.ndarray) -> np.ndarray:
+    """Count the true values along the last axis."""
     return marks.view(np.uint8).sum(-1, dtype=np.uint16)
 
 
@@ -142,6 +148,7 @@ def _arcsine(counts: np.ndarray, size: int) -> np.ndarray:
 
 
 def _shares(subjects: Callable[[], list[Subject]], counts: np.ndarray, size: int) -> Group:
+    """Return the group for counts of rows, each as a share of a window of `size` rows."""
     return Group(subjects, _arcsine(counts, size), _LEAST_SHARE_NOISE, counts / size)
 
 
@@ -151,10 +158,12 @@ def _ties(subjects: Callable[[], list[Subject]], counts: np.ndarray, size: int) 
 
 
 def _sizes(subjects: Callable[[], list[Subject]], sizes: np.ndarray) -> Group:
+    """Return the group for mean absolute errors or changes, which are compared on a logarithmic scale."""
     return Group(subjects, np.log(sizes + _LEAST_SIZE), 2 * _LEAST_NOISE, sizes, units=sizes + _LEAST_SIZE)
 
 
 def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Iterator[Group]:
+    """Yield the statistics of the watched numeric columns."""
     count, size = layout.watched, rows.standard.shape[-1]
     names, standard, scores = [n.name for n in layout.numbers[:count]], rows.standard[:count], rows.scores
     missing = np.isnan(standard)
@@ -199,7 +208,7 @@ def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Ite
     )
     yield Group(_about("level", names), level, _LEAST_NOISE, observed, expected[0])
     yield Group(_about("relation", names), mean(bounded), _LEAST_NOISE, observed, expected[1])
-    if not layout.has_context:  # Only the means allow for the context, so a new mix would move these.
+    if not layout.has_context:  # Only the means allow for the context, so a change in the context would move these.
         yield from tails
         yield _sizes(_about("scatter", names), mean(np.abs(bounded)))
     if layout.ordered and not layout.has_context:
@@ -213,7 +222,11 @@ def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Ite
 def _of_sorted(
     entries: np.ndarray, names: list[str], scales: Scales, modes: Modes, in_mode: np.ndarray
 ) -> Iterator[Group]:
-    """Measure the cells that start a run of equal values. The others are infinite."""
+    """Yield the statistics "default", "low" and "high".
+
+    `entries` holds the grid cell of each value that starts a run of equal values, and infinity elsewhere. It is sorted
+    in place.
+    """
     size = entries.shape[-1]
     entries.sort()
     finite = entries < np.inf
@@ -301,6 +314,7 @@ def slice_spreads(rows: Rows, layout: Layout) -> dict[tuple[str, str], float]:
 
 
 def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
+    """Yield the statistics of the watched categorical columns."""
     watched = [j for j, category in enumerate(layout.categories) if not category.context]
     if not watched:
         return
@@ -322,6 +336,7 @@ def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
 
 
 def _of_clocks(rows: Rows, layout: Layout) -> Iterator[Group]:
+    """Yield the "clock" statistics: rows that contradict their time, and the phase error of each cyclic column."""
     names = [column.name for column in layout.calendar_columns]
     yield _shares(_about("clock", names), _count(rows.off_calendar), rows.off_calendar.shape[-1])
     if layout.cycles:

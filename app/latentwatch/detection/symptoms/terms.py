@@ -10,9 +10,11 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import CalendarColumn, calendar_terms, harmonics
 from latentwatch.detection.symptoms.columns import FIRST_COMMON, Category, Number, encode
 
-GRID = 64  # Values are equal if they agree to one part in this many of their spread, so rounding makes no ties.
+GRID = 64  # Values count as equal if they agree to 1 / GRID of their spread, so finer rounding adds no ties.
 LARGEST_SCORE = 6.0  # Scores are clipped at this many standard deviations, so that no row dominates a window.
-_MAX_TWO_TERMS = 32  # In a table with more columns, each has one term, to keep scoring quick.
+# Up to this many numbers have two terms each: the score and the standardised value. In a wider table each has only its
+# score, to keep scoring quick.
+_MAX_TWO_TERMS = 32
 _CYCLE_HARMONICS = 4
 
 
@@ -122,7 +124,10 @@ class Scales:
 
     @cached_property
     def grid(self) -> np.ndarray:
-        """Return the cells for each standard deviation. A long tail crowds the other values, so it gets more."""
+        """Return the number of grid cells in one standard deviation.
+
+        A column with a long tail gets more, because most of its values lie close together.
+        """
         return GRID / self.softness.clip(max=1)
 
     def scores(self, standard: np.ndarray) -> np.ndarray:
@@ -151,7 +156,7 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
     known = known.clip(low, high) if high > low else known
     spread = known.std() if np.ptp(known) else 0.1 * (abs(middle) or 1.0)
     sample = known[:: -(-len(known) // 2000)]
-    # Heavy ties would draw the steepest part of the map to themselves.
+    # A column with many ties gets a nearly linear map. Its likelihood would put the steepest part at the ties.
     is_tied = np.unique(np.rint((sample - low) / spread * GRID), return_counts=True)[1].max() > 0.3 * len(sample)
     options = [(middle, 30.0), *((origin, soft) for origin in (low, middle) for soft in (1.0, 0.3, 0.1))]
 
@@ -165,7 +170,7 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
 
 
 def encode_rows(table: Batch, layout: Layout, scales: Scales, term_means: np.ndarray | None) -> Encoded:
-    """Encode rows. A term that cannot be known stands at its mean, or is NaN if `term_means` is None."""
+    """Encode rows. An unknown term is set to its mean, or is NaN if `term_means` is None."""
     count, terms = len(layout.numbers), np.empty((len(layout.owners), len(table)), np.float32)
     numbers = table.numbers.T[layout.positions]
     with np.errstate(over="ignore", invalid="ignore"):
