@@ -66,14 +66,14 @@ def send(site: Site, sender: int, seed: int, stop: threading.Event) -> dict[str,
     return acknowledged
 
 
-def send_refused(site: Site, mended: threading.Event, stop: threading.Event) -> None:
-    """Send rows that lack a column, and whole ones once `mended` is set."""
+def send_refused(site: Site, fixed: threading.Event, stop: threading.Event) -> None:
+    """Send rows that lack a column, and whole ones once `fixed` is set."""
     rng = np.random.default_rng(0)
     with httpx.Client(timeout=0.7, trust_env=False) as http:
-        while not stop.wait(0.05 if mended.is_set() else 0.5):
+        while not stop.wait(0.05 if fixed.is_set() else 0.5):
             url = f"http://127.0.0.1:{rng.choice(site.ports)}/v1/monitors/{REFUSED}/rows"
             with suppress(httpx.TransportError):
-                http.post(url, json={"rows": rng.normal(size=(1, 1 + mended.is_set())).tolist()})
+                http.post(url, json={"rows": rng.normal(size=(1, 1 + fixed.is_set())).tolist()})
 
 
 def problems_told(site: Site) -> dict[tuple[str, str], list[str]]:
@@ -190,9 +190,9 @@ def main() -> None:
         print(subprocess.check_output([find_server(), "--version"], text=True).partition(" sha=")[0], flush=True)
         site, pool = Site(stack, folder, rng), stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
         stack.callback(stop.set)
-        mended = threading.Event()
+        fixed = threading.Event()
         if not asked.no_problem:
-            pool.submit(send_refused, site, mended, stop)
+            pool.submit(send_refused, site, fixed, stop)
             site.wait(lambda: problems_told(site), "the problem to be told")
         senders = [pool.submit(send, site, sender, asked.seed, stop) for sender in range(SENDERS)]
         site.wait(lambda: site.count("scored").all(), "the first verdicts")
@@ -204,7 +204,7 @@ def main() -> None:
                 met[kind] += 1
                 site.rest(0.2, 1.2)
             print(f"The faults took {time.monotonic() - started:.0f} s.")
-            mended.set()
+            fixed.set()
             site.await_scoring()
             errors += audit_problems(site, provoked=not asked.no_problem)
             stop.set()

@@ -25,7 +25,7 @@ def test_images_are_pinned_ports_are_on_loopback_and_mounts_exist():
         assert all((ROOT / mount.split(":")[0]).exists() for mount in service.get("volumes", ()) if mount[0] == ".")
 
 
-def test_every_secret_is_required_and_made_afresh(tmp_path):
+def test_every_secret_is_required_and_newly_generated(tmp_path):
     made = []
     for folder in tmp_path / "a", tmp_path / "b":
         (folder / "docker").mkdir(parents=True)

@@ -165,7 +165,7 @@ def test_a_replica_whose_rows_redis_refuses_is_not_ready(shared):
     assert (service.http.post(**request).status_code, service.is_ready()) == (202, True)
 
 
-def test_a_flushed_redis_starts_afresh(shared):
+def test_a_flushed_redis_starts_again_from_nothing(shared):
     service, _, client, _ = shared
     client.flushall()
     client.script_flush()

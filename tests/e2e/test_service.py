@@ -113,7 +113,7 @@ def test_missing_values_new_categories_and_extra_columns_are_no_errors(service):
         (GOOD | {"age": "three"}, 5, "refused_requests", "'age'"),
     ],
 )
-def test_a_schema_break_is_loud_until_it_is_mended(service, row, requests, kind, named):
+def test_a_schema_break_is_loud_until_it_is_fixed(service, row, requests, kind, named):
     post(service, "feed", customers(WINDOW, seed=1))
     for _ in range(requests):
         assert service.settled("feed")["state"] == "ok"

@@ -12,7 +12,7 @@ from latentwatch import backtest
 from latentwatch.cli.check import check_file
 
 WINDOW = 200
-BREAK, MENDED, WINDOWS = 90, 100, 120
+BREAK, FIXED, WINDOWS = 90, 100, 120
 
 
 def parcels(rows, seed):
@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
     traffic = parcels(WINDOWS * WINDOW, seed=1)
     window = traffic.index // WINDOW
     traffic["weight"] += 0.6 * np.minimum(1, window / 70)
-    traffic.loc[(window >= BREAK) & (window < MENDED) & (traffic.carrier == "B"), "distance"] += 2.5
+    traffic.loc[(window >= BREAK) & (window < FIXED) & (traffic.carrier == "B"), "distance"] += 2.5
     traffic.to_parquet(folder / "traffic.parquet")
     return folder
 
@@ -57,7 +57,7 @@ def test_each_line_of_json_lists_the_open_incidents_however_the_file_is_cut(fold
     found = open_incidents()
     (creep,) = found[BREAK - 1]
     assert (found[0], creep[1:], found[-1]) == ([], ("warning", None), [creep])
-    assert [one[1:] for one in found[MENDED - 1]] == [("critical", {"carrier": "B"}), creep[1:]]
+    assert [one[1:] for one in found[FIXED - 1]] == [("critical", {"carrier": "B"}), creep[1:]]
     monkeypatch.setattr(backtest, "_CHUNK_WINDOWS", 1)
     assert open_incidents() == found
 

@@ -1,4 +1,4 @@
-"""Local stand-ins for the receivers. Each refuses what the real one is documented to refuse."""
+"""Run local mocks of the receivers. Each refuses what the real one is documented to refuse."""
 
 import json
 import re

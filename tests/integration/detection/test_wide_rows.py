@@ -93,7 +93,7 @@ def test_records_in_many_heavy_tailed_columns_are_no_gross_fault():
     assert reference.test(1e6 * rng.lognormal(0, 1.5, (32, 200))).gross
 
 
-def test_a_lean_allows_for_the_references_error_in_the_worst_of_many_columns():
+def test_a_column_cusum_allows_for_the_references_error_in_the_worst_of_many_columns():
     rng = np.random.default_rng(4)
     errors = fit(noise(400, 256, rng), 8, detector="tytest").test(noise(8, 256, rng)).levels.errors
     # A column's level in the reference is off by a standard error of 1 / √rows.

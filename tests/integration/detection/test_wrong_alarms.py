@@ -97,7 +97,7 @@ def test_summer_is_a_warning_and_a_later_break_is_a_critical_incident(airline):
     assert 120 <= fault.resolved_window < 126
 
 
-def test_a_mended_fault_resolves_and_the_next_one_opens(census):
+def test_a_fixed_fault_resolves_and_the_next_one_opens(census):
     rows = people(20 * WINDOW, seed=2)
     rows = rows.assign(hours=rows.hours * np.where(during(rows, 5, 9), 60, 1), age=rows.age.mask(during(rows, 9)))
     assert [(one.features[0].name, one.severity, one.is_open) for one in incidents(census, rows)] == [

@@ -85,7 +85,7 @@ def traffic(seconds):
         pytest.param(["...", *["x" * 50] * 45, *["."] * 600], None, None, id="a burst of 45 s"),
         pytest.param(["." * 19 + "x"] * 600, None, None, id="one in twenty"),
         pytest.param([*["."] * 9, "x"] * 60, None, None, id="one in ten, slowly"),
-        pytest.param(["...", *["x"] * 200, *["."] * 100], 61, 261, id="all, then mended"),
+        pytest.param(["...", *["x"] * 200, *["."] * 100], 61, 261, id="all, then fixed"),
         pytest.param(["...", *["x", *[""] * 49] * 5], 101, None, id="all, one in 50 s"),
         pytest.param(["." * 500, "x" * 30, *[""] * 600], 61, None, id="a whole nightly job"),
         pytest.param(["...", *["x."] * 200, *["."] * 100], 62, 264, id="one sender of two"),

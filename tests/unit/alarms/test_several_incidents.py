@@ -27,7 +27,7 @@ def episodes(verdicts):
     return [(one.features[0].name, one.severity, one.opened_window, one.resolved_window) for one in incidents]
 
 
-def test_a_mended_fault_resolves_while_the_next_one_opens():
+def test_a_fixed_fault_resolves_while_the_next_one_opens():
     first, second = verdict(STRONG, {"hours": 40, "age": 4.5}), verdict(STRONG, {"hours": 1, "plan": 40})
     expected = [("hours", "critical", 6, 11), ("plan", "critical", 10, None)]
     assert episodes([verdict(CALM)] * 5 + [first] * 4 + [second] * 10) == expected

@@ -106,7 +106,7 @@ def test_a_fault_in_one_slice_names_it(model, live, factor):
     assert incident.summary.startswith("carrier = WN: distance")
 
 
-def test_a_fault_in_one_slice_resolves_after_it_is_mended(model, live):
+def test_a_fault_in_one_slice_resolves_after_it_is_fixed(model, live):
     faulty = changed(live, "distance", live["distance"] * 1.609, during(ROWS, 10, 25) & (live["carrier"] == "WN"))
     (incident,) = incidents_of(scored(model, faulty))
     assert 25 < incident.resolved_window < 25 + 6 + 3

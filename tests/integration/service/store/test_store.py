@@ -52,11 +52,11 @@ class Rig:
         windows = []
         while work := await self.queue.claim(3):
             windows += [batch.numbers[:, 0].tolist() for batch in await self.queue.rows(work)] if work.windows else []
-            assert await self.queue.commit(work, ledger_of(work))
+            assert await self.queue.commit(work, alarm_run_of(work))
         return windows
 
 
-def ledger_of(work, evidence=-2.0):
+def alarm_run_of(work, evidence=-2.0):
     verdicts = work.verdicts or [Verdict(rows=4, reference="a", evidence=evidence, effect=1)] * len(work.windows)
     scored = (
         ScoredWindow(window=w.number, time=w.time, verdict=v) for w, v in zip(work.windows, verdicts, strict=True)
@@ -148,8 +148,8 @@ def test_a_lapsed_lease_passes_on_and_fences_off_its_holder(run):
         heir = await rig.queue.claim(9)
         assert (heir.windows, await rig.queue.claim(9)) == (paused.windows, None)
         assert not await rig.queue.renew(paused)
-        assert not await rig.queue.commit(paused, ledger_of(paused, evidence=9))
-        assert [await rig.queue.commit(heir, ledger_of(heir)) for _ in range(2)] == [True, False]
+        assert not await rig.queue.commit(paused, alarm_run_of(paused, evidence=9))
+        assert [await rig.queue.commit(heir, alarm_run_of(heir)) for _ in range(2)] == [True, False]
         assert (len(await rig.kept.windows(10)), await rig.kept.incidents(10)) == (2, [])
 
     run(scenario)
@@ -164,7 +164,7 @@ def test_work_from_before_a_flush_is_not_committed(run):
         await rig.kept.activate(rig.manifest)
         await rig.send(4)
         assert (await rig.queue.claim(9)).fence == old.fence
-        assert not await rig.queue.commit(old, ledger_of(old))
+        assert not await rig.queue.commit(old, alarm_run_of(old))
 
     run(scenario)
 
@@ -176,7 +176,7 @@ def test_scorers_share_one_monitor_and_commit_in_order(run):
         assert (first.state, second.state, second.first) == (AlarmState(), None, 2)
         await rig.queue.save_verdicts(second, [Verdict(rows=4, reference="a", score=score) for score in (7, 8)])
         assert await rig.queue.claim(2) is None
-        assert await rig.queue.commit(first, ledger_of(first))
+        assert await rig.queue.commit(first, alarm_run_of(first))
         await rig.score()
         stored = [json.loads(one) for one in await rig.kept.windows(9)]
         assert [(one["window"], one["score"]) for one in stored] == [(3, 8), (2, 7), (1, 0), (0, 0)]
@@ -192,7 +192,7 @@ def test_only_the_window_that_keeps_killing_scorers_is_parked(run, poison):
         while work := await rig.queue.claim(9):
             if work.must_park or poison not in [window.number for window in work.windows]:
                 parked += [window.number for window in work.windows if work.must_park]
-                assert await rig.queue.commit(work, ledger_of(work))
+                assert await rig.queue.commit(work, alarm_run_of(work))
             else:
                 deaths += 1
         assert (parked, deaths, (await rig.kept.snapshot()).scored) == ([poison], 5, 4)

@@ -13,7 +13,7 @@ def test_a_feed_that_leaves_out_its_nulls_is_learned_whole():
     assert len(decode_raw_rows(untyped, cheap_reference(training_rows(untyped)).manifest.schema)) == 300
 
 
-def test_strays_add_no_column_and_make_none_optional():
+def test_rare_keys_add_no_column_and_make_none_optional():
     rows = records(gauges(300, 0))
     sent = [rows[0] | {"debug": 1}, *rows[1:], *[{"other": 1}] * 30, [1, 2]]
     assert training_rows(encode_raw_rows(sent, None)) == rows
