@@ -1,4 +1,4 @@
-"""An online out-of-distribution monitor. Names load on first use, so the API process never imports torch."""
+"""Monitor a model's inputs for drift. The names are imported on first use, so the API process never imports torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -95,6 +95,6 @@ def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
 
 
 def windows_to_show(incidents: Iterable[Incident], state: AlarmState) -> set[int]:
-    """Return the window that shows each incident best, and the one that may do so for an incident yet to open."""
+    """Return the window that shows each incident best, and the best one so far for an incident that may open."""
     windows = {incident.unusual_window for incident in incidents}
     return windows | {strongest.window} if (strongest := state.whole_rows.strongest) else windows

@@ -15,7 +15,8 @@ import httpx
 
 from latentwatch_client.backlog import Backlog, Mirrored, Reason
 
-Encoded = tuple[str, str, int]  # A row and its id as JSON, and the number of its default labels, which may be 0.
+# This holds a row and its id as JSON, and the number of its default labels, which may be 0.
+Encoded = tuple[str, str, int]
 
 _RETRY_SECONDS = 300  # This is well within the time for which the service remembers an idempotency key.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0

@@ -27,6 +27,6 @@ def main() -> None:
 
 
 def _spell_options(record: logging.LogRecord) -> bool:
-    """Spell the options in a logged note on how a file was read as flags."""
+    """Rewrite a logged note so that it names options as command-line flags."""
     record.msg = spell(record.msg, "cli")
     return True

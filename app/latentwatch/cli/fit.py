@@ -28,7 +28,8 @@ def fit_and_save(rows: Any, models: Path, name: str, **options: Any) -> None:
 @contextmanager
 def _progress() -> Iterator[Callable[[str, float], None]]:
     """Yield a progress callback, which draws a bar on a terminal and otherwise prints one line for each stage."""
-    console, shown = Console(stderr=True), {"Reading the rows"}  # Not logged, so that a read error stands alone.
+    # This is not logged, so that a read error stands alone.
+    console, shown = Console(stderr=True), {"Reading the rows"}
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Starting", total=1)
 

@@ -34,7 +34,7 @@ def constant(values: tuple[int, ...], device: torch.device) -> Tensor:
 
 
 def true_on_cpu(condition: Tensor) -> bool:
-    """Tell whether a condition holds and is on the CPU.
+    """Return a condition's value if it is on the CPU, and otherwise False.
 
     Use it to skip needless work. On a GPU it is faster to do the work than to wait for the condition's value.
     """

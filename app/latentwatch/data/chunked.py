@@ -56,7 +56,7 @@ def in_time_order(schema: Schema, source: ChunkReader, parser: TimeParser | None
     if parser and not parser.in_order:
         batches = _sorted_on_disk(schema, batches)
     for ordered in batches:
-        # Numbers that only give an order stand in for the times until the rows are sorted.
+        # Numbers that only give an order are used as times until the rows are sorted.
         yield (
             replace(ordered, batch=replace(ordered.batch, times=None)) if parser and not parser.tells_time else ordered
         )

@@ -17,7 +17,8 @@ from latentwatch.stats.ranks import SortedBank, sort_last
 from latentwatch.stats.samples import Sample, Seed, as_matrix, check_count, pool
 
 Distance = Literal["ks", "cvm", "js"]
-# The function maps orders, (count, rows), to each series' distances, (count, series), times the float.
+# This is a function and a scale. The function maps orders of shape (count, rows) to each series' distances times that
+# scale, with shape (count, series).
 Splitter = tuple[Callable[[Tensor], Tensor], float]
 
 

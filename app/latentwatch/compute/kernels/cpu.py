@@ -70,7 +70,8 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # The flags mean: read, nearest cache, data.
+        # The flags ask to prefetch data, for reading, into the nearest cache.
+        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])
 
     return types.void(array, types.int64), generate
 

@@ -71,7 +71,8 @@ def describe_numbers(column: Column, cells: pd.Series, numbers: np.ndarray, decl
         if odd < 0:
             column = describe_numbers(replace(column, missing=(*column.missing, f"{odd:.7g}")), cells, numbers, None)
             return replace(column, note=column.note + f" (written {odd:.7g})") if column.monitored else column
-        remark = f"; if {odd:.7g} means missing, give " + option("missing", [f"{odd:.7g}"])  # It could also be a cap.
+        # The value could also be an upper limit, so it is not taken as missing.
+        remark = f"; if {odd:.7g} means missing, give " + option("missing", [f"{odd:.7g}"])
     unit = " seconds" if column.duration else f", in {column.unit}" if column.unit else ""
     return replace(column, note=_range_of(known) + unit + missing_note(len(known), len(numbers)) + remark)
 

@@ -13,7 +13,7 @@ from latentwatch.data.schema.times import are_dates, epoch_unit
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^(row_?)?index$)|^Unnamed: |[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i:(^|[\W_])((date)?time(stamp)?|date|epoch|ts|at)($|[\W_]))|[a-z](Time|Date|At$)")
-_TIME_WORDS = {"timestamp", "datetime", "date", "unixtime", "jd", "mjd"}  # A name that ends in one is a time.
+_TIME_WORDS = {"timestamp", "datetime", "date", "unixtime", "jd", "mjd"}  # A name that ends in one of these is a time.
 _EVENT_WORDS = {"created", "updated", "modified", "seen", "posted", "when", "dt", "t", "day", "unix", "utc"}
 _PERIOD_WORDS = {"period", "month", "week", "yearmonth", "yyyymm", "ym", "hour", "minute", "ticks", "filetime"}
 _MEASURE_WORDS = {
@@ -89,7 +89,7 @@ def _time_reason(name: str, values: np.ndarray) -> str | None:
     """Say why these distinct values are times, or return None. A reference may be shuffled, so order is ignored."""
     words = words_in(name)
     is_named = bool(_TIME_NAME.search(name)) or not _EVENT_WORDS.isdisjoint(words)
-    times = values[1:] if values[0] <= 0 and len(values) > 2 else values  # 0 or -1 may stand for "never"
+    times = values[1:] if values[0] <= 0 and len(values) > 2 else values  # 0 or -1 may stand for "never".
     low, high, is_varied = times[0], times[-1], len(times) >= 20
     if (is_named or len(times) > 2) and are_dates(times, name):
         return "holds dates"
@@ -132,7 +132,7 @@ def sentinel(known: np.ndarray) -> float | None:
         if len(others) < 2 or (known == extreme).sum() < 2:
             continue
         gap = others[0] - extreme * sign
-        # Below a quantity that is never negative, a smaller gap will do.
+        # Below a quantity that is never negative, a smaller gap is enough.
         below_zero = sign > 0 and others[0] >= 0 and gap > 3 * np.ptp(others[:10])
         if below_zero or gap > np.ptp(others) * (1 if len(others) >= 10 else 10):
             return float(f"{extreme:.7g}")

@@ -12,7 +12,7 @@ from latentwatch.data.schema.names import left_over
 from latentwatch.data.schema.schema import Schema
 
 _REMEMBERED_SHAPES = 64
-_REMEMBERED_CHARACTERS = 200  # This many characters of keys for each column of the schema.
+_REMEMBERED_CHARACTERS = 200  # The cache allows this many characters of keys for each column of the schema.
 _ABSENT = object()  # This stands for the key of an optional column that the rows omit.
 
 

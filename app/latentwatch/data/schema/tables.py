@@ -46,7 +46,8 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
             rows = keys.frame(list(rows))
         elif isinstance(rows, list | tuple) and rows:
             # Without a dtype, np.array would turn every cell into text if one cell is text.
-            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")  # Pillow has the latter.
+            # A Pillow image has `__array_interface__`, but no `shape`.
+            are_arrays = hasattr(rows[0], "shape") or hasattr(rows[0], "__array_interface__")
             rows = np.stack(rows) if are_arrays else np.array(rows, object)
             if rows.ndim > 2 and rows.dtype == object:
                 rows = rows.astype(np.float64)

@@ -130,7 +130,8 @@ def _is_time(text: str) -> bool:
     words = re.split(r" |(?<=\d)T", text[:100])  # A date may be followed by a time zone that pandas does not know.
     starts = dict.fromkeys(start.rstrip(",") for start in (text[:100], words[0], " ".join(words[:3])))
     return any(
-        _parse(start, pattern).year in _YEARS and (pattern != "%d.%m.%y" or len(start) == 8)  # 1.2.10 is a version
+        # Text such as 1.2.10 is a version number.
+        _parse(start, pattern).year in _YEARS and (pattern != "%d.%m.%y" or len(start) == 8)
         for start in starts
         if len(start) > 5 and re.search(r"\d\d", start) and not is_number(start.replace("_", "-"))
         for pattern in _text_formats(start)

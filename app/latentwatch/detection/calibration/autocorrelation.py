@@ -90,7 +90,8 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
         return series - np.repeat(np.add.reduceat(series, starts, axis=1) / lengths, lengths, axis=1)
 
     deviations = centred(scores)
-    if _neighbours_alike(deviations, 0.05 if groups is None else 0.125):  # These match the limits below.
+    # These correlations match the limits on the means of runs, below.
+    if _neighbours_alike(deviations, 0.05 if groups is None else 0.125):
         return True
     series = np.concatenate([deviations, centred(np.abs(deviations))])  # Bursts may change only the spread.
     variance = series.var(1)

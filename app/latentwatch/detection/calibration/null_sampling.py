@@ -105,7 +105,7 @@ def _measure(
         raw.append(measured)
         advance(some.numel())
     values = torch.cat(raw).cpu().numpy()
-    # Fresh rows fall between the bank's, which takes a KS distance half a step further than these reach.
+    # Fresh rows fall between the bank's rows, so their KS distance is about half a step larger than for drawn rows.
     values *= 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
     if not dependent:
         values *= _shortfall(windows, n)[:, None]
@@ -113,10 +113,10 @@ def _measure(
 
 
 def _shortfall(windows: np.ndarray, n: int) -> np.ndarray:
-    """Return, for each sorted window, how many times smaller its sampling error is than the urn's mean; at least 1.
+    """Return a factor of at least 1 for each sorted window: the urn's mean sampling error divided by its own.
 
-    The urn shows the bank's error through rows that it draws twice. That is right for one column. But a window with
-    no such row lacks that error in all columns at once, whereas a fresh window has it in some of many.
+    The urn imitates the bank's sampling error by drawing some rows twice. That is right for one column. But a window
+    with no repeated row lacks that error in all columns at once, whereas a fresh window has it in some of them.
     """
     size = windows.shape[1]
     position = np.arange(size)

@@ -74,7 +74,8 @@ class Null(NamedTuple):
                 fold_centre, fold_spread = _component_scales(values[others], placed_groups, few=True)
                 scaled[fold] = (values[fold] - fold_centre) / fold_spread
         for placed in placed_groups:
-            if placed.group.unseen is not None:  # In traffic, these have the scale of a component that never moved.
+            # An event that the bank lacks is scaled in traffic like a component that never moved, so do the same here.
+            if placed.group.unseen is not None:
                 unseen = placed.components.start + np.flatnonzero(placed.group.unseen.cpu().numpy())
                 scaled[:, unseen] = values[:, unseen] / spread[placed.components].min()
         peaks = _peaks(scaled, placed_groups)
@@ -181,7 +182,7 @@ def _raised_to_zero(values: np.ndarray) -> np.ndarray:
 def _component_scales(values: np.ndarray, groups: list[PlacedGroup], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the centre and the spread of each component.
 
-    With `few` independent windows a small spread may be luck, so none is below the median of its group.
+    With `few` independent windows a spread may be small by chance, so none is below the median of its group.
     """
     centre, spread = _scales(values)
     for placed in groups:

@@ -10,7 +10,7 @@ from latentwatch.core.errors import BadInput, option
 _BLOCK_WINDOWS = 6
 _FEWEST_BLOCKS = 12
 _FEWEST_LONG_BLOCKS = 4  # This applies where twelve blocks would be too short to keep the two sides apart.
-_FEWEST_DEPENDENT_ROWS = 100  # With 40 autocorrelated rows, over four times the promised share was flagged.
+_FEWEST_DEPENDENT_ROWS = 100  # With 40 autocorrelated rows, over four times alpha of the healthy windows were flagged.
 _UNRELATED = 0.1  # At this correlation, one row explains 1% of another.
 _MAX_COLUMNS = 128  # The length of the dependence is measured on at most this many columns.
 _MAX_TRAINING_ROWS = 50_000

@@ -1,7 +1,7 @@
 """Set how far out of the reference's support a window's rows must lie for it to count as a gross fault.
 
 In a long, narrow reference, a healthy row almost never lies outside the support. In a short or wide one, and above all
-with heavy tails, most healthy rows set a record in some column. The bank shows how often that is, and by how much.
+with heavy tails, most healthy rows are a new extreme in some column. The bank shows how often that is, and by how much.
 """
 
 import math
@@ -22,7 +22,7 @@ def severe_rows_needed(rows: int) -> int:
 
 
 def support_threshold(bank_distances: np.ndarray, bank_rows: int, rows: int) -> float:
-    """Return the distance that too few healthy rows exceed to make two windows of `rows` rows gross.
+    """Return a distance so large that two successive healthy windows of `rows` rows are almost never both gross.
 
     `bank_distances` holds the bank's out-of-support distances above 0, the largest first. The number of fresh rows that
     exceed the k-th largest is beta-binomial, whatever their distribution. The result is `FAR` if the bank has few.

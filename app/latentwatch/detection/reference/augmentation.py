@@ -14,7 +14,7 @@ from latentwatch.detection.preprocessing.stored import Stored, stored
 from latentwatch.stats.projections import random_directions
 from latentwatch.stats.ranks import SortedBank
 
-_IMAGES = 1498  # A third are compared with, and the other 999 calibrate p-values down to 0.001.
+_IMAGES = 1498  # A third of these images are the sample for comparison. The other 999 calibrate p-values down to 0.001.
 _STEPS = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)  # (down, right), in pixels.
 _AT_ONCE = 64  # Chosen by hand, to bound the memory that the copies take.
 

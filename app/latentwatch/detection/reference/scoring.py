@@ -171,7 +171,8 @@ class Reference:
         symptoms = self.fitted.symptoms.measure(windows) if self.fitted.symptoms else [None] * len(windows)
         values, severe_fault_score, shifts = download(*results)
         calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
-        # Ranks say nothing beyond the reference's range. This term falls no faster than even a Cauchy tail does.
+        # Ranks say nothing beyond the reference's range, so the distance beyond it is added. The p-value then falls no
+        # faster than a Cauchy tail.
         neg_log_p, gross = calibrated.neg_log_p + severe_fault_score, severe_fault_score > 0
         p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha

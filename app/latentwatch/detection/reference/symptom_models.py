@@ -1,7 +1,7 @@
 """Measure the symptoms of windows whose rows may or may not carry their time.
 
-A model that knows the calendar expects the daily and weekly cycles. For rows without a time it cannot, so those
-cycles would look like faults. Such rows are measured by a second model, which was fitted without the times.
+A model that knows the calendar expects the daily and weekly cycles. It cannot predict them for rows without a time, so
+they would look like faults. Such rows are measured by a second model, which was fitted without the times.
 """
 
 from collections.abc import Sequence

@@ -159,7 +159,7 @@ def connection_cap() -> int:
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     files, most = (wanted if limit == resource.RLIM_INFINITY else min(limit, wanted) for limit in limits)
     if files < most:
-        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports
+        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
             files = most
     return files // _FILES_PER_CONNECTION

@@ -37,7 +37,7 @@ def choose_executor(request: RawRequest, schema: Schema | None = None) -> Execut
         schema: The monitor's schema, if it is known. Only with it can the answer be a thread.
     """
     body = request.body
-    if request.is_compressed or request.media_type in CSV_TYPES:  # CSV of any size may need pandas
+    if request.is_compressed or request.media_type in CSV_TYPES:  # CSV of any size may need pandas.
         return Executor.PROCESS
     if body.startswith(NPY_MAGIC):
         header_bytes = int.from_bytes(body[8:10] if body[6:7] == b"\x01" else body[8:12], "little")

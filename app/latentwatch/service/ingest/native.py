@@ -75,7 +75,7 @@ def from_npy(body: bytes) -> Payload:
             version = npy.read_magic(stream)
             read_header: Callable[..., Any] = npy.read_array_header_1_0 if version < (2,) else npy.read_array_header_2_0
             shape, fortran, dtype = read_header(stream, max_header_size=_NPY_HEADER_BYTES)
-    except Exception:  # the header is Python source, and its parser has many ways to fail
+    except Exception:  # The header is Python source, and its parser has many ways to fail.
         raise MalformedBody("the body is not a .npy file; write it with numpy.save") from None
     if dtype.hasobject:
         raise BadInput("an array of objects is a pickle, which is never read; send numbers, text or a structured array")
@@ -136,7 +136,8 @@ class Csv(Payload):
             return None
         lines = io.StringIO(self.body.decode("utf-8-sig"), newline="")
         rows = list(filter(None, csv.reader(lines, skipinitialspace=True, strict=True)))
-        if not all(map(any, rows)) or rows[-1][0].strip().lower() in TOTALS:  # either may or may not be a row
+        # Only the rules for files can tell whether such a line is a row.
+        if not all(map(any, rows)) or rows[-1][0].strip().lower() in TOTALS:
             return None
         table, first = np.array(rows, object), rows[0]
         # The numbers from 0, in any order, may be a header or a row.

@@ -112,7 +112,7 @@ def _from_base64(cell: str) -> str:
 
 
 def _decode_cells(tensor: np.ndarray, decode: Callable[[str], Any], name: str, content_type: str) -> np.ndarray:
-    """Apply `decode` to each text in a tensor. Nulls stay."""
+    """Apply `decode` to each text in a tensor. A null stays as it is."""
     cells = np.empty(tensor.size, object)
     for index, cell in enumerate(tensor.flat):
         try:

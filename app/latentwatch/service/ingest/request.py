@@ -28,7 +28,7 @@ class RawRequest:
     """A body and its headers, as a transport received them."""
 
     body: bytes
-    headers: dict[str, str]  # by lower-case name
+    headers: dict[str, str]  # The names are in lower case.
     media_type: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -38,7 +38,7 @@ class RawRequest:
         """Return a text body as UTF-8. It is in the charset that Content-Type declares, and otherwise in UTF-8."""
         charset = _charset(self.headers.get("content-type", ""))
         if charset == "utf-8":
-            return self.body  # its parser validates it
+            return self.body  # The parser validates it.
         try:
             return self.body.decode(charset).encode()
         except UnicodeError as error:
@@ -82,7 +82,7 @@ def _charset(content_type: str) -> str:
     header["content-type"] = content_type[: limits.MAX_NAME_LENGTH]
     declared = header.get_content_charset() or "utf-8"
     try:
-        "".encode(declared)  # refuses codecs that do not give text, such as zlib
+        "".encode(declared)  # This refuses codecs that do not give text, such as zlib.
         if (name := codecs.lookup(declared).name) not in _NOT_CHARSETS:
             return name
     except (LookupError, ValueError):
@@ -110,7 +110,7 @@ def _inflate(body: bytes, limit: int) -> bytes:
 
 def check_json_size(text: bytes) -> None:
     """Check the limits before parsing, by counting brackets and commas. Those inside strings count too."""
-    if len(text) > 3 * limits.MAX_ROWS:  # a shorter text is within every limit: the shortest row is "[],"
+    if len(text) > 3 * limits.MAX_ROWS:  # A shorter text is within every limit, because the shortest row is "[],".
         containers = text.count(b"[") + text.count(b"{")
         limits.check(containers, limits.MAX_CONTAINERS, "JSON lists and objects")
         limits.check(text.count(b","), limits.MAX_VALUES, "values")

@@ -1,4 +1,4 @@
-"""Decode large bodies in other processes. A thread would not do: a JSON parser holds the GIL until it is done.
+"""Decode large bodies in other processes. A thread is not enough: a JSON parser holds the GIL until it is done.
 
 `ProcessPoolExecutor` and loky are not used, because both wait for ever if a worker is killed while it writes its
 result, and that is when it holds the most memory. Here the pipe closes, and only that one request fails.
@@ -68,7 +68,7 @@ def work() -> None:
 
 
 def _serve(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    signal.alarm(_JOB_SECONDS)  # the signal ends the process, even inside a parser
+    signal.alarm(_JOB_SECONDS)  # The signal ends the process, even inside a parser.
     try:
         outcome = pickle.dumps((function(*arguments), None), pickle.HIGHEST_PROTOCOL)
     except LatentwatchError as error:

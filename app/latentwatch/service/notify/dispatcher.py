@@ -29,7 +29,7 @@ _LONGEST_PAUSE_SECONDS = 120
 _LONGEST_SLEEP_SECONDS = 5
 _PAUSE_WITHOUT_REDIS_SECONDS = 1
 _IN_FLIGHT_POLL_SECONDS = 1  # This replica must soon learn what another one has sent.
-_OPEN_POLL_SECONDS = 10  # While something is open, Redis may go back to an earlier state without any sign.
+_OPEN_POLL_SECONDS = 10  # Poll while something is open, because Redis may lose recent writes without any sign.
 _GIVE_UP_SECONDS = 3 * 86_400
 _GIVE_UP_ATTEMPTS = 10
 

@@ -46,7 +46,7 @@ class Notifier:
         Args:
             webhooks: URLs of plain webhooks, besides the receivers in `settings`.
             monitors: Returns the names of the monitors that are being served.
-            broken: Returns the reason why each of the other monitors is not.
+            broken: Returns the reason why each of the other monitors is not served.
             url: Where links lead, unless `settings` has a public URL.
             max_age: The service's maximum window age, in seconds.
             cache: A folder for a copy of what the receivers were told is open.

@@ -205,7 +205,8 @@ def _unpack(archive: IO[bytes], folder: Path) -> str:
 
 def _read_member(files: zipfile.ZipFile, path: PurePosixPath, limit: int) -> bytes:
     member = files.getinfo(str(path))
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others inflate without bound.
+    # zipfile cannot limit the output of the other compression methods.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise BadInput(f"{path.name} must be stored or deflated")
     if member.file_size > limit:
         raise TooLarge(f"{path.name} may have at most {limit:,} bytes")

@@ -1,6 +1,7 @@
 """Import new versions from the repository, and carry deployments out.
 
-Every replica that scores has a reconciler. A deployment is leased to one replica, and passes on if that one dies.
+Every replica that scores has a reconciler. A deployment is leased to one replica, and another replica takes it if that
+one dies.
 """
 
 import asyncio

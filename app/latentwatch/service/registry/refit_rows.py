@@ -1,4 +1,4 @@
-"""Choose the rows for a refit, so that it accepts one kind of traffic and no fault that nobody was told of."""
+"""Choose the rows for a refit, so that it accepts one kind of traffic and no unreported fault."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -38,7 +38,7 @@ _RELOAD_SECONDS = 5  # A reference that failed to load is tried again after this
 _STUCK_SECONDS = 600  # No load or batch takes this long, so the process exits and is restarted.
 
 _Result = TypeVar("_Result")
-_executor = ThreadPoolExecutor(1)  # It computes while the event loop renews the lease.
+_executor = ThreadPoolExecutor(1)  # This thread computes while the event loop renews the lease.
 
 
 class Scorer:

@@ -66,12 +66,12 @@ class Deployment:
     version: str | None = None  # The version to serve, once it is known.
     in_place: bool = False  # The version was found in the monitor's folder.
 
-    # The rows for a fit.
-    rows: int = 0  # How many it needs.
+    # These fields choose the rows for a fit.
+    rows: int = 0  # The number of rows that the fit needs.
     most_rows: int | None = None
     first_row: int = 0  # Earlier rows are not used.
 
-    # What a refit may learn from.
+    # These fields say what a refit may learn from.
     windows_to_judge: int = 0  # It waits for the verdicts of the windows that were closed when it was requested.
     incidents: tuple[str, ...] = ()  # These are the ids of the incidents that were open then, oldest first.
     accepts: str | None = None  # The changes that become normal, in words.

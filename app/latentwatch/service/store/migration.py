@@ -48,7 +48,8 @@ def upgrade_receiver(fields: Mapping[str, bytes]) -> ReceiverState:
         state.open[start.id] = OpenItem(start, attempted=True, sent_at=0)
     if "told" in fields:
         start = msgspec.json.decode(fields["told"], type=Event)
-        sent_at = int(fields.get("told_ms", 0)) / 1000 if state.cursor % 2 else None  # An odd cursor is past it.
+        # With an odd cursor, the start has been delivered.
+        sent_at = int(fields.get("told_ms", 0)) / 1000 if state.cursor % 2 else None
         reminders = int(fields.get("reminders", 0))
         state.open[start.id] = OpenItem(start, attempted=True, sent_at=sent_at, reminders=reminders)
     return state

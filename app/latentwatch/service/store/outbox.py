@@ -94,7 +94,8 @@ class Outbox:
         state = await self._update(
             lambda state, _, now: delivery.end_attempt(state, claim.event, claim.attempts, outcome, retry_seconds, now)
         )
-        if state.open.keys() | state.resolved.keys() >= self.remembered.open.keys():  # Otherwise Redis lost some.
+        # Keep the remembered state if Redis has lost some of its items.
+        if state.open.keys() | state.resolved.keys() >= self.remembered.open.keys():
             self.remembered = state
 
     async def is_finished(self) -> bool:

@@ -223,7 +223,8 @@ class MonitorState(RegistryState):
         if streak and streak.lasts(self.requests) and (streak.run >= MANY_REFUSALS or "refusals" in self.watch.open):
             found["refused_requests"] = self.describe_refusals(streak)
         episode, feed = self.watch.open.get("silent_feed"), self.watch.feed
-        if episode and self.rows == feed.rows and feed.last_at < episode.opened_at:  # No row has come since then.
+        # No row has come since the episode opened.
+        if episode and self.rows == feed.rows and feed.last_at < episode.opened_at:
             found["silent_feed"] = episode.summary
         return found
 

@@ -95,6 +95,6 @@ def _is_plain(cells: pa.Array) -> bool:
 
 
 def _held(cells: pa.Array, characters: str) -> list[str]:
-    """Return the characters that may occur in the cells. Searching the raw bytes is faster than searching each cell."""
+    """Return those of `characters` that may occur in the cells. It searches the raw bytes, which is faster."""
     raw = bytes(cells.buffers()[2] or b"")
     return [character for character in characters if character.encode() in raw]

@@ -38,7 +38,7 @@ class Duplicates(Statistic):
         return self._keys(rows, rows.below == rows.upto)
 
     def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """Count a value as new if no other block has it, like one customer's own value during their burst."""
+        """Measure the bank's rows. A value counts as new if no other block has it, such as one customer's own value."""
         ranks = self.preprocessor.ranked.rank(self.preprocessor.scaling.values)[0].long()
         numbered = torch.from_numpy(np.abs(blocks)).to(ranks.device).expand_as(ranks)
         first, last = (ranks.scatter_reduce(1, ranks, numbered, end, include_self=False) for end in ("amin", "amax"))

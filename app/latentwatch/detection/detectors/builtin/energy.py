@@ -25,7 +25,7 @@ _FINE_SIDE = 7  # A grid with sides this long has enough values for second diffe
 
 @dataclass(frozen=True)
 class EnergyStatistic(Statistic):
-    """Whiten some figures of each row, and measure their mean over a window and how far out each row lies.
+    """Whiten each row's *figures* (its log energies and other summaries), and measure their mean and their outliers.
 
     Attributes:
         groups: The matrix that averages each of the flow's groups of latents, with shape (latents, groups).
@@ -78,7 +78,8 @@ class EnergyStatistic(Statistic):
         # The rows are scaled to about the same length, so that no far row can dominate the mean.
         directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
         distances = [energies.square().sum(1), nearest(energies, self.anchors)]
-        if whitened.shape != energies.shape:  # A window's mean shows the other figures, but a single row needs this.
+        # A window's mean covers the other figures, but a single row needs a distance that includes them.
+        if whitened.shape != energies.shape:
             distances.append(whitened.square().sum(1))
         return directions.T.contiguous(), torch.stack(distances)
 

@@ -59,7 +59,7 @@ class CategoryFrequencies(Statistic):
         return self.for_null().row_features(rows, latents)
 
     def for_null(self) -> Self:
-        """Take one from every count, so that a row of the bank does not count itself.
+        """Subtract one from every count, so that a row of the bank does not count itself.
 
         Values that the bank has once then stand for those that it lacks, which are as frequent (Good, 1953).
         """

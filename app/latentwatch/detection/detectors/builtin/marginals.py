@@ -81,7 +81,7 @@ class Ranges(Statistic):
         return self._excess(rows, *self._limits)
 
     def bank_row_features(self, rows: PreparedRows, latents: Latents, blocks: np.ndarray) -> tuple[Tensor, ...]:
-        """Compare each row with the range of the other blocks, so that it can set a record as a fresh row can."""
+        """Compare each row with the range of the other blocks, so that it can be a new extreme as a fresh row can."""
         known = self._known()
         numbered = torch.from_numpy(blocks).to(known.device)
         everywhere = torch.stack([-known, known])
@@ -95,8 +95,8 @@ class Ranges(Statistic):
         excess, rows = features[0], features[0].shape[-1]
         if not len(excess):
             return []
-        # However heavy the tails are, a window sets a record with a chance of only rows / reference rows. So one row
-        # counts for no more than that, plus a little for its distance.
+        # However heavy the tails are, a window has a new extreme with a chance of only rows / reference rows. So one
+        # row counts for no more than that, plus a little for its distance.
         record = math.log(1 + self.preprocessor.ranked.size / rows)
 
         def effect_sizes(excess: Tensor) -> Tensor:

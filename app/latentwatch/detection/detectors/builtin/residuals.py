@@ -56,7 +56,7 @@ class Residuals(Statistic):
 
     @classmethod
     def numeric_terms(cls, preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
-        """Return the terms of the numeric columns. A missing number stands at the median."""
+        """Return the terms of the numeric columns. A missing number is replaced by the median."""
         return rows.values[: preprocessor.numeric].clamp(-1e4, 1e4).masked_fill_(rows.missing, 0)
 
     @classmethod

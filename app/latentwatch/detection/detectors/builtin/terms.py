@@ -10,7 +10,7 @@ from latentwatch.compute.transfers import constant
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON
 
-_MOST_INDICATORS = 20  # So many of the most frequent values get an indicator each. The rest share one.
+_MOST_INDICATORS = 20  # This many of the most frequent values get an indicator each. The rest share one.
 
 
 def indicator_of(codes: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Hold the statistics of the two papers. Each is also a detector by itself."""
+"""Hold the statistics of Jiang et al. (2022) and Hagen et al. (2020). Each is also a detector by itself."""

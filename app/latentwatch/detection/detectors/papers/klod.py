@@ -61,7 +61,7 @@ class Klod(KlodMean):
 
     @classmethod
     def fewest_rows(cls, width: int) -> int:
-        """Ask for three rows for each latent, since with few more rows than latents the covariance is near singular."""
+        """Ask for three rows for each latent, because the covariance of fewer rows is nearly singular."""
         return 3 * width + 2
 
     @classmethod

@@ -94,15 +94,14 @@ def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
     content: dict[str, Any] = {media_type: {"schema": schema} for media_type, schema in wire_format.bodies.items()}
     content.setdefault("application/json", {})["example"] = wire_format.example
     reply = schema_like(wire_format.reply(Receipt(monitor="churn", accepted=1)))
-    refusal = {
-        "anyOf": [schema_like(wire_format.refusal(LatentwatchError(), 400)), REFUSAL]
-    }  # The second is a guard's.
+    # A refusal has the format's own shape, or the plain one if a middleware has refused the request.
+    refusal = {"anyOf": [schema_like(wire_format.refusal(LatentwatchError(), 400)), REFUSAL]}
     about_key = "A repeat under the same key stores nothing."
     key = {"name": "Idempotency-Key", "in": "header", "description": about_key, "schema": TEXT}
     return {
         "tags": ["ingest"],
         "summary": wire_format.summary,
-        "operationId": re.sub(r"\W", "_", f"take_rows{path}_post"),  # as FastAPI makes them
+        "operationId": re.sub(r"\W", "_", f"take_rows{path}_post"),  # The id has the form that FastAPI uses.
         "parameters": [*path_parameters(path), key],
         "requestBody": {"required": True, "content": content},
         "responses": {

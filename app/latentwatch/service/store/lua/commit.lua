@@ -12,7 +12,7 @@ allow_writes_when_oom()
 if count > 0 then
   redis.call('HDEL', claims_key, first)
   redis.call('HDEL', verdicts_key, first)
-elseif claim then -- Its holder has an alarm state that is out of date from here on.
+elseif claim then -- End the claim, because its holder's alarm state is out of date from here on.
   claim.fence, claim.ends_ms = 0, 0
   redis.call('HSET', claims_key, first, cjson.encode(claim))
 end

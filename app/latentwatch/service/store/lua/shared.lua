@@ -1,6 +1,6 @@
 -- This file is put in front of every script. Redis does not undo a script that fails midway, so in each script every
 -- check comes before the first write.
-local STATE = KEYS[1] -- the monitor's state hash
+local STATE = KEYS[1] -- This is the monitor's state hash.
 
 local function now_ms()
   local time = redis.call('TIME')
