@@ -138,3 +138,15 @@ def test_the_stored_names_do_not_change():
     assert set(layout) == {"numbers", "categories", "calendar_columns", "periods", "ordered", "sliced"}
     assert set(layout["numbers"][0]) == {"name", "position", "context", "period", "has_gaps", "missing_with"}
     assert set(layout["categories"][0]) == {"name", "position", "common", "rare", "context", "watched", "slices"}
+
+
+@pytest.mark.parametrize("cell", [np.inf, 1e300])
+def test_a_model_can_be_loaded_if_a_function_of_the_time_has_a_huge_value(cell):
+    hours = np.arange(400)
+    model = fit({"ratio": np.where(hours % 24 == 3, cell, hours % 24)}, hours * 3600.0, 16, ordered=True)
+    assert SymptomModel.from_arrays(model.to_arrays()).layout == model.layout
+
+
+def test_a_column_whose_variance_underflows_has_finite_scales():
+    scales = fit({"likelihood": np.random.default_rng(0).random(100) * 1e-200}).scales
+    assert np.isfinite(list(asdict(scales).values())).all()

@@ -99,8 +99,11 @@ def find_calendar_columns(table: Batch, numeric: Sequence[str], categorical: Seq
 
 def _cells(table: Batch, position: int, numeric: bool) -> np.ndarray:
     """Return one column. Numbers are rounded to single precision, because a sender may have done so too."""
+    if not numeric:
+        return table.categories[:, position]
     with np.errstate(over="ignore"):
-        return table.numbers[:, position].astype(np.float32).astype(float) if numeric else table.categories[:, position]
+        numbers = table.numbers[:, position].astype(np.float32).astype(float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)  # An infinite value is missing, and JSON cannot hold it.
 
 
 def usable_periods(times: np.ndarray | None) -> tuple[str, ...]:

@@ -154,7 +154,8 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
     known = known.clip(-1e100, 1e100) if len(known) else np.zeros(1)
     low, middle, high = np.quantile(known, [0.002, 0.5, 0.998])
     known = known.clip(low, high) if high > low else known
-    spread = known.std() if np.ptp(known) else 0.1 * (abs(middle) or 1.0)
+    # The variance of numbers below about 1e-160 is 0, so such a column counts as a constant.
+    spread = (known.std() if np.ptp(known) else 0.1 * abs(middle)) or 0.1
     sample = known[:: -(-len(known) // 2000)]
     # A column with many ties gets a nearly linear map. Its likelihood would put the steepest part at the ties.
     is_tied = np.unique(np.rint((sample - low) / spread * GRID), return_counts=True)[1].max() > 0.3 * len(sample)
