@@ -181,3 +181,10 @@ def test_a_tiny_shift_of_tied_values_is_healthy_but_faults_in_that_column_are_se
     for fault in filled, 57.05, live.width + 0.5 * spread.width:
         first = incidents(reference, live.assign(width=fault))[0]
         assert (first.severity, "width" in [one.name for one in first.features[:2]]) == ("critical", True)
+
+
+def test_an_element_of_a_vector_that_restates_the_time_stays_in_the_whole_row_test():
+    rows = shop(0, 7, seed=0)
+    rows["features"] = rows[["hour", "basket"]].to_numpy().tolist()
+    reference = latentwatch.fit(rows.drop(columns="basket"), time="at", **QUICK)
+    assert reference.manifest.whole_row_skips == ("hour",)

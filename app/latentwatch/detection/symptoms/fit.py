@@ -105,7 +105,8 @@ def _choose_layout(
         eligible = [j for j, name in enumerate(names) if name not in skip]
         return sorted(sorted(eligible, key=lambda j: names[j] not in context | slices)[:most])
 
-    calendar = find_calendar_columns(sample, numeric[:MAX_NUMBERS], categorical[:MAX_CATEGORIES])
+    of_time = find_calendar_columns(sample, numeric[:MAX_NUMBERS], categorical[:MAX_CATEGORIES])
+    calendar = [column for column in of_time if column.name not in skip]
     skip = skip | {column.name for column in calendar}
     numbers = [
         Number(
