@@ -46,6 +46,10 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     verdict, symptoms, now = scored.verdict, scored.verdict.symptoms, (scored.window, scored.time)
     if verdict.status != "judged":
         return AlarmUpdate(state)
+    if state.reference not in (None, verdict.reference):  # Another reference has other statistics.
+        state, replaced = reset(state, *now)
+        state, opened = update_alarm(state, scored, budget, prefix)
+        return AlarmUpdate(state, replaced + opened)
     window_rate, recent = state.window_rate.after(scored.time), (*state.recent[1 - LONGEST :], now)
     windows = budget.in_windows(window_rate)
     column_cusums = update_column_cusums(state.column_cusums, verdict.levels, now, windows)
@@ -102,6 +106,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     waited = state.waited + 1 if waits else 0
     after = AlarmState(
         window_rate=window_rate,
+        reference=verdict.reference,
         recent=recent,
         history=history,
         whole_rows=cusum,

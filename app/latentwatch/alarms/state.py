@@ -152,6 +152,7 @@ class AlarmState(Struct, frozen=True, kw_only=True):
 
     Attributes:
         window_rate: How often windows arrive, which turns a budget in time into one in windows.
+        reference: The version of the reference that judged the latest window, if that is known.
         recent: The numbers and the times of the last few judged windows.
         history: The recent symptom statistics. It is by far the largest field, and only the rule reads it.
         whole_rows: The CUSUM of the whole-row test.
@@ -161,6 +162,7 @@ class AlarmState(Struct, frozen=True, kw_only=True):
     """
 
     window_rate: WindowRate = field(default=WindowRate(), name="pace")
+    reference: str | None = None
     recent: tuple[tuple[int, float | None], ...] = ()
     history: History = field(default_factory=History)
     whole_rows: RowsCusum = RowsCusum()

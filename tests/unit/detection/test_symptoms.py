@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import msgspec
 import numpy as np
@@ -150,3 +150,16 @@ def test_a_model_can_be_loaded_if_a_function_of_the_time_has_a_huge_value(cell):
 def test_a_column_whose_variance_underflows_has_finite_scales():
     scales = fit({"likelihood": np.random.default_rng(0).random(100) * 1e-200}).scales
     assert np.isfinite(list(asdict(scales).values())).all()
+
+
+def test_the_rule_starts_again_when_another_reference_judges_a_window():
+    """A scorer uses the present reference for windows whose own reference is gone."""
+    rng = np.random.default_rng(0)
+    old, new = (fit({"x": rng.normal(size=2000)}, ordered=ordered) for ordered in (False, True))
+    shifted = {"x": rng.normal(size=8 * WINDOW) + 3}
+    state = evaluate(AlarmState(), scored(old, shifted), FalseAlarmBudget()).state
+    first = scored(new, shifted)[0]
+    window = replace(first, window=8, verdict=replace(first.verdict, reference="new"))
+    run = evaluate(state, [window], FalseAlarmBudget())
+    assert [one.ending for one in run.changes] == ["replaced"]
+    assert run.state.history == evaluate(AlarmState(), [window], FalseAlarmBudget()).state.history
