@@ -22,18 +22,18 @@ class _WithSymptoms:
     """Hold verdicts of one reference. They share its `statistics`, which are large, so those are stored once."""
 
     verdicts: list[Verdict]
-    statistics: Statistics
+    statistics: dict[int, Statistics]  # The key is `without_times`, because those windows have their own.
     symptoms: list[_Measured | None]
 
 
 def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
     """Return some verdicts of one reference as MessagePack."""
     measured = [verdict.symptoms for verdict in verdicts]
-    if (first := next(filter(None, measured), None)) is None:
+    if not (statistics := {int(one.without_times): one.statistics for one in measured if one}):
         return msgspec.msgpack.encode(verdicts)
     own = [_own_fields(symptoms) if symptoms else None for symptoms in measured]
     plain = [replace(verdict, symptoms=None) for verdict in verdicts]
-    return msgspec.msgpack.encode(_WithSymptoms(plain, first.statistics, own), enc_hook=_save_array)
+    return msgspec.msgpack.encode(_WithSymptoms(plain, statistics, own), enc_hook=_save_array)
 
 
 def decode_verdicts(encoded: bytes) -> list[Verdict]:
@@ -42,7 +42,7 @@ def decode_verdicts(encoded: bytes) -> list[Verdict]:
     if isinstance(decoded, list):
         return decoded
     pairs = zip(decoded.verdicts, decoded.symptoms, strict=True)
-    return [replace(verdict, symptoms=own and Symptoms(decoded.statistics, *own)) for verdict, own in pairs]
+    return [replace(verdict, symptoms=own and Symptoms(decoded.statistics[own[-1]], *own)) for verdict, own in pairs]
 
 
 def _save_array(array: np.ndarray) -> bytes:

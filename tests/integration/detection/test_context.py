@@ -1,6 +1,6 @@
 """Test how a reference uses the calendar, context columns and slices, through the public functions."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import latentwatch
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import Verdict
+from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import refit
@@ -188,3 +189,10 @@ def test_an_element_of_a_vector_that_restates_the_time_stays_in_the_whole_row_te
     rows["features"] = rows[["hour", "basket"]].to_numpy().tolist()
     reference = latentwatch.fit(rows.drop(columns="basket"), time="at", **QUICK)
     assert reference.manifest.whole_row_skips == ("hour",)
+
+
+def test_windows_with_and_without_times_keep_their_own_statistics_for_another_scorer(timed):
+    window = shop(56, 1, seed=1)[:WINDOW]
+    verdicts = timed.test_many([window, window.drop(columns="at")])
+    for sent, received in zip(verdicts, decode_verdicts(encode_verdicts(verdicts)), strict=True):
+        np.testing.assert_equal(asdict(received.symptoms), asdict(sent.symptoms))
