@@ -31,7 +31,7 @@ def fit(columns, times=None, window=WINDOW, ordered=False, **options):
 def scored(model, columns, times=None, window=WINDOW):
     rows = table(columns, times)
     windows = [rows[start : start + window] for start in range(0, len(rows), window)]
-    measured = model.measure([some[:: model.thinning(some.times)] for some in windows])
+    measured = model.measure([some[:: model.thinning(some)] for some in windows])
     return [ScoredWindow(window=i, time=None, verdict=replace(CALM, symptoms=some)) for i, some in enumerate(measured)]
 
 

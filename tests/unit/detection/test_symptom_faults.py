@@ -165,7 +165,7 @@ def test_tripled_traffic_is_healthy():
     rng = np.random.default_rng(0)
     daily = fit(*hourly(90, 5, rng), ordered=True)
     live, times = hourly(40, 15, rng, 20_090)
-    assert daily.thinning(times[:WINDOW]) in (2, 3)
+    assert daily.thinning(table(live, times)[:WINDOW]) in (2, 3)
     assert not incidents_of(scored(daily, live, times))
 
 
@@ -217,3 +217,17 @@ def test_the_promised_shift_of_each_column_is_named(model, live):
         incident = next(one for one in incidents_of(scored(model, faulty)) if one.severity == "critical")
         assert incident.opened_window < 16
         assert column in [feature.name for feature in incident.features[:2]]
+
+
+@pytest.mark.parametrize(("stations", "rate", "stride"), [("abcd", 15, 1), ("abcd", 40, 3), ("abc", 40, 4)])
+def test_thinning_keeps_every_station_of_those_that_report_in_turn(stations, rate, stride):
+    rng = np.random.default_rng(0)
+
+    def readings(first_day, days, rate):
+        count = days * 24 * rate
+        columns = {"station": np.resize(np.array(list(stations), object), count), "load": rng.normal(size=count)}
+        return columns, first_day * DAY + np.arange(count) // len(stations) * len(stations) * HOUR / rate
+
+    model, live = fit(*readings(0, 30, 6), ordered=True), readings(30, 6, rate)
+    assert model.thinning(table(*live)[:WINDOW]) == stride
+    assert not incidents_of(scored(model, *live))

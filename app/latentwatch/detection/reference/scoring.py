@@ -79,7 +79,7 @@ class Reference:
             raise BadInput("test_many takes a list of windows; use test for a single one")
         batches, models = self._batches(windows), self.fitted.symptoms
         # Traffic that is busier than the reference is thinned to the reference's rate.
-        strides = [models.main.thinning(batch.times) if models else 1 for batch in batches]
+        strides = [models.main.thinning(batch) if models else 1 for batch in batches]
         verdicts = self._test_batches(
             [batch[::n] if n > 1 else batch for batch, n in zip(batches, strides, strict=True)]
         )

@@ -1,5 +1,6 @@
 """Read the calendar from the rows' times: its terms, the columns that restate it, and the rate of traffic."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -148,15 +149,28 @@ def hourly_rows(times: np.ndarray | None) -> np.ndarray:
     return np.bincount(field_of(known, "hour"), minlength=24) / len(np.unique(known // DAY))
 
 
-def thinning(times: np.ndarray | None, hourly: np.ndarray) -> int:
+def thinning(window: Batch, hourly: np.ndarray) -> int:
     """Return n, such that every n-th row of a window comes at about the reference's rate.
 
     Busier traffic fills a window in less time, so the window is less varied than any in the reference. Every n-th
     row of it is what the reference would have held.
     """
-    if times is None or not len(hourly) or not np.isfinite(times).all():
+    if (times := window.times) is None or not len(hourly) or not np.isfinite(times).all():
         return 1
     # An hour is added, because times may be rounded to the hour.
     days, hours = np.divmod(np.array([times.min() - HOUR / 2, times.max() + HOUR / 2]) / HOUR, 24)
     expected = np.diff(days * hourly.sum() + np.interp(hours, np.arange(25), np.append(0, hourly.cumsum())))[0]
-    return max(1, min(int(len(times) / max(expected, 1) + 0.25), len(times) // _FEWEST_THINNED_ROWS))
+    stride = max(1, min(int(len(times) / max(expected, 1) + 0.25), len(times) // _FEWEST_THINNED_ROWS))
+    if stride == 1:
+        return 1
+    # If four stations report in turn, every second row would come from only two of them.
+    rounds = math.lcm(*map(_round_length, window.categories.T))
+    return next(n for n in range(stride, 0, -1) if math.gcd(n, rounds) == 1)
+
+
+def _round_length(cells: np.ndarray) -> int:
+    """Return the number of rows after which a column repeats, if its values take turns. Otherwise return 1."""
+    length = int((cells[1:] == cells[0]).argmax()) + 1
+    # The shares were chosen by hand. They allow for a few lost rows, and rule out a value that is merely common.
+    takes_turns = 2 * length <= len(cells) and (cells[length:] == cells[:-length]).mean() > 0.8
+    return length if takes_turns and (cells[1:] == cells[:-1]).mean() < 0.5 else 1

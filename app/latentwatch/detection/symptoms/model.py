@@ -67,9 +67,9 @@ class SymptomModel:
             Nulls(**parts["nulls"]),
         )
 
-    def thinning(self, times: np.ndarray | None) -> int:
+    def thinning(self, window: Batch) -> int:
         """Return n, such that the symptoms and the whole-row test should read only every n-th row of a window."""
-        return thinning(times, self.learned.hourly_rows)
+        return thinning(window, self.learned.hourly_rows)
 
     @cached_property
     def statistics(self) -> Statistics:
