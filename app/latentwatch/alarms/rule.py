@@ -149,7 +149,8 @@ def _follow(
 def _only_broke_ties(of_rows: Tracked, cusum: RowsCusum, steps: StepTest) -> bool:
     """Say whether the whole-row test blames a column for a shift that is not material in the column's own spread.
 
-    That test reads ranks, and the slightest offset moves the ranks of a column with many ties a long way.
+    That test reads ranks, and a small offset moves the ranks of a column with many ties a long way. Its rounding hides
+    only an offset of up to 0.05 standard deviations, so this check covers those from there to `MATERIAL_EFFECT`.
     """
     assert cusum.strongest is not None
     column, verdict = of_rows.finding.subject.column, cusum.strongest.verdict

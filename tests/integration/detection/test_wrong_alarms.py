@@ -119,7 +119,7 @@ def test_half_a_mile_is_healthy(airline, spring):
     assert incidents(airline, spring.assign(distance=spring.distance + 0.5)) == []
 
 
-@pytest.mark.parametrize(("offset", "pages"), [(0.05, False), (1.05, True)])
+@pytest.mark.parametrize(("offset", "pages"), [(0.05, False), (0.15, False), (1.05, True)])
 def test_an_offset_in_a_column_with_few_values_pages_only_if_it_is_material(offset, pages):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"table": rng.normal(57, 1.5, 9000).round(), "depth": rng.normal(size=9000)})
