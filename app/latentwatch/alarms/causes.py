@@ -6,7 +6,7 @@ incident for the same cause against a new cause that goes unreported.
 
 from collections.abc import Callable, Mapping, Sequence
 
-from latentwatch.alarms.state import OpenIncident, Tracked
+from latentwatch.alarms.state import OpenFinding, OpenIncident
 from latentwatch.core.findings import DIRECT, INDIRECT, Finding
 from latentwatch.core.steps import LONGEST
 
@@ -78,7 +78,9 @@ def began_with(owner: OpenIncident, new: Finding) -> bool:
     return is_in_time and (incident.severity == "critical" or new.severity == "warning")
 
 
-def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callable[[str], float]) -> list[Tracked]:
+def rank(
+    findings: Sequence[OpenFinding], support: Sequence[OpenFinding], blame: Callable[[str], float]
+) -> list[OpenFinding]:
     """Order findings with the likeliest cause first, and keep a slice only if the change is confined to it.
 
     A fault in one column also changes the relations of the others. So direct symptoms come first, and then the
@@ -99,7 +101,7 @@ def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callabl
         columns |= {one.finding.subject.column for one in causes}
     everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
     whole = [one.finding for one in everything if not _has_slice(one)]
-    slices: dict[str, Tracked] = {}
+    slices: dict[str, OpenFinding] = {}
     for one in sorted(filter(_has_slice, everything), key=lambda one: (one not in support, abs(one.step))):
         if one.finding.subject.symptom != "unseen" and _is_confined(one.finding, whole):
             slices[one.finding.subject.column] = one
@@ -109,7 +111,7 @@ def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callabl
     slicing = {one.finding.subject.slice[0] for one in kept if one.finding.subject.slice}
     blames = {column: blame(column) for column in columns}
 
-    def key(one: Tracked) -> tuple:
+    def key(one: OpenFinding) -> tuple:
         column, symptom = one.finding.subject.column, one.finding.subject.symptom
         by_column = column in slicing, -direct.get(column, 0), -blames[column], column
         return *by_column, not _has_slice(one), _CLEAREST_FIRST.index(symptom), -one.finding.evidence
@@ -117,7 +119,7 @@ def rank(findings: Sequence[Tracked], support: Sequence[Tracked], blame: Callabl
     return sorted(kept, key=key)
 
 
-def _has_slice(one: Tracked) -> bool:
+def _has_slice(one: OpenFinding) -> bool:
     return one.finding.subject.slice is not None
 
 

@@ -19,7 +19,7 @@ from latentwatch.alarms import whole_rows
 from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.causes import accounts_for, began_with, follows_from, rank
 from latentwatch.alarms.column_cusum import ColumnCusum, update_column_cusums
-from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenIncident, RowsCusum, ScoredWindow, Tracked
+from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenFinding, OpenIncident, RowsCusum, ScoredWindow
 from latentwatch.alarms.steps import StepTest, follow_step
 from latentwatch.core.findings import INDIRECT, Finding, Severity
 from latentwatch.core.results import Feature
@@ -67,7 +67,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
 
     found = [
         *(steps.findings() if steps else ()),
-        *(Tracked(finding=one.finding()) for one in column_cusums if one.cusum_ratio >= 1),
+        *(OpenFinding(finding=one.finding()) for one in column_cusums if one.cusum_ratio >= 1),
     ]
     if of_rows := whole_rows.rows_finding(cusum, followed, has_steps=steps is not None):
         found.append(_as_warning(of_rows) if steps and _only_broke_ties(of_rows, cusum, steps) else of_rows)
@@ -146,7 +146,7 @@ def _follow(
     return replace(owner, tracked=tuple(one for one in tracked if one.recovery < 1))
 
 
-def _only_broke_ties(of_rows: Tracked, cusum: RowsCusum, steps: StepTest) -> bool:
+def _only_broke_ties(of_rows: OpenFinding, cusum: RowsCusum, steps: StepTest) -> bool:
     """Say whether the whole-row test blames a column for a shift that is not material in the column's own spread.
 
     That test reads ranks, and a small offset moves the ranks of a column with many ties a long way. Its rounding hides
@@ -161,24 +161,24 @@ def _only_broke_ties(of_rows: Tracked, cusum: RowsCusum, steps: StepTest) -> boo
     return not any(subject.column == column and subject.symptom != "unseen" for subject in material)
 
 
-def _as_warning(one: Tracked) -> Tracked:
+def _as_warning(one: OpenFinding) -> OpenFinding:
     return replace(one, finding=replace(one.finding, severity="warning"))
 
 
 def _unaccounted(
-    found: list[Tracked], incidents: Sequence[OpenIncident], predictors: Mapping[str, Mapping[str, float]]
-) -> list[Tracked]:
+    found: list[OpenFinding], incidents: Sequence[OpenIncident], predictors: Mapping[str, Mapping[str, float]]
+) -> list[OpenFinding]:
     """Return the findings that no open incident accounts for."""
     return [one for one in found if not any(accounts_for(owner, one.finding, predictors) for owner in incidents)]
 
 
-def _without_lone_unseen(found: list[Tracked]) -> list[Tracked]:
+def _without_lone_unseen(found: list[OpenFinding]) -> list[OpenFinding]:
     """Drop each "unseen" finding that is the only one in its column, because unseen values alone are harmless."""
     changed = {one.finding.subject.column for one in found if one.finding.subject.symptom != "unseen"}
     return [one for one in found if one.finding.subject.column in changed]
 
 
-def _joined(owner: OpenIncident, found: Sequence[Tracked]) -> OpenIncident:
+def _joined(owner: OpenIncident, found: Sequence[OpenFinding]) -> OpenIncident:
     """Let an open incident explain more findings. What its receivers were told stays as it was."""
     if not found:
         return owner
@@ -190,8 +190,8 @@ def _joined(owner: OpenIncident, found: Sequence[Tracked]) -> OpenIncident:
 
 
 def _open(
-    found: list[Tracked],
-    ranked: list[Tracked],
+    found: list[OpenFinding],
+    ranked: list[OpenFinding],
     scored: ScoredWindow,
     strongest: ScoredWindow | None,
     times: dict[int, float | None],
@@ -264,5 +264,5 @@ def _open(
     return whole_rows.with_blamed(owner, (strongest or scored).verdict)
 
 
-def _is_indirect(one: Tracked) -> bool:
+def _is_indirect(one: OpenFinding) -> bool:
     return one.finding.subject.symptom in INDIRECT

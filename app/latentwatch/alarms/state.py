@@ -71,7 +71,7 @@ class Incident:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Tracked:
+class OpenFinding:
     """Hold a finding that has not ended, and what the rule needs in order to see it end.
 
     Attributes:
@@ -102,7 +102,7 @@ class OpenIncident:
     """
 
     incident: Incident
-    tracked: tuple[Tracked, ...]
+    tracked: tuple[OpenFinding, ...]
     columns: tuple[str, ...]
     followers: tuple[str, ...] = ()
     is_wide: bool = False

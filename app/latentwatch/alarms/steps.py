@@ -15,7 +15,7 @@ from statistics import NormalDist
 import numpy as np
 
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
-from latentwatch.alarms.state import History, Tracked
+from latentwatch.alarms.state import History, OpenFinding
 from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Subject
 from latentwatch.core.steps import BEFORE, HISTORY, LONGEST, measure_steps, sides
 from latentwatch.core.symptoms import NEW_VALUE, Symptoms
@@ -90,7 +90,7 @@ class StepTest:
             mixed=self.mixed,
         )
 
-    def findings(self) -> list[Tracked]:
+    def findings(self) -> list[OpenFinding]:
         """Return the steps and the absences that have reached their thresholds."""
         found = {}
         for position in self._above(self.limit):
@@ -105,7 +105,7 @@ class StepTest:
                 found[position] = one
         return [*self.gone, *found.values()]
 
-    def hints(self) -> list[Tracked]:
+    def hints(self) -> list[OpenFinding]:
         """Return the steps that are at least suggestive. They open nothing, but say where a change may lie."""
         steps = (self._tracked(int(self.evidence[:, i].argmax()), i) for i in self._above(_SUGGESTIVE))
         return list(filter(self._is_fault, steps))
@@ -116,7 +116,7 @@ class StepTest:
         positions = np.flatnonzero(strongest >= evidence)
         return positions[np.argsort(-strongest[positions])[:_MAX_CANDIDATES]].tolist()
 
-    def _is_fault(self, one: Tracked) -> bool:
+    def _is_fault(self, one: OpenFinding) -> bool:
         """Say whether a step is large enough, and is no return towards the reference."""
         subject = one.finding.subject
         is_return = one.before / one.step < -0.5 or (one.step < 0 and subject.symptom in DIRECT)
@@ -149,13 +149,13 @@ class StepTest:
             squares["level"] = float(moved**2 - shortfall**2)
         return sum(squares.values())
 
-    def _tracked(self, k: int, position: int) -> Tracked:
+    def _tracked(self, k: int, position: int) -> OpenFinding:
         """Return the finding for the step of length `lengths[k]` in the statistic at `position`."""
         step = float(self.steps[k, position])
         change = abs(math.expm1(-step)) if self.statistics.subjects[position].symptom in _LOGARITHMS else abs(step)
         effect = change * float(self.symptoms.units[position])
         finding = _finding(self.symptoms, position, self.windows[-self.lengths[k]], effect, self.evidence[k, position])
-        return Tracked(finding=finding, position=position, before=float(self.before[k, position]), step=step)
+        return OpenFinding(finding=finding, position=position, before=float(self.before[k, position]), step=step)
 
     def _is_flat_around(self, k: int, position: int) -> bool:
         """Say whether a statistic is flat on both sides of a step. In a ramp, it keeps moving the same way."""
@@ -176,7 +176,7 @@ class StepTest:
         ]
         return bool(moving) and not any(moving)
 
-    def _moved_with(self, subject: Subject, lengths: list[int]) -> Tracked | None:
+    def _moved_with(self, subject: Subject, lengths: list[int]) -> OpenFinding | None:
         """Return a material step in a column's mean that came with unseen values.
 
         Such values are harmless by themselves. But they say where and when to look, so one plain test is enough.
@@ -212,7 +212,7 @@ def _finding(symptoms: Symptoms, position: int, began: int, effect: float, evide
 
 def _count_absences(
     absences: dict[int, tuple[float, int]], symptoms: Symptoms, window: int, budget: float
-) -> tuple[dict[int, tuple[float, int]], list[Tracked]]:
+) -> tuple[dict[int, tuple[float, int]], list[OpenFinding]]:
     """Add up the evidence for each value that is absent. Any window that has the value clears its sum."""
     positions = symptoms.statistics.absences
     after, gone = {}, []
@@ -224,11 +224,11 @@ def _count_absences(
             finding = _finding(symptoms, position, window - windows, 1.0, math.sqrt(2 * nats))
             # A value whose absence took this long to become clear may only be out of season.
             finding = replace(finding, severity="critical" if windows < HISTORY else "warning")
-            gone.append(Tracked(finding=finding, position=position))
+            gone.append(OpenFinding(finding=finding, position=position))
     return after, gone
 
 
-def follow_step(tracked: Tracked, steps: StepTest) -> Tracked:
+def follow_step(tracked: OpenFinding, steps: StepTest) -> OpenFinding:
     """Update a step's recovery from the latest window.
 
     A window counts as recovered if the statistic is more than half of the way back to its value before the step, or is

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from latentwatch.alarms.state import AlarmState, Incident, OpenIncident, RowsCusum, Tracked
+from latentwatch.alarms.state import AlarmState, Incident, OpenFinding, OpenIncident, RowsCusum
 from latentwatch.core.findings import Finding, Subject
 
 
@@ -22,4 +22,4 @@ def as_open(incident: Incident) -> OpenIncident:
     columns = tuple(feature.name for feature in incident.features)
     subject = Subject("rows", columns[0] if columns else "")
     finding = Finding(subject, severity=incident.severity, began_window=incident.began_window, effect=incident.effect)
-    return OpenIncident(incident=incident, tracked=(Tracked(finding=finding),), columns=columns)
+    return OpenIncident(incident=incident, tracked=(OpenFinding(finding=finding),), columns=columns)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum
-from latentwatch.alarms.state import OpenIncident, RowsCusum, ScoredWindow, Tracked
+from latentwatch.alarms.state import OpenFinding, OpenIncident, RowsCusum, ScoredWindow
 from latentwatch.alarms.steps import MATERIAL_EFFECT
 from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature, MeanShifts, Verdict
@@ -111,7 +111,7 @@ def restart(verdict: Verdict) -> RowsCusum:
     return RowsCusum(recent_effect=verdict.effect, was_gross=verdict.gross)
 
 
-def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_steps: bool) -> Tracked | None:
+def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_steps: bool) -> OpenFinding | None:
     """Return the finding of a sum that has reached its threshold."""
     if cusum.ratio < 1 or cusum.strongest is None or cusum.began is None:
         return None
@@ -130,12 +130,12 @@ def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_ste
         effect=verdict.effect,
         evidence=first.score,
     )
-    return Tracked(finding=finding)
+    return OpenFinding(finding=finding)
 
 
 def follow_rows(
-    tracked: Tracked, owner: OpenIncident, verdict: Verdict, column_cusums: Sequence[ColumnCusum]
-) -> Tracked:
+    tracked: OpenFinding, owner: OpenIncident, verdict: Verdict, column_cusums: Sequence[ColumnCusum]
+) -> OpenFinding:
     """Add up the evidence that a finding of the whole-row test, or of a column's sum, has ended."""
     incident, evidence = owner.incident, _evidence(verdict)
     first = verdict.features[0] if verdict.features else None

@@ -11,7 +11,7 @@ NEW_VALUE = "(new value)"  # This stands for every value of a categorical column
 
 
 @dataclass(frozen=True, eq=False)
-class Statistics:
+class SymptomTable:
     """Describe a reference's symptom statistics. All of its windows share one such record.
 
     Attributes:
@@ -76,7 +76,7 @@ class Symptoms:
         without_times: Whether the reference has times but these rows lack them, so that the calendar was not used.
     """
 
-    statistics: Statistics
+    statistics: SymptomTable
     rows: int
     noise: np.ndarray
     values: np.ndarray

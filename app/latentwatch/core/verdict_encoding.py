@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from latentwatch.core.results import Verdict
-from latentwatch.core.symptoms import Statistics, Symptoms
+from latentwatch.core.symptoms import Symptoms, SymptomTable
 
 # These are the fields of `Symptoms` that follow `statistics`, in order.
 _Measured = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str], bool]
@@ -22,7 +22,7 @@ class _WithSymptoms:
     """Hold verdicts of one reference. They share its `statistics`, which are large, so those are stored once."""
 
     verdicts: list[Verdict]
-    statistics: dict[int, Statistics]  # The key is `without_times`, because those windows have their own.
+    statistics: dict[int, SymptomTable]  # The key is `without_times`, because those windows have their own.
     symptoms: list[_Measured | None]
 
 

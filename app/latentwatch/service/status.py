@@ -74,7 +74,7 @@ class DeploymentReport(TypedDict):
     needed: NotRequired[int]
 
 
-class Problem(msgspec.Struct, frozen=True):
+class ProblemStatus(msgspec.Struct, frozen=True):
     """Something other than drift that is wrong with a monitor."""
 
     kind: str
@@ -90,7 +90,7 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     state: Health
     stale: bool
-    problems: list[Problem]
+    problems: list[ProblemStatus]
     rows_total: int
     windows_total: int
     pending_rows: int

@@ -9,6 +9,7 @@ import pytest
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
 from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Verdict
+from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.core.wording import headline
 from support.samples import WINDOW, customers
 
@@ -82,7 +83,7 @@ def test_a_finding_has_the_figures_that_its_words_show(churn):
         (rows.score.quantile(0.5, "nearest"), 0, 0.3)
     )
     assert verdict.summary == headline(verdict.findings)
-    assert msgspec.json.decode(msgspec.json.encode(verdict), type=Verdict) == verdict
+    assert decode_verdicts(encode_verdicts([verdict])) == [verdict]
 
 
 def test_a_healthy_window_has_no_findings_and_users_see_none(churn):

@@ -15,7 +15,7 @@ from scipy.stats import rankdata
 
 from latentwatch.detection.calibration.split import Split
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, components_of
-from latentwatch.detection.detectors.severe_faults import support_threshold
+from latentwatch.detection.detectors.gross_faults import support_threshold
 
 # The null is tabulated at these values of −log p.
 _LOG_GRID = np.concatenate([[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.detection.detectors.base import Statistic, StatisticGroup
-from latentwatch.detection.detectors.severe_faults import severe_rows_needed
+from latentwatch.detection.detectors.gross_faults import gross_rows_needed
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 
 S = TypeVar("S", bound=Statistic)
@@ -105,10 +105,10 @@ class Ensemble:
         views = (one.out_of_support(*tensors) for one, tensors in zip(self.statistics, features, strict=True))
         return torch.stack([view for view in views if view is not None]).amax(0)
 
-    def severe_fault_score(self, features: RowFeatures, threshold: float) -> Tensor:
+    def gross_fault_score(self, features: RowFeatures, threshold: float) -> Tensor:
         """Return, for each window, how far its rows lie beyond `threshold` if most of them do, and otherwise 0."""
         out_of_support = (self.out_of_support(features) - threshold).clamp_min(0)
-        most = (out_of_support > 0).sum(1) >= severe_rows_needed(out_of_support.shape[1])
+        most = (out_of_support > 0).sum(1) >= gross_rows_needed(out_of_support.shape[1])
         return out_of_support.mean(1) * most
 
     def outlier_score(self, features: RowFeatures) -> np.ndarray:

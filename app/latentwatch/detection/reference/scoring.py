@@ -153,8 +153,8 @@ class Reference:
         ensemble, (rows, latents) = self.fitted.ensemble, self._encode(batch, size)
         features = ensemble.row_features(rows, latents)
         values, placed_groups = ensemble.raw_statistics(features)
-        severe_fault_score = ensemble.severe_fault_score(features, self.fitted.calibration.support_threshold(size))
-        return rows, features, placed_groups, [values, severe_fault_score, self.fitted.mean_shift.shifts(rows)]
+        gross_fault_score = ensemble.gross_fault_score(features, self.fitted.calibration.support_threshold(size))
+        return rows, features, placed_groups, [values, gross_fault_score, self.fitted.mean_shift.shifts(rows)]
 
     @torch.inference_mode()
     def _test_equal(self, windows: list[Batch]) -> list[Verdict]:
@@ -169,11 +169,11 @@ class Reference:
             )
         # A GPU goes on working while the host measures the symptoms.
         symptoms = self.fitted.symptoms.measure(windows) if self.fitted.symptoms else [None] * len(windows)
-        values, severe_fault_score, shifts = download(*results)
+        values, gross_fault_score, shifts = download(*results)
         calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
         # Ranks say nothing beyond the reference's range, so the distance beyond it is added. The p-value then falls no
         # faster than a Cauchy tail.
-        neg_log_p, gross = calibrated.neg_log_p + severe_fault_score, severe_fault_score > 0
+        neg_log_p, gross = calibrated.neg_log_p + gross_fault_score, gross_fault_score > 0
         p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
         drift = p_values <= self.manifest.alpha
         suspect = drift | gross | (calibrated.evidence > 0)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.core.symptoms import Statistics, Symptoms
+from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.detection.symptoms import SymptomModel, fit_symptoms
 from latentwatch.fit_options import FitOptions
@@ -78,7 +78,7 @@ class SymptomModels:
         return [self._aligned(next(others)) if rows is None else next(with_times) for rows in timed]
 
     @cached_property
-    def _alignment(self) -> tuple[np.ndarray, Statistics]:
+    def _alignment(self) -> tuple[np.ndarray, SymptomTable]:
         """Return where each statistic of the main model lies in the second one, or -1, and the aligned description."""
         assert self.without_times is not None
         own, subjects = self.without_times.statistics, self.main.statistics.subjects

@@ -8,10 +8,10 @@ import numpy as np
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourly_rows, usable_periods
 from latentwatch.detection.symptoms.columns import Category, Number, rank_values
-from latentwatch.detection.symptoms.model import Learned, SymptomModel
+from latentwatch.detection.symptoms.model import FittedMoments, SymptomModel
 from latentwatch.detection.symptoms.nulls import fit_nulls
 from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure, slice_spreads
-from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
+from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, Scales, encode_rows
 
 # These limits bound the time of scoring and the size of the rule's state. Columns beyond them get only the whole-row
 # test.
@@ -85,7 +85,9 @@ def fit_symptoms(
         slice_spreads(held_out, layout),
         rng,
     )
-    learned = Learned(means, np.sqrt(np.diag(gram) / len(training)), hourly_rows(table.times if ordered else None))
+    learned = FittedMoments(
+        means, np.sqrt(np.diag(gram) / len(training)), hourly_rows(table.times if ordered else None)
+    )
     return SymptomModel(layout, scales, learned, regression, modes, nulls)
 
 
@@ -98,7 +100,7 @@ def _choose_layout(
     context: set[str],
     slices: set[str],
     skip: set[str],
-) -> Layout:
+) -> ColumnRoles:
     """Choose each column's role. Within the limits, the columns that the user has named come first."""
 
     def chosen(names: Sequence[str], most: int) -> list[int]:
@@ -137,7 +139,7 @@ def _choose_layout(
             category = replace(category, slices=min(frequent, room - 1))
             room -= category.slices + 1
         categories.append(category)
-    return Layout(
+    return ColumnRoles(
         numbers=tuple(numbers),
         categories=tuple(categories),
         calendar_columns=tuple(calendar),

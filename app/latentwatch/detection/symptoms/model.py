@@ -10,20 +10,20 @@ import msgspec
 import numpy as np
 
 from latentwatch.core.findings import Subject
-from latentwatch.core.symptoms import Statistics, Symptoms
+from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import thinning
 from latentwatch.detection.symptoms.columns import NEW
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for, stack
 from latentwatch.detection.symptoms.statistics import Group, Modes, Rows, measure
-from latentwatch.detection.symptoms.terms import Layout, Regression, Scales, encode_rows
+from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, Scales, encode_rows
 
 _CHUNK_CELLS = 1 << 17  # About this many terms fit the processor's cache.
 _LEAST_INFLUENCE = 0.005  # A smaller influence of one column on another, in standard deviations, is not kept.
 
 
 @dataclass(frozen=True)
-class Learned:
+class FittedMoments:
     """Hold the means and the spreads of the terms, and the usual number of rows in each hour of the day.
 
     `term_means` has shape (terms, 1). `hourly_rows` is empty if the reference's times cannot tell the rate.
@@ -38,9 +38,9 @@ class Learned:
 class SymptomModel:
     """Hold all that is fitted for the symptom statistics of one reference."""
 
-    layout: Layout
+    layout: ColumnRoles
     scales: Scales
-    learned: Learned
+    learned: FittedMoments
     regression: Regression
     modes: Modes
     nulls: Nulls
@@ -59,9 +59,9 @@ class SymptomModel:
             part, name = key.split(".")
             parts[part][name] = array
         return cls(
-            msgspec.json.decode(parts["layout"]["json"].tobytes(), type=Layout),
+            msgspec.json.decode(parts["layout"]["json"].tobytes(), type=ColumnRoles),
             Scales(**parts["scales"]),
-            Learned(**parts["learned"]),
+            FittedMoments(**parts["learned"]),
             Regression(**parts["regression"]),
             Modes(**parts["modes"]),
             Nulls(**parts["nulls"]),
@@ -72,7 +72,7 @@ class SymptomModel:
         return thinning(window, self.learned.hourly_rows)
 
     @cached_property
-    def statistics(self) -> Statistics:
+    def statistics(self) -> SymptomTable:
         """Return the description of the statistics that every window's `Symptoms` share."""
         layout, rows = self.layout, FEWEST_ROWS
         numbers = np.zeros((rows, max(layout.positions, default=0) + 1))
@@ -86,7 +86,7 @@ class SymptomModel:
             for name, sizes in zip(names, influences, strict=False)
         }
         first_rows = int(self.nulls.first_rows[0])
-        return Statistics(tuple(subjects), predictors, lengths_for(layout), self.nulls.first_history, first_rows)
+        return SymptomTable(tuple(subjects), predictors, lengths_for(layout), self.nulls.first_history, first_rows)
 
     def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
         """Return the symptoms of each window, or None for a window that is too small."""

@@ -11,7 +11,7 @@ from latentwatch.core.findings import Subject
 from latentwatch.core.steps import BEFORE, HISTORY, measure_steps, standard_errors
 from latentwatch.core.symptoms import NEW_VALUE
 from latentwatch.detection.symptoms.statistics import Group
-from latentwatch.detection.symptoms.terms import Layout
+from latentwatch.detection.symptoms.terms import ColumnRoles
 
 FEWEST_ROWS = 8
 _LARGEST_SIZE = 1024
@@ -64,7 +64,7 @@ class Nulls:
         return centres, noise, usual
 
 
-def lengths_for(layout: Layout) -> tuple[int, ...]:
+def lengths_for(layout: ColumnRoles) -> tuple[int, ...]:
     """Return the lengths of the steps that are tested. In time order one burst can span two windows."""
     return (3, 4, 6) if layout.ordered else (2, 3, 6)
 
@@ -87,7 +87,7 @@ def fit_nulls(
     in_sample: Measure,
     rows: int,
     window: int,
-    layout: Layout,
+    layout: ColumnRoles,
     spreads: Mapping[tuple[str, str], float],
     rng: np.random.Generator,
 ) -> Nulls:
@@ -144,7 +144,7 @@ def _filled(series: np.ndarray) -> np.ndarray:
 
 
 def _null(
-    measure: Measure, rows: int, size: int, least: np.ndarray, layout: Layout, rng: np.random.Generator
+    measure: Measure, rows: int, size: int, least: np.ndarray, layout: ColumnRoles, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each statistic's centre, the noise of its steps, and its usual figure, for one size of window."""
     if layout.ordered:

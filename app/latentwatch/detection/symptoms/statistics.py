@@ -13,7 +13,7 @@ import numpy as np
 from latentwatch.core.findings import Subject, Symptom
 from latentwatch.core.symptoms import NEW_VALUE
 from latentwatch.detection.symptoms.columns import FIRST_COMMON, MISSING, NEW
-from latentwatch.detection.symptoms.terms import LARGEST_SCORE, Encoded, Layout, Regression, Scales
+from latentwatch.detection.symptoms.terms import LARGEST_SCORE, ColumnRoles, Encoded, Regression, Scales
 
 _LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
 _LARGEST_RESIDUAL = 2.0  # A residual is clipped at this many standard deviations from its window's mean.
@@ -48,7 +48,7 @@ class Rows(NamedTuple):
     cycles: np.ndarray
 
     @classmethod
-    def of(cls, encoded: Encoded, regression: Regression, layout: Layout) -> "Rows":
+    def of(cls, encoded: Encoded, regression: Regression, layout: ColumnRoles) -> "Rows":
         """Apply the regressions to encoded rows."""
         standard, terms, codes, off_calendar, numbers, unbounded = encoded
         (level, relation), cycles = regression.residuals(terms, layout), terms[layout.targets[layout.watched :]]
@@ -126,7 +126,7 @@ def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.nda
     return cells, repeats
 
 
-def measure(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> list[Group]:
+def measure(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes) -> list[Group]:
     """Return every group of statistics, always in the same order."""
     with np.errstate(invalid="ignore", divide="ignore"):  # Too few known cells give NaN, which means unknown.
         return [*_of_numbers(rows, layout, scales, modes), *_of_categories(rows, layout), *_of_clocks(rows, layout)]
@@ -162,7 +162,7 @@ def _sizes(subjects: Callable[[], list[Subject]], sizes: np.ndarray) -> Group:
     return Group(subjects, np.log(sizes + _LEAST_SIZE), 2 * _LEAST_NOISE, sizes, units=sizes + _LEAST_SIZE)
 
 
-def _of_numbers(rows: Rows, layout: Layout, scales: Scales, modes: Modes) -> Iterator[Group]:
+def _of_numbers(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes) -> Iterator[Group]:
     """Yield the statistics of the watched numeric columns."""
     count, size = layout.watched, rows.standard.shape[-1]
     names, standard, scores = [n.name for n in layout.numbers[:count]], rows.standard[:count], rows.scores
@@ -261,7 +261,7 @@ def _of_sorted(
         )
 
 
-def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing: np.ndarray) -> Iterator[Group]:
+def _of_slices(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes, missing: np.ndarray) -> Iterator[Group]:
     """Compare each slice with the rest of its window, so that what all rows share cancels out."""
     slices, members = [], []
     for category, codes in zip(layout.categories, rows.codes, strict=True):
@@ -303,7 +303,7 @@ def _of_slices(rows: Rows, layout: Layout, scales: Scales, modes: Modes, missing
     yield group
 
 
-def slice_spreads(rows: Rows, layout: Layout) -> dict[tuple[str, str], float]:
+def slice_spreads(rows: Rows, layout: ColumnRoles) -> dict[tuple[str, str], float]:
     """Return the standard deviation of what a slice's statistic averages, by symptom and column."""
     spreads = {}
     for number, standard, residuals in zip(layout.numbers[: layout.sliced], rows.standard, rows.relation, strict=False):
@@ -313,7 +313,7 @@ def slice_spreads(rows: Rows, layout: Layout) -> dict[tuple[str, str], float]:
     return spreads
 
 
-def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
+def _of_categories(rows: Rows, layout: ColumnRoles) -> Iterator[Group]:
     """Yield the statistics of the watched categorical columns."""
     watched = [j for j, category in enumerate(layout.categories) if not category.context]
     if not watched:
@@ -335,7 +335,7 @@ def _of_categories(rows: Rows, layout: Layout) -> Iterator[Group]:
     yield Group(about("absent"), (counts == 0).astype(float), np.inf, counts / size)
 
 
-def _of_clocks(rows: Rows, layout: Layout) -> Iterator[Group]:
+def _of_clocks(rows: Rows, layout: ColumnRoles) -> Iterator[Group]:
     """Yield the "clock" statistics: rows that contradict their time, and the phase error of each cyclic column."""
     names = [column.name for column in layout.calendar_columns]
     yield _shares(_about("clock", names), _count(rows.off_calendar), rows.off_calendar.shape[-1])

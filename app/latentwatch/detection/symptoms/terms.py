@@ -19,7 +19,7 @@ _CYCLE_HARMONICS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class ColumnRoles:
     """Hold the names and roles of the columns, and the other settings that are not arrays. It is stored as JSON."""
 
     numbers: tuple[Number, ...]  # The watched ones come first.
@@ -170,7 +170,7 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
     return origin, spread, softness, logs.mean(), 1 / logs.std() if np.ptp(logs) else softness
 
 
-def encode_rows(table: Batch, layout: Layout, scales: Scales, term_means: np.ndarray | None) -> Encoded:
+def encode_rows(table: Batch, layout: ColumnRoles, scales: Scales, term_means: np.ndarray | None) -> Encoded:
     """Encode rows. An unknown term is set to its mean, or is NaN if `term_means` is None."""
     count, terms = len(layout.numbers), np.empty((len(layout.owners), len(table)), np.float32)
     numbers = table.numbers.T[layout.positions]
@@ -211,7 +211,7 @@ class Regression:
     on_row: np.ndarray
 
     @classmethod
-    def solve(cls, gram: np.ndarray, rows: int, layout: Layout) -> "Regression":
+    def solve(cls, gram: np.ndarray, rows: int, layout: ColumnRoles) -> "Regression":
         """Solve every regression from one inverse of the terms' Gram matrix."""
         owners, context, watched = layout.owners, layout.context_terms, layout.watched
         # The penalty on a term of variance 1 grows with the number of terms, so that a short, wide table is safe.
@@ -225,7 +225,7 @@ class Regression:
             weights[own] = 0
         return cls(on_context.astype(np.float32, order="C"), on_row.astype(np.float32))
 
-    def residuals(self, terms: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    def residuals(self, terms: np.ndarray, layout: ColumnRoles) -> tuple[np.ndarray, np.ndarray]:
         """Return the residuals given the context, and those given the whole row."""
         level = terms[: layout.watched]
         if len(layout.context_terms):

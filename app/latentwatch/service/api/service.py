@@ -16,7 +16,14 @@ from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.notify import Notifier
 from latentwatch.service.registry.operations import deployment_document
 from latentwatch.service.registry.warmup import encode_raw_rows
-from latentwatch.service.status import DeploymentReport, Health, IncidentReport, MonitorStatus, Problem, WindowReport
+from latentwatch.service.status import (
+    DeploymentReport,
+    Health,
+    IncidentReport,
+    MonitorStatus,
+    ProblemStatus,
+    WindowReport,
+)
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
 from latentwatch.service.store.monitor import ReferenceChanged, RefusalKind
@@ -138,7 +145,7 @@ class Service:
             name=name,
             state=_health(snapshot, is_stale=is_stale),
             stale=is_stale,
-            problems=[Problem(kind, message) for kind, message in problems.items()],
+            problems=[ProblemStatus(kind, message) for kind, message in problems.items()],
             rows_total=snapshot.rows,
             windows_total=snapshot.scored,
             pending_rows=snapshot.pending_rows,

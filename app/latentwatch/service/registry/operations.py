@@ -17,7 +17,7 @@ from latentwatch.service.registry.folder_repository import is_fitted_version
 from latentwatch.service.registry.history import first_row_since_incident, read_verdicts
 from latentwatch.service.registry.reconciler import undo_if_removed
 from latentwatch.service.registry.repository import ModelRepository
-from latentwatch.service.registry.transitions import rows_at_hand
+from latentwatch.service.registry.transitions import available_rows
 from latentwatch.service.registry.warmup import WarmupOptions
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.deployments import Deployment, DeploymentState, is_placeholder
@@ -168,7 +168,7 @@ def deployment_document(deployment: Deployment, state: RegistryState) -> dict[st
     if deployment.kind == "refit":
         document |= {"accepts": deployment.accepts, "left_out": deployment.left_out}
     if deployment.rows and deployment.is_pending:
-        document |= {"rows": rows_at_hand(deployment, state), "needed": deployment.rows}
+        document |= {"rows": available_rows(deployment, state), "needed": deployment.rows}
     return document
 
 

@@ -77,7 +77,7 @@ def candidate_rows(deployment: Deployment, state: RegistryState) -> range:
     return rows
 
 
-def rows_at_hand(deployment: Deployment, state: RegistryState) -> int:
+def available_rows(deployment: Deployment, state: RegistryState) -> int:
     """Return how many of the rows that a fit needs have come."""
     return max(0, min(deployment.rows, len(candidate_rows(deployment, state)) - deployment.skipped_rows))
 
@@ -116,4 +116,4 @@ def _is_ready(deployment: Deployment, state: RegistryState, folder: FolderStatus
         return folder is not None and (folder.manifest is None or folder.manifest.version == deployment.version)
     if deployment.version:
         return True
-    return state.scored >= deployment.windows_to_judge and rows_at_hand(deployment, state) >= deployment.rows
+    return state.scored >= deployment.windows_to_judge and available_rows(deployment, state) >= deployment.rows

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from latentwatch.compute.transfers import constant
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.severe_faults import FAR
+from latentwatch.detection.detectors.gross_faults import FAR
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON
 from latentwatch.detection.preprocessing.stored import stored

@@ -16,7 +16,7 @@ _CHANCE = 1e-6  # Two successive healthy windows are gross with this chance, a t
 _MARGIN = 2.0  # A short bank lacks the furthest healthy rows, so its own distances are doubled.
 
 
-def severe_rows_needed(rows: int) -> int:
+def gross_rows_needed(rows: int) -> int:
     """Return how many of a window's rows must lie beyond the threshold for the window to be gross."""
     return max(min(_FEWEST_ROWS, rows), math.ceil(rows / 2))
 
@@ -30,7 +30,7 @@ def support_threshold(bank_distances: np.ndarray, bank_rows: int, rows: int) -> 
     low, high = 1, min(bank_rows, len(bank_distances) + 1)
     while low < high:  # Search for the largest k that is safe, or else take the first.
         k = (low + high + 1) // 2
-        counts = np.arange(2 * severe_rows_needed(rows), 2 * rows + 1)
+        counts = np.arange(2 * gross_rows_needed(rows), 2 * rows + 1)
         is_safe = betabinom.pmf(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE
         low, high = (k, high) if is_safe else (low, k - 1)
     return max(FAR, _MARGIN * float(bank_distances[low - 1])) if low <= len(bank_distances) else FAR
