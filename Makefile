@@ -43,7 +43,7 @@ benchmarks: install .venv/.dev-installed
 	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
 	.venv/bin/python benchmarks/shapes.py --data "$(DATA)"
 	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
-	.venv/bin/python benchmarks/budget.py
+	.venv/bin/python benchmarks/budget.py --refits 10 --windows 10000
 
 performance: install .venv/.dev-installed
 	@scripts/ensure ps

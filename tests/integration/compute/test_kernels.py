@@ -20,6 +20,7 @@ from latentwatch.compute.transfers import exact_arithmetic
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import Reference
 from latentwatch.detection.reference.state import FittedState
+from support import ROOT
 from support.samples import DEVICES, WINDOW, customers, draw, kinds, needs_cuda, seeds
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux")
@@ -94,7 +95,7 @@ def compile_for_a_card():
 def test_the_triton_kernels_without_a_gpu(check, interpreted, tmp_path):
     """In a process of its own, since Triton settles on its interpreter when it is imported."""
     environment = os.environ | {"TRITON_INTERPRET": interpreted, "TRITON_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, __file__, check.__name__], env=environment, check=True)
+    subprocess.run([sys.executable, "-m", __name__, check.__name__], cwd=ROOT / "tests", env=environment, check=True)
 
 
 def devices_in(value):
