@@ -178,14 +178,14 @@ def test_a_snapshot_from_before_an_incident_resolves_it_and_its_id_is_not_used_a
     site.add("restored")
     dumps = {name: site.client.dump(name) for name in site.client.keys("lw:{restored}:*")}
     post(site.api, "restored", drifted := gauges(3 * SMALL, 1, shift=9))
-    site.wait("restored", None, 1)
+    site.wait("restored", "data", 1)
     together = site.client.pipeline().delete(*site.client.keys("lw:{restored}:*"))
     for name, dump in dumps.items():
         together.restore(name, 0, dump)
     together.execute()
     post(site.api, "restored", drifted)
-    wait_for(lambda: len({(one.incident, one.type) for one in site.told("restored", None)}) == 3, "a new incident")
-    first, *later = site.told("restored", None)
+    wait_for(lambda: len({(one.incident, one.type) for one in site.told("restored", "data")}) == 3, "a new incident")
+    first, *later = site.told("restored", "data")
     assert {(one.incident == first.incident, one.ending) for one in later} == {(True, "lost"), (False, None)}
 
 
