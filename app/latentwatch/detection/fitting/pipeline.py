@@ -26,6 +26,7 @@ from latentwatch.detection.preprocessing.category_codes import fit_vocabulary
 from latentwatch.detection.reference import Reference
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
+from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.state import FittedState
 from latentwatch.detection.reference.symptom_models import SymptomModels
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS
@@ -137,6 +138,7 @@ def fit_reference(
         RowConformal.fit(statistics, features),
         HeldOutImages.fit(held_out, kind.picture_shape, options.seed),
         symptoms,
+        SkippedColumns.fit(schema, items.batch, skips) if skips else None,
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(manifest.to_json() + fitted.to_bytes()).hexdigest()

@@ -24,6 +24,7 @@ from latentwatch.detection.preprocessing.rounding import Rounding
 from latentwatch.detection.preprocessing.stored import Stored
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
+from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.symptom_models import STORED_GROUPS, SymptomModels
 from latentwatch.flows import FLOWS, Flow
 from latentwatch.flows.custom import CustomFlow
@@ -35,6 +36,7 @@ _ON_THE_HOST = (
     TrainingRowSubstitution.stored_as,
     HeldOutImages.stored_as,
     RowConformal.stored_as,
+    SkippedColumns.stored_as,
 )
 
 
@@ -62,6 +64,7 @@ class FittedState:
     conformal: RowConformal
     held_out_images: HeldOutImages
     symptoms: SymptomModels | None  # Only a table under the default detector has them, and not in format 1.
+    skipped: SkippedColumns | None
 
     def tensors(self) -> dict[str, Tensor]:
         """Return all that is saved, under the keys of the stored format."""
@@ -77,8 +80,7 @@ class FittedState:
             self.conformal,
             self.held_out_images,
         ]
-        if self.preprocessor.rounding:
-            pieces.append(self.preprocessor.rounding)
+        pieces += filter(None, [self.preprocessor.rounding, self.skipped])
         groups |= {piece.stored_as: piece.tensors() for piece in pieces}
         if self.symptoms:
             groups |= self.symptoms.tensor_groups()
@@ -124,4 +126,5 @@ class FittedState:
             RowConformal.restore(groups),
             HeldOutImages.restore(groups),
             SymptomModels.restore(groups),
+            SkippedColumns.restore(groups) if manifest.whole_row_skips else None,
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 import latentwatch
@@ -26,7 +27,7 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         tokens: The access tokens. If there are none, every request is allowed, but only under a local host name.
         public_url: The address at which people reach the service, if it is behind a proxy.
     """
-    app = FastAPI(
+    app = FastAPIOffline(  # It serves the scripts of /docs itself, so that they load without the internet.
         title="latentwatch",
         version=latentwatch.__version__,
         redoc_url=None,
