@@ -1,8 +1,14 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t latentwatch .
 #   docker build -f docker/Dockerfile -t latentwatch:gpu --target gpu .
+# docs/containers.md describes the arguments.
 
-FROM python:3.11.14-slim-bookworm AS base
+ARG BASE=python:3.11.14-slim-bookworm
+
+# This is empty unless `--build-context wheels=DIR` replaces it with a folder that holds a wheel of torch.
+FROM scratch AS wheels
+
+FROM ${BASE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 # With redis-server, the image also runs by itself. Debian drops old versions, so a pin would break the build.
 # hadolint ignore=DL3008
@@ -27,7 +33,13 @@ CMD ["serve"]
 FROM base AS source
 COPY pyproject.toml README.md LICENSE /src/
 COPY app /src/app
-RUN pip wheel --no-deps --wheel-dir /wheels /src
+ARG EXTRAS=""
+# pip only warns about an extra that does not exist.
+RUN for extra in $(echo "$EXTRAS" | tr , ' '); do \
+        grep -q "^$extra = \[" /src/pyproject.toml || { echo "latentwatch has no extra '$extra'" >&2; exit 1; }; \
+    done \
+    && pip wheel --no-deps --wheel-dir /dist /src \
+    && echo "$(ls /dist/*.whl)${EXTRAS:+[$EXTRAS]}" > /dist/requirements.txt
 
 # PyPI's torch brings CUDA and Triton with it; the host provides only the driver. Triton needs a C compiler.
 FROM base AS gpu
@@ -36,13 +48,18 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --constraint /src/constraints.txt torch
-RUN --mount=from=source,source=/wheels,target=/wheels pip install --constraint /src/constraints.txt /wheels/*.whl
+RUN --mount=type=bind,from=source,source=/dist,target=/dist \
+    pip install --constraint /src/constraints.txt --requirement /dist/requirements.txt
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001
 
 FROM base AS installed
-RUN pip install --constraint /src/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch
-RUN --mount=from=source,source=/wheels,target=/wheels pip install --constraint /src/constraints.txt /wheels/*.whl
+ARG TORCH_SOURCE="--index-url https://download.pytorch.org/whl/cpu"
+# hadolint ignore=SC2086
+RUN --mount=type=bind,from=wheels,target=/wheels \
+    pip install --constraint /src/constraints.txt --no-deps --find-links /wheels $TORCH_SOURCE torch
+RUN --mount=type=bind,from=source,source=/dist,target=/dist \
+    pip install --constraint /src/constraints.txt --requirement /dist/requirements.txt
 
 FROM installed AS demo
 # Only for the table of diamonds in it.
