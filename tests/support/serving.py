@@ -6,6 +6,7 @@ import pandas as pd
 from prometheus_client.parser import text_string_to_metric_families
 
 import latentwatch
+from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
 from latentwatch.service.scorer.config import ScorerConfig
 from support.samples import records
 
@@ -21,13 +22,14 @@ def cheap_reference(rows, **options):
     return latentwatch.fit(rows, **options)
 
 
-def scorer_job(url, models, policy, device="cpu"):
+def scorer_job(url, models, policy, device="cpu", **settings):
+    queue = {"max_window_age": policy.max_age, "keep_rows": policy.keep_rows, "keep_rows_for": policy.keep_for}
     return ScorerConfig(
         redis=url,
         cluster=False,
         models=str(models),
-        queue=policy,
-        false_alarm_every=None,
+        settings=SettingsByMonitor(MonitorSettings(**queue, **settings)),
+        lease=policy.lease,
         device=device,
         worker_count=1,
     )

@@ -30,7 +30,7 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedHistory:
-    """Record when a monitor's rows have arrived. `max_age` is always the service's maximum window age, in seconds.
+    """Record when a monitor's rows have arrived. `max_age` is always its maximum window age, in seconds.
 
     Attributes:
         rows: The monitor's count of rows at `last_at`.
@@ -61,8 +61,12 @@ class FeedHistory:
         return replace(self, rows=rows, last_at=now, gaps=(*longer, gap), outage=outage)
 
     def is_silent(self, rows: int, now: float, max_age: float) -> bool:
-        """Say whether the rows have stopped for far longer than usual. A feed that never began is not silent."""
-        return self.first_at is not None and rows == self.rows and now - self.last_at > self._limit(max_age)
+        """Say whether the rows have stopped for far longer than usual."""
+        return self.has_stopped(rows, now, self._limit(max_age))
+
+    def has_stopped(self, rows: int, now: float, seconds: float) -> bool:
+        """Say whether the feed has begun, and then sent no row for this long."""
+        return self.first_at is not None and rows == self.rows and now - self.last_at > seconds
 
     @property
     def usual_gap(self) -> float:

@@ -8,6 +8,7 @@ import pytest
 
 from latentwatch.alarms.feed import FeedHistory
 from latentwatch.alarms.problems import Observation, Problem, ProblemState, update_episodes
+from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.service.notify.watcher import MonitorWatch
 from latentwatch.service.store.deployments import LEARNING, Deployment
 from latentwatch.service.store.state import ErrorStreak, MonitorState
@@ -56,7 +57,7 @@ def watch(snapshots, **options):
     """Look at a monitor once a second. Return each episode's start and end as (time, kind, ending)."""
     state, changes, monitor = ProblemState(), [], None
     for now, snapshot in enumerate(snapshots):
-        monitor = monitor or MonitorWatch(snapshot, MAX_AGE, MONDAY)
+        monitor = monitor or MonitorWatch(snapshot, MonitorSettings(max_window_age=MAX_AGE), MONDAY)
         state, new = monitor.check(replace(snapshot, watch=state), MONDAY + now, **options)
         changes += [(now, one.kind, one.ending) for one in new]
     return changes

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from latentwatch.core.errors import BadReference, LatentwatchError, Unavailable, UnknownMonitor
+from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.api.batcher import WriteBatcher
 from latentwatch.service.registry.folder_repository import is_name
@@ -27,6 +28,7 @@ class MonitorHandle:
     manifest: Manifest  # While the monitor learns, this is a placeholder with no columns.
     store: MonitorStore
     batcher: WriteBatcher
+    settings: MonitorSettings
 
     @property
     def learning(self) -> bool:
@@ -40,8 +42,8 @@ class MonitorCache:
     `monitors` and `broken` are replaced and never modified, so a caller may await while it iterates over them.
     """
 
-    def __init__(self, repository: ModelRepository, store: Store, max_age: float) -> None:
-        self.repository, self._store, self._max_age = repository, store, max_age
+    def __init__(self, repository: ModelRepository, store: Store, settings: SettingsByMonitor) -> None:
+        self.repository, self._store, self._settings = repository, store, settings
         self._poller = ClusterPoller(store)
         self.monitors: dict[str, MonitorHandle] = {}
         self.broken: dict[str, str] = {}  # The value says why the monitor is not served.
@@ -114,9 +116,9 @@ class MonitorCache:
         monitors.pop(name, None)
         broken.pop(name, None)
         if isinstance(found, Manifest):
-            monitor_store = MonitorStore(self._store, name)
-            batcher = WriteBatcher(monitor_store, found.version, self._max_age)
-            monitors[name] = MonitorHandle(found, monitor_store, batcher)
+            settings, monitor_store = self._settings.of(name), MonitorStore(self._store, name)
+            batcher = WriteBatcher(monitor_store, found.version, settings.max_window_age)
+            monitors[name] = MonitorHandle(found, monitor_store, batcher, settings)
         elif found:
             broken[name] = found
         self.monitors, self.broken = dict(sorted(monitors.items())), dict(sorted(broken.items()))

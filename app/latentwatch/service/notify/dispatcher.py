@@ -49,7 +49,8 @@ class Dispatcher:
     def outbox(self, monitor: str) -> Outbox:
         """Return this receiver's view of a monitor's outbox."""
         if monitor not in self._outboxes:
-            self._outboxes[monitor] = Outbox(self._store, monitor, self.receiver.name, self.receiver.subscription)
+            wanted = self.receiver.subscription(monitor)
+            self._outboxes[monitor] = Outbox(self._store, monitor, self.receiver.name, wanted)
         return self._outboxes[monitor]
 
     def load_disk_cache(self) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from latentwatch.core.errors import BadInput, Unavailable
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.data.manifest import check_name
 from latentwatch.service.notify.dispatcher import Dispatcher
 from latentwatch.service.notify.outage import OutageReporter
@@ -38,7 +39,7 @@ class Notifier:
         monitors: Callable[[], Iterable[str]],
         broken: Callable[[], Mapping[str, str]] = dict,
         url: str,
-        max_age: float = 900,
+        by_monitor: SettingsByMonitor | None = None,
         cache: Path | None = None,
     ) -> None:
         """Build the receivers. Nothing is sent until `run`.
@@ -48,14 +49,15 @@ class Notifier:
             monitors: Returns the names of the monitors that are being served.
             broken: Returns the reason why each of the other monitors is not served.
             url: Where links lead, unless `settings` has a public URL.
-            max_age: The service's maximum window age, in seconds.
+            by_monitor: The settings of each monitor.
             cache: A folder for a copy of what the receivers were told is open.
         """
         self._monitors, self._broken, self._started = monitors, broken, time.time()
         self._known, self._poller = KnownMonitors(store), ClusterPoller(store)
-        self._watcher = ProblemWatcher(store, max_age)
+        self._by_monitor = by_monitor or SettingsByMonitor()
+        self._watcher = ProblemWatcher(store, self._by_monitor)
         self.public_url = (settings.public_url or url).rstrip("/")
-        self.receivers = build_receivers(settings, webhooks)
+        self.receivers = build_receivers(settings, webhooks, self._by_monitor)
         self._dispatchers = [Dispatcher(store, receiver, self.public_url, cache) for receiver in self.receivers]
         replica = f"{socket.gethostname()} {url}"
         self._outages = OutageReporter(store, self._dispatchers, replica, self._present, self._watcher.is_silenced)
@@ -65,6 +67,10 @@ class Notifier:
     def outboxes(self, monitor: str) -> list[Outbox]:
         """Return the monitor's outbox as seen by each receiver that follows it."""
         return [one.outbox(monitor) for one in self._dispatchers if one.receiver.follows(monitor)]
+
+    def receivers_of(self, monitor: str) -> list[str]:
+        """Return the names of the receivers that follow a monitor."""
+        return [receiver.name for receiver in self.receivers if receiver.follows(monitor)]
 
     async def disabled(self) -> list[str]:
         """Return the names of the receivers that have answered that they are gone."""
@@ -77,6 +83,8 @@ class Notifier:
             for pattern in dispatcher.receiver.monitors:
                 if not set(pattern) & set("*?") and pattern not in names:
                     log.warning("receiver %s: there is no monitor %s yet", dispatcher.receiver.name, pattern)
+        for section in self._by_monitor.unmatched(names):
+            log.warning("the config file has settings for %s, but there is no such monitor yet", section)
         # Monitors that were removed meanwhile may still need a resolution.
         names |= {name for dispatcher in self._dispatchers for name in dispatcher.load_disk_cache()}
         for dispatcher in self._dispatchers:

@@ -16,6 +16,7 @@ import latentwatch
 from latentwatch.alarms.delivery import Subscription
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
 from latentwatch.core.results import ALL_MONITORS
 from latentwatch.core.retry_after import parse_retry_after
@@ -44,11 +45,11 @@ class Attempt:
 class Receiver:
     """Send messages over HTTP to one configured receiver, in the form that its protocol gives them."""
 
-    def __init__(self, settings: ReceiverSettings) -> None:
+    def __init__(self, settings: ReceiverSettings, by_monitor: SettingsByMonitor) -> None:
         self.name, self.type, self.monitors = settings.name, settings.type, settings.monitors
         self.protocol = RECEIVER_TYPES[settings.type](settings)
-        remind_every = parse_duration(settings.remind_every) if settings.remind_every else math.inf
-        self.subscription = Subscription(remind_every=remind_every, warnings=settings.min_severity == "warning")
+        self._remind_every = parse_duration(settings.remind_every) if settings.remind_every else math.inf
+        self._min_severity, self._by_monitor = settings.min_severity, by_monitor
         self.open_client()  # This refuses unusable proxy settings at the start. It opens no connection.
 
     def open_client(self) -> httpx.AsyncClient:
@@ -57,8 +58,17 @@ class Receiver:
         return open_http(httpx.AsyncClient, self.protocol.url, timeout=None, headers=headers, follow_redirects=False)
 
     def follows(self, monitor: str) -> bool:
-        """Return whether this receiver is told about a monitor."""
-        return monitor == ALL_MONITORS or any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
+        """Return whether this receiver is told about a monitor. A monitor's own list of receivers decides first."""
+        if monitor == ALL_MONITORS:
+            return True
+        if (chosen := self._by_monitor.of(monitor).receivers) is not None:
+            return self.name in chosen
+        return any(fnmatchcase(monitor, pattern) for pattern in self.monitors)
+
+    def subscription(self, monitor: str) -> Subscription:
+        """Return what this receiver wants of a monitor. It gets warnings only if both of them allow that."""
+        warnings = self._min_severity == self._by_monitor.of(monitor).min_severity == "warning"
+        return Subscription(remind_every=self._remind_every, warnings=warnings)
 
     async def send(self, client: httpx.AsyncClient, message: Message) -> Attempt:
         """Make one attempt to deliver a message. A failure is returned, not raised."""
@@ -92,7 +102,9 @@ class Receiver:
         return Attempt("retry", problem, min(pause, _LONGEST_RETRY_AFTER_SECONDS))
 
 
-def build_receivers(settings: NotifySettings, webhooks: Iterable[str]) -> list[Receiver]:
+def build_receivers(
+    settings: NotifySettings, webhooks: Iterable[str], by_monitor: SettingsByMonitor | None = None
+) -> list[Receiver]:
     """Build the config file's receivers, and one for each plain URL. This reads and checks their secrets."""
     receivers = list(settings.receivers)
     for url in dict.fromkeys(webhooks):
@@ -100,7 +112,7 @@ def build_receivers(settings: NotifySettings, webhooks: Iterable[str]) -> list[R
             raise BadInput("--webhook takes a URL that starts with http:// or https://")
         name = f"webhook-{hashlib.sha256(url.encode()).hexdigest()[:12]}"
         receivers.append(WebhookSettings(type="webhook", name=name, url=Secret(value=url)))
-    return [Receiver(one) for one in receivers]
+    return [Receiver(one, by_monitor or SettingsByMonitor()) for one in receivers]
 
 
 async def send_test(receivers: list[Receiver], names: Iterable[str], public_url: str) -> list[dict[str, str | bool]]:

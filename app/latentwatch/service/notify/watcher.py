@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from latentwatch.alarms.events import iso_time
 from latentwatch.alarms.problems import EpisodeUpdate, Observation, Problem, Refusals, update_episodes
+from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
 from latentwatch.core.results import Silence
 from latentwatch.service.store import Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
@@ -26,8 +27,8 @@ _LONGEST_RESTART_WAIT = 3600  # Chosen by hand. After a restart, a silent feed g
 class MonitorWatch:
     """Find one monitor's problems in an unbroken series of its snapshots. This does no I/O."""
 
-    def __init__(self, first: MonitorState, max_age: float, now: float) -> None:
-        self._max_age, self._seen, self.checked_at = max_age, Observation(now), now
+    def __init__(self, first: MonitorState, settings: MonitorSettings, now: float) -> None:
+        self._settings, self._seen, self.checked_at = settings, Observation(now), now
         self._epoch = first.epoch
         self._refusals = Refusals.at(_refused(first), first.requests, is_open="refusals" in first.watch.open)
 
@@ -38,7 +39,7 @@ class MonitorWatch:
         if self._epoch and snapshot.epoch != self._epoch:  # It was removed, or Redis was emptied.
             self._seen = Observation(now)
         self._epoch = snapshot.epoch
-        feed = snapshot.watch.feed.after(snapshot.rows, now, self._max_age)
+        feed = snapshot.watch.feed.after(snapshot.rows, now, self._settings.max_window_age)
         snapshot = replace(snapshot, watch=replace(snapshot.watch, feed=feed))
         if error:
             problems = {"broken_reference": Problem("broken_reference", f"the reference cannot be served: {error}")}
@@ -59,13 +60,19 @@ class MonitorWatch:
         if snapshot.last_parked and min(unjudged, snapshot.parked) >= _MANY_PARKED:
             found.append(Problem("parked_window", "scorers keep failing, and set one window after another aside"))
         refusals, feed = self._find_refusals(snapshot, now), snapshot.watch.feed
-        if feed.is_silent(snapshot.rows, now, self._max_age):
+        if self._is_silent(snapshot, now):
             # The feed may have sent rows while the service was down, so it gets one usual gap to send again.
             has_waited = now - self._seen.began_at >= min(feed.usual_gap, _LONGEST_RESTART_WAIT)
             is_explained = refusals is not None and refusals.can_start
             summary = f"no rows have arrived since {iso_time(feed.last_at)[:16].replace('T', ' ')} UTC"
             found.append(Problem("silent_feed", summary, can_start=has_waited and not is_explained))
         return {problem.kind: problem for problem in found} | ({"refusals": refusals} if refusals else {})
+
+    def _is_silent(self, snapshot: MonitorState, now: float) -> bool:
+        feed, limit = snapshot.watch.feed, self._settings.silent_after
+        if isinstance(limit, str):
+            return limit == "auto" and feed.is_silent(snapshot.rows, now, self._settings.max_window_age)
+        return feed.has_stopped(snapshot.rows, now, limit)
 
     def _find_refusals(self, snapshot: MonitorState, now: float) -> Problem | None:
         """Return the refusals of every kind as one problem, so that a sender with two faults causes one episode."""
@@ -88,10 +95,10 @@ def _refused(snapshot: MonitorState) -> int:
 
 
 class ProblemWatcher:
-    """Check every monitor, and store what starts or ends. `max_age` is the maximum window age in seconds."""
+    """Check every monitor, and store what starts or ends."""
 
-    def __init__(self, store: Store, max_age: float) -> None:
-        self._store, self._poller, self._max_age = store, ClusterPoller(store), max_age
+    def __init__(self, store: Store, settings: SettingsByMonitor) -> None:
+        self._store, self._poller, self._settings = store, ClusterPoller(store), settings
         self._watches: dict[str, MonitorWatch] = {}
         self._silences: dict[str, Silence | None] = {}
 
@@ -116,7 +123,8 @@ class ProblemWatcher:
         for name, snapshot in snapshots.items():
             if snapshot.phase is MonitorPhase.UNREADABLE:  # A later release has taken it over.
                 continue
-            watch = self._watches[name] = self._watches.get(name) or MonitorWatch(snapshot, self._max_age, now)
+            watch = self._watches.get(name) or MonitorWatch(snapshot, self._settings.of(name), now)
+            self._watches[name] = watch
             exists = name in served or name in broken
             state, changes = watch.check(snapshot, now, exists=exists, error=broken.get(name))
             events = [episode.event(name) for episode in changes]

@@ -52,8 +52,8 @@ def read_tokens(settings: Settings) -> Tokens:
 
 def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepository) -> Service:
     """Make the service of one worker. It does not use Redis until it is started."""
-    settings, max_age = config.settings, config.settings.seconds("max_window_age")
-    monitor_cache = MonitorCache(repository, store, max_age)
+    settings, by_monitor = config.settings, config.settings.by_monitor()
+    monitor_cache = MonitorCache(repository, store, by_monitor)
     notifier = Notifier(
         store,
         settings,
@@ -61,11 +61,13 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepos
         monitors=lambda: monitor_cache.monitors,
         broken=lambda: monitor_cache.broken,
         url=config.url,
-        max_age=max_age,
+        by_monitor=by_monitor,
         cache=cache_folder(Path(settings.state), settings.redis_url()),
     )
     counters = SharedCounters(config.counts, config.worker)
-    return Service(store, monitor_cache, notifier, counters, max_age, has_scorers=settings.role == "all")
+    return Service(
+        store, monitor_cache, notifier, counters, by_monitor.service.max_window_age, has_scorers=settings.role == "all"
+    )
 
 
 async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:

@@ -31,7 +31,6 @@ from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import is_cluster
-from latentwatch.service.store.work import QueueConfig
 
 log = logging.getLogger(__name__)
 
@@ -116,13 +115,8 @@ class _Replica:
             redis=self._url,
             cluster=cluster,
             models=settings.models,
-            queue=QueueConfig(
-                max_age=settings.seconds("max_window_age"),
-                lease=settings.seconds("lease"),
-                keep_rows=settings.keep_rows,
-                keep_for=settings.seconds("keep_rows_for"),
-            ),
-            false_alarm_every=settings.false_alarm_every,
+            settings=settings.by_monitor(),
+            lease=settings.seconds("lease"),
             device=settings.device,
             worker_count=settings.workers,
         )

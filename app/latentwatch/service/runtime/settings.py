@@ -1,37 +1,30 @@
 """Define the settings of `serve`, with their defaults, and read them from the config file.
 
-Flags take precedence over the environment, which takes precedence over the file. Typer reads the first two.
+Flags take precedence over the environment, which takes precedence over the file. Typer reads the first two. A
+monitor's own section in the file takes precedence over all of them.
 """
 
 import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
-from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
+from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
 from latentwatch.core.secrets import Secret, Secrets
+from latentwatch.fit_options import FitOptions
 from latentwatch.service.notify import NotifySettings
-from latentwatch.service.notify.receivers.base import Duration, accepted_by
+from latentwatch.service.notify.receivers.base import MONITOR_PATTERN, Duration, accepted_by
+from latentwatch.service.runtime.monitor_keys import MonitorKeys, MonitorSection, parse_memory
 
 _FOLDERS = "models", "state"  # In the file, these are relative to the file's own folder.
-_LEAST_MEMORY = 16 << 20  # An empty Redis with a few connections uses about 2 MiB.
-
-_Budget = Annotated[str, Field(coerce_numbers_to_str=True), accepted_by(FalseAlarmBudget.parse)]
 
 
-def _parse_memory(text: str) -> int:
-    """Read a size in the units of Redis's `maxmemory`, where 1mb is 1,048,576 bytes."""
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([mg])i?b", text.lower())
-    if not found or (size := int(float(found[1]) * (1 << 20 if found[2] == "m" else 1 << 30))) < _LEAST_MEMORY:
-        raise BadInput(f"give a size of {_LEAST_MEMORY >> 20}mb or more, like 512mb or 4gb")
-    return size
-
-
-class Settings(NotifySettings, frozen=True):
+class Settings(NotifySettings, MonitorKeys, frozen=True):
     """Hold the options of `serve`, which are also the keys of the config file. docs/serving.md describes them."""
 
     models: str = "models"
@@ -39,28 +32,43 @@ class Settings(NotifySettings, frozen=True):
     port: int = Field(default=8000, ge=0, le=65535, strict=True)
     redis: Secret | None = None
     state: str = ".latentwatch"
-    redis_memory: Annotated[str, accepted_by(_parse_memory)] | None = None
+    redis_memory: Annotated[str, accepted_by(parse_memory)] | None = None
     webhook: Secrets = ()
-    max_window_age: Duration = "15m"
-    false_alarm_every: _Budget | None = None
     device: str = "auto"
     role: Literal["all", "api", "scorer"] = "all"
     workers: int = Field(default=1, ge=1, le=256, strict=True)
     lease: Duration = "10s"
-    keep_rows: int = Field(default=20_000, ge=0, le=10**9, strict=True)
-    keep_rows_for: Duration = "7d"
     ingest_token: Secrets = ()
     read_token: Secrets = ()
     admin_token: Secrets = ()
     url_token: Secrets = ()
+    monitors: dict[str, MonitorSection] = Field(default={})
 
-    def seconds(self, key: Literal["max_window_age", "lease", "keep_rows_for"]) -> float:
+    @field_validator("monitors")
+    @classmethod
+    def _check_sections(cls, sections: dict[str, MonitorSection], info: ValidationInfo) -> dict[str, MonitorSection]:
+        known = [receiver.name for receiver in info.data.get("receivers", ())]
+        for name, section in sections.items():
+            if not re.fullmatch(MONITOR_PATTERN, name):
+                raise ValueError(f"{name!r} is neither a monitor's name nor a pattern with * and ?")
+            if unknown := [one for one in section.receivers or () if one not in known]:
+                # The wrong name is not quoted, because it may be a pasted URL.
+                advice = _suggest(unknown[0], known) or f"; the receivers are: {', '.join(known) or 'none'}"
+                raise ValueError(f"the section {name!r} names a receiver that the file does not define{advice}")
+        return sections
+
+    def by_monitor(self) -> SettingsByMonitor:
+        """Return the settings that can differ between monitors."""
+        sections = {name: section.parsed(section.model_fields_set) for name, section in self.monitors.items()}
+        return SettingsByMonitor(MonitorSettings(**self.parsed(MonitorKeys.model_fields)), sections)
+
+    def seconds(self, key: Literal["lease"]) -> float:
         """Return a length of time in seconds."""
         return parse_duration(getattr(self, key))
 
     def redis_bytes(self) -> int | None:
         """Return the private Redis's memory limit in bytes, or None if it is not set."""
-        return None if self.redis_memory is None else _parse_memory(self.redis_memory)
+        return None if self.redis_memory is None else parse_memory(self.redis_memory)
 
     def redis_url(self) -> str | None:
         """Return the URL of the user's own Redis, or None if `serve` is to start a private one."""
@@ -87,11 +95,20 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise BadInput(f"{file} is not UTF-8 text") from None
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{file} is not valid TOML: {error}") from None
+    keys = _with_underscores(document, file)
+    keys |= {key: str(file.parent / keys[key]) for key in _FOLDERS if isinstance(keys.get(key), str)}
+    sections = keys.get("monitors", {})
+    if not isinstance(sections, dict) or not all(isinstance(section, dict) for section in sections.values()):
+        raise BadInput(f'{file}: write the settings of a monitor under [monitors.NAME], or [monitors."PATTERN"]')
+    return keys | {"monitors": {name: _with_underscores(section, file) for name, section in sections.items()}}
+
+
+def _with_underscores(table: dict[str, Any], file: Path) -> dict[str, Any]:
     keys: dict[str, Any] = {}
-    for written, value in document.items():
+    for written, value in table.items():
         if (key := written.replace("-", "_")) in keys:
             raise BadInput(f"{file}: `{key}` is given twice")
-        keys[key] = str(file.parent / value) if key in _FOLDERS and isinstance(value, str) else value
+        keys[key] = value
     return keys
 
 
@@ -103,5 +120,28 @@ def _validate(keys: dict[str, Any], source: str) -> Settings:
         error = errors.errors()[0]
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
         if error["type"] == "extra_forbidden":
-            raise BadInput(f"{source}there is no key `{key}`") from None
+            raise BadInput(f"{source}there is no key `{key}`{_advice(error['loc'], error['input'])}") from None
         raise BadInput(f"{source}`{key}`: {error.get('ctx', {}).get('error', error['msg'])}") from None
+
+
+def _advice(place: tuple[int | str, ...], value: Any) -> str:
+    """Return the end of the error about an unknown key, which says what the user most likely meant."""
+    key = str(place[-1])
+    if len(place) == 1:
+        if key in MonitorSection.model_fields:
+            return "; it belongs to a receiver, or under [monitors.NAME]"
+        return _suggest(key, list(Settings.model_fields))
+    if place[0] != "monitors":
+        return ""
+    if key in Settings.model_fields:
+        return "; it applies to the whole service, so put it above the first section"
+    if key in FitOptions.__struct_fields__:
+        return "; it is an option of `fit` and `refit`, and is stored in the reference"
+    if isinstance(value, dict):
+        return f'; a name with a dot needs quotes, as in [monitors."{place[1]}.{key}"]'
+    known = list(MonitorSection.model_fields)
+    return _suggest(key, known) or f"; a monitor's keys are {', '.join(known)}"
+
+
+def _suggest(wrong: str, known: list[str]) -> str:
+    return "".join(f"; did you mean `{one}`?" for one in get_close_matches(wrong, known, n=1))

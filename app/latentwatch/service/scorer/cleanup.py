@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from latentwatch.core.errors import LatentwatchError, Unavailable
+from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase
 from latentwatch.service.store.outbox import KnownMonitors
-from latentwatch.service.store.work import QueueConfig, WorkQueue
+from latentwatch.service.store.work import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ _GRACE_SECONDS = 60  # Chosen by hand. A roll-out may delete a folder and write 
 class DeletedMonitorCleanup:
     """Resolve the incidents of a monitor that has lost its folder, and let its rows expire."""
 
-    def __init__(self, store: Store, config: QueueConfig, present: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, store: Store, config: ScorerConfig, present: Callable[[], Iterable[str]]) -> None:
         """Take a function `present`, which returns the monitors that have a folder."""
         self._store, self._config, self._present = store, config, present
         self._known = KnownMonitors(store, "scorer")
@@ -45,7 +46,8 @@ class DeletedMonitorCleanup:
                     await self._clean_up(name)
 
     async def _clean_up(self, name: str) -> None:
-        state, queue = await MonitorStore(self._store, name).snapshot(), WorkQueue(self._store, name, self._config)
+        state = await MonitorStore(self._store, name).snapshot()
+        queue = WorkQueue(self._store, name, self._config.for_monitor(name).queue)
         if state.phase in (MonitorPhase.UNREGISTERED, MonitorPhase.UNREADABLE):
             await self._known.remove(name)
         elif not state.has_scorer:  # During a roll-out, other replicas may still have the folder.

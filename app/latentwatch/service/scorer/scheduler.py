@@ -47,7 +47,7 @@ class Scheduler:
         """Score until SIGTERM. The current time slice is finished, so that no claim is left to expire."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with asyncio.TaskGroup() as tasks:
-            cleanup, outage = DeletedMonitorCleanup(self._store, self._config.queue, lambda: self._names), None
+            cleanup, outage = DeletedMonitorCleanup(self._store, self._config, lambda: self._names), None
             background = tasks.create_task(self._maintain()), tasks.create_task(cleanup.run())
             while not self._stopping:
                 try:
@@ -77,7 +77,10 @@ class Scheduler:
         self._reachable = states = await self._poller.states(self._names, PollState)
         served = {name: state.reference for name, state in states.items() if state.reference}
         wanted = (name for name in self._names if name in served or name not in states)
-        self._scorers = {name: self._scorers.get(name) or Scorer(self._store, name, self._config) for name in wanted}
+        self._scorers = {
+            name: self._scorers.get(name) or Scorer(self._store, name, self._config.for_monitor(name))
+            for name in wanted
+        }
         due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])]
         shortest, longest = _SLICE_SECONDS
         seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
@@ -95,7 +98,7 @@ class Scheduler:
 
     async def _maintain(self) -> None:
         """Do each monitor's periodic work at intervals, until this is cancelled."""
-        pause = min(HEARTBEAT_SECONDS / 2, self._config.queue.max_age / 10)
+        pause = min(HEARTBEAT_SECONDS / 2, self._config.settings.shortest_window_age() / 10)
         while True:
             started = time.monotonic()
             for name, scorer in list(self._scorers.items()):

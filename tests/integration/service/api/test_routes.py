@@ -8,6 +8,7 @@ import httpx
 import jsonschema_rs
 import pytest
 
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.service.api.auth import Tokens
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.routes import rows
@@ -42,7 +43,9 @@ async def serving(redis_url, models):
     """Yield a client of the app, and a function that lets a scorer work on one monitor."""
     store = Store(redis_url)
     notifier = Notifier(store, NotifySettings(), monitors=list, url="")
-    service = Service(store, MonitorCache(FolderRepository(models), store, 600), notifier, None, 600, has_scorers=True)
+    service = Service(
+        store, MonitorCache(FolderRepository(models), store, SettingsByMonitor()), notifier, None, 600, has_scorers=True
+    )
     await service.start()
     config = scorer_job(redis_url, models, QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600))
 

@@ -16,6 +16,7 @@ import pytest
 import redis
 
 from latentwatch.core.errors import BacklogFull, Conflict, LatentwatchError
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.data.manifest import Manifest, read_manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.api.monitor_cache import MonitorCache
@@ -49,7 +50,7 @@ class Site:
         return Reconciler(FolderRepository(self.models), self.store, new_job, lease=600)
 
     def monitor_cache(self):
-        return MonitorCache(FolderRepository(self.models), self.store, max_age=600)
+        return MonitorCache(FolderRepository(self.models), self.store, SettingsByMonitor())
 
     async def publish(self, number):
         self.references[number].save(self.folder / "incoming" / self.versions[number])

@@ -138,7 +138,7 @@ def test_a_folder_deleted_by_hand_ends_its_incident_and_loses_nothing(score, red
     async def scenario():
         monitor_store = MonitorStore(store := Store(redis_url), folder.name)
         present = [folder.name]
-        watcher = cleanup.DeletedMonitorCleanup(store, POLICY, lambda: present)
+        watcher = cleanup.DeletedMonitorCleanup(store, scorer_job(redis_url, "", POLICY), lambda: present)
         await watcher.check()
         present = folder_repository.FolderRepository(tmp_path).names()
         await watcher.check()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import uuid
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -35,9 +34,7 @@ class Site:
     def __init__(self, url, models, reference):
         self.store, self.name, self.reference = Store(url), uuid.uuid4().hex, reference
         self.monitor_store, self.repository = MonitorStore(self.store, self.name), FolderRepository(models)
-        self.scorer = Scorer(
-            self.store, self.name, replace(scorer_job(url, models, QUEUE), false_alarm_every=str(BUDGET))
-        )
+        self.scorer = Scorer(self.store, self.name, scorer_job(url, models, QUEUE, false_alarm_every=str(BUDGET)))
         self.outbox, self.rng, self.sent = Outbox(self.store, self.name, "team"), np.random.default_rng(1), []
         reference.save(models / self.name)
 

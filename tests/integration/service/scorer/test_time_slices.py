@@ -13,6 +13,7 @@ import redis
 import torch
 from fastapi import FastAPI
 
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.service.api.monitor_cache import MonitorCache
@@ -62,7 +63,12 @@ class Site:
     def service(self):
         notifier = Notifier(self.store, NotifySettings(), monitors=list, url="")
         return Service(
-            self.store, MonitorCache(self.repository, self.store, 600), notifier, None, 600, has_scorers=True
+            self.store,
+            MonitorCache(self.repository, self.store, SettingsByMonitor()),
+            notifier,
+            None,
+            600,
+            has_scorers=True,
         )
 
 

@@ -40,7 +40,10 @@ def test_flags_beat_the_environment_which_beats_the_file(settings_of, tmp_path):
 
 def test_the_help_shows_the_defaults_of_the_settings():
     shown = CliRunner().invoke(app, ["serve", "--help"], env={"COLUMNS": "200"}).output
-    defaults = [str(field.default) for field in Settings.model_fields.values() if field.default]
+    flags = [flag.replace("-", "_") for flag in re.findall(r"^\W+--([\w-]+)", shown, re.MULTILINE)]
+    fields = [Settings.model_fields[name] for name in flags if name in Settings.model_fields]
+    defaults = [str(field.default) for field in fields if field.default]
+    assert "15m" in defaults
     assert re.findall(r"default:\W+?([\w.]+)\]", shown) == defaults
 
 

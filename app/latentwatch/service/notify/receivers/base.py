@@ -13,6 +13,8 @@ from latentwatch.core.findings import Severity
 from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
 
+MONITOR_PATTERN = r"^[A-Za-z0-9_.*?-]+$"  # A monitor's name, which may have wildcards.
+
 # Both limits are in bytes. They were chosen by hand, so that a message stays within a few kilobytes.
 _LONGEST_NAME = 256
 _LONGEST_SUMMARY = 2000
@@ -37,7 +39,7 @@ class ReceiverSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_err
     type: str
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     url: Secret
-    monitors: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*?-]+$")], ...] = Field(default=("*",), min_length=1)
+    monitors: tuple[Annotated[str, Field(pattern=MONITOR_PATTERN)], ...] = Field(default=("*",), min_length=1)
     remind_every: Duration | None = None
     min_severity: Severity = "warning"
 
