@@ -45,10 +45,11 @@ def fit(
 ) -> None:
     """Learn a reference from the rows that the model was built on."""
     from latentwatch.cli.fit import fit_and_save
+    from latentwatch.cli.next_steps import say_next_steps
 
     read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
     fit_and_save(file, models, name, device=device, **options.keywords(), **read_options)
-    print(f"\nNext: latentwatch serve{'' if models == Path('models') else f' --models {models}'}")
+    say_next_steps(name, models)
 
 
 @app.command()
