@@ -1,0 +1,64 @@
+"""Define what a verdict and an incident say about the quality of the user's model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Metric = Literal["accuracy", "roc_auc", "f1", "mae", "rmse"]
+
+ERRORS: tuple[Metric, ...] = "mae", "rmse"  # For these metrics, lower is better.
+NAMES: dict[Metric, str] = {"accuracy": "accuracy", "roc_auc": "AUROC", "f1": "F1", "mae": "MAE", "rmse": "RMSE"}
+INTERVAL_ERRORS = 1.645  # A 90% interval reaches this many standard errors to each side.
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """Hold the value of one metric for some rows, with a 90% interval.
+
+    Attributes:
+        estimate: The value. It is None if it cannot be known, and so are `low` and `high`.
+        low: The lower end of the interval.
+        high: The upper end of the interval.
+        reference: The value in the labelled reference.
+        note: Why the value cannot be known, or may mislead. It is usually empty.
+    """
+
+    estimate: float | None
+    low: float | None
+    high: float | None
+    reference: float
+    note: str = ""
+
+
+Performance = dict[Metric, Estimate]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFacts:
+    """Describe the user's model to the alarm rule. All verdicts of a reference share one such record.
+
+    Attributes:
+        predictions: The columns that hold the model's output, as findings name them.
+        dependence: For each input that was examined, the share of the prediction's variance that is lost without it.
+        explained: The share of the prediction's variance that the inputs explain together.
+        spreads: The standard deviation of each estimate among healthy windows, times the root of their rows.
+    """
+
+    predictions: tuple[str, ...]
+    dependence: dict[str, float]
+    explained: float
+    spreads: dict[Metric, float]
+
+
+def loss_of(metric: Metric, value: float, reference: float) -> float:
+    """Return how much worse a value is than the reference's: in points, or for an error as a share of it."""
+    if metric in ERRORS:
+        return (value - reference) / reference if reference else float(value > 0)
+    return reference - value
+
+
+def write_change(metric: Metric, old: float, new: float) -> str:
+    """Write two values of a metric, such as "0.83 → 0.79", with enough digits to tell them apart."""
+    if metric in ERRORS:
+        return " → ".join(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in (old, new))
+    digits = 2 if abs(old - new) >= 0.02 and max(old, new) < 0.99 else 3
+    return f"{old:.{digits}f} → {new:.{digits}f}"
