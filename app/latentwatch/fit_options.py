@@ -3,6 +3,7 @@
 The API and `--help` import this module, so it imports neither torch nor NumPy.
 """
 
+import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +12,7 @@ from msgspec.structs import force_setattr
 
 from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.durations import parse_duration
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, option
 from latentwatch.core.results import MIN_ALPHA, MIN_WINDOW, usual_window
 
 if TYPE_CHECKING:
@@ -65,6 +66,9 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     missing: tuple[str | int | float, ...] = ()
     context: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
+    prediction: str | tuple[str, ...] = ()
+    label: str | None = None
+    threshold: float | None = None
     false_alarm_every: str | int | None = None
     projections: int = 200
     seed: int = 0
@@ -76,6 +80,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             "missing",
             "context",
             "slices",
+            "prediction",
         ):  # In Python, each may be one value or an iterable.
             values = getattr(self, name)
             force_setattr(self, name, (values,) if isinstance(values, str | int | float) else tuple(values))
@@ -92,6 +97,12 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {self.alpha}")
         if (self.context or self.slices) and (self.detector != "auto" or self.segment > 1):
             raise BadInput("context columns and slices need a table of rows, not segments, and the detector auto")
+        if self.prediction and self.segment > 1:
+            raise BadInput(option("prediction") + " needs a table of rows, not segments")
+        if self.label is not None and not self.prediction:
+            raise BadInput(option("label") + " needs " + option("prediction") + ", the column of the model's output")
+        if self.threshold is not None and (self.label is None or not math.isfinite(self.threshold)):
+            raise BadInput(option("threshold") + " must be a finite number, and needs " + option("label"))
         FalseAlarmBudget.parse(self.false_alarm_every)
         self.training_seconds()
 
@@ -107,6 +118,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             order=manifest.requested_order,
             context=manifest.context,
             slices=manifest.slices,
+            prediction=manifest.prediction,
             false_alarm_every=manifest.false_alarm_every,
             projections=manifest.projections,
             seed=manifest.seed,
@@ -135,6 +147,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             "order_option": self.order,
             "context": self.context,
             "slices": self.slices,
+            "prediction": tuple(self.prediction),
             "false_alarm_every": None if self.false_alarm_every is None else str(self.false_alarm_every),
             "projections": int(self.projections),
             "seed": int(self.seed),

@@ -5,6 +5,7 @@ from typing import Literal
 from urllib.parse import urlencode
 
 from latentwatch.core.findings import Finding
+from latentwatch.core.quality import ModelFacts, Performance
 from latentwatch.core.symptoms import Symptoms
 
 MIN_WINDOW = 2
@@ -77,6 +78,9 @@ class Verdict:
         evidence: Standard deviations beyond what the reference's own sampling error can explain.
         weight: The share of an independent window that this one is worth. It is below 1 for autocorrelated rows.
         gross: Whether most rows lie far outside the reference.
+        performance: The estimated quality of the model in this window, by metric. It is None unless the reference was
+            fitted with a label.
+        model: What the alarm rule needs to know about the model, if a prediction is named. The JSON leaves it out.
         levels: The shifts of the columns' means, for the alarm rule. The JSON that users see leaves them out.
         findings: The typed changes that `summary` and each feature's `change` were written from. The JSON that users
             see leaves them out, so a verdict that is read back from it has none.
@@ -98,6 +102,8 @@ class Verdict:
     evidence: float = 0.0
     weight: float = 1.0
     gross: bool = False
+    performance: Performance | None = None
+    model: ModelFacts | None = field(default=None, repr=False, compare=False)
     levels: MeanShifts = field(default=MeanShifts(), repr=False)
     findings: tuple[Finding, ...] = field(default=(), repr=False)
     symptoms: Symptoms | None = field(default=None, repr=False, compare=False)

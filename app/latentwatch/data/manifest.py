@@ -10,6 +10,7 @@ import msgspec
 
 from latentwatch.core.errors import BadInput, BadReference
 from latentwatch.data.schema import Schema
+from latentwatch.data.task import Task
 
 FORMAT_VERSION = 2
 READABLE_FORMATS = 1, 2  # A field that format 1 lacks has a default which keeps that format's behaviour.
@@ -59,6 +60,8 @@ class Manifest:
     resolution: int = 0  # The whole-row test rounds values to this many steps per standard deviation, unless it is 0.
     # For each numeric column, the smallest sudden shift that is critical, in standard deviations, or None if none is.
     smallest_shifts: dict[str, float | None] = field(default_factory=dict)
+    prediction: tuple[str, ...] = ()  # The columns that hold the output of the user's model.
+    task: Task | None = None  # Only a reference that was fitted with a label, or refitted from one, has it.
     outlook: tuple[str, ...] = ()  # The sentences of the sensitivity report.
     tensors_file: str = ""
     tensors_sha256: str = ""
