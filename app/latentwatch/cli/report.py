@@ -7,7 +7,7 @@ from latentwatch.backtest import Backtest
 from latentwatch.core.chart_data import ChartData, OutlierRowView
 from latentwatch.core.plurals import plural
 from latentwatch.detection import Reference
-from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.ui.model import IncidentPanel, MonitorView, Point
 from latentwatch.service.ui.render import report
 
@@ -26,8 +26,8 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
 
     def panel(window: int, incident: Incident | None = None) -> IncidentPanel:
         rows = backtest.rows_of(window)
-        scored, ensemble = backtest.windows[window], reference.fitted.ensemble
-        return IncidentPanel(incident, None if rows is None else build_chart_data(ensemble, rows, scored, incident))
+        scored = backtest.windows[window]
+        return IncidentPanel(incident, None if rows is None else build_chart_data(reference, rows, scored, incident))
 
     def place(chart_data: ChartData, outlier: OutlierRowView) -> str:
         return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"

@@ -39,8 +39,10 @@ class Comparison:
     """Compare one column with the reference in one chart.
 
     `bars` are the values of a column that has few. Beside a histogram, they are the rows that it leaves out.
+    `name` is the title. `column` is the column's whole name, which format 1 lacks.
     """
 
+    column: str = ""
     name: str
     change: str
     bars: tuple[Bar, ...] = ()

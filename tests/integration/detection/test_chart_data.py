@@ -15,9 +15,10 @@ from PIL import Image
 import latentwatch
 from latentwatch.alarms import ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData
+from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import Store
 from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, read_chart_data, save_chart_data
@@ -28,12 +29,12 @@ from support.samples import WINDOW, customers
 ROW = np.arange(WINDOW)
 
 
-def chart_data_of(reference, rows, *culprits):
+def chart_data_of(reference, rows, *culprits, findings=()):
     """As the page gets it: through JSON, which has no NaN."""
     batch = batch_from(reference.manifest.schema, rows)
     scored = ScoredWindow(window=0, time=None, verdict=reference.test(batch))
-    incident = SimpleNamespace(features=[Feature(name, 9.0, "blamed") for name in culprits], findings=(), slice=None)
-    chart_data = build_chart_data(reference.fitted.ensemble, batch, scored, incident)
+    incident = SimpleNamespace(features=[Feature(name, 9.0, "blamed") for name in culprits], findings=findings)
+    chart_data = build_chart_data(reference, batch, scored, incident)
     return msgspec.json.decode(msgspec.json.encode(chart_data), type=ChartData)
 
 
@@ -133,3 +134,81 @@ def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path
 
     with private_redis(tmp_path) as (url, _):
         asyncio.run(scenario(Store(url)))
+
+
+@pytest.fixture(scope="module")
+def trips():
+    return latentwatch.fit(trip_rows(3000, 0), window=200, flow="whiten", time="at", context=["city", "rain"])
+
+
+def trip_rows(count, seed):
+    rng = np.random.default_rng(seed)
+    at = pd.Timestamp("2024-03-01") + pd.to_timedelta(np.sort(rng.integers(0, 10 * 86_400, count)), "s")
+    miles = rng.lognormal(1, 0.5, count)
+    return pd.DataFrame(
+        {
+            "at": at,
+            "hour": at.hour,
+            "miles": miles,
+            "fare": 3 * miles + rng.normal(0, 0.5, count),
+            "tip": rng.lognormal(8, 1, count).round() * (rng.random(count) < 0.2),
+            "toll": rng.lognormal(0, 3, count) - 0.01,
+            "rain": rng.random(count),
+            "city": rng.choice(["Oslo", "Rome"], count),
+            "street": [f"street {chr(97 + one // 10)}{one % 10}" for one in rng.integers(0, 60, count)],
+        }
+    )
+
+
+def chart_of(reference, rows, symptom, column, within=None, **figures):
+    chart_data = chart_data_of(
+        reference, rows, column, findings=[Finding(Subject(symptom, column, slice=within), **figures)]
+    )
+    return chart_data.comparisons[0], chart_data
+
+
+def distance_shown(chart):
+    """The total variation distance between the two sides, as they are drawn."""
+    pairs = [(bar.reference, bar.current) for bar in chart.bars]
+    pairs += zip(chart.histogram.reference, chart.histogram.current, strict=True) if chart.histogram else []
+    return sum(abs(before - now) for before, now in pairs) / 2
+
+
+@pytest.mark.parametrize(
+    ("column", "fault", "least"),
+    [
+        ("tip", lambda f: -5, 0.99),
+        ("tip", lambda f: f.tip.replace(0, 1), 0.75),
+        ("tip", lambda f: f.tip.mask(f.index % 2 == 0, -5), 0.49),
+        ("toll", lambda f: f.toll + 5, 0.6),
+        ("street", lambda f: f.street.str.upper(), 0.99),
+        ("street", lambda f: f.street.mask(f.index % 2 == 0, f.street + "!"), 0.49),
+        ("rain", lambda f: f.rain + 2, 0.99),
+        ("city", lambda f: f.city.str.upper(), 0.99),
+    ],
+)
+def test_no_bin_hides_the_change(trips, column, fault, least):
+    chart, _ = chart_of(trips, trip_rows(200, 1).assign(**{column: fault}), "rows", column)
+    assert (chart.column, distance_shown(chart) >= least) == (column, True)
+
+
+def test_a_calendar_column_is_drawn_against_the_time(trips):
+    chart, _ = chart_of(trips, trip_rows(200, 1).assign(hour=lambda f: (f.hour + 6) % 24), "clock", "hour")
+    assert chart.scatter.reference[0] == chart.scatter.reference[1]
+    assert set(np.diff(chart.scatter.current, axis=0)[0] % 24) == {6}
+
+
+def test_a_change_of_order_or_of_relation_is_a_scatter_plot(trips):
+    rows = trip_rows(200, 1)
+    stuck, _ = chart_of(trips, rows.assign(fare=rows.fare[::20].repeat(20).to_numpy()), "stuck", "fare")
+    assert np.count_nonzero(np.diff(stuck.scatter.current[1])) == 9
+    shuffled, _ = chart_of(trips, rows.assign(fare=rows.fare.to_numpy()[::-1]), "scatter", "fare")
+    assert shuffled.scatter.partner == "miles"
+
+
+def test_an_incident_has_the_rows_of_its_own_slice_and_not_those_of_a_grosser_fault(trips):
+    rows = trip_rows(200, 1)
+    rows = rows.assign(fare=rows.fare.mask(rows.city == "Rome"), miles=rows.miles.mask(rows.city == "Oslo", 1e6))
+    chart, chart_data = chart_of(trips, rows, "missing", "fare", ("city", "Rome"))
+    assert (chart.name, chart.bars) == ("fare (city = Rome)", (Bar("missing", 0, 1),))
+    assert [odd.cells[:2] for odd in chart_data.odd_rows] == [(Cell(None, True), Cell("Rome", False))] * 5
