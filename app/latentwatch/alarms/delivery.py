@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Literal
 
 from latentwatch.alarms.events import Event
-from latentwatch.core.results import Silence
+from latentwatch.alarms.silences import Silences
 
 Outcome = Literal["delivered", "failed", "abandoned"]
 
@@ -24,7 +24,7 @@ class Reason(StrEnum):
     REMINDER = "reminder"
     RESOLVED = "resolved"
     UP_TO_DATE = "up_to_date"  # Nothing is to be sent, except perhaps a later reminder.
-    SILENCED = "silenced"  # A start waits for the end of the silence.
+    SILENCED = "silenced"  # A start or a reminder waits for the end of its silence.
     RETRY_LATER = "retry_later"  # The last attempt failed.
     IN_FLIGHT = "in_flight"  # Another replica is making an attempt.
     MORE_EVENTS = "more_events"  # The outbox must be read again, from the new cursor.
@@ -56,14 +56,14 @@ class OutboxView:
         count: The number of events that were ever written.
         events: The first few events after the receiver's cursor, by number.
         open: The start of each incident and problem that is open.
-        silence: The monitor's latest silence, if it has had one.
+        silences: The latest silences of the monitor and of its columns.
     """
 
     epoch: str
     count: int
     events: dict[int, Event]
     open: list[Event]
-    silence: Silence | None = None
+    silences: Silences = field(default_factory=Silences)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,14 +152,11 @@ def decide(
         return state, Decision(Reason.IN_FLIGHT, wait=state.attempts.next_at - now)
     _reconcile(state, outbox, wanted, now)
 
-    silence_left = outbox.silence.seconds_left(now) if outbox.silence else 0
-    while (decision := _owed(state, silenced=silence_left > 0)) is None and state.cursor + 1 in outbox.events:
+    while (decision := _owed(state, outbox.silences, now)) is None and state.cursor + 1 in outbox.events:
         _take(state, outbox.events[state.cursor + 1], wanted)
     if decision is None and outbox.events and state.cursor < outbox.count:
         return state, Decision(Reason.MORE_EVENTS)
-    if decision is None and silence_left and state.open:
-        decision = Decision(Reason.SILENCED, wait=silence_left)
-    decision = decision or _reminder(state, outbox.silence, wanted, now)
+    decision = decision or _reminder(state, outbox.silences, wanted, now)
     if state.attempts and state.attempts.message_id != decision.message_id:
         state.attempts = None
     if state.attempts and now < state.attempts.next_at:
@@ -263,23 +260,26 @@ def _end(state: ReceiverState, end: Event) -> None:
         state.add("silenced", 2)
 
 
-def _owed(state: ReceiverState, *, silenced: bool) -> Decision | None:
+def _owed(state: ReceiverState, silences: Silences, now: float) -> Decision | None:
     """Return the first start or end that is waiting to be sent, or None."""
     for id, item in state.open.items():
         if item.end:
             return Decision(Reason.RESOLVED, item.end, f"{id}-resolved")
-        if item.sent_at is None and not silenced:
+        if item.sent_at is None and silences.until(item.start) <= now:
             return Decision(Reason.STARTED, item.start, f"{id}-started")
     return None
 
 
-def _reminder(state: ReceiverState, silence: Silence | None, wanted: Subscription, now: float) -> Decision:
+def _reminder(state: ReceiverState, silences: Silences, wanted: Subscription, now: float) -> Decision:
     """Remind at the receiver's interval, and at once after a silence."""
-    wait = math.inf
+    reason, wait = Reason.UP_TO_DATE, math.inf
     for id, item in state.open.items():
+        if (silenced_until := silences.until(item.start)) > now:
+            reason, wait = Reason.SILENCED, min(wait, silenced_until - now)
+            continue
         assert item.sent_at is not None
         due = item.sent_at + wanted.remind_every
-        if due <= now or item.reopened or (silence and silence.until > item.sent_at):
+        if due <= now or item.reopened or silenced_until > item.sent_at:
             return Decision(Reason.REMINDER, item.start, f"{id}-reminder-{item.reminders + 1}")
         wait = min(wait, due - now)
-    return Decision(Reason.UP_TO_DATE, wait=wait)
+    return Decision(reason, wait=wait)

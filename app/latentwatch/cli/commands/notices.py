@@ -36,18 +36,22 @@ def silence(
         list[str] | None, typer.Argument(metavar="[NAME]...", help="Names of monitors, or patterns such as 'eu-*'.")
     ] = None,
     length: Annotated[str | None, option("for", "How long the silence lasts, such as 30m, 4h or 2d.", "TIME")] = None,
+    columns: Annotated[
+        list[str] | None, option("column", "Silence only the incidents of this column. Repeatable.", "COL")
+    ] = None,
     reason: Annotated[str, option("reason", "A reason to show on the status page.", "TEXT")] = "",
-    end: Annotated[bool, typer.Option("--end", help="End the silence now.")] = False,
+    end: Annotated[bool, typer.Option("--end", help="End the silence of each --column, or all silences.")] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Stop a monitor's alerts for some time. With no name, list the silences.
+    """Stop the alerts of a monitor, or of some columns, for a time. With no name, list the silences.
 
-    If an incident is still open when the silence ends, its alert is sent then.
+    An incident that also names another column is not silenced. If an incident is still open when the silence ends, its
+    alert is sent then.
     """
     from latentwatch.cli.notices import change_silences, list_silences
 
-    if names or length or end:
-        change_silences(names or [], length, reason, url, token, end=end)
+    if names or length or end or columns:
+        change_silences(names or [], columns or [], length, reason, url, token, end=end)
     else:
         list_silences(url, token)

@@ -1,4 +1,4 @@
-"""Store each receiver's place in each monitor's outbox, its rate limit, and silences.
+"""Store each receiver's place in each monitor's outbox, and its rate limit.
 
 The rules are in `alarms.delivery`. This module reads their input and writes their result by compare-and-set.
 """
@@ -16,14 +16,14 @@ from latentwatch.alarms import delivery
 from latentwatch.alarms.delivery import Attempts, Decision, OutboxView, Outcome, Reason, ReceiverState, Subscription
 from latentwatch.alarms.events import Event
 from latentwatch.core.errors import Unavailable
-from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, by_name, entry_number, key, translate_redis_errors
 from latentwatch.service.store.migration import upgrade_monitor, upgrade_receiver
+from latentwatch.service.store.silences import FIELDS as SILENCE_FIELDS
 from latentwatch.service.store.state import MonitorState, decode_state
 
 _EVENTS_AT_ONCE = 16
-_STATE_FIELDS = "format", "epoch", "events", "silence", "alarm", "watch"
+_STATE_FIELDS = "format", "epoch", "events", "alarm", "watch", *SILENCE_FIELDS
 # A removed monitor's receiver state is kept for a while, or a replica that is behind would repeat its resolutions.
 _REMOVED_SECONDS = 3600
 
@@ -146,7 +146,7 @@ class Outbox:
             raise Unavailable(f"the state of {self.monitor} has the later format {snapshot.format}")
         events = {entry_number(id): msgspec.json.decode(by_name(pairs)["event"], type=Event) for id, pairs in entries}
         epoch, starts = str(snapshot.epoch or ""), snapshot.open_events(self.monitor)
-        return OutboxView(epoch=epoch, count=snapshot.events, events=events, open=starts, silence=snapshot.silence)
+        return OutboxView(epoch=epoch, count=snapshot.events, events=events, open=starts, silences=snapshot.silences)
 
 
 def _decode_receiver(fields: Mapping[str, bytes]) -> ReceiverState:
@@ -189,7 +189,7 @@ class KnownMonitors:
 
     async def change_tokens(self, monitors: Sequence[str]) -> dict[str, object]:
         """Return for each monitor a value that changes when there may be more to send, or None once it is removed."""
-        states = await _read_fields(self._store, monitors, ["epoch", "events", "silence"])
+        states = await _read_fields(self._store, monitors, ["epoch", "events", *SILENCE_FIELDS])
         return {monitor: fields if fields["epoch"] else None for monitor, fields in states.items()}
 
 
@@ -231,29 +231,6 @@ async def hold_reporter_lease(store: Store, replica: str, seconds: int) -> bool:
         if await compare_and_set(store, "(notify)", "reporter", expect=expect, values=values, expire_seconds=seconds):
             return True
     return False
-
-
-async def set_silence(store: Store, monitor: str, seconds: float, reason: str = "") -> Silence | None:
-    """Silence a monitor from now on, in place of any other silence. With 0 seconds, end the one in force.
-
-    The record outlasts the silence, because receivers are reminded of what is still open at its end.
-    """
-    while True:
-        reply = by_name(await store.run("read_outbox", monitor, "state state events", 0, "silence"))
-        now, (stored,) = reply["now_ms"] / 1000, reply["state"]
-        if not seconds and not (stored and msgspec.json.decode(stored, type=Silence).seconds_left(now)):
-            return None
-        silence = Silence(round(now + seconds, 3), reason)
-        values = {"silence": msgspec.json.encode(silence)}
-        if await compare_and_set(store, monitor, "state", expect={"silence": stored}, values=values):
-            return silence if seconds else None
-
-
-async def read_silences(store: Store, monitors: Sequence[str], now: float) -> dict[str, Silence]:
-    """Return the silences that are in force, by monitor."""
-    states = await _read_fields(store, monitors, ["silence"])
-    stored = {name: msgspec.json.decode(one["silence"], type=Silence) for name, one in states.items() if one["silence"]}
-    return {name: silence for name, silence in stored.items() if silence.seconds_left(now)}
 
 
 async def _read_fields(store: Store, monitors: Sequence[str], names: list[str]) -> dict[str, dict[str, Any]]:

@@ -10,6 +10,7 @@ import msgspec
 from latentwatch.alarms import AlarmState
 from latentwatch.alarms.events import Event, incident_event
 from latentwatch.alarms.problems import MANY_REFUSALS, ProblemState
+from latentwatch.alarms.silences import ColumnSilence, Silences
 from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import Fields, compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, key
@@ -145,6 +146,7 @@ class MonitorState(RegistryState):
     extra_columns: int = 0
     latest: dict[str, Any] | None = None
     silence: Silence | None = None
+    column_silences: dict[str, ColumnSilence] = field(default_factory=dict)
     last_parked: dict[str, Any] | None = None
     last_rejected: dict[str, Any] | None = None
     last_missing_column: dict[str, Any] | None = None
@@ -163,9 +165,14 @@ class MonitorState(RegistryState):
         return self.scorer_seen is not None
 
     @property
+    def silences(self) -> Silences:
+        """Return the latest silences of the monitor and of its columns, even those that have ended."""
+        return Silences(self.silence, self.column_silences)
+
+    @property
     def silence_in_force(self) -> Silence | None:
-        """Return the monitor's silence, unless it has ended."""
-        return self.silence if self.silence and self.silence.seconds_left(time.time()) else None
+        """Return the silence of the whole monitor, unless it has ended."""
+        return self.silences.of_monitor(time.time())
 
     @property
     def pending_rows(self) -> int:

@@ -17,7 +17,8 @@ from latentwatch.service.notify import Notifier, NotifySettings, dispatcher
 from latentwatch.service.runtime.harness import wait_for
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import key
-from latentwatch.service.store.outbox import KnownMonitors, Outbox, set_silence
+from latentwatch.service.store.outbox import KnownMonitors, Outbox
+from latentwatch.service.store.silences import begin_silence
 from support.outboxes import publish, remove, return_to, stats, take_snapshot
 from support.receivers import PATH, ROUTING_KEY, SECRET, PagerDuty, SignedWebhook, Slack
 
@@ -281,7 +282,7 @@ def test_an_incident_that_outlasts_a_silence_is_told_at_its_end(site):
     site.start()
     for count in 1, 2:
         ends = time.monotonic() + 1
-        site.do(set_silence(site.store, site.monitor, 1))
+        site.do(begin_silence(site.store, site.monitor, 1))
         site.publish(2 - count)
         webhook.wait(count)
         assert webhook.times[-1] >= ends - 0.01

@@ -12,7 +12,8 @@ import pytest
 from latentwatch.alarms.delivery import Reason
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.connection import key
-from latentwatch.service.store.outbox import Outbox, set_silence
+from latentwatch.service.store.outbox import Outbox
+from latentwatch.service.store.silences import begin_silence, end_silences
 from support.outboxes import publish, remove, return_to, stats, take_snapshot
 
 
@@ -68,16 +69,16 @@ def test_a_silence_holds_starts_but_no_resolution_that_is_owed(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
         assert await drain(outbox) == ["1 started"]
-        await set_silence(store, outbox.monitor, 600)
+        await begin_silence(store, outbox.monitor, 600)
         for _ in range(4):
             await publish(store, outbox.monitor)
         assert await drain(outbox) == ["1 recovered"]
         assert 500 < (await outbox.decide()).wait <= 600.001
         assert (await stats(store, outbox)).handled == 4
-        await set_silence(store, outbox.monitor, 0)
+        await end_silences(store, outbox.monitor)
         assert await drain(outbox) == ["3 started"], "the incident within the silence is never told"
         assert (await stats(store, outbox)).silenced == 2
-        await set_silence(store, outbox.monitor, 0)
+        await end_silences(store, outbox.monitor)
         assert await drain(outbox) == [], "ending a silence that is not in force causes no reminder"
 
     run(scenario)
@@ -87,7 +88,7 @@ def test_a_start_that_may_have_arrived_is_resolved(run):
     async def scenario(store, outbox):
         await publish(store, outbox.monitor)
         await outbox.ack_delivery(await outbox.claim(60), "failed")
-        await set_silence(store, outbox.monitor, 600)
+        await begin_silence(store, outbox.monitor, 600)
         await publish(store, outbox.monitor)
         assert await drain(outbox) == ["1 recovered"]
 
@@ -232,7 +233,10 @@ def test_any_history_leaves_the_receiver_with_the_truth(run, seed):
             if action == "event":
                 await publish(store, outbox.monitor, keep=4, life=step)
             elif action == "silence":
-                await set_silence(store, outbox.monitor, rng.choice([0, 600]))
+                seconds = rng.choice([0, 600])
+                await (
+                    begin_silence(store, outbox.monitor, seconds) if seconds else end_silences(store, outbox.monitor)
+                )
             elif action == "remove":
                 await remove(store, outbox.monitor)
             elif action == "save":
@@ -241,7 +245,7 @@ def test_any_history_leaves_the_receiver_with_the_truth(run, seed):
                 await return_to(store, snapshot)
             else:
                 await attempt(action)
-        await set_silence(store, outbox.monitor, 0)
+        await end_silences(store, outbox.monitor)
         while await attempt("delivered"):
             pass
         assert believed == {start.id for start in (await monitor.snapshot()).open_events(outbox.monitor)}
