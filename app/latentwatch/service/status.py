@@ -11,6 +11,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from latentwatch.alarms import Incident
+from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.core.results import Silence
 from latentwatch.service.store.deployments import DeploymentState
 
@@ -104,6 +105,8 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     incident: IncidentReport | None
     incidents: list[IncidentReport]
     silence: Silence | None
+    column_silences: dict[str, Silence]
+    silenced_incidents: dict[str, float]
     latest: WindowReport | None
     learning: dict[Literal["rows", "needed"], int] | None
     change: DeploymentReport | None
@@ -114,3 +117,4 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     alpha: float
     detector: str
     flow: str
+    settings: MonitorSettings

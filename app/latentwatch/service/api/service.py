@@ -31,7 +31,6 @@ from latentwatch.service.store.state import MonitorState, read_states
 
 UNKNOWN = "(unknown)"  # Requests for monitors that do not exist are counted under this name, which none can have.
 
-_STALE_AFTER_AGES = 3  # In units of the longest age of a window. Chosen by hand, so that one late window is not stale.
 _ATTEMPTS = 4  # How often a request is read if the reference keeps changing. Chosen by hand; two is normally enough.
 _REFUSAL_KINDS: dict[type, RefusalKind] = {errors.MissingColumn: "missing_column", errors.RedisFull: "redis_full"}
 
@@ -44,7 +43,6 @@ class Service:
         monitor_cache: The monitors that are served.
         notifier: The sender of messages to receivers.
         counters: The counts of refusals that the workers of this replica share.
-        max_age: The longest time for which a window stays open, in seconds.
         has_scorers: Whether this replica runs scorers of its own.
     """
 
@@ -54,13 +52,13 @@ class Service:
         monitor_cache: MonitorCache,
         notifier: Notifier,
         counters: SharedCounters,
-        max_age: float,
+        _unused: float = 0,
         *,
         has_scorers: bool,
     ) -> None:
         self.store, self.monitor_cache, self.notifier, self.counters = store, monitor_cache, notifier, counters
         self.find, self.unknown_monitor_store = monitor_cache.find, MonitorStore(store, UNKNOWN)
-        self.readiness, self._max_age = Readiness(store, monitor_cache, has_scorers=has_scorers), max_age
+        self.readiness = Readiness(store, monitor_cache, has_scorers=has_scorers)
 
     @property
     def monitors(self) -> dict[str, MonitorHandle]:
@@ -137,7 +135,8 @@ class Service:
         """Make a monitor's status from its stored state."""
         manifest, problems = self.find(name).manifest, snapshot.problems
         incidents = [msgspec.convert(one, IncidentReport, from_attributes=True) for one in snapshot.alarm.incidents]
-        latest, stale_before = snapshot.latest, time.time() - _STALE_AFTER_AGES * self._max_age
+        settings, now = self.find(name).settings, time.time()
+        latest, stale_before = snapshot.latest, now - settings.stale_after
         is_stale = latest is not None and (latest["time"] < stale_before or "silent_feed" in problems)
         is_learning = is_placeholder(snapshot.reference) or is_placeholder(manifest.version)
         rows_learned = min(len(snapshot.rows_from(0)), manifest.rows)
@@ -159,6 +158,8 @@ class Service:
             incident=incidents[0] if incidents else None,
             incidents=incidents,
             silence=snapshot.silence_in_force,
+            column_silences=snapshot.silences.of_columns(now),
+            silenced_incidents=snapshot.silences.silenced(snapshot.alarm.incidents, now),
             latest=cast("WindowReport | None", latest),
             learning={"rows": rows_learned, "needed": manifest.rows} if is_learning else None,
             change=cast("DeploymentReport | None", snapshot.change and deployment_document(snapshot.change, snapshot)),
@@ -169,6 +170,7 @@ class Service:
             alpha=manifest.alpha,
             detector=manifest.detector,
             flow=manifest.flow,
+            settings=settings.in_effect(manifest.false_alarm_every, self.notifier.receivers_of(name)),
         )
 
     async def redis_full(self) -> bool:
