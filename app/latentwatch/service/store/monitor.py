@@ -13,6 +13,7 @@ import msgspec
 
 from latentwatch.alarms import Incident, incident_document
 from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
+from latentwatch.core.monitor_settings import BACKLOG_BYTES
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.store.connection import Store, entry_number, key, translate_redis_errors
@@ -22,7 +23,6 @@ from latentwatch.service.store.state import MonitorState, read_states
 # These limits were chosen by hand, to bound the memory that one monitor takes in Redis.
 HISTORY_WINDOWS = 10_000
 HISTORY_INCIDENTS = 1000
-BACKLOG_BYTES = 512 << 20
 KEYS_KEPT = 200_000
 KEY_SECONDS = 86_400
 STAGED_KEYS = "staged staged_order"
@@ -63,15 +63,16 @@ def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
 class MonitorStore:
     """Give access to one monitor's keys in Redis."""
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, name: str, max_backlog: int | None = None) -> None:
         self._store, self._redis, self.name, self._key = store, store.redis, name, partial(key, name)
+        self._max_backlog = max_backlog or BACKLOG_BYTES
 
     async def append(self, request: AppendRequest, version: str, max_age: float) -> list[bytes]:
         """Store all of the rows or none. If some idempotency keys were seen before, return those and store nothing."""
         extra, details = request.extra_columns, b""
         if extra:
             details = msgspec.json.encode({"time": time.time(), "columns": [name[:80] for name in extra[-1][:20]]})
-        arguments: list[Any] = [version, round(max_age * 1000), BACKLOG_BYTES, KEYS_KEPT, request.requests]
+        arguments: list[Any] = [version, round(max_age * 1000), self._max_backlog, KEYS_KEPT, request.requests]
         staged = sum(len(chunk) for _, chunk in request.chunks) > _AT_ONCE_BYTES
         chunks, refusal = await self._stage(request.chunks) if staged else (request.chunks, None)
         arguments += len(extra), details, request.repeats, "staged" if staged else "batch"
@@ -88,7 +89,7 @@ class MonitorStore:
         if reply == b"swapped":
             raise ReferenceChanged
         if reply == b"backlog":
-            raise BacklogFull(f"{BACKLOG_BYTES >> 20} MiB of rows are already waiting to be scored")
+            raise BacklogFull(f"{self._max_backlog >> 20} MiB of rows are already waiting to be scored")
         if reply == b"too large" and request.requests == 1:
             raise TooLarge("these rows need more than three quarters of Redis's maxmemory; send fewer at a time")
         if reply in (b"share", b"too large"):
@@ -103,7 +104,7 @@ class MonitorStore:
         for start in range(0, len(chunks), _STAGED_AT_ONCE):
             pairs = zip(named[start : start + _STAGED_AT_ONCE], chunks[start:], strict=False)
             fields = (field for (_, name), (_, chunk) in pairs for field in (name, chunk))
-            sizes = BACKLOG_BYTES, sum(len(chunk) for _, chunk in chunks[start:])
+            sizes = self._max_backlog, sum(len(chunk) for _, chunk in chunks[start:])
             reply = await self._store.run("stage", self.name, f"state {STAGED_KEYS}", *sizes, *fields)
             if reply != b"staged":
                 return named, reply  # `append` still runs, because it recognises a repeated request.
