@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from latentwatch.core.findings import Finding
 from latentwatch.core.quality import ModelFacts, Performance
+from latentwatch.core.findings import Finding, Severity
 from latentwatch.core.symptoms import Symptoms
 
 MIN_WINDOW = 2
@@ -59,6 +60,17 @@ class MeanShifts:
     errors: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Describe one cause of change in a batch. `findings` begins with one for each of `features`."""
+
+    severity: Severity
+    effect: float
+    summary: str
+    features: tuple[Feature, ...]
+    findings: tuple[Finding, ...]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
     """Hold the result of testing one window. A window that was not judged has a score of 0 and a p-value of 1.
@@ -81,6 +93,8 @@ class Verdict:
         performance: The estimated quality of the model in this window, by metric. It is None unless the reference was
             fitted with a label.
         model: What the alarm rule needs to know about the model, if a prediction is named. The JSON leaves it out.
+        sampled_rows: For a batch, how many of its rows were tested. It is None for a window of a stream.
+        causes: For a batch, what has changed. A batch has drifted if it has any. The JSON leaves them out.
         levels: The shifts of the columns' means, for the alarm rule. The JSON that users see leaves them out.
         findings: The typed changes that `summary` and each feature's `change` were written from. The JSON that users
             see leaves them out, so a verdict that is read back from it has none.
@@ -104,6 +118,8 @@ class Verdict:
     gross: bool = False
     performance: Performance | None = None
     model: ModelFacts | None = field(default=None, repr=False, compare=False)
+    sampled_rows: int | None = None
+    causes: tuple[Cause, ...] = field(default=(), repr=False)
     levels: MeanShifts = field(default=MeanShifts(), repr=False)
     findings: tuple[Finding, ...] = field(default=(), repr=False)
     symptoms: Symptoms | None = field(default=None, repr=False, compare=False)

@@ -43,12 +43,16 @@ class FeatureReport(TypedDict):
 
 
 class WindowReport(TypedDict):
-    """The verdict on one window. `time` is when it closed, and `alarm` is whether an incident was open after it."""
+    """The verdict on one window. `time` is when it closed, and `alarm` is whether an incident was open after it.
+
+    `sampled_rows` is how many rows of a batch were tested. It is null for a window of a stream.
+    """
 
     window: int
     time: float
     alarm: bool
     rows: int
+    sampled_rows: NotRequired[int | None]
     reference: str
     status: str
     score: float

@@ -25,6 +25,7 @@ from latentwatch.detection.preprocessing import Inputs, Latents, PreparedRows, P
 from latentwatch.detection.preprocessing.category_codes import fit_vocabulary
 from latentwatch.detection.reference import Reference
 from latentwatch.detection.reference.augmentation import HeldOutImages
+from latentwatch.detection.reference.batch_null import BatchNull
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.state import FittedState
@@ -138,6 +139,7 @@ def fit_reference(
         RowConformal.fit(statistics, features),
         HeldOutImages.fit(held_out, kind.picture_shape, options.seed),
         symptoms,
+        BatchNull.fit(symptoms, items.batch, int(options.seed)) if symptoms else None,
         SkippedColumns.fit(schema, items.batch, skips) if skips else None,
     )
     reference = Reference(manifest, fitted)

@@ -23,6 +23,7 @@ from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
 from latentwatch.detection.preprocessing.rounding import Rounding
 from latentwatch.detection.preprocessing.stored import Stored
 from latentwatch.detection.reference.augmentation import HeldOutImages
+from latentwatch.detection.reference.batch_null import BatchNull
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.symptom_models import STORED_GROUPS, SymptomModels
@@ -33,6 +34,7 @@ from latentwatch.flows.custom import CustomFlow
 _ON_THE_HOST = (
     "Calibration",
     *STORED_GROUPS,
+    BatchNull.stored_as,
     TrainingRowSubstitution.stored_as,
     HeldOutImages.stored_as,
     RowConformal.stored_as,
@@ -64,6 +66,7 @@ class FittedState:
     conformal: RowConformal
     held_out_images: HeldOutImages
     symptoms: SymptomModels | None  # Only a table under the default detector has them, and not in format 1.
+    batch_null: BatchNull | None  # It exists if the symptoms do.
     skipped: SkippedColumns | None
 
     def tensors(self) -> dict[str, Tensor]:
@@ -84,6 +87,8 @@ class FittedState:
         groups |= {piece.stored_as: piece.tensors() for piece in pieces}
         if self.symptoms:
             groups |= self.symptoms.tensor_groups()
+        if self.batch_null:
+            groups[BatchNull.stored_as] = self.batch_null.tensors()
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     def to_bytes(self) -> bytes:
@@ -126,5 +131,6 @@ class FittedState:
             RowConformal.restore(groups),
             HeldOutImages.restore(groups),
             SymptomModels.restore(groups),
+            BatchNull.restore(groups),
             SkippedColumns.restore(groups) if manifest.whole_row_skips else None,
         )
