@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlencode
 
-from latentwatch.core.findings import Finding
-from latentwatch.core.quality import ModelFacts, Performance
 from latentwatch.core.findings import Finding, Severity
+from latentwatch.core.quality import ModelFacts, Performance
 from latentwatch.core.symptoms import Symptoms
 
 MIN_WINDOW = 2
