@@ -5,7 +5,7 @@ The API and `--help` import this module, so it imports neither torch nor NumPy.
 
 import math
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -47,22 +47,28 @@ MAX_SEGMENT = 8192  # A segment is tested as one row, and this is the most value
 # These two were chosen by hand, far above any useful value, so that a mistake cannot use up the memory.
 _MAX_WINDOW_ROWS = 1_000_000
 _MAX_PROJECTIONS = 10_000
+_MAX_SEED = 2**63 - 1
+
+
+def _limits(**keywords: Any) -> msgspec.Meta:
+    """State a field's limits in the OpenAPI spec. `FitOptions` checks them itself, for all interfaces alike."""
+    return msgspec.Meta(extra_json_schema=keywords)
 
 
 class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The options that decide what is fitted. Each has the meaning that `latentwatch.fit` documents."""
 
-    window: int | None = None
-    segment: int = 1
-    detector: str = "auto"
-    flow: str = "auto"
+    window: Annotated[int, _limits(minimum=MIN_WINDOW, maximum=_MAX_WINDOW_ROWS)] | None = None
+    segment: Annotated[int, _limits(minimum=1, maximum=MAX_SEGMENT)] = 1
+    detector: Annotated[str, _limits(enum=list(DETECTOR_NAMES))] = "auto"
+    flow: Annotated[str, _limits(enum=list(FLOW_NAMES))] = "auto"
     train_for: str | float | None = None
-    alpha: float = 0.01
+    alpha: Annotated[float, _limits(minimum=MIN_ALPHA, exclusiveMaximum=1)] = 0.01
     time: str | None = None
-    order: str = "auto"
+    order: Annotated[str, _limits(enum=list(ORDERS))] = "auto"
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
-    types: dict[str, str] = {}
+    types: dict[str, Annotated[str, _limits(enum=list(COLUMN_TYPES))]] = {}
     missing: tuple[str | int | float, ...] = ()
     context: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
@@ -70,8 +76,8 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     label: str | None = None
     threshold: float | None = None
     false_alarm_every: str | int | None = None
-    projections: int = 200
-    seed: int = 0
+    projections: Annotated[int, _limits(minimum=1, maximum=_MAX_PROJECTIONS)] = 200
+    seed: Annotated[int, _limits(minimum=0, maximum=_MAX_SEED)] = 0
 
     def __post_init__(self) -> None:
         for name in (
@@ -87,7 +93,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         _check_count("segment", self.segment, 1, MAX_SEGMENT)
         _check_count("window", self.window_size, MIN_WINDOW, _MAX_WINDOW_ROWS // self.segment)
         _check_count("projections", self.projections, 1, _MAX_PROJECTIONS)
-        _check_count("seed", self.seed, 0, 2**63 - 1)
+        _check_count("seed", self.seed, 0, _MAX_SEED)
         _check_choice("detector", self.detector, DETECTOR_NAMES)
         _check_choice("flow", self.flow, FLOW_NAMES)
         _check_choice("order", self.order, ORDERS)

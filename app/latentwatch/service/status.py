@@ -65,7 +65,7 @@ class WindowReport(TypedDict):
 
 
 class DeploymentReport(TypedDict):
-    """A change of reference. Only a refit has `accepts` and `left_out`, and only a pending fit has `needed`."""
+    """A change of reference. Only a refit has `incidents`, `accepts` and `left_out`. A pending fit has `needed`."""
 
     id: str
     kind: str
@@ -73,6 +73,7 @@ class DeploymentReport(TypedDict):
     time: float
     version: str | None
     error: str | None
+    incidents: NotRequired[list[str]]
     accepts: NotRequired[str | None]
     left_out: NotRequired[str | None]
     rows: NotRequired[int]

@@ -38,18 +38,22 @@ _FLAGS: dict[str, Any] = {
 
 
 def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's keyword-only parameter `options` by one flag for each field of `FitOptions`."""
+    """Replace a command's keyword-only parameter `options` by one flag for each field of `FitOptions`.
+
+    If that parameter is a dict, the flags have no defaults, and it gets only those that were given.
+    """
+    parameters = dict(inspect.signature(command).parameters)
+    replaced = parameters.pop("options")
+    has_defaults = replaced.annotation is FitOptions
 
     @wraps(command)
     def parse_and_run(**arguments: Any) -> None:
         given = {name: value for name in _FLAGS if (value := arguments.pop(name)) is not None}
         given["types"] = {column: kind for column, _, kind in (one.rpartition("=") for one in given.get("types", ()))}
-        command(options=FitOptions(**given), **arguments)
+        command(options=FitOptions(**given) if has_defaults else given, **arguments)
 
-    parameters = dict(inspect.signature(command).parameters)
-    replaced = parameters.pop("options")
     for name, flag in _FLAGS.items():
-        default = getattr(DEFAULTS, name)
+        default = getattr(DEFAULTS, name) if has_defaults else None
         default = None if default in ((), {}) else default  # Typer takes None for a repeatable flag that is not given.
         parameters[name] = replaced.replace(name=name, annotation=flag, default=default)
     parse_and_run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]

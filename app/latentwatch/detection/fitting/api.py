@@ -104,15 +104,16 @@ def fit(
     return _fit_dataset(dataset, options, device, progress, flow if callable(flow) else None)
 
 
-def refit(manifest: Manifest, batch: Batch, device: str = "auto") -> Reference:
+def refit(manifest: Manifest, batch: Batch, device: str = "auto", options: FitOptions | None = None) -> Reference:
     """Fit a reference with the columns and the options of an earlier one, on other rows.
 
     Args:
         manifest: The manifest of the earlier reference.
         batch: The new rows, read with that manifest's schema.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        options: The options to use in place of those of the earlier reference.
     """
-    options = FitOptions.for_refit(manifest)
+    options = options or FitOptions.for_refit(manifest)
     return _fit_dataset(dataset_for_refit(manifest.schema, batch, options), options, device, lambda *_: None, None)
 
 
