@@ -51,6 +51,10 @@ def serve(
     lease: Annotated[str | None, setting("lease", "Reassign a dead scorer's work after this long.", "TIME")] = None,
     keep_rows: Annotated[int | None, setting("keep-rows", "Keep this many scored rows for a refit.", "N")] = None,
     keep_rows_for: Annotated[str | None, setting("keep-rows-for", "Keep scored rows at most so long.", "TIME")] = None,
+    max_backlog: Annotated[str | None, setting("max-backlog", "A monitor's limit on unscored rows.", "SIZE")] = None,
+    silent_after: Annotated[
+        str | None, setting("silent-after", "Report a feed with no rows for this long, or auto, or never.", "TIME")
+    ] = None,
     ingest_token: Annotated[list[str] | None, _repeatable("ingest-token", "A token that may send rows.")] = None,
     read_token: Annotated[list[str] | None, _repeatable("read-token", "A token that may read results.")] = None,
     admin_token: Annotated[list[str] | None, _repeatable("admin-token", "A token that may do everything.")] = None,
