@@ -1,7 +1,7 @@
 """Apply the alarm rule to a run of windows, and give the JSON that users see. `check` and `serve` share this."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from latentwatch.alarms.rule import update_alarm
 from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
 from latentwatch.core.results import Verdict
 
-_SHOWN = [name for name in Verdict.__dataclass_fields__ if name not in ("levels", "findings", "symptoms")]
+_SHOWN = [field.name for field in fields(Verdict) if field.repr]  # The other fields are internal.
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from latentwatch.alarms.budget import WindowRate
 from latentwatch.alarms.column_cusum import ColumnCusum
 from latentwatch.core.findings import Finding, Severity
+from latentwatch.core.quality import Performance
 from latentwatch.core.results import Feature, OutlierRow, Verdict
 
 # The traffic recovered, the reference was replaced, or the monitor was removed.
@@ -36,15 +37,17 @@ class Incident:
     Attributes:
         severity: "critical" for a step or a gross fault, and "warning" for a gradual or slight change. An incident
             that format 1 stored has no severity, and is read as critical.
-        kind: What has changed. It is always "data".
+        kind: "data" if the traffic has changed, and "performance" if the labels show that the model has got worse.
         slice: The categorical column and the value to which the change is confined, or None.
         findings: One finding for each of the first few columns, with the likeliest cause first.
+        performance: The model's quality since the change began, if the reference has labels. It is estimated for the
+            kind "data", and measured for the kind "performance".
         unusual_window: The window that shows the change best. `rows`, `score` and `p_value` are from its verdict.
     """
 
     id: str
     severity: Severity = "critical"
-    kind: Literal["data"] = "data"
+    kind: Literal["data", "performance"] = "data"
     slice: dict[str, str] | None = None
     began_window: int
     began_at: float | None
@@ -61,6 +64,7 @@ class Incident:
     summary: str
     features: tuple[Feature, ...]
     findings: tuple[Finding, ...] = ()
+    performance: Performance | None = None
     unusual_window: int
     unusual_rows: tuple[OutlierRow, ...]
 
@@ -159,6 +163,7 @@ class AlarmState(Struct, frozen=True, kw_only=True):
         column_cusums: The columns' CUSUMs that are above zero, the highest first.
         waited: The number of windows for which a warning has waited on a step.
         open: The open incidents, the oldest first.
+        estimates: The number, the rows and the estimated quality of each of the last few windows that had one.
     """
 
     window_rate: WindowRate = field(default=WindowRate(), name="pace")
@@ -169,6 +174,7 @@ class AlarmState(Struct, frozen=True, kw_only=True):
     column_cusums: tuple[ColumnCusum, ...] = field(default=(), name="leans")
     waited: int = 0
     open: tuple[OpenIncident, ...] = ()
+    estimates: tuple[tuple[int, int, Performance], ...] = ()
 
     @property
     def incidents(self) -> list[Incident]:
