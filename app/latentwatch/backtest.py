@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate
-from latentwatch.data.chunked import read_timed_batches
+from latentwatch.data.batch_sample import with_places
+from latentwatch.data.chunked import read_sample, read_timed_batches
 from latentwatch.data.schema import Batch
+from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import Reference
+from latentwatch.detection.batch import judge_batch
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_WINDOWS = 256
@@ -53,13 +56,22 @@ def replay(
 
 
 def replay_in_chunks(
-    reference: Reference, rows: Any, false_alarm_every: str | int | None = None, **read_options: Any
+    reference: Reference,
+    rows: Any,
+    false_alarm_every: str | int | None = None,
+    order_check: OrderCheck | None = None,
+    **read_options: Any,
 ) -> Iterator[Backtest]:
-    """Do what `replay` does in constant memory. Each result has only the windows and changes of one chunk."""
+    """Do what `replay` does in constant memory. Each result has only the windows and changes of one chunk.
+
+    An `order_check` is shown all the rows.
+    """
     manifest, state, first = reference.manifest, AlarmState(), 0
     budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
     windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.width)))
     for ordered in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
+        if order_check:
+            order_check.add(ordered.batch)
         windows = [ordered[start : start + size] for start in range(0, len(ordered), size)]
         verdicts = reference.test_many([window.batch for window in windows])
         scored = (
@@ -77,6 +89,25 @@ def replay_in_chunks(
             alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, ordered.rows, saved_rows
         )
         state, first = alarm_run.state, first + len(windows)
+
+
+def replay_batches(
+    reference: Reference, batches: Iterable[Any], false_alarm_every: str | int | None = None, **read_options: Any
+) -> Iterator[Backtest]:
+    """Judge each file or table as one window, as the service judges batches, and yield the result of each in turn.
+
+    The arguments are those of `replay`. A result's `source_rows` are the positions of its sample's rows.
+    """
+    manifest, state = reference.manifest, AlarmState()
+    budget = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every)
+    for window, rows in enumerate(batches):
+        sample = read_sample(manifest.schema, rows, manifest.segment, **read_options)
+        verdict, times = judge_batch(reference, sample.rows, sample.total, budget), sample.rows.times
+        time = float(np.nanmax(times)) if times is not None and np.isfinite(times).any() else None
+        run = evaluate(state, [ScoredWindow(window=window, time=time, verdict=verdict)], budget)
+        saved_rows = {window: with_places(sample.rows, sample.positions)}
+        yield Backtest(run.state, run.windows, run.alarms, run.changes, sample.positions, saved_rows)
+        state = run.state
 
 
 def join_backtests(chunks: Iterable[Backtest]) -> Backtest:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentwatch.cli.check import check_file
+from latentwatch.cli.check import check_files
 from latentwatch.cli.fit import fit_and_save
 from latentwatch.service.runtime.harness import free_port
 from support import ROOT
@@ -72,7 +72,7 @@ def test_check_names_the_first_row_of_a_signals_oddest_segment(tmp_path, capsys)
     fit_and_save(rng.normal(size=4000), tmp_path, "hum", segment=8, flow="whiten", projections=10)
     assert "500 segments of 8 rows" in capsys.readouterr().out
     np.save(tmp_path / "a.npy", rng.normal(size=512) * np.where(np.arange(512) % 128 // 8 == 5, 50, 3))
-    assert check_file(tmp_path, "hum", str(tmp_path / "a.npy"), None, "cpu", as_json=False, report=None)
+    assert check_files(tmp_path, "hum", [str(tmp_path / "a.npy")], None, "cpu", as_json=False, report=None)
     assert int(re.search(r"Oddest +row (\d+)", capsys.readouterr().out)[1]) % 128 == 40
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import latentwatch
 from latentwatch import backtest
-from latentwatch.cli.check import check_file
+from latentwatch.cli.check import check_files
 
 WINDOW = 200
 BREAK, FIXED, WINDOWS = 90, 100, 120
@@ -35,7 +35,9 @@ def folder(tmp_path_factory):
 
 
 def check(folder, capsys, *, as_json=False, report=None):
-    assert check_file(folder, "parcels", str(folder / "traffic.parquet"), None, "cpu", as_json=as_json, report=report)
+    assert check_files(
+        folder, "parcels", [str(folder / "traffic.parquet")], None, "cpu", as_json=as_json, report=report
+    )
     return capsys.readouterr().out
 
 

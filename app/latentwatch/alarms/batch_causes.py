@@ -18,7 +18,9 @@ from latentwatch.core.wording import describe, headline
 
 HINT = 3.0  # A finding with less evidence, in standard deviations, plays no part.
 
-_WHOLE_ROW_SHARE = 0.9  # The whole-row test gets this share of the budget. The symptoms take less than the rest.
+# The whole-row test gets a share of the budget. Beside the symptoms it is small, because two rows with a new category
+# can give a small batch a tiny p-value.
+_SHARE_ALONE, _SHARE_WITH_SYMPTOMS = 0.5, 0.01
 _OWN_SCORE = 6.5  # From this score on, the whole-row test blames a column for a change of its own.
 _RELATED, _CLOSE = 0.1, 0.4  # These are influences of one column on another, in standard deviations.
 _MOST_SHIFTED = 3  # If more columns than this have moved, the population has changed, and that is one cause.
@@ -65,7 +67,8 @@ def find_causes(symptoms: BatchSymptoms, whole_rows: Verdict, budget: float, *, 
             by_column[one.subject.column].append(one)
     groups = ([one for column in group for one in by_column[column]] for group in _group(by_column, symptoms))
     causes = [_cause_of_symptoms(findings, symptoms) for findings in groups]
-    if whole_rows.gross or (whole_rows.p_value <= _WHOLE_ROW_SHARE / budget and whole_rows.effect >= EFFECT_FLOOR):
+    share = _SHARE_WITH_SYMPTOMS if symptoms.columns else _SHARE_ALONE
+    if whole_rows.gross or (whole_rows.p_value <= share / budget and whole_rows.effect >= EFFECT_FLOOR):
         causes += _causes_of_rows(whole_rows, symptoms.columns, is_alone=not causes, ordered=ordered)
     return tuple(sorted(causes, key=lambda cause: (cause.severity != "critical", -cause.effect)))
 

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,54 +12,77 @@ import msgspec
 import numpy as np
 
 from latentwatch.alarms import AlarmState, Incident
-from latentwatch.backtest import Backtest, join_backtests, replay_in_chunks, windows_to_show
+from latentwatch.backtest import Backtest, join_backtests, replay_batches, replay_in_chunks, windows_to_show
+from latentwatch.cli.check_batches import show_batch
+from latentwatch.cli.rows_of_files import name_row, warn_if_sorted
 from latentwatch.cli.terminal import say
 from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import Manifest, check_name
+from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import load
 
 _JSON_FIELDS = "id", "severity", "kind", "slice", "summary", "began_window", "opened_window"
 
 
-def check_file(
+def check_files(
     models: Path,
     name: str,
-    file: str,
+    files: Sequence[str],
     budget: str | None,
     device: str,
     *,
+    as_batches: bool = False,
     as_json: bool,
     report: Path | None,
     **read_options: Any,
-) -> bool:
-    """Replay a file against a saved reference and print the result. Return whether there was an incident."""
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise BadInput(f"--report needs a file in a folder that exists, not {report}")
-    if report and report.exists() and Path(file).exists() and report.samefile(file):
-        raise BadInput(f"--report would overwrite {file}")
+) -> list[Incident]:
+    """Replay a file, or judge some batches, against a saved reference. Print the result, and return the incidents."""
+    _check_paths(files, report, as_batches=as_batches)
     reference = load(models / check_name(name), device)
-    summary = _Summary(reference.manifest)
+    manifest, names = reference.manifest, ["standard input" if file == "-" else file for file in files]
+    summary, order_check = _Summary(manifest), OrderCheck(manifest.schema)
+    # A reference that was fitted in order expects neighbouring rows to be alike.
+    checks_order = not as_batches and manifest.order != "time" and manifest.segment == 1
 
     def chunks() -> Iterator[Backtest]:
-        for chunk in replay_in_chunks(reference, file, budget, **read_options):
+        if as_batches:
+            results = replay_batches(reference, files, budget, **read_options)
+        else:
+            results = replay_in_chunks(
+                reference, files[0], budget, order_check if checks_order else None, **read_options
+            )
+        for chunk in results:
             summary.add(chunk)
             if as_json:
                 print(msgspec.json.Encoder().encode_lines(_json_lines(chunk, summary.incidents)).decode(), end="")
+            elif as_batches:
+                show_batch(manifest, names, chunk)
             yield chunk
 
     if report:
         from latentwatch.cli.report import write_report
 
-        write_report(
-            report, name, reference, join_backtests(chunks()), "standard input" if file == "-" else Path(file).name
-        )
+        source = Path(names[0]).name if len(files) == 1 else f"{len(files):,} files"
+        write_report(report, name, reference, join_backtests(chunks()), source)
     else:
         deque(chunks(), maxlen=0)
-    if not as_json:
+    if not as_json and not as_batches:
         summary.show()
-        if report:
-            say(f"Wrote {report}.")
-    return bool(summary.incidents)
+    if summary.incidents and checks_order:
+        warn_if_sorted(order_check)
+    if report and not as_json:
+        say(f"Wrote {report}.")
+    return list(summary.incidents.values())
+
+
+def _check_paths(files: Sequence[str], report: Path | None, *, as_batches: bool) -> None:
+    if len(files) > 1 and not as_batches:
+        raise BadInput("give one file, or add --batch to judge each file as one window")
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise BadInput(f"--report needs a file in a folder that exists, not {report}")
+    for file in files:
+        if report and report.exists() and Path(file).exists() and report.samefile(file):
+            raise BadInput(f"--report would overwrite {file}")
 
 
 def _json_lines(chunk: Backtest, incidents: dict[str, Incident]) -> Iterator[dict[str, Any]]:
@@ -112,7 +135,7 @@ class _Summary:
             end = incident.resolved_window
             say(f"  Ended    {'not by the end of the file' if end is None else self._place(end)}")
             places = self._positions[incident.unusual_window]
-            outliers = [f"row {places[one.row]}" if one.id is None else f"id {one.id}" for one in incident.unusual_rows]
+            outliers = [name_row(self._manifest, one, places) for one in incident.unusual_rows]
             if outliers:
                 say(f"  Oddest   {', '.join(outliers)}")
         # The level from which evidence is worth a mention was chosen by hand.

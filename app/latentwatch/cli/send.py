@@ -6,9 +6,10 @@ The sizes of a request were chosen by hand, to stay below the service's limits. 
 import io
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -16,13 +17,16 @@ import numpy as np
 import pandas as pd
 
 from latentwatch.cli.remote import call, connect, describe_refusal, document_of
+from latentwatch.cli.rows_of_files import warn_if_sorted
 from latentwatch.core.errors import BadInput, LatentwatchError
 from latentwatch.core.retry_after import parse_retry_after
-from latentwatch.data.chunked import read_timed_batches
+from latentwatch.data.batch_sample import with_places
+from latentwatch.data.chunked import OrderedBatch, read_sample, read_timed_batches
 from latentwatch.data.manifest import check_name
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.tables import has_names
+from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.data.sources import open_rows
 
 _VALUES_PER_REQUEST = 250_000
@@ -38,6 +42,22 @@ class _Body(NamedTuple):
     content: bytes
     media_type: str
     positions: np.ndarray
+    headers: Mapping[str, str] = {}
+
+
+class _Monitor(msgspec.Struct):
+    """What a sender needs to know about a monitor. It has no schema while it is learning."""
+
+    schema: Schema | None
+    segment: int = 1
+    order: str = "time"
+
+
+class SentBatch(NamedTuple):
+    """The number of rows in a batch, and whether the service had the batch already."""
+
+    rows: int
+    is_repeat: bool
 
 
 def send_rows(url: str, name: str, rows: Any, token: str | None = None, **read_options: Any) -> int:
@@ -50,24 +70,54 @@ def send_rows(url: str, name: str, rows: Any, token: str | None = None, **read_o
         token: A token that may send rows, if the service needs one.
         read_options: Passed to `ReadOptions`.
     """
-    monitor, sent = f"/v1/monitors/{check_name(name)}", 0
-    try:
-        schema = msgspec.convert(call(url, token, "GET", f"{monitor}/columns")["schema"], Schema | None)
-    except (KeyError, msgspec.ValidationError):
-        raise LatentwatchError("the service at --url is not this release of latentwatch") from None
+    monitor, sent = _describe(url, name, token), 0
+    schema = monitor.schema
+    order_check = OrderCheck(schema) if schema and monitor.order != "time" and monitor.segment == 1 else None
+    bodies = _typed_bodies(schema, rows, read_options, order_check) if schema else _raw_bodies(rows, read_options)
     try:
         with connect(url, token) as client:
-            for body in _typed_bodies(schema, rows, read_options) if schema else _raw_bodies(rows, read_options):
-                _require_success(_post(client, f"{monitor}/rows", body), body)
+            for body in bodies:
+                _require_success(_post(client, f"/v1/monitors/{name}/rows", body), body)
                 sent += len(body.positions)
     except LatentwatchError as error:
         raise LatentwatchError(error.message + f"; {sent:,} rows were accepted") from None
+    if order_check:
+        warn_if_sorted(order_check)
     return sent
+
+
+def send_batch(
+    url: str, name: str, rows: Any, token: str | None = None, batch_id: str | None = None, **read_options: Any
+) -> SentBatch:
+    """Send rows to be judged as one window. Their sample goes in one request, so all of it is stored or none.
+
+    The arguments are those of `send_rows`. The service stores only one batch under each `batch_id`.
+    """
+    monitor = _describe(url, name, token)
+    if (schema := monitor.schema) is None:
+        raise LatentwatchError(f"{name} is still learning, so it cannot judge a batch; send the rows without --batch")
+    sample = read_sample(schema, rows, monitor.segment, **read_options)
+    headers = {"batch-rows": str(sample.total)} | ({"batch-id": quote(batch_id)} if batch_id else {})
+    records = _records(schema, sample.rows)
+    document = {"rows": records, "ids": _ids(schema, OrderedBatch(sample.rows, sample.positions))}
+    if schema.named and not schema.image:  # The names are sent once, since they could be most of the request.
+        document |= {"columns": list(records[0]), "rows": [list(record.values()) for record in records]}
+    body = _Body(msgspec.json.encode(document, enc_hook=_plain), "application/json", sample.positions, headers)
+    with connect(url, token) as client:
+        _require_success(reply := _post(client, f"/v1/monitors/{name}/batches", body), body)
+    return SentBatch(sample.total, bool(document_of(reply).get("repeat")))
+
+
+def _describe(url: str, name: str, token: str | None) -> _Monitor:
+    try:
+        return msgspec.convert(call(url, token, "GET", f"/v1/monitors/{check_name(name)}/columns"), _Monitor)
+    except msgspec.ValidationError:
+        raise LatentwatchError("the service at --url is not this release of latentwatch") from None
 
 
 def _post(client: httpx.Client, route: str, body: _Body) -> httpx.Response:
     """Post a body, with retries that honour Retry-After. The idempotency key makes the service store it only once."""
-    headers = {"content-type": body.media_type, "idempotency-key": uuid.uuid4().hex}
+    headers = {"content-type": body.media_type, "idempotency-key": uuid.uuid4().hex, **body.headers}
     deadline = time.monotonic() + _RETRY_SECONDS
     while True:
         pause = 1.0
@@ -97,19 +147,32 @@ def _rows_at_once(width: int) -> int:
     return max(1, min(_ROWS_PER_REQUEST, _VALUES_PER_REQUEST // width))
 
 
-def _typed_bodies(schema: Schema, rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
+def _typed_bodies(
+    schema: Schema, rows: Any, read_options: dict[str, Any], order_check: OrderCheck | None = None
+) -> Iterator[_Body]:
     """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON."""
     as_array = schema.image or schema.names_by_position(schema.width) == list(schema.numeric)
     for ordered in read_timed_batches(schema, rows, _rows_at_once(schema.width), **read_options):
         batch = ordered.batch
-        if as_array and batch.ids is None and batch.times is None:
+        if order_check:
+            order_check.add(batch)
+        if as_array and batch.ids is None and batch.times is None and (np.diff(ordered.rows) == 1).all():
             np.save(content := io.BytesIO(), batch.numbers.reshape(len(batch), *schema.image or [-1]))
-            yield _Body(content.getvalue(), "application/x-npy", ordered.rows)
+            yield _Body(content.getvalue(), "application/x-npy", ordered.rows, {"first-row": str(ordered.rows[0])})
         else:
-            yield from _json_bodies(_records(schema, batch), ordered.rows)
+            yield from _json_bodies(_records(schema, batch), ordered.rows, _ids(schema, ordered))
 
 
-def _records(schema: Schema, batch: Batch) -> list[dict[str, Any]]:
+def _ids(schema: Schema, rows: OrderedBatch) -> list[str] | None:
+    """Return the names of rows that have no column of ids: the files of photos, or else their places in the file."""
+    if schema.id_column and rows.batch.ids is not None:
+        return None
+    return cast(np.ndarray, with_places(rows.batch, rows.rows).ids).tolist()
+
+
+def _records(schema: Schema, batch: Batch) -> list[Any]:
+    if schema.image:
+        return batch.numbers.tolist()
     start = len(schema.scalars)
     columns = dict(zip(schema.numeric, batch.numbers[:, :start].T, strict=False))
     for vector in schema.vectors:
@@ -135,14 +198,14 @@ def _raw_bodies(rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
                 yield from _json_bodies(records, np.arange(first, first := first + len(records)))
 
 
-def _json_bodies(rows: list[Any], positions: np.ndarray) -> Iterator[_Body]:
+def _json_bodies(rows: list[Any], positions: np.ndarray, ids: list[str] | None = None) -> Iterator[_Body]:
     """Yield the rows as one JSON body, or split them until each body is small enough."""
-    content = msgspec.json.encode({"rows": rows}, enc_hook=_plain)
+    content = msgspec.json.encode({"rows": rows, "ids": ids}, enc_hook=_plain)
     if len(content) <= _BYTES_PER_REQUEST or len(rows) == 1:
         yield _Body(content, "application/json", positions)
     else:
         for half in slice(len(rows) // 2), slice(len(rows) // 2, None):
-            yield from _json_bodies(rows[half], positions[half])
+            yield from _json_bodies(rows[half], positions[half], ids and ids[half])
 
 
 def _plain(cell: object) -> object:

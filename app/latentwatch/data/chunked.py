@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from latentwatch.core.errors import Unavailable
+from latentwatch.data.batch_sample import BatchSample, sample_batch
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of, extra_columns
@@ -78,6 +79,18 @@ def read_timed_batches(schema: Schema, rows: Any, size: int, **read_options: Any
                 held = [joined[count - count % size :]] if count % size else []
         if held:
             yield OrderedBatch.join(held)
+
+
+def read_sample(schema: Schema, rows: Any, segment: int = 1, **read_options: Any) -> BatchSample:
+    """Read rows as one batch, and return its sample. Only the rows of a signal need to be put in order of time."""
+    if segment > 1:
+        size = segment * max(1, _SORTED_VALUES // (segment * schema.width))
+        return sample_batch((one.batch for one in read_timed_batches(schema, rows, size, **read_options)), segment)
+    options = ReadOptions(schema=schema, **read_options)
+    with open_rows(rows, options) as source:
+        parser = time_parser_of(schema, source.chunks(), options.dates)
+        batches = (ordered.batch for ordered in _as_stored(schema, source, parser))
+        return sample_batch(one if parser and parser.tells_time else replace(one, times=None) for one in batches)
 
 
 def _as_stored(schema: Schema, source: ChunkReader, parser: TimeParser | None) -> Iterator[OrderedBatch]:

@@ -70,7 +70,8 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
         return BatchSymptoms()
     (symptoms, windows), table = measured, measured[0].statistics
     # However large the batch is, the error of the reference remains. Repeated rows in the reference add to it.
-    independent_rows = reference.manifest.rows / float(reference.fitted.calibration.arrays["bank"][1])
+    multiplicity = float(reference.fitted.calibration.arrays["bank"][1])
+    independent_rows = reference.manifest.rows / multiplicity
     in_one_window = symptoms.noise[-1] / standard_errors(table.lengths)[-1]
     error = in_one_window * math.sqrt(1 / windows + symptoms.rows / independent_rows + 1 / _CENTRE_WINDOWS)
     centres, spreads = null.at(sample, without_times=symptoms.without_times)
@@ -82,7 +83,7 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
     # A series that has only just left its usual range may be following the season, so that is a warning.
     beyond = (deviations - threshold(len(table.subjects), budget) * spreads).min(0) * symptoms.units
     is_critical = np.where(table.rising, effects, np.nan_to_num(beyond)) >= MATERIAL_EFFECT
-    nats = symptoms.values[table.absences] * null.worth(sample) / len(sample)
+    nats = null.absence_evidence(sample, symptoms, multiplicity)
     # Nats are turned into the standard deviations that have the same tail probability, or a larger one.
     evidence[table.absences] = np.sqrt((2 * nats - np.log(4 * np.pi * nats.clip(1))).clip(0))
     effects[table.absences], is_critical[table.absences] = 1, True

@@ -1,5 +1,6 @@
 """Declare the commands that read a file."""
 
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from latentwatch.cli.commands.fit_options import with_fit_options
 from latentwatch.cli.commands.options import (
     DEFAULT_URL,
+    FILE_HELP,
     Device,
     FalseAlarmEvery,
     File,
@@ -17,6 +19,7 @@ from latentwatch.cli.commands.options import (
     option,
 )
 from latentwatch.cli.commands.service import Token
+from latentwatch.core.errors import BadInput
 from latentwatch.fit_options import FitOptions
 
 app = typer.Typer()
@@ -26,6 +29,15 @@ Dates = Annotated[str | None, option("dates", "Say day-first or month-first if 0
 Header = Annotated[int | None, option("header", "The line that names the columns, or 0 if none does.", "LINE")]
 Sheet = Annotated[str | None, option("sheet", "The sheet to read, if a workbook has several.", "NAME")]
 Encoding = Annotated[str | None, option("encoding", "The file's text encoding, such as cp1250.", "NAME")]
+AsBatch = Annotated[bool, typer.Option("--batch", help="Judge a whole file as one window, in any order of rows.")]
+Files = Annotated[list[str], typer.Argument(metavar="FILE", help=f"{FILE_HELP} With --batch, there may be several.")]
+
+
+class FailOn(StrEnum):
+    """The least severity of an incident that makes `check` fail."""
+
+    WARNING = auto()
+    CRITICAL = auto()
 
 
 @app.command()
@@ -55,8 +67,12 @@ def fit(
 @app.command()
 def check(
     name: Name,
-    file: File,
+    files: Files,
     models: Models = Path("models"),
+    batch: AsBatch = False,
+    fail_on: Annotated[
+        FailOn, option("fail-on", "The least severity that gives the exit status 1: warning or critical.", "SEVERITY")
+    ] = FailOn.WARNING,
     json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each window.")] = False,
     report: Annotated[Path | None, option("report", "Also write a page with the charts.", "FILE.html")] = None,
     decimal: Decimal = None,
@@ -69,13 +85,15 @@ def check(
 ) -> None:
     """Replay a file, and show when and why it would have raised an alarm.
 
-    The exit status is 0 for no alarm, 1 for an alarm of any severity, and 2 for an error.
+    The exit status is 0 for no alarm, 1 for an alarm of at least the severity of --fail-on, and 2 for an error.
     """
-    from latentwatch.cli.check import check_file
+    from latentwatch.cli.check import check_files
 
     read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
-    paged = check_file(models, name, file, false_alarm_every, device, as_json=json, report=report, **read_options)
-    raise typer.Exit(int(paged))
+    incidents = check_files(
+        models, name, files, false_alarm_every, device, as_batches=batch, as_json=json, report=report, **read_options
+    )
+    raise typer.Exit(int(any(one.severity in ("critical", fail_on) for one in incidents)))
 
 
 @app.command()
@@ -84,6 +102,8 @@ def send(
     file: File,
     url: Url = DEFAULT_URL,
     token: Token = None,
+    batch: AsBatch = False,
+    batch_id: Annotated[str | None, option("batch-id", "Name the batch. Each name is stored only once.", "ID")] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     header: Header = None,
@@ -91,7 +111,14 @@ def send(
     encoding: Encoding = None,
 ) -> None:
     """Send a file's rows to a running service."""
-    from latentwatch.cli.send import send_rows
+    from latentwatch.cli.send import send_batch, send_rows
 
     read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
-    print(f"Sent {send_rows(url, name, file, token, **read_options):,} rows to {name}.")
+    if batch_id is not None and not batch:
+        raise BadInput("--batch-id needs --batch")
+    if not batch:
+        print(f"Sent {send_rows(url, name, file, token, **read_options):,} rows to {name}.")
+    elif (sent := send_batch(url, name, file, token, batch_id, **read_options)).is_repeat:
+        print(f"{name} already has this batch, so it is not judged again. To repeat it, give it a new --batch-id.")
+    else:
+        print(f"Sent {sent.rows:,} rows to {name} as one batch.")

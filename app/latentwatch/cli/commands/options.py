@@ -17,14 +17,11 @@ def setting(name: str, help: str, metavar: str) -> Any:
     return option(name, help, metavar, from_environment=True)
 
 
-File = Annotated[
-    str,
-    typer.Argument(
-        metavar="FILE",
-        help="A CSV, TSV, JSON Lines, Parquet, xlsx, .npy or .npz file, which may be gzipped, or a folder of images. "
-        "FILE.npz:KEY picks one array, and - reads standard input.",
-    ),
-]
+FILE_HELP = (
+    "A CSV, TSV, JSON Lines, Parquet, xlsx, .npy or .npz file, which may be gzipped, or a folder of images. "
+    "FILE.npz:KEY picks one array, and - reads standard input."
+)
+File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's name.")]
 Models = Annotated[Path, setting("models", "The folder of fitted references.", "DIR")]
 Device = Annotated[str, setting("device", "The device to compute on: auto, cpu or cuda.", "DEVICE")]

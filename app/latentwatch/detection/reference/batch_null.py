@@ -120,6 +120,18 @@ class BatchNull:
         rows, span = self.extent
         return min(len(sample), rows * (_span(sample) / span if span and _span(sample) else _UNKNOWN_SPAN))
 
+    def absence_evidence(self, sample: Batch, symptoms: Symptoms, multiplicity: float) -> np.ndarray:
+        """Return, in nats, how unlikely it is that a healthy batch lacks each value that this one lacks.
+
+        If n independent rows have a value c times, m more rows lack it with a chance of at most (n / (n + m))^c.
+        `multiplicity` is how often a typical row of the reference occurs.
+        """
+        positions = symptoms.statistics.absences
+        if len(self.lengths):  # Values come in bursts, which the evidence of the windows allows for.
+            return symptoms.values[positions] * self.worth(sample) / len(sample)
+        rows = min(self.extent[0] / multiplicity, _USUAL_ROWS)
+        return (symptoms.observed[positions] == 0) * self.usual[positions] * rows * np.log1p(len(sample) / rows)
+
     def at(self, sample: Batch, *, without_times: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the centres and spreads of all the lengths that a batch may resemble, with a row for each length."""
         if not len(self.lengths):

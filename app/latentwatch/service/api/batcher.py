@@ -6,12 +6,15 @@ The limits on a group were chosen by hand. A larger group saves calls, but keeps
 import asyncio
 import hashlib
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from latentwatch.core.errors import Unavailable
+from latentwatch.core.errors import BadInput, Conflict, Unavailable
+from latentwatch.data.batch_sample import digest_of, sample_batch, with_places
 from latentwatch.data.schema import Batch
+from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.store import MonitorStore
-from latentwatch.service.store.monitor import AppendRequest, pack_chunks
+from latentwatch.service.store.deployments import is_placeholder
+from latentwatch.service.store.monitor import AppendRequest, RepeatedBatch, pack_chunks
 
 _GROUP_VALUES = 1 << 18
 _GROUP_REQUESTS = 2000
@@ -41,14 +44,43 @@ class WriteBatcher:
 
     async def accept(self, batch: Batch, key: str | None, extra_columns: list[str], *, large: bool = False) -> None:
         """Return once Redis has the rows. There is no timer: a group is whatever arrived during the previous write."""
-        digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=14).digest() if key else None
-        request = _Request(batch, digest, extra_columns, asyncio.get_running_loop().create_future())
+        request = _Request(
+            batch, _digest(key) if key else None, extra_columns, asyncio.get_running_loop().create_future()
+        )
         if large:  # It is written alone, so that no other request waits for it.
             return await self._append([request], large=True)
         self._queued.append(request)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         await request.stored
+
+    async def accept_batch(
+        self, rows: Batch, key: str | None, extra_columns: list[str], whole: BatchRequest, segment: int
+    ) -> None:
+        """Store the sample of a batch as one window, in a single step. Set `whole.is_repeat` if it was there before."""
+        if is_placeholder(self._version):
+            raise Conflict("the monitor is still learning, so it cannot judge a batch; send the rows as a stream")
+        if (total := len(rows) if whole.rows is None else whole.rows) < len(rows):
+            raise BadInput(f"the header Batch-Rows says {total:,}, but the body alone has {len(rows):,} rows")
+
+        def prepare() -> AppendRequest:
+            sample = replace(sample_batch([rows], segment), total=total)
+            # A key has its own name space here, so that a streamed request with the same key does not hide a batch.
+            name = f"batch id {whole.id}" if whole.id else key and f"batch key {key}"
+            return AppendRequest(
+                chunks=pack_chunks(with_places(sample.rows, sample.positions)),
+                keys=[_digest(name)] if name else [],
+                extra_columns=[extra_columns] if extra_columns else [],
+                batch_rows=total,
+                digest="" if whole.id else digest_of(sample),
+            )
+
+        try:
+            if await self._store.append(await asyncio.to_thread(prepare), self._version, self._max_age):
+                whole.is_repeat = True
+                await self._store.append(AppendRequest(chunks=(), repeats=1), self._version, self._max_age)
+        except RepeatedBatch:
+            whole.is_repeat = True
 
     async def _write(self) -> None:
         while self._queued:
@@ -90,6 +122,10 @@ class WriteBatcher:
                 return
             for key in seen:
                 del fresh[key]
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=14).digest()
 
 
 def _pack(requests: list[_Request]) -> list[tuple[int, bytes]]:

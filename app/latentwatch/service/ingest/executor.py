@@ -8,6 +8,7 @@ from typing import Any
 
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.batch_headers import row_number
 from latentwatch.service.ingest.native import CSV_TYPES, NPY_MAGIC
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.ingest.request import RawRequest
@@ -55,6 +56,8 @@ def decode_request(decode: Decoder, request: RawRequest) -> Payload:
     """Decode a request here. X-Request-Id names its rows, unless the format has an id of its own."""
     payload = decode(request)
     payload.request_id = payload.request_id or request.headers.get("x-request-id")
+    if "first-row" in request.headers:
+        payload.first_row = row_number(request.headers, "First-Row")
     return payload
 
 

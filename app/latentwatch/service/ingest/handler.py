@@ -6,6 +6,7 @@ from typing import Protocol
 
 from latentwatch.core.errors import BadInput
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
+from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.ingest.executor import Executor, OffloadedPayload, choose_executor, decode_request
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.ingest.request import RawRequest
@@ -18,7 +19,9 @@ WORKERS = 2  # Each can need 1 GiB for the worst request that the limits allow.
 class RowSink(Protocol):
     """The interface through which the handler stores rows. `api.service.Service` implements it."""
 
-    async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
+    async def accept(
+        self, name: str, payload: Payload, *, large: bool, key: str | None = None, whole: BatchRequest | None = None
+    ) -> int:
         """Store the rows for monitor `name` and return their number. Read a `large` payload in a thread."""
 
 
@@ -70,5 +73,9 @@ class IngestHandler:
         decode, key_of = context.format.decode, context.format.envelope.idempotency_key
         key = key or (key_of(request) if inline else await asyncio.to_thread(key_of, request))
         payload = decode_request(decode, request) if inline else OffloadedPayload(self._workers, decode, request)
+        if context.format.takes_batches:
+            whole = BatchRequest.of(request.headers)
+            accepted = await self._sink.accept(context.monitor, payload, large=not inline, key=key, whole=whole)
+            return Receipt(monitor=context.monitor, accepted=whole.rows or accepted, is_repeat=whole.is_repeat)
         accepted = await self._sink.accept(context.monitor, payload, large=not inline, key=key)
         return Receipt(monitor=context.monitor, accepted=accepted, request_id=payload.request_id)

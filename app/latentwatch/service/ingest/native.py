@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import TOTALS
 from latentwatch.data.schema.from_records import blank_missing_words
 from latentwatch.data.schema.names import are_positions
-from latentwatch.service.ingest import limits
+from latentwatch.service.ingest import batch_headers, limits
 from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
@@ -173,4 +173,13 @@ FORMAT = WireFormat(
     reply=lambda receipt: {"accepted": receipt.accepted},
     status=202,
     bad_rows_status=422,
+    headers={"First-Row": 'The place of the first row in its file. Rows without ids are then named as in "row 96".'},
+)
+BATCH_FORMAT = replace(
+    FORMAT,
+    summary="Judge these rows as one window, in any order",
+    paths=(batch_headers.PATH,),
+    reply=lambda receipt: {"accepted": receipt.accepted, "repeat": receipt.is_repeat},
+    takes_batches=True,
+    headers=batch_headers.HEADERS,
 )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentwatch.core.errors import BadInput
+from latentwatch.data.batch_sample import with_places
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import as_rows, batch_from_array, batch_from_columns, is_column, plain_cells
 from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
@@ -22,6 +23,7 @@ class Payload(ABC):
 
     ids: Any = None  # There is one for each row, as the sender gave it.
     request_id: str | None = None  # It names the rows, unless they have ids of their own.
+    first_row: int | None = None  # If nothing else names the rows, their places in a file do, counted from this.
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
         """Return the rows as a batch, and the names of any columns that the schema lacks."""
@@ -30,6 +32,8 @@ class Payload(ABC):
             stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
             ids = [stem] if len(batch) == 1 else [f"{stem}[{row}]" for row in range(len(batch))]
             batch = replace(batch, ids=np.array(ids, object))
+        if self.first_row is not None:
+            batch = with_places(batch, self.first_row + np.arange(len(batch)))
         return batch, extra
 
     def records(self) -> list[Any]:

@@ -9,4 +9,5 @@ FORMATS = (
     kserve_v1.FORMAT,
     seldon.FORMAT,
     mlflow.FORMAT,
+    native.BATCH_FORMAT,
 )

@@ -19,6 +19,7 @@ class Receipt:
     monitor: str
     accepted: int
     request_id: str | None = None
+    is_repeat: bool = False  # Only a batch's receipt tells this.
 
 
 class Envelope:
@@ -68,6 +69,8 @@ class WireFormat:
         status: The status of an acknowledgement.
         bad_rows_status: The status for rows that do not fit the monitor.
         envelope: The hooks, if the format carries other requests.
+        takes_batches: Whether each request is a batch, which is judged as one window.
+        headers: The description of each optional header that only this format has.
     """
 
     summary: str
@@ -80,3 +83,5 @@ class WireFormat:
     status: int = 200
     bad_rows_status: int = 400
     envelope: Envelope = field(default_factory=Envelope)
+    takes_batches: bool = False
+    headers: dict[str, str] = field(default_factory=dict)

@@ -1,5 +1,7 @@
 """Read a monitor's stored rows and verdicts in small pieces, so that Redis serves other requests in between."""
 
+from dataclasses import replace
+
 import msgspec
 
 from latentwatch.alarms import Incident
@@ -36,6 +38,7 @@ async def read_verdicts(monitor_store: MonitorStore, scored: int, stop: int, row
     """Return the verdicts before window `stop`, oldest first, as far back as it takes to cover `rows` rows.
 
     `scored` is a recent count of the scored windows. There are fewer verdicts if the history does not go that far.
+    Each verdict's `rows` counts the rows that are stored, which for a batch are those of its sample.
     """
     verdicts: list[Verdict] = []
     skip = scored - stop
@@ -43,7 +46,8 @@ async def read_verdicts(monitor_store: MonitorStore, scored: int, stop: int, row
         skip += len(page)
         for stored in page:  # New verdicts push the others back, so one may come twice.
             if rows > 0 and msgspec.json.decode(stored, type=_Numbered).window == stop - len(verdicts) - 1:
-                verdicts.append(msgspec.json.decode(stored, type=Verdict))
+                verdict = msgspec.json.decode(stored, type=Verdict)
+                verdicts.append(replace(verdict, rows=verdict.sampled_rows or verdict.rows))
                 rows -= verdicts[-1].rows
     return verdicts[::-1]
 

@@ -5,9 +5,11 @@ import time
 
 import torch
 
+from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.detection import Reference
+from latentwatch.detection.batch import judge_batch
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.warmup import decode_raw_rows
@@ -40,7 +42,9 @@ class ModelCache:
         self.references = {version: one for version, one in self.references.items() if version in versions}
         self._cpu_copies = {version: one for version, one in self._cpu_copies.items() if version in versions}
 
-    def judge(self, reference: Reference, lease: Lease, stored: list[Batch]) -> tuple[list[Verdict], dict[int, Batch]]:
+    def judge(
+        self, reference: Reference, lease: Lease, stored: list[Batch], budget: FalseAlarmBudget
+    ) -> tuple[list[Verdict], dict[int, Batch]]:
         """Return a verdict for each window of `lease`, and the decoded rows of the tested ones by window number."""
         version, schema = reference.manifest.version, reference.manifest.schema
         verdicts, batches = {}, {}
@@ -51,7 +55,10 @@ class ModelCache:
                 verdicts[window.number] = Verdict(rows=window.rows, reference=version, status="other_schema")
             else:
                 batches[window.number] = batch
-        verdicts.update(zip(batches, self._test(reference, list(batches.values())), strict=True))
+                if window.batch_rows:
+                    verdicts[window.number] = judge_batch(reference, batch, window.batch_rows, budget)
+        streamed = {number: batch for number, batch in batches.items() if number not in verdicts}
+        verdicts.update(zip(streamed, self._test(reference, list(streamed.values())), strict=True))
         return [verdicts[window.number] for window in lease.windows], batches
 
     def _load(self, version: str, device: str) -> Reference:

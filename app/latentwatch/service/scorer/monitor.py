@@ -114,12 +114,16 @@ class Scorer:
         elif verdicts is None and lease.windows:
             if (rows := await self._queue.rows(lease)) is None:
                 return
-            verdicts, batches = await self._compute(partial(self._models.judge, reference, lease, rows), lease)
+            judge = partial(self._models.judge, reference, lease, rows, self._budget(reference))
+            verdicts, batches = await self._compute(judge, lease)
         if lease.state is None:
             await self._queue.save_verdicts(lease, verdicts or [])
         else:
             draw = partial(self._draw, lease, reference, batches)
             await self._commit(lease, lease.state, reference, verdicts or [], draw)
+
+    def _budget(self, reference: Reference) -> FalseAlarmBudget:
+        return FalseAlarmBudget.parse(self._config.false_alarm_every or reference.manifest.false_alarm_every)
 
     async def _reference_for(self, lease: Lease) -> Reference:
         """Return the reference that was served when the windows closed or, if that is gone, the present one."""
@@ -143,8 +147,7 @@ class Scorer:
             ScoredWindow(window=window.number, time=window.time, verdict=verdict)
             for window, verdict in zip(lease.windows, verdicts, strict=True)
         )
-        budget = FalseAlarmBudget.parse(self._config.false_alarm_every or reference.manifest.false_alarm_every)
-        alarm_run = evaluate(state, scored, budget, lease.incident_prefix)
+        alarm_run = evaluate(state, scored, self._budget(reference), lease.incident_prefix)
         await self._charts.record(draw, alarm_run)
         if ended:
             alarm_run = replace(alarm_run, changes=[*ended, *alarm_run.changes])

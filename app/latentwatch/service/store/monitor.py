@@ -39,12 +39,19 @@ class ReferenceChanged(Exception):
     """Report that rows were parsed for a reference that is not being served any more."""
 
 
+class RepeatedBatch(Exception):
+    """Report that a batch was not stored, because it equals the one before it."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AppendRequest:
     """Hold the rows of some HTTP requests, ready to be stored in one call.
 
     `keys` are the requests' idempotency keys. `extra_columns` has the names of the unknown columns of each request that
     had any. `repeats` counts the requests that were left out because their keys had been seen before.
+
+    If `batch_rows` is above 0, the rows are the sample of a batch of that many rows. A batch with the `digest` of the
+    one before it is a repeat.
     """
 
     chunks: Sequence[tuple[int, bytes]]
@@ -52,6 +59,8 @@ class AppendRequest:
     keys: Collection[bytes] = ()
     extra_columns: Sequence[list[str]] = ()
     repeats: int = 0
+    batch_rows: int = 0
+    digest: str = ""
 
 
 def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
@@ -76,6 +85,7 @@ class MonitorStore:
         staged = sum(len(chunk) for _, chunk in request.chunks) > _AT_ONCE_BYTES
         chunks, refusal = await self._stage(request.chunks) if staged else (request.chunks, None)
         arguments += len(extra), details, request.repeats, "staged" if staged else "batch"
+        arguments += request.batch_rows, request.digest
         arguments += len(request.keys), *request.keys, *(field for chunk in chunks for field in chunk)
         reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
@@ -86,6 +96,8 @@ class MonitorStore:
             reply = refusal
         if reply == b"unstaged":
             raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
+        if reply == b"repeat":
+            raise RepeatedBatch
         if reply == b"swapped":
             raise ReferenceChanged
         if reply == b"backlog":

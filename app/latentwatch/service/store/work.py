@@ -39,7 +39,10 @@ class QueueConfig:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClosedWindow:
-    """Describe a window with the rows from `start` up to `stop`. The chunk `through` has or follows its last row."""
+    """Describe a window with the rows from `start` up to `stop`. The chunk `through` has or follows its last row.
+
+    If the rows are the sample of a batch, `batch_rows` is the size of the whole batch. Otherwise it is 0.
+    """
 
     number: int
     time: float
@@ -47,6 +50,7 @@ class ClosedWindow:
     stop: int
     through: int
     layout: str
+    batch_rows: int = 0
 
     @property
     def rows(self) -> int:
@@ -115,6 +119,7 @@ class WorkQueue:
                 stop=int(entry["stop"]),
                 through=int(entry["through"]),
                 layout=entry["layout"].decode(),
+                batch_rows=int(entry.get("batch_rows", 0)),
             )
             for number, entry in enumerate(entries, claim["first"])
         ]

@@ -17,12 +17,15 @@ def routes(service: Service) -> APIRouter:
     """Return the routes that describe the service as a model server, and each monitor as a model."""
     router = APIRouter(tags=["ingest"])
 
-    @router.get("/v1/monitors/{name}/columns", openapi_extra=spec({"schema": Schema | None}))
+    @router.get(
+        "/v1/monitors/{name}/columns", openapi_extra=spec({"schema": Schema | None, "segment": int, "order": str})
+    )
     async def show_columns(name: str) -> Response:
         """Show the monitor's schema, without its notes on the reference's values. It is null during learning."""
         schema = (handle := service.find(name)).manifest.schema
         columns = tuple(replace(column, note="") for column in schema.columns)
-        return json_reply({"schema": None if handle.learning else schema.replace(columns=columns)})
+        shown = None if handle.learning else schema.replace(columns=columns)
+        return json_reply({"schema": shown, "segment": handle.manifest.segment, "order": handle.manifest.order})
 
     @router.get("/v2", openapi_extra=spec({"name": str, "version": str, "extensions": list[str]}))
     async def server_metadata() -> Response:

@@ -97,12 +97,13 @@ def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
     # A refusal has the format's own shape, or the plain one if a middleware has refused the request.
     refusal = {"anyOf": [schema_like(wire_format.refusal(LatentwatchError(), 400)), REFUSAL]}
     about_key = "A repeat under the same key stores nothing."
-    key = {"name": "Idempotency-Key", "in": "header", "description": about_key, "schema": TEXT}
+    described = {"Idempotency-Key": about_key} | wire_format.headers
+    headers = [{"name": name, "in": "header", "description": text, "schema": TEXT} for name, text in described.items()]
     return {
         "tags": ["ingest"],
         "summary": wire_format.summary,
         "operationId": re.sub(r"\W", "_", f"take_rows{path}_post"),  # The id has the form that FastAPI uses.
-        "parameters": [*path_parameters(path), key],
+        "parameters": [*path_parameters(path), *headers],
         "requestBody": {"required": True, "content": content},
         "responses": {
             str(wire_format.status): json_body(reply, "The rows are stored."),

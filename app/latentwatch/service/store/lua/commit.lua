@@ -19,7 +19,10 @@ end
 for i = 17, 16 + count do redis.call('LPUSH', history_key, ARGV[i]) end
 redis.call('LTRIM', history_key, 0, verdicts_kept - 1)
 for i = 17 + count, #ARGV, 3 do
-  redis.call('ZREMRANGEBYSCORE', incidents_key, ARGV[i], ARGV[i])
+  local id = cjson.decode(ARGV[i + 1]).id -- Several incidents may have opened in one window.
+  for _, record in ipairs(redis.call('ZRANGEBYSCORE', incidents_key, ARGV[i], ARGV[i])) do
+    if cjson.decode(record).id == id then redis.call('ZREM', incidents_key, record) end
+  end
   redis.call('ZADD', incidents_key, ARGV[i], ARGV[i + 1])
   redis.call('ZREMRANGEBYRANK', incidents_key, 0, -incidents_kept - 1)
   add_event(events_key, events_kept, ARGV[i + 2])

@@ -70,11 +70,12 @@ local function add_event(events_key, events_kept, event)
 end
 
 -- Close a window, which is a range of rows. 'through' is the id of a chunk that holds or follows its last row.
-local function close_window(windows_key, state, stop, now)
+-- Further arguments are more names and values for the window's entry.
+local function close_window(windows_key, state, stop, now, ...)
   state.windows = state.windows + 1
   redis.call('XADD', windows_key, int_string(state.windows) .. '-0', 'start', int_string(state.cut_rows),
     'stop', int_string(stop), 'through', int_string(state.rows), 'closed_ms', int_string(now),
-    'bytes', int_string(state.bytes), 'reference', state.reference, 'layout', state.layout)
+    'bytes', int_string(state.bytes), 'reference', state.reference, 'layout', state.layout, ...)
   state.cut_rows, state.opened_ms = stop, now
   save(state, 'windows', 'cut_rows', 'opened_ms')
 end
