@@ -20,12 +20,15 @@ class Batch:
         ids: Shape (rows,). Each value is the caller's id for the row, or None.
         times: Shape (rows,). Each value is the row's time in Unix seconds, or NaN if it is unknown. A time that was
             written without a zone is read as UTC. The whole array is None if the rows came without times.
+        labels: Shape (rows,). Each value is the cell of the label's column, or None. Only a table that has that column
+            gives them, and `pack` leaves them out.
     """
 
     numbers: np.ndarray
     categories: np.ndarray
     ids: np.ndarray | None = None
     times: np.ndarray | None = None
+    labels: np.ndarray | None = None
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
@@ -37,20 +40,24 @@ class Batch:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
         ids = None if self.ids is None else self.ids[rows]
-        return Batch(self.numbers[rows], self.categories[rows], ids, None if self.times is None else self.times[rows])
+        times = None if self.times is None else self.times[rows]
+        labels = None if self.labels is None else self.labels[rows]
+        return Batch(self.numbers[rows], self.categories[rows], ids, times, labels)
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
         """Concatenate batches of one schema."""
         if len(batches) == 1:
             return batches[0]
-        ids = times = None
+        ids = times = labels = None
         if any(batch.times is not None for batch in batches):
             times = np.concatenate([np.full(len(b), np.nan) if b.times is None else b.times for b in batches])
         if any(batch.ids is not None for batch in batches):
             ids = np.concatenate([np.full(len(b), None) if b.ids is None else b.ids for b in batches])
+        if any(batch.labels is not None for batch in batches):
+            labels = np.concatenate([np.full(len(b), None) if b.labels is None else b.labels for b in batches])
         numbers = np.concatenate([batch.numbers for batch in batches])
-        return Batch(numbers, np.concatenate([batch.categories for batch in batches]), ids, times)
+        return Batch(numbers, np.concatenate([batch.categories for batch in batches]), ids, times, labels)
 
     def pack(self) -> bytes:
         """Encode the batch as the MessagePack bytes that Redis stores."""

@@ -59,7 +59,9 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0, times: np.ndarr
     named = None if ids is None else own_ids_as_text(ids.to_numpy(object, na_value=None).tolist())
     if times is None and schema.time and schema.time in found:
         times = _read_times(schema, found[schema.time])
-    batch = Batch(as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema), categories, named, times)
+    labels = found[schema.label].to_numpy(object, na_value=None) if schema.label in found else None
+    values = as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema)
+    batch = Batch(values, categories, named, times, labels)
     return blank_missing_words(schema, batch) if isinstance(table, pd.DataFrame) and table.attrs.get(NO_NULL) else batch
 
 

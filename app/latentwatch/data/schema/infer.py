@@ -84,7 +84,7 @@ def infer_schema(
         if kind not in TYPES:
             raise BadInput(option("types") + f" takes number, category or id for a column, not {kind!r}")
         declared[find_column(name, names, "types")] = kind
-    marks = _marks_by_column(missing, names)
+    marks = marks_by_column(missing, names)
 
     columns: list[Column] = []
     for name, (_, cells) in zip(names, table.items(), strict=True):
@@ -149,7 +149,8 @@ def _with_members(wanted: str, table: pd.DataFrame, names: list[str], dotted: di
     return [name, *members] if members and table.iloc[:, names.index(name)].isna().all() else [name]
 
 
-def _marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[str, list[str]]:
+def marks_by_column(missing: Iterable[str | float], names: list[str]) -> dict[str, list[str]]:
+    """Return the marks of a missing value that the option `missing` gives to each column."""
     marks = defaultdict(list)
     for entry in missing:
         column, _, value = str(entry).rpartition("=")

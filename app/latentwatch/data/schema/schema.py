@@ -29,6 +29,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         dtype: The type in which a batch holds its numbers.
         time: The column that orders the rows.
         time_format: The format of that column in the reference, as `TimeParser.format`. Format 1 lacks it.
+        label: The column of the labels of the user's model. It is left out, so traffic need not have it.
         decimal: The decimal mark that `fit` was given. It decides for a later file that is ambiguous.
         dates: The order of day and month that `fit` was given. It is used in the same way.
         notes: Sentences that say how the reference's file was read.
@@ -43,6 +44,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     dtype: Literal["float64", "float32", "uint8"] = "float64"
     time: str | None = None
     time_format: str | None = None
+    label: str | None = None
     decimal: str | None = None
     dates: str | None = None
     notes: tuple[str, ...] = ()
@@ -202,8 +204,9 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def _by_position(self) -> dict[int, list[str]]:
         monitored = [column for column in self.columns if column.monitored]
-        spread = [[name for column in some for name in column.elements] for some in (self.columns, monitored)]
-        whole = [[column.name for column in some] for some in (monitored, self.columns)]
+        unlabelled = [column for column in self.columns if column.name != self.label]
+        spread = [[name for one in some for name in one.elements] for some in (unlabelled, self.columns, monitored)]
+        whole = [[column.name for column in some] for some in (unlabelled, monitored, self.columns)]
         return {len(names): names for names in spread + whole}  # Of two with the same length, the later wins.
 
     @cached_property

@@ -13,7 +13,8 @@ from latentwatch.data.chunked import in_time_order, time_parser_of
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of
-from latentwatch.data.schema.infer import find_column, infer_schema
+from latentwatch.data.schema.infer import find_column
+from latentwatch.data.schema.model_columns import infer_schema_with_model
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.shapes import THUMBNAIL
 from latentwatch.data.schema.tables import Table, join_tables
@@ -45,7 +46,7 @@ def read_reference(rows: Any, options: FitOptions, reading: ReadOptions) -> Data
         columns=described, resized=resized, decimal=reading.decimal, dates=reading.dates, notes=tuple(notes)
     )
     if order.kind == "time":
-        schema, batch = _without_rising_columns(schema, batch, [*options.keep, *options.types])
+        schema, batch = _without_rising_columns(schema, batch, [*options.keep, *options.types, *options.prediction])
     return Dataset(schema, _without_ids(batch), order)
 
 
@@ -116,7 +117,8 @@ class _Reader:
     def _convert(self, table: Table, positions: np.ndarray | None) -> Dataset:
         """Convert a table to a dataset in time order. If it is a sample, `positions` are its rows in the file."""
         given = {name: getattr(self.options, name) for name in ("time", "ignore", "keep", "types", "missing")}
-        schema = _require_columns(infer_schema(table, **given, decimal=self.reading.decimal))
+        model = self.options.prediction, self.options.label
+        schema = _require_columns(infer_schema_with_model(table, *model, **given, decimal=self.reading.decimal))
         chunks = iter([table]) if positions is None else self.source.chunks()
         parser = time_parser_of(schema, chunks, self.reading.dates)
         if parser:
