@@ -103,9 +103,12 @@ def send_batch(
     if schema.named and not schema.image:  # The names are sent once, since they could be most of the request.
         document |= {"columns": list(records[0]), "rows": [list(record.values()) for record in records]}
     body = _Body(msgspec.json.encode(document, enc_hook=_plain), "application/json", sample.positions, headers)
+    attempts: list[httpx.Request] = []
     with connect(url, token) as client:
+        client.event_hooks["request"].append(attempts.append)
         _require_success(reply := _post(client, f"/v1/monitors/{name}/batches", body), body)
-    return SentBatch(sample.total, bool(document_of(reply).get("repeat")))
+    # After a retry, the batch that the service already has is most likely this run's own.
+    return SentBatch(sample.total, len(attempts) == 1 and bool(document_of(reply).get("repeat")))
 
 
 def _describe(url: str, name: str, token: str | None) -> _Monitor:
