@@ -32,7 +32,7 @@ def _repeatable(name: str, help: str, metavar: str = "TOKEN") -> Any:
 def serve(
     context: typer.Context,
     config: Config = None,
-    models: Annotated[str | None, setting("models", "The folder of fitted references.", "DIR")] = None,
+    models: Annotated[str | None, setting("models", "The folder or bucket of fitted references.", "DIR|URL")] = None,
     host: Annotated[str | None, setting("host", "The address to listen on.", "HOST")] = None,
     port: Annotated[int | None, setting("port", "The port to listen on. 0 picks a free one.", "PORT")] = None,
     redis: Annotated[str | None, setting("redis", "Your own Redis. By default a private one starts.", "URL")] = None,
@@ -60,7 +60,7 @@ def serve(
     admin_token: Annotated[list[str] | None, _repeatable("admin-token", "A token that may do everything.")] = None,
     url_token: Annotated[list[str] | None, _repeatable("url-token", "A token for events, sent as ?token=.")] = None,
 ) -> None:
-    """Serve every monitor in the models folder."""
+    """Serve every monitor in the models folder or bucket."""
     from latentwatch.service.runtime.serve import serve
     from latentwatch.service.runtime.settings import read_settings
 

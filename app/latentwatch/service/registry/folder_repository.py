@@ -8,31 +8,38 @@ NAME/displaced/                      the last version that was replaced before i
 .removed/NAME/                       a monitor as it was when it was removed
 """
 
-import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from latentwatch.core.errors import BadReference, Conflict, LatentwatchError
-from latentwatch.core.results import OWN_FLOW
 from latentwatch.data.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
 from latentwatch.data.reference_files import replace_file, write_reference
-from latentwatch.service.registry.repository import MAX_MONITORS, VERSIONS_KEPT, FolderStatus
+from latentwatch.service.registry.repository import (
+    ARCHIVED,
+    CURRENT,
+    MAX_MONITORS,
+    STAGED,
+    FolderStatus,
+    ModelRepository,
+    Slots,
+    is_fitted_version,  # noqa: F401
+    is_name,
+    read_servable_manifest,
+    slots_of,
+)
 from latentwatch.service.registry.warmup import WARMUP_FILE, WarmupOptions, read_warmup_options
-from latentwatch.service.store.deployments import is_placeholder
-
-log = logging.getLogger(__name__)
 
 _MONITOR_FILES = MANIFEST_FILE, WARMUP_FILE, "versions"  # A folder with any of these is a monitor's.
-_STAGED_SECONDS = 86_400  # No validation takes a day, so an older staged version was superseded.
 
 
-class FolderRepository:
+class FolderRepository(ModelRepository):
     """Keep references in the models folder. `ModelRepository` documents the public methods."""
 
     def __init__(self, models: Path) -> None:
@@ -58,17 +65,16 @@ class FolderRepository:
         return self.models / name
 
     def version_paths(self, name: str, version: str) -> Iterator[Path]:
-        folder = self.models / name
-        for path in folder / "incoming" / version, folder, folder / "versions" / version:
+        for path in (self.models / name / slot for slot in slots_of(version)):
             with suppress(BadReference):
-                if is_name(version) and read_manifest(path).version == version:
+                if read_manifest(path).version == version:
                     yield path
 
     def versions(self, name: str) -> list[tuple[float, Manifest]]:
         versions = []
-        for path in self._archived(name):
-            with suppress(BadReference, OSError):
-                versions.append((path.stat().st_mtime, read_manifest(path)))
+        for slot, since in _FolderSlots(self, name).times(ARCHIVED).items():
+            with suppress(BadReference):
+                versions.append((since, read_manifest(self.models / name / slot)))
         return versions
 
     def require_writable(self, name: str) -> None:
@@ -82,49 +88,24 @@ class FolderRepository:
         with self._writing():
             (self.models / name).mkdir(parents=True, exist_ok=True)
 
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        yield self.models / name
+
     def save_learning_options(self, name: str, options: WarmupOptions) -> None:
         with self._writing():
             replace_file(self.models / name / WARMUP_FILE, msgspec.json.encode(options))
 
-    def stage(self, name: str, source: Path, version: str) -> None:
-        for old in (self.models / name).glob("incoming/*"):
-            with suppress(OSError):
-                if time.time() - old.stat().st_mtime > _STAGED_SECONDS:
-                    shutil.rmtree(old)
-        self._copy(source, version, name, "incoming", version)
-
     def discard_staged(self, name: str, version: str) -> None:
-        path = self.models / name / "incoming" / version
+        path = self.models / name / STAGED / version
         shutil.rmtree(path, ignore_errors=True)
         with suppress(OSError):  # These succeed only on empty folders.
             path.parent.rmdir()
             path.parent.parent.rmdir()
 
-    def install(self, name: str, source: Path, version: str, served: str | None) -> None:
-        folder, status = self.models / name, self.get(name)
-        outgoing = status.manifest.version if status and status.manifest else version
-        if outgoing != version and not is_placeholder(outgoing) and not (folder / "versions" / outgoing).exists():
-            # A version that was never served stays out of `versions`, where a roll-back could reach it.
-            target = ("versions", outgoing) if outgoing == served else ("displaced",)
-            with suppress(BadReference):
-                self._copy(folder, outgoing, name, *target)
-        if source != folder:
-            self._copy(source, version, name)
-        self.archive_version(name, source, version)
-        with self._writing():
-            (folder / WARMUP_FILE).unlink(missing_ok=True)
-
     def archive_version(self, name: str, source: Path, version: str) -> None:
-        path = self.models / name / "versions" / version
-        try:
-            if source != path and os.access(self.models / name, os.W_OK):  # A read-only folder keeps no versions.
-                self._copy(source, version, name, "versions", version)
-            if os.access(path, os.W_OK):
-                os.utime(path, ns=(time.time_ns(),) * 2)
-            for old in self._archived(name)[VERSIONS_KEPT:]:
-                shutil.rmtree(old, ignore_errors=True)
-        except (BadReference, OSError) as error:
-            log.warning("%s: version %s is not kept for a roll-back: %s", name, version, error)
+        if os.access(self.models / name, os.W_OK):  # A read-only folder keeps no versions.
+            super().archive_version(name, source, version)
 
     def remove(self, name: str) -> bool:
         if not self.exists(name):
@@ -136,6 +117,10 @@ class FolderRepository:
             shutil.rmtree(path, ignore_errors=True)
             (self.models / name).rename(path)
         return True
+
+    def _change(self, name: str, edit: Callable[[Slots], None]) -> None:
+        with self._writing():
+            edit(_FolderSlots(self, name))
 
     def _subfolders(self) -> list[str]:
         try:
@@ -178,18 +163,6 @@ class FolderRepository:
     def _is_full(self) -> bool:
         return len(self._statuses) >= MAX_MONITORS
 
-    def _archived(self, name: str) -> list[Path]:
-        paths = (self.models / name).glob("versions/*")
-        return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
-
-    def _copy(self, source: Path, version: str, name: str, *subfolders: str) -> None:
-        """Copy a reference into a monitor's folder. That folder is never created here, so a removal is final."""
-        manifest, tensors = _read_servable(source)
-        if manifest.version != version:
-            raise BadReference(f"{source} was replaced while it was being copied")
-        folder = self.models / name
-        write_reference(folder.joinpath(*subfolders), manifest, tensors, root=folder)
-
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -198,17 +171,40 @@ class FolderRepository:
             raise Conflict(f"cannot write to {self.models}: {error.strerror}") from None
 
 
-def is_name(text: str) -> bool:
-    """Return whether this text can name a monitor or a version."""
-    try:
-        return bool(check_name(text))
-    except LatentwatchError:
-        return False
+@dataclass(frozen=True, slots=True)
+class _FolderSlots:
+    """Implement `Slots` on a monitor's folder. That folder is never created here, so a removal is final."""
 
+    repository: FolderRepository
+    name: str
 
-def is_fitted_version(version: str) -> bool:
-    """Return whether `fit` could have written this version. A version is also the name of a folder."""
-    return is_name(version) and not is_placeholder(version)
+    @property
+    def folder(self) -> Path:
+        return self.repository.models / self.name
+
+    def current(self) -> FolderStatus | None:
+        return self.repository.get(self.name)
+
+    def times(self, prefix: str) -> dict[str, float]:
+        found = []
+        for path in self.folder.glob(f"{prefix}*"):
+            with suppress(OSError):  # Another replica may have deleted it.
+                found.append((path.stat().st_mtime_ns, prefix + path.name))
+        return {slot: written_ns / 1e9 for written_ns, slot in sorted(found, reverse=True)}
+
+    def put(self, slot: str, source: Path, version: str) -> None:
+        if source != (path := self.folder / slot):
+            write_reference(path, *_read_servable(source, version), root=self.folder)
+        if slot == CURRENT:
+            (path / WARMUP_FILE).unlink(missing_ok=True)
+        elif os.access(path, os.W_OK):
+            os.utime(path, ns=(time.time_ns(),) * 2)
+
+    def keep_current(self, slot: str, version: str) -> None:
+        self.put(slot, self.folder, version)
+
+    def delete(self, slot: str) -> None:
+        shutil.rmtree(self.folder / slot, ignore_errors=True)
 
 
 def _is_in_use(folder: Path) -> bool:
@@ -227,11 +223,7 @@ def _fingerprint(file: os.DirEntry[str]) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def _read_servable(folder: Path) -> tuple[Manifest, bytes]:
+def _read_servable(folder: Path, version: str | None = None) -> tuple[Manifest, bytes]:
     """Return the manifest and the tensors of a reference, if it is undamaged and the service may run it."""
-    manifest = read_manifest(folder)
-    if not is_fitted_version(manifest.version) or min(manifest.window, manifest.segment) < 1:
-        raise BadReference(f"{folder / MANIFEST_FILE} is damaged: `fit` writes no such version, window or segment")
-    if manifest.flow == OWN_FLOW:
-        raise BadReference(f"{folder} was fitted with a flow of your own, and the service does not run users' code")
+    manifest = read_servable_manifest(folder, version)
     return manifest, manifest.read_tensor_bytes(folder)

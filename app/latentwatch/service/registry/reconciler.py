@@ -149,12 +149,13 @@ class Reconciler:
     async def _finish(self, monitor_store: MonitorStore, running: Deployment, result: JobResult) -> None:
         """Store what the job found, and serve its version if it has one that passed."""
         state, deployment = await monitor_store.snapshot(), result.deployment.with_new_token()
+        seen = await asyncio.to_thread(self._repository.get, monitor_store.name)  # `install` says why it comes first.
         if not await monitor_store.replace_deployment(running, deployment):
             return
         error = result.error or abort_reason(running, state)
         if error is None and result.path:
             try:
-                await self._serve(monitor_store, deployment, Path(result.path), state.reference)
+                await self._serve(monitor_store, deployment, Path(result.path), state.reference, seen)
             except Unavailable:
                 raise
             except LatentwatchError as failure:
@@ -164,15 +165,22 @@ class Reconciler:
         if deployment.version:
             await asyncio.to_thread(self._repository.discard_staged, monitor_store.name, deployment.version)
 
-    async def _serve(self, monitor_store: MonitorStore, deployment: Deployment, path: Path, served: str | None) -> None:
+    async def _serve(
+        self,
+        monitor_store: MonitorStore,
+        deployment: Deployment,
+        path: Path,
+        served: str | None,
+        seen: FolderStatus | None,
+    ) -> None:
         name, manifest = monitor_store.name, await asyncio.to_thread(read_manifest, path)
         if manifest.version != deployment.version:  # The files were replaced again, which is the next deployment.
             cancelled = deployment.with_new_token(state=DeploymentState.CANCELLED)
             await monitor_store.replace_deployment(deployment, cancelled)
             return
         # The repository changes first. After a crash in between, the deployment is still pending and is repeated.
-        repository = self._repository
-        save = repository.archive_version if deployment.in_place else partial(repository.install, served=served)
+        install = partial(self._repository.install, served=served, seen=seen)
+        save = self._repository.archive_version if deployment.in_place else install
         await self._hold_lease(monitor_store, deployment, asyncio.to_thread(save, name, path, manifest.version))
         if await monitor_store.activate(manifest, deployment):
             log.info("%s: serving version %s (%s)", name, manifest.version, deployment.kind)
