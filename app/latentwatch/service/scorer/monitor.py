@@ -19,7 +19,7 @@ from latentwatch.core.logs import describe_error
 from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
-from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.loader import fewest_rows
 from latentwatch.service.scorer.chart_recorder import ChartRecorder, Draw
@@ -175,7 +175,7 @@ class Scorer:
             rows = decode_rows(stored, lease.windows[scored.window - lease.first].layout, reference.manifest.schema)
         if rows is None:
             return None
-        return await self._compute(partial(build_chart_data, reference.fitted.ensemble, rows, scored, incident), lease)
+        return await self._compute(partial(build_chart_data, reference, rows, scored, incident), lease)
 
     async def _compute(self, compute: Callable[[], _Result], lease: Lease | None = None) -> _Result:
         """Run a blocking call in the executor, and renew `lease` meanwhile."""

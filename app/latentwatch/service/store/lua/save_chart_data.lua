@@ -9,10 +9,10 @@ for window in string.gmatch(earlier .. ' ' .. new_incidents, '%d+') do incidents
 incidents = {unpack(incidents, math.max(1, #incidents - incidents_kept + 1))}
 local latest = new_latest ~= '' and new_latest or redis.call('HGET', charts_key, 'latest') or ''
 redis.call('HSET', charts_key, 'latest', latest, 'incidents', table.concat(incidents, ' '), unpack(ARGV, 6))
-local wanted = {latest = true, incidents = true, [latest] = true}
+local wanted = {[latest] = true}
 for window in string.gmatch(needed, '%d+') do wanted[window] = true end
 for _, window in ipairs(incidents) do wanted[window] = true end
 for _, field in ipairs(redis.call('HKEYS', charts_key)) do
-  if not wanted[field] then redis.call('HDEL', charts_key, field) end
+  if tonumber(field) and not wanted[field] then redis.call('HDEL', charts_key, field) end
 end
 return 1
