@@ -4,7 +4,7 @@ SETTING ?= quick
 LOWER_BOUND_TESTS ?= tests/integration/test_dependencies.py tests/e2e/test_connections.py tests/e2e/test_access.py tests/e2e/test_service.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce
+.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce chart image faults-s3
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -17,7 +17,7 @@ unit: .venv/.dev-installed
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile tests/unit
 
 test: install .venv/.dev-installed
-	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps
+	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps seaweedfs
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev-installed
@@ -34,6 +34,19 @@ lower-bounds:
 	build/lowest/bin/pip install --quiet --no-compile --constraint build/lowest/constraints.txt \
 		--editable . --editable client pytest pytest-timeout hypothesis openpyxl pyyaml
 	OMP_NUM_THREADS=1 build/lowest/bin/pytest $(LOWER_BOUND_TESTS)
+
+# The next three are not part of CI, because they are slow to install or to run.
+chart: install .venv/.dev-installed
+	@scripts/ensure helm kube-apiserver etcd openssl prometheus seaweedfs
+	OMP_NUM_THREADS=1 .venv/bin/pytest tests/e2e/chart/check_*.py
+
+image:
+	@scripts/ensure buildah debootstrap
+	docker/check-image $(WHEELS)
+
+faults-s3: install .venv/.dev-installed
+	@scripts/ensure seaweedfs ps
+	.venv/bin/python benchmarks/faults.py --s3 --changes --faults 18 --no-problem
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }

@@ -11,6 +11,7 @@ from latentwatch.flows import FLOWS
 from latentwatch.flows.autoencoder import Autoencoder
 from latentwatch.service.runtime.embedded_redis import private_redis
 from support import ROOT
+from support.buckets import bucket_url, s3  # noqa: F401
 from support.samples import WINDOW, customers
 
 # Seconds for one test with its fixtures. They catch a hang, so they allow for a busy machine and for numba's compiling.

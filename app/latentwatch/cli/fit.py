@@ -1,5 +1,6 @@
 """Carry out the `fit` command: show its progress, save the reference and print a summary."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,18 +12,18 @@ from rich.progress import Progress
 import latentwatch
 from latentwatch.cli.terminal import say, table
 from latentwatch.data.manifest import Manifest, check_name
+from latentwatch.service.registry.location import open_repository
 
 _LISTED_NUMBERS = 40  # Chosen by hand, as about one screen. More unnamed numeric columns are listed only in part.
 
 
-def fit_and_save(rows: Any, models: Path, name: str, **options: Any) -> None:
-    """Fit a reference with the keywords of `latentwatch.fit`, and save it in the models folder under `name`."""
-    folder = models / check_name(name)
-    with _progress() as report:
+def fit_and_save(rows: Any, models: str | Path, name: str, **options: Any) -> None:
+    """Fit a reference with the keywords of `latentwatch.fit`, and save it in `models` under `name`."""
+    with open_repository(models).replacing(check_name(name)) as folder, _progress() as report:
         reference = latentwatch.fit(rows, progress=report, **options)
-    reference.save(folder)
+        reference.save(folder)
     _summarise(reference.manifest)
-    say(f"Saved {folder} (version {reference.manifest.version}).", "bold green")
+    say(f"Saved {os.path.join(models, name)} (version {reference.manifest.version}).", "bold green")
 
 
 @contextmanager
