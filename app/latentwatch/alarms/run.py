@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from latentwatch.alarms.batch import update_with_batches
 from latentwatch.alarms.budget import FalseAlarmBudget
-from latentwatch.alarms.rule import update_alarm
 from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
 from latentwatch.core.results import Verdict
 
@@ -60,7 +60,7 @@ def evaluate(
     seen, alarms = [], []
     changes: list[Incident] = []
     for scored in windows:
-        state, changed = update_alarm(state, scored, budget, prefix)
+        state, changed = update_with_batches(state, scored, budget, prefix)
         seen.append(scored)
         alarms.append(bool(state.open))
         changes += changed

@@ -103,6 +103,7 @@ class OpenIncident:
         columns: The columns whose change it explains.
         followers: The columns that changed with it, perhaps as a side effect. It explains only small changes in them.
         is_wide: Whether it has more columns than a verdict lists.
+        of_batch: Whether a batch opened it. Only a batch can then resolve it.
     """
 
     incident: Incident
@@ -110,6 +111,7 @@ class OpenIncident:
     columns: tuple[str, ...]
     followers: tuple[str, ...] = ()
     is_wide: bool = False
+    of_batch: bool = False
 
 
 class History(Struct, frozen=True, kw_only=True):
