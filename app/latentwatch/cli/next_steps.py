@@ -7,9 +7,9 @@ from latentwatch.cli.commands.options import DEFAULT_URL
 from latentwatch.cli.terminal import say
 
 
-def say_next_steps(name: str, models: Path) -> None:
+def say_next_steps(name: str, models: str | Path) -> None:
     """Say how to replay a file, how to serve the monitor, and how to send rows to it."""
-    folder = "" if models == Path("models") else f" --models {shlex.quote(str(models))}"
+    folder = "" if str(models) == "models" else f" --models {shlex.quote(str(models))}"
     say()
     say("Next:", "bold")
     say(f"  latentwatch check {name} FILE{folder}  # See what a file of recent rows would have raised.")
