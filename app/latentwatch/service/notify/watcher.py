@@ -71,7 +71,8 @@ class MonitorWatch:
     def _is_silent(self, snapshot: MonitorState, now: float) -> bool:
         feed, limit = snapshot.watch.feed, self._settings.silent_after
         if isinstance(limit, str):
-            return limit == "auto" and feed.is_silent(snapshot.rows, now, self._settings.max_window_age)
+            is_due = limit == "auto" and not snapshot.is_between_batches(now)
+            return is_due and feed.is_silent(snapshot.rows, now, self._settings.max_window_age)
         return feed.has_stopped(snapshot.rows, now, limit)
 
     def _find_refusals(self, snapshot: MonitorState, now: float) -> Problem | None:

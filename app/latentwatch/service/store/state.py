@@ -21,6 +21,7 @@ from latentwatch.service.store.migration import upgrade_monitor
 HEARTBEAT_SECONDS = 5
 HEARTBEAT_LIFETIME_SECONDS = 6 * HEARTBEAT_SECONDS
 _PARKED_SECONDS = 3600  # A parked window is shown as a problem for this long.
+_BETWEEN_BATCHES = 36 * 3600  # The next batch may take at least this long, so that a nightly job can run late.
 
 _CAUSES = {429: ", because too many rows are waiting", 503: ", because Redis is full"}
 _TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # The other fields hold JSON.
@@ -124,6 +125,7 @@ class MonitorState(RegistryState):
     Attributes:
         epoch: The time in ms at which this state began. It changes if the monitor is added again or Redis is emptied.
         cut_rows: The number of rows in closed windows.
+        unsampled_rows: The number of rows of batches that were not in their samples. `rows` does not count them.
         events: The number of events that were ever put in the outbox.
         incidents: The number of incidents that were ever opened.
         rejected: The number of requests that were refused with a 4xx status.
@@ -135,6 +137,7 @@ class MonitorState(RegistryState):
 
     epoch: int = 0
     cut_rows: int = 0
+    unsampled_rows: int = 0
     parked: int = 0
     events: int = 0
     incidents: int = 0
@@ -193,6 +196,12 @@ class MonitorState(RegistryState):
     def reference_error(self) -> str | None:
         """Return why the served reference or its replacement cannot be used, if that is so."""
         return self.load_error or self.folder_error
+
+    def is_between_batches(self, now: float) -> bool:
+        """Say whether the latest verdict is on a batch, and the next batch is not overdue."""
+        if self.latest is None or not self.latest.get("sampled_rows"):
+            return False
+        return now - self.latest["time"] < max(_BETWEEN_BATCHES, 1.5 * self.watch.feed.usual_gap)
 
     def open_events(self, monitor: str) -> list[Event]:
         """Return the start of every incident and every episode of a problem that is open."""
