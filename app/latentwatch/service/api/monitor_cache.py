@@ -9,9 +9,8 @@ from latentwatch.core.errors import BadReference, LatentwatchError, Unavailable,
 from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.api.batcher import WriteBatcher
-from latentwatch.service.registry.folder_repository import is_name
 from latentwatch.service.registry.reconciler import poll_seconds, register_first_version
-from latentwatch.service.registry.repository import FolderStatus, ModelRepository
+from latentwatch.service.registry.repository import FolderStatus, ModelRepository, is_name
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.connection import STATE_FORMAT
@@ -50,7 +49,7 @@ class MonitorCache:
 
     def find(self, name: str) -> MonitorHandle:
         """Return a served monitor, or raise an error that says why it is not served."""
-        if name not in self.monitors and name not in self.broken and (folder := self.repository.get(name)):
+        if name not in self.monitors and name not in self.broken and (folder := self.repository.peek(name)):
             self._set(name, folder.manifest or folder.error)  # Rows may follow a `fit` before the next poll.
         if name in self.monitors:
             return self.monitors[name]

@@ -25,7 +25,8 @@ from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.notify import Notifier
 from latentwatch.service.notify.disk_cache import cache_folder
 from latentwatch.service.parent_watchdog import end_with_parent
-from latentwatch.service.registry.folder_repository import FolderRepository
+from latentwatch.service.registry.location import open_repository
+from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.runtime.settings import Settings
 from latentwatch.service.store import Store
 
@@ -50,7 +51,7 @@ def read_tokens(settings: Settings) -> Tokens:
     return Tokens({permission: settings.secrets(f"{permission}_token") for permission in PERMISSIONS})
 
 
-def build_service(config: ApiWorkerConfig, store: Store, repository: FolderRepository) -> Service:
+def build_service(config: ApiWorkerConfig, store: Store, repository: ModelRepository) -> Service:
     """Make the service of one worker. It does not use Redis until it is started."""
     settings, by_monitor = config.settings, config.settings.by_monitor()
     monitor_cache = MonitorCache(repository, store, by_monitor)
@@ -124,7 +125,7 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
 
 async def _run_worker(config: ApiWorkerConfig) -> None:
     store = Store(config.redis, cluster=config.cluster)
-    service = build_service(config, store, FolderRepository(Path(config.settings.models)))
+    service = build_service(config, store, open_repository(config.settings.models))
     try:
         await service.start()
     except Unavailable:

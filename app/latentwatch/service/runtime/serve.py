@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import os
+import shlex
 import signal
 import socket
 import sys
@@ -20,8 +21,8 @@ from pydantic import TypeAdapter
 from latentwatch.core.errors import BadInput, RedisFull, Unavailable
 from latentwatch.core.logs import start_logging
 from latentwatch.service.api.shared_counters import counters_file
-from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.jobs import DeploymentJob
+from latentwatch.service.registry.location import open_repository
 from latentwatch.service.registry.reconciler import Reconciler
 from latentwatch.service.runtime import api_worker
 from latentwatch.service.runtime.api_worker import ApiWorkerConfig, until_one_ends
@@ -64,7 +65,7 @@ class _Replica:
 
     def __init__(self, settings: Settings, url: str, listener: socket.socket | None, tasks: list[_Task]) -> None:
         self._settings, self._url, self._listener = settings, url, listener
-        self._repository, self._stack = FolderRepository(Path(settings.models)), ExitStack()
+        self._repository, self._stack = open_repository(settings.models), ExitStack()
         self._tasks = tasks
 
     async def run(self) -> None:
@@ -146,7 +147,8 @@ class _Replica:
 
     def _summary(self, names: list[str]) -> str:
         if not names:
-            return f"no monitor yet (`latentwatch fit FILE --name NAME` adds one to {self._settings.models})"
+            models = shlex.quote(self._settings.models)
+            return f"no monitor yet (`latentwatch fit FILE --name NAME --models {models}` adds one)"
         return ", ".join(names) if len(names) <= _NAMES_LOGGED else f"{len(names):,} monitors"
 
 

@@ -19,6 +19,7 @@ from latentwatch.core.secrets import Secret, Secrets
 from latentwatch.fit_options import FitOptions
 from latentwatch.service.notify import NotifySettings
 from latentwatch.service.notify.receivers.base import MONITOR_PATTERN, Duration, accepted_by
+from latentwatch.service.registry.location import is_url
 from latentwatch.service.runtime.monitor_keys import MonitorKeys, MonitorSection, parse_memory
 
 _FOLDERS = "models", "state"  # In the file, these are relative to the file's own folder.
@@ -96,7 +97,8 @@ def _read_file(file: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{file} is not valid TOML: {error}") from None
     keys = _with_underscores(document, file)
-    keys |= {key: str(file.parent / keys[key]) for key in _FOLDERS if isinstance(keys.get(key), str)}
+    folders = [key for key in _FOLDERS if isinstance(keys.get(key), str) and not is_url(keys[key])]
+    keys |= {key: str(file.parent / keys[key]) for key in folders}
     sections = keys.get("monitors", {})
     if not isinstance(sections, dict) or not all(isinstance(section, dict) for section in sections.values()):
         raise BadInput(f'{file}: write the settings of a monitor under [monitors.NAME], or [monitors."PATTERN"]')

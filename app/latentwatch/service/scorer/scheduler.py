@@ -7,10 +7,9 @@ import signal
 import time
 from collections.abc import Container
 from contextlib import suppress
-from pathlib import Path
 
 from latentwatch.core.errors import LatentwatchError, Unavailable
-from latentwatch.service.registry.folder_repository import FolderRepository
+from latentwatch.service.registry.location import open_repository
 from latentwatch.service.scorer.cleanup import DeletedMonitorCleanup
 from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.scorer.monitor import Scorer
@@ -34,7 +33,7 @@ class Scheduler:
     """Run the scorers of all monitors in one process, by round robin."""
 
     def __init__(self, config: ScorerConfig) -> None:
-        self._config, self._repository = config, FolderRepository(Path(config.models))
+        self._config, self._repository = config, open_repository(config.models)
         self._store = Store(config.redis, cluster=config.cluster)
         self._poller = ClusterPoller(self._store)
         self._scorers: dict[str, Scorer] = {}
