@@ -16,10 +16,10 @@ from latentwatch.core.logs import describe_error, start_logging
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.parent_watchdog import end_with_parent
-from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
 from latentwatch.service.registry.jobs import DeploymentJob, JobResult
 from latentwatch.service.registry.loader import load_version
+from latentwatch.service.registry.location import open_repository
 from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import abort_reason, candidate_rows
@@ -30,7 +30,7 @@ from latentwatch.service.store.deployments import Deployment, DeploymentState
 
 def run_job(job: DeploymentJob) -> JobResult:
     """Run one job. An error is returned, not raised."""
-    repository, name, deployment = FolderRepository(Path(job.models)), job.monitor, job.deployment
+    repository, name, deployment = open_repository(job.models), job.monitor, job.deployment
     try:
         if (version := deployment.version) is None:
             deployment, manifest, batch = asyncio.run(_read_training_rows(job))
