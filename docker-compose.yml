@@ -11,7 +11,7 @@ services:
   latentwatch:
     <<: *service
     image: latentwatch:cpu
-    build: {context: ., dockerfile: docker/Dockerfile, target: cpu}
+    build: {context: ., dockerfile: docker/Dockerfile, target: cpu, args: {EXTRAS: "${EXTRAS:-}"}}
     environment:
       LATENTWATCH_CONFIG: /etc/latentwatch/latentwatch.toml
       LATENTWATCH_REDIS: redis://:${REDIS_PASSWORD:?run docker/make-env}@redis:6379/0
@@ -35,43 +35,13 @@ services:
     <<: *service
     image: redis:7.4.6-alpine
     user: redis
-    command:
-      - sh
-      - -c
-      - |
-        # Redis ends when a write fails. Wait for room, or it would be restarted again and again.
-        until df -Pk . | awk 'NR == 2 { exit $$4 < 8192 }'; do
-          echo "The disk that holds Redis's files is full. Waiting for room."
-          sleep 5
-        done
-        rm -f temp-rewriteaof-*
-        # The password goes in by standard input, which keeps it out of the process list.
-        redis-server - <<END &
-        requirepass $$REDISCLI_AUTH
-        appendonly yes
-        appendfsync always
-        aof-use-rdb-preamble no
-        save ""
-        maxmemory ${REDIS_MAXMEMORY:-2gb}
-        maxmemory-policy noeviction
-        END
-        server=$$!
-        # The append-only file holds dropped rows until it is rewritten: every ten minutes, and before a stop.
-        finish_rewrite() { while redis-cli info persistence | grep -q aof_rewrite_in_progress:1; do sleep 0.1; done; }
-        rewrite() { finish_rewrite; redis-cli bgrewriteaof; finish_rewrite; }
-        trap 'rewrite; kill $$server; wait $$server; exit' TERM INT
-        seconds=0
-        while kill -0 $$server 2>/dev/null; do
-          sleep 1
-          seconds=$$((seconds + 1))
-          [ $$((seconds % 600)) != 0 ] || rewrite
-        done
-        wait $$server
+    command: [sh, /etc/latentwatch/start-redis]
     stop_grace_period: 2m
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?run docker/make-env}
+      REDIS_MAXMEMORY: ${REDIS_MAXMEMORY:-2gb}
     networks: [storage]
-    volumes: ["redis:/data"]
+    volumes: ["redis:/data", "./docker/start-redis:/etc/latentwatch/start-redis:ro"]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import resource
 import shutil
 import subprocess
@@ -12,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 import pytest
 import redis
-import yaml
 
 from latentwatch.core.errors import Unavailable
 from latentwatch.service.runtime import embedded_redis
@@ -22,7 +20,7 @@ from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.store import MonitorStore
 from support import ROOT
 from support.senders import retry, sender_to
-from support.servers import answers, plain_redis, redis_cluster
+from support.servers import answers, on_loopback, plain_redis, redis_cluster
 from support.serving import cheap_reference, gauges, post
 
 FIRST_ROW = 1_234_567  # the bytes of a small number could be in a file by chance
@@ -44,14 +42,10 @@ def users_own(folder):
 
 @contextmanager
 def of_compose(folder):
-    """Run the compose file's command on this machine's Redis, on a loopback port of its own."""
+    """Run the script of Compose and the chart on this machine's Redis, on a loopback port of its own."""
     if not (shutil.which("redis-server") and shutil.which("redis-cli")):
         pytest.skip("needs redis-server and redis-cli")
-    compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
-    script = re.sub(r"\$\{\w+:-(\w+)\}", r"\1", compose["services"]["redis"]["command"][2]).replace("$$", "$")
-    port = free_port()
-    script = script.replace("\nsave ", f"\nbind 127.0.0.1\nport {port}\nlogfile log\nsave ")
-    script = script.replace("redis-cli", f"redis-cli -p {port}")
+    script = on_loopback((ROOT / "docker/start-redis").read_text(), port := free_port())
     with SupervisedProcess("sh", ["sh", "-c", f"cd '{folder}'; export REDISCLI_AUTH=sesame\n{script}"]) as server:
         yield f"redis://:sesame@127.0.0.1:{port}", server
 

@@ -1,6 +1,7 @@
 """A real S3 server, and an empty prefix on it for each test."""
 
 import os
+import shutil
 import uuid
 
 import pytest
@@ -10,6 +11,8 @@ from latentwatch.service.runtime.harness_s3 import BUCKET, LocalS3
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
+    if not shutil.which("weed") and not os.environ.get("CI"):
+        pytest.skip("needs SeaweedFS, which `scripts/ensure seaweedfs` installs with conda or Homebrew")
     with LocalS3(tmp_path_factory.mktemp("s3")) as server:
         yield server
 

@@ -91,3 +91,10 @@ def redis_cluster(folder):
                 earlier.execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus)
         wait_for(lambda: all(map(_knows_every_slot, clients)), "the cluster")
         yield urls[0], nodes
+
+
+def on_loopback(start_redis, port):
+    """The text of docker/start-redis, changed to use this loopback port."""
+    assert "\nsave " in start_redis
+    script = start_redis.replace("\nsave ", f"\nbind 127.0.0.1\nport {port}\nlogfile log\nsave ")
+    return script.replace("redis-cli", f"redis-cli -p {port}")
