@@ -17,7 +17,8 @@ unit: .venv/.dev-installed
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile tests/unit
 
 test: install .venv/.dev-installed
-	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps seaweedfs
+	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps
+	@scripts/ensure seaweedfs || { test -z "$$CI" && echo "The tests of object stores will be skipped."; }
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev-installed
