@@ -13,6 +13,7 @@ local wanted = {[latest] = true}
 for window in string.gmatch(needed, '%d+') do wanted[window] = true end
 for _, window in ipairs(incidents) do wanted[window] = true end
 for _, field in ipairs(redis.call('HKEYS', charts_key)) do
-  if tonumber(field) and not wanted[field] then redis.call('HDEL', charts_key, field) end
+  local window = string.match(field, '^%d+') -- An incident's id may follow the number.
+  if window and not wanted[window] then redis.call('HDEL', charts_key, field) end
 end
 return 1
