@@ -12,6 +12,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
 from latentwatch.service.api.readiness import Readiness
 from latentwatch.service.api.shared_counters import SharedCounters
+from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.notify import Notifier
 from latentwatch.service.registry.operations import deployment_document
@@ -70,7 +71,9 @@ class Service:
         await self.monitor_cache.refresh_all()
         await self.readiness.start()
 
-    async def accept(self, name: str, payload: Payload, *, large: bool, key: str | None = None) -> int:
+    async def accept(
+        self, name: str, payload: Payload, *, large: bool, key: str | None = None, whole: BatchRequest | None = None
+    ) -> int:
         """Store the rows of a request, and return their number. Every wire format ends here.
 
         Args:
@@ -78,13 +81,17 @@ class Service:
             payload: The decoded request.
             large: Whether to read the payload in a thread, and to store it apart from other requests.
             key: An idempotency key. A repeat under the same key stores nothing, and gets the same answer.
+            whole: What the sender says about the batch, if the rows are to be judged as one window.
         """
         for _ in range(_ATTEMPTS):
             handle = self.find(name)
             try:
                 batch, extra = await asyncio.to_thread(_read, payload, handle) if large else _read(payload, handle)
-                if len(batch):
+                if whole:
+                    await handle.batcher.accept_batch(batch, key, extra, whole, handle.manifest.segment)
+                elif len(batch):
                     await handle.batcher.accept(batch, key, extra, large=large)
+                if len(batch):
                     self.readiness.record_success()
                 return len(batch)
             except errors.Unavailable as error:
@@ -137,7 +144,8 @@ class Service:
         incidents = [msgspec.convert(one, IncidentReport, from_attributes=True) for one in snapshot.alarm.incidents]
         settings, now = self.find(name).settings, time.time()
         latest, stale_before = snapshot.latest, now - settings.stale_after
-        is_stale = latest is not None and (latest["time"] < stale_before or "silent_feed" in problems)
+        is_old = latest is not None and latest["time"] < stale_before and not snapshot.is_between_batches(now)
+        is_stale = is_old or (latest is not None and "silent_feed" in problems)
         is_learning = is_placeholder(snapshot.reference) or is_placeholder(manifest.version)
         rows_learned = min(len(snapshot.rows_from(0)), manifest.rows)
         return MonitorStatus(
@@ -145,7 +153,7 @@ class Service:
             state=_health(snapshot, is_stale=is_stale),
             stale=is_stale,
             problems=[ProblemStatus(kind, message) for kind, message in problems.items()],
-            rows_total=snapshot.rows,
+            rows_total=snapshot.rows + snapshot.unsampled_rows,
             windows_total=snapshot.scored,
             pending_rows=snapshot.pending_rows,
             backlog_windows=snapshot.backlog_windows,
