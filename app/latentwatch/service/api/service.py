@@ -53,7 +53,6 @@ class Service:
         monitor_cache: MonitorCache,
         notifier: Notifier,
         counters: SharedCounters,
-        _unused: float = 0,
         *,
         has_scorers: bool,
     ) -> None:
