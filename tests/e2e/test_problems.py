@@ -137,7 +137,7 @@ def test_a_dropped_column_is_told_once_through_a_restart_and_one_bad_request_is_
     with site.sending("dropped", GOOD):
         start, end = site.assert_one_episode("dropped", "missing_column")
     assert (end.ending, end.url.endswith("/?monitor=dropped")) == ("recovered", True)
-    assert site.slack.wait(2)[0]["text"].startswith("Critical: problem with dropped: requests lack the column 'heat'")
+    assert site.slack.wait(2)[0]["text"] == "Critical: requests lack the column 'heat', and are refused (dropped)"
     wait_for(lambda: f"latentwatch/dropped/{start.incident}" not in site.pager.open, "the alert to close")
     wait_for(lambda: site.paged("dropped")[:2] == ["trigger", "resolve"], "one alert")
     assert (site.told("stray", "missing_column"), metric(site.api, "incidents_total", monitor="dropped")) == ([], 0)

@@ -61,22 +61,23 @@ class Message:
         """Return whether the incident or problem is only a warning."""
         return self.data.get("severity") == "warning"
 
-    @property
-    def headline(self) -> str:
-        """Return a short title that names the monitor. It starts with the severity while something is open."""
-        monitor = "latentwatch" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
-        subject = f"{'drift on' if self.topic == 'drift' else 'problem with'} {monitor}"
-        severity = "Warning" if self.is_warning else "Critical"
-        return {
-            "started": f"{severity}: {subject}",
-            "reminder": f"{severity}, still open: {subject}",
-            "resolved": f"Resolved: {subject}",
-            "test": "A test from latentwatch",
+    def title(self, length: int) -> str:
+        """Return the severity, what has changed and the monitor's name. A long summary is cut to fit `length` bytes."""
+        if self.kind == "test":
+            return "A test from latentwatch"
+        severity = "warning" if self.is_warning else "critical"
+        lead = {
+            "started": severity.capitalize(),
+            "reminder": f"{severity.capitalize()}, still open",
+            "resolved": f"Resolved, was {severity}",
         }[self.kind]
+        monitor = "all monitors" if self.data["monitor"] == ALL_MONITORS else self.data["monitor"]
+        room = length - len(f"{lead}:  ({monitor})".encode())
+        return f"{lead}: {truncate(self.data['summary'], max(room, len('…'.encode())))} ({monitor})"
 
     @property
     def text(self) -> str:
-        """Return the sentences that say what has happened."""
+        """Return the sentences that say what has happened, with the whole summary."""
         summary: str = self.data["summary"]
         if self.kind != "resolved":
             return summary
@@ -87,3 +88,9 @@ class Message:
     def link_text(self) -> str:
         """Return the words for the link to the status page."""
         return "See what changed" if self.topic == "drift" and self.kind != "test" else "Open the status page"
+
+
+def truncate(text: str, limit: int) -> str:
+    """Cut the text to `limit` bytes, which is within the limit however a receiver counts characters."""
+    encoded = text.encode()
+    return text if len(encoded) <= limit else encoded[: limit - len("…".encode())].decode(errors="ignore") + "…"

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import html
 import json
 import logging
 import threading
@@ -105,8 +106,12 @@ def test_each_protocol_takes_a_start_and_a_resolution(site, column):
     assert [event["event_action"] for event in pagerduty.wait(2)] == ["trigger", "resolve"]
     assert (pagerduty.open, pagerduty.taken[0]["links"][0]["href"]) == (set(), link)
     assert column[:20] in pagerduty.taken[0]["payload"]["summary"]
-    _, changes, footer = slack.wait(2)[0]["blocks"]
-    assert changes["text"]["text"].startswith(("&lt;!channel&gt; &amp; &lt;http", "é&amp;&lt;é"))
+    header, *details, footer = slack.wait(2)[0]["blocks"]
+    assert len(details) == (len(column) > 100), "the summary is repeated only if the header cannot hold it"
+    titles = webhook.taken[0]["data"]["title"], pagerduty.taken[0]["payload"]["summary"], slack.taken[0]["text"]
+    for title in *titles, header["text"]["text"].removeprefix("🔴 "):
+        assert html.unescape(title).startswith(f"Critical: {column[:20]}")
+    assert all(title.endswith(f"({site.monitor})") for title in (*titles[:2], header["text"]["text"]))
     assert f"<{link.replace('&', '&amp;')}|" in footer["elements"][0]["text"]
     assert slack.taken[1]["text"].startswith("Resolved")
 
@@ -119,7 +124,12 @@ def test_a_warning_reaches_only_the_receivers_that_take_warnings(site):
     site.publish(2)
     told = [(one["data"]["severity"], one["data"]["kind"], one["data"]["slice"]) for one in webhook.wait(4)[::2]]
     assert told == [("warning", "data", {"carrier": ("WN" * 500)[:253] + "…"}), ("critical", "data", None)]
-    assert [one["text"].partition(":")[0] for one in slack.wait(4)] == ["Warning", "Resolved", "Critical", "Resolved"]
+    assert [one["text"].partition(":")[0] for one in slack.wait(4)] == [
+        "Warning",
+        "Resolved, was warning",
+        "Critical",
+        "Resolved, was critical",
+    ]
     assert [one["payload"]["severity"] for one in eager.wait(4)[::2]] == ["warning", "error"]
     assert [one["data"]["incident"] for one in strict.wait(2)] == [f"{site.monitor}-2"] * 2
     assert [one["dedup_key"].rpartition("/")[2] for one in pagerduty.wait(2)] == [f"{site.monitor}-2"] * 2

@@ -11,7 +11,7 @@ from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
 from latentwatch.core.findings import Severity
 from latentwatch.core.secrets import Secret
-from latentwatch.service.notify.message import Message
+from latentwatch.service.notify.message import Message, truncate
 
 MONITOR_PATTERN = r"^[A-Za-z0-9_.*?-]+$"  # A monitor's name, which may have wildcards.
 
@@ -104,9 +104,3 @@ def _truncate_names(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_truncate_names(one) for one in value]
     return truncate(value, _LONGEST_NAME) if isinstance(value, str) else value
-
-
-def truncate(text: str, limit: int) -> str:
-    """Cut the text to `limit` bytes, which is within the limit however a receiver counts characters."""
-    encoded = text.encode()
-    return text if len(encoded) <= limit else encoded[: limit - len("…".encode())].decode(errors="ignore") + "…"

@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
+from latentwatch.alarms.silences import named_columns
 from latentwatch.core.errors import BadInput
 from latentwatch.core.findings import Severity
 from latentwatch.core.secrets import Secret
 from latentwatch.service.notify.message import Message
-from latentwatch.service.notify.receivers.base import ReceiverProtocol, ReceiverSettings, brief_data, truncate
+from latentwatch.service.notify.receivers.base import ReceiverProtocol, ReceiverSettings, brief_data
 
 
 class PagerDutySettings(ReceiverSettings, frozen=True):
@@ -44,13 +45,15 @@ class PagerDuty(ReceiverProtocol):
         if "features" in data:
             details["changes"] = {one["name"]: one["change"] for one in data["features"] if one["change"]}
         payload = {
-            "summary": truncate(f"{message.headline}: {message.text}", self._SUMMARY_LENGTH),
+            "summary": message.title(self._SUMMARY_LENGTH),
             "source": data["monitor"],
             "severity": "warning" if message.is_warning and self._severity != "info" else self._severity,
             "timestamp": message.timestamp,
             "class": message.topic,
             "custom_details": details,
         }
+        if columns := named_columns(data):
+            payload["component"] = columns[0]
         links = [{"href": data["url"], "text": message.link_text}]
         trigger = alert | {"event_action": "trigger", "payload": payload, "client": "latentwatch", "links": links}
         return [trigger, resolve] if message.kind == "test" else [trigger]

@@ -10,6 +10,8 @@ from latentwatch.core.secrets import Secret, Secrets
 from latentwatch.service.notify.message import Message
 from latentwatch.service.notify.receivers.base import ReceiverProtocol, ReceiverSettings, brief_data
 
+_TITLE_LENGTH = 250  # Chosen by hand, to fit the title of a ticket or the subject of a mail.
+
 
 class WebhookSettings(ReceiverSettings, frozen=True):
     """Add the signing secret. There are several while a new one replaces an old one."""
@@ -28,9 +30,8 @@ class StandardWebhook(ReceiverProtocol):
         self._keys = [_signing_key(secret, settings.describe("secret")) for secret in settings.secret]
 
     def documents(self, message: Message) -> list[dict[str, Any]]:
-        return [
-            {"type": f"{message.topic}.{message.kind}", "timestamp": message.timestamp, "data": brief_data(message)}
-        ]
+        data = {"title": message.title(_TITLE_LENGTH)} | brief_data(message)
+        return [{"type": f"{message.topic}.{message.kind}", "timestamp": message.timestamp, "data": data}]
 
     def headers(self, message: Message, body: bytes) -> dict[str, str]:
         now = str(int(time.time()))
