@@ -27,6 +27,8 @@ SOURCE = model.DataSourceRef(type_val="prometheus", uid="${source}")
 ONE = 'monitor="$monitor"'
 # A state's number is its place here, so that the largest is the most urgent.
 STATES = {"ok": "green", "learning": "blue", "waiting": "gray", "stale": "orange", "degraded": "orange", "alarm": "red"}
+SEVERITIES = {"critical": "red", "warning": "yellow"}
+INCIDENT = "monitor, incident, severity, summary"  # These labels describe one open incident.
 
 
 def shared(metric, selector="", by="monitor"):
@@ -51,13 +53,23 @@ def while_fresh(expression):
     return f"{expression} unless on (monitor) latentwatch_stale == 1"
 
 
-def state_names():
-    """Return the mapping from a state's number to its name and colour."""
+def value_names(values):
+    """Return a mapping for a panel. `values` has the name and the colour of each value."""
     names = {
-        str(number): model.ValueMappingResult(text=name, color=colour, index=number)
-        for number, (name, colour) in enumerate(STATES.items())
+        str(value): model.ValueMappingResult(text=name, color=colour, index=index)
+        for index, (value, (name, colour)) in enumerate(values.items())
     }
     return [model.ValueMap(options=names)]
+
+
+def state_names():
+    """Return the mapping from a state's number to its name and colour."""
+    return value_names(dict(enumerate(STATES.items())))
+
+
+def of_severity(severity, selector=""):
+    """Return the selector for one severity."""
+    return ", ".join(filter(None, [f'severity="{severity}"', selector]))
 
 
 def colours(base, above=None):
@@ -94,11 +106,11 @@ def graph(title, queries, *, unit="short", width=8):
     return panel(timeseries, title, queries, width=width).unit(unit).min(0).fill_opacity(8).legend(legend)
 
 
-def timeline(title, expression, *, height):
+def timeline(title, expression, *, height, legend="{{monitor}}", names=None):
     """Return a panel that shows states over time."""
     return (
-        panel(statetimeline, title, {"{{monitor}}": expression}, width=24, height=height)
-        .mappings(state_names())
+        panel(statetimeline, title, {legend: expression}, width=24, height=height)
+        .mappings(names or state_names())
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color("gray"))
         .merge_values(True)
         .per_page(20)
@@ -114,12 +126,13 @@ def monitor_table():
     """Return the table that lists all monitors."""
     columns = {
         "State": state(),
+        **{name.capitalize(): shared("open_incidents", of_severity(name)) for name in SEVERITIES},
         "Score": while_fresh(shared("drift_score")),
         "Progress to an incident": shared("alarm_pressure_ratio"),
         "Rows/s": rate("rows"),
         "Backlog": shared("backlog_windows"),
     }
-    names = {f"Value #{letter}": name for letter, name in zip("ABCDE", columns, strict=True)}
+    names = {f"Value #{letter}": name for letter, name in zip("ABCDEFG", columns, strict=True)}
     link = {"title": "Open", "url": "/d/latentwatch-monitor?var-monitor=${__value.raw}&${source:queryparam}"}
     layout = {"excludeByName": {"Time": True}, "renameByName": names | {"monitor": "Monitor"}}
     return (
@@ -134,6 +147,47 @@ def monitor_table():
         .override_by_name("Score", [setting("decimals", 1)])
         .override_by_name("Progress to an incident", [setting("unit", "percentunit"), setting("decimals", 0)])
     )
+
+
+def incident_table(selector=""):
+    """Return the table with one row for each open incident, the critical ones first."""
+
+    def beside_labels(metric):
+        value = shared(metric, selector, by="monitor, incident")
+        return f"{shared('incident_info', selector, by=INCIDENT)} * on (monitor, incident) group_left () {value}"
+
+    columns = {
+        "Open for": f"time() - {beside_labels('incident_opened_timestamp_seconds')}",
+        "Silenced": beside_labels("incident_silenced"),
+    }
+    names = {"severity": "Severity", "summary": "Change", "monitor": "Monitor", "Value #A": "Open for"}
+    names |= {"Value #B": "Silenced", "incident": "Incident"}
+    order = {name: index for index, name in enumerate(names)}
+    layout = {"excludeByName": {"Time": True}, "renameByName": names, "indexByName": order}
+    severities = value_names({name: (name, colour) for name, colour in SEVERITIES.items()})
+    return (
+        panel(table, "Open incidents", columns, width=24, height=7, now=True)
+        .no_value("no open incident, or no data")
+        .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
+        .with_transformation(model.DataTransformerConfig(id_val="organize", options=layout))
+        .sort_by([common.TableSortByFieldState().display_name("Severity").desc(False)])
+        .override_by_name(
+            "Severity", [setting("mappings", severities), setting("custom.cellOptions", {"type": "color-text"})]
+        )
+        .override_by_name("Change", [setting("custom.minWidth", 400)])
+        .override_by_name("Open for", [setting("unit", "s")])
+        .override_by_name("Silenced", [setting("mappings", value_names({0: ("no", "text"), 1: ("yes", "blue")}))])
+    )
+
+
+def incident_timeline():
+    """Return the panel with one line for each incident of a monitor, in the colour of its severity."""
+    terms = (
+        f"{shared('incident_info', of_severity(name, ONE), by=INCIDENT)} * {number}"
+        for number, name in enumerate(SEVERITIES)
+    )
+    names = value_names(dict(enumerate(SEVERITIES.items())))
+    return timeline("Incidents", " or ".join(terms), height=7, legend="{{summary}}", names=names)
 
 
 def board(name, title, panels):
@@ -161,6 +215,8 @@ def fleet():
     }
     deliveries = f"sum by (receiver, outcome) ({rate('deliveries', by='monitor, receiver, outcome')}) * 60"
     panels = [
+        number("Critical incidents", f"sum({shared('open_incidents', of_severity('critical'))})", bad="red"),
+        number("Warnings", f"sum({shared('open_incidents', of_severity('warning'))})", bad="yellow"),
         number("In alarm", count("alarm"), bad="red"),
         number("Not judging reliably", count("stale|degraded|waiting"), bad="orange"),
         number("Healthy", count("ok")),
@@ -170,6 +226,7 @@ def fleet():
             f"sum({shared('outbox_events', by='monitor, receiver')}) or 0 * max(latentwatch_alarm)",
         ),
         number("Replicas without Redis", "sum(1 - latentwatch_redis_up)", bad="red"),
+        incident_table(),
         monitor_table(),
         timeline("States", state(), height=8),
         graph("Highest scores", {"{{monitor}}": f"topk(10, {while_fresh(shared('drift_score'))})"}, width=12),
@@ -178,6 +235,8 @@ def fleet():
         graph("Refused requests", refusals, unit="reqps"),
         graph("Deliveries per minute", {"{{receiver}}: {{outcome}}": deliveries}).no_value("no receivers, or no data"),
     ]
+    for one in panels[:8]:  # The numbers fill one row.
+        one.span(3)
     return board("fleet", "latentwatch: fleet", panels)
 
 
@@ -198,13 +257,14 @@ def monitor():
         number("Reference", shared("reference_info", ONE, by="version"), legend="{{version}}").text_mode(
             kinds.BigValueTextMode.NAME
         ),
+        incident_table(ONE),
         graph("Score against its threshold", scores, width=24)
         .scale_distribution(
             common.ScaleDistributionConfig().type(kinds.ScaleDistribution.SYMLOG).log(2).linear_threshold(4)
         )
         .override_by_name("threshold", dashed),
-        timeline("Incidents and other states", state(ONE), height=4),
-        graph("Open incidents", {"{{severity}}": shared("open_incidents", ONE, by="severity")}, width=24).height(5),
+        incident_timeline(),
+        timeline("State over time", state(ONE), height=4),
         panel(heatmap, "Change in each column", {"{{feature}}": features}, width=24, height=10)
         .description("The change is in standard deviations. A value of about 4 or more is unusual for healthy traffic.")
         .calculate(False)
@@ -225,9 +285,11 @@ def monitor():
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(model.VariableSort.ALPHABETICAL_ASC)
     )
-    incidents = dashboard.AnnotationQuery().name("Incidents").datasource(SOURCE).enable(True).icon_color("red")
     built = board("monitor", "latentwatch: monitor", panels).with_variable(names)
-    return built.annotation(incidents.expr(f"{shared('alarm', ONE)} == 1"))
+    for severity, colour in SEVERITIES.items():
+        marks = dashboard.AnnotationQuery().name(severity.capitalize()).datasource(SOURCE).enable(True)
+        built.annotation(marks.icon_color(colour).expr(f"{shared('open_incidents', of_severity(severity, ONE))} > 0"))
+    return built
 
 
 if __name__ == "__main__":

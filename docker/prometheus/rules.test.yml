@@ -6,68 +6,67 @@ tests:
   - name: drift fires once for two replicas, outlasts an outage and a silence, and resolves
     interval: 1m
     input_series:
-      - {series: 'latentwatch_open_incidents{job="lw", instance="a", monitor="churn", severity="critical"}', values: 0 1 stale _ 1 1 0}
-      - {series: 'latentwatch_open_incidents{job="lw", instance="b", monitor="churn", severity="critical"}', values: 0 1 stale _ 1 1 0}
-      - {series: 'latentwatch_silenced{job="lw", instance="a", monitor="churn"}', values: 0 0 stale _ 1 1 1}
-      - {series: 'latentwatch_redis_up{job="lw", instance="a"}', values: 1 1 0 0 1 1 1}
-      - {series: 'latentwatch_info{job="lw", instance="a", url="http://localhost:8000"}', values: 1x6}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: _ 9 stale _ 9 9 stale}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="age", severity="critical"}', values: _ 2 stale _ 2 2 stale}
+      - {series: 'latentwatch_incident_info{job="lw", instance="a", monitor="churn", incident="a-7", severity="critical", kind="data", summary="<!channel> × 12"}', values: _ 1 stale _ 1 1 stale}
+      - {series: 'latentwatch_incident_info{job="lw", instance="b", monitor="churn", incident="a-7", severity="critical", kind="data", summary="<!channel> × 12"}', values: _ 1 stale _ 1 1 stale}
+      - {series: 'latentwatch_incident_silenced{job="lw", monitor="churn", incident="a-7"}', values: _ 0 stale _ 1 1 stale}
+      - {series: 'latentwatch_redis_up{job="lw"}', values: 1 1 0 0 1 1 1}
+      - {series: 'latentwatch_info{job="lw", url="http://localhost:8000"}', values: 1x6}
     alert_rule_test:
       - {alertname: LatentwatchDrift, eval_time: 0m}
       - alertname: LatentwatchDrift
         eval_time: 1m
-        exp_alerts: &drifting
-          - &broken
-            exp_labels: &churn_critical {job: lw, monitor: churn, severity: critical}
-            exp_annotations:
-              summary: The inputs of churn have drifted. The severity is critical.
-              description: The most changed column is [!channel].
-              link: http://localhost:8000/?monitor=churn
-      - alertname: LatentwatchDrift
-        eval_time: 3m
         exp_alerts:
-          - exp_labels: *churn_critical
+          - &broken
+            exp_labels: {job: lw, monitor: churn, incident: a-7, severity: critical, kind: data}
             exp_annotations:
-              summary: The inputs of churn have drifted. The severity is critical.
-              description: The most changed column is unknown, because the service's metrics are unavailable.
-              link: http://localhost:8000/?monitor=churn
-      - {alertname: LatentwatchDrift, eval_time: 5m, exp_alerts: *drifting}
+              summary: "Critical: [!channel] × 12 (churn)"
+              description: The incident a-7 is open on churn. The link shows what changed.
+              link: http://localhost:8000/?monitor=churn&incident=a-7
+      - {alertname: LatentwatchDrift, eval_time: 3m, exp_alerts: [*broken]}
+      - {alertname: LatentwatchDrift, eval_time: 5m, exp_alerts: [*broken]}
       - {alertname: LatentwatchDrift, eval_time: 6m}
 
-  - name: a silence holds back a new alert until it ends, and removing the monitor resolves it
+  - name: a silence holds back its own incident until it ends, and removing the monitor resolves all
     interval: 1m
     input_series:
-      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="critical"}', values: 1 1 1 stale}
-      - {series: 'latentwatch_silenced{job="lw", monitor="churn"}', values: 1 1 0 stale}
+      - {series: 'latentwatch_incident_info{job="lw", monitor="churn", incident="a-7", severity="critical", kind="data", summary="<!channel> × 12"}', values: 1 1 1 stale}
+      - {series: 'latentwatch_incident_silenced{job="lw", monitor="churn", incident="a-7"}', values: 1 1 0 stale}
+      - {series: 'latentwatch_incident_info{job="lw", monitor="churn", incident="a-9", severity="critical", kind="data", summary="plan: stuck"}', values: 1 1 1 stale}
+      - {series: 'latentwatch_incident_silenced{job="lw", monitor="churn", incident="a-9"}', values: 0 0 0 stale}
       - {series: 'latentwatch_redis_up{job="lw"}', values: 1x3}
       - {series: 'latentwatch_info{job="lw", url="http://localhost:8000"}', values: 1x3}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: 9 9 9 stale}
     alert_rule_test:
-      - {alertname: LatentwatchDrift, eval_time: 1m}
-      - {alertname: LatentwatchDrift, eval_time: 2m, exp_alerts: *drifting}
+      - alertname: LatentwatchDrift
+        eval_time: 1m
+        exp_alerts:
+          - &stuck
+            exp_labels: {job: lw, monitor: churn, incident: a-9, severity: critical, kind: data}
+            exp_annotations:
+              summary: "Critical: plan: stuck (churn)"
+              description: The incident a-9 is open on churn. The link shows what changed.
+              link: http://localhost:8000/?monitor=churn&incident=a-9
+      - {alertname: LatentwatchDrift, eval_time: 2m, exp_alerts: [*broken, *stuck]}
       - {alertname: LatentwatchDrift, eval_time: 3m}
 
-  - name: a warning and a later critical incident have an alert each, and each resolves by itself
+  - name: each incident has its own alert, and each resolves by itself
     interval: 1m
     input_series:
-      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="warning"}', values: 1 1 0 0}
-      - {series: 'latentwatch_open_incidents{job="lw", monitor="churn", severity="critical"}', values: 0 2 1 0}
+      - {series: 'latentwatch_incident_info{job="lw", monitor="churn", incident="a-3", severity="warning", kind="data", summary="age: mean 41 → 44"}', values: 1 1 stale}
+      - {series: 'latentwatch_incident_info{job="lw", monitor="churn", incident="a-7", severity="critical", kind="data", summary="<!channel> × 12"}', values: _ 1 1 stale}
+      - {series: 'latentwatch_incident_info{job="lw", monitor="churn", incident="a-9", severity="critical", kind="data", summary="plan: stuck"}', values: _ 1 stale}
       - {series: 'latentwatch_redis_up{job="lw"}', values: 1x3}
       - {series: 'latentwatch_info{job="lw", url="http://localhost:8000"}', values: 1x3}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="age", severity="warning"}', values: 20 20 stale}
-      - {series: 'latentwatch_incident_feature_score{job="lw", monitor="churn", feature="<!channel>", severity="critical"}', values: _ 9 9 stale}
     alert_rule_test:
       - alertname: LatentwatchDrift
         eval_time: 0m
         exp_alerts:
           - &creeping
-            exp_labels: {job: lw, monitor: churn, severity: warning}
+            exp_labels: {job: lw, monitor: churn, incident: a-3, severity: warning, kind: data}
             exp_annotations:
-              summary: The inputs of churn have drifted. The severity is warning.
-              description: The most changed column is age.
-              link: http://localhost:8000/?monitor=churn
-      - {alertname: LatentwatchDrift, eval_time: 1m, exp_alerts: [*creeping, *broken]}
+              summary: "Warning: age: mean 41 → 44 (churn)"
+              description: The incident a-3 is open on churn. The link shows what changed.
+              link: http://localhost:8000/?monitor=churn&incident=a-3
+      - {alertname: LatentwatchDrift, eval_time: 1m, exp_alerts: [*creeping, *broken, *stuck]}
       - {alertname: LatentwatchDrift, eval_time: 2m, exp_alerts: [*broken]}
       - {alertname: LatentwatchDrift, eval_time: 3m}
 

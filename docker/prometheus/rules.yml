@@ -5,31 +5,34 @@ groups:
     rules:
       # The service has already weighed the evidence, so there is no `for`. A silence holds back a new alert. One
       # that has fired lasts until the incident is known to be over, through a silence or an outage.
-      # A monitor has one alert for each severity, "critical" or "warning". The label comes from the incidents.
+      # Each open incident has its own alert. Its `severity` is "critical" or "warning".
       - alert: LatentwatchDrift
         expr: |
           (
-            max by (job, monitor, severity) (latentwatch_open_incidents) > 0
-            unless on (job, monitor) latentwatch_silenced == 1
+            max by (job, monitor, incident, severity, kind) (latentwatch_incident_info)
+            unless on (job, monitor, incident) latentwatch_incident_silenced == 1
           )
           or (
-            max by (job, monitor, severity) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
-            and max by (job, monitor, severity) (latentwatch_open_incidents) > 0
+            max by (job, monitor, incident, severity, kind) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            and on (job, monitor, incident) latentwatch_incident_info
           )
           or (
-            max by (job, monitor, severity) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
+            max by (job, monitor, incident, severity, kind) (ALERTS{alertname="LatentwatchDrift", alertstate="firing"})
             unless on (job) latentwatch_redis_up == 1
           )
+        # Alertmanager passes text to Slack unescaped, where an angle bracket could make a mention. So the names of
+        # columns are kept out of the labels, and are made harmless here. The look back covers an outage.
         annotations:
-          summary: "The inputs of {{ $labels.monitor }} have drifted. The severity is {{ $labels.severity }}."
-          # Alertmanager passes text to Slack unescaped, where an angle bracket could make a mention.
-          description: >-
-            {{ with printf "topk(1, latentwatch_incident_feature_score{job=%q, monitor=%q, severity=%q})" $labels.job $labels.monitor $labels.severity | query -}}
-            The most changed column is {{ . | first | label "feature" | reReplaceAll "<" "[" | reReplaceAll ">" "]" }}.
-            {{- else }}The most changed column is unknown, because the service's metrics are unavailable.{{ end }}
+          summary: >-
+            {{ $labels.severity | title }}:
+            {{ with printf "last_over_time(latentwatch_incident_info{job=%q, monitor=%q, incident=%q}[6h])" $labels.job $labels.monitor $labels.incident | query -}}
+            {{ . | first | label "summary" | reReplaceAll "<" "[" | reReplaceAll ">" "]" }}
+            {{- else }}the traffic has changed{{ end }}
+            ({{ $labels.monitor }})
+          description: "The incident {{ $labels.incident }} is open on {{ $labels.monitor }}. The link shows what changed."
           link: >-
             {{ with printf "latentwatch_info{job=%q}" $labels.job | query -}}
-            {{ . | first | label "url" }}/?monitor={{ $labels.monitor }}{{ end }}
+            {{ . | first | label "url" }}/?monitor={{ $labels.monitor }}&incident={{ $labels.incident }}{{ end }}
 
   # Each of these alerts means that drift could go unnoticed, or that nobody would be notified.
   - name: latentwatch-health

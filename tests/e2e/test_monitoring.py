@@ -1,5 +1,6 @@
 """A live service with its receivers, the shipped Prometheus rules, Alertmanager, and the dashboards' queries."""
 
+import html
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,6 +21,8 @@ from latentwatch.service.runtime.harness import LocalService, free_port, wait_fo
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from support import ROOT, hostile
 from support.receivers import PATH, ROUTING_KEY, SECRET, Endpoint, PagerDuty, SignedWebhook, Slack
+from support.samples import WINDOW
+from support.serving import post
 
 DOCKER = ROOT / "docker"
 READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"
@@ -31,14 +35,20 @@ receivers = [
     {{ name = "chat", type = "slack", url = "{slack.url}", monitors = ["chain"] }},
     {{ name = "pager", type = "pagerduty", url = "{pagerduty.url}", routing_key = "{key}", monitors = ["chain"] }},
 ]
+
+[monitors."sl*"]
+max_window_age = "1s"
+keep_rows = 0
+receivers = ["chat"]
 """
 
 
-def start_alertmanager(stack, folder, receiver):
-    """With the shipped config, made quick and given a receiver."""
+def start_alertmanager(stack, folder, receivers):
+    """With the shipped config, made quick and given an endpoint for each of its receivers."""
     config = yaml.safe_load((DOCKER / "alertmanager/alertmanager.yml").read_text())
     config["route"] |= {"group_wait": "0s", "group_interval": "1s"}
-    config["receivers"][0]["webhook_configs"] = [{"url": receiver.url}]
+    for receiver in config["receivers"]:
+        receiver["webhook_configs"] = [{"url": receivers[receiver["name"].replace("-", "_")].url}]
     (folder / "alertmanager.yml").write_text(json.dumps(config))
     address, program = f"127.0.0.1:{free_port()}", shutil.which("alertmanager") or "prometheus-alertmanager"
     options = f"--config.file={folder}/alertmanager.yml", f"--storage.path={folder}", f"--web.listen-address={address}"
@@ -66,15 +76,15 @@ def start_prometheus(stack, folder, service, alertmanager):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
-    for name in "chain", "quiet", "drawn", "idle":
+    for name in "chain", "quiet", "drawn", "idle", "shop", "slow":
         hostile.reference().save(folder / "models" / name)
     with ExitStack() as stack:
-        kinds = {"hook": SignedWebhook, "slack": Slack, "pagerduty": PagerDuty, "alerts": Endpoint}
+        kinds = {"hook": SignedWebhook, "slack": Slack, "pagerduty": PagerDuty, "team": Endpoint, "on_call": Endpoint}
         ends = {name: stack.enter_context(kind()) for name, kind in kinds.items()}
         config = folder / "latentwatch.toml"
         config.write_text(CONFIG.format(read=READ, admin=ADMIN, secret=SECRET, key=ROUTING_KEY, **ends))
         service = LocalService(folder / "models", folder / "state", f"--config={config}")
-        prometheus = start_prometheus(stack, folder, service, start_alertmanager(stack, folder, ends["alerts"]))
+        prometheus = start_prometheus(stack, folder, service, start_alertmanager(stack, folder, ends))
         stack.enter_context(service).http.headers["authorization"] = f"Bearer {ADMIN}"
         yield SimpleNamespace(service=service, prometheus=prometheus, config=config, **ends)
 
@@ -100,24 +110,78 @@ def run(site, *arguments, token=ADMIN):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-def test_drift_and_its_end_reach_alertmanagers_receiver_slack_and_pagerduty(site):
-    def alerts(status):
-        every = (alert for group in site.alerts.taken for alert in group["alerts"])
-        return [one for one in every if one["labels"].get("monitor") == "chain" and one["status"] == status]
+def alerts(route, monitor, status):
+    """Return the alerts that one of Alertmanager's receivers was sent, by incident."""
+    every = (alert for group in route.taken for alert in group["alerts"])
+    return {
+        one["labels"]["incident"]: one
+        for one in every
+        if (one["labels"]["alertname"], one["labels"].get("monitor"), one["status"])
+        == ("LatentwatchDrift", monitor, status)
+    }
 
+
+def test_drift_and_its_end_reach_alertmanagers_receiver_slack_and_pagerduty(site):
     assert hostile.send(site.service, "chain", 3, seed=1)["state"] == "ok"
-    assert hostile.send(site.service, "chain", 3, seed=2, broken=True)["state"] == "alarm"
-    wait_for(lambda: alerts("firing"), "the alert")
-    (alert,) = alerts("firing")
-    assert (alert["labels"]["alertname"], alerts("resolved")) == ("LatentwatchDrift", [])
-    assert alert["annotations"]["description"] == "The most changed column is [script]alert(1)[/script]."
-    assert alert["annotations"]["link"] == "http://localhost:8000/?monitor=chain"
-    assert "&lt;!channel&gt;: about" in site.slack.wait(1)[0]["blocks"][1]["text"]["text"]
+    (incident,) = hostile.send(site.service, "chain", 3, seed=2, broken=True)["incidents"]
+    wait_for(lambda: alerts(site.on_call, "chain", "firing"), "the alert")
+    words = alerts(site.on_call, "chain", "firing")[incident["id"]]["annotations"]
+    assert (hostile.SCRIPT in incident["summary"], alerts(site.on_call, "chain", "resolved")) == (True, {})
+    assert words["summary"] == f"Critical: {incident['summary'].replace('<', '[').replace('>', ']')} (chain)"
+    assert words["link"] == f"http://localhost:8000/?monitor=chain&incident={incident['id']}"
+    assert site.slack.wait(1)[0]["text"] == f"Critical: {html.escape(incident['summary'], quote=False)} (chain)"
     wait_for(lambda: site.pagerduty.open, "the page")
 
     assert hostile.send(site.service, "chain", 10, seed=3)["state"] == "ok"
-    wait_for(lambda: alerts("resolved") and not site.pagerduty.open, "the resolution")
+    wait_for(lambda: alerts(site.on_call, "chain", "resolved") and not site.pagerduty.open, "the resolution")
     assert site.slack.wait(2)[1]["text"].startswith("Resolved")
+
+
+def test_a_warning_and_a_critical_incident_take_different_routes_and_resolve_separately(site):
+    def send(windows, seed, creep=0.0, factor=1.0):
+        rows = hostile.rows(windows * WINDOW, seed)
+        rows[hostile.MENTION] += creep
+        rows[hostile.SCRIPT] *= factor
+        post(site.service, "shop", rows)
+        return [(one["severity"], one["id"]) for one in site.service.settled("shop")["incidents"]]
+
+    def told(status):
+        return [list(alerts(route, "shop", status)) for route in (site.team, site.on_call)]
+
+    # The broken column is silenced at first, which must hold back its incident and no other.
+    assert "did you mean 'plan'?" in run(site, "silence", "shop", "--for=1h", "--column=plam").stderr
+    assert (
+        f"{hostile.SCRIPT} is silenced" in run(site, "silence", "shop", "--for=1h", f"--column={hostile.SCRIPT}").stdout
+    )
+    send(60, seed=1, creep=np.linspace(0, 1, 60 * WINDOW))
+    (_, critical), (_, warning) = both = send(6, seed=2, creep=1, factor=1.6)
+    assert [severity for severity, _ in both] == ["critical", "warning"]
+    assert list(site.service.get("shop")["silenced_incidents"]) == [critical]
+    wait_for(lambda: query(site, f'latentwatch_incident_info{{incident="{critical}"}} offset 2s'), "some scrapes")
+    wait_for(lambda: told("firing")[0], "the warning")
+    assert told("firing") == [[warning], []]
+
+    site.service.http.delete("/v1/monitors/shop/silence", params={"column": hostile.SCRIPT}).raise_for_status()
+    wait_for(lambda: told("firing")[1], "the page")
+    assert send(15, seed=3, creep=1) == [("warning", warning)]
+    wait_for(lambda: told("resolved")[1], "the end of the critical incident")
+    assert told("resolved") == [[], [critical]]
+    assert send(40, seed=4) == []
+    wait_for(lambda: told("resolved")[0], "the end of the warning")
+    assert told("firing") == told("resolved") == [[warning], [critical]]
+    assert samples(site, "incident_info", monitor="shop") == []
+
+
+def test_a_monitors_own_settings_reach_the_api_and_the_scorer(site):
+    post(site.service, "slow", hostile.rows(WINDOW // 2, seed=8))
+    wait_for(lambda: site.service.get("slow")["windows_total"], "the window to close by its age")
+    wait_for(lambda: site.service.get("slow")["kept_rows"] == 0, "the rows to be dropped")
+    shown = [site.service.get(name)["settings"] for name in ("slow", "quiet")]
+    assert [(one["max_window_age"], one["receivers"], one["sections"]) for one in shown] == [
+        (1, ["chat"], ["sl*"]),
+        (900, ["hook"], []),
+    ]
+    assert re.search(r"max_window_age +1s .*max_backlog +512mb", run(site, "monitors", "settings", "slow").stdout, re.S)
 
 
 def test_a_silence_by_the_command_line_holds_the_page_until_it_is_ended(site):
@@ -137,8 +201,11 @@ def test_a_silence_by_the_command_line_holds_the_page_until_it_is_ended(site):
     wait_for(lambda: query(site, 'ALERTS{monitor="quiet", alertstate="firing"}'), "the alert")
 
 
-@pytest.mark.parametrize("body", [{}, {"for": "soon"}, {"for": "1y"}, {"for": "0.0001s"}, {"for": "1h", "until": 1}])
-def test_a_silence_needs_a_sensible_end(site, body):
+@pytest.mark.parametrize(
+    "body",
+    [{}, {"for": "soon"}, {"for": "1y"}, {"for": "0.0001s"}, {"for": "1h", "until": 1}, {"for": "1h", "columns": []}],
+)
+def test_a_silence_needs_a_sensible_end_and_scope(site, body):
     assert site.service.http.put("/v1/monitors/idle/silence", json=body).status_code == 422
     assert site.service.get("idle")["silence"] is None
 
@@ -184,12 +251,13 @@ def test_every_panel_gets_data_and_counts_replicas_once(site):
         asked += [(one["name"], one["expr"]) for one in board["annotations"].get("list", ())]
         for title, expression in asked:
             filled = expression.replace("$monitor", "drawn").replace("$__rate_interval", "1m").replace("$__range", "1h")
+            filled = filled.replace('"warning"', '"critical"')  # This monitor has no warning.
             wait_for(lambda filled=filled: query(site, filled), f"data for {title!r}: {filled}")
             answers[title] = filled
     in_alarm = sum(one["state"] == "alarm" for one in site.service.http.get("/v1/monitors").json()["monitors"])
     # After a scrape that has timed out, there is no answer until the next.
     wait_for(lambda: [one["value"][1] for one in query(site, answers["In alarm"])] == [str(in_alarm)], "the count")
-    wait_for(lambda: len(query(site, answers["States"])) == 4, "one state for each monitor")
+    wait_for(lambda: len(query(site, answers["States"])) == 6, "one state for each monitor")
 
 
 def test_the_rules_pass_their_tests_and_use_metrics_that_exist(site):

@@ -14,8 +14,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 import latentwatch
+from latentwatch.alarms.silences import incident_columns
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.findings import Severity
+from latentwatch.core.wording import shorten
 from latentwatch.service.api.service import UNKNOWN, Service
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import is_placeholder
@@ -25,9 +27,13 @@ from latentwatch.service.store.state import MonitorState
 _SHARED = {
     "alarm": "This is 1 while any incident is open.",
     "open_incidents": "The number of open incidents, by severity.",
+    "incident_info": "The labels describe one open incident. The series ends when the incident resolves.",
+    "incident_silenced": "This is 1 while a silence of the monitor, or of its columns, holds an open incident back.",
+    "incident_opened_timestamp_seconds": "The time at which an open incident opened.",
     "alarm_pressure_ratio": "The evidence of drift so far, as a share of what opens an incident.",
     "incident_feature_score": "The change in each column that caused an open incident, in standard deviations.",
-    "silenced": "This is 1 while the monitor is silenced.",
+    "silenced": "This is 1 while the whole monitor is silenced.",
+    "silenced_columns": "The number of columns that are silenced.",
     "state": "This is 1 for the monitor's current state, and 0 for the others.",
     "stale": "This is 1 if no window has been judged recently, whatever the state is.",
     "problem": "This is 1 for each kind of problem that the monitor has.",
@@ -74,6 +80,7 @@ _NARROW_COLUMNS = 20  # A monitor with more columns reports only its top ones, a
 _ALWAYS_SHOWN = 3
 _STANDS_OUT = 4  # In standard deviations.
 _LABEL_LENGTH = 128
+_SUMMARY_LENGTH = 256
 
 Sample = tuple[str, float, dict[str, str]]
 
@@ -143,6 +150,7 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
             [snapshot.alarm.cusum_ratio, *(cusum.cusum_ratio for cusum in snapshot.alarm.column_cusums)]
         ),
         "silenced": status.silence is not None,
+        "silenced_columns": len(status.column_silences),
         "drift_threshold": -math.log10(status.alpha),
         "reference_up": not status.reference_error,
         "scorer_up": snapshot.has_scorer,
@@ -166,12 +174,28 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
         yield "open_incidents", len(incidents), {"severity": severity}
         scores = [(feature.name, feature.score) for incident in incidents for feature in incident.features]
         yield from _by_feature("incident_feature_score", scores, severity=severity)
+    yield from _of_incidents(status)
     yield from (("state", one is status.state, {"state": one.value}) for one in Health)
     yield from (("problem", 1, {"kind": problem.kind}) for problem in status.problems)
     if not is_placeholder(status.reference):
         yield "reference_info", 1, {"version": status.reference, "detector": status.detector, "flow": status.flow}
     if change := status.change:
         yield "reference_change", 1, {"kind": change["kind"], "state": change["state"]}
+
+
+def _of_incidents(status: MonitorStatus) -> Iterator[Sample]:
+    """Yield three samples for each open incident. The alarm rule limits their number, and their labels never change."""
+    for incident in status.incidents:
+        identity = {"incident": incident.id, "severity": incident.severity, "kind": incident.kind}
+        words = {
+            "column": next(iter(incident_columns(incident)), "")[:_LABEL_LENGTH],
+            "slice": ", ".join(f"{name} = {value}" for name, value in (incident.slice or {}).items())[:_LABEL_LENGTH],
+            "summary": shorten(incident.summary, _SUMMARY_LENGTH),
+        }
+        yield "incident_info", 1, identity | words
+        yield "incident_silenced", incident.id in status.silenced_incidents, identity
+        if incident.opened_at is not None:
+            yield "incident_opened_timestamp_seconds", incident.opened_at, identity
 
 
 def _by_feature(metric: str, ranked: list[tuple[str, float]], **labels: str) -> list[Sample]:
