@@ -176,7 +176,7 @@ def test_accepting_the_new_normal_fits_on_the_rows_since_the_change(site):
     post(site.service, "normal", gauges(10 * SMALL + 5, 6))
     post(site.service, "normal", gauges(10 * SMALL - 5, 7, shift=50))
     before = site.service.settled("normal")
-    assert (before["state"], "of the 400 rows" in monitors(site, "refit", "normal")) == ("alarm", True)
+    assert (before["state"], "of the 400 rows" in monitors(site, "refit", "normal", "--accept-all")) == ("alarm", True)
     assert "refit waiting" in " ".join(monitors(site, "list").split())
 
     post(site.service, "normal", gauges(15 * SMALL, 8, shift=50))
@@ -212,7 +212,7 @@ def test_a_waiting_refit_fails_if_the_traffic_changes_again(site, old):
     old.save(site.models / "fickle")
     post(site.service, "fickle", gauges(1, 0))
     for shift, windows, cause in (9, 5, "an incident opened"), (0, 20, "an incident ended"):
-        site.replica.http.post("/v1/monitors/fickle/refit").raise_for_status()
+        site.replica.http.post("/v1/monitors/fickle/refit", json={"accept_all": True}).raise_for_status()
         post(site.service, "fickle", gauges(windows * SMALL, 2, shift))
         wait_for(lambda: site.service.get("fickle")["change"]["state"] == "failed", "the refit to fail")
         assert cause in site.service.get("fickle")["change"]["error"]

@@ -1,13 +1,17 @@
 """Carry out the `monitors` commands against a running service."""
 
+import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say, table
+from latentwatch.core.durations import write_duration
 from latentwatch.core.errors import LatentwatchError
 from latentwatch.data.manifest import MANIFEST_FILE, check_name, read_manifest
 from latentwatch.service.ui.words import clock
@@ -35,6 +39,13 @@ class MonitorsClient:
             table(["Monitor", "State", "Version", "Rows", ""], rows)
         else:
             say("There are no monitors. `fit`, `monitors publish` and `monitors learn` each add one.")
+
+    def show_settings(self, name: str) -> None:
+        """Print the settings that are in effect for a monitor, as the config file would have them."""
+        settings = self._call("GET", name)["settings"]
+        sections = settings.pop("sections")
+        table(["Setting", "Value"], [[key, _setting_text(key, value)] for key, value in settings.items()])
+        say(f"Sections of the config file that apply, the strongest last: {', '.join(sections) or 'none'}")
 
     def show_versions(self, name: str) -> None:
         """Print the versions that a rollback can return to."""
@@ -69,10 +80,27 @@ class MonitorsClient:
             name, self._call("POST", name, "/rollback", json={"version": version}, params={"wait": 0})
         )
 
-    def refit(self, name: str, rows: int | None, *, accept_all: bool = False) -> None:
+    def preview_refit(self, name: str) -> dict[str, Any]:
+        """Print the open incidents that a refit would accept, and return the service's preview."""
+        preview: dict[str, Any] = self._call("GET", name, "/refit")
+        say("A refit accepts these open incidents as normal:" if preview["incidents"] else "No incident is open.")
+        for one in preview["incidents"]:
+            style = "bold red" if one["severity"] == "critical" else "yellow"
+            say(f"  {one['severity'].capitalize()}: {one['summary']} (incident {one['id']})", style)
+        return preview
+
+    def refit(self, name: str, options: dict[str, Any], *, accept_all: bool = False) -> None:
         """Ask for a refit on recent rows, and wait for it unless it needs more rows."""
-        change = self._call("POST", name, "/refit", json={"rows": rows, "accept_all": accept_all})
-        say(_accepted(change))
+        preview, accept = self.preview_refit(name), []
+        if preview["needs_confirmation"] and not accept_all:
+            if not (sys.stdin and sys.stdin.isatty()):
+                raise LatentwatchError("a critical incident is most likely a fault; to accept it, give --accept-all")
+            if not typer.confirm("A critical incident is most likely a fault. Accept it as normal?", err=True):
+                raise LatentwatchError("the refit was not started")
+            accept = [one["id"] for one in preview["incidents"]]  # One that has opened since is not accepted.
+        change = self._call("POST", name, "/refit", json=options | {"accept": accept, "accept_all": accept_all})
+        if not preview["incidents"] or set(change["incidents"]) != {one["id"] for one in preview["incidents"]}:
+            say(_accepted(change))
         if not _lacks_rows(change):
             say("Fitting...")
         self._await_deployment(name, change)
@@ -109,6 +137,16 @@ class MonitorsClient:
         say(f"{name} now serves version {change['version']}.", "bold green")
 
 
+def _setting_text(key: str, value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value) or "none"
+    if isinstance(value, float):
+        return write_duration(value)
+    if key == "max_backlog":
+        return f"{value / (1 << 20):g}mb"
+    return "the default" if value is None else str(value)
+
+
 def _lacks_rows(change: dict[str, Any]) -> bool:
     return change.get("rows", 0) < change.get("needed", 0)
 
@@ -122,8 +160,9 @@ def _accepted(refit: dict[str, Any]) -> str:
 def _remarks(status: dict[str, Any]) -> str:
     """Return the last cell of a monitor's line in the list."""
     remarks = [problem["message"] for problem in status["problems"]]
-    if status["incident"]:
-        remarks.append(status["incident"]["summary"])
+    for one in status["incidents"]:
+        silenced = ", silenced" if one["id"] in status["silenced_incidents"] else ""
+        remarks.append(f"{one['severity']}{silenced}: {one['summary']}")
     if status["learning"]:
         remarks.append("{rows:,} of {needed:,} rows".format(**status["learning"]))
     if status["reference_error"]:

@@ -1,4 +1,4 @@
-"""Parse lengths of time as people write them."""
+"""Parse and write lengths of time as people write them."""
 
 import re
 
@@ -16,3 +16,9 @@ def parse_duration(text: str) -> float:
     if not match or float(match[1]) == 0:
         raise BadInput(f"{text!r} is not a length of time; write it like 90s, 10m, 12h or 30d")
     return float(match[1]) * _UNITS[(match[2] or "s")[0]]
+
+
+def write_duration(seconds: float) -> str:
+    """Write seconds as `parse_duration` reads them, in the largest unit up to days that gives a whole number."""
+    unit = next((unit for unit in "dhm" if seconds % _UNITS[unit] == 0), "s")
+    return f"{seconds / _UNITS[unit]:.12g}{unit}"

@@ -1,7 +1,7 @@
 """Declare the commands that change the monitors of a running service."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
@@ -27,6 +27,12 @@ def _client(url: str, token: str | None) -> "MonitorsClient":
 def list_monitors(url: Url = DEFAULT_URL, token: Token = None) -> None:
     """Show every monitor and its state."""
     _client(url, token).show_monitors()
+
+
+@app.command()
+def settings(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Show the settings that are in effect for a monitor."""
+    _client(url, token).show_settings(name)
 
 
 @app.command()
@@ -58,15 +64,26 @@ def rollback(
 
 
 @app.command()
+@with_fit_options
 def refit(
     name: Name,
     rows: Annotated[int | None, option("rows", "Fit on exactly this many recent judged rows.", "N")] = None,
-    accept_all: Annotated[bool, typer.Option("--accept-all", help="Accept every open incident as normal.")] = False,
+    accept_all: Annotated[bool, typer.Option("--accept-all", help="Accept critical incidents without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the incidents that it would accept.")] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
-    """Accept a change as normal, by fitting a new reference on recent rows."""
-    _client(url, token).refit(name, rows, accept_all=accept_all)
+    """Accept a change as normal, by fitting a new reference on recent rows.
+
+    It lists the open incidents, and asks before it accepts a critical one. An option of `fit` that you do not give
+    stays as the served reference has it.
+    """
+    if dry_run:
+        _client(url, token).preview_refit(name)
+    else:
+        _client(url, token).refit(name, options | {"rows": rows}, accept_all=accept_all)
 
 
 @app.command()

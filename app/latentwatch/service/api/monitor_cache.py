@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from latentwatch.core.errors import BadReference, LatentwatchError, Unavailable, UnknownMonitor
-from latentwatch.core.monitor_settings import MonitorSettings, SettingsByMonitor
+from latentwatch.core.monitor_settings import BACKLOG_BYTES, MonitorSettings, SettingsByMonitor
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.api.batcher import WriteBatcher
 from latentwatch.service.registry.reconciler import poll_seconds, register_first_version
@@ -115,7 +115,10 @@ class MonitorCache:
         monitors.pop(name, None)
         broken.pop(name, None)
         if isinstance(found, Manifest):
-            settings, monitor_store = self._settings.of(name), MonitorStore(self._store, name)
+            settings = self._settings.of(name)
+            # Nothing is scored before the first fit, so a small limit would keep that fit from getting its rows.
+            least = BACKLOG_BYTES if is_placeholder(found.version) else 0
+            monitor_store = MonitorStore(self._store, name, max(settings.max_backlog, least))
             batcher = WriteBatcher(monitor_store, found.version, settings.max_window_age)
             monitors[name] = MonitorHandle(found, monitor_store, batcher, settings)
         elif found:

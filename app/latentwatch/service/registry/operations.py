@@ -4,11 +4,12 @@ import asyncio
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from latentwatch.alarms import Incident
 from latentwatch.core.errors import BadInput, BadReference, Conflict, TooLarge, UnknownMonitor
 from latentwatch.core.results import Feature
 from latentwatch.data.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -16,6 +17,7 @@ from latentwatch.data.reference_files import write_reference
 from latentwatch.service.registry.folder_repository import is_fitted_version
 from latentwatch.service.registry.history import first_row_since_incident, read_verdicts
 from latentwatch.service.registry.reconciler import undo_if_removed
+from latentwatch.service.registry.refit_options import plan_refit
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import available_rows
 from latentwatch.service.registry.warmup import WarmupOptions
@@ -71,37 +73,54 @@ async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, ve
     return await _submit(repository, monitor_store, Deployment(kind="rollback", version=version))
 
 
+def require_refit(repository: ModelRepository, name: str, manifest: Manifest) -> None:
+    """Raise an error if the monitor cannot be refitted, whatever its rows are."""
+    if is_placeholder(manifest.version):
+        raise Conflict(f"{name} is still learning its first reference")
+    repository.require_writable(name)
+
+
+def unconfirmed(incidents: Sequence[Incident], accept: Collection[str] = ()) -> list[Incident]:
+    """Return the open incidents that a refit may accept only once someone has confirmed it: the critical ones."""
+    return [one for one in incidents if one.severity == "critical" and one.id not in accept]
+
+
 async def refit(
     repository: ModelRepository,
     monitor_store: MonitorStore,
     manifest: Manifest,
     rows: int | None,
     *,
+    options: Mapping[str, Any] | None = None,
+    accept: Collection[str] = (),
     accept_all: bool = False,
 ) -> Deployment:
     """Submit a refit that accepts the changes of all open incidents, or no change if none is open.
 
-    A critical incident that opened after another one is most likely a new fault, so accepting it takes `accept_all`.
+    A critical incident is most likely a fault, so accepting it takes its id in `accept`, or `accept_all`. `options`
+    has the fields of `FitOptions` that are to change.
     """
-    name = monitor_store.name
-    if is_placeholder(manifest.version):
-        raise Conflict(f"{name} is still learning its first reference")
-    repository.require_writable(name)
+    name, given = monitor_store.name, dict(options or {})
+    require_refit(repository, name, manifest)
+    fit, _ = plan_refit(manifest, given)
     most = BACKLOG_BYTES // (8 * manifest.schema.width)
     if rows is not None and rows > most:
         raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
-    enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * manifest.segment, _REFIT_WINDOWS * manifest.window_rows)
+    window_rows = fit.window_size * fit.segment
+    enough = max(_REFIT_ROWS, _REFIT_SEGMENTS * fit.segment, _REFIT_WINDOWS * window_rows)
+    if window_rows <= manifest.window_rows and fit.segment <= manifest.segment:
+        enough = min(enough, manifest.rows * manifest.segment)  # That many were enough for the served reference.
     state = await monitor_store.snapshot()
-    incidents = [one.incident for one in state.alarm.open]
-    if not accept_all and any(incident.severity == "critical" for incident in incidents[1:]):
-        listed = ", ".join(f"{incident.id} ({incident.severity}: {incident.summary})" for incident in incidents)
+    if not accept_all and unconfirmed(state.alarm.incidents, accept):
+        listed = ", ".join(f"{one.id} ({one.severity}: {one.summary})" for one in state.alarm.incidents)
         raise Conflict(
-            f"a refit would accept all these open incidents as normal: {listed}. Fix the faults and wait until their "
-            'incidents resolve. To accept all of them, give --accept-all, or "accept_all": true over HTTP'
+            f"a refit would accept these open incidents as normal: {listed}. If a critical one is a fault, fix it and "
+            'wait until it resolves. To accept them, give --accept-all, or "accept_all": true over HTTP'
         )
     deployment = Deployment(
         kind="refit",
-        rows=rows or min(enough, manifest.rows * manifest.segment, most),
+        options=given,
+        rows=rows or min(enough, most),
         most_rows=rows,
         first_row=await first_row_since_incident(monitor_store),
         windows_to_judge=state.windows,
@@ -166,7 +185,7 @@ def deployment_document(deployment: Deployment, state: RegistryState) -> dict[st
     """Return a deployment as the API shows it."""
     document = {name: getattr(deployment, name) for name in ("id", "kind", "state", "time", "version", "error")}
     if deployment.kind == "refit":
-        document |= {"accepts": deployment.accepts, "left_out": deployment.left_out}
+        document |= {name: getattr(deployment, name) for name in ("incidents", "accepts", "left_out")}
     if deployment.rows and deployment.is_pending:
         document |= {"rows": available_rows(deployment, state), "needed": deployment.rows}
     return document

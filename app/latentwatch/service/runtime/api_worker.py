@@ -66,9 +66,7 @@ def build_service(config: ApiWorkerConfig, store: Store, repository: ModelReposi
         cache=cache_folder(Path(settings.state), settings.redis_url()),
     )
     counters = SharedCounters(config.counts, config.worker)
-    return Service(
-        store, monitor_cache, notifier, counters, by_monitor.service.max_window_age, has_scorers=settings.role == "all"
-    )
+    return Service(store, monitor_cache, notifier, counters, has_scorers=settings.role == "all")
 
 
 async def serve_http(config: ApiWorkerConfig, service: Service, stop: asyncio.Event) -> None:

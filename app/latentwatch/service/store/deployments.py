@@ -66,6 +66,8 @@ class Deployment:
     version: str | None = None  # The version to serve, once it is known.
     in_place: bool = False  # The version was found in the monitor's folder.
 
+    options: dict[str, Any] = field(default_factory=dict)  # The fields of `FitOptions` that a refit was given.
+
     # These fields choose the rows for a fit.
     rows: int = 0  # The number of rows that the fit needs.
     most_rows: int | None = None

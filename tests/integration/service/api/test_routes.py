@@ -9,6 +9,7 @@ import jsonschema_rs
 import pytest
 
 from latentwatch.core.monitor_settings import SettingsByMonitor
+from latentwatch.fit_options import FitOptions
 from latentwatch.service.api.auth import Tokens
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.api.routes import rows
@@ -44,7 +45,7 @@ async def serving(redis_url, models):
     store = Store(redis_url)
     notifier = Notifier(store, NotifySettings(), monitors=list, url="")
     service = Service(
-        store, MonitorCache(FolderRepository(models), store, SettingsByMonitor()), notifier, None, 600, has_scorers=True
+        store, MonitorCache(FolderRepository(models), store, SettingsByMonitor()), notifier, None, has_scorers=True
     )
     await service.start()
     config = scorer_job(redis_url, models, QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600))
@@ -78,7 +79,11 @@ def test_replies_about_a_monitor_in_alarm_match_the_spec(redis_url, tmp_path, na
             await call("post", "/v1/monitors/{name}/rows", 422, json={"rows": [{"flow": "x", "heat": 1}]})
             await score(name)
             await call("put", "/v1/monitors/{name}/silence", json={"for": "1h"})
-            await call("post", "/v1/monitors/{name}/refit", 202)
+            await call("put", "/v1/monitors/{name}/silence", json={"for": "1h", "columns": ["flow", "heat"]})
+            await call("delete", "/v1/monitors/{name}/silence", params={"column": "heat"})
+            (incident,) = (await call("get", "/v1/monitors/{name}/refit"))["incidents"]
+            await call("post", "/v1/monitors/{name}/refit", 409, json={"accept": ["another"]})
+            await call("post", "/v1/monitors/{name}/refit", 202, json={"accept": [incident["id"]]})
             await call("post", "/v1/monitors/{name}/learn", 202, monitor=f"{name}-new")
             await call("get", "/v1/silences")
             await call("get", "/v1/monitors/{name}/columns")
@@ -88,6 +93,18 @@ def test_replies_about_a_monitor_in_alarm_match_the_spec(redis_url, tmp_path, na
             assert status["latest"] == (await call("get", "/v1/monitors/{name}/windows"))["windows"][0]
 
     asyncio.run(scenario())
+
+
+def test_refit_and_learn_state_every_option_of_fit_with_its_limits(redis_url, tmp_path):
+    async def read_schemas():
+        async with serving(redis_url, tmp_path) as (http, _):
+            return (await http.get("/openapi.json")).json()["components"]["schemas"]
+
+    schemas = asyncio.run(read_schemas())
+    for schema in schemas["Refit"], schemas["WarmupOptions"]:
+        assert schema["properties"].keys() >= set(FitOptions.__struct_fields__)
+        bodies = {"window": 2, "flow": "spline"}, {"window": 1}, {"alpha": 1}, {"flow": "x"}, {"types": {"a": "x"}}
+        assert [jsonschema_rs.is_valid(schema, body) for body in bodies] == [True, False, False, False, False]
 
 
 def test_every_reply_of_every_route_has_a_schema(redis_url, tmp_path):

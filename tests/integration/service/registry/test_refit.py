@@ -1,6 +1,7 @@
 """Which rows a refit takes, and what it says that it accepts."""
 
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -51,8 +52,17 @@ class Monitor:
         post(self.service, self.name, frame)
         return settle and self.service.settled(self.name)
 
-    def refit(self):
-        return self.service.http.post(f"/v1/monitors/{self.name}/refit").raise_for_status().json()
+    def refit(self, **body):
+        return self.service.http.post(f"/v1/monitors/{self.name}/refit", json=body).raise_for_status().json()
+
+    def run_refit(self, *flags, answer=None):
+        """Run the command as a script does or, with an `answer`, on a terminal."""
+        command = [sys.executable, "-m", "latentwatch", "monitors", "refit", self.name, f"--url={self.service.url}"]
+        keyboard, terminal = pty.openpty()
+        with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+            keys.write(f"{answer}\n".encode())
+            source = stdin if answer else subprocess.DEVNULL
+            return subprocess.run([*command, *flags], stdin=source, capture_output=True, text=True)
 
     def change(self):
         return self.service.get(self.name)["change"]
@@ -106,29 +116,61 @@ def test_suspect_windows_that_have_not_paged_are_left_out(monitor):
     assert monitor.learned().test(gauges(WINDOW, 99, shift=50)).gross
 
 
-@pytest.mark.parametrize("column", ["heat", "flow"])
-def test_a_second_critical_incident_is_accepted_only_on_request(monitor, service, column):
+def test_critical_incidents_are_listed_and_accepted_only_on_request(monitor, service):
     monitor.send(12, shift=9)
-    incidents = monitor.send(25, shift=9, nulls_in=column)["incidents"]
-    refusal = service.http.post(f"/v1/monitors/{monitor.name}/refit")
-    assert (refusal.status_code, monitor.change()) == (409, None)
-    assert [f"{one['id']} (critical" in refusal.text for one in incidents] == [True, True]
-    if column == "heat":
-        command = [sys.executable, "-m", "latentwatch", "monitors", "refit", monitor.name, f"--url={service.url}"]
-        output = subprocess.run([*command, "--accept-all"], capture_output=True, text=True, check=True).stdout
-        assert ("flow" in output, "heat" in output, monitor.outcome()["state"]) == (True, True, "done")
-        assert not monitor.notices_nulls_in("heat", shift=9)
+    incidents = monitor.send(25, shift=9, nulls_in="heat")["incidents"]
+    for body in {}, {"accept": [incidents[1]["id"]]}:
+        refusal = service.http.post(f"/v1/monitors/{monitor.name}/refit", json=body)
+        assert (refusal.status_code, [f"{one['id']} (critical" in refusal.text for one in incidents]) == (
+            409,
+            [True] * 2,
+        )
+    script, declined = monitor.run_refit(), monitor.run_refit(answer="n")
+    assert (script.returncode, "--accept-all" in script.stderr, declined.returncode) == (2, True, 2)
+    assert [f"Critical: {one['summary']}" in declined.stdout for one in incidents] == [True, True]
+    assert monitor.change() is None
+    assert monitor.run_refit(answer="y").returncode == 0
+    assert monitor.outcome()["incidents"] == [one["id"] for one in reversed(incidents)]
+    assert not monitor.notices_nulls_in("heat", shift=9)
+
+
+def test_a_refit_changes_the_options_that_it_is_given_and_keeps_the_others(monitor, service):
+    monitor.send(45)
+    for body in {"window": 1}, {"ignore": ["haet"]}, {"slices": ["haet"]}, {"windows": 100}:
+        assert service.http.post(f"/v1/monitors/{monitor.name}/refit", json=body).status_code == 422
+    assert monitor.run_refit("--window=100", "--ignore=heat", "--alpha=0.02").returncode == 0
+    new = monitor.learned().manifest
+    assert (new.window, new.alpha, new.schema.monitored, new.projections, new.flow) == (
+        100,
+        0.02,
+        ("flow",),
+        8,
+        "identity",
+    )
+    status = monitor.send(4, nulls_in="heat")
+    assert (status["state"], status["latest"]["rows"], status["latest"]["reference"]) == ("ok", 100, new.version)
+
+
+def test_a_passing_change_in_another_column_is_left_out_and_named(service, plain):
+    monitor = Monitor(service, plain)
+    monitor.send(14, shift=9)
+    burst = gauges(2 * WINDOW, 50, shift=9)
+    post(service, monitor.name, burst.assign(heat=burst.heat + 1))  # This is too little to open an incident.
+    monitor.send(14, shift=9)
+    monitor.refit(accept_all=True)
+    change = monitor.outcome()
+    assert (change["state"], change["accepts"][:5], change["left_out"][:5]) == ("done", "flow:", "heat:")
+    assert monitor.learned().manifest.rows <= 28 * WINDOW
 
 
 def test_a_further_step_in_the_incidents_column_is_left_out_and_named(service, plain, redis_url):
     monitor = Monitor(service, plain)
     monitor.send(28, shift=9)
     assert len(monitor.send(20, shift=18)["incidents"]) == 1
-    command = [sys.executable, "-m", "latentwatch", "monitors", "refit", monitor.name, f"--url={service.url}"]
     with redis.Redis.from_url(redis_url, protocol=2) as client:
         client.config_set("slowlog-log-slower-than", 0, "slowlog-max-len", 100_000)
         client.slowlog_reset()
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        output = monitor.run_refit("--accept-all").stdout
         calls = [entry["command"].split() for entry in client.slowlog_get(-1)]
         client.config_set("slowlog-log-slower-than", -1)
     assert monitor.learned().test(gauges(WINDOW, 99, shift=18)).p_value < 1e-4
@@ -145,10 +187,10 @@ def test_too_few_rows_of_the_first_step_fail_the_refit_and_asking_again_accepts_
     monitor = Monitor(service, plain)
     monitor.send(10, shift=9)
     monitor.send(28, shift=18)
-    monitor.refit()
+    monitor.refit(accept_all=True)
     failed = monitor.outcome()
     assert (failed["state"], monitor.learned().manifest.version) == ("failed", plain.manifest.version)
     assert "flow: changed again" in failed["error"]
-    monitor.refit()
+    monitor.refit(accept_all=True)
     assert monitor.outcome()["state"] == "done"
     assert monitor.learned().test(gauges(WINDOW, 99, shift=18)).p_value > 1e-4

@@ -67,7 +67,6 @@ class Site:
             MonitorCache(self.repository, self.store, SettingsByMonitor()),
             notifier,
             None,
-            600,
             has_scorers=True,
         )
 

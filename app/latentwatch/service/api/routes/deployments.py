@@ -3,13 +3,14 @@
 import asyncio
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from latentwatch.core.errors import BadInput, Conflict, UnknownMonitor
 from latentwatch.data.manifest import check_name
+from latentwatch.fit_options import FitOptions
 from latentwatch.service.api.bodies import read_options, receive
 from latentwatch.service.api.openapi import spec
 from latentwatch.service.api.responses import json_reply
@@ -17,7 +18,7 @@ from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.json_schema import BYTES
 from latentwatch.service.registry import operations
 from latentwatch.service.registry.warmup import MOST_ROWS, WarmupOptions
-from latentwatch.service.status import DeploymentReport, MonitorStatus
+from latentwatch.service.status import DeploymentReport, IncidentReport, MonitorStatus
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.deployments import DeploymentState
 
@@ -25,15 +26,30 @@ Wait = Annotated[float, Query(ge=0, le=600, description="How many seconds to wai
 _outcome_spec = partial(spec, DeploymentReport, statuses=(200, 202))
 
 
-class Refit(msgspec.Struct, forbid_unknown_fields=True):
-    """The options of a refit.
+# This has each field of `FitOptions` with its limits, but without its default.
+_FitChanges: Any = msgspec.defstruct(
+    "FitChanges",
+    [(one.name, one.type | msgspec.UnsetType, msgspec.UNSET) for one in msgspec.structs.fields(FitOptions)],
+)
 
-    `rows` is the number of recent rows to fit on. `accept_all` accepts every open incident, even a critical one that
-    opened after another.
+
+class Refit(_FitChanges, forbid_unknown_fields=True):
+    """The options of a refit. An option of `fit` that is left out stays as the served reference has it.
+
+    `rows` is the number of recent rows to fit on. While critical incidents are open, `accept` must have all their ids,
+    or `accept_all` must be true.
     """
 
     rows: Annotated[int, msgspec.Meta(ge=40, le=MOST_ROWS)] | None = None
+    accept: tuple[str, ...] = ()
     accept_all: bool = False
+
+
+class RefitPreview(msgspec.Struct):
+    """The open incidents that a refit would accept as normal, and whether it needs `accept` or `accept_all`."""
+
+    incidents: list[IncidentReport]
+    needs_confirmation: bool
 
 
 class Rollback(msgspec.Struct, forbid_unknown_fields=True):
@@ -89,12 +105,26 @@ def routes(service: Service) -> APIRouter:
         deployment = await operations.roll_back(repository, monitor_store, options.version)
         return await outcome(monitor_store, deployment.id, wait)
 
+    @router.get("/refit", openapi_extra=spec(RefitPreview))
+    async def preview_refit(name: str) -> Response:
+        """Show what a refit would accept as normal, without starting one."""
+        operations.require_refit(repository, name, service.find(name).manifest)
+        incidents = (await service.status(name)).incidents
+        return json_reply(RefitPreview(incidents, bool(operations.unconfirmed(incidents))))
+
     @router.post("/refit", openapi_extra=_outcome_spec(Refit))
     async def refit(name: str, request: Request, wait: Wait = 0) -> Response:
         """Fit a new reference on recent rows, once there are enough. `accepts` names the change that it accepts."""
-        handle, options = service.find(name), await read_options(request, Refit)
+        handle, body = service.find(name), await read_options(request, Refit)
+        given = {key: value for key, value in msgspec.to_builtins(body).items() if key in FitOptions.__struct_fields__}
         deployment = await operations.refit(
-            repository, handle.store, handle.manifest, options.rows, accept_all=options.accept_all
+            repository,
+            handle.store,
+            handle.manifest,
+            body.rows,
+            options=given,
+            accept=body.accept,
+            accept_all=body.accept_all,
         )
         return await outcome(handle.store, deployment.id, wait)
 
