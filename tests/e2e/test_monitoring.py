@@ -21,8 +21,7 @@ from latentwatch.service.runtime.harness import LocalService, free_port, wait_fo
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from support import ROOT, hostile
 from support.receivers import PATH, ROUTING_KEY, SECRET, Endpoint, PagerDuty, SignedWebhook, Slack
-from support.samples import WINDOW
-from support.serving import post
+from support.samples import WINDOW, records
 
 DOCKER = ROOT / "docker"
 READ, ADMIN = "read-0123456789abcdef", "admin-0123456789abcdef"
@@ -87,6 +86,10 @@ def site(tmp_path_factory):
         prometheus = start_prometheus(stack, folder, service, start_alertmanager(stack, folder, ends))
         stack.enter_context(service).http.headers["authorization"] = f"Bearer {ADMIN}"
         yield SimpleNamespace(service=service, prometheus=prometheus, config=config, **ends)
+
+
+def post(service, monitor, rows):
+    service.http.post(f"/v1/monitors/{monitor}/rows", json={"rows": records(rows)}).raise_for_status()
 
 
 def query(site, expression):
