@@ -22,14 +22,21 @@ _FIT_INSTEAD = "; run `latentwatch fit` on a file instead"
 
 def plan_refit(manifest: Manifest, given: Mapping[str, Any]) -> tuple[FitOptions, Schema]:
     """Return the options and the columns of the new reference. `given` has fields of `FitOptions`, by name."""
+    for key in "label", "threshold":
+        if given.get(key) is not None:
+            raise BadInput("the kept rows have no labels, so a refit cannot change " + option(key) + _FIT_INSTEAD)
     keywords = FitOptions.for_refit(manifest).keywords()
     schema = _revise_schema(manifest.schema, FitOptions(**keywords | dict(given)))
     for key in "context", "slices":  # An earlier choice does not outlast its column.
         keywords[key] = [name for name in keywords[key] if name in schema.monitored]
     options = FitOptions(**keywords | dict(given))
-    for key in "context", "slices":
+    for key in "context", "slices", "prediction":
         for name in getattr(options, key):
-            _find(schema, name, key)
+            _require_kept(_find(schema, name, key))
+    before = [_find(manifest.schema, name, "prediction") for name in manifest.prediction]
+    after = [_find(schema, name, "prediction") for name in options.prediction]
+    if before and [(one.name, one.kind) for one in before] != [(one.name, one.kind) for one in after]:
+        raise BadInput("a refit cannot change the columns of " + option("prediction") + _FIT_INSTEAD)
     return options, schema
 
 

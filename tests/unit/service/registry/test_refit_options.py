@@ -54,6 +54,8 @@ def test_other_options_stay_unless_their_column_is_left_out():
         ({"keep": ["label"]}, "kept rows lack its values"),
         ({"types": {"label": "number"}}, "kept rows lack its values"),
         ({"types": {"emb": "category"}}, "cannot change how"),
+        ({"prediction": "heat", "label": "label"}, "have no labels"),
+        ({"context": ["label"]}, "kept rows lack its values"),
         ({"time": "heat"}, "cannot change time="),
         ({"ignore": ["haet"]}, "the columns are: zip, heat"),
         ({"ignore": ["zip", "heat", "code", "plan", "emb"]}, "no column is left"),
@@ -63,6 +65,13 @@ def test_other_options_stay_unless_their_column_is_left_out():
 def test_what_the_kept_rows_cannot_give_is_refused(given, words):
     with pytest.raises(BadInput, match=words):
         plan_refit(MANIFEST, given)
+
+
+def test_a_refit_can_name_the_models_output_but_not_change_it():
+    assert plan_refit(MANIFEST, {"prediction": "heat"})[0].prediction == ("heat",)
+    for given in {"prediction": ["zip"]}, {"types": {"heat": "category"}}, {"ignore": ["heat"]}:
+        with pytest.raises(BadInput, match="on a file instead"):
+            plan_refit(replace(MANIFEST, prediction=("heat",)), given)
 
 
 def test_a_category_that_is_no_number_fails_without_quoting_a_row():
