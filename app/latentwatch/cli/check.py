@@ -20,12 +20,13 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.manifest import Manifest, check_name
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import load
+from latentwatch.service.registry.location import open_repository
 
 _JSON_FIELDS = "id", "severity", "kind", "slice", "summary", "began_window", "opened_window"
 
 
 def check_files(
-    models: Path,
+    models: str | Path,
     name: str,
     files: Sequence[str],
     budget: str | None,
@@ -38,7 +39,7 @@ def check_files(
 ) -> list[Incident]:
     """Replay a file, or judge some batches, against a saved reference. Print the result, and return the incidents."""
     _check_paths(files, report, as_batches=as_batches)
-    reference = load(models / check_name(name), device)
+    reference = load(open_repository(models).current_path(check_name(name)), device)
     manifest, names = reference.manifest, ["standard input" if file == "-" else file for file in files]
     summary, order_check = _Summary(manifest), OrderCheck(manifest.schema)
     # A reference that was fitted in order expects neighbouring rows to be alike.

@@ -45,7 +45,7 @@ class FailOn(StrEnum):
 def fit(
     file: File,
     name: Annotated[str, option("name", "What to call the monitor.", "NAME")],
-    models: Models = Path("models"),
+    models: Models = "models",
     decimal: Decimal = None,
     dates: Dates = None,
     header: Header = None,
@@ -68,7 +68,7 @@ def fit(
 def check(
     name: Name,
     files: Files,
-    models: Models = Path("models"),
+    models: Models = "models",
     batch: AsBatch = False,
     fail_on: Annotated[
         FailOn, option("fail-on", "The least severity that gives the exit status 1: warning or critical.", "SEVERITY")

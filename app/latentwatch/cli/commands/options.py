@@ -1,6 +1,5 @@
 """Declare the options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,7 +22,7 @@ FILE_HELP = (
 )
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's name.")]
-Models = Annotated[Path, setting("models", "The folder of fitted references.", "DIR")]
+Models = Annotated[str, setting("models", "The folder or bucket of fitted references.", "DIR|URL")]
 Device = Annotated[str, setting("device", "The device to compute on: auto, cpu or cuda.", "DEVICE")]
 FalseAlarmEvery = Annotated[
     str | None,

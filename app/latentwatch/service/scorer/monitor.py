@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate, reset
@@ -20,8 +19,8 @@ from latentwatch.core.results import Verdict
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.detection.charts import build_chart_data
-from latentwatch.service.registry.folder_repository import FolderRepository
 from latentwatch.service.registry.loader import fewest_rows
+from latentwatch.service.registry.location import open_repository
 from latentwatch.service.scorer.chart_recorder import ChartRecorder, Draw
 from latentwatch.service.scorer.config import ScorerConfig
 from latentwatch.service.scorer.model_cache import ModelCache, decode_rows
@@ -47,7 +46,7 @@ class Scorer:
     def __init__(self, store: Store, name: str, config: ScorerConfig) -> None:
         self._name, self._config = name, config
         self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, config.queue)
-        self._models = ModelCache(FolderRepository(Path(config.models)), name, config.device)
+        self._models = ModelCache(open_repository(config.models), name, config.device)
         self._charts = ChartRecorder(store, name)
         self._served = ""  # This is the version that it last tried to load.
         self._error: str | None = None
