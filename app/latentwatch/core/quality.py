@@ -1,5 +1,6 @@
 """Define what a verdict and an incident say about the quality of the user's model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,7 @@ Metric = Literal["accuracy", "roc_auc", "f1", "mae", "rmse"]
 ERRORS: tuple[Metric, ...] = "mae", "rmse"  # For these metrics, lower is better.
 NAMES: dict[Metric, str] = {"accuracy": "accuracy", "roc_auc": "AUROC", "f1": "F1", "mae": "MAE", "rmse": "RMSE"}
 INTERVAL_ERRORS = 1.645  # A 90% interval reaches this many standard errors to each side.
+_IMITATED, _NEGLIGIBLE = 0.7, 0.002  # These shares of the prediction's variance were chosen by hand.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,15 @@ class ModelFacts:
     explained: float
     spreads: dict[Metric, float]
 
+    @property
+    def is_imitated(self) -> bool:
+        """Say whether the inputs explain so much of the prediction that a small dependence can be trusted."""
+        return self.explained >= _IMITATED
+
+    def ignores(self, column: str) -> bool:
+        """Say whether the prediction is known to depend hardly at all on a column."""
+        return self.is_imitated and self.dependence.get(column, 1) < _NEGLIGIBLE
+
 
 def loss_of(metric: Metric, value: float, reference: float) -> float:
     """Return how much worse a value is than the reference's: in points, or for an error as a share of it."""
@@ -56,9 +67,21 @@ def loss_of(metric: Metric, value: float, reference: float) -> float:
     return reference - value
 
 
+def write_values(values: Mapping[Metric, float]) -> str:
+    """Write some metrics, such as "accuracy 0.831, AUROC 0.902"."""
+    return ", ".join(
+        f"{NAMES[metric]} {_write_error(value) if metric in ERRORS else f'{value:.3f}'}"
+        for metric, value in values.items()
+    )
+
+
 def write_change(metric: Metric, old: float, new: float) -> str:
     """Write two values of a metric, such as "0.83 → 0.79", with enough digits to tell them apart."""
     if metric in ERRORS:
-        return " → ".join(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in (old, new))
+        return f"{_write_error(old)} → {_write_error(new)}"
     digits = 2 if abs(old - new) >= 0.02 and max(old, new) < 0.99 else 3
     return f"{old:.{digits}f} → {new:.{digits}f}"
+
+
+def _write_error(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

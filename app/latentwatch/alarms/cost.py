@@ -1,0 +1,147 @@
+"""Say what each new incident about the data is likely to cost the user's model.
+
+The words are added to the incident. They never change its severity. The limits were chosen by hand.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
+from latentwatch.core.findings import Finding
+from latentwatch.core.quality import (
+    NAMES,
+    Estimate,
+    Metric,
+    ModelFacts,
+    Performance,
+    loss_of,
+    write_change,
+)
+from latentwatch.core.results import Feature
+from latentwatch.core.wording import shorten
+
+_POOLED_WINDOWS = 8
+_MATERIAL: dict[Metric, float] = {"accuracy": 0.01, "roc_auc": 0.02, "f1": 0.03, "mae": 0.05, "rmse": 0.05}
+_CLEAR = 2.0  # A change of the estimate counts from this many standard errors.
+_STRONG = 0.1
+_STUCK_SHARE = 0.5  # Traffic that only narrows also repeats its values more often, but hardly this often.
+
+
+def with_costs(
+    before: AlarmState, after: AlarmState, changes: tuple[Incident, ...], scored: ScoredWindow
+) -> tuple[AlarmState, tuple[Incident, ...]]:
+    """Add the cost to the incidents that a window has opened. `after` and `changes` are the alarm rule's result."""
+    verdict = scored.verdict
+    if verdict.model is None:
+        return after, changes
+    estimates = before.estimates[1 - _POOLED_WINDOWS :] if before.reference == verdict.reference else ()
+    if verdict.performance:
+        estimates = (*estimates, (scored.window, verdict.sampled_rows or verdict.rows, verdict.performance))
+    columns = {one.incident.id: one.columns for one in after.open}
+    costed = {
+        one.id: with_cost(one, verdict.model, estimates, columns.get(one.id, ())) for one in changes if one.is_open
+    }
+    owners = tuple(replace(one, incident=costed.get(one.incident.id, one.incident)) for one in after.open)
+    return structs.replace(after, open=owners, estimates=estimates), tuple(costed.get(one.id, one) for one in changes)
+
+
+def with_cost(
+    incident: Incident, model: ModelFacts, estimates: Sequence[tuple[int, int, Performance]], columns: Sequence[str]
+) -> Incident:
+    """Add the cost to one incident, which explains these `columns`, from the estimates of the latest windows."""
+    # The window in which a change began may hold rows from before it.
+    since = [one for one in estimates if one[0] > incident.began_window] or estimates[-1:]
+    performance = _pooled(since) if since else None
+    moved = list(dict.fromkeys(one.subject.column for one in incident.findings))
+    if not set(moved) <= set(model.predictions):  # Otherwise the inputs are only out of step with the output.
+        moved += [name for name in columns if name not in moved and name not in model.predictions]
+    words = _cost(incident, model, moved, performance, sum(rows for _, rows, _ in since))
+    features = tuple(with_dependence(feature, model) for feature in incident.features)
+    return replace(incident, summary="; ".join([incident.summary, *words]), features=features, performance=performance)
+
+
+def with_dependence(feature: Feature, model: ModelFacts) -> Feature:
+    """Add to a changed input how much the prediction depends on it."""
+    if not feature.change or not (words := _dependence(model, feature.name, "it")):
+        return feature
+    return replace(feature, change=f"{feature.change} ({words})")
+
+
+def _cost(
+    incident: Incident, model: ModelFacts, moved: list[str], performance: Performance | None, rows: int
+) -> list[str]:
+    used = [name for name in moved if not model.ignores(name)]
+    inputs = sorted((name for name in used if name not in model.predictions), key=lambda x: -model.dependence.get(x, 0))
+    if moved and not used:
+        return [f"no effect expected, as the prediction hardly depends on {_quoted(moved)}"]
+    words = [_dependence(model, name, shorten(name)) for name in inputs[:1] if name in model.dependence]
+    words = list(filter(None, words))
+    if not performance:
+        return words
+    if note := next((one.note for one in performance.values() if one.estimate is None and one.note), None):
+        return [*words, f"the effect on the model is unknown, as {note}"]
+    # What a faulty value says about the label is not what the reference taught.
+    faulty = [one.subject.column for one in incident.findings if _is_fault(one, one is incident.findings[0])]
+    if broken := [name for name in faulty if not model.ignores(name)]:
+        return [*words, f"the effect on the model is unknown, as {_quoted(broken)} may be broken"]
+    if used and not inputs and model.is_imitated:
+        return ["the effect on the model is unknown, as its output has changed and its inputs have not"]
+    # A sudden change may be a fault that looks like real traffic, and a slice's change is lost among all rows.
+    condition = " if the change is real and no fault" if incident.severity == "critical" else ""
+    over = " over all rows" if incident.slice else ""
+    known = {name: (one.reference, one.estimate) for name, one in performance.items() if one.estimate is not None}
+    losses = {name: loss_of(name, new, old) for name, (old, new) in known.items()}
+    clear = [
+        name
+        for name, (old, new) in known.items()
+        if abs(losses[name]) >= _MATERIAL[name] and abs(new - old) * math.sqrt(rows) >= _CLEAR * model.spreads[name]
+    ]
+    main = next(iter(known))
+    shown = [name for name in clear if losses[name] > 0] or clear or [main] * (losses[main] >= 2 * _MATERIAL[main])
+    if shown:
+        return [*words, f"{NAMES[shown[0]]} about {write_change(shown[0], *known[shown[0]])}{over}{condition}"]
+    if condition or over:
+        return [*words, f"{NAMES[main]} about {write_change(main, *known[main])}{over}{condition}"]
+    return [*words, "no effect expected"]
+
+
+def _is_fault(finding: Finding, is_cause: bool) -> bool:
+    """Say whether a finding comes from a fault, and not from a real change of the traffic."""
+    match finding.subject.symptom:
+        case "stuck":
+            return is_cause and (finding.observed or 0) - (finding.expected or 0) >= _STUCK_SHARE
+        case "default" | "median" | "one_value":
+            return is_cause
+    return finding.subject.symptom in ("clock", "missing", "gaps")
+
+
+def _dependence(model: ModelFacts, column: str, name: str) -> str:
+    share = model.dependence.get(column)
+    if model.ignores(column):
+        return f"the prediction hardly depends on {name}"
+    if share is None or (share < _STRONG and not model.is_imitated):
+        return ""
+    return (
+        f"the prediction depends {'strongly' if share >= _STRONG else 'somewhat'} on {name}, by {max(share, 0.01):.0%}"
+    )
+
+
+def _pooled(estimates: Sequence[tuple[int, int, Performance]]) -> Performance:
+    """Average the estimates of some windows. If the latest cannot be known, neither can the average."""
+    pooled = dict(estimates[-1][2])
+    for metric, latest in pooled.items():
+        known = [(rows, own[metric]) for _, rows, own in estimates if own[metric].estimate is not None]
+        if latest.estimate is not None:
+            total = sum(rows for rows, _ in known)
+            means = (
+                sum(rows * getattr(one, field) for rows, one in known) / total for field in ("estimate", "low", "high")
+            )
+            pooled[metric] = Estimate(next(means), next(means), next(means), latest.reference)
+    return pooled
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return shorten(names[0]) if len(names) == 1 else "these columns"

@@ -1,0 +1,181 @@
+"""Learn from the labelled reference what the statistics show on a healthy model, and weigh labels against that.
+
+Labels are weighed in blocks. A block is *complete* if its rows were consecutive in the traffic, so that nothing can
+have selected them. In any other block, which labels have arrived may depend on their values. Each row is then compared
+with the reference's rows that have a similar label. That alone would hide a real change in the mix of labels, so each
+statistic is first corrected by the row's `lean`. Selection moves the mean lean, and a change of the traffic does not.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from latentwatch.alarms.performance.records import in_scope
+from latentwatch.alarms.performance.statistics import (
+    EXPECTED,
+    LOSS,
+    RANKING,
+    STATISTICS,
+    SURPRISE,
+    RowStatistics,
+)
+from latentwatch.data.task import Task
+
+BLOCK = 64
+
+# These were chosen by hand. The sums are tuned to these drops, and find larger ones sooner.
+_ACCURACY_DROP, _LEAST_ACCURACY_DROP, _ERROR_RISE, AREA_DROP = 0.05, 0.01, 0.2, 0.05
+_LARGEST_SLICE_FACTOR = 4.0  # A small slice is tuned to a drop that is up to this many times larger.
+# These shares of the budget go to all rows and to the slices. The rest is left to incidents about the data.
+_OVERALL_BUDGET, _SLICE_BUDGET = 0.08, 0.02
+_FEWEST_IN_A_GROUP = 10  # A row is not weighed if the reference has fewer rows like it.
+_MOST_NATS_OF_A_ROW = 3.0
+_MOST_ERRORS = 2.5  # The allowance for the reference's own error is at most this many standard errors.
+_RUN = 512  # In a reference in time order, the statistics' wandering is measured over runs of this many rows.
+_OVERSHOOT = 1.166  # This is Siegmund's (1985) correction for a sum that moves in steps of one standard deviation.
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Describe the statistics of a healthy model, in all rows (scope 0) and in each slice.
+
+    The tables have shape (scopes, groups of labels + 1, statistics). Their last group is for complete blocks.
+
+    Attributes:
+        statistics: The statistics.
+        slices: The column and the value of each slice. Slice `i` is scope `i + 1`.
+        window: The number of rows in a window.
+        shares: The share of the rows that each scope has.
+        shifts: The rise of each statistic that its sum is tuned to, with shape (scopes, statistics), or 0 for no sum.
+        slopes: How much of a row's lean is taken from each statistic, in a block that is not complete.
+        means: The mean of each statistic.
+        errors: The standard error of that mean.
+        tilts: The factor that turns a rise into evidence, or 0 if the reference has too few such rows.
+        spreads: The standard deviation of one row, widened if neighbouring rows are alike, by scope and statistic.
+        losses: The mean loss, by scope and group. The last group is all rows.
+    """
+
+    statistics: RowStatistics
+    slices: tuple[tuple[str, str], ...]
+    window: int
+    shares: np.ndarray
+    shifts: np.ndarray
+    slopes: np.ndarray
+    means: np.ndarray
+    errors: np.ndarray
+    tilts: np.ndarray
+    spreads: np.ndarray
+    losses: np.ndarray
+
+    @property
+    def task(self) -> Task:
+        """Return the model's task."""
+        return self.statistics.task
+
+    @classmethod
+    def fit(
+        cls, task: Task, rows: np.ndarray, slices: tuple[tuple[str, str], ...], window: int, *, ordered: bool
+    ) -> Self:
+        """Describe the labelled rows of a reference. They are `ordered` if neighbouring rows depend on each other."""
+        statistics = RowStatistics.fit(task, rows)
+        plain, groups, count = statistics(rows), statistics.groups_of(rows), statistics.group_count
+        slopes = _slopes(plain, rows["lean"].astype(np.float64), groups)
+        corrected = plain - rows["lean"][:, None] * slopes
+        scopes = [np.flatnonzero(in_scope(rows, scope)) for scope in range(len(slices) + 1)]
+        shares = np.array([len(own) / len(rows) for own in scopes])
+        shifts = _shifts(statistics, rows, shares)
+        means, errors, tilts = np.zeros((3, len(scopes), count + 1, STATISTICS))
+        spreads, losses = np.zeros((len(scopes), STATISTICS)), np.zeros((len(scopes), count + 1))
+        highest = corrected.max(0), plain.max(0)
+        for scope, own in enumerate(scopes):
+            members = [*(own[groups[own] == group] for group in range(count)), own]
+            losses[scope] = [plain[some if some.size else own, LOSS].mean() for some in members]
+            samples = [*(corrected[some] for some in members[:-1]), plain[own]]
+            means[scope] = [values.sum(0) / max(1, len(values)) for values in samples]
+            residuals = corrected[own] - means[scope, groups[own]], plain[own] - means[scope, -1]
+            inflations = [_inflation(one, own, len(rows)) if ordered else np.ones(STATISTICS) for one in residuals]
+            spreads[scope] = plain[own].std(0) * np.sqrt(inflations[1])
+            for group, values in enumerate(samples):
+                if len(values) >= _FEWEST_IN_A_GROUP:
+                    # One more row with the worst value stands for the bad rows that a small sample lacks.
+                    values = np.vstack([values, highest[group == count]]) - means[scope, group]
+                    errors[scope, group] = np.sqrt(values.var(0) * inflations[group == count] / len(values))
+                    tilts[scope, group] = list(map(_tilt, values.T, shifts[scope])) / inflations[group == count]
+        return cls(statistics, slices, window, shares, shifts, slopes, means, errors, tilts, spreads, losses)
+
+    def thresholds(self, windows: float) -> np.ndarray:
+        """Return the threshold of each sum, by scope and statistic, for one false alarm in that many windows.
+
+        A sum that leaves zero reaches h with a chance of at most e^−h (Lundberg's inequality), and it leaves zero
+        about as often as it loses one nat.
+        """
+        used = self.shifts > 0
+        budgets = np.full(used.shape, _SLICE_BUDGET / max(1, used[1:].sum()))
+        budgets[0] = _OVERALL_BUDGET / used[0].sum()
+        losing = (self.tilts[:, -1] * self.shifts / 2 * self.shares[:, None] * BLOCK).clip(1e-3, 1)
+        nats = np.log(windows * self.window / BLOCK * losing / budgets) - _OVERSHOOT * np.sqrt(2 * losing).clip(max=1)
+        return np.where(used, nats.clip(min=_MOST_NATS_OF_A_ROW), np.inf)
+
+    def evidence(self, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """Return the evidence for a drop, in nats, with shape (blocks, scopes, statistics). Blocks must be whole."""
+        blocks, (scopes, groups, _) = len(rows) // BLOCK, self.means.shape
+        is_complete = np.repeat(np.ptp(rows["row"].reshape(blocks, BLOCK), axis=1) < BLOCK, BLOCK)
+        values = self.statistics(rows) - np.where(is_complete, 0, rows["lean"])[:, None] * self.slopes
+        group = np.where(is_complete, groups - 1, self.statistics.groups_of(rows))
+        # Each row counts once in scope 0, and once in each of its slices.
+        sliced, columns = np.nonzero(rows["slices"])
+        row = np.concatenate([np.arange(len(rows)), sliced])
+        scope = np.concatenate([np.zeros(len(rows), np.int64), rows["slices"][sliced, columns]])
+        cell, size = ((row // BLOCK) * scopes + scope) * groups + group[row], blocks * scopes * groups
+        weighed = self.tilts > 0
+        counts = np.bincount(cell, minlength=size).reshape(blocks, scopes, groups, 1) * weighed
+        sums = np.stack([np.bincount(cell, one[row], size) for one in values.T], -1).reshape(counts.shape)
+        total, shifts = counts.sum(2), np.where(self.shifts > 0, self.shifts, 1)
+        tilt = total / (counts / np.where(weighed, self.tilts, 1)).sum(2).clip(1e-300)
+        error = np.sqrt(np.square(counts * self.errors).sum(2)) / total.clip(1)
+        # With this allowance, the rate of false alarms is right on average over the reference's own error.
+        allowance = error * (np.nan_to_num(thresholds, posinf=0) * error / shifts).clip(max=_MOST_ERRORS)
+        return tilt * ((sums * weighed - counts * self.means).sum(2) - total * (allowance + shifts / 2))
+
+
+def _shifts(statistics: RowStatistics, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    drop = float(np.clip(statistics.mean_loss, _LEAST_ACCURACY_DROP, _ACCURACY_DROP))
+    overall = np.zeros(STATISTICS)
+    overall[[LOSS, EXPECTED]] = _ERROR_RISE * statistics.mean_loss if statistics.task.kind == "regression" else drop
+    overall[SURPRISE] = overall[LOSS] * statistics.surprise_weights(rows).mean()
+    overall[RANKING] = AREA_DROP if statistics.scores.size else 0
+    shifts = overall * (shares**-0.5).clip(max=_LARGEST_SLICE_FACTOR)[:, None]
+    shifts[1:, [EXPECTED, RANKING]] = 0
+    return shifts
+
+
+def _slopes(values: np.ndarray, leans: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the slope of each statistic's mean on the mean lean, across the groups of labels."""
+    means = (np.bincount(groups, leans) / np.bincount(groups).clip(1))[groups] - leans.mean()
+    if not means.any():
+        return np.zeros(STATISTICS)
+    steepest = 2 * values.std(0) / leans.std()  # A steeper correction would add more noise than it is worth.
+    return (means @ values / (means @ means)).clip(-steepest, steepest)
+
+
+def _inflation(residuals: np.ndarray, positions: np.ndarray, rows: int) -> np.ndarray:
+    """Return how much more the sums of runs vary than those of independent rows, with a margin for the few runs."""
+    runs = max(8, rows // _RUN)
+    sums = np.array([np.bincount(positions * runs // rows, one, runs) for one in residuals.T])
+    ratios = np.square(sums).sum(1) / np.square(residuals).sum(0).clip(1e-300) * runs / (runs - 1)
+    return (ratios * (1 + math.sqrt(2 / runs))).clip(1)
+
+
+def _tilt(centred: np.ndarray, shift: float) -> float:
+    """Return the largest t for which exp(t × (value − shift / 2)) has a mean of at most 1. It allows for skew."""
+    if not shift:
+        return 0.0
+    counts, edges = np.histogram(centred / shift, 256, (min(0, centred.min() / shift), max(1, centred.max() / shift)))
+    steps = np.histogram(centred / shift, edges, weights=centred / shift)[0] / counts.clip(1) - 0.5
+    low, high = 0.0, _MOST_NATS_OF_A_ROW / edges[-1]
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if counts @ np.expm1(middle * steps) <= 0 else (low, middle)
+    return low / shift

@@ -1,0 +1,119 @@
+"""Choose the inputs that the quality models read, and cut each into bins."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+
+from latentwatch.data.schema import Batch, Schema
+from latentwatch.detection.quality.trees import BINS, compiled
+
+MISSING, OTHER = 0, BINS - 1  # Only a category has the bin OTHER, for its rare and new values.
+
+# These were chosen by hand.
+_MOST_NUMBERS, _MOST_CATEGORIES = 96, 32  # They bound the cost of a window.
+_MARGIN = 0.05  # A number is in range up to this share of the middle 98% beyond the reference's extremes.
+
+
+def edges_of(values: np.ndarray) -> np.ndarray:
+    """Return the lower edges of all bins but the first, padded with infinity. The first is for missing values."""
+    distinct = np.unique(known := values[np.isfinite(values)])
+    if len(distinct) >= BINS:
+        distinct = np.unique(np.quantile(known, np.arange(BINS - 1) / (BINS - 1), method="nearest"))
+    return np.concatenate([[-np.inf], distinct[1:], np.full(BINS, np.inf)])[: BINS - 1]
+
+
+@compiled
+def to_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return the bins of values that have shape (columns, rows), given each column's edges."""
+    bins = np.empty(values.shape, np.uint8)
+    for column in range(len(values)):
+        for row in range(values.shape[1]):
+            value, position = values[column, row], 0
+            for step in (32, 16, 8, 4, 2, 1):
+                position += step * (edges[column, position + step - 1] <= value)
+            bins[column, row] = position if np.isfinite(value) else MISSING
+    return bins
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Describe the chosen inputs: first the numbers, and then the categories.
+
+    Attributes:
+        names: Their names.
+        numbers: The position of each number in a batch.
+        edges: The edges of each number's bins.
+        ranges: The lowest and the highest value of each number that is in range, with shape (2, numbers).
+        categories: The position of each category in a batch.
+        values: The common values of each category.
+    """
+
+    names: tuple[str, ...]
+    numbers: np.ndarray
+    edges: np.ndarray
+    ranges: np.ndarray
+    categories: tuple[int, ...]
+    values: tuple[tuple[str, ...], ...]
+
+    @classmethod
+    def fit(cls, schema: Schema, batch: Batch, outputs: Collection[str], targets: np.ndarray) -> Self:
+        """Choose among all columns but the model's `outputs`. Of many numbers, take those most like the `targets`."""
+        numbers = np.array([j for j, name in enumerate(schema.numeric) if name not in outputs], int)
+        if len(numbers) > _MOST_NUMBERS:
+            rows = slice(None, None, max(1, len(batch) // 4000))
+            likeness = np.abs(_standardised(batch.numbers[rows][:, numbers]).T @ _standardised(targets[rows])).max(1)
+            numbers = np.sort(numbers[np.lexsort([-likeness, numbers >= len(schema.scalars)])[:_MOST_NUMBERS]])
+        categories = tuple(j for j, name in enumerate(schema.categorical) if name not in outputs)[:_MOST_CATEGORIES]
+        columns = batch.numbers[:, numbers].T.astype(np.float64)
+        return cls(
+            (*(schema.numeric[j] for j in numbers), *(schema.categorical[j] for j in categories)),
+            numbers,
+            np.array([edges_of(values) for values in columns]).reshape(-1, BINS - 1),
+            np.array([range_of(values) for values in columns]).reshape(-1, 2).T,
+            categories,
+            tuple(_common_values(batch.categories[:, j]) for j in categories),
+        )
+
+    @property
+    def is_category(self) -> np.ndarray:
+        """Mark the inputs that are categories."""
+        return np.arange(len(self.names)) >= len(self.numbers)
+
+    def __call__(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bins of the rows, and which of their values are out of range. Both have shape (inputs, rows)."""
+        bins = np.empty((len(self.names), len(batch)), np.uint8)
+        beyond, count = np.zeros(bins.shape, bool), len(self.numbers)
+        values = np.ascontiguousarray(batch.numbers.T[self.numbers], np.float64)
+        bins[:count] = to_bins(values, self.edges)
+        beyond[:count] = (values < self.ranges[0, :, None]) | (values > self.ranges[1, :, None])
+        for own, position, codes in zip(bins[count:], self.categories, self._codes, strict=True):
+            own[:] = memoryview(bytes(map(codes.get, batch.categories[:, position].tolist(), repeat(OTHER))))
+        return bins, beyond
+
+    @cached_property
+    def _codes(self) -> list[dict[str | None, int]]:
+        return [{value: code for code, value in enumerate((None, *values))} for values in self.values]
+
+
+def range_of(values: np.ndarray) -> tuple[float, float]:
+    """Return the range of a reference's values, with a margin."""
+    if not (known := values[np.isfinite(values)]).size:
+        return np.inf, -np.inf
+    low, high = np.quantile(known, [0.01, 0.99])
+    margin = _MARGIN * (high - low) + 1e-6 * np.abs(known).max()
+    return float(known.min() - margin), float(known.max() + margin)
+
+
+def _common_values(cells: np.ndarray) -> tuple[str, ...]:
+    counts = Counter(cell for cell in cells.tolist() if cell is not None)
+    return tuple(value for value, _ in counts.most_common(BINS - 2))
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    masked = np.ma.masked_invalid(values.astype(np.float64))
+    return ((masked - masked.mean(0)) / masked.std(0)).filled(0)
