@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import parser
-from datasets import table
 
 import latentwatch
+from common import parser
+from datasets import table
 from latentwatch.alarms import FalseAlarmBudget
 from latentwatch.core.results import Verdict
 from latentwatch.data.batch_sample import sample_batch

@@ -66,9 +66,7 @@ def _is_same(owner: OpenIncident, cause: Cause) -> bool:
 
 def _kind(finding: Finding) -> tuple[str, str]:
     """Return a finding's column and its kind of fault. One fault may show different symptoms in different batches."""
-    if finding.subject.symptom == "missing":
-        return finding.subject.column, "missing"
-    return finding.subject.column, "values"
+    return finding.subject.column, "missing" if finding.subject.symptom == "missing" else "values"
 
 
 def _is_worse(owner: OpenIncident, cause: Cause) -> bool:

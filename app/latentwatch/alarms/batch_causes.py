@@ -65,8 +65,15 @@ def find_causes(symptoms: BatchSymptoms, whole_rows: Verdict, budget: float, *, 
     for one in symptoms.findings:
         if one.evidence >= limit and one.effect >= EFFECT_FLOOR:
             by_column[one.subject.column].append(one)
-    groups = ([one for column in group for one in by_column[column]] for group in _group(by_column, symptoms))
-    causes = [_cause_of_symptoms(findings, symptoms) for findings in groups]
+    groups = _group(by_column, symptoms)
+    repeated = [
+        one for one in whole_rows.findings if one.subject.symptom == "duplicates" and len(groups) > _MOST_SHIFTED
+    ]
+    if repeated:  # One repeated row makes every column look stuck.
+        groups = [list(by_column)]
+    causes = [_cause_of_symptoms([one for name in group for one in by_column[name]], symptoms) for group in groups]
+    if repeated:
+        causes = [replace(causes[0], summary=f"{describe(repeated)}; {causes[0].summary}")]
     share = _SHARE_WITH_SYMPTOMS if symptoms.columns else _SHARE_ALONE
     if whole_rows.gross or (whole_rows.p_value <= share / budget and whole_rows.effect >= EFFECT_FLOOR):
         causes += _causes_of_rows(whole_rows, symptoms.columns, is_alone=not causes, ordered=ordered)
@@ -134,13 +141,25 @@ def _cause_of_symptoms(findings: list[Finding], symptoms: BatchSymptoms) -> Caus
     for one in ranked:
         firsts.setdefault(one.subject.column, one)
     shown = [one for one in firsts.values() if one is ranked[0] or one.subject.symptom not in INDIRECT]
+    told = {name: [one, *_replacement(one, ranked)] for name, one in firsts.items()}
     return Cause(
         severity="critical" if any(one.severity == "critical" for one in ranked) else "warning",
         effect=max(one.effect for one in ranked),
-        summary=_listed([headline([one]) for one in shown]),
-        features=tuple(Feature(name, round(one.evidence, 2), describe([one])) for name, one in firsts.items()),
+        summary=_listed([headline(told[one.subject.column]) for one in shown]),
+        features=tuple(Feature(name, round(one.evidence, 2), describe(told[name])) for name, one in firsts.items()),
         findings=(*firsts.values(), *(one for one in ranked if one not in firsts.values()))[:_MAX_FINDINGS],
     )
+
+
+def _replacement(finding: Finding, findings: Sequence[Finding]) -> list[Finding]:
+    """Return the finding of the value that has gained the most, if a value of the same column has gone."""
+
+    def gain(one: Finding) -> float:
+        return (one.observed or 0) - (one.expected or 0)
+
+    shares = [one for one in findings if (one.subject.symptom, one.subject.column) == ("share", finding.subject.column)]
+    best = max(shares, key=gain, default=None)
+    return [best] if finding.subject.symptom == "absent" and best and gain(best) > 0 else []
 
 
 def _causes_of_rows(verdict: Verdict, covered: Collection[str], *, is_alone: bool, ordered: bool) -> list[Cause]:

@@ -1,6 +1,7 @@
 """Judge a batch as one window. `check --batch` and the service both call `judge_batch`."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import log_ndtr
 from latentwatch.alarms.batch_causes import HINT, BatchSymptoms, find_causes
 from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
 from latentwatch.alarms.steps import MATERIAL_EFFECT, threshold
-from latentwatch.core.findings import Finding, Subject
+from latentwatch.core.findings import Finding, Severity, Subject, Symptom
 from latentwatch.core.results import MeanShifts, Verdict
 from latentwatch.core.steps import standard_errors
 from latentwatch.core.symptoms import NEW_VALUE, Symptoms
@@ -90,8 +91,8 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
 
     findings = []
     for i in np.flatnonzero(evidence >= HINT).tolist():
-        if finding := _finding(symptoms, i, null.usual[i], schema, sample, null.medians):
-            severity = "critical" if is_critical[i] else "warning"
+        if finding := _finding(reference, sample, symptoms, i):
+            severity: Severity = "critical" if is_critical[i] else "warning"
             findings.append(replace(finding, severity=severity, effect=float(effects[i]), evidence=float(evidence[i])))
     lacking = dict.fromkeys(one.subject.column for one in findings if one.subject.symptom == "missing")
     missing_with = _missing_together({name: _is_missing(schema, sample, name) for name in lacking})
@@ -113,33 +114,50 @@ def _usual_new_values(reference: Reference, symptoms: Symptoms, usual: np.ndarra
     return allowance
 
 
-def _finding(
-    symptoms: Symptoms, position: int, usual: float, schema: Schema, sample: Batch, medians: np.ndarray
-) -> Finding | None:
+def _finding(reference: Reference, sample: Batch, symptoms: Symptoms, position: int) -> Finding | None:
     """Describe the statistic at `position`, or return None if it says nothing about a batch."""
-    subject = symptoms.statistics.subjects[position]
+    schema, null, subject = (
+        reference.manifest.schema,
+        reference.fitted.batch_null,
+        symptoms.statistics.subjects[position],
+    )
+    assert null is not None
     expected, observed = float(symptoms.expected[position]), float(symptoms.observed[position])
     if subject.symptom in _IGNORED or (subject.symptom == "stuck" and subject.column not in schema.numeric):
         return None
     if subject.symptom == "stuck":  # The order of a batch means nothing, so name the value that rows share.
         cells = sample.numbers[:, column := schema.numeric.index(subject.column)]
         values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
-        symptom = "one_value" if len(values) == 1 else "default"
-        return Finding(Subject(symptom, subject.column), float(medians[column]), float(values[counts.argmax()]))
+        symptom: Symptom = "one_value" if len(values) == 1 else "default"
+        return Finding(Subject(symptom, subject.column), float(null.medians[column]), float(values[counts.argmax()]))
     if subject.symptom in ("missing", "share") and not subject.slice:
-        expected = float(usual)
+        expected = float(null.usual[position])
     if subject.slice and subject.slice[1] == NEW_VALUE:
         subject = replace(subject, slice=(subject.slice[0], symptoms.new_values.get(subject.slice[0], NEW_VALUE)))
     if subject.value == NEW_VALUE:
-        subject = replace(subject, value=shorten(symptoms.new_values.get(subject.column, "")) or None)
+        value, share = _commonest_new_value(reference, sample, subject.column)
+        if 2 * share > observed - expected:  # This one value is most of the change.
+            return Finding(replace(subject, value=shorten(value)), 0.0, share)
+        subject = replace(subject, value=None)
     predictors = symptoms.statistics.predictors.get(subject.column, {}) if subject.symptom == "scatter" else {}
     figures = (figure if math.isfinite(figure) else None for figure in (expected, observed))
-    return Finding(subject, next(figures), next(figures), partner=max(predictors, key=predictors.get, default=None))
+    return Finding(
+        subject, next(figures), next(figures), partner=max(predictors, key=predictors.__getitem__, default=None)
+    )
+
+
+def _commonest_new_value(reference: Reference, sample: Batch, column: str) -> tuple[str, float]:
+    """Return the commonest value that the reference lacks in a categorical column, and its share of the rows."""
+    assert reference.fitted.symptoms is not None
+    category = next(one for one in reference.fitted.symptoms.main.layout.categories if one.name == column)
+    known, counts = category.codes(), Counter(sample.categories[:, category.position].tolist())
+    value, count = next(((value, count) for value, count in counts.most_common() if value not in known), ("", 0))
+    return value, count / len(sample)
 
 
 def _is_missing(schema: Schema, rows: Batch, name: str) -> np.ndarray:
     if name in schema.categorical:
-        return np.equal(rows.categories[:, schema.categorical.index(name)], None)
+        return np.array([cell is None for cell in rows.categories[:, schema.categorical.index(name)]])
     return ~np.isfinite(rows.numbers[:, schema.numeric.index(name)])
 
 

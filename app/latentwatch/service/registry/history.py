@@ -56,5 +56,7 @@ async def first_row_since_incident(monitor_store: MonitorStore) -> int:
     """Return the first row since the traffic last changed, which is when any incident began or recovered."""
     incidents = [msgspec.json.decode(one, type=Incident) for one in await monitor_store.incidents(HISTORY_INCIDENTS)]
     changes = [(one.resolved_window or 0) if one.ending == "recovered" else one.began_window for one in incidents]
-    bounds = await monitor_store.window_bounds(max(changes)) if changes else None
-    return bounds[1] if bounds else 0  # That window itself may hold rows from before the change.
+    if not changes or not (bounds := await monitor_store.window_bounds(max(changes))):
+        return 0
+    # That window itself may hold rows from before the change, unless it is a batch.
+    return bounds[0] if await monitor_store.is_batch(max(changes)) else bounds[1]

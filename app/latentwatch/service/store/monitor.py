@@ -162,6 +162,12 @@ class MonitorStore:
             found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
         return next(((int(f[b"start"]), int(f[b"stop"]), int(f[b"through"])) for _, f in found), None)
 
+    async def is_batch(self, number: int) -> bool:
+        """Say whether a window that has not expired is a batch."""
+        with translate_redis_errors():
+            found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
+        return any(b"batch_rows" in fields for _, fields in found)
+
     async def window_rows(self, number: int) -> Batch | None:
         """Return the rows of one window, or None if they have expired."""
         if (bounds := await self.window_bounds(number)) is None:
