@@ -85,3 +85,8 @@ class Symptoms:
     observed: np.ndarray
     new_values: dict[str, str]
     without_times: bool = False
+
+
+_Array = np.ndarray
+# These are the types of the fields of `Symptoms` that follow `statistics`, in order.
+MeasuredFields = tuple[int, _Array, _Array, _Array, _Array, _Array, dict[str, str], bool]
