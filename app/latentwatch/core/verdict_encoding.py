@@ -10,10 +10,8 @@ import msgspec
 import numpy as np
 
 from latentwatch.core.results import Verdict
-from latentwatch.core.symptoms import Symptoms, SymptomTable
+from latentwatch.core.symptoms import MeasuredFields, Symptoms, SymptomTable
 
-# These are the fields of `Symptoms` that follow `statistics`, in order.
-_Measured = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, str], bool]
 _own_fields = attrgetter(*[one.name for one in fields(Symptoms)[1:]])
 
 
@@ -23,7 +21,7 @@ class _WithSymptoms:
 
     verdicts: list[Verdict]
     statistics: dict[int, SymptomTable]  # The key is `without_times`, because those windows have their own.
-    symptoms: list[_Measured | None]
+    symptoms: list[MeasuredFields | None]
 
 
 def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
