@@ -93,12 +93,18 @@ def _read_back(spool: IO[bytes], positions: np.ndarray) -> Iterator[Batch]:
         start += len(chunk)
 
 
+def _words(chunk: Batch) -> np.ndarray:
+    """Return the cells that are not numbers, with shape (rows, columns)."""
+    return chunk.categories
+
+
 def _json_size(chunk: Batch) -> int:
     """Estimate the size of some rows as JSON."""
     size = chunk.numbers.size * (_NUMBER_BYTES if chunk.numbers.dtype.kind == "f" else _CELL_BYTES)
-    size += chunk.categories.size * _CELL_BYTES + len(chunk) * _ID_BYTES + (chunk.times is not None) * 30 * len(chunk)
+    words = _words(chunk)
+    size += words.size * _CELL_BYTES + len(chunk) * _ID_BYTES + (chunk.times is not None) * 30 * len(chunk)
     # One bracket is left out, so that the total does not depend on the number of chunks.
-    return size + (len(msgspec.json.encode(chunk.categories.ravel().tolist())) - 1 if chunk.categories.size else 0)
+    return size + (len(msgspec.json.encode(words.ravel().tolist())) - 1 if words.size else 0)
 
 
 def _sort_keys(chunk: Batch, segment: int) -> np.ndarray:
@@ -107,19 +113,20 @@ def _sort_keys(chunk: Batch, segment: int) -> np.ndarray:
     times = np.full(len(chunk), np.nan) if chunk.times is None else np.floor(chunk.times + 0.0005)
     numbers = np.column_stack([chunk.numbers, times]) + 0.0  # The sum turns −0 into 0.
     numbers[~np.isfinite(numbers)] = np.nan
-    cells = chunk.categories.ravel().tolist()
+    cells = (table := _words(chunk)).ravel().tolist()
     codes = {cell: _hash_text(cell) for cell in set(cells)}
-    words = np.fromiter(map(codes.__getitem__, cells), np.uint64, len(cells)).reshape(chunk.categories.shape)
+    words = np.fromiter(map(codes.__getitem__, cells), np.uint64, len(cells)).reshape(table.shape)
     values = np.column_stack([np.ascontiguousarray(numbers).view(np.uint64), words])
     missing = np.column_stack([np.isnan(numbers), words == 0]).astype(np.uint64)
     shape = len(chunk) // segment, segment * values.shape[1]
     return (_hash_rows(missing.reshape(shape)) << 44 | _hash_rows(values.reshape(shape)) >> 20).view(np.int64)
 
 
-def _hash_text(cell: str | None) -> int:
+def _hash_text(cell: str | bytes | None) -> int:
     if cell is None:
         return 0
-    return int.from_bytes(hashlib.blake2b(cell.encode(errors="surrogatepass"), digest_size=8).digest())
+    content = cell.encode(errors="surrogatepass") if isinstance(cell, str) else cell
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
 def _hash_rows(cells: np.ndarray) -> np.ndarray:
