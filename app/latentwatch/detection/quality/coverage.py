@@ -49,12 +49,14 @@ class Coverage:
         whitening = np.linalg.inv(factor)
         return cls(relevant, counts, scores, whitening, float(np.quantile(np.square(whitening @ rows).sum(0), _USUAL)))
 
-    def outside(self, bins: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Mark the rows that have an input out of range, a value that was hardly seen, or an unusual combination."""
-        cells = _cells(bins[self.relevant])
-        is_unseen = (self.counts < _FEWEST_IN_A_BIN).take(cells) | beyond[self.relevant]
-        lengths = np.square(self.whitening @ self.normal_scores.take(cells[: len(self.whitening)])).sum(0)
-        return is_unseen.any(0) | (lengths > self.farthest * 1.001)
+    def unseen(self, bins: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """Mark the rows that have an input out of range, or a value that was hardly seen."""
+        return ((self.counts < _FEWEST_IN_A_BIN).take(_cells(bins[self.relevant])) | beyond[self.relevant]).any(0)
+
+    def unusual(self, bins: np.ndarray) -> np.ndarray:
+        """Mark the rows whose numbers do not go together as they did."""
+        scores = self.normal_scores.take(_cells(bins[self.relevant[: len(self.whitening)]]))
+        return np.square(self.whitening @ scores).sum(0) > self.farthest * 1.001
 
     def effective_rows(self, bins: np.ndarray, labelled: int) -> float:
         """Return the effective size of the reference when it is weighted to match the window's most changed input."""

@@ -105,7 +105,7 @@ def make_records(
 def slice_codes(slices: Sequence[tuple[str, str]], categorical: Sequence[str], batch: Batch) -> np.ndarray:
     """Return the field "slices" of the rows' records."""
     codes = np.zeros((len(batch), *RECORD["slices"].shape), np.uint8)
-    for place, column in enumerate(dict.fromkeys(column for column, _ in slices)):
+    for place, column in enumerate(dict.fromkeys(column for column, _ in slices if column in categorical)):
         scopes = {value: scope for scope, (name, value) in enumerate(slices, 1) if name == column}
         codes[:, place] = [scopes.get(cell, 0) for cell in batch.categories[:, categorical.index(column)].tolist()]
     return codes

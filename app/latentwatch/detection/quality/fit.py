@@ -49,7 +49,7 @@ def fit_quality(schema: Schema, batch: Batch, options: FitOptions, *, ordered: b
     most = min(_MOST_ROWS, _MOST_SCORES // len(outputs))
     rows = batch[_sample(complete, min(most, _MOST_SURROGATE_ROWS), False, rng)]
     components = OutputComponents.fit(schema, rows, outputs)
-    targets, task, labels = components(rows), None, np.zeros(0)
+    targets, task, labels = components(schema, rows), None, np.zeros(0)
     labelled = rows
     if options.label:
         assert batch.labels is not None
@@ -59,7 +59,7 @@ def fit_quality(schema: Schema, batch: Batch, options: FitOptions, *, ordered: b
         labels = task.read_labels(batch.labels)
         chosen = _sample(complete[np.isfinite(labels[complete])], most, ordered, rng)
         labelled, labels = batch[chosen], labels[chosen]
-    inputs = Inputs.fit(schema, labelled, outputs, components(labelled))
+    inputs = Inputs.fit(schema, labelled, outputs, components(schema, labelled))
     surrogate = Surrogate.fit(components, targets, Booster(inputs(rows)[0], inputs.is_category, np.zeros(0), rng))
     model = QualityModel(schema, outputs, inputs, surrogate)
     if task is None:

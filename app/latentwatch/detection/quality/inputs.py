@@ -1,8 +1,8 @@
 """Choose the inputs that the quality models read, and cut each into bins."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Self
@@ -46,11 +46,12 @@ class Inputs:
 
     Attributes:
         names: Their names.
-        numbers: The position of each number in a batch.
+        numbers: The position of each number in a batch, or -1 if a refit has left it out.
         edges: The edges of each number's bins.
         ranges: The lowest and the highest value of each number that is in range, with shape (2, numbers).
-        categories: The position of each category in a batch.
+        categories: The position of each category in a batch, or -1.
         values: The common values of each category.
+        usual: The bin that stands in for each input that is left out: the median, or the commonest value.
     """
 
     names: tuple[str, ...]
@@ -59,6 +60,7 @@ class Inputs:
     ranges: np.ndarray
     categories: tuple[int, ...]
     values: tuple[tuple[str, ...], ...]
+    usual: np.ndarray
 
     @classmethod
     def fit(cls, schema: Schema, batch: Batch, outputs: Collection[str], targets: np.ndarray) -> Self:
@@ -70,14 +72,31 @@ class Inputs:
             numbers = np.sort(numbers[np.lexsort([-likeness, numbers >= len(schema.scalars)])[:_MOST_NUMBERS]])
         categories = tuple(j for j, name in enumerate(schema.categorical) if name not in outputs)[:_MOST_CATEGORIES]
         columns = batch.numbers[:, numbers].T.astype(np.float64)
+        edges = np.array([edges_of(values) for values in columns]).reshape(-1, BINS - 1)
+        medians = np.sort(to_bins(np.ascontiguousarray(columns), edges))[:, len(batch) // 2]
         return cls(
             (*(schema.numeric[j] for j in numbers), *(schema.categorical[j] for j in categories)),
             numbers,
-            np.array([edges_of(values) for values in columns]).reshape(-1, BINS - 1),
+            edges,
             np.array([range_of(values) for values in columns]).reshape(-1, 2).T,
             categories,
             tuple(_common_values(batch.categories[:, j]) for j in categories),
+            np.concatenate([medians, np.ones(len(categories), np.uint8)]),
         )
+
+    def for_schema(self, schema: Schema) -> Self:
+        """Return these inputs for rows of another schema, which may lack some of them."""
+        count = len(self.numbers)
+        numbers, categories = (
+            positions_in(schema.numeric, self.names[:count]),
+            positions_in(schema.categorical, self.names[count:]),
+        )
+        return replace(self, numbers=np.array(numbers, int), categories=categories)
+
+    @cached_property
+    def left_out(self) -> np.ndarray:
+        """Mark the inputs that the rows lack."""
+        return np.array([*self.numbers, *self.categories], int) < 0
 
     @property
     def is_category(self) -> np.ndarray:
@@ -88,16 +107,25 @@ class Inputs:
         """Return the bins of the rows, and which of their values are out of range. Both have shape (inputs, rows)."""
         bins = np.empty((len(self.names), len(batch)), np.uint8)
         beyond, count = np.zeros(bins.shape, bool), len(self.numbers)
-        values = np.ascontiguousarray(batch.numbers.T[self.numbers], np.float64)
+        values, kept = np.full((count, len(batch)), np.nan), self.numbers >= 0
+        values[kept] = batch.numbers.T[self.numbers[kept]]
         bins[:count] = to_bins(values, self.edges)
         beyond[:count] = (values < self.ranges[0, :, None]) | (values > self.ranges[1, :, None])
         for own, position, codes in zip(bins[count:], self.categories, self._codes, strict=True):
-            own[:] = memoryview(bytes(map(codes.get, batch.categories[:, position].tolist(), repeat(OTHER))))
+            if position >= 0:
+                own[:] = memoryview(bytes(map(codes.get, batch.categories[:, position].tolist(), repeat(OTHER))))
+        bins[self.left_out] = self.usual[self.left_out, None]
         return bins, beyond
 
     @cached_property
     def _codes(self) -> list[dict[str | None, int]]:
         return [{value: code for code, value in enumerate((None, *values))} for values in self.values]
+
+
+def positions_in(names: Sequence[str], wanted: Sequence[str]) -> tuple[int, ...]:
+    """Return the position of each wanted name, or -1 if it is absent."""
+    positions = {name: position for position, name in enumerate(names)}
+    return tuple(positions.get(name, -1) for name in wanted)
 
 
 def range_of(values: np.ndarray) -> tuple[float, float]:

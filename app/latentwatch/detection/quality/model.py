@@ -26,7 +26,7 @@ class QualityModel:
     """Describe the user's model. The names of the fields, at every level, are stored.
 
     Attributes:
-        schema: The schema of the rows that it was fitted on. A refit keeps it.
+        schema: The schema of the rows that it reads.
         outputs: The monitored values that hold the model's output.
         inputs: The inputs that the other parts read.
         surrogate: An imitation of the model.
@@ -48,6 +48,10 @@ class QualityModel:
         """Build the model from what `to_array` returned."""
         return msgspec.msgpack.decode(saved.tobytes(), type=cls, dec_hook=load_array)
 
+    def for_schema(self, schema: Schema) -> Self:
+        """Return this model for a refit, which may have left some inputs out."""
+        return replace(self, schema=schema, inputs=self.inputs.for_schema(schema))
+
     @cached_property
     def facts(self) -> ModelFacts:
         """Return what the alarm rule needs to know."""
@@ -60,7 +64,9 @@ class QualityModel:
         assert self.estimator is not None
         batch = Batch.join(windows)
         bins, beyond = self.inputs(batch)
-        odd = self.estimator.coverage.outside(bins, beyond) | self.surrogate.disagrees(batch, bins)
+        odd = (coverage := self.estimator.coverage).unseen(bins, beyond)
+        if not self.inputs.left_out[coverage.relevant].any():  # A stand-in would not go with the other inputs.
+            odd |= coverage.unusual(bins) | self.surrogate.disagrees(self.schema, batch, bins)
         return self.estimator(read_outputs(self.estimator.task, self.schema, batch), bins, odd, list(map(len, windows)))
 
     def add_to(self, verdicts: Sequence[Verdict], windows: Sequence[Batch]) -> list[Verdict]:

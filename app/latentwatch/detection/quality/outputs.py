@@ -9,6 +9,7 @@ from scipy.special import logit
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import as_category
 from latentwatch.data.task import UNKNOWN_CLASS, Task
+from latentwatch.detection.quality.inputs import positions_in
 
 _SMALLEST_CHANCE = 1e-6  # Chosen by hand. A score of 0 or 1 counts as this near to it.
 
@@ -77,8 +78,7 @@ def on_curve_scale(task: Task, values: np.ndarray) -> np.ndarray:
 
 def read_scores(schema: Schema, batch: Batch, names: tuple[str, ...]) -> np.ndarray:
     """Return a copy of some numeric values, with shape (rows, names)."""
-    positions = {name: position for position, name in enumerate(schema.numeric)}
-    return batch.numbers[:, [positions[name] for name in names]].astype(np.float64)
+    return batch.numbers[:, list(positions_in(schema.numeric, names))].astype(np.float64)
 
 
 def read_classes(schema: Schema, batch: Batch, name: str) -> tuple[np.ndarray, list[str]]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.detection.quality.boosting import Booster, Settings
+from latentwatch.detection.quality.outputs import read_scores
 from latentwatch.detection.quality.trees import Trees
 
 _SETTINGS = Settings(depth=4, most_trees=80, step=0.25, leaf_rows=5)
@@ -25,43 +26,43 @@ class OutputComponents:
     """Turn the model's output columns into their first few principal components, which have a total variance near 1.
 
     Attributes:
-        numbers: The positions of the numeric outputs in a batch.
-        classes: The position of each categorical output in a batch, with each of its common values.
+        numbers: The numeric outputs.
+        classes: Each categorical output, with each of its common values.
         centre: The mean of the numbers, and of an indicator for each class.
         directions: The components, with shape (outputs, components).
     """
 
-    numbers: tuple[int, ...]
-    classes: tuple[tuple[int, str], ...]
+    numbers: tuple[str, ...]
+    classes: tuple[tuple[str, str], ...]
     centre: np.ndarray
     directions: np.ndarray
 
     @classmethod
     def fit(cls, schema: Schema, batch: Batch, outputs: Sequence[str]) -> Self:
         """Find the components. A predicted class is used only if there is no number."""
-        numbers = tuple(j for j, name in enumerate(schema.numeric) if name in outputs)
+        numbers = tuple(name for name in schema.numeric if name in outputs)
         classes = tuple(
-            (j, value)
+            (name, value)
             for j, name in enumerate(schema.categorical)
             if name in outputs and not numbers
             for value, _ in Counter(filter(None, batch.categories[:, j])).most_common(_MOST_CLASSES)
         )
-        values = _matrix(batch, numbers, classes)
+        values = _matrix(schema, batch, numbers, classes)
         values = values[np.isfinite(values).all(1)]
         centre = values.sum(0) / max(1, len(values))
         variances, directions = np.linalg.eigh((values - centre).T @ (values - centre) / max(1, len(values)))
         kept = np.flatnonzero(variances > 0.02 * variances.sum())[::-1][:_MOST_COMPONENTS]
         return cls(numbers, classes, centre, directions[:, kept if kept.size else [-1]] / (variances.sum() ** 0.5 or 1))
 
-    def __call__(self, batch: Batch) -> np.ndarray:
+    def __call__(self, schema: Schema, batch: Batch) -> np.ndarray:
         """Return the components of each row. They are NaN if an output is missing."""
-        values = _matrix(batch, self.numbers, self.classes)
+        values = _matrix(schema, batch, self.numbers, self.classes)
         return (np.where(np.isfinite(values), values, np.nan) - self.centre) @ self.directions
 
 
-def _matrix(batch: Batch, numbers: Sequence[int], classes: Sequence[tuple[int, str]]) -> np.ndarray:
-    indicators = [batch.categories[:, position] == value for position, value in classes]
-    return np.column_stack([batch.numbers[:, list(numbers)], *indicators]).astype(np.float64)
+def _matrix(schema: Schema, batch: Batch, numbers: tuple[str, ...], classes: Sequence[tuple[str, str]]) -> np.ndarray:
+    indicators = [batch.categories[:, schema.categorical.index(name)] == value for name, value in classes]
+    return np.column_stack([read_scores(schema, batch, numbers), *indicators])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +100,11 @@ class Surrogate:
         explained = float(np.clip(np.square(targets).sum(1).mean() - errors.mean(), 0, 1))
         return cls(components, tuple(trees), dependence, explained, float(np.quantile(errors, 0.995)))
 
-    def disagrees(self, batch: Batch, bins: np.ndarray) -> np.ndarray:
+    def disagrees(self, schema: Schema, batch: Batch, bins: np.ndarray) -> np.ndarray:
         """Mark the rows whose output is far from what their inputs would give."""
         if not self.trees:
             return np.zeros(len(batch), bool)
-        return np.square(self.components(batch) - _predict(self.trees, bins)).sum(1) > self.largest_error
+        return np.square(self.components(schema, batch) - _predict(self.trees, bins)).sum(1) > self.largest_error
 
 
 def _predict(trees: Sequence[Trees], bins: np.ndarray) -> np.ndarray:
