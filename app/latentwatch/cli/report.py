@@ -1,64 +1,80 @@
 """Write the page for `check --report`, which shows a backtest in the same way as the status page."""
 
+import math
 from pathlib import Path
 
-from latentwatch.alarms import Incident
+from latentwatch.alarms import Incident, ScoredWindow
 from latentwatch.backtest import Backtest
 from latentwatch.core.chart_data import ChartData, OutlierRowView
-from latentwatch.core.plurals import plural
+from latentwatch.core.points import Point
 from latentwatch.detection import Reference
 from latentwatch.detection.charts import build_chart_data
-from latentwatch.service.ui.model import IncidentPanel, MonitorView, Point
+from latentwatch.service.ui.model import IncidentPanel, MonitorView, Paged
 from latentwatch.service.ui.render import report
+from latentwatch.service.ui.timeline import Timeline
+from latentwatch.service.ui.words import count_incidents
 
-_INCIDENTS_DRAWN = 10  # Chosen by hand, to bound the size of the file. Critical and strong incidents come first.
+# These were chosen by hand, to bound the size of the file and the time that it takes to open.
+_INCIDENTS_DRAWN = 20  # Critical and strong incidents come first.
+_INCIDENTS_EXPANDED = 3
+_INCIDENTS_ON_A_PAGE = 50
+_MOST_POINTS = 480
 
 
 def write_report(path: Path, name: str, reference: Reference, backtest: Backtest, source: str) -> None:
     """Write a backtest as one HTML file. `source` is the name of the file that was checked."""
-    manifest, incidents = reference.manifest, backtest.incidents
-    size = manifest.window_rows
-    points = [
-        Point(window=w.window, time=w.time, status=w.verdict.status, score=w.verdict.score, drift=w.verdict.drift)
-        for w in backtest.windows
-    ]
-    judged = [point for point in points if point.status == "judged"]
+    manifest, incidents, windows = reference.manifest, backtest.incidents, backtest.windows
+    size, judged = manifest.window_rows, [one for one in windows if one.verdict.status == "judged"]
 
-    def panel(window: int, incident: Incident | None = None) -> IncidentPanel:
+    def draw(window: int, incident: Incident | None = None) -> ChartData | None:
         rows = backtest.rows_of(window)
-        scored = backtest.windows[window]
-        return IncidentPanel(incident, None if rows is None else build_chart_data(reference, rows, scored, incident))
+        return None if rows is None else build_chart_data(reference, rows, windows[window], incident)
 
-    def place(chart_data: ChartData, outlier: OutlierRowView) -> str:
+    def row_label(chart_data: ChartData, outlier: OutlierRowView) -> str:
         return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"
 
-    if incidents:
-        drawn = sorted(incidents, key=lambda one: (one.severity != "critical", -one.score))[:_INCIDENTS_DRAWN]
-        drawn.sort(key=lambda one: (one.severity != "critical", one.opened_window))
-        panels = [panel(incident.unusual_window, incident) for incident in drawn]
-        critical = sum(incident.severity == "critical" for incident in incidents)
-        counts = f"{critical:,} critical, {plural(len(incidents) - critical, 'warning')}"
-        state, headline = "alarm", f"{plural(len(incidents), 'incident')} in {source} ({counts})."
+    def window_label(window: int) -> str:
+        if windows[window].verdict.sampled_rows is not None:
+            return f"file {window + 1:,}"
+        first, last = backtest.source_rows[window * size : (window + 1) * size][[0, -1]]
+        return f"rows {first:,}–{last:,}"
+
+    drawn = sorted(incidents, key=lambda one: (one.severity != "critical", -one.score))[:_INCIDENTS_DRAWN]
+    drawn.sort(key=lambda one: (one.severity != "critical", one.opened_window))
+    if drawn:
+        state, headline = str(drawn[0].severity), f"{count_incidents(incidents)} in {source}."
     elif judged:
-        panels = [panel(point.window) for point in judged if point.window in backtest.saved_rows][-1:]
-        state, headline = "ok", f"Nothing in {source} would have paged."
+        state, headline = "ok", f"Nothing in {source} would have opened an incident."
     else:
-        panels, state, headline = [], "not_judged", f"{source} has too few rows to judge."
-    figures = [
-        ("Rows", f"{sum(scored.verdict.rows for scored in backtest.windows):,}"),
-        ("Windows judged", f"{len(judged):,}"),
-        ("Drifted", f"{sum(point.drift for point in judged):,}"),
-        ("Expected by chance", f"{manifest.alpha * len(judged):.1f}"),
-    ]
+        state, headline = "not judged", f"{source} has too few rows to judge."
+    pages = range(1, math.ceil(len(incidents) / _INCIDENTS_ON_A_PAGE) + 1)
+    last = max((one.window for one in judged if one.window in backtest.saved_rows), default=None)
     view = MonitorView(
         name=name,
         state=state,
         headline=headline,
-        figures=figures,
+        figures=[
+            ("Rows", f"{sum(one.verdict.rows for one in windows):,}"),
+            ("Windows judged", f"{len(judged):,}"),
+            ("Drifted", f"{sum(one.verdict.drift for one in judged):,}"),
+            ("Expected by chance", f"{manifest.alpha * len(judged):.1f}"),
+        ],
         manifest=manifest,
-        points=points,
-        incidents=incidents,
-        panels=panels,
-        row_label=place,
+        timeline=Timeline(manifest, _peaks(judged), incidents, 0, len(windows)) if judged else None,
+        panels=[
+            IncidentPanel(one, draw(one.unusual_window, one), i < _INCIDENTS_EXPANDED) for i, one in enumerate(drawn)
+        ],
+        latest=None if last is None else draw(last),
+        history=[Paged.of(incidents, page, _INCIDENTS_ON_A_PAGE) for page in pages],
+        closed_at={one.window: one.time for one in windows},
+        row_label=row_label,
+        window_label=window_label,
     )
     path.write_text(report(view), "utf-8")
+
+
+def _peaks(windows: list[ScoredWindow]) -> list[Point]:
+    """Shorten a long history, by keeping the highest score of each group of neighbouring windows."""
+    step = math.ceil(len(windows) / _MOST_POINTS)
+    peaks = (max(windows[at : at + step], key=lambda one: one.verdict.score) for at in range(0, len(windows), step))
+    return [Point.of(one.window, one.time, one.verdict) for one in peaks]

@@ -16,12 +16,20 @@ import latentwatch
 from latentwatch.alarms import ScoredWindow
 from latentwatch.core.chart_data import Bar, Cell, ChartData
 from latentwatch.core.findings import Finding, Subject
+from latentwatch.core.points import Point
 from latentwatch.core.results import Feature
 from latentwatch.data.sources import batch_from
 from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, read_chart_data, save_chart_data
+from latentwatch.service.store.chart_data import (
+    INCIDENTS_WITH_CHARTS,
+    point_fields,
+    read_chart_data,
+    read_points,
+    save_chart_data,
+    save_latest,
+)
 from latentwatch.service.store.connection import key
 from latentwatch.service.ui.figures import comparison_figure
 from support.samples import WINDOW, customers
@@ -112,24 +120,34 @@ def test_a_signal_is_drawn_by_the_summaries_of_its_segments():
 
 
 def test_redis_keeps_the_latest_the_strongest_and_recent_incidents_only(tmp_path):
+    def drawn(window, rows=1):
+        return ChartData(window=window, time=None, rows=rows, comparisons=(), columns=(), usual=(), odd_rows=())
+
     async def scenario(store):
         async def keep(windows, first_window=0, **roles):
-            drawn = [
-                ChartData(window=w, time=None, rows=1, comparisons=(), columns=(), usual=(), odd_rows=())
-                for w in windows
-            ]
-            roles = {"latest": None, "strongest": None, "incidents": []} | roles
-            await save_chart_data(store, "m", drawn, first_window=first_window, **roles)
-            return [window for window in range(100) if await read_chart_data(store, "m", window)]
+            roles = {"strongest": None, "incidents": []} | roles
+            await save_chart_data(store, "m", [(drawn(w), None) for w in windows], first_window=first_window, **roles)
+            return [window for window in range(100) if await read_chart_data(store, "m", window, "id")]
 
-        await store.redis.hset(key("m", "state"), "epoch", 1)
-        assert await keep([0, 1], strongest=0, latest=1) == [0, 1]
-        assert await keep([2], latest=2, incidents=[0]) == [0, 2], "an incident takes over the strongest window"
-        assert await keep([3], first_window=7, latest=3) == [0, 2], "stale work changes nothing"
+        await store.redis.hset(key("m", "state"), mapping={"epoch": 1, "windows": 5})
+        for window in 2, 1, 5:
+            await save_latest(store, "m", window, drawn(window), {})
+        assert await keep([0, 1], strongest=0) == [0]
+        assert await keep([], incidents=[0]) == [0], "an incident takes over the strongest window"
+        assert await keep([3], first_window=7, strongest=3) == [0], "stale work changes nothing"
         many = list(range(10, 10 + INCIDENTS_WITH_CHARTS))
-        assert await keep(many, incidents=many, still_open=[0]) == [0, 2, *many], "an open incident keeps its charts"
-        assert await keep([]) == [2, *many]
-        assert (await read_chart_data(store, "m")).window == 2
+        assert await keep(many, incidents=many, still_open=[0]) == [0, *many], "an open incident keeps its charts"
+        assert await keep([]) == many
+        assert (await read_chart_data(store, "m")).window == 2, "not an earlier window, nor one of an earlier epoch"
+
+        both = [(drawn(4, rows=1), "a"), (drawn(4, rows=2), "b")]
+        await save_chart_data(store, "m", both, first_window=0, strongest=None, incidents=[4, 4])
+        assert [(await read_chart_data(store, "m", 4, incident)).rows for incident in "ab"] == [1, 2]
+
+        hourly = [Point(window=w, time=3600.0 * w, status="judged", score=0, drift=False) for w in range(1000)]
+        await save_latest(store, "m", 4, None, {f: one for one in hourly for f in point_fields(one.window, one.time)})
+        month = sorted(one.window for one in await read_points(store, "m", "month"))
+        assert month == [*range(284, 1000, 3), 999], "the last window of every three hours, for thirty days"
         await store.close()
 
     with private_redis(tmp_path) as (url, _):

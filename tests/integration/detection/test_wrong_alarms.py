@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 import latentwatch
 from latentwatch.backtest import replay
 from latentwatch.data.sources import batch_from
-from latentwatch.detection.explain.charts import build_chart_data
+from latentwatch.detection.charts import build_chart_data
 
 WINDOW = 256
 CARRIERS = {"UA": 0.5, "DL": 0.405, "AA": 0.08, "VX": 0.015}
@@ -162,9 +162,7 @@ def test_one_version_that_sends_nulls_is_named_and_drawn_by_itself(census):
         {"version": "beta"},
     )
     window = batch_from(census.manifest.schema, rows[during(rows, incident.unusual_window)][:WINDOW])
-    chart = build_chart_data(
-        census.fitted.ensemble, window, run.windows[incident.unusual_window], incident
-    ).comparisons[0]
+    chart = build_chart_data(census, window, run.windows[incident.unusual_window], incident).comparisons[0]
     assert chart.name == "age (version = beta)"
     assert [(bar.reference, bar.current) for bar in chart.bars if bar.label == "missing"] == [(0, 1)]
 

@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latentwatch.core.errors import BadInput
+from latentwatch.service.api.page_replies import login_reply
 
 Permission = Literal["ingest", "read", "admin", "url"]
 PERMISSIONS: tuple[Permission, ...] = "ingest", "read", "admin", "url"
@@ -66,6 +67,8 @@ class AccessGuard:
                 self._count_refusal()
                 refusal = {"error": f"this request needs a token with the {accepted[0]} right"}
                 app = JSONResponse(refusal, 403) if granted else JSONResponse(refusal, 401, _CHALLENGE)
+                if scope["method"] == "GET" and b"text/html" in dict(scope["headers"]).get(b"accept", b""):
+                    app = login_reply(_CHALLENGE, has_token=bool(granted))
         await app(scope, receive, send)
 
     def _accepted(self, scope: Scope) -> tuple[Permission, ...]:

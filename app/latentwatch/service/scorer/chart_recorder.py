@@ -1,20 +1,29 @@
-"""Record the status page's chart data for a batch of windows, before their rows are dropped."""
+"""Record the status page's chart data for a batch of windows, before their rows are dropped.
 
+Drawing costs more than scoring, so the latest window is not drawn for every batch. The times were chosen by hand.
+"""
+
+import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import ClassVar
 
 from latentwatch.alarms import AlarmRun, Incident, ScoredWindow
 from latentwatch.core.chart_data import ChartData
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.logs import describe_error
+from latentwatch.core.points import Point
 from latentwatch.service.store import Store
-from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, save_chart_data
+from latentwatch.service.store.chart_data import INCIDENTS_WITH_CHARTS, point_fields, save_chart_data, save_latest
 
 log = logging.getLogger(__name__)
 
-_REDRAW_SECONDS = 10  # Chosen by hand. Drawing costs more than scoring, so it is not done for every batch.
+_REDRAW_SECONDS = 10  # The latest window is drawn at least this often.
+_QUIET_SECONDS = 0.5  # It is drawn sooner if no window has followed it for this long, and the process can spare it.
+_SPARE_SHARE = 0.05  # Those earlier drawings take at most this share of the process's time.
 
 Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]  # An incident's columns come first.
 
@@ -22,44 +31,79 @@ Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]  #
 class ChartRecorder:
     """Choose which windows of one monitor get charts: the latest, the strongest, and one for each incident."""
 
+    _spare_from: ClassVar[float] = -math.inf  # All monitors of the process share this time.
+
     def __init__(self, store: Store, monitor: str) -> None:
         self._store, self._monitor = store, monitor
-        self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
+        self._drawn_at, self._drawn_outcome, self._recorded_at = -math.inf, ("", False), -math.inf
+        self._undrawn: tuple[Draw, ScoredWindow] | None = None
+        self._unsaved: dict[str, ScoredWindow] = {}  # The key is the field of the window's point.
+        self._catching_up: asyncio.Task[None] | None = None
 
     async def record(self, draw: Draw, alarm_run: AlarmRun) -> None:
         """Draw and store the charts. Call this before the commit. It never raises, so that no verdict is lost."""
-        try:
-            await self._record(draw, alarm_run)
-        except Unavailable:
-            pass  # If Redis is full, the commit that follows frees memory.
-        except Exception as error:
-            log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe_error(error))
-
-    async def _record(self, draw: Draw, alarm_run: AlarmRun) -> None:
         judged = {scored.window: scored for scored in alarm_run.windows if scored.verdict.status == "judged"}
         if not judged:
             return
+        last = judged[max(judged)]
+        self._undrawn, self._recorded_at = (draw, last), time.monotonic()
+        self._unsaved |= {field: one for one in judged.values() for field in point_fields(one.window, one.time or 0)}
+        with self._logging_errors():
+            await self._draw_incidents(draw, alarm_run, judged)
+            if _outcome(last) != self._drawn_outcome or time.monotonic() >= self._drawn_at + _REDRAW_SECONDS:
+                await self._draw_latest()
+        if self._undrawn and (self._catching_up is None or self._catching_up.done()):
+            self._catching_up = asyncio.create_task(self._catch_up())
+
+    async def _draw_incidents(self, draw: Draw, alarm_run: AlarmRun, judged: dict[int, ScoredWindow]) -> None:
         opened = [incident for incident in alarm_run.changes if incident.is_open][-INCIDENTS_WITH_CHARTS:]
-        last, suspect = judged[max(judged)], alarm_run.state.whole_rows.strongest
-        strongest = suspect.window if suspect else None
-        # The latest window is drawn at intervals, when its reference changes, and when it starts or stops drifting.
-        outcome = last.verdict.reference, bool(last.verdict.summary)
-        is_due = outcome != self._drawn_outcome or time.monotonic() > self._drawn_at + _REDRAW_SECONDS
-        wanted: dict[int | None, Incident | None] = {strongest: None, last.window if is_due else None: None}
-        wanted |= {incident.unusual_window: incident for incident in opened}
-        drawn = [await draw(scored, wanted[window]) for window, scored in judged.items() if window in wanted]
-        charts = [chart_data for chart_data in drawn if chart_data]
-        shows_last = is_due and any(chart_data.window == last.window for chart_data in charts)
+        strongest = suspect.window if (suspect := alarm_run.state.whole_rows.strongest) else None
+        wanted = [(strongest, None), *((incident.unusual_window, incident) for incident in opened)]
+        charts = [
+            (chart_data, incident.id if incident else None)
+            for window, incident in wanted
+            if window in judged and (chart_data := await draw(judged[window], incident))
+        ]
         if charts or opened:
             await save_chart_data(
                 self._store,
                 self._monitor,
                 charts,
                 first_window=alarm_run.windows[0].window,
-                latest=last.window if shows_last else None,
                 strongest=strongest,
                 incidents=[incident.unusual_window for incident in opened],
                 still_open=[incident.unusual_window for incident in alarm_run.state.incidents],
             )
-        if shows_last:
-            self._drawn_at, self._drawn_outcome = time.monotonic(), outcome
+
+    async def _draw_latest(self) -> None:
+        if self._undrawn is None:
+            return
+        (draw, last), unsaved, started = self._undrawn, self._unsaved, time.monotonic()
+        self._undrawn, self._unsaved, self._drawn_at, self._drawn_outcome = None, {}, started, _outcome(last)
+        points = {field: Point.of(one.window, one.time, one.verdict) for field, one in unsaved.items()}
+        await save_latest(self._store, self._monitor, last.window, await draw(last, None), points)
+        ChartRecorder._spare_from = started + (time.monotonic() - started) / _SPARE_SHARE
+
+    async def _catch_up(self) -> None:
+        """Draw the window that `record` has put off, in case no other follows it."""
+        while self._undrawn:
+            early = max(self._recorded_at + _QUIET_SECONDS, ChartRecorder._spare_from)
+            if (wait := min(early, self._drawn_at + _REDRAW_SECONDS) - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            else:
+                with self._logging_errors():
+                    await self._draw_latest()
+
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable:
+            pass  # If Redis is full, the commit that follows frees memory.
+        except Exception as error:
+            log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe_error(error))
+
+
+def _outcome(scored: ScoredWindow) -> tuple[str, bool]:
+    """Return what a redraw never waits for: the reference, and whether the window is suspect."""
+    return scored.verdict.reference, bool(scored.verdict.summary)

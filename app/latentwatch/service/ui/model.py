@@ -1,31 +1,47 @@
 """Define the records from which the view of one monitor is drawn."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
 
 from latentwatch.alarms import Incident
 from latentwatch.core.chart_data import ChartData, OutlierRowView
-from latentwatch.core.results import Silence
 from latentwatch.data.manifest import Manifest
+from latentwatch.service.status import MonitorStatus
+from latentwatch.service.ui.timeline import Timeline
+
+_Item = TypeVar("_Item")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Point:
-    """The fields of a verdict that the chart of scores needs."""
+@dataclass(frozen=True, slots=True)
+class Paged(Generic[_Item]):
+    """One page of a long list. Pages and items are counted from 1."""
 
-    window: int
-    time: float | None
-    status: str
-    score: float
-    drift: bool
+    items: Sequence[_Item]
+    number: int
+    first: int
+    total: int
+
+    @classmethod
+    def of(cls, items: Sequence[_Item], number: int, size: int) -> Self:
+        """Cut a page from a list. A number past the end gives the last page."""
+        number = max(1, min(number, -(-len(items) // size)))
+        start = (number - 1) * size
+        return cls(items[start : start + size], number, start + 1, len(items))
+
+    @property
+    def last(self) -> int:
+        """Return the number of the page's last item."""
+        return self.first + len(self.items) - 1
 
 
 @dataclass(frozen=True, slots=True)
 class IncidentPanel:
-    """One panel of the page: an incident or, if there is none, the latest window."""
+    """An incident that is shown in full, with its chart data if that was kept."""
 
-    incident: Incident | None
+    incident: Incident
     chart_data: ChartData | None
+    is_expanded: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,12 +49,17 @@ class MonitorView:
     """All that the page or the report shows of one monitor.
 
     Attributes:
-        state: A value of `Health`, or `not_judged` in a report.
+        state: The highest severity of the incidents, or else a value of `Health`, or `not judged` in a report.
         figures: The label and the value of each figure at the top.
         manifest: The reference's manifest, or None while the monitor is learning.
-        points: The verdicts for the chart of scores, oldest first.
+        timeline: The columns against time, or None if there is nothing to draw.
+        latest: The chart data of the latest window.
+        history: The pages of the list of incidents. The live page has only the one that was asked for.
+        closed_at: The time at which some windows closed, including the one before each panel's incident began.
+        status: The status of the monitor, or None in a report.
         service_url: The address that the suggested commands use.
-        row_label: Names an unusual row that has no id.
+        row_label: Names an example row that has no id.
+        window_label: Names a window that has no time.
     """
 
     name: str
@@ -46,10 +67,13 @@ class MonitorView:
     headline: str
     figures: Sequence[tuple[str, str]]
     manifest: Manifest | None
-    points: Sequence[Point] = ()
-    incidents: Sequence[Incident] = ()
-    panels: Sequence[IncidentPanel] = ()
+    timeline: Timeline | None
+    panels: Sequence[IncidentPanel]
+    latest: ChartData | None
+    history: Sequence[Paged[Incident]]
+    closed_at: Mapping[int, float | None] = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    silence: Silence | None = None
+    status: MonitorStatus | None = None
     service_url: str = ""
     row_label: Callable[[ChartData, OutlierRowView], str] = lambda _, outlier: f"no. {outlier.row}"
+    window_label: Callable[[int], str] = "window {:,}".format

@@ -5,11 +5,32 @@ from collections.abc import Iterator
 from latentwatch.core.plurals import plural
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import DeploymentState
-from latentwatch.service.ui.words import ago, sentence
+from latentwatch.service.ui.words import ago, count_incidents, sentence
 
 INCIDENT_IS_GONE = "That incident is no longer kept. This page shows the monitor as it is now."
 _STALE = "No window has been judged recently, so drift would go unnoticed. Check that the traffic is still being sent."
 _FAILING_ATTEMPTS = 3  # Chosen by hand, so that a brief failure of a receiver gives no warning.
+_PENDING = DeploymentState.WAITING, DeploymentState.RUNNING
+_CHANGES = {
+    "refit": "The refit is done, and its reference is in use.",
+    "publish": "A new reference is in use.",
+    "rollback": "An earlier reference is in use again.",
+}
+_REMEDIES = {
+    "missing_column": "Have the sender send it again, or publish a reference that was fitted without it.",
+    "extra_columns": "To watch them, publish a reference that was fitted with them.",
+    "refused_requests": "The reply to each of those requests tells its sender what is wrong.",
+    "silent_feed": "Check that the sender is running, and that it can reach the service.",
+    "parked_window": "The scorer's log says why.",
+    "no_scorer": "Check that a scorer is running, and read its log.",
+    "learning_failed": "Fix the cause, and then start learning again.",
+    "failed_update": "Fit or copy that reference again.",
+}
+
+
+def state_of(status: MonitorStatus) -> str:
+    """Return the state to show. An alarm is shown by its severity, because a warning must not look like a page."""
+    return status.incident.severity if status.incident else status.state.value
 
 
 def headline(status: MonitorStatus) -> str:
@@ -21,7 +42,10 @@ def headline(status: MonitorStatus) -> str:
     if status.state is Health.LEARNING and (progress := status.learning):
         return f"The monitor is learning its reference. It has {progress['rows']:,} of {progress['needed']:,} rows."
     if status.latest is None:
-        return f"No window has been judged yet. The monitor has received {plural(status.rows_total, 'row')}."
+        progress_of_window = f"has {status.pending_rows:,} of {status.window * status.segment:,} rows"
+        if (change := status.change) and change["state"] is DeploymentState.DONE and change["kind"] in _CHANGES:
+            return f"{_CHANGES[change['kind']]} The first window under it {progress_of_window}."
+        return f"There is nothing to judge yet. The next window {progress_of_window}."
     if status.state is Health.STALE:
         return _STALE
     if status.latest["drift"]:
@@ -31,32 +55,40 @@ def headline(status: MonitorStatus) -> str:
 
 def monitor_headline(status: MonitorStatus) -> str:
     """Return the headline of the monitor's own page, where each incident and each problem has its own card."""
-    if len(status.incidents) > 1:
-        return f"{len(status.incidents)} incidents are open."
-    return "" if status.state in (Health.ALARM, Health.DEGRADED) else headline(status)
+    if status.incidents:
+        return f"{count_incidents(status.incidents)} {'is' if len(status.incidents) == 1 else 'are'} open."
+    return "The monitor cannot see all of its traffic." if status.state is Health.DEGRADED else headline(status)
 
 
 def key_figures(status: MonitorStatus) -> list[tuple[str, str]]:
     """Return the label and the value of each figure at the top of the monitor's page."""
+    backlog = f" + {plural(status.backlog_windows, 'window')}" if status.backlog_windows else ""
     return [
-        ("Score", f"{status.latest['score']:.1f}" if status.latest else "–"),
         ("Latest window", ago(status.latest["time"]) if status.latest else "–"),
+        ("Windows judged", f"{status.windows_total - status.parked_windows_total:,}"),
         ("Rows", f"{status.rows_total:,}"),
-        ("Backlog", f"{status.backlog_windows:,}"),
+        ("Rows waiting", f"{status.pending_rows:,}{backlog}"),
     ]
 
 
 def status_warnings(status: MonitorStatus) -> Iterator[str]:
     """Yield what the state leaves out, because it names only the most urgent thing."""
-    yield from (sentence(problem.message) for problem in status.problems)
+    yield from (f"{sentence(problem.message)} {_REMEDIES.get(problem.kind, '')}" for problem in status.problems)
     if status.stale and status.state is not Health.STALE:
         yield _STALE
-    if (change := status.change) and change["kind"] != "learn":
-        if change["state"] in (DeploymentState.WAITING, DeploymentState.RUNNING):
-            progress = f" It has {change['rows']:,} of {change['needed']:,} rows." if "needed" in change else ""
-            yield f"A {change['kind']} is {change['state']}.{progress}"
-        elif change["state"] is DeploymentState.FAILED:
-            yield sentence(f"a {change['kind']} failed {ago(change['time'])}: {change['error']}")
+    if progress := pending_change(status):
+        yield progress
+    elif (change := status.change) and change["kind"] != "learn" and change["state"] is DeploymentState.FAILED:
+        yield sentence(f"a {change['kind']} failed {ago(change['time'])}: {change['error']}")
+
+
+def pending_change(status: MonitorStatus) -> str:
+    """Describe the change of reference that is under way, if there is one."""
+    change = status.change
+    if not change or change["kind"] == "learn" or change["state"] not in _PENDING:
+        return ""
+    progress = f" It has {change['rows']:,} of {change['needed']:,} rows." if "needed" in change else ""
+    return f"A {change['kind']} is {change['state']}.{progress}"
 
 
 def delivery_warnings(receiver: str, attempts: int, *, is_gone: bool) -> Iterator[str]:

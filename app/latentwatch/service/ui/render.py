@@ -2,28 +2,27 @@
 
 import base64
 import hashlib
-import math
 import re
-import shlex
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
+from latentwatch.alarms.silences import incident_columns
 from latentwatch.core.plurals import plural
-from latentwatch.core.results import page_query
-from latentwatch.service.status import MonitorStatus
-from latentwatch.service.ui import figures, presenter, words
+from latentwatch.core.wording import shorten
+from latentwatch.service.store.chart_data import PERIOD_SECONDS, POINTS_IN_RING
+from latentwatch.service.store.monitor import HISTORY_WINDOWS
+from latentwatch.service.ui import figures, history_figures, incidents, presenter, timeline, words
+from latentwatch.service.ui.fleet import Fleet
 from latentwatch.service.ui.model import MonitorView
-
-_MOST_LISTED = 200  # The most incidents in a table. It was chosen by hand, to keep a report quick to open.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,24 +54,25 @@ def plotting_library() -> Library:
     return Library(source, _digest(source), re.findall(r'getElementById\("([0-9a-f]{64})"\)', source))
 
 
-def fleet_page(statuses: Sequence[MonitorStatus], broken: Mapping[str, str], warnings: Sequence[str]) -> Page:
-    """Render the list of monitors, the most urgent first. `broken` says why each unserved monitor is not served."""
-    rows: list[tuple[str, str, str, MonitorStatus | None]]
-    rows = [(status.name, status.state, presenter.headline(status), status) for status in statuses]
-    rows += [(name, "broken", words.sentence(reason), None) for name, reason in broken.items()]
-    warned = {status.name for status in statuses if status.incident and status.incident.severity == "warning"}
-    rows.sort(key=lambda row: (words.urgency(row[1]), row[0] in warned, row[0]))
-    return _live("fleet", rows=rows, warnings=warnings, counts=Counter(state for _, state, *_ in rows))
+def fleet_page(fleet: Fleet, warnings: Sequence[str], service_url: str) -> Page:
+    """Render the list of monitors."""
+    return _live("fleet", fleet=fleet, warnings=warnings, service_url=service_url)
 
 
-def monitor_page(view: MonitorView) -> Page:
-    """Render the live page of one monitor."""
-    return _live("monitor", view=view, library=plotting_library())
+def monitor_page(view: MonitorView, query: Mapping[str, Any]) -> Page:
+    """Render the live page of one monitor, or of one of its columns. Its links start from the address's `query`."""
+    template = "column" if "column" in query else "monitor"
+    return _live(template, view=view, library=plotting_library(), query=query)
 
 
-def notice_page(title: str, text: str) -> Page:
+def broken_page(name: str, cause: str, service_url: str) -> Page:
+    """Render the page of a monitor that is not served, with the commands that can repair it."""
+    return _live("broken", name=name, cause=words.sentence(cause), service_url=service_url)
+
+
+def notice_page(title: str, text: str, *, refreshes: bool = True) -> Page:
     """Render a page that has only a message."""
-    return _live("notice", title=title, text=text)
+    return _live("notice", title=title, text=text, refreshes=refreshes)
 
 
 def report(view: MonitorView) -> str:
@@ -87,11 +87,18 @@ def _live(template: str, **context: Any) -> Page:
     return Page(html, _policy("'self'") + "; connect-src 'self'; frame-ancestors 'none'")
 
 
+def _link(query: Mapping[str, Any] | None = None, **changes: Any) -> str:
+    """Return a query string with some parameters changed. One that is set to None is left out."""
+    return "?" + urlencode(
+        {name: value for name, value in {**(query or {}), **changes}.items() if value is not None}, doseq=True
+    )
+
+
 def _policy(library: str) -> str:
     # Plotly adds an empty style sheet, and fills it through the DOM.
     styles = f"'sha256-{_digest(_static('page.css'))}' 'sha256-{_digest('')}'"
     scripts = f"'sha256-{_digest(_static('page.js'))}' {library}"
-    rest = "img-src data:; base-uri 'none'; form-action 'none'"
+    rest = "img-src data:; base-uri 'none'; form-action 'self'"
     return f"default-src 'none'; script-src {scripts}; style-src {styles}; {rest}"
 
 
@@ -123,18 +130,25 @@ def _templates() -> jinja2.Environment:
         "clock": words.clock,
         "plural": plural,
         "tone": words.tone,
-        "shell_quote": shlex.quote,
+        "shorten": shorten,
+        "columns": incident_columns,
         "base64": _base64,
         "count": "{:,}".format,
         "json": lambda figure: msgspec.json.encode(figure).decode(),
-        "threshold": lambda alpha: -math.log10(alpha),
     }
     environment.globals |= {
         "style": Markup(_static("page.css")),
         "script": Markup(_static("page.js")),
-        "link": page_query,
-        "score_figure": figures.score_figure,
+        "link": _link,
+        "command": words.command,
+        "count_incidents": words.count_incidents,
+        "incidents": incidents,
+        "pending_change": presenter.pending_change,
+        "history_charts": history_figures.history_charts,
         "comparison_figure": figures.comparison_figure,
-        "most_listed": _MOST_LISTED,
+        "cells": timeline.CELLS,
+        "periods": PERIOD_SECONDS,
+        "windows_kept": HISTORY_WINDOWS,
+        "windows_shown": POINTS_IN_RING,
     }
     return environment

@@ -1,13 +1,17 @@
 """Format states, times and numbers for people to read."""
 
+import re
+import shlex
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from latentwatch.alarms import Incident
 from latentwatch.core.plurals import plural
 
 _UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
-_TONES = {"alarm": "bad", "critical": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
-_URGENCY = "bad", "unsure", "quiet", "good"
+_TONES = {"critical": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
+_URGENCY = "critical", "broken", "degraded", "stale", "warning", "learning", "waiting", "ok"
 
 
 def tone(state: str) -> str:
@@ -17,7 +21,7 @@ def tone(state: str) -> str:
 
 def urgency(state: str) -> int:
     """Return the place of a state in a list that has the most urgent first."""
-    return _URGENCY.index(tone(state))
+    return _URGENCY.index(state)
 
 
 def sentence(text: str) -> str:
@@ -42,3 +46,24 @@ def clock(moment: float | None, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
         return "" if moment is None else f"{datetime.fromtimestamp(moment, UTC):{pattern}}"
     except (OverflowError, ValueError, OSError):
         return ""
+
+
+def between(earliest: float | None, latest: float | None) -> str:
+    """Say when something happened that lies between two times. Return nothing if the later one is unknown."""
+    first, last = clock(earliest), clock(latest)
+    if not last or not first or first >= last:
+        return last and f"{'about' if first == last else 'by'} {last}"
+    day = first.partition(" ")[0]
+    return f"between {first.removesuffix(' UTC')} and {last.removeprefix(day).strip()}"
+
+
+def count_incidents(incidents: Iterable[Incident]) -> str:
+    """Count incidents by severity, as in "1 critical incident and 2 warnings"."""
+    severities = [incident.severity for incident in incidents]
+    counts = (severities.count("critical"), "critical incident"), (severities.count("warning"), "warning")
+    return " and ".join(plural(count, noun) for count, noun in counts if count)
+
+
+def command(*words: str) -> list[str]:
+    """Write a latentwatch command for a shell, in parts that each start at an option, where a line may break."""
+    return re.split(r" (?=--)", shlex.join(["latentwatch", *words]))

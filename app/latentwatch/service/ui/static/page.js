@@ -5,6 +5,7 @@ const REFRESH_MS = 5000;
 const main = document.querySelector("main");
 const served = new WeakMap([...main.children].map((section) => [section, section.outerHTML]));
 let loading;
+let isLoggedOut = false;
 
 function loadLibrary() {
   loading ??= new Promise((resolve, reject) => {
@@ -20,7 +21,8 @@ function loadLibrary() {
 }
 
 async function draw() {
-  const charts = main.querySelectorAll(".chart");
+  // A hidden chart is drawn when it is first shown, so that a long page opens quickly.
+  const charts = [...main.querySelectorAll(".chart")].filter((one) => one.offsetWidth && !one.closest("details:not([open])"));
   if (charts.length && !window.Plotly) await loadLibrary();
   const theme = getComputedStyle(document.documentElement);
   const colour = (key, value) => (key.endsWith("color") ? theme.getPropertyValue(value).trim() : value);
@@ -33,15 +35,22 @@ async function draw() {
   }
 }
 
-// Replace only the sections that have changed, so that a zoom or a selection is kept.
+// Replace only the sections that have changed, so that a zoom or a selection is kept. A question that is open does not
+// change either, so that nobody confirms what they have not read.
 function show(page) {
   document.title = page.title;
   const before = new Map([...main.children].map((section) => [section.id, section]));
   const charts = new Map([...main.querySelectorAll(".chart")].map((chart) => [chart.id, chart]));
   const sections = [...page.querySelector("main").children].map((section) => {
     const old = before.get(section.id);
-    if (old && served.get(old) === section.outerHTML) return old;
+    if (old && (served.get(old) === section.outerHTML || isInUse(old))) return old;
     served.set(section, section.outerHTML);
+    for (const details of section.querySelectorAll("details[id]")) {
+      details.open = document.getElementById(details.id)?.open ?? details.open;
+    }
+    for (const control of section.querySelectorAll(".control[id]")) {
+      control.querySelector("output").value = document.getElementById(control.id)?.querySelector("output").value ?? "";
+    }
     for (const chart of section.querySelectorAll(".chart")) {
       const drawn = charts.get(chart.id);
       if (!drawn) continue;
@@ -58,6 +67,10 @@ function show(page) {
   for (const chart of charts.values()) if (!chart.isConnected && chart.drawn) Plotly.purge(chart);
 }
 
+function isInUse(section) {
+  return Boolean(section.querySelector(".question[open], input:focus"));
+}
+
 // Build the URL without credentials, because fetch refuses a URL that has them. The browser sends them by itself.
 function request(path, options = {}) {
   const url = new URL(path, location.origin + location.pathname);
@@ -65,14 +78,18 @@ function request(path, options = {}) {
 }
 
 async function refresh() {
-  let page;
+  let page, status;
   try {
-    page = new DOMParser().parseFromString(await (await request(location.search)).text(), "text/html");
+    const reply = await request(location.search);
+    status = reply.status;
+    page = new DOMParser().parseFromString(await reply.text(), "text/html");
   } catch {
     // The lines below report this, in the same way as an error page from a proxy.
   }
   const isOurs = Boolean(page?.body.hasAttribute("data-live"));
-  document.getElementById("offline").hidden = isOurs;
+  isLoggedOut = status === 401 || status === 403;
+  document.getElementById("logged-out").hidden = !isLoggedOut;
+  document.getElementById("offline").hidden = isOurs || isLoggedOut;
   if (isOurs) show(page);
   await draw();
 }
@@ -81,28 +98,49 @@ async function keepRefreshing() {
   try {
     if (!document.hidden) await refresh();
   } finally {
-    setTimeout(keepRefreshing, REFRESH_MS);
+    // Each further request would make the browser ask for a login.
+    if (!isLoggedOut) setTimeout(keepRefreshing, REFRESH_MS);
   }
 }
 
-async function silence(monitor, length, token) {
+// Make the request that a button names. Throw an error with the service's own words if it is refused.
+async function send({ method, path, body }, token) {
   const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token.trim()}` }) };
-  const options = length ? { method: "PUT", body: JSON.stringify({ for: length }) } : { method: "DELETE" };
-  const reply = await request(`v1/monitors/${monitor}/silence`, { ...options, headers });
+  const reply = await request(path, { method, body, headers }).catch(() => {
+    throw new Error("the service does not answer");
+  });
   if (reply.status === 403 && !token) {
-    token = prompt("Enter an admin token to change the silence:");
-    return token && silence(monitor, length, token);
+    token = prompt("This needs an admin token:");
+    if (token) return send({ method, path, body }, token);
   }
-  if (!reply.ok) throw new Error((await reply.json()).error);
+  if (!reply.ok) throw new Error((await reply.json().catch(() => ({}))).error ?? `the status is ${reply.status}`);
+}
+
+// The next page that the server renders has the confirmation, in the place of the button.
+async function press(button) {
+  const control = button.closest(".control");
+  let refusal = "";
+  button.disabled = true;
+  try {
+    if (button.dataset.method) await send(button.dataset);
+  } catch (error) {
+    refusal = `That did not work: ${error.message}`;
+  }
+  button.disabled = false;
+  button.closest(".question")?.removeAttribute("open");
+  (document.getElementById(control.id) ?? control).querySelector("output").value = refusal;
   await refresh();
 }
 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+main.addEventListener("toggle", draw, true);
+addEventListener("hashchange", () => {
+  document.querySelector("details:target")?.setAttribute("open", "");
+  draw();
+});
 draw();
 if (document.body.hasAttribute("data-live")) {
-  main.addEventListener("click", ({ target: { dataset } }) => {
-    if ("silence" in dataset) silence(dataset.monitor, dataset.silence).catch((error) => alert(error.message));
-  });
-  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  main.addEventListener("click", ({ target }) => target.matches(".control button") && press(target));
+  document.addEventListener("visibilitychange", () => document.hidden || isLoggedOut || refresh());
   setTimeout(keepRefreshing, REFRESH_MS);
 }

@@ -1,0 +1,152 @@
+"""Lay out the time line, which has a strip for each column. Its sizes and levels were chosen by hand."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from latentwatch.alarms import Incident
+from latentwatch.alarms.silences import incident_columns
+from latentwatch.core.points import Point
+from latentwatch.data.manifest import Manifest
+from latentwatch.service.ui.words import clock
+
+CELLS = 240
+SHADES = "empty", "usual", "changed", "far", "warning", "critical"  # A cell gets the last one that applies to it.
+_USUAL = SHADES.index("usual")
+_SCORES = 4.5, 10  # A column has changed from the first of these scores on, and has changed far from the second.
+_TICKS = 5
+
+
+class Run(NamedTuple):
+    """Neighbouring cells of one shade, and the words that appear when the pointer is over them."""
+
+    start: int
+    length: int
+    shade: str
+    title: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The windows and the incidents of one stretch of a monitor's history.
+
+    Attributes:
+        points: The judged windows, oldest first. In a long stretch they are a sample.
+        incidents: The monitor's incidents. Those outside the stretch are ignored.
+        start: The number of the stretch's first window or, if `by_time`, the time at which it starts.
+        end: The number after its last window, or the time at which it ends.
+    """
+
+    manifest: Manifest
+    points: Sequence[Point]
+    incidents: Sequence[Incident]
+    start: float
+    end: float
+    by_time: bool = False
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """List the monitored columns. Those with an incident come first, and then those that have changed."""
+        manifest = self.manifest
+        own = manifest.schema.monitored if manifest.segment == 1 and not manifest.schema.image else ()
+        names = [name for name in dict.fromkeys([*own, *self._cells]) if name not in manifest.context]
+        return sorted(names, key=lambda name: -max(self._cells.get(name, [_USUAL])))
+
+    def incidents_of(self, column: str | None) -> list[Incident]:
+        """Return the incidents in the stretch that name a column, or all of them."""
+        return [incident for incident, names, _ in self._spans if column is None or column in names]
+
+    def strip(self, column: str) -> Iterator[Run]:
+        """Yield the runs of one column's strip."""
+        start = 0
+        for shade, cells in groupby(self._cells.get(column, self._judged)):
+            length = len(list(cells))
+            yield Run(start, length, SHADES[shade], f"{self._label(start)} to {self._label(start + length)}")
+            start += length
+
+    def score_line(self) -> tuple[str, float]:
+        """Return the SVG path of the drift scores and the height of their threshold, where 0 is the top and 1 is 0."""
+        threshold = math.log1p(-math.log10(self.manifest.alpha))
+        top = 1.05 * max([2 * threshold, *(math.log1p(point.score) for point in self.points)])
+        steps = (
+            f"M{cells.start} 1V{1 - math.log1p(point.score) / top:.3f}H{cells.stop}V1Z" for point, cells in self._placed
+        )
+        return "".join(steps), round(1 - threshold / top, 3)
+
+    def ticks(self) -> list[str]:
+        """Return the labels of evenly spaced places on the axis, from its start to its end."""
+        return [self._label(CELLS * tick // (_TICKS - 1)) for tick in range(_TICKS)]
+
+    @cached_property
+    def _placed(self) -> list[tuple[Point, range]]:
+        """Pair each point with its cells. It stands for the windows that were left out of the sample before it."""
+        placed, previous = [], None
+        for point in self.points:
+            end = (point.time or 0) if self.by_time else point.window + 1
+            start = previous if previous is not None else end if self.by_time else self.start
+            placed.append((point, self._between(start, end)))
+            previous = end
+        return placed
+
+    @cached_property
+    def _spans(self) -> list[tuple[Incident, list[str], range]]:
+        spans = []
+        for one in self.incidents:
+            start, end = (one.began_at, one.resolved_at) if self.by_time else (one.began_window, one.resolved_window)
+            start, end = start or 0, self.end if end is None else end
+            if start < self.end and end > self.start:
+                spans.append((one, incident_columns(one), self._between(start, end)))
+        return spans
+
+    @cached_property
+    def _judged(self) -> list[int]:
+        """Return the shades of a column in which nothing has changed."""
+        shades = [0] * CELLS
+        for _, cells in self._placed:
+            _darken(shades, cells, _USUAL)
+        return shades
+
+    @cached_property
+    def _cells(self) -> dict[str, list[int]]:
+        """Return the shade of each cell, for every column that a verdict or an incident names."""
+        shades: dict[str, list[int]] = defaultdict(self._judged.copy)
+        for point, cells in self._placed:
+            for feature in point.features:
+                strip = shades[feature.name]
+                if feature.score >= _SCORES[0]:
+                    _darken(strip, cells, _USUAL + 1 + (feature.score >= _SCORES[1]))
+        for incident, names, cells in self._spans:
+            for name in names:
+                _darken(shades[name], cells, SHADES.index(incident.severity))
+        return dict(shades)
+
+    def _between(self, start: float, end: float) -> range:
+        """Return the cells between two places on the axis. There is at least one."""
+        first, last = (round(CELLS * (place - self.start) / (self.end - self.start)) for place in (start, end))
+        first = max(0, min(first, last - 1, CELLS - 1))
+        return range(first, max(first + 1, min(last, CELLS)))
+
+    def _label(self, cell: int) -> str:
+        place = self.start + (self.end - self.start) * cell / CELLS
+        if self.by_time:
+            return clock(place, _pattern(self.end - self.start))
+        point = self.points[min(bisect_left(self.points, int(place), key=lambda one: one.window), len(self.points) - 1)]
+        seconds = abs((self.points[-1].time or 0) - (self.points[0].time or 0))
+        return (seconds >= _TICKS and clock(point.time, _pattern(seconds))) or f"window {point.window:,}"
+
+
+def _darken(shades: list[int], cells: range, shade: int) -> None:
+    for cell in cells:
+        shades[cell] = max(shades[cell], shade)
+
+
+def _pattern(seconds: float) -> str:
+    """Choose how to write the times on an axis of this length."""
+    if seconds < 600:
+        return "%H:%M:%S"
+    return "%-d %b %H:%M" if seconds < 10 * 86_400 else "%-d %b" if seconds < 200 * 86_400 else "%-d %b %Y"
