@@ -1,15 +1,18 @@
-"""Carry out `demo`: fit, serve, raise an alarm and resolve it, on the diamonds table that comes with plotnine."""
+"""Carry out `demo`: a slow drift is a warning, and then a break in one slice pages. The data is plotnine's diamonds."""
 
 import os
 import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from latentwatch.cli.fit import fit_and_save
@@ -22,6 +25,9 @@ from latentwatch.service.runtime.harness import LocalReceiver, LocalService
 _NAME = "diamonds"
 _WINDOW = 256
 _REFERENCE_ROWS = 12_000
+_HEALTHY_WINDOWS = 4
+_DRIFT_PER_WINDOW = 0.04  # This is about 2% of the column's standard deviation, so that no window shows a step.
+_STYLES = {"critical": "bold red", "warning": "yellow"}
 
 
 def run_demo(*, stay: bool) -> None:
@@ -35,40 +41,38 @@ def run_demo(*, stay: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch-demo-")))
         _print_heading(f"1. Fit on {_REFERENCE_ROWS:,} real diamonds")
-        fit_and_save(diamonds[:_REFERENCE_ROWS], folder / "models", _NAME, window=_WINDOW)
+        fit_and_save(diamonds[:_REFERENCE_ROWS], folder / "models", _NAME, window=_WINDOW, flow="whiten")
 
         _print_heading("2. Serve, with a private Redis and a webhook")
         receiver = stack.enter_context(LocalReceiver())
         service = stack.enter_context(LocalService(folder / "models", folder / "state", f"--webhook={receiver.url}"))
+        traffic: Iterator[pd.DataFrame]
         traffic = (diamonds[start : start + _WINDOW] for start in range(_REFERENCE_ROWS, len(diamonds), _WINDOW))
 
         _print_heading("3. Healthy traffic: diamonds that the reference has not seen")
-        for _ in range(5):
-            _send_window(service, next(traffic))
+        _send_windows(service, islice(traffic, _HEALTHY_WINDOWS))
 
-        _print_heading("4. An upstream release starts sending prices in cents")
-        for _ in range(3):
-            window = next(traffic)
-            _send_window(service, window.assign(price=window["price"] * 100))
-        _show_event(receiver.event(0))
-        say("Prometheus would scrape:")
-        for line in service.http.get("/metrics").text.splitlines():
-            if line.startswith(("latentwatch_alarm{", "latentwatch_drift_score")) or 'feature="price"' in line:
-                say(f"  {line}")
+        _print_heading("4. Fashion changes, and the top facet (`table`) slowly widens")
+        traffic = (_with_drift(window, age) for age, window in enumerate(traffic, 1))
+        _send_windows(service, traffic, until=["warning"])
+        _show_event(receiver.event(0), "It is gradual, so it is a warning and wakes nobody.")
 
-        _print_heading("5. The release is rolled back")
-        while _send_window(service, next(traffic))["alarm"]:
-            pass
-        _show_event(receiver.event(1))
+        _print_heading("5. A release takes 40% off the prices of one cut, which is 9% of the rows")
+        _send_windows(service, map(_with_break, traffic), until=["critical", "warning"])
+        _show_event(paged := receiver.event(1), "It is sudden, so it is critical and pages.")
+
+        _print_heading("6. The release is rolled back")
+        _send_windows(service, traffic, until=["warning"])
+        _show_event(receiver.event(2), "The page resolves by itself. The warning stays open.")
         say()
         say("On your own data: latentwatch fit FILE --name NAME && latentwatch serve --webhook URL", "bold")
         if stay:
-            say(f"See the incident on the status page: {receiver.event(0)['data']['url']}", "bold")
+            say(f"See the incident on the status page: {paged['data']['url']}", "bold")
             say(f"Still serving {service.url} (also /v1/monitors, /metrics and /docs). Ctrl-C stops it.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
         else:
-            say("With --stay, the demo keeps serving, so that you can see the incident on its status page.")
+            say("With --stay, the demo keeps serving, so that you can see the incidents on its status page.")
 
 
 def load_diamonds() -> pd.DataFrame:
@@ -85,18 +89,32 @@ def _print_heading(title: str) -> None:
     say(title, "bold cyan")
 
 
-def _send_window(service: LocalService, rows: pd.DataFrame) -> dict[str, Any]:
-    send_rows(service.url, _NAME, rows)
-    window: dict[str, Any] = service.settled(_NAME)["latest"]
-    word, style = (
-        ("ALARM", "bold red") if window["alarm"] else ("drift", "yellow") if window["drift"] else ("ok", "green")
-    )
-    bar = "█" * min(24, 1 + int(window["score"]))
-    say(f"  window {window['window']:>2}  score {window['score']:5.1f} {bar:<24} {word}", style)
-    return window
+def _with_drift(rows: pd.DataFrame, age: int) -> pd.DataFrame:
+    """Widen the tables, which are mostly whole percentages, by a little more in each window."""
+    return rows.assign(table=rows["table"] + np.random.default_rng(age).poisson(_DRIFT_PER_WINDOW * age, len(rows)))
 
 
-def _show_event(event: dict[str, Any]) -> None:
+def _with_break(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(price=rows["price"].mask(rows["cut"] == "Good", rows["price"] * 0.6))
+
+
+def _send_windows(service: LocalService, windows: Iterator[pd.DataFrame], until: list[str] | None = None) -> None:
+    """Send windows and print their scores, until there are no more or the open incidents have these severities."""
+    for rows in windows:
+        send_rows(service.url, _NAME, rows)
+        status = service.settled(_NAME)
+        window, severities = status["latest"], [incident["severity"] for incident in status["incidents"]]
+        bar, state = "█" * min(24, 1 + int(window["score"])), " + ".join(severities) or "ok"
+        style = _STYLES[severities[0]] if severities else "green"
+        say(f"  window {window['window']:>2}  score {window['score']:5.1f} {bar:<24} {state}", style)
+        if severities == until:
+            return
+    if until is not None:
+        raise Unavailable("the demo's traffic ended before the incident that it should cause")
+
+
+def _show_event(event: dict[str, Any], meaning: str) -> None:
     data = event["data"]
-    say(f"The webhook received {event['type']} for incident {data['incident']}:", "bold")
-    say(f"  {data['summary']}")
+    say(f"The webhook received {event['type']} ({data['severity']}):", "bold")
+    say(f"  {data['summary']}", _STYLES[data["severity"]])
+    say(meaning)
