@@ -67,9 +67,11 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
         def was_sent(name: str) -> bool:
             return normalize_name(name) in sent
 
-        lists = "ignore", "keep", "context", "slices"
+        lists = "ignore", "keep", "context", "slices", "prediction"
+        has_label = self.label and was_sent(self.label) and all(map(was_sent, self.prediction))
         return self.keywords() | {
             **{key: [name for name in getattr(self, key) if was_sent(name)] for key in lists},
+            **({} if has_label else {"label": None, "threshold": None}),
             "types": {name: kind for name, kind in self.types.items() if was_sent(name)},
             "missing": [one for one in self.missing if not (name := str(one).rpartition("=")[0]) or was_sent(name)],
             "time": self.time if self.time and was_sent(self.time) else None,
