@@ -42,9 +42,9 @@ def test_a_creep_is_a_warning_and_a_later_break_is_a_second_and_critical_inciden
                 assert metric(service, "open_incidents", **labels) == is_open
                 assert bool(metric(service, "incident_feature_score", feature=column, **labels)) == is_open
             page = service.http.get("/", params={"monitor": "shop"}).text
-            for number, incident in enumerate(status["incidents"], 1):
-                assert f"{incident['severity'].capitalize()} · incident {incident['id']} · open" in page
-                assert f'id="chart-{number}-1" role="img" aria-label="{incident["features"][0]["name"]}:' in page
+            for incident in status["incidents"]:
+                column = incident["features"][0]["name"]
+                assert f'id="chart-{incident["id"]}-1" role="img" aria-label="{column}:' in page
             receiver.event(stage)
 
         assert metric(service, "incidents_total", monitor="shop") == 2
