@@ -1,14 +1,12 @@
 """Encode verdicts with their symptoms, for a scorer that leaves them to another one to commit."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
-from typing import Any
 
 import msgspec
-import numpy as np
 
+from latentwatch.core.array_encoding import load_array, save_array
 from latentwatch.core.results import Verdict
 from latentwatch.core.symptoms import MeasuredFields, Symptoms, SymptomTable
 
@@ -31,23 +29,13 @@ def encode_verdicts(verdicts: Sequence[Verdict]) -> bytes:
         return msgspec.msgpack.encode(verdicts)
     own = [_own_fields(symptoms) if symptoms else None for symptoms in measured]
     plain = [replace(verdict, symptoms=None) for verdict in verdicts]
-    return msgspec.msgpack.encode(_WithSymptoms(plain, statistics, own), enc_hook=_save_array)
+    return msgspec.msgpack.encode(_WithSymptoms(plain, statistics, own), enc_hook=save_array)
 
 
 def decode_verdicts(encoded: bytes) -> list[Verdict]:
     """Return the verdicts that `encode_verdicts` was given."""
-    decoded = msgspec.msgpack.decode(encoded, type=list[Verdict] | _WithSymptoms, dec_hook=_load_array)
+    decoded = msgspec.msgpack.decode(encoded, type=list[Verdict] | _WithSymptoms, dec_hook=load_array)
     if isinstance(decoded, list):
         return decoded
     pairs = zip(decoded.verdicts, decoded.symptoms, strict=True)
     return [replace(verdict, symptoms=own and Symptoms(decoded.statistics[own[-1]], *own)) for verdict, own in pairs]
-
-
-def _save_array(array: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
-    return file.getvalue()
-
-
-def _load_array(_: type, saved: Any) -> np.ndarray:
-    return np.load(io.BytesIO(saved), allow_pickle=False)

@@ -18,7 +18,7 @@ _FLAGS: dict[str, Any] = {
     "alpha": Annotated[float, option("alpha", "The share of healthy windows that may count as drifted.", "A")],
     "time": Annotated[str | None, option("time", "The column that orders the rows.", "COL")],
     "order": Annotated[str, option("order", "time if neighbouring rows are alike, shuffle if not, or auto.", "ORDER")],
-    "ignore": Annotated[_Repeated, option("ignore", "Leave a column out, such as the label. Repeatable.", "COL")],
+    "ignore": Annotated[_Repeated, option("ignore", "Leave a column out. Repeatable.", "COL")],
     "keep": Annotated[_Repeated, option("keep", "Monitor a column that looks like an id or time. Repeatable.", "COL")],
     "types": Annotated[_Repeated, option("type", "Read a column as number, category or id. Repeatable.", "COL=TYPE")],
     "missing": Annotated[
@@ -31,6 +31,11 @@ _FLAGS: dict[str, Any] = {
     "slices": Annotated[
         _Repeated, option("slice", "Compare the rows of each of this column's values with the rest. Repeatable.", "COL")
     ],
+    "prediction": Annotated[
+        _Repeated, option("prediction", "Your model's output: a score, a class or a number. Repeatable.", "COL")
+    ],
+    "label": Annotated[str | None, option("label", "The true outcome, to estimate the model's quality.", "COL")],
+    "threshold": Annotated[float | None, option("threshold", "The score that makes a prediction positive.", "T")],
     "false_alarm_every": FalseAlarmEvery,
     "projections": Annotated[int, option("projections", "The number of random directions for GOD2KS.", "K")],
     "seed": Annotated[int, option("seed", "Fixes the split, the flow and the calibration.", "N")],

@@ -19,6 +19,7 @@ from latentwatch.detection.fitting.dataset import (
     with_own_column_names,
 )
 from latentwatch.detection.fitting.pipeline import StageProgress, fit_reference
+from latentwatch.detection.quality import QualityModel, fit_quality
 from latentwatch.detection.reference import Reference
 from latentwatch.fit_options import DEFAULTS, FitOptions
 
@@ -41,6 +42,9 @@ def fit(
     missing: Iterable[str | float] = (),
     context: Iterable[str] = (),
     slices: Iterable[str] = (),
+    prediction: str | Iterable[str] = (),
+    label: str | None = None,
+    threshold: float | None = None,
     segment: int = DEFAULTS.segment,
     train_for: str | float | None = None,
     false_alarm_every: str | int | None = None,
@@ -66,6 +70,9 @@ def fit(
         missing: Further values that mean "missing". Write "COLUMN=VALUE" for one that applies to a single column.
         context: Columns that explain the others, such as a region. A change in their own mix raises no alarm.
         slices: Categorical columns whose values are each compared with the rest. Those with few values always are.
+        prediction: The column, or the columns, of your model's output: scores, a class or a number.
+        label: The column of the true outcomes. With it, each verdict estimates the model's quality.
+        threshold: The score from which a binary model predicts its positive class. It is 0.5 for probabilities.
         segment: If it is above 1, the rows are the samples of a signal, and this many are tested as one segment.
         train_for: A time budget for training the flow, in seconds or as text such as "10m".
         false_alarm_every: The budget for false alarms, as a number of windows or a time such as "90d".
@@ -90,6 +97,9 @@ def fit(
         missing=missing,  # type: ignore[arg-type]
         context=context,  # type: ignore[arg-type]
         slices=slices,  # type: ignore[arg-type]
+        prediction=() if prediction is None else prediction,  # type: ignore[arg-type]
+        label=label,
+        threshold=threshold,
         false_alarm_every=false_alarm_every,
         projections=projections,
         seed=seed,
@@ -104,7 +114,13 @@ def fit(
     return _fit_dataset(dataset, options, device, progress, flow if callable(flow) else None)
 
 
-def refit(manifest: Manifest, batch: Batch, device: str = "auto", options: FitOptions | None = None) -> Reference:
+def refit(
+    manifest: Manifest,
+    batch: Batch,
+    device: str = "auto",
+    options: FitOptions | None = None,
+    quality: QualityModel | None = None,
+) -> Reference:
     """Fit a reference with the columns and the options of an earlier one, on other rows.
 
     Args:
@@ -112,18 +128,30 @@ def refit(manifest: Manifest, batch: Batch, device: str = "auto", options: FitOp
         batch: The new rows, read with that manifest's schema.
         device: "auto", "cpu", "cuda" or "cuda:N".
         options: The options to use in place of those of the earlier reference.
+        quality: What the earlier reference learned from labels. Traffic has none, so it is kept as it is.
     """
     options = options or FitOptions.for_refit(manifest)
-    return _fit_dataset(dataset_for_refit(manifest.schema, batch, options), options, device, lambda *_: None, None)
+    dataset = dataset_for_refit(manifest.schema, batch, options)
+    return _fit_dataset(
+        dataset, options, device, lambda *_: None, None, quality and quality.for_schema(manifest.schema)
+    )
 
 
 def _fit_dataset(
-    rows: Dataset, options: FitOptions, device: str, progress: StageProgress, custom_flow: Callable | None
+    rows: Dataset,
+    options: FitOptions,
+    device: str,
+    progress: StageProgress,
+    custom_flow: Callable | None,
+    quality: QualityModel | None = None,
 ) -> Reference:
     items, options = cut_into_items(rows, options), with_own_column_names(options, rows.schema)
+    if options.prediction and quality is None:
+        progress("Fitting the model's quality", 0)
+        quality = fit_quality(rows.schema, rows.batch, options, ordered=rows.order.kind == "time")
 
     def fit_on(target: torch.device) -> Reference:
         with exact_arithmetic(target):
-            return fit_reference(items, options, target, progress, custom_flow)
+            return fit_reference(items, options, target, progress, custom_flow, quality)
 
     return run_on_device(device, fit_on)

@@ -23,6 +23,7 @@ from latentwatch.detection.fitting.sensitivity import promised_shifts, sensitivi
 from latentwatch.detection.inputs import InputKind, input_kind
 from latentwatch.detection.preprocessing import Inputs, Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.category_codes import fit_vocabulary
+from latentwatch.detection.quality import QualityModel, describe_model
 from latentwatch.detection.reference import Reference
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.batch_null import BatchNull
@@ -49,7 +50,12 @@ _RESOLUTION = 128
 
 @torch.no_grad()
 def fit_reference(
-    items: Dataset, options: FitOptions, device: torch.device, progress: StageProgress, custom_flow: Callable | None
+    items: Dataset,
+    options: FitOptions,
+    device: torch.device,
+    progress: StageProgress,
+    custom_flow: Callable | None,
+    quality: QualityModel | None = None,
 ) -> Reference:
     """Fit and calibrate a reference on the items of a dataset. A `custom_flow` replaces the flow in `options`."""
     (schema, batch, order), rng = items, np.random.default_rng(options.seed)
@@ -121,6 +127,7 @@ def fit_reference(
         order=order.kind,
         order_reason=order.reason,
         rows=len(batch),
+        task=quality.estimator.task if quality and quality.estimator else None,
         bank_rows=len(bank),
         whole_row_skips=skips,
         resolution=resolution,
@@ -141,11 +148,13 @@ def fit_reference(
         symptoms,
         BatchNull.fit(symptoms, items.batch, int(options.seed)) if symptoms else None,
         SkippedColumns.fit(schema, items.batch, skips) if skips else None,
+        quality,
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(manifest.to_json() + fitted.to_bytes()).hexdigest()
     progress("Trying faults", 0)
-    reference.manifest = replace(manifest, version=version[:12], outlook=sensitivity_report(reference, held_out, rng))
+    outlook = *sensitivity_report(reference, held_out, rng), *(describe_model(quality) if quality else ())
+    reference.manifest = replace(manifest, version=version[:12], outlook=outlook)
     return reference
 
 

@@ -83,7 +83,8 @@ class Reference:
         verdicts = self._test_batches(
             [batch[::n] if n > 1 else batch for batch, n in zip(batches, strides, strict=True)]
         )
-        return list(map(_for_all_rows, verdicts, batches, strides))
+        verdicts = list(map(_for_all_rows, verdicts, batches, strides))
+        return self.fitted.quality.add_to(verdicts, batches) if self.fitted.quality else verdicts
 
     def _test_batches(self, batches: list[Batch]) -> list[Verdict]:
         """Test windows of any sizes, in chunks of equal windows that are spread over the cores."""

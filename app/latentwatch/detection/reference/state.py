@@ -22,6 +22,8 @@ from latentwatch.detection.inputs import input_kind
 from latentwatch.detection.preprocessing import Inputs, Preprocessor, Scaling
 from latentwatch.detection.preprocessing.rounding import Rounding
 from latentwatch.detection.preprocessing.stored import Stored
+from latentwatch.detection.quality import STORED_AS as QUALITY
+from latentwatch.detection.quality import QualityModel
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.batch_null import BatchNull
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
@@ -39,6 +41,7 @@ _ON_THE_HOST = (
     HeldOutImages.stored_as,
     RowConformal.stored_as,
     SkippedColumns.stored_as,
+    QUALITY,
 )
 
 
@@ -68,6 +71,7 @@ class FittedState:
     symptoms: SymptomModels | None  # Only a table under the default detector has them, and not in format 1.
     batch_null: BatchNull | None  # It exists if the symptoms do.
     skipped: SkippedColumns | None
+    quality: QualityModel | None  # It exists if a prediction is named.
 
     def tensors(self) -> dict[str, Tensor]:
         """Return all that is saved, under the keys of the stored format."""
@@ -89,6 +93,8 @@ class FittedState:
             groups |= self.symptoms.tensor_groups()
         if self.batch_null:
             groups[BatchNull.stored_as] = self.batch_null.tensors()
+        if self.quality:
+            groups[QUALITY] = {"model": torch.from_numpy(self.quality.to_array())}
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     def to_bytes(self) -> bytes:
@@ -133,4 +139,5 @@ class FittedState:
             SymptomModels.restore(groups),
             BatchNull.restore(groups),
             SkippedColumns.restore(groups) if manifest.whole_row_skips else None,
+            QualityModel.from_array(groups[QUALITY]["model"].numpy()) if manifest.prediction else None,
         )
