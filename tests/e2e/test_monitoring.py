@@ -17,6 +17,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from latentwatch.alarms.silences import named_columns
 from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from support import ROOT, hostile
@@ -238,6 +239,19 @@ def test_metrics_pass_promtool_keep_names_as_text_and_hold_no_secret(site):
         lambda: {one["metric"]["feature"]: float(one["value"][1]) for one in query(site, scraped)} == expected,
         "a scrape",
     )
+
+
+def test_an_incident_is_silenced_only_with_all_its_columns(site):
+    incident = hostile.send(site.service, "drawn", 3, seed=9, broken=True)["incident"]
+    first, *others = named_columns(incident)
+    path = "/v1/monitors/drawn/silence"
+    partly = site.service.http.put(path, json={"for": "1h", "columns": [first]}).json()
+    assert (partly["silenced_incidents"], partly["unsilenced_columns"][incident["id"]]) == ({}, others)
+    wholly = site.service.http.put(path, json={"for": "2h", "columns": others}).json()
+    assert wholly["silenced_incidents"][incident["id"]] == partly["silence"]["until"]
+    assert site.service.http.get("/v1/silences").json()["column_silences"]["drawn"].keys() == {first, *others}
+    assert site.service.http.delete(path).json() == {"silence": None, "column_silences": {}}
+    assert site.service.get("drawn")["silenced_incidents"] == {}
 
 
 def test_a_monitor_that_has_judged_nothing_has_no_score_and_is_not_ok(site):

@@ -68,14 +68,15 @@ class OutboxView:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Subscription:
-    """Say what a receiver wants: the seconds between reminders, and whether it takes warnings."""
+    """Say what a receiver wants: the seconds between reminders, and whether it takes warnings, or any start."""
 
     remind_every: float = math.inf
     warnings: bool = True
+    starts: bool = True
 
     def wants(self, start: Event) -> bool:
         """Say whether the receiver is to be told of this start."""
-        return self.warnings or not start.is_warning
+        return self.starts and (self.warnings or not start.is_warning)
 
 
 @dataclass(slots=True)

@@ -43,6 +43,7 @@ class Dispatcher:
         self._disk_cache = cache and DiskCache(cache / receiver.name)
         self._due: dict[str, float] = {}  # It says when to read each monitor's outbox again.
         self._outboxes: dict[str, Outbox] = {}
+        self._left_open: set[str] = set()  # An earlier run told the receiver of something open on these monitors.
         self._direct_at = 0.0  # No message is sent directly before this time.
         self._woken, self._slots = asyncio.Event(), asyncio.Semaphore(_AT_ONCE)
 
@@ -59,7 +60,12 @@ class Dispatcher:
         for monitor, state in states.items():
             if not self.outbox(monitor).remembered.open:
                 self.outbox(monitor).remembered = state
+        self._left_open = set(states)
         return list(states)
+
+    def handles(self, monitor: str) -> bool:
+        """Return whether the receiver follows a monitor, or may still be owed a resolution from when it did."""
+        return monitor in self._left_open or self.receiver.follows(monitor)
 
     def schedule(self, monitor: str, after: float = 0) -> None:
         """Look at the monitor's outbox in `after` seconds at the latest."""

@@ -65,8 +65,8 @@ class Notifier:
         self._change_tokens: dict[str, object] = {}
 
     def outboxes(self, monitor: str) -> list[Outbox]:
-        """Return the monitor's outbox as seen by each receiver that follows it."""
-        return [one.outbox(monitor) for one in self._dispatchers if one.receiver.follows(monitor)]
+        """Return the monitor's outbox as seen by each receiver that may be sent messages about it."""
+        return [one.outbox(monitor) for one in self._dispatchers if one.handles(monitor)]
 
     def receivers_of(self, monitor: str) -> list[str]:
         """Return the names of the receivers that follow a monitor."""
@@ -137,7 +137,7 @@ class Notifier:
         for monitor in monitors:
             for outbox in self.outboxes(monitor):
                 await outbox.subscribe(self._started)
-            self._routes[monitor] = [one for one in self._dispatchers if one.receiver.follows(monitor)]
+            self._routes[monitor] = [one for one in self._dispatchers if one.handles(monitor)]
 
     async def _unfollow(self, monitor: str) -> None:
         if all([await outbox.is_finished() for outbox in self.outboxes(monitor)]):

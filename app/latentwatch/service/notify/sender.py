@@ -67,6 +67,8 @@ class Receiver:
 
     def subscription(self, monitor: str) -> Subscription:
         """Return what this receiver wants of a monitor. It gets warnings only if both of them allow that."""
+        if not self.follows(monitor):  # It is only owed the ends of what it was told before the settings changed.
+            return Subscription(starts=False)
         warnings = self._min_severity == self._by_monitor.of(monitor).min_severity == "warning"
         return Subscription(remind_every=self._remind_every, warnings=warnings)
 

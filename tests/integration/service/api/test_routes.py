@@ -40,12 +40,16 @@ def name(reference, tmp_path):
 
 
 @asynccontextmanager
-async def serving(redis_url, models):
+async def serving(redis_url, models, sections=()):
     """Yield a client of the app, and a function that lets a scorer work on one monitor."""
     store = Store(redis_url)
     notifier = Notifier(store, NotifySettings(), monitors=list, url="")
     service = Service(
-        store, MonitorCache(FolderRepository(models), store, SettingsByMonitor()), notifier, None, has_scorers=True
+        store,
+        MonitorCache(FolderRepository(models), store, SettingsByMonitor(sections=dict(sections))),
+        notifier,
+        None,
+        has_scorers=True,
     )
     await service.start()
     config = scorer_job(redis_url, models, QueueConfig(max_age=600, lease=600, keep_rows=0, keep_for=600))
@@ -105,6 +109,16 @@ def test_refit_and_learn_state_every_option_of_fit_with_its_limits(redis_url, tm
         assert schema["properties"].keys() >= set(FitOptions.__struct_fields__)
         bodies = {"window": 2, "flow": "spline"}, {"window": 1}, {"alpha": 1}, {"flow": "x"}, {"types": {"a": "x"}}
         assert [jsonschema_rs.is_valid(schema, body) for body in bodies] == [True, False, False, False, False]
+
+
+def test_a_monitors_own_backlog_limit_refuses_its_rows_but_does_not_stop_learning(redis_url, tmp_path, name):
+    async def scenario():
+        async with serving(redis_url, tmp_path, {"*": {"max_backlog": 100}}) as (http, _):
+            await http.post(f"/v1/monitors/{name}-new/learn")
+            body, paths = {"rows": records(gauges(SMALL, 1))}, [name, name, f"{name}-new", f"{name}-new"]
+            return [(await http.post(f"/v1/monitors/{path}/rows", json=body)).status_code for path in paths]
+
+    assert asyncio.run(scenario()) == [202, 429, 202, 202]
 
 
 def test_every_reply_of_every_route_has_a_schema(redis_url, tmp_path):

@@ -14,6 +14,7 @@ from itertools import pairwise
 
 import pytest
 
+from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.service.notify import Notifier, NotifySettings, dispatcher
 from latentwatch.service.runtime.harness import wait_for
 from latentwatch.service.store import Store
@@ -133,6 +134,21 @@ def test_a_warning_reaches_only_the_receivers_that_take_warnings(site):
     assert [one["payload"]["severity"] for one in eager.wait(4)[::2]] == ["warning", "error"]
     assert [one["data"]["incident"] for one in strict.wait(2)] == [f"{site.monitor}-2"] * 2
     assert [one["dedup_key"].rpartition("/")[2] for one in pagerduty.wait(2)] == [f"{site.monitor}-2"] * 2
+
+
+def test_a_receiver_that_is_taken_off_a_monitor_gets_only_the_resolution_that_it_is_owed(site, tmp_path):
+    former, present = site.add(SignedWebhook), site.add(SignedWebhook)
+    site.start(cache=tmp_path)
+    site.publish(1)
+    former.wait(1)
+    site.stop()
+    notifier = site.start(cache=tmp_path, by_monitor=SettingsByMonitor(sections={site.monitor: {"receivers": ["r1"]}}))
+    site.publish(2)
+    wait_for(lambda: f"{site.monitor}-2" in {one["data"]["incident"] for one in present.taken}, "the second incident")
+    wait_for(lambda: kinds(former.taken)[-1] == "resolved", "the resolution")
+    outbox = notifier.outboxes(site.monitor)[0]
+    wait_for(lambda: outbox.remembered.cursor == 3 and not outbox.remembered.open, "the last event to be passed over")
+    assert {one["data"]["incident"] for one in former.taken} == {f"{site.monitor}-1"}
 
 
 def test_a_webhook_is_retried_in_order_under_one_id(site):

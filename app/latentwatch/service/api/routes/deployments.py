@@ -30,10 +30,11 @@ _outcome_spec = partial(spec, DeploymentReport, statuses=(200, 202))
 _FitChanges: Any = msgspec.defstruct(
     "FitChanges",
     [(one.name, one.type | msgspec.UnsetType, msgspec.UNSET) for one in msgspec.structs.fields(FitOptions)],
+    forbid_unknown_fields=True,
 )
 
 
-class Refit(_FitChanges, forbid_unknown_fields=True):
+class Refit(_FitChanges):
     """The options of a refit. An option of `fit` that is left out stays as the served reference has it.
 
     `rows` is the number of recent rows to fit on. While critical incidents are open, `accept` must have all their ids,
