@@ -1,7 +1,7 @@
 """Define findings: typed records of what changed in the traffic.
 
 A suspect verdict has findings about its own window, and the alarm rule makes findings from several windows. Words
-(`core.wording`) and charts (`detection.explain.charts`) are made from both, and are never parsed back.
+(`core.wording`) and charts (`detection.charts`) are made from both, and are never parsed back.
 """
 
 from dataclasses import dataclass
