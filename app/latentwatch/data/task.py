@@ -13,6 +13,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.core.quality import Metric
 from latentwatch.data.schema.coerce import as_category, is_missing_word
 from latentwatch.data.schema.columns import Column
+from latentwatch.data.schema.schema import Schema
 
 UNKNOWN_CLASS = -1  # This stands for a class that the reference lacks. Predicting it, or for it, is always wrong.
 
@@ -87,3 +88,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def _positions(self) -> dict[str, int]:
         exact = {name: position for position, name in enumerate(self.classes)}
         return {name.casefold(): position for name, position in exact.items()} | exact
+
+
+def output_names(schema: Schema, prediction: Iterable[str]) -> tuple[str, ...]:
+    """Return the monitored values in the columns that the option `prediction` names. A vector has several."""
+    columns = {column.name: column for column in schema.columns}
+    names = dict.fromkeys(schema.own_name(name) or f"x{name}" for name in prediction)
+    return tuple(element for name in names for element in columns[name].elements)

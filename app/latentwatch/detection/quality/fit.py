@@ -16,9 +16,8 @@ from latentwatch.core.errors import BadInput
 from latentwatch.core.quality import Metric, ModelFacts
 from latentwatch.data import sampling
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.infer import find_column
 from latentwatch.data.schema.names import normalize_name
-from latentwatch.data.task import Task
+from latentwatch.data.task import Task, output_names
 from latentwatch.detection.quality.boosting import Booster
 from latentwatch.detection.quality.coverage import Coverage
 from latentwatch.detection.quality.estimator import Estimator, make_records, slice_codes
@@ -40,12 +39,10 @@ _RELEVANT_LOSS = 0.05  # An input matters if shuffling it moves the expected los
 
 def fit_quality(schema: Schema, batch: Batch, options: FitOptions, *, ordered: bool) -> QualityModel:
     """Fit on the rows of a reference. They are `ordered` if neighbouring rows depend on each other."""
-    rng, names = np.random.default_rng(options.seed), [column.name for column in schema.columns]
-    columns = dict.fromkeys(find_column(name, names, "prediction") for name in options.prediction)
-    outputs = tuple(element for name in columns for element in schema.columns[names.index(name)].elements)
+    rng, outputs = np.random.default_rng(options.seed), output_names(schema, options.prediction)
     complete = np.flatnonzero(_has_outputs(schema, batch, outputs))
     if len(complete) < 20:
-        raise BadInput(f"only {len(complete)} rows have a prediction", column=next(iter(columns)))
+        raise BadInput(f"only {len(complete)} rows have a prediction", column=outputs[0])
     most = min(_MOST_ROWS, _MOST_SCORES // len(outputs))
     rows = batch[_sample(complete, min(most, _MOST_SURROGATE_ROWS), False, rng)]
     components = OutputComponents.fit(schema, rows, outputs)
