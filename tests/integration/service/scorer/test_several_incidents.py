@@ -85,7 +85,7 @@ def test_each_incident_resolves_by_itself_as_it_does_offline(with_two_open):
         state = await site.monitor_store.snapshot()
         assert [start.id for start in state.open_events(site.name)] == [one["id"] for one in await site.incidents()]
         for incident in state.alarm.incidents:
-            assert await read_chart_data(site.store, site.name, incident.unusual_window)
+            assert await read_chart_data(site.store, site.name, incident.unusual_window, incident.id)
         summary = await site.store.redis.hget(key(site.name, "state"), "alarm")
         assert json.loads(summary)["history"]["values"] == ""
 

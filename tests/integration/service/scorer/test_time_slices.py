@@ -17,7 +17,7 @@ from latentwatch.core.monitor_settings import SettingsByMonitor
 from latentwatch.data.schema import Batch
 from latentwatch.detection import Reference
 from latentwatch.service.api.monitor_cache import MonitorCache
-from latentwatch.service.api.page_data import describe_monitor
+from latentwatch.service.api.page_data import Choice, describe_monitor
 from latentwatch.service.api.routes import ui
 from latentwatch.service.api.service import Service
 from latentwatch.service.notify import Notifier, NotifySettings
@@ -165,10 +165,11 @@ def test_a_page_tells_one_story_though_a_commit_comes_between_its_reads(run, mon
             return found
 
         monkeypatch.setattr(service, "status", then_commit)
-        view = await describe_monitor(service, site.monitor_store.name, None, latest=False)
-        assert (await status(site.monitor_store.name)).state != view.state == state
-        assert [one.is_open for one in view.incidents] == [True] * (state == "alarm")
-        assert [case.incident for case in view.panels if case.incident] == view.incidents
+        view = await describe_monitor(service, site.monitor_store.name, Choice())
+        assert (await status(site.monitor_store.name)).state != view.status.state == state
+        listed = [one for page in view.history for one in page.items]
+        assert [one.is_open for one in listed] == [True] * (state == "alarm")
+        assert [panel.incident for panel in view.panels] == listed
 
     run(scenario)
 
@@ -182,8 +183,8 @@ def test_a_new_reference_is_not_shown_with_the_charts_of_the_old_one(run):
         await site.monitor_store.submit(change := Deployment(kind="publish"))
         await site.monitor_store.activate(site.reference.manifest, change)
         await site.score()
-        view = await describe_monitor(site.service(), site.monitor_store.name, None, latest=False)
-        assert (view.state, view.panels, len(view.incidents)) == ("waiting", [], 1)
+        view = await describe_monitor(site.service(), site.monitor_store.name, Choice())
+        assert (view.state, view.panels, view.latest, view.history[0].total) == ("waiting", [], None, 1)
 
     run(scenario)
 
