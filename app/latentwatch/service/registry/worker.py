@@ -20,6 +20,7 @@ from latentwatch.service.registry.history import first_row_since_incident, read_
 from latentwatch.service.registry.jobs import DeploymentJob, JobResult
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.location import open_repository
+from latentwatch.service.registry.refit_options import plan_refit, revise_batch
 from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import abort_reason, candidate_rows
@@ -51,7 +52,9 @@ def run_job(job: DeploymentJob) -> JobResult:
 def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
     """Fit a reference, stage it in the repository, and return its version."""
     if job.deployment.kind == "refit":
-        reference = detection.refit(manifest, batch, job.device)
+        changed, schema = plan_refit(manifest, job.deployment.options)
+        batch = revise_batch(batch, manifest.schema, schema)
+        reference = detection.refit(replace(manifest, schema=schema), batch, job.device, changed)
     else:
         options, rows = read_warmup_options(repository.current_path(job.monitor)), training_rows(batch)
         keywords = options.keywords_for(rows)
