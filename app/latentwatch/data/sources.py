@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ from latentwatch.data.schema.from_numpy import as_rows
 from latentwatch.data.schema.from_pandas import batch_of_table
 from latentwatch.data.schema.from_records import (
     batch_from_rows,
+    own_ids_as_text,
 )
 from latentwatch.data.schema.json_columns import JsonColumns
-from latentwatch.data.schema.tables import Table, as_table, join_tables
+from latentwatch.data.schema.photo_cells import is_image_file, is_pillow_image
+from latentwatch.data.schema.tables import FOLDER, Table, as_table, join_tables
+from latentwatch.data.schema.text_cells import is_conversation
 
 
 def is_path(rows: Any) -> bool:
@@ -32,6 +36,9 @@ def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
     """Open a path, or anything that `as_table` accepts, as a reader that has at least one chunk."""
     if not is_path(rows):
         table = as_table(rows, keys := JsonColumns(options.schema))
+        if isinstance(rows, pd.DataFrame) and isinstance(table, pd.DataFrame):  # No request is ever a DataFrame.
+            table = table.copy(deep=False)
+            table.attrs[FOLDER] = Path()
         yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
         return
     with open_file(os.fspath(rows), options) as source:
@@ -41,6 +48,7 @@ def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
             for chunk in map(as_table, source.chunks()):
                 if isinstance(chunk, pd.DataFrame):
                     chunk.index = pd.RangeIndex(start, start + len(chunk))
+                    chunk.attrs[FOLDER] = Path(rows).parent
                 start += len(chunk)
                 yield chunk
             if not start:
@@ -61,15 +69,38 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
         return rows
     if isinstance(rows, pd.Series) and _is_row(schema, rows):
         rows = [rows.to_dict()]
+    if schema.image or schema.only_content:
+        rows = [rows] if isinstance(rows, bytes) or is_pillow_image(rows) else rows
+        if isinstance(rows, list) and (schema.only_content or any(map(is_image_file, rows))):
+            return batch_from_rows(schema, rows)[0]
     # `batch_from_rows` cannot read NumPy's durations.
     has_durations = any(column.duration for column in schema.scalars)
     if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
         return batch_from_rows(schema, rows)[0]
-    table = load_table(rows, ReadOptions(schema=schema))
+    with open_rows(rows, ReadOptions(schema=schema)) as source:
+        table = join_tables(list(source.chunks()))
     if isinstance(table, np.ndarray):
         is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
         table = as_rows(schema, table[:, 0] if is_flat else table)
-    return batch_of_table(schema, table)
+    return with_file_names(batch_of_table(schema, table), source)
+
+
+def is_record(schema: Schema, rows: dict[Any, Any]) -> bool:
+    """Tell whether a dict is one row, and not a list of cells for each column."""
+    if schema.contents:
+        own = [cell for key, cell in rows.items() if schema.own_name(key) in {one.name for one in schema.contents}]
+        # A conversation and the pixels of a photo are lists too.
+        cells = own[0] if own and isinstance(own[0], list | tuple | pd.Series) else None
+        return cells is None or is_conversation(cells)
+    depths = [np.ndim(cell) for cell in rows.values()]
+    return not (all(depths) and (max(depths) > 1 or not schema.vectors))
+
+
+def with_file_names(batch: Batch, source: ChunkReader, start: int = 0) -> Batch:
+    """Give each row its file's name as its id, if the rows are files. `start` is the first row's place in `source`."""
+    if source.names is None:
+        return batch
+    return replace(batch, ids=own_ids_as_text(source.names[start : start + len(batch)]))
 
 
 def _is_row(schema: Schema, cells: pd.Series) -> bool:

@@ -22,6 +22,7 @@ class ReadOptions:
         sheet: The sheet of a workbook, or the array of a .npz file.
         encoding: The encoding of a text file.
         schema: The schema of the monitor that the rows are for.
+        as_photos: A folder's images are read as files, for an encoder, and not as pixels.
         every_line: Every line below the header is a row, as in a request. No line is taken for units or a note.
         warns: Log the notes on how the file was read.
         chunk_bytes: The approximate size of a chunk. The default was chosen by hand, and trades memory for speed.
@@ -33,6 +34,7 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     schema: Schema | None = None
+    as_photos: bool = False
     every_line: bool = False
     warns: bool = True
     chunk_bytes: int = 1 << 22
@@ -60,6 +62,7 @@ class ChunkReader:
         omitted: The columns that some rows have no key for. It is complete after one pass.
         resized: The rows are images that were scaled.
         in_memory: The rows are already in memory, so sampling them would save nothing.
+        names: The name of each row, if each is a file.
     """
 
     chunks: Callable[[], Iterator[Any]]
@@ -67,3 +70,4 @@ class ChunkReader:
     omitted: set[str] = field(default_factory=set)
     resized: bool = False
     in_memory: bool = False
+    names: list[str] | None = None

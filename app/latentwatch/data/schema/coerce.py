@@ -1,5 +1,6 @@
 """Read one cell as a number, a category or a vector, by the same rules for every format."""
 
+import base64
 import math
 import re
 import reprlib
@@ -23,6 +24,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMERAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PLACEHOLDER = re.compile(r"[-–*.]+")
 _SIGNS = str.maketrans("−\uff0d\uff0e", "--.")  # float() reads full-width digits, but not their signs.
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{11,}={0,2}")
 _LIST_ITEM = re.compile(r"(?:np\.\w+\()?([^\s,()\[\]{}]+)")
 
 
@@ -32,7 +34,7 @@ def as_number(cell: object, missing: tuple[str, ...] = ()) -> float:
     Raises:
         ValueError: The cell is not a number.
     """
-    if _is_null(cell):
+    if is_null(cell):
         return math.nan
     if isinstance(cell, str):
         text = cell.strip().lower()
@@ -70,7 +72,7 @@ def as_category(cell: object, exact: bool = False) -> str | None:
 
     With `exact`, a word such as "NA" is a value, and a whole number keeps every digit even if it has a decimal point.
     """
-    if _is_null(cell):
+    if is_null(cell):
         return None
     if isinstance(cell, str):
         if len(cell) > MAX_CATEGORY_LENGTH:
@@ -106,8 +108,14 @@ def as_category(cell: object, exact: bool = False) -> str | None:
 
 
 def as_vector(cell: object) -> np.ndarray:
-    """Return a list of numbers, or its text in brackets, as a flat array. It is empty if the cell is missing."""
+    """Return a list of numbers, its text in brackets, or float32 values in base64, as a flat array.
+
+    The array is empty if the cell is missing.
+    """
     items: Any = cell
+    if is_base64_vector(cell):
+        with np.errstate(invalid="ignore"):
+            return np.frombuffer(base64.b64decode(items), "<f4").astype(np.float64)
     if isinstance(cell, str) and is_list_text(cell):
         if "..." in cell:
             raise ValueError("this list was cut short with '...' when it was saved")
@@ -122,11 +130,19 @@ def as_vector(cell: object) -> np.ndarray:
         return np.hstack([as_vector(i) if isinstance(i, list | np.ndarray) else as_number(i) for i in items])
 
 
+def is_base64_vector(cell: object) -> bool:
+    """Tell whether the cell can be float32 values in base64, which is how embedding APIs return them."""
+    if not isinstance(cell, str) or len(cell) % 4 or not _BASE64.fullmatch(cell):
+        return False
+    return (len(cell) // 4 * 3 - cell.count("=")) % 4 == 0
+
+
 def is_list_text(text: str) -> bool:
     """Tell whether the text is a list as JSON, NumPy or PostgreSQL writes one."""
     text = text.strip()
     return text[:1] + text[-1:] in ("[]", "{}")
 
 
-def _is_null(cell: object) -> bool:
+def is_null(cell: object) -> bool:
+    """Tell whether the cell is None, or one of the values that pandas has for it."""
     return cell is None or type(cell).__name__ in ("NAType", "NaTType")  # This avoids importing pandas.

@@ -10,7 +10,20 @@ from latentwatch.data.schema.units import read_duration, read_quantity
 
 MAX_WIDTH = 8192  # The most values in a row. It was chosen by hand, as the cost of whitening grows with its square.
 
-Kind = Literal["number", "category", "vector", "id", "time", "ignored"]
+Kind = Literal["number", "category", "vector", "text", "image", "id", "time", "ignored"]
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderInfo:
+    """The name of the model that encodes a text or image column, and the SHA-256 checksum of its file."""
+
+    name: str
+    sha256: str
+
+    @property
+    def file(self) -> str:
+        """Return the name of the encoder's file, which lies beside the manifest."""
+        return f"encoder-{self.sha256[:12].replace('/', '')}.safetensors"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +44,7 @@ class Column:
         duration: Text such as "0 days 00:14:42" is read as seconds.
         exact: Text such as "NA" is a category's value in a format that has its own null.
         words: The texts of that kind that the reference had as values. They are values in CSV too.
+        encoder: The model that encodes a text or image column, if it has one.
     """
 
     name: str
@@ -44,6 +58,7 @@ class Column:
     duration: bool = False
     exact: bool = False
     words: tuple[str, ...] = ()
+    encoder: EncoderInfo | None = None
 
     def read_number(self, cell: object) -> float:
         """Return the cell as a float, which is NaN if it is missing. Raise ValueError if it cannot be read."""
@@ -72,7 +87,7 @@ class Column:
     @property
     def monitored(self) -> bool:
         """Tell whether the column's values are tested for drift."""
-        return self.kind in ("number", "category", "vector")
+        return self.kind in ("number", "category", "vector", "text", "image")
 
     @property
     def elements(self) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,14 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_number, is_number
 from latentwatch.data.schema.columns import Column
-from latentwatch.data.schema.from_records import as_dtype, blank_words, own_ids_as_text, read_vectors
+from latentwatch.data.schema.from_records import (
+    as_dtype,
+    batch_from_rows,
+    blank_words,
+    own_ids_as_text,
+    read_contents,
+    read_vectors,
+)
 from latentwatch.data.schema.names import left_over
 from latentwatch.data.schema.row_times import read_row_times
 from latentwatch.data.schema.schema import Schema
@@ -29,6 +37,8 @@ def is_column(schema: Schema, name: str, values: np.ndarray) -> bool:
     """Tell whether a model's only tensor is the column called `name`, rather than whole rows."""
     if not schema.named or schema.own_name(name) is None:
         return False
+    if any(column.name == schema.own_name(name) for column in schema.contents):
+        return not (schema.only_content and is_one_row(schema, values))
     return values.ndim > 1 if is_list_valued(schema, name) else math.prod(values.shape[1:]) == 1
 
 
@@ -36,14 +46,18 @@ def as_rows(schema: Schema, values: np.ndarray) -> np.ndarray:
     """Return the tensor with a first axis for the rows, which a tensor of one row or one column may lack."""
     if values.ndim > 1:
         values = values[None] if is_one_row(schema, values) else values
-        return values if schema.image else as_flat(values, schema)
+        return values if schema.image or _holds_photos(schema, values) else as_flat(values, schema)
     return values.reshape(-1, 1) if schema.width == 1 or not values.size else values.reshape(1, -1)
 
 
 def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:
     """Convert an array that `as_rows` returned to a batch."""
     if not len(table):
-        return Batch(np.empty((0, len(schema.numeric))), np.empty((0, len(schema.categorical)), object))
+        return blank_batch(schema, 0)
+    if _holds_photos(schema, table):
+        return replace(blank_batch(schema, len(table)), contents=read_contents(schema, [list(table)]))
+    if schema.image and table.dtype.kind in "OSU" and table.size == len(table):  # Each cell is an image file.
+        return batch_from_rows(schema, table.ravel().tolist())[0]
     numbers = _as_floats(table)
     if schema.image:
         pixels = table if numbers is None or table.dtype == np.uint8 else numbers
@@ -51,6 +65,17 @@ def batch_from_array(schema: Schema, table: np.ndarray) -> Batch:
     if numbers is not None and table.shape[1] == len(schema.scalars) == schema.width:
         return Batch.of_numbers(as_dtype(numbers, schema))
     return batch_from_columns(schema, schema.names_by_position(table.shape[1]), list(table.T))[0]
+
+
+def _holds_photos(schema: Schema, table: np.ndarray) -> bool:
+    return table.ndim > 2 and schema.only_content is not None and schema.only_content.kind == "image"
+
+
+def blank_batch(schema: Schema, rows: int) -> Batch:
+    """Return a batch in which every number is 0 and every other cell is missing."""
+    numbers = np.zeros((rows, schema.width if schema.image else len(schema.numeric)), schema.dtype)
+    contents = np.full((rows, len(schema.contents)), None) if schema.contents else None
+    return Batch(numbers, np.full((rows, len(schema.categorical)), None), contents=contents)
 
 
 def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[np.ndarray]) -> tuple[Batch, list[str]]:
@@ -78,7 +103,16 @@ def batch_from_columns(schema: Schema, names: Sequence[str], columns: Sequence[n
     cells = found.get(schema.time or "")
     times = None if cells is None or cells.size != rows else read_row_times(schema, plain_cells(cells.reshape(rows)))
     extra = left_over(names, positions)
-    return Batch(as_dtype(np.ascontiguousarray(numbers.T), schema), categories, named, times), extra
+    contents = read_contents(schema, [_cells(found[one.name]) for one in schema.contents]) if schema.contents else None
+    values = as_dtype(np.ascontiguousarray(numbers.T), schema)
+    return Batch(values, categories, named, times, contents=contents), extra
+
+
+def _cells(values: np.ndarray) -> list[Any]:
+    """Return the cells of a text or image column. A row with more than one value holds a photo's pixels."""
+    if values.size != len(values):
+        return list(values)
+    return (values if values.dtype.kind == "S" else _readable(values)).ravel().tolist()
 
 
 def plain_cells(values: np.ndarray) -> list[Any]:

@@ -14,15 +14,18 @@ from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.from_records import (
     as_dtype,
     as_tensor,
+    batch_from_rows,
     blank_missing_words,
     own_ids_as_text,
+    read_contents,
     read_vectors,
 )
 from latentwatch.data.schema.names import compact_name, left_over
+from latentwatch.data.schema.photo_cells import is_image_file
 from latentwatch.data.schema.row_times import DATETIME, known_times, parse_times, read_row_times
 from latentwatch.data.schema.schema import Schema
 from latentwatch.data.schema.shapes import as_flat, as_pixels
-from latentwatch.data.schema.tables import NO_LABELS, NO_NULL, Table
+from latentwatch.data.schema.tables import FOLDER, NO_LABELS, NO_NULL, Table, column_of
 
 
 def batch_of_table(schema: Schema, table: Table, first: int = 0, times: np.ndarray | None = None) -> Batch:
@@ -37,7 +40,11 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0, times: np.ndarr
     if isinstance(table, pd.DataFrame) and (schema.image or schema.shape) and isinstance(table.iloc[0, 0], list):
         rows = zip(table.index, table.to_numpy().tolist(), strict=True)  # These are nested lists from a JSON file.
         return Batch.join([batch_of_table(schema, as_tensor(schema, row, index), index) for index, row in rows])
+    if schema.only_content and isinstance(table, np.ndarray) and table.ndim > 2:
+        table = column_of(table).set_axis(range(first, first + len(table)))
     if schema.image:
+        if isinstance(table, pd.DataFrame) and table.shape[1] == 1 and is_image_file(table.iloc[0, 0]):
+            return batch_from_rows(schema, table.iloc[:, 0].tolist())[0]
         if isinstance(table, pd.DataFrame):
             table = np.column_stack([read_numbers(cells, Column(str(name), "number")) for name, cells in table.items()])
         return Batch.of_numbers(as_pixels(table, schema, first))
@@ -60,8 +67,12 @@ def batch_of_table(schema: Schema, table: Table, first: int = 0, times: np.ndarr
     if times is None and schema.time and schema.time in found:
         times = _read_times(schema, found[schema.time])
     labels = found[schema.label].to_numpy(object, na_value=None) if schema.label in found else None
+    contents = None
+    if schema.contents:
+        columns, folder = [found[column.name] for column in schema.contents], getattr(table, "attrs", {}).get(FOLDER)
+        contents = read_contents(schema, [cells.tolist() for cells in columns], columns[0].index, folder)
     values = as_dtype(np.column_stack([np.empty((len(table), 0)), *numbers]), schema)
-    batch = Batch(values, categories, named, times, labels)
+    batch = Batch(values, categories, named, times, labels, contents)
     return blank_missing_words(schema, batch) if isinstance(table, pd.DataFrame) and table.attrs.get(NO_NULL) else batch
 
 

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, cycle, starmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_word
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.names import compact_name
+from latentwatch.data.schema.photo_cells import as_photo, is_image_file
 from latentwatch.data.schema.row_accessors import accessor_for
 from latentwatch.data.schema.row_times import read_row_times
 from latentwatch.data.schema.schema import Schema
-from latentwatch.data.schema.shapes import as_flat, as_pixels
+from latentwatch.data.schema.shapes import as_flat, as_pixels, pixels_of_file
+from latentwatch.data.schema.text_cells import as_text, is_conversation
 
 MAX_ID_LENGTH = 200  # Chosen by hand. Ids are stored with the rows, so their size must be bounded.
 
@@ -28,6 +31,8 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     """Convert rows that are dicts or lists to a batch. Also return the names that the schema does not have."""
     if schema.image:
         return Batch(_pixels(schema, rows), np.empty((len(rows), 0), object), read_ids(ids, len(rows))), []
+    if schema.only_content:
+        rows = [[row] if _is_bare_cell(row) else row for row in rows]
     if schema.shape:
         rows = [_unnested(schema, row, index) for index, row in enumerate(rows)]
     try:
@@ -38,6 +43,15 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
         if not schema.objects:
             raise
     return _table(schema, [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows], ids)
+
+
+def _is_bare_cell(row: Any) -> bool:
+    """Tell whether a row is itself a text, a conversation or a photo, and not a record or a list of cells."""
+    if isinstance(row, dict):
+        return row.keys() == {"b64"}
+    if not isinstance(row, list | tuple):
+        return True
+    return is_conversation(row) or (len(row) > 1 and all(isinstance(cell, list) for cell in row))
 
 
 def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, prefix: str = "") -> dict[Any, Any]:
@@ -60,7 +74,7 @@ def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, 
 
 
 def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
-    numbers, vectors, categories, own_ids = [], [], [], []
+    numbers, vectors, categories, contents, own_ids = [], [], [], [], []
     unknown: dict[str, None] = {}
     time_cells: dict[int, Any] = {}
     last_shape: object = None
@@ -70,12 +84,15 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
         shape = row.keys() if isinstance(row, dict) else len(row)
         if shape != last_shape:
             last_shape = shape
-            get_numbers, get_vectors, get_categories, id_key, time_key, extra = accessor_for(schema, row, index)
+            accessor = accessor_for(schema, row, index)
+            get_numbers, get_vectors, get_categories, get_contents, id_key, time_key, extra = accessor
             unknown.update(extra)
         numbers.append(get_numbers(row))
         if get_vectors:
             vectors.append([get(row) for get in get_vectors])
         categories.append(get_categories(row))
+        if get_contents:
+            contents.append(get_contents(row))
         own_ids.append(None if id_key is None else row[id_key])
         if time_key is not None:
             time_cells[index] = row[time_key]
@@ -85,7 +102,27 @@ def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[s
     if schema.vectors:
         lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
         values = np.hstack([values, *lists])
-    return Batch(as_dtype(values, schema), _categories(schema, categories), named, times), list(unknown)
+    cells = read_contents(schema, list(zip(*contents, strict=True))) if schema.contents else None
+    batch = Batch(as_dtype(values, schema), _categories(schema, categories), named, times, contents=cells)
+    return batch, list(unknown)
+
+
+def read_contents(
+    schema: Schema, columns: Sequence[Sequence[Any]], rows: Sequence[int] | None = None, folder: Path | None = None
+) -> np.ndarray:
+    """Read the cells of each text and image column, and return them as `Batch.contents`.
+
+    `rows` gives the row number of each cell for an error. Text may be the path of a photo only if `folder` is given.
+    """
+    contents = np.empty((len(columns[0]) if columns else 0, len(schema.contents)), object)
+    for position, (column, cells) in enumerate(zip(schema.contents, columns, strict=False)):
+        for index, cell in enumerate(cells):
+            try:
+                contents[index, position] = as_text(cell) if column.kind == "text" else as_photo(cell, folder)
+            except ValueError as error:
+                row = index if rows is None else int(rows[index])
+                raise BadInput(str(error), row=row, column=column.name) from None
+    return contents
 
 
 def read_vectors(column: Column, cells: Sequence[Any], rows: Sequence[int] | None = None) -> np.ndarray:
@@ -213,7 +250,13 @@ def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column],
 def _pixels(schema: Schema, rows: Sequence[Any]) -> np.ndarray:
     pixels = np.empty((len(rows), schema.width), np.uint8)
     for index, row in enumerate(rows):
-        pixels[index] = as_pixels(as_tensor(schema, row, index), schema, index)
+        if isinstance(row, dict) and len(row) == 1:  # A monitor of pixels has no columns, so any key will do.
+            (row,) = row.values()
+        if is_image_file(row) or isinstance(row, dict):
+            pixels[index] = pixels_of_file(row, schema, index)
+        else:
+            tensor = row[None] if isinstance(row, np.ndarray) else as_tensor(schema, row, index)
+            pixels[index] = as_pixels(tensor, schema, index)
     return pixels
 
 

@@ -21,11 +21,13 @@ from latentwatch.data.schema.coerce import (
     as_category,
     as_number,
     as_vector,
+    is_base64_vector,
     is_list_text,
     is_number,
 )
 from latentwatch.data.schema.columns import MAX_WIDTH, Column
 from latentwatch.data.schema.from_pandas import read_categories, read_numbers
+from latentwatch.data.schema.infer_contents import FREE_TEXT, PHOTOS, content_note
 from latentwatch.data.schema.infer_numbers import describe_numbers, missing_note, numbers_if_any
 from latentwatch.data.schema.infer_units import FEW_VALUES, with_unit
 from latentwatch.data.schema.infer_words import MissingWords
@@ -36,7 +38,7 @@ from latentwatch.data.schema.shapes import has_channels, image_schema
 from latentwatch.data.schema.tables import Table, has_names
 from latentwatch.data.schema.times import holds_times
 
-TYPES = "number", "category", "id"
+TYPES = "number", "category", "id", "text", "image"
 
 _TIMES = "holds dates or times"
 _NO_IMAGES = "Read the values as plain numbers. If they are images, give them as uint8, before any normalising."
@@ -51,6 +53,7 @@ def infer_schema(
     types: Mapping[str, str] | None = None,
     missing: Iterable[str | float] = (),
     decimal: str | None = None,
+    as_photos: bool = False,
 ) -> Schema:
     """Infer the schema of a reference from its rows.
 
@@ -62,7 +65,10 @@ def infer_schema(
         types: For each named column, one of `TYPES`.
         missing: Further marks of a missing value. "COLUMN=VALUE" applies to one column, and a plain value to all.
         decimal: "point" or "comma", for a number such as "1.200 €".
+        as_photos: Rows that are images become one image column, for an encoder, and are not watched as pixels.
     """
+    if as_photos and _are_images(table):
+        return Schema(columns=(Column("image", "image"),), named=False)
     if isinstance(table, np.ndarray) and (images := image_schema(table)):
         for name, given in ("time", time), ("ignore", ignore), ("keep", keep), ("types", types), ("missing", missing):
             if given:
@@ -82,7 +88,7 @@ def infer_schema(
     declared = {find_column(name, names, "keep"): "keep" for name in keep}
     for name, kind in (types or {}).items():
         if kind not in TYPES:
-            raise BadInput(option("types") + f" takes number, category or id for a column, not {kind!r}")
+            raise BadInput(option("types") + f" takes one of {', '.join(TYPES)} for a column, not {kind!r}")
         declared[find_column(name, names, "types")] = kind
     marks = marks_by_column(missing, names)
 
@@ -92,6 +98,8 @@ def infer_schema(
             columns.append(Column(name, "time", "orders the rows"))
         elif name in ignored or declared.get(name) == "id":
             columns.append(Column(name, "ignored" if name in ignored else "id", "as asked"))
+        elif declared.get(name) in ("text", "image"):
+            columns.append(Column(name, "text" if declared[name] == "text" else "image"))
         else:
             columns.append(_read_column(name, cells, declared.get(name), tuple(marks[name]), decimal))
         if declared.get(name) == "keep" and name not in ignored:
@@ -106,6 +114,14 @@ def infer_schema(
     _check_width(schema.width)
     _check_distinct(list(schema.monitored))
     return schema
+
+
+def _are_images(table: Table) -> bool:
+    """Tell whether each row is one image, with no column name."""
+    if isinstance(table, np.ndarray):
+        return table.ndim > 2
+    first = table.iloc[0, 0]
+    return table.shape[1] == 1 and not has_names(table) and (np.ndim(first) > 1 or not isinstance(first, str))
 
 
 def find_column(wanted: str, names: list[str], option_name: str) -> str:
@@ -125,7 +141,9 @@ def _check_kept(column: Column) -> None:
     """Refuse a column that the user asked for, but in which no drift could be seen."""
     if not column.monitored and column.note != "has no values":
         advice = "Monitor a number that you derive from it, such as its length or an embedding"
-        raise BadInput(option("keep") + f" cannot monitor it: {column.note}. {advice}", column=column.name)
+        if kind := {FREE_TEXT: "text", PHOTOS: "image"}.get(column.note):
+            advice = "Give " + option("types", {column.name: kind})
+        raise BadInput(option("keep") + f" cannot monitor it: {column.note}. " + advice, column=column.name)
 
 
 def _check_width(width: int) -> int:
@@ -169,6 +187,8 @@ def _read_column(
         present = present[present != ""]
     sample = present.iloc[:: max(1, len(present) // 200)].tolist()
     categorical = declared == "category" or (declared != "number" and isinstance(cells.dtype, pd.CategoricalDtype))
+    if not categorical and (note := content_note(sample)):
+        return Column(name, "ignored", note)
     if not categorical and (listed := _read_lists(name, sample)):
         return (
             replace(listed, note=listed.note + missing_note(len(present), len(cells))) if listed.monitored else listed
@@ -200,7 +220,7 @@ def _category_column(
 ) -> Column:
     """Return a category column, unless its values would always be new. `MissingWords` completes its note."""
     if declared != "category" and present.astype(str).str.len().max() > MAX_CATEGORY_LENGTH:
-        return Column(name, "ignored", "free text")
+        return Column(name, "ignored", FREE_TEXT)
     values = pd.Series(read_categories(cells, Column(name, "category", missing=marks)), dtype=object).dropna()
     distinct = values.unique()
     if not declared and 0 < len(distinct) <= 366 and all(len(v) < 4 and v.isdecimal() for v in distinct):  # noqa: SIM102
@@ -210,7 +230,7 @@ def _category_column(
     is_unique = len(distinct) > max(FEW_VALUES, (0.2 if is_named_id else 0.6) * len(values))
     if is_unique and declared != "category":
         wordy = values.str.count(" ").mean() > 1
-        return Column(name, "ignored", "free text") if wordy else Column(name, "id", "most values occur once")
+        return Column(name, "ignored", FREE_TEXT) if wordy else Column(name, "id", "most values occur once")
     remark = "; most occur once, so only missing and repeated values can be seen" if is_unique else ""
     return Column(name, "category", remark, missing=marks, exact=True)
 
@@ -223,10 +243,19 @@ def _has_value(cell: object) -> bool:
     return not is_number(cell) or not np.isnan(as_number(cell))
 
 
+def _is_embedding_in_base64(cell: object) -> bool:
+    """Tell an embedding from a key or a hash in base64, whose bytes give floats of every size."""
+    if not is_base64_vector(cell):
+        return False
+    sizes = np.abs(as_vector(cell))
+    return len(sizes) >= 16 and bool(sizes.max() < 1e4 and (np.median(sizes) > 1e-6 or not sizes.any()))
+
+
 def _read_lists(name: str, sample: list[object]) -> Column | None:
     """Return a vector or ignored column if the cells are lists or objects, and None if they are not."""
     objects = any(isinstance(cell, list | tuple | set | dict | np.ndarray | bytes) for cell in sample)
-    if not objects and not any(isinstance(cell, str) and is_list_text(cell) for cell in sample):
+    is_listed = any(isinstance(cell, str) and is_list_text(cell) for cell in sample)
+    if not (objects or is_listed or (sample and all(map(_is_embedding_in_base64, sample)))):
         return None
     lengths: Counter[int] = Counter()
     for cell in sample:

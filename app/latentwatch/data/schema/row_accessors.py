@@ -22,6 +22,7 @@ class RowAccessor(NamedTuple):
     numbers: Callable[[Any], Sequence[Any]]
     vectors: list[Callable[[Any], Any]]
     categories: Callable[[Any], Sequence[Any]]
+    contents: Callable[[Any], Sequence[Any]] | None
     id_key: Any
     time_key: Any
     unknown: dict[str, None]
@@ -52,6 +53,7 @@ def _build_accessor(schema: Schema, shape: tuple[Any, ...] | int, index: int) ->
             for c in schema.vectors
         ],
         categories=_getter([found[name] for name in schema.categorical]),
+        contents=_getter([found[column.name] for column in schema.contents]) if schema.contents else None,
         id_key=found.get(schema.id_column or ""),
         time_key=found.get(schema.time or ""),
         unknown=dict.fromkeys(left_over(names, positions)),

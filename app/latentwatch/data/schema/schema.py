@@ -12,8 +12,11 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, MissingColumn, option
 from latentwatch.data.schema.coerce import as_number, is_number
-from latentwatch.data.schema.columns import Column, Kind
+from latentwatch.data.schema.columns import Column, EncoderInfo, Kind
 from latentwatch.data.schema.names import are_positions, compact_name, normalize_name
+from latentwatch.data.schema.text_cells import MESSAGES
+
+_CELL_SIZES = {"text": 128, "image": 16_384}  # Chosen by hand: a usual cell takes as much memory as this many numbers.
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -65,6 +68,21 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return self._of_kind("category")
 
     @cached_property
+    def contents(self) -> tuple[Column, ...]:
+        """Return the columns that hold text or photos, in the order of `Batch.contents`."""
+        return tuple(column for column in self.columns if column.kind in ("text", "image"))
+
+    @cached_property
+    def encoders(self) -> tuple[EncoderInfo, ...]:
+        """Return the encoders of those columns. Each has one file in the reference's folder."""
+        return tuple({one.encoder.sha256: one.encoder for one in self.contents if one.encoder}.values())
+
+    @cached_property
+    def only_content(self) -> Column | None:
+        """Return the column of text or photos if nothing else is monitored. A row may then be a bare cell."""
+        return self.contents[0] if len(self.contents) == self.width == 1 else None
+
+    @cached_property
     def numeric(self) -> tuple[str, ...]:
         """Return the names of the scalar columns, followed by those of the elements of each vector."""
         return tuple(name for column in self.scalars + self.vectors for name in column.elements)
@@ -81,7 +99,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def monitored(self) -> tuple[str, ...]:
-        """Return the names of all monitored values in the order of a batch: numbers, then categories."""
+        """Return the names of the monitored numbers and then those of the categories, in the order of a batch."""
         return self.numeric + self.categorical
 
     @cached_property
@@ -96,15 +114,21 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def width(self) -> int:
-        """Return the number of monitored values in a row."""
-        return math.prod(self.image) if self.image else len(self.monitored)
+        """Return the number of monitored values in a row. A text or a photo is one value."""
+        return math.prod(self.image) if self.image else len(self.monitored) + len(self.contents)
+
+    @cached_property
+    def row_size(self) -> int:
+        """Estimate the memory that a row takes, as a count of numbers. Use it to decide how many rows to hold."""
+        return self.width + sum(_CELL_SIZES[column.kind] for column in self.contents)
 
     @cached_property
     def layout(self) -> str:
         """Return a hash that is equal for two schemas if a batch stored under one can be read under the other."""
         # A batch that was stored without such words has null in their place.
         words = [(column.name, column.words) for column in self.category_columns if column.words]
-        return hashlib.sha256(repr((self.numeric, self.categorical, self.image, *words)).encode()).hexdigest()[:12]
+        parts = self.numeric, self.categorical, self.image, *words, *((one.name, one.kind) for one in self.contents)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
     @cached_property
     def objects(self) -> dict[str, list[str]]:
@@ -164,6 +188,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 continue  # When study_name is present, studyName is a different column.
             if found.setdefault(ours, position) != position:
                 raise BadInput("given twice", row=row, column=ours)
+        if self.contents and MESSAGES in names and MESSAGES not in found:
+            # A chat request stands for the one text column that the row lacks.
+            lacking = [column.name for column in self.contents if column.kind == "text" and column.name not in found]
+            found |= {lacking[0]: names.index(MESSAGES)} if len(lacking) == 1 else {}
         for column in self.columns:
             if column.monitored and not column.optional and not column.is_among(found):
                 problem = "missing from the row. Send null for an unknown value, or if traffic never has it, fit with "

@@ -10,6 +10,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.columns import MAX_WIDTH
+from latentwatch.data.schema.photo_cells import as_photo, decode_photo, in_colour, photo_bytes
 from latentwatch.data.schema.schema import Schema
 
 THUMBNAIL = 32, 32  # Larger images are scaled to this size, at which a colour image fits in MAX_WIDTH.
@@ -37,9 +38,11 @@ def has_channels(rows: np.ndarray) -> bool:
 
 def is_one_row(schema: Schema, values: np.ndarray) -> bool:
     """Tell whether a tensor with several axes is a single row, which has no axis for the rows."""
+    if schema.only_content:
+        return values.dtype.kind in "iuf" and _is_image(_channels_last(_without_alpha(values[None])).shape[1:])
     if not schema.image:
         return values.shape == schema.shape
-    image = _channels_last(values[None]).shape[1:]
+    image = _channels_last(_without_alpha(values[None])).shape[1:]
     if image == schema.image or not (schema.resized and _is_scalable(image)):
         return image == schema.image
     if values.ndim == 2:
@@ -61,7 +64,7 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
     `first` is the number that an error gives to the first row.
     """
     assert schema.image
-    given = images.shape[1:]
+    given, images = images.shape[1:], _without_alpha(images)
     if schema.shape and given == (math.prod(schema.shape),):
         images = images.reshape(len(images), *schema.shape)
     shape = _channels_last(images).shape[1:]
@@ -76,14 +79,31 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
     return images.reshape(len(images), schema.width)
 
 
+def pixels_of_file(cell: Any, schema: Schema, row: int) -> np.ndarray:
+    """Decode a photo, in any form that `as_photo` takes, to one flat row of a monitor that watches pixels."""
+    assert schema.image
+    try:
+        contents = as_photo(cell)
+    except ValueError as error:
+        raise BadInput(str(error), row=row) from None
+    if (photo := decode_photo(photo_bytes(contents or b""))) is None:
+        raise BadInput("the image file is corrupt, too large, or in a format that cannot be read", row=row)
+    if not schema.resized and (photo.height, photo.width) != schema.image[:2]:
+        raise BadInput(f"expected images of shape {schema.image}, got {(photo.height, photo.width)}", row=row)
+    return to_shape(photo.image, schema.image).ravel()
+
+
 def to_shape(image: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Return a Pillow image or an array as uint8 pixels of shape (H, W) or (H, W, 3)."""
     from PIL import Image  # Imported here because few monitors need it.
 
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    if image.mode.startswith("I"):  # `convert` would clip these 16-bit values.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = in_colour(Image.fromarray(image) if isinstance(image, np.ndarray) else image)
     return np.asarray(image.convert("RGB" if len(shape) == 3 else "L").resize((shape[1], shape[0])))
+
+
+def _without_alpha(images: np.ndarray) -> np.ndarray:
+    """Drop the fourth channel of images in RGBA."""
+    return images[..., :3] if images.ndim == 4 and images.shape[3] == 4 and images.shape[1] > 4 else images
 
 
 def _channels_last(images: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Turn rows in memory, of whatever type, into a DataFrame or an array."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,12 +12,14 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
 from latentwatch.data.schema.json_columns import JsonColumns
 from latentwatch.data.schema.names import are_positions
+from latentwatch.data.schema.photo_cells import is_pillow_image
 
 Table: TypeAlias = pd.DataFrame | np.ndarray  # Errors name a frame's rows by its index.
 
 # A reader sets these keys in a frame's `attrs` to say what its format lacks.
 NO_NULL = "latentwatch.no_null"  # A missing value is written as a blank or a word.
 NO_LABELS = "latentwatch.no_labels"  # The columns have no names, so they are matched by position.
+FOLDER = "latentwatch.folder"  # Text may be the path of a photo, relative to this folder. Rows of a request lack it.
 
 
 def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
@@ -44,6 +47,8 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
     try:
         if isinstance(rows, list | tuple) and rows and all(isinstance(row, dict) for row in rows):
             rows = keys.frame(list(rows))
+        elif isinstance(rows, list | tuple) and rows and _are_photos(rows):
+            rows = column_of(rows)
         elif isinstance(rows, list | tuple) and rows:
             # Without a dtype, np.array would turn every cell into text if one cell is text.
             # A Pillow image has `__array_interface__`, but no `shape`.
@@ -75,6 +80,22 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
     if _holds_objects(rows):
         return keys.frame(rows.to_dict("records"))
     return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+
+
+def column_of(cells: Any) -> pd.DataFrame:
+    """Return a frame with one unnamed column, whose cells are kept as they are."""
+    frame = pd.DataFrame({0: np.fromiter(cells, object, len(cells))})
+    frame.attrs[NO_LABELS] = True
+    return frame
+
+
+def _are_photos(rows: Sequence[Any]) -> bool:
+    """Tell whether the rows are photos that cannot form one array: files, or images that differ in size or mode."""
+    if is_pillow_image(rows[0]):
+        return len({(getattr(row, "size", None), getattr(row, "mode", None)) for row in rows}) > 1
+    if isinstance(rows[0], np.ndarray):
+        return rows[0].ndim > 1 and rows[0].dtype == np.uint8 and len(set(map(np.shape, rows))) > 1
+    return isinstance(rows[0], bytes | os.PathLike)
 
 
 def _on_host(value: Any) -> Any:
