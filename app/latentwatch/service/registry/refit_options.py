@@ -26,10 +26,11 @@ def plan_refit(manifest: Manifest, given: Mapping[str, Any]) -> tuple[FitOptions
         if given.get(key) is not None:
             raise BadInput("the kept rows have no labels, so a refit cannot change " + option(key) + _FIT_INSTEAD)
     keywords = FitOptions.for_refit(manifest).keywords()
-    schema = _revise_schema(manifest.schema, FitOptions(**keywords | dict(given)))
+    given = {key: _merged(keywords[key], value, manifest.schema) for key, value in given.items()}
+    schema = _revise_schema(manifest.schema, FitOptions(**keywords | given))
     for key in "context", "slices":  # An earlier choice does not outlast its column.
         keywords[key] = [name for name in keywords[key] if name in schema.monitored]
-    options = FitOptions(**keywords | dict(given))
+    options = FitOptions(**keywords | given)
     for key in "context", "slices", "prediction":
         for name in getattr(options, key):
             _require_kept(_find(schema, name, key))
@@ -57,6 +58,13 @@ def revise_batch(batch: Batch, old: Schema, new: Schema) -> Batch:
         numbers[numbers == marks.astype(new.dtype)] = np.nan
     categories = np.array([cells[name] for name in new.categorical], object).reshape(-1, len(batch)).T
     return replace(batch, numbers=numbers, categories=categories)
+
+
+def _merged(earlier: Any, given: Any, schema: Schema) -> Any:
+    """Return an option's new value. If it is given for some columns, the other columns keep their earlier values."""
+    if isinstance(earlier, dict) and isinstance(given, dict) and all(map(schema.own_name, given)):
+        return earlier | {schema.own_name(name): value for name, value in given.items()}
+    return given
 
 
 def _revise_schema(schema: Schema, options: FitOptions) -> Schema:
