@@ -4,11 +4,14 @@ The rules and their constants were set by hand on the tuning streams of benchmar
 incident for the same cause against a new cause that goes unreported.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from latentwatch.alarms.state import OpenFinding, OpenIncident
-from latentwatch.core.findings import DIRECT, INDIRECT, Finding
+from latentwatch.core.findings import DIRECT, Finding, Subject
 from latentwatch.core.steps import LONGEST
+
+Predictors = Mapping[str, Mapping[str, float]]  # This is the type of `SymptomTable.predictors`.
 
 # A column's findings are listed in this order, so that the symptom which best describes the fault comes first.
 _CLEAREST_FIRST = (
@@ -16,54 +19,63 @@ _CLEAREST_FIRST = (
     *("high", "low", "scatter", "roughness", "unseen", "rows", "drift"),
 )
 _FAMILIES = ("missing", "gaps"), ("stuck", "default", "median")  # One fault shows the symptoms of a family together.
+_TOTAL = "stuck", "clock"  # After one of these, nothing else that the column shows means anything.
 # Both are in standard deviations. A hint with more evidence than the first may be named as a cause. A step with more
 # than the second is unlikely to be a side effect.
-_STRONG_HINT, _SHARP = 4.0, 10.0
+_STRONG_HINT, _CLEAR = 4.0, 10.0
+_SLICE_HINT = 3.5  # A column has dozens of slices, so one of them often shows less evidence than this by chance.
 _FAR_LARGER = 2.0  # A change must be this many times the open incident's to count as another fault in the same column.
 
 
-def accounts_for(owner: OpenIncident, new: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
+def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors) -> bool:
     """Say whether a finding is only a later sign of an open incident's cause."""
-    subject, incident = new.subject, owner.incident
-    is_touched = subject.column in owner.columns or subject.column in owner.followers or owner.is_wide
-    if incident.severity == "warning":
-        return (
-            new.severity == "warning" and is_touched and (subject.symptom != "rows" or subject.column in owner.columns)
-        )
-    if subject.symptom in ("drift", "rows"):
-        if new.severity == "critical":  # The whole-row sum has counted only what no incident explains.
-            return False
-        return is_touched
+    new, subject, incident = found.finding, found.finding.subject, owner.incident
+    if incident.severity == "warning" or found.position is None:
+        # A warning hides nothing critical, and the whole-row sum has counted only what no incident explains.
+        columns = owner.columns if found.is_direct else (*owner.columns, *owner.followers)
+        return new.severity == "warning" and (owner.is_wide or subject.column in columns)
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
         return True  # A wide incident tracks only some of its findings, and the others last a while.
-    same_column = [one.finding for one in owner.tracked if one.finding.subject.column == subject.column]
-    if subject.symptom in DIRECT:
-        family = next((some for some in _FAMILIES if subject.symptom in some), ())
-        alike = [
-            one
-            for one in same_column
-            if one.subject == subject or (one.subject.symptom in family and not subject.slice)
-        ]
-        return any(new.effect < _FAR_LARGER * one.effect for one in alike)
-    causes = {finding.subject.column for finding in incident.findings[:1]}
-    causes |= {one.finding.subject.column for one in owner.tracked if one.finding.subject.symptom in DIRECT}
-    influence = sum(predictors.get(subject.column, {}).get(cause, 0.0) for cause in causes)
-    if subject.symptom in INDIRECT and subject.column not in causes:
-        if new.began_window <= incident.opened_window + 1:
-            return True
-        # Predictions from a column that is only offset are as steady as before, so a sharp step is a new fault.
-        is_steady = all(one.finding.subject.symptom not in ("clock", "missing", "stuck") for one in owner.tracked)
-        is_sharp = is_steady and subject.symptom == "relation" and new.evidence >= _SHARP
-        if not is_sharp and new.effect < _FAR_LARGER**2 * influence * max(1.0, incident.effect):
-            return True
-    is_wholly_broken = any(one.subject.symptom in ("stuck", "clock") for one in same_column)
-    if subject.column in causes and (is_wholly_broken or subject.symptom in ("scatter", "roughness")):
-        return True
-    is_own = subject.column in causes or any(one.subject.symptom not in INDIRECT for one in same_column)
-    return is_own and new.effect < _FAR_LARGER * max((one.effect for one in same_column), default=incident.effect)
+    side_effect = _side_effect(owner, new, predictors) if found.is_indirect else 0.0
+    return new.effect < max(_own_effect(owner, subject), side_effect)
 
 
-def follows_from(cause: Finding, other: Finding, predictors: Mapping[str, Mapping[str, float]]) -> bool:
+def _broken_columns(owner: OpenIncident) -> set[str]:
+    """Return the columns in which an incident's fault lies."""
+    direct = {one.finding.subject.column for one in owner.tracked if one.is_direct}
+    return direct | {finding.subject.column for finding in owner.incident.findings[:1]}
+
+
+def _own_effect(owner: OpenIncident, subject: Subject) -> float:
+    """Return the largest effect in a subject that an incident's findings in the same column explain."""
+    known = [one.finding for one in owner.tracked if one.finding.subject.column == subject.column]
+    if subject.symptom in DIRECT:  # Only a fault of the same family, in the same rows or more, explains these.
+        family = next((some for some in _FAMILIES if subject.symptom in some), (subject.symptom,))
+        known = [one for one in known if one.subject.symptom in family and one.subject.value == subject.value]
+        known = [one for one in known if one.subject.slice in (None, subject.slice)]
+    elif subject.column in _broken_columns(owner):
+        if subject.symptom in ("scatter", "roughness") or any(one.subject.symptom in _TOTAL for one in known):
+            return math.inf
+        known = known or [owner.incident.findings[0]]
+    return _FAR_LARGER * max((one.effect for one in known), default=0.0)
+
+
+def _side_effect(owner: OpenIncident, new: Finding, predictors: Predictors) -> float:
+    """Return the largest effect that an incident explains in the relation of a column that it has not broken."""
+    subject, broken = new.subject, _broken_columns(owner)
+    if subject.column in broken:
+        return 0.0
+    if new.began_window <= owner.incident.opened_window + 1:
+        return math.inf
+    # Predictions from a column that is only offset are as steady as before, so a clear step is a new fault.
+    is_steady = all(one.finding.subject.symptom not in (*_TOTAL, "missing") for one in owner.tracked)
+    if is_steady and subject == Subject("relation", subject.column) and new.evidence >= _CLEAR:
+        return 0.0
+    influence = sum(predictors.get(subject.column, {}).get(column, 0.0) for column in broken)
+    return _FAR_LARGER**2 * influence * max(1.0, owner.incident.effect)
+
+
+def follows_from(cause: Finding, other: Finding, predictors: Predictors) -> bool:
     """Say whether a fault in the cause's column is enough to explain another column's broken relation."""
     influence = predictors.get(other.subject.column, {}).get(cause.subject.column, 0.0)
     # A missing value is replaced by its column's mean, so it moves a prediction little, however many rows lack it.
@@ -86,27 +98,28 @@ def rank(
     A fault in one column also changes the relations of the others. So direct symptoms come first, and then the
     columns with the most `blame`. The findings in `support` are below the threshold, and only say where to look.
     """
-    # A new value opens an incident at once, so this is the only chance to name a change in its slice.
+    support = [one for one in support if one.finding.subject.symptom != "unseen"]  # These count only in `blame`.
+    # A new value opens an incident at once, and a change in its slice is the likelier cause.
     values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
     in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _STRONG_HINT]
     findings = [*findings, *in_slices]
+    support = [one for one in support if not _has_slice(one) or one.finding.evidence >= _SLICE_HINT]
     columns = {one.finding.subject.column for one in findings}
-    if all(one.finding.subject.symptom in INDIRECT for one in findings):
-        strong = [one for one in support if one.finding.evidence > _STRONG_HINT and not _has_slice(one)]
+    if all(one.is_indirect for one in findings):
+        places = {None, *(one.finding.subject.slice for one in findings)}
+        strong = [one for one in support if one.finding.evidence > _STRONG_HINT and one.finding.subject.slice in places]
         most = max(map(blame, columns))
-        causes = [
-            one for one in strong if one.finding.subject.symptom in DIRECT or blame(one.finding.subject.column) > most
-        ]
+        causes = [one for one in strong if one.is_direct or blame(one.finding.subject.column) > most]
         findings = [*findings, *causes]
         columns |= {one.finding.subject.column for one in causes}
     everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
     whole = [one.finding for one in everything if not _has_slice(one)]
     slices: dict[str, OpenFinding] = {}
     for one in sorted(filter(_has_slice, everything), key=lambda one: (one not in support, abs(one.step))):
-        if one.finding.subject.symptom != "unseen" and _is_confined(one.finding, whole):
+        if _is_confined(one.finding, whole):
             slices[one.finding.subject.column] = one
     kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)
-    direct = {one.finding.subject.column: 1 for one in kept if one.finding.subject.symptom in DIRECT}
+    direct = {one.finding.subject.column: 1 for one in kept if one.is_direct}
     direct |= {one.finding.subject.column: 2 for one in kept if one.finding.subject.symptom == "clock"}
     slicing = {one.finding.subject.slice[0] for one in kept if one.finding.subject.slice}
     blames = {column: blame(column) for column in columns}

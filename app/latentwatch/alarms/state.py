@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from latentwatch.alarms.budget import WindowRate
 from latentwatch.alarms.column_cusum import ColumnCusum
-from latentwatch.core.findings import Finding, Severity
+from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Severity
 from latentwatch.core.quality import Performance
 from latentwatch.core.results import Feature, OutlierRow, Verdict
 
@@ -84,6 +84,7 @@ class OpenFinding:
         before: The statistic's value before the step.
         step: The size of the step.
         recovery: The evidence that it has ended, as a share of what is needed.
+        with_unseen: Whether it is a step in a mean that came with unseen values. The statistic is then their share.
     """
 
     finding: Finding
@@ -91,6 +92,17 @@ class OpenFinding:
     before: float = 0.0
     step: float = 0.0
     recovery: float = 0.0
+    with_unseen: bool = False
+
+    @property
+    def is_direct(self) -> bool:
+        """Say whether only a fault in the finding's own column can have caused it."""
+        return self.with_unseen or self.finding.subject.symptom in DIRECT
+
+    @property
+    def is_indirect(self) -> bool:
+        """Say whether a fault in another column can have caused it."""
+        return not self.with_unseen and self.finding.subject.symptom in INDIRECT
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,6 +134,7 @@ class History(Struct, frozen=True, kw_only=True):
         rows: The number of rows in each of those windows.
         absences: For each absent value's statistic, by position, its evidence in nats and its number of windows.
         without_times: The `Symptoms.without_times` of the latest window.
+        borrowed: For how many more windows the history holds stand-ins for a recent past that is unknown.
         mixed: For how many more windows the history holds values both with and without the calendar.
     """
 
@@ -129,6 +142,7 @@ class History(Struct, frozen=True, kw_only=True):
     rows: tuple[int, ...] = ()
     absences: dict[int, tuple[float, int]] = field(default_factory=dict)
     without_times: bool = False
+    borrowed: int = 0
     mixed: int = 0
 
 

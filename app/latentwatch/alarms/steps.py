@@ -1,10 +1,7 @@
-"""Find steps in the symptom statistics and rare values that have disappeared, and detect when each of them ends.
+"""Turn steps in the symptom statistics into findings with a severity, and detect when each of them ends.
 
-A *step* is a lasting jump: the mean of the last few windows differs from the mean of the windows before them. Its
-*length* is the number of windows after the jump, and `k` is an index into the lengths. A *ramp* is a gradual change.
-
-Unless a source is given, a constant here was set by hand on the tuning streams of benchmarks/replay.py. It trades the
-faults that are named against incidents on healthy traffic.
+`alarms.step_evidence` defines steps and ramps. Unless a source is given, a constant here was set by hand on the tuning
+streams of benchmarks/replay.py. It trades the faults that are named against incidents on healthy traffic.
 """
 
 import math
@@ -16,62 +13,45 @@ import numpy as np
 
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
 from latentwatch.alarms.state import History, OpenFinding
-from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Subject
-from latentwatch.core.steps import BEFORE, HISTORY, LONGEST, measure_steps, sides
-from latentwatch.core.symptoms import NEW_VALUE, Symptoms
-from latentwatch.core.wording import shorten
+from latentwatch.alarms.step_evidence import StepEvidence
+from latentwatch.alarms.symptom_findings import SHARE_OF_BUDGET, count_absences, finding_at
+from latentwatch.core.findings import DIRECT, INDIRECT
+from latentwatch.core.steps import LONGEST
+from latentwatch.core.symptoms import Symptoms
 
 MATERIAL_EFFECT = 0.2  # This is a small effect, by Cohen's convention. A smaller step is a warning.
 
-_SHARE_OF_BUDGET = 0.02  # Steps get this share, and so do absences. It is small because their tails are not Gaussian.
-# After a step, a statistic may grow by this share of the step, or by this many standard errors. A ramp grows by
-# at least 0.67 of its apparent step when it has just begun.
-_LARGEST_GROWTH, _GROWTH_ERRORS = 0.4, 0.7
 _MAX_CANDIDATES = 128  # At most this many statistics are looked into in one window.
 _LOGARITHMS = "scatter", "roughness"
-_ONE_TEST = 2.6  # One two-sided test at 1% needs this many standard deviations.
+_ONE_TEST = 2.33  # One two-sided test at 2% needs this many standard deviations.
 _SUGGESTIVE = 2.8  # A step of this many standard deviations is a hint.
 _SUPPORTED_EFFECT = 0.3  # A step that relies on unseen values needs at least this effect.
+# Unseen values count from this effect on: about 40% of all rows, or half of a slice. Fewer also come by themselves.
+_MANY_UNSEEN = 1.0, 0.5
+# The next three are on the scale of `_sharpness`. A change is sudden from the first on, and clearly a ramp below the
+# second. The allowance goes to a change that is fast, and twice to a direct symptom, which seldom creeps.
+_SUDDEN, _CLEAR_RAMP, _ALLOWANCE = 3.0, -6.0, 4.0
+_SPEEDS = 0.03, 0.07, 0.13  # These effects for each window are slow, middling and fast.
 _RECOVERY_WINDOWS = 3
-_LARGEST_VALUE = 6e4  # Half precision holds values up to this size.
 
 
 def threshold(tests: int, budget: float) -> float:
     """Return the threshold, in standard deviations, at which `tests` two-sided tests use their share of the budget."""
-    return -NormalDist().inv_cdf(_SHARE_OF_BUDGET / (2 * tests * budget))
+    return -NormalDist().inv_cdf(SHARE_OF_BUDGET / (2 * tests * budget))
 
 
-class StepTest:
-    """Add one window to the history, and test every statistic for a step of each length.
+def step_threshold(noise: np.ndarray, budget: float) -> float:
+    """Return the threshold for steps with this noise. Each is tested against the recent past and the reference."""
+    return threshold(2 * noise.size, budget)
 
-    `windows` are the numbers of the last few windows, this one last. Arrays have shape (lengths, statistics).
-    """
+
+class StepTest(StepEvidence):
+    """Find the steps and the absences in one window. `windows` are the numbers of the last few, this one last."""
 
     def __init__(self, history: History, symptoms: Symptoms, windows: list[int], budget: float) -> None:
-        statistics = symptoms.statistics
-        self.symptoms, self.statistics, self.lengths, self.windows = symptoms, statistics, statistics.lengths, windows
-        if history.values:
-            earlier, rows = np.frombuffer(history.values, np.float16).reshape(HISTORY, -1), history.rows
-        else:
-            earlier, rows = statistics.first_history, (statistics.first_rows,) * HISTORY
-        self.values = np.vstack([earlier[1:], symptoms.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE)], dtype=np.float32)
-        self.rows, unknown = (*rows[1:], symptoms.rows), np.isnan(symptoms.values)
-        self.values[-1, unknown] = self.values[-1 - BEFORE : -1, unknown].mean(0)
-        self.absences, self.gone = _count_absences(history.absences, symptoms, windows[-1], budget)
-
-        self.before, self.steps, local = measure_steps(self.values, self.lengths)
-        self.noise = symptoms.noise
-        if min(self.rows) < symptoms.rows:  # Earlier windows were smaller, so they are noisier.
-            weights = np.square(sum(sides(self.lengths)))
-            inflation = weights @ (symptoms.rows / np.array(self.rows)).clip(1) / weights.sum(1)
-            self.noise = self.noise * np.sqrt(inflation)[:, None]
-        self.evidence = np.abs(self.steps) / np.maximum(self.noise, local * statistics.local_weights)
-        self.evidence[np.array(self.lengths) > len(windows)] = 0
-        has_switched = bool(history.values) and history.without_times != symptoms.without_times
-        self.mixed = HISTORY - 1 if has_switched else max(0, history.mixed - 1)
-        if self.mixed:  # Means given the calendar and means without it cannot be compared.
-            self.evidence[:, [one.symptom == "clock" or one.symptom not in DIRECT for one in statistics.subjects]] = 0
-        self.limit = threshold(self.noise.size, budget)
+        super().__init__(history, symptoms, len(windows))
+        self.windows, self.limit = windows, step_threshold(symptoms.noise, budget)
+        self.absences, self.gone = count_absences(history.absences, symptoms, windows[-1], budget)
 
     def history(self, recovered_columns: Iterable[str]) -> History:
         """Return the new history.
@@ -87,23 +67,20 @@ class StepTest:
             rows=self.rows,
             absences=self.absences,
             without_times=self.symptoms.without_times,
+            borrowed=self.borrowed,
             mixed=self.mixed,
         )
 
     def findings(self) -> list[OpenFinding]:
         """Return the steps and the absences that have reached their thresholds."""
-        found = {}
+        found = []
         for position in self._above(self.limit):
-            evidence, subject = self.evidence[:, position], self.statistics.subjects[position]
-            sure = [k for k in np.flatnonzero(evidence >= self.limit).tolist() if self._is_flat_around(k, position)]
-            if not sure or not self._is_fault(one := self._tracked(max(sure, key=evidence.__getitem__), position)):
-                continue
-            if subject.symptom == "unseen":
-                if moved := self._moved_with(subject, sure):
-                    found.update({position: one, moved.position: moved})
-            elif subject.symptom in DIRECT or not self._is_ramping(subject.column):
-                found[position] = one
-        return [*self.gone, *found.values()]
+            is_sure = self.evidence[:, [position]] >= self.limit
+            if self.statistics.subjects[position].symptom == "unseen":
+                found.append(self._moved_with_unseen(position, is_sure))
+            else:
+                found.append(self._clearest([position], is_sure))
+        return [*self.gone, *filter(None, found)]
 
     def hints(self) -> list[OpenFinding]:
         """Return the steps that are at least suggestive. They open nothing, but say where a change may lie."""
@@ -125,9 +102,9 @@ class StepTest:
             level = self.statistics.means(subject.column)[0]
             k = self.evidence[:, level].argmax()
             step = self.steps[k, level]
-            is_return = (
-                self.evidence[k, level] < _ONE_TEST or step * one.step < 0 or self.before[k, level] / step < -0.5
-            )
+            has_moved = self.evidence[k, level] >= _ONE_TEST and step * one.step > 0
+            undoes_little = one.before / one.step < -3
+            is_return = not has_moved or (self.before[k, level] / step < -0.5 and not undoes_little)
         return one.finding.effect >= EFFECT_FLOOR and not is_return
 
     def blame(self, column: str) -> float:
@@ -149,83 +126,61 @@ class StepTest:
             squares["level"] = float(moved**2 - shortfall**2)
         return sum(squares.values())
 
+    def _clearest(self, positions: list[int], is_sure: np.ndarray) -> OpenFinding | None:
+        """Return the clearest fault among some steps, which `is_sure` marks with shape (lengths, positions).
+
+        A change that may be a ramp waits for the longest length, since more windows may yet show that it is a step. A
+        clear ramp is left to the CUSUMs.
+        """
+        pairs, longest = [(k, positions[i]) for k, i in np.argwhere(is_sure).tolist()], len(self.lengths) - 1
+        decided = [(k, i) for k, i in pairs if self._sharpness(k, i) >= (_CLEAR_RAMP if k == longest else _SUDDEN)]
+        faults = filter(self._is_fault, (self._tracked(k, i) for k, i in decided))
+        return max(faults, key=lambda one: (one.finding.severity == "critical", one.finding.evidence), default=None)
+
+    def _sharpness(self, k: int, position: int) -> float:
+        """Return how much better a step fits a statistic than a ramp does, as twice the log of their odds.
+
+        A creep in a column can make one of its statistics jump, so the others that follow its location count too.
+        They are correlated, and so count half.
+        """
+        subject, odds = self.statistics.subjects[position], self.against_ramps[k]
+        if subject.symptom in DIRECT:
+            return float(odds[position]) + 2 * _ALLOWANCE
+        speed = abs(self.steps[k, position]) * self.symptoms.units[position] / self.lengths[k]
+        prior = _ALLOWANCE * float(np.interp(speed, _SPEEDS, (-2, 0, 1)))  # Healthy ramps are mostly slow.
+        others = [i for i in self.statistics.locations(subject.column) if i != position]
+        return float(odds[position] + odds[others].clip(-2 * _ALLOWANCE, 2 * _ALLOWANCE).sum() / 2 + prior)
+
     def _tracked(self, k: int, position: int) -> OpenFinding:
         """Return the finding for the step of length `lengths[k]` in the statistic at `position`."""
         step = float(self.steps[k, position])
         change = abs(math.expm1(-step)) if self.statistics.subjects[position].symptom in _LOGARITHMS else abs(step)
-        effect = change * float(self.symptoms.units[position])
-        finding = _finding(self.symptoms, position, self.windows[-self.lengths[k]], effect, self.evidence[k, position])
+        effect, began = change * float(self.symptoms.units[position]), self.windows[-self.lengths[k]]
+        finding = finding_at(self.symptoms, position, began, effect, self.evidence[k, position])
+        least = MATERIAL_EFFECT
+        if finding.observed:  # A share that has fallen to nothing gets no such allowance.
+            least = self.statistics.critical_effects.get(position, least)
+        if effect >= least and self._sharpness(k, position) >= _SUDDEN:
+            finding = replace(finding, severity="critical")
         return OpenFinding(finding=finding, position=position, before=float(self.before[k, position]), step=step)
 
-    def _is_flat_around(self, k: int, position: int) -> bool:
-        """Say whether a statistic is flat on both sides of a step. In a ramp, it keeps moving the same way."""
-        half, step, after = self.lengths[k] // 2, self.steps[k, position], self.values[-self.lengths[k] :, position]
-        growth = (after[-half:].sum() - after[:half].sum()) / half * np.sign(step)
-        error = self.noise[k, position] * math.sqrt(2 / half / (1 / len(after) + 1 / BEFORE))
-        earlier = self.values[-len(after) - 3 : -len(after) - 1, position].mean() - self.before[k, position]
-        was_moving = earlier * np.sign(step) > max(_LARGEST_GROWTH / 2 * abs(step), 2 * self.noise[k, position])
-        return bool(growth < max(_LARGEST_GROWTH * abs(step), _GROWTH_ERRORS * error) and not was_moving)
+    def _moved_with_unseen(self, position: int, is_sure: np.ndarray) -> OpenFinding | None:
+        """Return a material step in a column's mean that came with unseen values. It lasts for as long as they do.
 
-    def _is_ramping(self, column: str) -> bool:
-        """Say whether a column's mean is clearly moving, but without a step. Its other symptoms may then jump."""
-        moving = [
-            self._is_flat_around(k, i)
-            for i in self.statistics.means(column)
-            for k in np.flatnonzero(np.abs(self.steps[:, i]) > self.limit * self.noise[:, i]).tolist()
-            if self.lengths[k] <= len(self.windows)
-        ]
-        return bool(moving) and not any(moving)
-
-    def _moved_with(self, subject: Subject, lengths: list[int]) -> OpenFinding | None:
-        """Return a material step in a column's mean that came with unseen values.
-
-        Such values are harmless by themselves. But they say where and when to look, so one plain test is enough.
+        Such values are harmless by themselves. But they show that the pipeline has changed, and when, so one plain
+        test of the mean is enough. If the mean is too noisy even for that, its measured step makes a warning.
         """
-        means = self.statistics.means(subject.column, subject.slice)
-        pairs = [(k, i) for k in lengths for i in means if self.evidence[k, i] >= _ONE_TEST]
-        moved = [self._tracked(k, i) for k, i in pairs if self._is_flat_around(k, i)]
-        material = [one for one in moved if one.finding.effect >= _SUPPORTED_EFFECT]
-        return max(material, key=lambda one: one.finding.evidence, default=None)
-
-
-def _finding(symptoms: Symptoms, position: int, began: int, effect: float, evidence: float) -> Finding:
-    """Return the finding of the statistic at `position`. A new value is named by its commonest text in this window."""
-    subject = symptoms.statistics.subjects[position]
-    if subject.slice and subject.slice[1] == NEW_VALUE:
-        subject = replace(subject, slice=(subject.slice[0], symptoms.new_values.get(subject.slice[0], NEW_VALUE)))
-    expected, observed = (float(figures[position]) for figures in (symptoms.expected, symptoms.observed))
-    if subject.value == NEW_VALUE:
-        commonest = symptoms.new_values.get(subject.column)
-        subject = replace(subject, value=commonest and shorten(commonest))
-    predictors = symptoms.statistics.predictors.get(subject.column, {}) if subject.symptom == "scatter" else {}
-    return Finding(
-        subject=subject,
-        partner=max(predictors, key=predictors.__getitem__, default=None),
-        severity="critical" if effect >= MATERIAL_EFFECT else "warning",
-        began_window=began,
-        effect=effect,
-        evidence=float(evidence),
-        expected=expected if math.isfinite(expected) else None,
-        observed=observed if math.isfinite(observed) else None,
-    )
-
-
-def _count_absences(
-    absences: dict[int, tuple[float, int]], symptoms: Symptoms, window: int, budget: float
-) -> tuple[dict[int, tuple[float, int]], list[OpenFinding]]:
-    """Add up the evidence for each value that is absent. Any window that has the value clears its sum."""
-    positions = symptoms.statistics.absences
-    after, gone = {}, []
-    for position in positions[symptoms.values[positions] > 0].tolist():
-        before, windows = absences.get(position, (0.0, 0))
-        nats, needed = before + float(symptoms.values[position]), math.log(len(positions) * budget / _SHARE_OF_BUDGET)
-        after[position] = nats, windows + 1
-        if nats >= needed and windows >= symptoms.statistics.lengths[0] - 1:
-            finding = _finding(symptoms, position, window - windows, 1.0, math.sqrt(2 * nats))
-            # A value whose absence took this long to become clear may only be out of season.
-            finding = replace(finding, severity="critical" if windows < HISTORY else "warning")
-            gone.append(OpenFinding(finding=finding, position=position))
-    return after, gone
+        subject, k = self.statistics.subjects[position], int(self.evidence[:, position].argmax())
+        unseen, means = self._tracked(k, position), self.statistics.means(subject.column, subject.slice)
+        if unseen.finding.effect < _MANY_UNSEEN[bool(subject.slice)] or unseen.step < 0 or not means:
+            return None
+        moved = self._clearest(means, is_sure & (self.from_past[:, means] >= _ONE_TEST))
+        if not moved and self.lengths[k] == LONGEST:
+            moved = self._tracked(k, min(means, key=self.noise[k].__getitem__))
+            moved = replace(moved, finding=replace(moved.finding, severity="warning"))
+        if not moved or moved.finding.effect < _SUPPORTED_EFFECT:
+            return None
+        return replace(unseen, finding=moved.finding, with_unseen=True)
 
 
 def follow_step(tracked: OpenFinding, steps: StepTest) -> OpenFinding:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR, ColumnCusum
 from latentwatch.alarms.state import OpenFinding, OpenIncident, RowsCusum, ScoredWindow
-from latentwatch.alarms.steps import MATERIAL_EFFECT
+from latentwatch.alarms.steps import MATERIAL_EFFECT, StepTest
 from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature, MeanShifts, Verdict
 
@@ -76,12 +76,14 @@ def _has_stepped(cusum: RowsCusum, verdict: Verdict) -> bool:
 
 
 def _unexplained(cusum: RowsCusum, verdict: Verdict, incidents: Sequence[OpenIncident]) -> tuple[float, list[Feature]]:
-    """Return the evidence that the open incidents do not account for, and the columns that it may be about."""
+    """Return the evidence that neither the open incidents nor the context explain, and the columns it may be about."""
     if _has_stepped(cusum, verdict):  # A warning accounts for no step.
         incidents = [one for one in incidents if one.incident.severity == "critical"]
-    if not incidents:
+    confounded = verdict.symptoms.confounded if verdict.symptoms and not verdict.gross else ()
+    if not incidents and not confounded:
         return _evidence(verdict), list(verdict.features)
     others = [feature for feature in verdict.features if not any(_explains(one, feature) for one in incidents)]
+    others = [feature for feature in others if feature.name not in confounded]
     if not others or any(one.is_wide for one in incidents):
         return -math.inf, others
     return min(_evidence(verdict), others[0].score - _OWN_CAUSE), others
@@ -111,7 +113,7 @@ def restart(verdict: Verdict) -> RowsCusum:
     return RowsCusum(recent_effect=verdict.effect, was_gross=verdict.gross)
 
 
-def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_steps: bool) -> OpenFinding | None:
+def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], steps: StepTest | None) -> OpenFinding | None:
     """Return the finding of a sum that has reached its threshold."""
     if cusum.ratio < 1 or cusum.strongest is None or cusum.began is None:
         return None
@@ -121,11 +123,16 @@ def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_ste
     # Another incident's effect may hide this one's, which then shows only in the score of its column.
     is_sudden = _has_stepped(cusum, verdict) or (bool(incidents) and first.score >= 1.5 * _OWN_CAUSE)
     is_sudden &= cusum.windows <= (4 if is_ordered else 3)
-    if has_steps and is_ordered:  # Real streams have bursts of unusual rows. Only the steps allow for them.
+    if steps is None:
+        is_sudden |= verdict.gross and not incidents
+    elif _is_left_to_steps(verdict, first.name, steps):
+        hints = (one.finding for one in steps.hints() if one.finding.subject.symptom != "unseen")
+        is_sudden &= any(one.severity == "critical" and one.subject.column == first.name for one in hints)
+    if steps and is_ordered:  # Real streams have bursts of unusual rows. Only the steps allow for them.
         is_sudden &= verdict.gross and not cusum.was_gross and not incidents
     finding = Finding(
         subject=Subject("rows", first.name),
-        severity="critical" if is_sudden or (verdict.gross and not incidents and not has_steps) else "warning",
+        severity="critical" if is_sudden else "warning",
         began_window=cusum.began[0],
         effect=verdict.effect,
         evidence=first.score,
@@ -133,12 +140,26 @@ def rows_finding(cusum: RowsCusum, incidents: Sequence[OpenIncident], *, has_ste
     return OpenFinding(finding=finding)
 
 
+def _is_left_to_steps(verdict: Verdict, column: str, steps: StepTest) -> bool:
+    """Say whether the symptoms measure the change that a verdict describes in a column, and so decide its severity.
+
+    The whole-row test reads ranks, so it cannot tell how large a shift is. Nor can it tell a canary from a fault.
+    """
+    described = {one.subject.symptom for one in verdict.findings if one.subject.column == column}
+    is_shift = not verdict.gross and bool(described & {"median_shift", "mean_shift"})
+    return column in steps.statistics.by_column and (is_shift or "new_value" in described)
+
+
 def follow_rows(
     tracked: OpenFinding, owner: OpenIncident, verdict: Verdict, column_cusums: Sequence[ColumnCusum]
 ) -> OpenFinding:
-    """Add up the evidence that a finding of the whole-row test, or of a column's sum, has ended."""
+    """Add up the whole-row test's evidence that a finding has ended."""
     incident, evidence = owner.incident, _evidence(verdict)
     first = verdict.features[0] if verdict.features else None
+    if verdict.symptoms and verdict.symptoms.confounded and not verdict.gross:
+        # The test is high because of the context's mix, which leaves only the incident's other columns to judge by.
+        own = set(owner.columns) - set(verdict.symptoms.confounded)
+        evidence = min(evidence, max((f.score for f in verdict.features if f.name in own), default=0.0) - _OWN_CAUSE)
     if first and not _explains(owner, first) and first.score > _OWN_CAUSE and not owner.is_wide:
         # Another cause keeps the whole-row test high, so this incident is judged by its own columns.
         own = max((feature.score for feature in verdict.features if feature.name in owner.columns), default=0.0)

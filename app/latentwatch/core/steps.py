@@ -38,3 +38,28 @@ def measure_steps(history: np.ndarray, lengths: tuple[int, ...]) -> tuple[np.nda
     before, after, squares = first @ history, second @ history, np.square(history)
     scatter = BEFORE * (first @ squares - before**2) + count * (second @ squares - after**2)
     return before, after - before, np.sqrt(scatter.clip(0) / (BEFORE + count - 2)) * standard_errors(lengths)
+
+
+@cache
+def _shapes(lengths: tuple[int, ...]) -> np.ndarray:
+    """Return a step and a ramp from each earlier window, with shape (lengths, 1 + ramps, HISTORY).
+
+    Each has mean 0 and norm 1 over the windows on the two sides of the step.
+    """
+    first, second = sides(lengths)
+    shapes = []
+    for length, is_used, is_after in zip(lengths, first + second > 0, second > 0, strict=True):
+        starts = HISTORY - length - 1.5 - np.arange(BEFORE)[:, None]
+        some = np.vstack([is_after, (np.arange(HISTORY) - starts).clip(0)])
+        some = (some - some[:, is_used].mean(1, keepdims=True)) * is_used
+        shapes.append(some / np.linalg.norm(some, axis=1, keepdims=True))
+    return np.array(shapes, np.float32)
+
+
+def step_against_ramp(history: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
+    """Return how much more of the sum of squares a step explains than the best ramp does.
+
+    `history` has shape (HISTORY, statistics), and the result (lengths, statistics).
+    """
+    explained = np.square(_shapes(lengths) @ history)
+    return explained[:, 0] - explained[:, 1:].max(1)

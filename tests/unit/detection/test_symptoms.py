@@ -129,15 +129,17 @@ def test_the_stored_names_do_not_change():
         "layout.json",
         *(f"scales.{name}" for name in ("origin", "spread", "softness", "mean", "gain")),
         *(f"learned.{name}" for name in ("term_means", "term_spreads", "hourly_rows")),
+        *(f"learned.{name}" for name in ("recent_times", "depend_on_context")),
         *(f"regression.{name}" for name in ("on_context", "on_row")),
         *(f"modes.{name}" for name in ("cells", "entries", "medians", "discrete", "seen", "ranges")),
         *(f"nulls.{name}" for name in ("sizes", "centres", "noise", "usual", "absence_rates")),
-        *(f"nulls.{name}" for name in ("first_history", "first_rows")),
+        *(f"nulls.{name}" for name in ("reference_noise", "first_history", "first_rows")),
     }
     layout = msgspec.json.decode(arrays["layout.json"].tobytes())
     assert set(layout) == {"numbers", "categories", "calendar_columns", "periods", "ordered", "sliced"}
     assert set(layout["numbers"][0]) == {"name", "position", "context", "period", "has_gaps", "missing_with"}
-    assert set(layout["categories"][0]) == {"name", "position", "common", "rare", "context", "watched", "slices"}
+    category = {"name", "position", "common", "rare", "context", "watched", "slices", "is_label"}
+    assert set(layout["categories"][0]) == category
 
 
 @pytest.mark.parametrize("cell", [np.inf, 1e300])

@@ -84,14 +84,16 @@ class SymptomModels:
         own, subjects = self.without_times.statistics, self.main.statistics.subjects
         found = {subject: position for position, subject in enumerate(own.subjects)}
         positions = np.array([found.get(subject, -1) for subject in subjects], int)
-        return positions, replace(own, subjects=subjects, first_history=_take(own.first_history, positions, 0))
+        history, effects = _take(own.first_history, positions, 0), self.main.statistics.critical_effects
+        return positions, replace(own, subjects=subjects, first_history=history, critical_effects=effects)
 
     def _aligned(self, symptoms: Symptoms | None) -> Symptoms | None:
         """Put the second model's statistics in the main model's order, since the alarm rule knows them by position."""
         if symptoms is None:
             return None
         positions, statistics = self._alignment
-        blanks = {"noise": np.inf, **dict.fromkeys(("values", "units", "expected", "observed"), np.nan)}
+        blanks = dict.fromkeys(("values", "units", "expected", "observed"), np.nan)
+        blanks |= dict.fromkeys(("noise", "reference_noise"), np.inf)
         figures: dict[str, Any] = {
             name: _take(getattr(symptoms, name), positions, blank) for name, blank in blanks.items()
         }

@@ -33,6 +33,11 @@ class CalendarColumn:
     field: Field
     values: dict[int, float | str]  # This is the column's value for each value of the field in the reference.
 
+    @property
+    def is_schedule(self) -> bool:
+        """Say whether the column groups the times, as a shift or a tariff does, and does not just restate them."""
+        return len(set(self.values.values())) <= min(_MAX_SEASONS, len(self.values) / 2)
+
     def disagrees(self, table: Batch) -> np.ndarray:
         """Mark the rows that contradict their time. A time unlike any in the reference contradicts nothing."""
         if table.times is None:

@@ -44,6 +44,8 @@ class Category:
         context: Whether it only explains other columns, and is not watched itself.
         watched: How many of the common values have their shares watched.
         slices: How many of the common values are slices. If any are, all new values form one more slice.
+        is_label: Whether it only says where rows come from, as a model's version does. That is assumed if the user
+            slices by it, or if the reference has only one value.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Category:
     context: bool = False
     watched: int = 0
     slices: int = 0
+    is_label: bool = False
 
     def codes(self) -> dict[str | None, int]:
         """Return the code of each known value."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentwatch.core.steps import BEFORE
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourly_rows, usable_periods
 from latentwatch.detection.symptoms.columns import Category, Number, rank_values
@@ -22,6 +23,7 @@ _LEAST_SHARE = 0.002  # A rarer value is not watched, and is not a slice.
 _MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # These limit the table of terms that the regressions see.
 _FOLDS = 8  # The regressions are cross-fitted in this many blocks of rows.
 _MODES = 32  # This many of each number's commonest values are remembered.
+_LEAST_EXPLAINED = 0.005  # A context that explains less of a column's variance hardly moves it by 0.1 s.d.
 _MAX_DISCRETE = 4096  # A column with more distinct values than this does not count as discrete.
 
 
@@ -85,10 +87,34 @@ def fit_symptoms(
         slice_spreads(held_out, layout),
         rng,
     )
+    times = table.times if ordered else None
     learned = FittedMoments(
-        means, np.sqrt(np.diag(gram) / len(training)), hourly_rows(table.times if ordered else None)
+        means,
+        np.sqrt(np.diag(gram) / len(training)),
+        hourly_rows(times),
+        _recent_times(times, window),
+        _depend_on_context(terms, layout),
     )
     return SymptomModel(layout, scales, learned, regression, modes, nulls)
+
+
+def _recent_times(times: np.ndarray | None, window: int) -> np.ndarray:
+    """Return the first and the last time at which a window has the reference's end as its recent past."""
+    known = np.empty(0) if times is None else np.sort(times[np.isfinite(times)])[-BEFORE * window :]
+    return np.array([known[0], known[-1] + np.ptp(known)] if len(known) else [np.inf, -np.inf])
+
+
+def _depend_on_context(terms: np.ndarray, layout: ColumnRoles) -> np.ndarray:
+    """List the columns of which the user's context explains the mean, the spread, the gaps or a value's share."""
+    named, count = layout.named_context_terms, len(layout.numbers)
+    if not len(named):
+        return np.empty(0, np.int64)
+    targets = np.concatenate([terms, np.abs(terms[:count])]).T
+    targets -= targets.mean(0)
+    fitted = terms[named].T @ np.linalg.lstsq(terms[named].T, targets, rcond=1e-4)[0]
+    by_chance = (len(named) + 4 * (2 * len(named)) ** 0.5) / len(targets)  # This is 4 s.d. out in a chi-squared.
+    depends = np.square(fitted).sum(0) > (_LEAST_EXPLAINED + by_chance) * np.square(targets).sum(0)
+    return np.setdiff1d(np.append(layout.owners, np.arange(count))[depends], [-1])
 
 
 def _choose_layout(
@@ -134,7 +160,8 @@ def _choose_layout(
         common, rare, shares = ranked[j]
         frequent = int((shares >= _LEAST_SHARE).sum())
         watched = min(frequent, 32, _MAX_WATCHED_VALUES // len(positions))
-        category = Category(categorical[j], j, common, rare, categorical[j] in context, watched)
+        is_label = categorical[j] in slices or len(common) + len(rare) == 1
+        category = Category(categorical[j], j, common, rare, categorical[j] in context, watched, is_label=is_label)
         if (category.name in slices or len(common) + len(rare) <= _MAX_SLICES) and room > 1:
             category = replace(category, slices=min(frequent, room - 1))
             room -= category.slices + 1
@@ -161,6 +188,13 @@ def _period(column: np.ndarray) -> float:
     return float(np.ptp(known) + step) if is_regular else 0.0
 
 
+def _with_roundings(numbers: np.ndarray, spread: float) -> np.ndarray:
+    """Return a column's distinct values, and what they become if a sender rounds them to fewer decimals."""
+    values = np.unique(numbers).astype(float).clip(-1e100, 1e100)
+    fewest = int(np.ceil(-np.log10(max(spread / 2, 1e-100))))  # A step of up to half a standard deviation.
+    return np.concatenate([values, *(values.round(decimals) for decimals in range(fewest, fewest + 4))])
+
+
 def _find_modes(rows: Rows, scales: Scales) -> Modes:
     """Find the commonest values and the median of each watched number, and all the values of each discrete one."""
     count = len(rows.scores)
@@ -179,7 +213,7 @@ def _find_modes(rows: Rows, scales: Scales) -> Modes:
         repeated = np.unique(rows.numbers[j, known], return_counts=True)[1]
         if (repeated == 1).sum() < 0.2 * (known.sum() - repeated.max()) + 1 and len(repeated) <= _MAX_DISCRETE:
             discrete.append(j)
-            seen.append(np.unique(keys_of(rows.numbers[j, known], np.array(j))))
+            seen.append(np.unique(keys_of(_with_roundings(rows.numbers[j, known], scales.spread[j, 0]), np.array(j))))
             ranges.append(np.quantile(rows.numbers[j, known].astype(float), [0.005, 0.995]))
     dense = np.reshape(ranges, (-1, 2)).T[..., None, None]
     return Modes(cells, entries, medians, np.array(discrete, np.int64), np.concatenate(seen), dense)

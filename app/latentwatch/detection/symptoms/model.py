@@ -15,23 +15,32 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import thinning
 from latentwatch.detection.symptoms.columns import NEW
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for, stack
+from latentwatch.detection.symptoms.severity import critical_effects
 from latentwatch.detection.symptoms.statistics import Group, Modes, Rows, measure
-from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, Scales, encode_rows
+from latentwatch.detection.symptoms.terms import ColumnRoles, Encoded, Regression, Scales, encode_rows
 
 _CHUNK_CELLS = 1 << 17  # About this many terms fit the processor's cache.
+_CHANGED_MIX = 0.1  # A context has changed if the mean of one of its terms has moved by this many standard deviations.
 _LEAST_INFLUENCE = 0.005  # A smaller influence of one column on another, in standard deviations, is not kept.
 
 
 @dataclass(frozen=True)
 class FittedMoments:
-    """Hold the means and the spreads of the terms, and the usual number of rows in each hour of the day.
+    """Hold what is learned about the reference's terms and times.
 
-    `term_means` has shape (terms, 1). `hourly_rows` is empty if the reference's times cannot tell the rate.
+    Attributes:
+        term_means: The means of the terms, with shape (terms, 1).
+        term_spreads: Their standard deviations.
+        hourly_rows: The usual number of rows in each hour of the day. It is empty if the times cannot tell the rate.
+        recent_times: The first and the last time at which a window has the reference's end as its recent past.
+        depend_on_context: The positions in `ColumnRoles.names` of the columns that depend on the user's context columns.
     """
 
     term_means: np.ndarray
     term_spreads: np.ndarray
     hourly_rows: np.ndarray
+    recent_times: np.ndarray
+    depend_on_context: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -78,15 +87,15 @@ class SymptomModel:
         numbers = np.zeros((rows, max(layout.positions, default=0) + 1))
         blank = Batch(numbers, np.full((rows, max((c.position for c in layout.categories), default=0) + 1), None))
         subjects: list[Subject] = [one for group in self._groups(blank, rows)[1] for one in group.subjects()]
-        names = [number.name for number in layout.numbers] + [category.name for category in layout.categories]
+        names = layout.names
         by_term = np.square(self.regression.on_row[: layout.watched] * self.learned.term_spreads)
         influences = np.sqrt(by_term @ (layout.owners[:, None] == np.arange(len(names)))).tolist()
         predictors = {
             name: {other: size for other, size in zip(names, sizes, strict=True) if size > _LEAST_INFLUENCE}
             for name, sizes in zip(names, influences, strict=False)
         }
-        first_rows = int(self.nulls.first_rows[0])
-        return SymptomTable(tuple(subjects), predictors, lengths_for(layout), self.nulls.first_history, first_rows)
+        first, effects = (self.nulls.first_history, int(self.nulls.first_rows[0])), critical_effects(subjects, layout)
+        return SymptomTable(tuple(subjects), predictors, lengths_for(layout), *first, effects)
 
     def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
         """Return the symptoms of each window, or None for a window that is too small."""
@@ -101,12 +110,26 @@ class SymptomModel:
                 results.update(zip(some, self._measure_equal([windows[i] for i in some]), strict=True))
         return [results.get(position) for position in range(len(windows))]
 
-    def _groups(self, table: Batch, size: int) -> tuple[np.ndarray, list[Group]]:
-        """Return the codes of the categorical columns, and the statistics of each window of `size` rows."""
-        layout = self.layout
-        flat = Rows.of(encode_rows(table, layout, self.scales, self.learned.term_means), self.regression, layout)
+    def _groups(self, table: Batch, size: int) -> tuple[Encoded, list[Group]]:
+        """Return the encoded rows, and the statistics of each window of `size` rows."""
+        encoded = encode_rows(table, self.layout, self.scales, self.learned.term_means)
+        flat = Rows.of(encoded, self.regression, self.layout)
         rows = Rows(*(array.reshape(len(array), len(table) // size, size) for array in flat))
-        return flat.codes, measure(rows, layout, self.scales, self.modes)
+        return encoded, measure(rows, self.layout, self.scales, self.modes)
+
+    def _follows_reference(self, window: Batch) -> bool:
+        first, last = self.learned.recent_times.tolist()
+        return not self.layout.ordered or (window.times is not None and first <= float(window.times[0]) <= last)
+
+    def _confounded(self, terms: np.ndarray, windows: int) -> list[tuple[str, ...]]:
+        """Return the columns that depend on the context, for each window in which the context's mix has changed."""
+        named = self.layout.named_context_terms
+        if not len(named):
+            return [()] * windows
+        shifts = np.abs(terms[named].reshape(len(named), windows, -1).mean(-1)).T
+        has_changed = (shifts > _CHANGED_MIX * self.learned.term_spreads[named]).any(1)
+        columns = tuple(self.layout.names[j] for j in self.learned.depend_on_context)
+        return [columns if changed else () for changed in has_changed]
 
     def _measure_equal(self, windows: list[Batch]) -> list[Symptoms]:
         """Measure windows that all have the same size.
@@ -120,8 +143,8 @@ class SymptomModel:
         if given % size:
             starts = np.arange(len(windows))[:, None] * given + np.linspace(0, given - size, pieces).astype(int)
             table = table[(starts[..., None] + np.arange(size)).ravel()]
-        codes, groups = self._groups(table, size)
-        centre, noise, usual = self.nulls.at(size)
+        encoded, groups = self._groups(table, size)
+        centre, noise, reference_noise, usual = self.nulls.at(size)
         values, units, expected, observed = stack(groups, usual)
         absences = self.statistics.absences
         absent = values[:, absences].reshape(len(windows), pieces, -1).all(1)
@@ -131,13 +154,14 @@ class SymptomModel:
         values -= centre
         values[:, absences] = absent * self.nulls.absence_rates * given
         new_values: list[dict[str, str]] = [{} for _ in windows]
-        for category, is_new in zip(self.layout.categories, codes == NEW, strict=True):
+        for category, is_new in zip(self.layout.categories, encoded.codes == NEW, strict=True):
             for i in np.unique(np.flatnonzero(is_new) // (pieces * size)).tolist():
                 rows = slice(i * pieces * size, (i + 1) * pieces * size)
                 cells = table.categories[rows, category.position][is_new[rows]]
                 new_values[i][category.name] = Counter(cells.tolist()).most_common(1)[0][0]
-        figures = zip(values, units, expected, observed, new_values, strict=True)
-        return [Symptoms(self.statistics, size, noise, *some) for some in figures]
+        follows, confounded = map(self._follows_reference, windows), self._confounded(encoded.terms, len(windows))
+        figures = zip(values, units, expected, observed, new_values, follows, confounded, strict=True)
+        return [Symptoms(self.statistics, size, noise, reference_noise, *some) for some in figures]
 
 
 def _mean_of_pieces(array: np.ndarray, pieces: int) -> np.ndarray:

@@ -38,6 +38,7 @@ class Nulls:
         sizes: The window sizes.
         centres: The usual value of each statistic, with shape (sizes, statistics).
         noise: The standard deviation of its steps, with shape (sizes, lengths, statistics).
+        reference_noise: The same for the mean of the windows after a step, around the centre.
         usual: The usual observed figure, with shape (sizes, statistics).
         absence_rates: For each watched value, the evidence in nats that one row without it gives.
         first_history: The history that the alarm rule starts from, with shape (windows, statistics).
@@ -47,21 +48,22 @@ class Nulls:
     sizes: np.ndarray
     centres: np.ndarray
     noise: np.ndarray
+    reference_noise: np.ndarray
     usual: np.ndarray
     absence_rates: np.ndarray
     first_history: np.ndarray
     first_rows: np.ndarray
 
-    def at(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Interpolate the centres, the noise and the usual figures for one size of window."""
+    def at(self, size: int) -> tuple[np.ndarray, ...]:
+        """Interpolate the centres, both kinds of noise and the usual figures for one size of window."""
+        tables = self.centres, self.noise, self.reference_noise, self.usual
         if size >= self.sizes[-1]:
-            return self.centres[-1], self.noise[-1], self.usual[-1]
+            return tuple(table[-1] for table in tables)
         lower, share = divmod(float(np.interp(np.log(size), np.log(self.sizes), np.arange(len(self.sizes)))), 1)
-        centres, noise, usual = (
+        return tuple(
             (1 - share) * table[int(lower)] + share * table[int(lower) + 1] if share else table[int(lower)]
-            for table in (self.centres, self.noise, self.usual)
+            for table in tables
         )
-        return centres, noise, usual
 
 
 def lengths_for(layout: ColumnRoles) -> tuple[int, ...]:
@@ -110,7 +112,7 @@ def fit_nulls(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # A statistic may be unknown in every window.
         nulls = [_null(held_out, rows, size, least, layout, rng) for size in sizes]
-    centres, noise, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
+    centres, noise, ratios, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
     noise[..., [subject.symptom in ("low", "high") for subject in subjects]] *= _TAIL_ALLOWANCE
     unit_noise = standard_errors(lengths_for(layout)).T / np.sqrt(sizes)[:, None]
     _allow_for_new_values(noise, subjects, spreads, unit_noise)
@@ -123,7 +125,9 @@ def fit_nulls(
         latest = np.where(is_level, stack(in_sample(positions))[0], stack(held_out(positions))[0]) - centres[-1]
         history, first_rows = np.pad(_filled(latest), ((HISTORY - len(latest), 0), (0, 0)), "symmetric"), largest
     rates = _absence_rates(held_out, rows, subjects, layout.ordered)
-    return Nulls(np.array(sizes), centres, noise, usual, rates, history.astype(np.float32), np.array([first_rows]))
+    ratios[..., [one.slice is not None and one.slice[1] == NEW_VALUE for one in subjects]] = 1
+    first = history.astype(np.float32), np.array([first_rows])
+    return Nulls(np.array(sizes), centres, noise, noise * ratios, usual, rates, *first)
 
 
 def _contiguous(rows: int, size: int, offset: int) -> np.ndarray:
@@ -145,22 +149,26 @@ def _filled(series: np.ndarray) -> np.ndarray:
 
 def _null(
     measure: Measure, rows: int, size: int, least: np.ndarray, layout: ColumnRoles, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each statistic's centre, the noise of its steps, and its usual figure, for one size of window."""
+) -> tuple[np.ndarray, ...]:
+    """Return, for one size of window, each statistic's centre, noise, `reference_noise` / noise, and usual figure."""
     if layout.ordered:
         cuts = [_contiguous(rows, size, size * i // _OFFSETS)[-_MAX_ORDERED_WINDOWS:] for i in range(_OFFSETS)]
     else:
         cuts = [np.stack([rng.choice(rows, size, replace=False) for _ in range(_RANDOM_WINDOWS)])]
     values, _, _, observed = zip(*(_in_chunks(measure, cut) for cut in cuts), strict=True)
     centre, lengths = np.nan_to_num(np.nanmean(values[0], 0)), lengths_for(layout)
+    # For independent windows, the reference is a longer baseline than the recent past, and so a steadier one.
+    ratio = np.sqrt(1 / np.array(lengths)[:, None] + size / rows) / standard_errors(lengths) * np.ones_like(centre)
     if layout.ordered:
-        noise = _ordered_noise([_filled(series - centre) for series in values], least / size**0.5, lengths)
+        series = [_filled(series - centre) for series in values]
+        noise = _ordered_noise(series, least / size**0.5, lengths)
+        ratio = np.fmax(ratio, _wander(series, lengths) / noise)
     else:
         spread = np.fmax(np.nanstd(values[0], 0), np.nanmax(np.abs(values[0] - centre), 0) / _RANDOM_EXTREME)
         spread = np.fmax(spread / np.sqrt(1 - size / rows), least / size**0.5)  # Rows are drawn without replacement.
         noise = standard_errors(lengths) * spread * _allowance(min(_RANDOM_WINDOWS, rows / 4))
     noise[:, np.isnan(values[0]).mean(0) > 0.5] = np.inf  # A statistic that can seldom be measured has no null.
-    return centre, noise, np.nanmedian(observed[0], 0)
+    return centre, noise, ratio, np.nanmedian(observed[0], 0)
 
 
 def _ordered_noise(cuts: list[np.ndarray], least: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
@@ -175,6 +183,16 @@ def _ordered_noise(cuts: list[np.ndarray], least: np.ndarray, lengths: tuple[int
     # Real series have rare events. Only clear steps count, because the rule ignores a step among noisy windows.
     extreme = (steps * (steps > _CLEAR_STEP * local)).max(0)
     return np.maximum(spread * _allowance(len(cuts[0]) / 1.5), extreme / _ORDERED_EXTREME)
+
+
+def _wander(cuts: list[np.ndarray], lengths: tuple[int, ...]) -> np.ndarray:
+    """Return how far the means of a few successive windows stray from the centre, as a standard deviation."""
+    spreads = []
+    for length in lengths:
+        means = np.concatenate([sliding_window_view(one, min(length, len(one)), 0).mean(-1) for one in cuts])
+        spread = np.sqrt(np.square(means).mean(0)) * _allowance(len(cuts[0]) / 1.5)
+        spreads.append(np.maximum(spread, np.abs(means).max(0) / _ORDERED_EXTREME))
+    return np.array(spreads)
 
 
 def _allowance(windows: float) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentwatch.alarms.steps import MATERIAL_EFFECT, threshold
+from latentwatch.alarms.steps import MATERIAL_EFFECT, step_threshold
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms import SymptomModel
 from latentwatch.detection.symptoms.terms import LARGEST_SCORE, encode_rows
@@ -28,7 +28,7 @@ def smallest_shifts(model: SymptomModel, table: Batch, budget: float) -> dict[st
         return np.nansum(np.abs(scores[1] - scores[0]), 1) / known
 
     steps = np.array([np.minimum(moved(shift), moved(-shift)) for shift in SHIFTS]).T
-    limit, smallest = threshold(noise.size, budget), {}
+    limit, smallest = step_threshold(noise, budget), {}
     for number, some in zip(layout.numbers, steps, strict=False):
         error = noise[-1, statistics.means(number.name)].min()
         enough = some >= max((limit + _MARGIN) * error, _LEAST_STEP + _MARGIN * error)

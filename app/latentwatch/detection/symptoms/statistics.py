@@ -12,13 +12,15 @@ import numpy as np
 
 from latentwatch.core.findings import Subject, Symptom
 from latentwatch.core.symptoms import NEW_VALUE
-from latentwatch.detection.symptoms.columns import FIRST_COMMON, MISSING, NEW
-from latentwatch.detection.symptoms.terms import LARGEST_SCORE, ColumnRoles, Encoded, Regression, Scales
+from latentwatch.detection.symptoms.columns import FIRST_COMMON, MISSING, NEW, RARE
+from latentwatch.detection.symptoms.terms import LARGEST_SCORE, ColumnRoles, Encoded, Regression, Scales, signed_log
 
 _LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
 _LARGEST_RESIDUAL = 2.0  # A residual is clipped at this many standard deviations from its window's mean.
+_SLICE_RESIDUAL = 1.5  # Within a slice it is clipped here, where Huber's mean keeps 96% of its efficiency.
 _NEAR = 0.2  # A common value that has moved by fewer standard deviations is still that value.
 _TAIL = 12  # "low" and "high" each measure 1 / _TAIL of a window's rows.
+_TAIL_SOFTNESS = 3.0  # They are linear in the values up to about this many standard deviations.
 # With these two, one row in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations.
 _PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, 0.2
 # A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
@@ -142,7 +144,7 @@ def _count(marks: np.ndarray) -> np.ndarray:
     return marks.view(np.uint8).sum(-1, dtype=np.uint16)
 
 
-def _arcsine(counts: np.ndarray, size: int) -> np.ndarray:
+def _arcsine(counts: np.ndarray, size: int | np.ndarray) -> np.ndarray:
     """Apply Anscombe's transform, after which a binomial share has a variance of about 1 / size."""
     return 2 * np.arcsin(np.sqrt((counts + 0.375) / (size + 0.75)))
 
@@ -201,22 +203,21 @@ def _of_numbers(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes) -
 
     mean_score, level, error = mean(scores), mean(rows.level), mean(rows.relation[:count])
     # Clip around the mean, so that a drift does not hide a step.
-    middle = np.nan_to_num(error).astype(np.float32)[..., None]
-    bounded = np.minimum(np.maximum(rows.relation[:count], middle - _LARGEST_RESIDUAL), middle + _LARGEST_RESIDUAL)
+    middle = np.nan_to_num(error).astype(np.float32)
+    deviations = (rows.relation[:count] - middle[..., None]).clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
     observed, *expected = scales.in_own_units(
         np.stack([mean(rows.unbounded[:count]), mean_score - level, mean_score - error])
     )
     yield Group(_about("level", names), level, _LEAST_NOISE, observed, expected[0])
-    yield Group(_about("relation", names), mean(bounded), _LEAST_NOISE, observed, expected[1])
-    if not layout.has_context:  # Only the means allow for the context, so a change in the context would move these.
-        yield from tails
-        yield _sizes(_about("scatter", names), mean(np.abs(bounded)))
-    if layout.ordered and not layout.has_context:
+    yield Group(_about("relation", names), middle + mean(deviations), _LEAST_NOISE, observed, expected[1])
+    yield from tails
+    yield _sizes(_about("scatter", names), mean(np.abs(deviations)))
+    if layout.ordered:
         pairs = ~(missing[..., 1:] | missing[..., :-1])
         changes = (np.abs(np.diff(scores)) * pairs) @ ones[1:]
         yield _sizes(_about("roughness", names), changes / np.where(np.isnan(known), np.nan, _count(pairs)))
     if any(category.slices for category in layout.categories):
-        yield from _of_slices(rows, layout, scales, modes, missing[: layout.sliced])
+        yield from _of_slices(rows, layout, scales, modes, missing[: layout.sliced], deviations[: layout.sliced])
 
 
 def _of_sorted(
@@ -248,21 +249,24 @@ def _of_sorted(
     tails = (
         np.take_along_axis(entries, np.concatenate([ranks, ends - 1 - ranks], -1), -1) / scales.grid[: len(names), None]
     )
-    tails = scales.scores(tails.reshape(len(names), 16 * entries.shape[1])).reshape(*in_mode.shape, 2, 8).mean(-1)
+    # The scores' map is steepest at the short tail of a skewed column, where it would turn a creep into a jump.
+    tails = signed_log(tails / _TAIL_SOFTNESS).reshape(*in_mode.shape, 2, 8).mean(-1)
     tails[ends[..., 0] < min(_TAIL, size / 2)] = np.nan
     sides: dict[Symptom, np.ndarray] = {"low": tails[..., 0], "high": tails[..., 1]}
     for symptom, tail in sides.items():
-        yield Group(
-            _about(symptom, names),
-            tail.clip(-LARGEST_SCORE, LARGEST_SCORE),
-            4 * _LEAST_NOISE,
-            scales.in_own_units(tail),
-            units=0.5,
-        )
+        standard = np.copysign(np.expm1(np.abs(tail)), tail) * _TAIL_SOFTNESS
+        observed = scales.origin[: len(names)] + standard * scales.spread[: len(names)]
+        values = (tail * _TAIL_SOFTNESS).clip(-LARGEST_SCORE, LARGEST_SCORE)
+        yield Group(_about(symptom, names), values, 2 * _LEAST_NOISE, observed, units=0.75)
 
 
-def _of_slices(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes, missing: np.ndarray) -> Iterator[Group]:
-    """Compare each slice with the rest of its window, so that what all rows share cancels out."""
+def _of_slices(
+    rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes, missing: np.ndarray, deviations: np.ndarray
+) -> Iterator[Group]:
+    """Compare each slice with the rest of its window, so that what all rows share cancels out.
+
+    `deviations` are the residuals given the row, less their mean in the window.
+    """
     slices, members = [], []
     for category, codes in zip(layout.categories, rows.codes, strict=True):
         if category.slices:
@@ -295,7 +299,7 @@ def _of_slices(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes, mi
         is_unseen, within = np.zeros((2, *known.shape), np.float32)
         is_unseen[discrete], within[discrete] = modes.look_up(rows.numbers[discrete], discrete)
         yield replace(contrast("unseen", is_unseen, within)[0], least_noise=0.4)  # This is the noise of a share of 20%.
-    group, inside = contrast("relation", rows.relation[: layout.sliced].clip(-1, 1) * known, known)
+    group, inside = contrast("relation", deviations.clip(-_SLICE_RESIDUAL, _SLICE_RESIDUAL) * known, known)
     kinds = rows.unbounded[: layout.sliced], rows.scores[: layout.sliced] - rows.relation[: layout.sliced]
     group.observed, group.expected = (
         scales.in_own_units(sums(np.where(missing, 0, some)) / inside).reshape(group.values.shape) for some in kinds
@@ -309,7 +313,7 @@ def slice_spreads(rows: Rows, layout: ColumnRoles) -> dict[tuple[str, str], floa
     for number, standard, residuals in zip(layout.numbers[: layout.sliced], rows.standard, rows.relation, strict=False):
         missing = np.isnan(standard)
         spreads["missing", number.name] = float(missing.std())
-        spreads["relation", number.name] = float((residuals.clip(-1, 1) * ~missing).std())
+        spreads["relation", number.name] = float((residuals.clip(-_SLICE_RESIDUAL, _SLICE_RESIDUAL) * ~missing).std())
     return spreads
 
 
@@ -330,8 +334,10 @@ def _of_categories(rows: Rows, layout: ColumnRoles) -> Iterator[Group]:
     def about(symptom: Symptom) -> Callable[[], list[Subject]]:
         return lambda: [Subject(symptom, c.name, value) for c in categories for value in c.common[: c.watched]]
 
-    # The mix of known values jumps in real streams whenever a campaign starts, so only a large jump is critical.
-    yield replace(_shares(about("share"), counts, size), units=_MIX_UNIT if layout.ordered else 1.0)
+    # Shares are taken among the rows with a known value, so that new values and missing cells do not move them.
+    known = np.repeat(_count(codes >= RARE), [category.watched for category in categories], 0)
+    values, units = _arcsine(counts, np.where(4 * known < size, np.nan, known)), _MIX_UNIT if layout.ordered else 1.0
+    yield Group(about("share"), values, _LEAST_SHARE_NOISE, counts / size, units=units)
     yield Group(about("absent"), (counts == 0).astype(float), np.inf, counts / size)
 
 

@@ -35,9 +35,15 @@ class ColumnRoles:
         return sum(not number.context for number in self.numbers)
 
     @cached_property
-    def has_context(self) -> bool:
-        """Say whether the user has named any context column."""
-        return self.watched < len(self.numbers) or any(category.context for category in self.categories)
+    def named_context_terms(self) -> np.ndarray:
+        """List the terms of the columns that the user has named as context."""
+        named = [number.context for number in self.numbers] + [category.context for category in self.categories]
+        return np.flatnonzero(np.array([*named, False])[self.owners])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Return the names of the numbers, and then of the categories."""
+        return [number.name for number in self.numbers] + [category.name for category in self.categories]
 
     @cached_property
     def cycles(self) -> list[int]:
@@ -133,7 +139,7 @@ class Scales:
     def scores(self, standard: np.ndarray) -> np.ndarray:
         """Return the scores of the first columns, from an array of shape (columns, rows)."""
         count = len(standard)
-        scores = _signed_log(standard / self.softness[:count])
+        scores = signed_log(standard / self.softness[:count])
         scores -= self.mean[:count]
         scores *= self.gain[:count]
         return scores
@@ -145,7 +151,8 @@ class Scales:
         return self.origin[:count] + np.copysign(np.expm1(np.abs(logs)), logs) * (self.softness * self.spread)[:count]
 
 
-def _signed_log(values: np.ndarray) -> np.ndarray:
+def signed_log(values: np.ndarray) -> np.ndarray:
+    """Return log(1 + |x|) with the sign of x."""
     return np.copysign(np.log(np.abs(values) + 1), values)
 
 
@@ -163,10 +170,10 @@ def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
 
     def loss(option: tuple[float, float]) -> float:
         scaled = (sample - option[0]) / spread / option[1]
-        return np.log(_signed_log(scaled).std() * option[1]) + np.log1p(np.abs(scaled)).mean()
+        return np.log(signed_log(scaled).std() * option[1]) + np.log1p(np.abs(scaled)).mean()
 
     origin, softness = options[0] if is_tied else min(options, key=loss)
-    logs = _signed_log((known - origin) / spread / softness)
+    logs = signed_log((known - origin) / spread / softness)
     return origin, spread, softness, logs.mean(), 1 / logs.std() if np.ptp(logs) else softness
 
 

@@ -1,0 +1,106 @@
+"""Make a new incident of ranked findings: choose what it shows, and what it follows until it resolves."""
+
+from latentwatch.alarms.causes import follows_from
+from latentwatch.alarms.state import Incident, OpenFinding, OpenIncident, ScoredWindow
+from latentwatch.alarms.whole_rows import with_blamed
+from latentwatch.core.findings import Finding, Severity
+from latentwatch.core.results import Feature, Verdict
+from latentwatch.core.wording import describe, headline
+
+# These were chosen by hand, to bound the size of the state and of a message.
+MAX_TRACKED = 32
+_MAX_SHOWN, _MAX_SUMMARISED = 5, 3
+
+
+def open_incident(
+    ranked: list[OpenFinding],
+    severity: Severity,
+    scored: ScoredWindow,
+    strongest: ScoredWindow | None,
+    times: dict[int, float | None],
+    prefix: str,
+) -> OpenIncident:
+    """Make one incident of some findings.
+
+    Args:
+        ranked: The findings, with the likeliest cause first.
+        severity: The highest severity among them.
+        scored: The window that opens the incident.
+        strongest: The highest-scoring window of the whole-row CUSUM, or None if that has not reached its threshold.
+        times: The time of each recent window, by its number.
+        prefix: The text that starts the incident's id.
+    """
+    ranked = _most_specific(ranked, severity)
+    firsts: dict[str, Finding] = {}
+    for one in ranked:
+        firsts.setdefault(one.finding.subject.column, one.finding)
+    cause, own = ranked[0].finding, {one.finding.subject.column for one in ranked if not one.is_indirect}
+    summarised, listed = _to_show(list(firsts.values()), own, scored.verdict)
+    shown = strongest if strongest and cause.subject.symptom == "rows" else scored
+    verdict = shown.verdict
+    summary, features = _words_of_rows(verdict) if cause.subject.symptom == "rows" else _words(summarised, listed)
+    incident = Incident(
+        id=f"{prefix}{scored.window}",
+        severity=severity,
+        slice=dict([cause.subject.slice]) if cause.subject.slice else None,
+        findings=tuple(listed[:_MAX_SHOWN]),
+        began_window=cause.began_window,
+        began_at=times.get(cause.began_window),
+        opened_window=scored.window,
+        opened_at=scored.time,
+        reference=verdict.reference,
+        rows=verdict.rows,
+        score=verdict.score,
+        p_value=verdict.p_value,
+        effect=cause.effect,
+        summary=summary,
+        features=features[:_MAX_SHOWN],
+        unusual_window=shown.window,
+        unusual_rows=verdict.unusual_rows,
+    )
+    # Broken relations of other columns do not keep the incident open. They end with the cause, and the next fault may
+    # break them again.
+    tracked = [one for one in ranked if one.finding.subject.column == cause.subject.column or not one.is_indirect]
+    owner = OpenIncident(
+        incident=incident,
+        tracked=tuple(tracked[:MAX_TRACKED]),
+        columns=tuple(firsts),
+        is_wide=len(firsts) > MAX_TRACKED,
+    )
+    return with_blamed(owner, (strongest or scored).verdict)
+
+
+def _most_specific(ranked: list[OpenFinding], severity: Severity) -> list[OpenFinding]:
+    """Keep only the steps if one has the incident's severity, because they say more and resolve sooner than a CUSUM."""
+    steps = [one for one in ranked if one.position is not None]
+    if any(one.finding.severity == severity for one in steps):
+        return steps
+    # A column's CUSUM that reaches its threshold now is a slow drift, and is not part of a sudden fault.
+    return [one for one in ranked if severity == "warning" or one.finding.subject.symptom != "drift"] or ranked
+
+
+def _to_show(findings: list[Finding], own: set[str], verdict: Verdict) -> tuple[list[Finding], list[Finding]]:
+    """Return the findings for the summary, and those for the list of columns.
+
+    `findings` has one for each column, with the cause first. The columns in `own` show more than a broken relation.
+    """
+    cause, predictors = findings[0], verdict.symptoms.statistics.predictors if verdict.symptoms else {}
+    certain = [one for one in findings if one is cause or one.subject.column in own]
+    if cause.subject.column not in own:  # The fault may then lie in any of the columns.
+        return certain, findings
+    unexplained = [one for one in findings if one in certain or not follows_from(cause, one, predictors)]
+    return unexplained, unexplained
+
+
+def _words(summarised: list[Finding], listed: list[Finding]) -> tuple[str, tuple[Feature, ...]]:
+    lines = [headline([one]) for one in summarised[:_MAX_SUMMARISED]]
+    if len(summarised) > _MAX_SUMMARISED:
+        lines.append(f"and {len(summarised) - _MAX_SUMMARISED} more")
+    return "; ".join(lines), tuple(
+        Feature(one.subject.column, round(one.evidence, 2), describe([one])) for one in listed
+    )
+
+
+def _words_of_rows(verdict: Verdict) -> tuple[str, tuple[Feature, ...]]:
+    first = "".join(f"{one.name}: {one.change or 'differs from the reference'}" for one in verdict.features[:1])
+    return verdict.summary or first, verdict.features
