@@ -8,6 +8,7 @@ import msgspec
 
 from latentwatch.alarms.batch import update_with_batches
 from latentwatch.alarms.budget import FalseAlarmBudget
+from latentwatch.alarms.cost import with_costs
 from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
 from latentwatch.core.results import Verdict
 
@@ -60,7 +61,7 @@ def evaluate(
     seen, alarms = [], []
     changes: list[Incident] = []
     for scored in windows:
-        state, changed = update_with_batches(state, scored, budget, prefix)
+        state, changed = with_costs(state, *update_with_batches(state, scored, budget, prefix), scored)
         seen.append(scored)
         alarms.append(bool(state.open))
         changes += changed
