@@ -15,10 +15,12 @@ from torch import Tensor
 
 from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.task import output_names
 from latentwatch.detection.symptoms import SymptomModel, fit_symptoms
 from latentwatch.fit_options import FitOptions
 
 STORED_GROUPS = "Symptoms", "SymptomsWithoutTimes"
+_MOST_OUTPUTS = 16  # Chosen by hand. Further scores of a model would crowd out its inputs.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class SymptomModels:
     @classmethod
     def fit(cls, schema: Schema, batch: Batch, options: FitOptions, *, ordered: bool) -> Self:
         """Fit the models on all rows of a reference. The components of vectors are left to the whole-row test."""
+        outputs = output_names(schema, options.prediction)[:_MOST_OUTPUTS]
         fit = partial(
             fit_symptoms,
             numeric=schema.numeric,
@@ -38,10 +41,10 @@ class SymptomModels:
             window=int(options.window_size),
             ordered=ordered,
             context=options.context,
-            slices=options.slices,
+            slices=(*options.slices, *outputs),  # A named column is never passed over in a wide table.
             seed=int(options.seed),
         )
-        components = schema.numeric[len(schema.scalars) :]
+        components = [name for name in schema.numeric[len(schema.scalars) :] if name not in outputs]
         main = fit(batch, skip=components)
         if not main.layout.periods:
             return cls(main)
