@@ -54,7 +54,11 @@ def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Ma
     if job.deployment.kind == "refit":
         changed, schema = plan_refit(manifest, job.deployment.options)
         batch = revise_batch(batch, manifest.schema, schema)
-        reference = detection.refit(replace(manifest, schema=schema), batch, job.device, changed)
+        quality = None
+        if manifest.task:  # Traffic has no labels, so what was learned from them is kept.
+            paths = repository.version_paths(job.monitor, manifest.version)
+            quality = load_version(manifest.version, paths, job.device)[0].fitted.quality
+        reference = detection.refit(replace(manifest, schema=schema), batch, job.device, changed, quality)
     else:
         options, rows = read_warmup_options(repository.current_path(job.monitor)), training_rows(batch)
         keywords = options.keywords_for(rows)
