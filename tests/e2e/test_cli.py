@@ -107,7 +107,7 @@ def test_demo(tmp_path):
     result = latentwatch("demo", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert re.search(
-        r'(?s)drift\.started.*price × \d+.*latentwatch_alarm{monitor="diamonds"} 1.*drift\.resolved',
+        r"(?s)started \(warning\):\s+table.*started \(critical\):\s+cut = Good: price × .*resolved \(critical",
         result.stdout,
     )
     assert not list(tmp_path.iterdir())

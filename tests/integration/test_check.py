@@ -70,7 +70,7 @@ def test_the_report_has_charts_for_each_incident_with_the_critical_one_first(fol
     monkeypatch.setattr(backtest, "_CHUNK_WINDOWS", 7)
     check(folder, capsys, report=folder / "report.html")
     (view,) = views
-    assert view.headline == "2 incidents in traffic.parquet (1 critical, 1 warning)."
+    assert view.headline == "1 critical incident and 1 warning in traffic.parquet."
     assert [(panel.incident.severity, panel.chart_data.window) for panel in view.panels] == [
-        (incident.severity, incident.unusual_window) for incident in view.incidents[::-1]
+        (incident.severity, incident.unusual_window) for incident in view.history[0].items[::-1]
     ]
