@@ -3,7 +3,6 @@
 import sys
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from latentwatch.cli.remote import call
 from latentwatch.cli.terminal import say, table
 from latentwatch.core.durations import write_duration
 from latentwatch.core.errors import LatentwatchError
-from latentwatch.data.manifest import MANIFEST_FILE, check_name, read_manifest
+from latentwatch.data.manifest import check_name
 from latentwatch.service.ui.words import clock
 
 _QUEUE_SECONDS = 120  # Chosen by hand. A command waits this long for a replica to start its deployment.
@@ -64,13 +63,13 @@ class MonitorsClient:
         else:
             say(f"{name} has no saved versions, because it is still learning or its folder is read-only.")
 
-    def publish(self, name: str, folder: Path) -> None:
+    def publish(self, name: str, folder: str | Path) -> None:
         """Upload the reference in `folder`, and wait until it is served."""
-        manifest = read_manifest(folder)
+        from latentwatch.service.registry.archive import pack  # These are slow to import.
+        from latentwatch.service.registry.location import reference_folder
+
         with tempfile.TemporaryFile() as archive:
-            with zipfile.ZipFile(archive, "w") as files:
-                files.writestr(MANIFEST_FILE, (folder / MANIFEST_FILE).read_bytes())
-                files.writestr(manifest.tensors_file, manifest.read_tensor_bytes(folder))
+            pack(reference_folder(folder), archive)
             archive.seek(0)
             self._await_deployment(name, self._call("PUT", name, content=archive, params={"wait": 0}))
 

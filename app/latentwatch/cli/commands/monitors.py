@@ -1,6 +1,5 @@
 """Declare the commands that change the monitors of a running service."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -44,7 +43,7 @@ def versions(name: Name, url: Url = DEFAULT_URL, token: Token = None) -> None:
 @app.command()
 def publish(
     name: Name,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a reference, such as models/NAME.")],
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A reference's folder or URL, such as models/NAME.")],
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:

@@ -2,19 +2,16 @@
 
 import asyncio
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 from latentwatch.alarms import Incident
 from latentwatch.core.errors import BadInput, BadReference, Conflict, TooLarge, UnknownMonitor
 from latentwatch.core.results import Feature
-from latentwatch.data.manifest import MANIFEST_FILE, Manifest, read_manifest
-from latentwatch.data.reference_files import write_reference
-from latentwatch.service.registry.folder_repository import is_fitted_version
+from latentwatch.data.manifest import Manifest
+from latentwatch.service.registry.archive import unpack
 from latentwatch.service.registry.history import first_row_since_incident, read_verdicts
 from latentwatch.service.registry.reconciler import undo_if_removed
 from latentwatch.service.registry.refit_options import plan_refit
@@ -26,9 +23,6 @@ from latentwatch.service.store.deployments import Deployment, DeploymentState, i
 from latentwatch.service.store.monitor import BACKLOG_BYTES
 from latentwatch.service.store.state import RegistryState
 
-MAX_REFERENCE_BYTES = 2 << 30
-
-_MAX_MANIFEST_BYTES = 64 << 20
 # A refit needs the largest of these hand-set sizes, so that half of its rows hold enough windows to calibrate on.
 _REFIT_WINDOWS = 20
 _REFIT_ROWS = 2000
@@ -43,19 +37,20 @@ async def publish(
     `upload` passes a zip file of the reference's folder, piece by piece, to the function that it is given.
     """
     name = monitor_store.name
-    is_new = not repository.exists(name)  # If it is removed during the upload, this request must not add it again.
+    # If it is removed during the upload, this request must not add it again.
+    is_new = not await asyncio.to_thread(repository.exists, name)
     with tempfile.TemporaryFile() as archive, tempfile.TemporaryDirectory() as folder:
         await upload(archive.write)
-        repository.require_writable(name)
-        version = await asyncio.to_thread(_unpack, archive, Path(folder))
+        await asyncio.to_thread(repository.require_writable, name)
+        version = await asyncio.to_thread(unpack, archive, Path(folder))
         if is_new:
-            repository.create(name)
+            await asyncio.to_thread(repository.create, name)
         try:
             await asyncio.to_thread(repository.stage, name, Path(folder), version)
         except BadReference as error:
-            if not repository.exists(name):
+            if not await asyncio.to_thread(repository.exists, name):
                 raise Conflict(f"{name} was removed meanwhile") from None
-            repository.discard_staged(name, version)
+            await asyncio.to_thread(repository.discard_staged, name, version)
             raise BadInput(str(error).replace(folder, "the archive")) from None
     return await _submit(repository, monitor_store, Deployment(kind="publish", version=version))
 
@@ -63,7 +58,7 @@ async def publish(
 async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, version: str | None) -> Deployment:
     """Submit an archived version. The default is the one that was served before the present one."""
     name = monitor_store.name
-    repository.require_writable(name)
+    await asyncio.to_thread(repository.require_writable, name)
     served = (await monitor_store.snapshot()).reference
     versions = [manifest.version for _, manifest in await asyncio.to_thread(repository.versions, name)]
     if version is None and (version := next((one for one in versions if one != served), None)) is None:
@@ -73,11 +68,11 @@ async def roll_back(repository: ModelRepository, monitor_store: MonitorStore, ve
     return await _submit(repository, monitor_store, Deployment(kind="rollback", version=version))
 
 
-def require_refit(repository: ModelRepository, name: str, manifest: Manifest) -> None:
+async def require_refit(repository: ModelRepository, name: str, manifest: Manifest) -> None:
     """Raise an error if the monitor cannot be refitted, whatever its rows are."""
     if is_placeholder(manifest.version):
         raise Conflict(f"{name} is still learning its first reference")
-    repository.require_writable(name)
+    await asyncio.to_thread(repository.require_writable, name)
 
 
 def unconfirmed(incidents: Sequence[Incident], accept: Collection[str] = ()) -> list[Incident]:
@@ -101,7 +96,7 @@ async def refit(
     has the fields of `FitOptions` that are to change.
     """
     name, given = monitor_store.name, dict(options or {})
-    require_refit(repository, name, manifest)
+    await require_refit(repository, name, manifest)
     fit, _ = plan_refit(manifest, given)
     most = BACKLOG_BYTES // (8 * manifest.schema.width)
     if rows is not None and rows > most:
@@ -151,15 +146,16 @@ async def _accept_incidents(monitor_store: MonitorStore, deployment: Deployment,
 async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: WarmupOptions) -> None:
     """Add a monitor that has no reference yet. One that is already learning starts again."""
     name = monitor_store.name
-    repository.require_writable(name)
-    if (folder := repository.get(name)) and not (folder.manifest and is_placeholder(folder.manifest.version)):
+    await asyncio.to_thread(repository.require_writable, name)
+    folder = await asyncio.to_thread(repository.get, name)
+    if folder and not (folder.manifest and is_placeholder(folder.manifest.version)):
         raise Conflict(f"{name} has a reference already; refit it, or remove it first")
     # The API accepts rows as soon as the options are saved, so a new monitor's state is cleared before that.
     # Either call fails if Redis is down, and then nothing has changed.
     await (monitor_store.snapshot() if folder else monitor_store.remove())
     if not folder:
-        repository.create(name)
-    repository.save_learning_options(name, options)
+        await asyncio.to_thread(repository.create, name)
+    await asyncio.to_thread(repository.save_learning_options, name, options)
     if folder:
         await monitor_store.remove()
 
@@ -196,38 +192,3 @@ async def _submit(repository: ModelRepository, monitor_store: MonitorStore, depl
     if await undo_if_removed(repository, monitor_store):
         raise Conflict(f"{monitor_store.name} was removed meanwhile")
     return deployment
-
-
-def _unpack(archive: IO[bytes], folder: Path) -> str:
-    """Check a reference's two files, write them to `folder`, and return the version. Other members are not read."""
-    try:
-        with zipfile.ZipFile(archive) as files:
-            manifests = [path for one in files.namelist() if (path := PurePosixPath(one)).name == MANIFEST_FILE]
-            if not manifests:
-                raise BadInput(f"the archive has no {MANIFEST_FILE}")
-            path = min(manifests, key=lambda path: len(path.parts))
-            (folder / MANIFEST_FILE).write_bytes(_read_member(files, path, _MAX_MANIFEST_BYTES))
-            try:
-                manifest = read_manifest(folder)
-            except BadReference as error:
-                raise BadInput(str(error).replace(str(folder), "the archive")) from None
-            tensors = _read_member(files, path.parent / manifest.tensors_file, MAX_REFERENCE_BYTES)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, OSError, UnicodeError) as error:
-        raise BadInput(f"expected a zip file of a reference's manifest and tensors: {error}") from None
-    if manifest.with_tensors(tensors) != manifest:
-        raise BadInput("the tensors are damaged: their checksum is not the one in the manifest")
-    if not is_fitted_version(manifest.version):
-        raise BadInput("the manifest is damaged: `fit` writes no such version")
-    write_reference(folder, manifest, tensors)
-    return manifest.version
-
-
-def _read_member(files: zipfile.ZipFile, path: PurePosixPath, limit: int) -> bytes:
-    member = files.getinfo(str(path))
-    # zipfile cannot limit the output of the other compression methods.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise BadInput(f"{path.name} must be stored or deflated")
-    if member.file_size > limit:
-        raise TooLarge(f"{path.name} may have at most {limit:,} bytes")
-    with files.open(member) as file:
-        return file.read(member.file_size)

@@ -17,6 +17,7 @@ from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.json_schema import BYTES
 from latentwatch.service.registry import operations
+from latentwatch.service.registry.archive import MAX_REFERENCE_BYTES
 from latentwatch.service.registry.warmup import MOST_ROWS, WarmupOptions
 from latentwatch.service.status import DeploymentReport, IncidentReport, MonitorStatus
 from latentwatch.service.store import MonitorStore
@@ -95,7 +96,7 @@ def routes(service: Service) -> APIRouter:
         """Add a monitor, or a new version of its reference, from a zip file of the manifest and the tensors."""
         monitor_store = store_of(name)
         deployment = await operations.publish(
-            repository, monitor_store, lambda write: receive(request, write, operations.MAX_REFERENCE_BYTES)
+            repository, monitor_store, lambda write: receive(request, write, MAX_REFERENCE_BYTES)
         )
         return await outcome(monitor_store, deployment.id, wait)
 
@@ -109,7 +110,7 @@ def routes(service: Service) -> APIRouter:
     @router.get("/refit", openapi_extra=spec(RefitPreview))
     async def preview_refit(name: str) -> Response:
         """Show what a refit would accept as normal, without starting one."""
-        operations.require_refit(repository, name, service.find(name).manifest)
+        await operations.require_refit(repository, name, service.find(name).manifest)
         incidents = (await service.status(name)).incidents
         return json_reply(RefitPreview(incidents, bool(operations.unconfirmed(incidents))))
 
