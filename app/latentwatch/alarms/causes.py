@@ -23,6 +23,9 @@ _TOTAL = "stuck", "clock"  # After one of these, nothing else that the column sh
 # Both are in standard deviations. A hint with more evidence than the first may be named as a cause. A step with more
 # than the second is unlikely to be a side effect.
 _STRONG_HINT, _CLEAR = 4.0, 10.0
+# These faults move their column by up to this many standard deviations, whatever their effect is. A missing value is
+# replaced by the column's mean, but a column may be stuck anywhere up to where its scores are clipped.
+_SHIFTS = {"missing": 1.0, "gaps": 1.0, "stuck": 12.0}
 _SLICE_HINT = 3.5  # A column has dozens of slices, so one of them often shows less evidence than this by chance.
 _FAR_LARGER = 2.0  # A change must be this many times the open incident's to count as another fault in the same column.
 
@@ -78,9 +81,9 @@ def _side_effect(owner: OpenIncident, new: Finding, predictors: Predictors) -> f
 def follows_from(cause: Finding, other: Finding, predictors: Predictors) -> bool:
     """Say whether a fault in the cause's column is enough to explain another column's broken relation."""
     influence = predictors.get(other.subject.column, {}).get(cause.subject.column, 0.0)
-    # A missing value is replaced by its column's mean, so it moves a prediction little, however many rows lack it.
-    shift = 1.0 if cause.subject.symptom in ("missing", "gaps") else _FAR_LARGER * max(1.0, cause.effect)
-    return other.effect < _FAR_LARGER * influence * shift
+    shift = _SHIFTS.get(cause.subject.symptom, _FAR_LARGER * max(1.0, cause.effect))
+    is_in_its_slice = cause.subject.slice is not None and other.subject.slice == cause.subject.slice
+    return is_in_its_slice or other.effect < _FAR_LARGER * influence * shift
 
 
 def began_with(owner: OpenIncident, new: Finding) -> bool:
@@ -115,7 +118,7 @@ def rank(
     everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
     whole = [one.finding for one in everything if not _has_slice(one)]
     slices: dict[str, OpenFinding] = {}
-    for one in sorted(filter(_has_slice, everything), key=lambda one: (one not in support, abs(one.step))):
+    for one in sorted(filter(_has_slice, everything), key=lambda one: abs(one.step)):
         if _is_confined(one.finding, whole):
             slices[one.finding.subject.column] = one
     kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)

@@ -1,5 +1,7 @@
 """Make a new incident of ranked findings: choose what it shows, and what it follows until it resolves."""
 
+from dataclasses import replace
+
 from latentwatch.alarms.causes import follows_from
 from latentwatch.alarms.state import Incident, OpenFinding, OpenIncident, ScoredWindow
 from latentwatch.alarms.whole_rows import with_blamed
@@ -71,9 +73,10 @@ def open_incident(
 
 
 def _most_specific(ranked: list[OpenFinding], severity: Severity) -> list[OpenFinding]:
-    """Keep only the steps if one has the incident's severity, because they say more and resolve sooner than a CUSUM."""
+    """Keep only the steps unless the severity rests on a CUSUM, because they say more and resolve sooner."""
     steps = [one for one in ranked if one.position is not None]
-    if any(one.finding.severity == severity for one in steps):
+    critical = [one for one in ranked if one.finding.severity == "critical"]
+    if steps and (not critical or any(one in steps for one in critical)):
         return steps
     # A column's CUSUM that reaches its threshold now is a slow drift, and is not part of a sudden fault.
     return [one for one in ranked if severity == "warning" or one.finding.subject.symptom != "drift"] or ranked
@@ -89,7 +92,18 @@ def _to_show(findings: list[Finding], own: set[str], verdict: Verdict) -> tuple[
     if cause.subject.column not in own:  # The fault may then lie in any of the columns.
         return certain, findings
     unexplained = [one for one in findings if one in certain or not follows_from(cause, one, predictors)]
-    return unexplained, unexplained
+    return ([_with_values(one, verdict) for one in unexplained],) * 2
+
+
+def _with_values(step: Finding, verdict: Verdict) -> Finding:
+    """Put a step as the verdict does, if that names the value at which its column is stuck, or the new values."""
+    plainer = {"stuck": "one_value", "absent": "new_value"}.get(step.subject.symptom)
+    for one in verdict.findings:
+        if (one.subject.column, one.subject.symptom) == (step.subject.column, plainer):
+            return replace(
+                one, severity=step.severity, began_window=step.began_window, effect=step.effect, evidence=step.evidence
+            )
+    return step
 
 
 def _words(summarised: list[Finding], listed: list[Finding]) -> tuple[str, tuple[Feature, ...]]:

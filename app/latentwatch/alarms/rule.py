@@ -53,7 +53,8 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     window_rate, recent = state.window_rate.after(scored.time), (*state.recent[1 - LONGEST :], now)
     windows = budget.in_windows(window_rate)
     column_cusums = update_column_cusums(state.column_cusums, _levels(verdict), now, windows)
-    steps = StepTest(state.history, symptoms, [number for number, _ in recent], windows) if symptoms else None
+    outputs = verdict.model.predictions if verdict.model else ()
+    steps = StepTest(state.history, symptoms, [number for number, _ in recent], windows, outputs) if symptoms else None
     predictors = symptoms.statistics.predictors if symptoms else {}
 
     followed = [_follow(one, scored, steps, column_cusums) for one in state.open]

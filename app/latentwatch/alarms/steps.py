@@ -46,11 +46,19 @@ def step_threshold(noise: np.ndarray, budget: float) -> float:
 
 
 class StepTest(StepEvidence):
-    """Find the steps and the absences in one window. `windows` are the numbers of the last few, this one last."""
+    """Find the steps and the absences in one window.
 
-    def __init__(self, history: History, symptoms: Symptoms, windows: list[int], budget: float) -> None:
+    `windows` are the numbers of the last few windows, this one last. `outputs` are the columns of the model's output.
+    """
+
+    def __init__(
+        self, history: History, symptoms: Symptoms, windows: list[int], budget: float, outputs: Iterable[str] = ()
+    ) -> None:
         super().__init__(history, symptoms, len(windows))
         self.windows, self.limit = windows, step_threshold(symptoms.noise, budget)
+        self._outputs = [i for name in outputs for i in self.statistics.by_column.get(name, ())]
+        if self._outputs:  # The model's output gets as much of the budget as all other columns together.
+            self.evidence[:, self._outputs] *= self.limit / step_threshold(symptoms.noise[:, self._outputs], budget)
         self.absences, self.gone = count_absences(history.absences, symptoms, windows[-1], budget)
 
     def history(self, recovered_columns: Iterable[str]) -> History:
@@ -157,7 +165,7 @@ class StepTest(StepEvidence):
         change = abs(math.expm1(-step)) if self.statistics.subjects[position].symptom in _LOGARITHMS else abs(step)
         effect, began = change * float(self.symptoms.units[position]), self.windows[-self.lengths[k]]
         finding = finding_at(self.symptoms, position, began, effect, self.evidence[k, position])
-        least = MATERIAL_EFFECT
+        least = EFFECT_FLOOR if position in self._outputs else MATERIAL_EFFECT
         if finding.observed:  # A share that has fallen to nothing gets no such allowance.
             least = self.statistics.critical_effects.get(position, least)
         if effect >= least and self._sharpness(k, position) >= _SUDDEN:

@@ -20,6 +20,7 @@ from latentwatch.detection.symptoms import SymptomModel, fit_symptoms
 from latentwatch.fit_options import FitOptions
 
 STORED_GROUPS = "Symptoms", "SymptomsWithoutTimes"
+_MAX_SHORT_VECTOR = 31  # Chosen by hand. A longer vector is an embedding, whose elements mean nothing one by one.
 _MOST_OUTPUTS = 16  # Chosen by hand. Further scores of a model would crowd out its inputs.
 
 
@@ -32,7 +33,7 @@ class SymptomModels:
 
     @classmethod
     def fit(cls, schema: Schema, batch: Batch, options: FitOptions, *, ordered: bool) -> Self:
-        """Fit the models on all rows of a reference. The components of vectors are left to the whole-row test."""
+        """Fit the models on all rows of a reference. The elements of long vectors are left to the whole-row test."""
         outputs = output_names(schema, options.prediction)[:_MOST_OUTPUTS]
         fit = partial(
             fit_symptoms,
@@ -42,9 +43,10 @@ class SymptomModels:
             ordered=ordered,
             context=options.context,
             slices=(*options.slices, *outputs),  # A named column is never passed over in a wide table.
+            elements=schema.numeric[len(schema.scalars) :],
             seed=int(options.seed),
         )
-        components = [name for name in schema.numeric[len(schema.scalars) :] if name not in outputs]
+        components = [name for name in _long_vector_elements(schema) if name not in outputs]
         main = fit(batch, skip=components)
         if not main.layout.periods:
             return cls(main)
@@ -101,6 +103,15 @@ class SymptomModels:
             name: _take(getattr(symptoms, name), positions, blank) for name, blank in blanks.items()
         }
         return replace(symptoms, statistics=statistics, without_times=True, **figures)
+
+
+def has_symptoms(schema: Schema) -> bool:
+    """Say whether a table has any column whose symptoms are measured."""
+    return bool(schema.categorical) or len(_long_vector_elements(schema)) < len(schema.numeric)
+
+
+def _long_vector_elements(schema: Schema) -> list[str]:
+    return [name for vector in schema.vectors if len(vector.elements) > _MAX_SHORT_VECTOR for name in vector.elements]
 
 
 def _timed_rows(window: Batch) -> Batch | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from latentwatch.core.steps import BEFORE
 from latentwatch.data.schema import Batch
-from latentwatch.detection.symptoms.calendar import find_calendar_columns, hourly_rows, usable_periods
+from latentwatch.detection.symptoms.calendar import CalendarColumn, find_calendar_columns, hourly_rows, usable_periods
 from latentwatch.detection.symptoms.columns import Category, Number, rank_values
 from latentwatch.detection.symptoms.model import FittedMoments, SymptomModel
 from latentwatch.detection.symptoms.nulls import fit_nulls
@@ -37,6 +37,7 @@ def fit_symptoms(
     context: Collection[str] = (),
     slices: Collection[str] = (),
     skip: Collection[str] = (),
+    elements: Collection[str] = (),
     seed: int = 0,
 ) -> SymptomModel:
     """Fit the symptom statistics of a table of at least 40 rows.
@@ -49,12 +50,16 @@ def fit_symptoms(
         ordered: Whether neighbouring rows depend on each other.
         context: Columns that explain the others, and are not watched themselves.
         slices: Categorical columns to slice by, besides those with few values.
-        skip: Columns to leave to the whole-row test, such as the components of a vector.
+        skip: Columns to leave to the whole-row test, such as the elements of an embedding.
+        elements: The elements of vectors. They stay in the whole-row test, so they are never calendar columns.
         seed: The seed for the random windows of the null.
     """
     rng = np.random.default_rng(seed)
     sample = table[np.sort(rng.permutation(len(table))[: min(_MAX_ROWS, _MAX_CELLS // (len(numeric) + 1) + 2000)])]
-    layout = _choose_layout(table, sample, numeric, categorical, ordered, set(context), set(slices), set(skip))
+    of_time = find_calendar_columns(sample, numeric[:MAX_NUMBERS], categorical[:MAX_CATEGORIES])
+    calendar = [column for column in of_time if column.name not in skip and column.name not in elements]
+    roles = set(context), set(slices), {*skip, *(column.name for column in calendar)}
+    layout = _choose_layout(table, sample, numeric, categorical, ordered, *roles, calendar)
     scales = Scales.fit(sample.numbers[:, layout.positions])
 
     # The regressions see the whole span of the reference. A null in time order needs rows that follow each other.
@@ -126,6 +131,7 @@ def _choose_layout(
     context: set[str],
     slices: set[str],
     skip: set[str],
+    calendar: list[CalendarColumn],
 ) -> ColumnRoles:
     """Choose each column's role. Within the limits, the columns that the user has named come first."""
 
@@ -133,9 +139,6 @@ def _choose_layout(
         eligible = [j for j, name in enumerate(names) if name not in skip]
         return sorted(sorted(eligible, key=lambda j: names[j] not in context | slices)[:most])
 
-    of_time = find_calendar_columns(sample, numeric[:MAX_NUMBERS], categorical[:MAX_CATEGORIES])
-    calendar = [column for column in of_time if column.name not in skip]
-    skip = skip | {column.name for column in calendar}
     numbers = [
         Number(
             numeric[j],

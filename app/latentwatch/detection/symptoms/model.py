@@ -33,7 +33,7 @@ class FittedMoments:
         term_spreads: Their standard deviations.
         hourly_rows: The usual number of rows in each hour of the day. It is empty if the times cannot tell the rate.
         recent_times: The first and the last time at which a window has the reference's end as its recent past.
-        depend_on_context: The positions in `ColumnRoles.names` of the columns that depend on the user's context columns.
+        depend_on_context: The columns that depend on the user's context, as positions in `ColumnRoles.names`.
     """
 
     term_means: np.ndarray
