@@ -30,7 +30,7 @@ from latentwatch.detection.reference.batch_null import BatchNull
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.state import FittedState
-from latentwatch.detection.reference.symptom_models import SymptomModels
+from latentwatch.detection.reference.symptom_models import SymptomModels, has_symptoms
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS
 from latentwatch.fit_options import FitOptions
 from latentwatch.flows import TrainedFlow, train_flow
@@ -159,10 +159,10 @@ def fit_reference(
 
 
 def _fit_symptoms(rows: Dataset, options: FitOptions, progress: StageProgress) -> SymptomModels | None:
-    """Fit the symptom models of a table, unless it has only vectors or its windows are too small to measure."""
+    """Fit the symptom models of a table, unless it has only long vectors or its windows are too small to measure."""
     if options.window_size < FEWEST_ROWS and (options.context or options.slices):
         raise BadInput(f"context columns and slices need windows of at least {FEWEST_ROWS} rows")
-    if options.window_size < FEWEST_ROWS or not (rows.schema.scalars or rows.schema.categorical):
+    if options.window_size < FEWEST_ROWS or not has_symptoms(rows.schema):
         return None
     progress("Fitting the columns", 0)
     return SymptomModels.fit(rows.schema, rows.batch, options, ordered=rows.order.kind == "time")
