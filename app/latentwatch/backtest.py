@@ -68,7 +68,7 @@ def replay_in_chunks(
     """
     manifest, state, first = reference.manifest, AlarmState(), 0
     budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
-    windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.width)))
+    windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.row_size)))
     for ordered in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
         if order_check:
             order_check.add(ordered.batch)

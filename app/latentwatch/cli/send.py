@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote
 
@@ -25,6 +26,7 @@ from latentwatch.data.chunked import OrderedBatch, read_sample, read_timed_batch
 from latentwatch.data.manifest import check_name
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema.photo_cells import photo_bytes
 from latentwatch.data.schema.tables import has_names
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.data.sources import open_rows
@@ -155,7 +157,7 @@ def _typed_bodies(
 ) -> Iterator[_Body]:
     """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON."""
     as_array = schema.image or schema.names_by_position(schema.width) == list(schema.numeric)
-    for ordered in read_timed_batches(schema, rows, _rows_at_once(schema.width), **read_options):
+    for ordered in read_timed_batches(schema, rows, _rows_at_once(schema.row_size), **read_options):
         batch = ordered.batch
         if order_check:
             order_check.add(batch)
@@ -181,6 +183,8 @@ def _records(schema: Schema, batch: Batch) -> list[Any]:
     for vector in schema.vectors:
         columns[vector.name] = batch.numbers[:, start : (start := start + vector.length)]
     columns.update(zip(schema.categorical, batch.categories.T, strict=True))
+    if batch.contents is not None:
+        columns.update(zip((column.name for column in schema.contents), batch.contents.T, strict=True))
     if schema.id_column and batch.ids is not None:
         columns[schema.id_column] = batch.ids
     if schema.time and batch.times is not None:  # Unlike a number, ISO 8601 means the same to every monitor.
@@ -212,6 +216,8 @@ def _json_bodies(rows: list[Any], positions: np.ndarray, ids: list[str] | None =
 
 
 def _plain(cell: object) -> object:
+    if isinstance(cell, Path):
+        return photo_bytes(cell)
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     return cell.tolist() if isinstance(cell, np.generic | np.ndarray) else str(cell)

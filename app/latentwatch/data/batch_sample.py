@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 from typing import IO
 
 import msgspec
@@ -20,6 +21,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, Unavailable
 from latentwatch.data.schema import Batch
+from latentwatch.data.schema.photo_cells import photo_bytes
 
 SAMPLE_ROWS = 50_000
 SAMPLE_BYTES = 20 << 20  # This is the size as JSON.
@@ -95,7 +97,10 @@ def _read_back(spool: IO[bytes], positions: np.ndarray) -> Iterator[Batch]:
 
 def _words(chunk: Batch) -> np.ndarray:
     """Return the cells that are not numbers, with shape (rows, columns)."""
-    return chunk.categories
+    if chunk.contents is None:
+        return chunk.categories
+    read = np.frompyfunc(lambda cell: photo_bytes(cell) if isinstance(cell, Path) else cell, 1, 1)
+    return np.column_stack([chunk.categories, read(chunk.contents)])
 
 
 def _json_size(chunk: Batch) -> int:

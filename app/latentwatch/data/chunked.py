@@ -15,9 +15,10 @@ from latentwatch.data.batch_sample import BatchSample, sample_batch
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of, extra_columns
+from latentwatch.data.schema.photo_cells import photo_bytes
 from latentwatch.data.schema.tables import Table
 from latentwatch.data.schema.times import TimeParser, find_time_parser
-from latentwatch.data.sources import open_rows
+from latentwatch.data.sources import open_rows, with_file_names
 
 _SORTED_VALUES = 1 << 17  # Chosen by hand. This many values are fetched from the sorted rows at a time.
 _NAMED_COLUMNS = 10  # A note lists at most this many columns.
@@ -100,12 +101,14 @@ def _as_stored(schema: Schema, source: ChunkReader, parser: TimeParser | None) -
             shown = ", ".join(map(repr, extra[:_NAMED_COLUMNS])) + (", ..." if len(extra) > _NAMED_COLUMNS else "")
             source.notes[f"Ignored columns that the reference lacks: {shown}."] = None
         times = parser.read(columns_of(schema, chunk)[parser.name]) if parser else None
-        yield OrderedBatch(batch_of_table(schema, chunk, start, times), np.arange(start, start + len(chunk)))
+        batch = with_file_names(batch_of_table(schema, chunk, start, times), source, start)
+        yield OrderedBatch(batch, np.arange(start, start + len(chunk)))
         start += len(chunk)
 
 
 def _sorted_on_disk(schema: Schema, batches: Iterable[OrderedBatch]) -> Iterator[OrderedBatch]:
     """Sort the rows by time with SQLite, which uses temporary files and little memory."""
+    encoder, count = msgspec.msgpack.Encoder(enc_hook=photo_bytes), len(schema.categorical)
     try:
         with closing(sqlite3.connect("")) as database:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE rows (time, position, numbers, words)")
@@ -113,16 +116,19 @@ def _sorted_on_disk(schema: Schema, batches: Iterable[OrderedBatch]) -> Iterator
                 batch = ordered.batch
                 assert batch.times is not None
                 ids = np.full(len(batch), None) if batch.ids is None else batch.ids
-                words = map(msgspec.msgpack.encode, np.column_stack([batch.categories, ids]).tolist())
+                cells = [batch.categories, *([] if batch.contents is None else [batch.contents]), ids]
+                words = map(encoder.encode, np.column_stack(cells).tolist())
                 numbers = (row.tobytes() for row in batch.numbers)
                 records = zip(batch.times.tolist(), ordered.rows.tolist(), numbers, words, strict=True)
                 database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", records)
             cursor = database.execute("SELECT * FROM rows ORDER BY time, position")
-            while found := cursor.fetchmany(max(1, _SORTED_VALUES // (schema.width + 16))):
+            while found := cursor.fetchmany(max(1, _SORTED_VALUES // (schema.row_size + 16))):
                 times, rows, packed, encoded = zip(*found, strict=True)
                 values = np.frombuffer(bytearray().join(packed), schema.dtype).reshape(len(found), len(schema.numeric))
                 text = np.array([msgspec.msgpack.decode(row) for row in encoded], object)
                 named = text[:, -1] if any(one is not None for one in text[:, -1]) else None
-                yield OrderedBatch(Batch(values, text[:, :-1], named, np.array(times)), np.array(rows))
+                contents = text[:, count:-1] if schema.contents else None
+                batch = Batch(values, text[:, :count], named, np.array(times), contents=contents)
+                yield OrderedBatch(batch, np.array(rows))
     except sqlite3.OperationalError as error:
         raise Unavailable(f"cannot sort the rows by time in the temporary folder (TMPDIR): {error}") from None
