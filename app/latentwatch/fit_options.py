@@ -4,6 +4,7 @@ The API and `--help` import this module, so it imports neither torch nor NumPy.
 """
 
 import math
+import os
 from numbers import Integral
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -41,7 +42,8 @@ DETECTOR_NAMES = ("auto", *PLAIN_DETECTORS)
 # The registry of flows imports torch too, so its names are repeated here. A test compares them.
 FLOW_NAMES = "auto", "identity", "whiten", "realnvp", "spline", "glow", "paper-realnvp"
 ORDERS = "auto", "time", "shuffle"
-COLUMN_TYPES = "number", "category", "id"
+COLUMN_TYPES = "number", "category", "id", "text", "image"
+ALL_COLUMNS = "*"  # In the option `encoder`, this key stands for every column that is not named.
 
 MAX_SEGMENT = 8192  # A segment is tested as one row, and this is the most values that a row may have.
 # These two were chosen by hand, far above any useful value, so that a mistake cannot use up the memory.
@@ -69,6 +71,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     types: dict[str, Annotated[str, _limits(enum=list(COLUMN_TYPES))]] = {}
+    encoder: str | dict[str, str] | None = None
     missing: tuple[str | int | float, ...] = ()
     context: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
@@ -99,6 +102,8 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         _check_choice("order", self.order, ORDERS)
         for column, kind in self.types.items():
             _check_choice(f"the type of the column {column!r}", kind, COLUMN_TYPES)
+        if not all(name and isinstance(name, str) for name in self.encoders.values()):
+            raise BadInput(option("encoder") + " must be auto, none, the name of a model or the path of its folder")
         if not MIN_ALPHA <= self.alpha < 1:
             raise BadInput(f"alpha must be at least {MIN_ALPHA:g} and below 1, not {self.alpha}")
         if (self.context or self.slices) and (self.detector != "auto" or self.segment > 1):
@@ -122,6 +127,7 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             flow="auto" if manifest.flow_losses else manifest.flow,
             alpha=manifest.alpha,
             order=manifest.requested_order,
+            encoder={one.name: one.encoder.name if one.encoder else "none" for one in manifest.schema.contents},
             context=manifest.context,
             slices=manifest.slices,
             prediction=manifest.prediction,
@@ -134,6 +140,18 @@ class FitOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     def window_size(self) -> int:
         """Return the size of a window: in rows, or in segments for a signal."""
         return usual_window(self.segment) if self.window is None else self.window
+
+    @property
+    def encoders(self) -> dict[str, str]:
+        """Return the option `encoder` by column."""
+        given = {} if self.encoder is None else self.encoder
+        named = given if isinstance(given, dict) else {ALL_COLUMNS: given}
+        return {column: os.fspath(one) if isinstance(one, os.PathLike) else one for column, one in named.items()}
+
+    @property
+    def encodes_images(self) -> bool:
+        """Tell whether rows that are images go through an encoder. Otherwise their pixels are watched."""
+        return any(name != "none" for name in self.encoders.values())
 
     def training_seconds(self) -> float | None:
         """Return the time that a flow may train for, or None if its budget is in steps."""

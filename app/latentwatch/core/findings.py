@@ -5,7 +5,7 @@ A suspect verdict has findings about its own window, and the alarm rule makes fi
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["critical", "warning"]
 
@@ -45,10 +45,26 @@ Described = Literal[
     "spread",  # The 5th and 95th percentiles went from `expected_range` to `observed_range`.
     "duplicates",  # One whole row occurs `count` times in `total` rows.
 ]
-Symptom = Literal[Measured, Accumulated, Described]
+# These are the shares of rows that are measured in a text, a photo or a long vector, which may also have "missing".
+Content = Literal[
+    "empty",  # The text is missing or blank.
+    "zero",  # The vector is all zeros.
+    "unreadable",  # The photo cannot be decoded.
+    "cut",  # Different texts have one length, which is `observed`.
+    "script",  # The text is in the script that the subject's value names.
+    "foreign",  # Most of the text's words are not in the reference.
+    "unfamiliar",  # The embedding is far from every row of the reference.
+    "distant",  # It is further from them than most of their own are.
+    "grown",  # It belongs to the group that the subject's value names by its typical words, or by a number.
+    "shrunk",  # It belongs to another group. The figures are the shares of this one.
+    "below",  # The measure that the subject's value names is low. It is about `observed`, and `expected` is its median.
+    "above",  # The same measure is high.
+]
+CONTENT: tuple[Content, ...] = get_args(Content)
+Symptom = Literal[Measured, Accumulated, Described, Content]
 
 # Only a fault in the column itself causes the direct symptoms. A fault in another column can cause the indirect ones.
-DIRECT: tuple[Symptom, ...] = "clock", "missing", "gaps", "stuck", "default", "median", "unseen", "absent"
+DIRECT: tuple[Symptom, ...] = "clock", "missing", "gaps", "stuck", "default", "median", "unseen", "absent", *CONTENT
 INDIRECT: tuple[Symptom, ...] = "relation", "scatter"
 
 

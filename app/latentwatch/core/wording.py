@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from latentwatch.core.content_wording import content_phrase
 from latentwatch.core.digits import write_numbers, write_shares
-from latentwatch.core.findings import Finding
+from latentwatch.core.findings import CONTENT, Finding
 
 
 def describe(findings: Sequence[Finding]) -> str:
@@ -44,6 +45,8 @@ def shorten(text: str, length: int = 60) -> str:
 def _phrase(finding: Finding) -> str:
     """Say what happened to the finding's column, without its name."""
     subject, observed = finding.subject, finding.observed
+    if subject.symptom in CONTENT:
+        return content_phrase(finding)
     match subject.symptom:
         case "absent":
             return (
