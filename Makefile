@@ -76,5 +76,5 @@ reproduce: .venv/.dev-installed
 	@touch $@
 
 .venv/.dev-installed: .venv/.installed
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench,gpu]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench,gpu,encoders]'
 	@touch $@
