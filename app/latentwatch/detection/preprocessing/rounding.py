@@ -16,7 +16,7 @@ from latentwatch.detection.preprocessing.stored import Stored, stored
 
 # These were chosen by hand. A smaller tie moves the ranks too little to matter.
 _LEAST_TIE_SHARE, _FEWEST_TIED_ROWS = 0.01, 8
-_NEAR = 0.05  # In standard deviations: half of the smallest effect that may open an incident.
+_NEAR = 0.1  # In standard deviations: the smallest effect that may open an incident.
 _REACH = 10  # In standard deviations. By Chebyshev's inequality, hardly 1% of a column can lie further out.
 
 
