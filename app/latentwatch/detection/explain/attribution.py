@@ -5,6 +5,7 @@ one that names columns by chance. They do not affect whether a window has drifte
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -15,9 +16,11 @@ from latentwatch.core.findings import Finding, Subject
 from latentwatch.core.results import Feature, OutlierRow
 from latentwatch.core.wording import describe, summarise
 from latentwatch.data.schema import Batch
+from latentwatch.detection.content.kind import ContentInput, DescribedBatch
 from latentwatch.detection.detectors.builtin.duplicates import Duplicates, most_repeated
 from latentwatch.detection.detectors.ensemble import Ensemble, PlacedGroup, RowFeatures
 from latentwatch.detection.explain.column_findings import ColumnInspector, Strengths
+from latentwatch.detection.explain.content_findings import inspect_content, lone_elements, score_as_one
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
 
 MAX_FEATURES = 20
@@ -38,12 +41,22 @@ class Explanation(NamedTuple):
     findings: tuple[Finding, ...] = ()
 
 
+class _Inspected(NamedTuple):
+    """Hold the findings about one content column in one window, and the rows that show them best."""
+
+    findings: list[Finding]
+    rows: np.ndarray
+
+
 class Explainer:
     """Explain the verdicts of one reference."""
 
     def __init__(self, preprocessor: Preprocessor, ensemble: Ensemble) -> None:
         self._preprocessor, self._names, self._ensemble = preprocessor, preprocessor.names, ensemble
         self._inspect = ColumnInspector(ensemble)
+        self._content = preprocessor.kind if isinstance(preprocessor.kind, ContentInput) else None
+        # Each content column is listed once, after the columns that the statistics see.
+        self._listed = (*self._names, *(one.source.name for one in (self._content.contents if self._content else ())))
         self._index: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def __call__(
@@ -68,11 +81,18 @@ class Explainer:
         strengths = self._strengths(components, placed_groups)
         own = np.maximum.reduce([strengths.shape, strengths.range, strengths.share])
         scores = np.hypot(own, self._relation_scores(batches, strengths, own, suspect)).round(2)
+        inspected: dict[tuple[int, int], _Inspected] = {}
+        if self._content:
+            scores, own, inspected = self._join_parts(self._content, batches, scores, own, suspect)
         ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
         outlier_scores = self._ensemble.outlier_score(row_features) if suspect.any() else np.empty(0)
 
-        names, ranked = np.array(self._names, object)[ranking].tolist(), np.take_along_axis(scores, ranking, 1).tolist()
+        names, ranked = (
+            np.array(self._listed, object)[ranking].tolist(),
+            np.take_along_axis(scores, ranking, 1).tolist(),
+        )
         for i, (batch, shown) in enumerate(zip(batches, ranked, strict=True)):
+            shown = [score for score in shown if score >= 0] if self._content else shown
             features = list(map(_plain_feature, names[i], shown))
             if not suspect[i]:
                 yield Explanation(tuple(features))
@@ -81,7 +101,11 @@ class Explainer:
             culprits = [rank for rank, column in enumerate(columns) if rank == 0 or own[i, column] > _STANDS_OUT]
             for rank in culprits[:_MAX_DESCRIBED]:
                 column = columns[rank]
-                by_column.append(self._inspect(batch, column, Strengths(*(kind[i, column] for kind in strengths))))
+                if (i, column) in inspected:
+                    by_column.append(inspected[i, column].findings)
+                else:
+                    found = self._inspect(batch, column, Strengths(*(kind[i, column] for kind in strengths)))
+                    by_column.append(list(map(self._with_listed_partner, found)))
                 features[rank] = Feature(names[i][rank], shown[rank], describe(by_column[-1]))
             whole_rows = []
             if _has_duplicate_rows(components[i], placed_groups):
@@ -89,11 +113,41 @@ class Explainer:
                 whole_rows = [Finding(Subject("duplicates"), count=count, total=len(batch))]
             others = int((own[i] > _STANDS_OUT).sum()) - len(by_column)
             summary = summarise(by_column, whole_rows, others, faint=shown[0] < _FAINT)
-            unusual = self._unusual_rows(batch, outlier_scores[i])
+            first = inspected.get((i, columns[0]))
+            best = first.rows if first and len(first.rows) else np.argsort(-outlier_scores[i], kind="stable")
+            unusual = self._unusual_rows(batch, best)
             yield Explanation(tuple(features), summary, unusual, tuple(chain(whole_rows, *by_column)))
 
-    def _unusual_rows(self, batch: Batch, scores: np.ndarray) -> tuple[OutlierRow, ...]:
-        rows, step = np.argsort(-scores, kind="stable")[:_MAX_UNUSUAL_ROWS], self._preprocessor.kind.rows_per_item
+    def _join_parts(
+        self, kind: ContentInput, batches: list[Batch], scores: np.ndarray, own: np.ndarray, suspect: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[tuple[int, int], _Inspected]]:
+        """Add one score for each content column, and give its parts a negative one, so that they are not listed.
+
+        The few elements of a vector that alone have changed keep their scores, since their names say where to look.
+        """
+        joined, inspected = np.column_stack([score_as_one(scores[:, parts]) for parts in kind.parts]), {}
+        is_listed = np.ones(scores.shape, bool)
+        for j, (column, parts) in enumerate(zip(kind.contents, kind.parts, strict=True)):
+            is_listed[:, parts] = False
+            for i in np.flatnonzero(suspect).tolist():
+                batch = batches[i]
+                assert isinstance(batch, DescribedBatch)
+                findings, evidence, rows = inspect_content(column, batch.descriptions[j])
+                inspected[i, len(self._names) + j] = _Inspected(findings, rows)
+                if column.source.kind == "vector" and len(alone := lone_elements(own[i, parts])):
+                    is_listed[i, parts[alone]] = True
+                    joined[i, j] = score_as_one(np.delete(scores[i, parts], alone)[None])[0]
+                joined[i, j] = max(joined[i, j], evidence)
+        scores, own = (np.hstack([np.where(is_listed, some, -1), joined.round(2)]) for some in (scores, own))
+        return scores, own, inspected
+
+    def _with_listed_partner(self, finding: Finding) -> Finding:
+        if self._content and finding.partner in self._content.owners:
+            return replace(finding, partner=self._content.owners[finding.partner])
+        return finding
+
+    def _unusual_rows(self, batch: Batch, ranked: np.ndarray) -> tuple[OutlierRow, ...]:
+        rows, step = ranked[:_MAX_UNUSUAL_ROWS], self._preprocessor.kind.rows_per_item
         return tuple(OutlierRow(row * step, None if batch.ids is None else batch.ids[row]) for row in rows.tolist())
 
     def _strengths(self, components: np.ndarray, placed_groups: list[PlacedGroup]) -> Strengths[np.ndarray]:

@@ -1,6 +1,6 @@
 """Read the rows of a reference, put them in order, and leave out the columns that cannot be monitored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.from_pandas import batch_of_table, columns_of
 from latentwatch.data.schema.infer import find_column
+from latentwatch.data.schema.infer_contents import with_implied_text
 from latentwatch.data.schema.model_columns import infer_schema_with_model
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.shapes import THUMBNAIL
@@ -24,6 +25,15 @@ from latentwatch.detection.inputs import InputKind, input_kind
 from latentwatch.fit_options import FitOptions
 
 _MIN_ROWS = 40  # Chosen by hand. Fewer leave too few rows on each side of the split to calibrate anything.
+_MAX_ENCODED_ROWS = 20_000  # Chosen by hand. More texts or photos would take longer, and add little.
+_INDEPENDENT = Order("shuffle", "neighbouring rows are independent")
+
+
+@dataclass(frozen=True)
+class OrderSoFar(Order):
+    """The order that the other columns show before texts and photos are encoded, with the keys that may sort them."""
+
+    keys: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Dataset(NamedTuple):
@@ -36,7 +46,7 @@ class Dataset(NamedTuple):
 
 def read_reference(rows: Any, options: FitOptions, reading: ReadOptions) -> Dataset:
     """Read the user's rows, or a sample of a large file, and infer their schema and their order."""
-    with open_rows(rows, reading) as source:
+    with open_rows(rows, replace(reading, as_photos=options.encodes_images)) as source:
         schema, batch, order = _Reader(source, options, reading).read_all_or_sample()
     resized, notes = schema.resized or source.resized, [*source.notes, *schema.notes]
     if resized:
@@ -74,15 +84,15 @@ def with_own_column_names(options: FitOptions, schema: Schema) -> FitOptions:
     context = tuple(dict.fromkeys(find_column(name, list(kinds), "context") for name in options.context))
     slices = tuple(dict.fromkeys(find_column(name, list(kinds), "slices") for name in options.slices))
     for name in (*context, *slices):
-        if kinds[name] == "vector":
-            raise BadInput(f"the column {name!r} holds lists, so it can be neither context nor a slice")
+        if held := {"vector": "lists", "text": "text", "image": "photos"}.get(kinds[name]):
+            raise BadInput(f"the column {name!r} holds {held}, so it can be neither context nor a slice")
         if kinds[name] not in ("number", "category"):
             raise BadInput(f"the column {name!r} is left out, so it can be neither context nor a slice")
         if name in slices and kinds[name] == "number":
             raise BadInput(
                 f"slices are categories, and {name!r} is a number; give " + option("types", {name: "category"})
             )
-    if context and len(context) == len(schema.scalars) + len(schema.categorical):
+    if context and not schema.contents and len(context) == len(schema.scalars) + len(schema.categorical):
         raise BadInput("every column of numbers or categories is named as context, so none is left to monitor")
     return msgspec.structs.replace(options, context=context, slices=slices)
 
@@ -101,15 +111,28 @@ class _Reader:
         table, total, most = sampling.read_if_small(self.source, segment)
         _require_rows(total)
         if table is not None:
-            return self._convert(table, None)
+            return self._thinned(self._convert(table, None), total)
         positions = sampling.spread_runs(total, most, sampling.RUNS, segment)
         sample, how = self._sample(positions), f"{sampling.RUNS} contiguous runs"
         if (sample.order.sorted_by or self.options.order == "shuffle") and segment == 1:
             # Runs of a sorted file would miss every value that lies between them.
             positions, how = sampling.spread_runs(total, most, most), "single rows"
             sample = self._sample(positions)._replace(order=sample.order)
+        if sample.schema.contents and len(sample.batch) > _MAX_ENCODED_ROWS:
+            return self._thinned(sample, total)
         self.source.notes[f"Sampled {len(positions):,} of {total:,} rows, in {how} spread over the whole file."] = None
         return sample
+
+    def _thinned(self, rows: Dataset, total: int) -> Dataset:
+        """Keep only as many rows with text or photos as can be encoded in a few minutes."""
+        if not rows.schema.contents or len(rows.batch) <= _MAX_ENCODED_ROWS:
+            return rows
+        runs = _MAX_ENCODED_ROWS if rows.order.sorted_by or self.options.order == "shuffle" else sampling.RUNS
+        positions = sampling.spread_runs(len(rows.batch), _MAX_ENCODED_ROWS, runs)
+        self.source.notes[f"Sampled {len(positions):,} of {total:,} rows, spread over the whole file."] = None
+        if isinstance(order := rows.order, OrderSoFar):
+            order = replace(order, keys={name: codes[positions] for name, codes in order.keys.items()})
+        return Dataset(rows.schema, rows.batch[positions], order)
 
     def _sample(self, positions: np.ndarray) -> Dataset:
         return self._convert(join_tables(list(sampling.take(self.source.chunks(), positions))), positions)
@@ -118,7 +141,8 @@ class _Reader:
         """Convert a table to a dataset in time order. If it is a sample, `positions` are its rows in the file."""
         given = {name: getattr(self.options, name) for name in ("time", "ignore", "keep", "types", "missing")}
         model = self.options.prediction, self.options.label
-        schema = _require_columns(infer_schema_with_model(table, *model, **given, decimal=self.reading.decimal))
+        given |= {"decimal": self.reading.decimal, "as_photos": self.options.encodes_images}
+        schema = _require_columns(with_implied_text(infer_schema_with_model(table, *model, **given), table))
         chunks = iter([table]) if positions is None else self.source.chunks()
         parser = time_parser_of(schema, chunks, self.reading.dates)
         if parser:
@@ -148,7 +172,10 @@ def _order_of_rows(schema: Schema, batch: Batch, ignored: dict[str, np.ndarray],
 def _find_order(kind: InputKind, items: Batch, ignored: dict[str, np.ndarray]) -> Order:
     numbers = dict(zip(kind.column_names, kind.numeric_columns(items).T, strict=False))
     categories = dict(zip(kind.schema.categorical, map(_codes, items.categories.T), strict=True))
-    return find_order(numbers, categories, ignored)
+    if not kind.schema.contents:
+        return find_order(numbers, categories, ignored)
+    order = find_order(numbers, categories, ignored) if kind.column_names else _INDEPENDENT
+    return OrderSoFar(order.kind, order.reason, order.sorted_by, categories | ignored)
 
 
 def _without_rising_columns(schema: Schema, batch: Batch, declared: list[str]) -> tuple[Schema, Batch]:
