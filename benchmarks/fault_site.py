@@ -10,7 +10,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -24,6 +24,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.service.runtime.append_log import cut_torn_end, newest_part
 from latentwatch.service.runtime.embedded_redis import PrivateRedis, private_redis
 from latentwatch.service.runtime.harness import LocalReceiver, children_of, free_port, wait_for
+from latentwatch.service.runtime.harness_s3 import LocalS3
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.store.connection import key
 
@@ -31,13 +32,27 @@ MONITORS = "north", "south"
 BUDGET = "100000"  # in windows, so that the rule needs no clock
 API_FILES = 1024  # each API's limit on open files
 SILENT_CONNECTIONS = 1100
+S3_PAUSE_SECONDS = 12  # longer than the time-out of a request
 RECOVERY_SECONDS = 30  # generous, for a loaded machine
 
 
 class Site:
-    """The processes, and the faults that can befall them."""
+    """The processes, and the faults that can befall them.
 
-    def __init__(self, stack: ExitStack, folder: Path, rng: random.Random) -> None:
+    `models` is a folder, or a URL on `s3`. `api_options` are further options of `serve` for the two APIs.
+    While `calm` is set, the senders send no drift.
+    """
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        folder: Path,
+        rng: random.Random,
+        models: str,
+        s3: LocalS3 | None = None,
+        api_options: Sequence[str] = (),
+    ) -> None:
+        self.models, self.s3, self.calm = models, s3, threading.Event()
         self.rng, self.receiver = rng, stack.enter_context(LocalReceiver())
         self.folder, self.failovers = folder, 0
         self.url = f"unix://{folder}/redis.sock"  # a link, so that the one address can lead to another server
@@ -45,12 +60,15 @@ class Site:
         self.point_to(self.running_redis.enter_context(private_redis(self.state(0)))[1])
         self.client = stack.enter_context(redis.Redis.from_url(self.url, protocol=2))
         self.http = stack.enter_context(httpx.Client(trust_env=False, headers={"connection": "close"}))
-        serve = [sys.executable, "-P", "-m", "latentwatch", "serve", f"--models={folder}/models", f"--redis={self.url}"]
+        serve = [sys.executable, "-P", "-m", "latentwatch", "serve", f"--models={models}", f"--redis={self.url}"]
         serve += ["--lease=1s", "--keep-rows=100000000", f"--false-alarm-every={BUDGET}", "--max-window-age=1d"]
         self.ports = free_port(), free_port()
         api = ["sh", "-c", f'ulimit -n {API_FILES} && exec "$@"', "sh", *serve, f"--webhook={self.receiver.url}"]
+        api += api_options
         commands = [[*api, "--role=api", f"--port={port}", f"--state={folder}/api-{port}"] for port in self.ports]
         commands += [[*serve, "--role=scorer"]] * 2
+        # Each replica has a cache of its own, as it would on a machine of its own.
+        commands = [["env", f"XDG_CACHE_HOME={folder}/cache-{number}", *one] for number, one in enumerate(commands)]
         replicas = [stack.enter_context(SupervisedProcess("serve", command)) for command in commands]
         self.apis, self.supervisors = replicas[:2], replicas[2:]
 
@@ -111,27 +129,41 @@ class Site:
             return self.rng.choice(children).process.pid
 
         linux_only = {"fill the disk": self.fill_disk} if sys.platform == "linux" else {}
-        return linux_only | {
-            "kill an API": lambda: send_signal(one_of(self.apis), signal.SIGKILL),
-            "pause an API": lambda: self.pause(one_of(self.apis)),
-            "kill a scorer": lambda: self.catch_scorers_at_work(signal.SIGKILL),
-            "pause a scorer": lambda: self.catch_scorers_at_work(signal.SIGCONT),
-            "kill a scorer's supervisor": lambda: send_signal(one_of(self.supervisors), signal.SIGKILL),
-            "pause a scorer's supervisor": lambda: self.pause(one_of(self.supervisors)),
-            "kill Redis": self.redis.process.kill,
-            "restart Redis": self.redis.__exit__,
-            "pause Redis": lambda: self.pause(self.redis.process.pid),
-            "tear the private Redis's log": self.tear_log,
-            "tear a plain Redis's log": lambda: self.tear_log("--aof-load-truncated", "yes"),
-            "fail over": self.fail_over,
-            "open silent connections": self.open_silent_connections,
-            "the receiver fails": lambda: self.upset_receiver(500, 0),
-            "the receiver hangs": lambda: self.upset_receiver(204, 20),
-        }
+        with_s3 = {"pause S3": self.pause_s3} if self.s3 else {}
+        return (
+            linux_only
+            | with_s3
+            | {
+                "kill an API": lambda: send_signal(one_of(self.apis), signal.SIGKILL),
+                "pause an API": lambda: self.pause(one_of(self.apis)),
+                "kill a scorer": lambda: self.catch_scorers_at_work(signal.SIGKILL),
+                "pause a scorer": lambda: self.catch_scorers_at_work(signal.SIGCONT),
+                "kill a scorer's supervisor": lambda: send_signal(one_of(self.supervisors), signal.SIGKILL),
+                "pause a scorer's supervisor": lambda: self.pause(one_of(self.supervisors)),
+                "kill Redis": self.redis.process.kill,
+                "restart Redis": self.redis.__exit__,
+                "pause Redis": lambda: self.pause(self.redis.process.pid),
+                "tear the private Redis's log": self.tear_log,
+                "tear a plain Redis's log": lambda: self.tear_log("--aof-load-truncated", "yes"),
+                "fail over": self.fail_over,
+                "open silent connections": self.open_silent_connections,
+                "the receiver fails": lambda: self.upset_receiver(500, 0),
+                "the receiver hangs": lambda: self.upset_receiver(204, 20),
+            }
+        )
 
     def pause(self, pid: int) -> None:
         with paused(pid):
             self.rest(1.2, 2.5)
+
+    def pause_s3(self) -> None:
+        """Pause S3 until the replicas' requests have timed out. Rows must still be taken and judged then."""
+        self.await_rows("rows before S3 is paused")
+        self.await_scoring()
+        with paused(self.s3.child.process.pid):
+            self.rest(S3_PAUSE_SECONDS, S3_PAUSE_SECONDS)
+            scored = self.count("windows")
+            self.wait(lambda: (self.count("scored") > scored).all(), "verdicts without S3", 2 * RECOVERY_SECONDS)
 
     def catch_scorers_at_work(self, fate: signal.Signals) -> None:
         """Stop both while one holds a claim. One goes on; the other is killed, or woken once it has been overtaken."""

@@ -1,6 +1,10 @@
 """Two API and two scorer replicas under load, through random faults. Then the books must balance by row id.
 
 `--without fencing`, `idempotency` or `rewrite` runs a copy of the package with that guard cut out, which must fail.
+`--s3` keeps the models in a bucket, so that the replicas share no folder. `--changes` adds changes of reference.
+
+To add a source of rows, give `main` a sender like `send`, which returns the acknowledged rows by monitor and id. To add
+a fault, list it in `Site.faults`. An audit is a generator of what is wrong.
 """
 
 import asyncio
@@ -25,10 +29,13 @@ import numpy as np
 
 import latentwatch
 from common import parser
+from fault_changes import CHANGED, KINDS, Changes
 from fault_site import BUDGET, MONITORS, Site
 from latentwatch.backtest import replay
 from latentwatch.core.errors import Unavailable
+from latentwatch.service.registry.location import open_repository
 from latentwatch.service.runtime.embedded_redis import find_server
+from latentwatch.service.runtime.harness_s3 import BUCKET, LocalS3
 from latentwatch.service.store import MonitorStore, Store
 
 WINDOW = 64
@@ -49,7 +56,7 @@ def send(site: Site, sender: int, seed: int, stop: threading.Event) -> dict[str,
     rng, acknowledged = np.random.default_rng([seed, sender]), {name: {} for name in MONITORS}
     with httpx.Client(timeout=0.7, trust_env=False) as http:
         for request in itertools.takewhile(lambda _: not stop.wait(0.04), itertools.count()):
-            name, drifting = MONITORS[rng.integers(2)], time.monotonic() % 6 < 1.5
+            name, drifting = MONITORS[rng.integers(2)], time.monotonic() % 6 < 1.5 and not site.calm.is_set()
             rows = rng.normal([9 * drifting, 0], size=(rng.integers(1, 30), 2)).tolist()
             ids = [f"{sender}-{request}-{row}" for row in range(len(rows))]
             for port in itertools.islice(itertools.cycle(rng.permutation(site.ports)), 3000):
@@ -108,8 +115,31 @@ async def read_back(url: str, name: str) -> tuple:
     return windows, [] if pending is None else list(pending.ids), *documents
 
 
-def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged: dict[str, list]) -> Iterator[str]:
-    """What is wrong with one monitor's books."""
+def audit_verdicts(
+    references: list[latentwatch.Reference], rows: list, verdicts: list, incidents: list
+) -> Iterator[str]:
+    """Compare the verdicts and incidents with those of `check`, for each reference in turn. `rows` is by window."""
+    runs = [(version, list(run)) for version, run in itertools.groupby(verdicts, lambda verdict: verdict["reference"])]
+    if [version for version, _ in runs] != [reference.manifest.version for reference in references]:
+        yield f"the windows were judged by other versions than were asked for: {[version for version, _ in runs]}"
+        return
+    spans = []
+    for reference, (_, run) in zip(references, runs, strict=True):
+        first, stop = run[0]["window"], run[-1]["window"] + 1
+        offline = replay(reference, np.concatenate(rows[first:stop]), BUDGET)
+        for served, expected in zip(run, offline.window_documents(), strict=True):
+            same = all(served[field] == expected[field] for field in ("rows", "status", "drift", "alarm"))
+            if not same or abs(served["score"] - expected["score"]) > 1e-3:
+                yield f"window {served['window']} has another verdict than `check` gives"
+        replaced = stop if stop < len(verdicts) else None  # A new reference ends the open incidents.
+        for one in offline.incidents:
+            spans.append((first + one.opened_window, replaced if one.is_open else first + one.resolved_window))
+    if not spans or spans != [(one["opened_window"], one["resolved_window"]) for one in incidents]:
+        yield "there are no incidents, or others than `check` gives"
+
+
+def audit(site: Site, references: list[latentwatch.Reference], name: str, acknowledged: dict) -> Iterator[str]:
+    """What is wrong with the books of one monitor, which served these references in turn."""
     windows, pending, verdicts, incidents = asyncio.run(read_back(site.url, name))
     cut = [one for window in windows if window and window.ids is not None for one in window.ids]
     stored = Counter(cut + pending)
@@ -124,14 +154,8 @@ def audit(site: Site, reference: latentwatch.Reference, name: str, acknowledged:
     if lost:
         return
 
-    offline = replay(reference, np.array([acknowledged[one] for one in cut]), BUDGET)
-    for served, expected in zip(verdicts, offline.window_documents(), strict=True):
-        same = all(served[field] == expected[field] for field in ("rows", "status", "drift", "alarm"))
-        if not same or abs(served["score"] - expected["score"]) > 1e-3:
-            yield f"window {served['window']} has another verdict than `check` gives"
-    spans = [(one.opened_window, one.resolved_window) for one in offline.incidents]
-    if not spans or spans != [(one["opened_window"], one["resolved_window"]) for one in incidents]:
-        yield "there are no incidents, or others than `check` gives"
+    rows = [[acknowledged[one] for one in window.ids] for window in windows]
+    yield from audit_verdicts(references, rows, verdicts, incidents)
 
     def told() -> list[tuple]:
         """Each once, in the order in which they first came."""
@@ -166,31 +190,50 @@ def use_server(program: Path, folder: Path) -> None:
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
+def use_s3(stack: ExitStack, folder: Path) -> LocalS3:
+    """Start an S3 server. Its variables replace all others of AWS, so that nobody's own account is used."""
+    s3 = stack.enter_context(LocalS3(folder / "s3"))
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(s3.environment, XDG_CACHE_HOME=str(folder / "cache"))
+    return s3
+
+
 def main() -> None:
     options = parser(__doc__, data=False)
-    options.add_argument("--faults", type=int, default=200, help="each kind comes once in every 16")
+    options.add_argument("--faults", type=int, default=200, help="each kind comes once in every 16, or 17 with --s3")
     options.add_argument(
         "--server", type=Path, help="the redis-server or valkey-server to run; by default the one on PATH"
     )
     options.add_argument("--no-problem", action="store_true", help="provoke no problem, which saves two minutes")
+    options.add_argument("--s3", action="store_true", help="keep the models on SeaweedFS, and pause that too")
+    options.add_argument("--changes", action="store_true", help="publish, refit and roll back, each during a fault")
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--without", choices=GUARDS)
     asked = options.parse_args()
     rng, stop, met, errors = random.Random(asked.seed), threading.Event(), Counter(), []
-    rows = np.random.default_rng(asked.seed).normal(size=(4000, 2))
-    reference = latentwatch.fit(rows, WINDOW, "god2ks", "identity", projections=4, device="cpu")
+    reference, second = (
+        latentwatch.fit(rows, WINDOW, "god2ks", "identity", projections=4, device="cpu")
+        for rows in np.random.default_rng(asked.seed).normal(size=(2, 4000, 2))
+    )
+    due = {asked.faults * (step + 1) // 4: kind for step, kind in enumerate(KINDS)} if asked.changes else {}
+    if asked.changes and asked.faults < 4:
+        options.error("--changes needs at least 4 faults")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        s3 = use_s3(stack, folder) if asked.s3 else None
+        models = f"s3://{BUCKET}/faults" if s3 else str(folder / "models")
         for name in *MONITORS, REFUSED:
-            reference.save(folder / "models" / name)
+            with open_repository(models).replacing(name) as place:
+                reference.save(place)
         if asked.without:
             cut_out(asked.without, folder / "copy")
         if asked.server:
             use_server(asked.server, folder / "bin")
         print(subprocess.check_output([find_server(), "--version"], text=True).partition(" sha=")[0], flush=True)
-        site, pool = Site(stack, folder, rng), stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
+        site, pool = Site(stack, folder, rng, models, s3), stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
         stack.callback(stop.set)
-        fixed = threading.Event()
+        fixed, changes = threading.Event(), Changes(site, reference, second)
         if not asked.no_problem:
             pool.submit(send_refused, site, fixed, stop)
             site.wait(lambda: problems_told(site), "the problem to be told")
@@ -199,8 +242,12 @@ def main() -> None:
         kinds = (kind for _ in itertools.count() for kind in rng.sample(list(site.faults()), len(site.faults())))
         started = time.monotonic()
         try:
-            for kind in itertools.islice(kinds, asked.faults):
-                site.faults()[kind]()
+            for number, kind in enumerate(itertools.islice(kinds, asked.faults)):
+                if number in due:
+                    changes.make(due[number], meanwhile=site.faults()[kind])
+                    print(f"The {due[number]} met the fault '{kind}', and gave version {changes.served[-1]}.")
+                else:
+                    site.faults()[kind]()
                 met[kind] += 1
                 site.rest(0.2, 1.2)
             print(f"The faults took {time.monotonic() - started:.0f} s.")
@@ -217,7 +264,9 @@ def main() -> None:
         print(f"{site.count('duplicates').sum():,} retried requests were recognised")
         for name in MONITORS:
             acknowledged = {one: row for sender in senders for one, row in sender.result()[name].items()}
-            errors += [f"{name}: {error}" for error in audit(site, reference, name, acknowledged)]
+            references = [changes.references[one] for one in changes.served] if name == CHANGED else [reference]
+            errors += [f"{name}: {error}" for error in audit(site, references, name, acknowledged)]
+        errors += [f"{CHANGED}: {error}" for error in changes.audit()] if asked.changes else []
     print("\n".join(f"FAILED {error}" for error in errors[:20]) or "The books balance.")
     sys.exit(bool(errors))
 
