@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import latentwatch
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
@@ -133,3 +134,14 @@ def test_a_nightly_feed_is_not_silent_between_nights_but_is_when_it_stops():
         silent += [now / HOUR for one in started if one.kind == "silent_feed"]
     assert len(silent) == 1
     assert 49 + 36 <= silent[0] <= 49 + 3 * 25
+
+
+@pytest.mark.parametrize("as_batches", [False, True])
+def test_check_names_a_photo_by_its_file(tmp_path, capsys, as_batches):
+    models = ROOT / "tests/fixtures/format-1-inputs/models"
+    manifest = latentwatch.load(models / "tiles").manifest
+    (photos := tmp_path / "photos").mkdir()
+    for number in range(3 * manifest.window):
+        Image.fromarray(np.full(manifest.schema.image, 255 - number % 2, np.uint8)).save(photos / f"cat-{number}.png")
+    check_files(models, "tiles", [str(photos)], None, "cpu", as_batches=as_batches, as_json=False, report=None)
+    assert "Oddest   cat-" in capsys.readouterr().out
