@@ -95,7 +95,7 @@ def report_faults(reference: Reference, one: Source, files: list[pd.DataFrame], 
 
 
 def in_time_order(data: Path, flow: str, verbose: bool) -> None:
-    """Fit on the odd weeks of a year of flights, and judge each day of the even weeks."""
+    """Fit on the odd weeks of a year of flights, and judge every second day of the even weeks."""
     one, rows = source(data, "flights"), flights(data)
     rows = rows[[*FLIGHT_COLUMNS, "time_hour"]].sort_values("time_hour", kind="stable")
     day = (pd.to_datetime(rows.time_hour) - pd.to_datetime(rows.time_hour).min()).dt.days
