@@ -150,7 +150,9 @@ class ContentColumn:
         neighbours, found, names, previews = None, None, [], []
         if cells.embeddings.size:
             most = _ANCHORS[source.kind]
-            neighbours, found = Neighbours.fit(cells.embeddings[rows], rows, most, rng, ordered=ordered)
+            neighbours, found = Neighbours.fit(
+                cells.embeddings[rows], rows, most, rng, ordered=ordered, local=source.kind == "image"
+            )
             names = [""] * (neighbours.groups.max() + 1)
         if encoder and neighbours:
             anchors = source.cells(batch)[neighbours.rows].tolist()

@@ -14,6 +14,8 @@ from latentwatch.detection.inputs.table import TableInput
 
 _STATES = np.array([state.name.lower() for state in State], object)
 _SCRIPTS = np.array(SCRIPTS, object)
+# The other statistics look for relations between columns. Among random directions they would only add noise.
+_OF_ENCODED = "God2ks", "Distributions", "Ranges", "Shares", "Moments", "Repeats", "Unfamiliar"
 _LOGARITHMIC = "length", "size"
 
 
@@ -54,6 +56,9 @@ class ContentInput(TableInput):
         contents: The content columns.
         parts: For each of them, the positions of the item's columns that belong to it.
         owners: The content column that each of those belongs to, by name.
+        distance_columns: For each column with an encoder, the position of its distance.
+        group_columns: The position of its group.
+        is_only_encoded: Whether every monitored column has an encoder.
     """
 
     def __init__(self, table: InputKind, contents: Sequence[ContentColumn]) -> None:
@@ -70,6 +75,14 @@ class ContentInput(TableInput):
         places = {name: position for position, name in enumerate(self.column_names)}
         self.parts = [np.array([places[name] for name in names]) for names in members]
         self.owners = {name: one.source.name for one, names in zip(contents, members, strict=True) for name in names}
+        encoded = [(one, parts) for one, parts in zip(contents, self.parts, strict=True) if one.encoder]
+        self.distance_columns = [int(parts[len(one.measures)]) for one, parts in encoded]
+        self.group_columns = [int(parts[-1]) for _, parts in encoded]
+        self.is_only_encoded = sum(len(parts) for _, parts in encoded) == len(places)
+        if len(self.owners) == len(places) and all(one.source.kind != "vector" for one in contents):
+            self.default_flow = "whiten"  # The distances and the groups find what a trained flow would.
+        if encoded:
+            self.default_statistics = _OF_ENCODED if self.is_only_encoded else (*self.default_statistics, "Unfamiliar")
 
     def to_items(self, rows: Batch) -> DescribedBatch:
         """Describe the content columns, unless that was done, and add their numbers and categories to the rows."""

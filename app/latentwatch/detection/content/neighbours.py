@@ -8,7 +8,7 @@ The constants were chosen by hand, on Banking77 and CIFAR-10.
 
 import hashlib
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,6 +19,7 @@ from scipy.cluster.vq import kmeans2
 from latentwatch.compute.matmul import dense
 
 _NEIGHBOURS = 3  # The distance is the mean over this many of the nearest rows.
+_SURROUNDING = 10  # The spacing around a row is the mean over this many.
 _SAME = 0.005  # Within this share of the rows' variance, two embeddings are copies. It allows for reduced precision.
 _FREQUENT = 5  # A row with this many copies in the reference is familiar, however far it lies from the others.
 _BLOCKS = 8  # Rows in time order are cut into this many stretches.
@@ -44,6 +45,8 @@ class Neighbours:
         blocks: Each anchor's stretch of time. It is empty if the rows are independent.
         frequent: Marks the anchors that have many copies.
         groups: Each anchor's group. The largest group is 0.
+        spacings: Each anchor's own distance, if distances are measured against the spacing around them. Photos of some
+            subjects lie much closer together than others, whereas for texts this hid off-topic ones.
     """
 
     ranges: np.ndarray
@@ -52,10 +55,18 @@ class Neighbours:
     blocks: np.ndarray
     frequent: np.ndarray
     groups: np.ndarray
+    spacings: np.ndarray
 
     @classmethod
     def fit(
-        cls, embeddings: np.ndarray, rows: np.ndarray, most: int, rng: np.random.Generator, *, ordered: bool
+        cls,
+        embeddings: np.ndarray,
+        rows: np.ndarray,
+        most: int,
+        rng: np.random.Generator,
+        *,
+        ordered: bool,
+        local: bool,
     ) -> tuple[Self, Found]:
         """Choose at most `most` anchors, and describe the reference's own embeddings, which are at `rows`."""
         ranges = _ranges(embeddings)
@@ -70,7 +81,11 @@ class Neighbours:
             np.empty(0, np.int64) if blocks is None else blocks[firsts[chosen]],
             (copies[chosen] >= _FREQUENT) & (not ordered),  # In time order, the copies may be one burst.
             _groups(anchors, rng),
+            np.empty(0, np.float32),
         )
+        if local:
+            own = fitted.find(embeddings[firsts[chosen]], None if blocks is None else fitted.blocks)
+            fitted = replace(fitted, spacings=own.distances.clip(_SAME))
         return fitted, fitted.find(embeddings, blocks)
 
     def scaled(self, embeddings: np.ndarray) -> np.ndarray:
@@ -93,10 +108,14 @@ class Neighbours:
             if len(own_blocks):
                 block = torch.where(is_copy, own_blocks[closest], -1) if blocks is None else torch.tensor(blocks[some])
                 squares.masked_fill_(block[:, None] == own_blocks, torch.inf)
-            near, which = squares.topk(min(_NEIGHBOURS, len(self.anchors)), largest=False)
+            near, which = squares.topk(
+                min(_SURROUNDING if len(self.spacings) else _NEIGHBOURS, len(self.anchors)), largest=False
+            )
             is_frequent = is_copy & torch.from_numpy(self.frequent)[closest]
             # A reference with very few distinct rows may leave no neighbour. 2 is the distance of two random rows.
-            found.distances[some] = near.nan_to_num(posinf=2).mean(1).masked_fill(is_frequent, 0).numpy()
+            distances = near[:, :_NEIGHBOURS].nan_to_num(posinf=2).mean(1).masked_fill(is_frequent, 0).numpy()
+            spacing = self.spacings[which.numpy()].mean(1) if len(self.spacings) else 1
+            found.distances[some] = distances / spacing**0.5
             found.nearest[some] = torch.where(is_frequent, closest, which[:, 0]).numpy()
         return found
 

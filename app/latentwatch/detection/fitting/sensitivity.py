@@ -45,6 +45,8 @@ def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generat
         lines += _promises(manifest.smallest_shifts)
         if reference.fitted.symptoms.without_times:
             lines.append(f"Send {manifest.schema.time!r} with each row. Without it, daily and weekly cycles hide more.")
+    elif manifest.schema.contents:
+        pass  # A shift in standard deviations means nothing for text or photos.
     elif kind.has_raw_columns and (varying := [j for j, one in enumerate(bank.numbers.T) if len(np.unique(one)) > 2]):
         columns = rng.permutation(varying)[:_COLUMNS]
         shift = float(np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns]))

@@ -29,11 +29,12 @@ class InputKind(ABC):
     """
 
     unit: ClassVar[str] = "rows"  # The word for items in a message.
-    default_statistics: ClassVar[tuple[str, ...]]  # What the "auto" detector combines, each by its `stored_as` key.
+    default_statistics: tuple[str, ...]  # What the "auto" detector combines, each by its `stored_as` key.
     novelty_fusion_offset: ClassVar[float]  # The `fusion_offset` of the novelty statistic, in standard deviations.
     # The columns are the values that were sent, and not summaries of them. Only then are symptoms measured in them.
     has_raw_columns: ClassVar[bool] = True
 
+    default_flow: str = "auto"  # What the flow "auto" stands for.
     grid: tuple[int, ...] | None = None  # (height, width, channels), if an item's values lie on a grid.
     picture_shape: tuple[int, ...] | None = None  # (height, width) or (height, width, 3), if an item is a picture.
 

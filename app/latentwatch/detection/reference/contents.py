@@ -62,15 +62,20 @@ class Contents:
     def with_row_null(self, rows: Batch, in_bank: np.ndarray, table: RowConformal, kind: InputKind) -> Self:
         """Calibrate `novelty` on the reference's described rows. The whole-row scores are known only in the bank."""
         assert isinstance(rows, DescribedBatch)
-        own = [one.take(slice(None) if _is_only_encoded(kind) else in_bank) for one in rows.descriptions]
+        assert isinstance(kind, ContentInput)
+        own = [one.take(slice(None) if kind.is_only_encoded else in_bank) for one in rows.descriptions]
         scores = table.bank.numpy()
-        table_p = 1.0 if _is_only_encoded(kind) else conformal_p(np.sort(scores), scores) - 1 / (len(scores) + 1)
+        table_p = 1.0 if kind.is_only_encoded else conformal_p(np.sort(scores), scores) - 1 / (len(scores) + 1)
         return replace(self, row_null=np.sort(self._row_scores(own, table_p, in_reference=True)))
 
     def novelty(self, items: Batch, kind: InputKind, table_p: Callable[[Batch], np.ndarray]) -> np.ndarray:
-        """Return each row's p-value. `table_p` returns those of the whole-row scores, if they are needed."""
+        """Return each row's p-value. `table_p` returns those of the whole-row scores, if they are needed.
+
+        They are not if every column has an encoder, because the distances alone then judge a row best.
+        """
         assert isinstance(items, DescribedBatch)
-        others = 1.0 if _is_only_encoded(kind) else table_p(items)
+        assert isinstance(kind, ContentInput)
+        others = 1.0 if kind.is_only_encoded else table_p(items)
         return conformal_p(self.row_null, self._row_scores(items.descriptions, others, in_reference=False))
 
     def _row_scores(
@@ -114,9 +119,3 @@ class Contents:
         columns = [ContentColumn.from_arrays(parts[str(position)], encoders.get) for position in range(len(parts))]
         symptoms = ContentSymptoms(columns, Nulls(**nulls), manifest.order == "time") if nulls else None
         return cls(columns, files, symptoms, row_null)
-
-
-def _is_only_encoded(kind: InputKind) -> bool:
-    """Tell whether every monitored column has an encoder. The distances alone then judge a row, and do so best."""
-    assert isinstance(kind, ContentInput)
-    return len(kind.owners) == len(kind.column_names) and all(column.encoder for column in kind.contents)
