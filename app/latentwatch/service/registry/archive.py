@@ -11,13 +11,14 @@ from latentwatch.data.manifest import MANIFEST_FILE, Manifest, read_manifest
 from latentwatch.service.registry.file_cache import checksum_of
 from latentwatch.service.registry.repository import is_fitted_version
 
-MAX_REFERENCE_BYTES = 2 << 30
+MAX_REFERENCE_BYTES = 2 << 30  # This is for the tensors and the encoders together.
 _MAX_MANIFEST_BYTES = 64 << 20
 
 
 def checksums_of(manifest: Manifest) -> dict[str, str]:
     """Return the checksum of each file that a manifest names, by the file's name."""
-    return {Path(manifest.tensors_file).name: manifest.tensors_sha256}
+    encoders = {encoder.file: encoder.sha256 for encoder in manifest.schema.encoders}
+    return {Path(manifest.tensors_file).name: manifest.tensors_sha256} | encoders
 
 
 def pack(folder: Path, archive: IO[bytes]) -> None:
@@ -53,7 +54,7 @@ def unpack(archive: IO[bytes], folder: Path) -> str:
             for name, checksum in checksums_of(manifest).items():
                 room -= _extract(files, path.parent / name, folder, room)
                 if checksum_of(folder / name) != checksum:
-                    raise BadInput("the tensors are damaged: their checksum is not the one in the manifest")
+                    raise BadInput(f"{name} is damaged: its checksum is not the one in the manifest")
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, OSError, UnicodeError) as error:
         raise BadInput(f"expected a zip file of a reference's manifest and tensors: {error}") from None
     if manifest.tensors_file != f"tensors-{manifest.tensors_sha256:.12}.safetensors":

@@ -13,14 +13,16 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 import msgspec
 
 from latentwatch.core.errors import BadReference, Conflict, LatentwatchError
+from latentwatch.data.encoder_files import ENCODERS_GLOB, EncoderFile, is_intact
 from latentwatch.data.manifest import MANIFEST_FILE, Manifest, check_name, read_manifest
-from latentwatch.data.reference_files import replace_file, write_reference
+from latentwatch.data.reference_files import read_encoders, replace_file, write_reference
 from latentwatch.service.registry.repository import (
     ARCHIVED,
     CURRENT,
@@ -29,7 +31,6 @@ from latentwatch.service.registry.repository import (
     FolderStatus,
     ModelRepository,
     Slots,
-    is_fitted_version,  # noqa: F401
     is_name,
     read_servable_manifest,
     slots_of,
@@ -194,7 +195,9 @@ class _FolderSlots:
 
     def put(self, slot: str, source: Path, version: str) -> None:
         if source != (path := self.folder / slot):
-            write_reference(path, *_read_servable(source, version), root=self.folder)
+            manifest, tensors = _read_servable(source, version)
+            encoders = list(map(self._prefer_stored_copy, read_encoders(manifest, source)))
+            write_reference(path, manifest, tensors, root=self.folder, encoders=encoders)
         if slot == CURRENT:
             (path / WARMUP_FILE).unlink(missing_ok=True)
         elif os.access(path, os.W_OK):
@@ -205,6 +208,14 @@ class _FolderSlots:
 
     def delete(self, slot: str) -> None:
         shutil.rmtree(self.folder / slot, ignore_errors=True)
+
+    def _prefer_stored_copy(self, encoder: EncoderFile) -> EncoderFile:
+        """Return the encoder with the path of any monitor's copy, so that a link to that one is made."""
+        for path in self.repository.models.glob(f"*/{encoder.info.file}"):
+            with suppress(OSError):
+                if is_intact(path, encoder.info):
+                    return replace(encoder, path=path)
+        return encoder
 
 
 def _is_in_use(folder: Path) -> bool:
@@ -220,7 +231,12 @@ def _fingerprint(file: os.DirEntry[str]) -> tuple[int, int, int] | None:
         status = file.stat()
     except FileNotFoundError:  # It was replaced after it was listed.
         return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    # An encoder's file is shared, and each new link to it changes its ctime.
+    return (
+        status.st_ino,
+        status.st_size,
+        status.st_mtime_ns if fnmatch(file.name, ENCODERS_GLOB) else status.st_ctime_ns,
+    )
 
 
 def _read_servable(folder: Path, version: str | None = None) -> tuple[Manifest, bytes]:

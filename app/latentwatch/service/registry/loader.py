@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from latentwatch.compute.devices import run_on_device
 from latentwatch.core.errors import BadReference, LatentwatchError
 from latentwatch.core.logs import describe_error
-from latentwatch.data.schema import Batch
+from latentwatch.data.schema.from_numpy import blank_batch
 from latentwatch.detection import Reference, load
 
 
@@ -40,7 +39,6 @@ def _load_and_test(folder: Path, device: torch.device) -> Reference:
     """Load a reference and test one window. That also compiles the kernels, before real windows wait for them."""
     reference = load(folder, str(device))
     schema, rows = reference.manifest.schema, max(8 * reference.manifest.segment, fewest_rows(reference))
-    numbers = np.zeros((rows, schema.width - len(schema.categorical)), schema.dtype)
-    if math.isnan(reference.test(Batch(numbers, np.full((rows, len(schema.categorical)), None))).score):
+    if math.isnan(reference.test(blank_batch(schema, rows)).score):
         raise BadReference(f"the reference in {folder} cannot be used: it gives no score")
     return reference

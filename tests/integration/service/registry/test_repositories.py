@@ -1,19 +1,27 @@
 """One contract for a folder and a bucket, and what only a bucket can suffer. The bucket is on a real S3 server."""
 
 import hashlib
+import io
 import os
 import signal
 import time
 import uuid
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
+import msgspec
 import pytest
 
 import latentwatch
 from latentwatch.core.errors import BadInput, BadReference, Conflict, Unavailable
+from latentwatch.data.encoder_files import EncoderFile
 from latentwatch.data.manifest import read_manifest
+from latentwatch.data.reference_files import write_reference
+from latentwatch.data.schema.columns import Column, EncoderInfo
 from latentwatch.service.registry import bucket, catalog, file_cache, repository
+from latentwatch.service.registry.archive import pack, unpack
 from latentwatch.service.registry.bucket_repository import BucketRepository
 from latentwatch.service.registry.file_cache import FileCache
 from latentwatch.service.registry.folder_repository import FolderRepository
@@ -97,6 +105,35 @@ def test_a_replica_that_stalled_cannot_undo_later_changes(either, saved):
     assert other.get("a").manifest.version == saved[0][1]
 
 
+def test_an_encoder_travels_with_a_publish_and_is_stored_once(either, saved, tmp_path_factory, request):
+    weights = os.urandom(11 << 20)  # This is enough for an upload in several parts.
+    info, models = EncoderInfo("example", hashlib.sha256(weights).hexdigest()), either()
+    for name, (source, version) in zip("aab", saved, strict=False):
+        manifest, (sent, received) = read_manifest(source), map(tmp_path_factory.mktemp, ("sent", "received"))
+        columns = *manifest.schema.columns, Column(name="prompt", kind="text", encoder=info)
+        manifest = replace(manifest, schema=msgspec.structs.replace(manifest.schema, columns=columns))
+        write_reference(sent, manifest, manifest.read_tensor_bytes(source), encoders=[EncoderFile(info, weights)])
+        pack(sent, archive := io.BytesIO())
+        publish(models, name, (received, unpack(archive, received)))
+        assert version == archived(models, name)[0]
+    other = either()
+    copies = [
+        path / info.file for name in "ab" for one in archived(other, name) for path in other.version_paths(name, one)
+    ]
+    assert (len(copies) >= 3, len({path.stat().st_ino for path in copies}), copies[0].read_bytes() == weights) == (
+        True,
+        1,
+        True,
+    )
+    if isinstance(models, BucketRepository):
+        assert sum(info.sha256 in key for key in stored_files(*map(request.getfixturevalue, ("s3", "bucket_url")))) == 1
+    archive = io.BytesIO(archive.getvalue())
+    with zipfile.ZipFile(archive, "a") as files, pytest.warns(UserWarning, match="Duplicate"):
+        files.writestr(info.file, b"other weights")
+    with pytest.raises(BadInput, match=f"{info.file} is damaged"):
+        unpack(archive, tmp_path_factory.mktemp("damaged"))
+
+
 def test_a_released_reference_goes_through_a_bucket_unchanged(replica):
     released = FIXTURES / "format-1" / "parcels"
     publish(replica(), "a", (released, read_manifest(released).version))
@@ -146,12 +183,12 @@ def test_concurrent_writers_lose_no_update_and_no_file(replica, saved):
 
 
 def test_a_write_whose_reply_is_lost_keeps_its_files(replica, saved, monkeypatch):
-    models, replace = replica(), bucket.Bucket.replace
+    models, write = replica(), bucket.Bucket.replace
     models.create("a")
 
     def repeated(*arguments):  # The client sends the request again, and that one fails its condition.
-        monkeypatch.setattr(bucket.Bucket, "replace", replace)
-        replace(*arguments)
+        monkeypatch.setattr(bucket.Bucket, "replace", write)
+        write(*arguments)
 
     monkeypatch.setattr(bucket.Bucket, "replace", repeated)
     models.stage("a", *saved[0])
