@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable, spe
 from latentwatch.core.logs import describe_error, start_logging
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
+from latentwatch.detection.fitting.contents import without_downloads
 from latentwatch.service.parent_watchdog import end_with_parent
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
 from latentwatch.service.registry.jobs import DeploymentJob, JobResult
@@ -37,7 +39,8 @@ def run_job(job: DeploymentJob) -> JobResult:
             deployment, manifest, batch = asyncio.run(_read_training_rows(job))
             if batch is None:
                 return JobResult(deployment, error=deployment.error)
-            version = _fit_and_stage(job, repository, manifest, batch)
+            with without_downloads(lambda: _folders_with_encoders(repository, name)):
+                version = _fit_and_stage(job, repository, manifest, batch)
             deployment = replace(deployment, version=version)
         paths = [repository.current_path(name)] if deployment.in_place else [*repository.version_paths(name, version)]
         # A new copy must itself pass. A roll-back may be meant to repair the current copy, so it takes any that does.
@@ -47,6 +50,13 @@ def run_job(job: DeploymentJob) -> JobResult:
         return JobResult(deployment, error=spell(error, "http"), retryable=isinstance(error, Unavailable))
     except Exception as error:
         return JobResult(deployment, error=describe_error(error))
+
+
+def _folders_with_encoders(repository: ModelRepository, name: str) -> Iterator[Path]:
+    """Yield the folders of the references that have encoders, the monitor's own first."""
+    for other in dict.fromkeys([name, *repository.names()]):
+        if (status := repository.get(other)) and status.manifest and status.manifest.schema.encoders:
+            yield repository.current_path(other)
 
 
 def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Manifest, batch: Batch) -> str:
@@ -81,7 +91,7 @@ async def _read_training_rows(job: DeploymentJob) -> tuple[Deployment, Manifest,
             deployment, batch = await _read_refit_rows(monitor_store, deployment, manifest)
             return deployment, manifest, batch
         wanted = candidate_rows(deployment, await monitor_store.snapshot())[: deployment.rows]
-        batch = await read_rows(monitor_store, wanted, manifest.schema.width)
+        batch = await read_rows(monitor_store, wanted, manifest.schema.row_size)
         if batch is None or len(batch) < deployment.rows:
             raise BadInput("the rows are no longer in Redis")
         return deployment, manifest, batch
@@ -99,7 +109,7 @@ async def _read_refit_rows(
     # A whole incident may have come and gone between two of the reconciler's polls.
     deployment = replace(deployment, first_row=max(deployment.first_row, await first_row_since_incident(monitor_store)))
     wanted = candidate_rows(deployment, state)
-    if not (batch := await read_rows(monitor_store, wanted, manifest.schema.width)):
+    if not (batch := await read_rows(monitor_store, wanted, manifest.schema.row_size)):
         return replace(deployment, state=DeploymentState.WAITING, skipped_rows=len(wanted)), None
     verdicts = await read_verdicts(monitor_store, state.scored, state.scored, len(batch))
     if deployment.incidents:
