@@ -11,6 +11,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.core.quality import Metric
+from latentwatch.data.schema.batch import Batch
 from latentwatch.data.schema.coerce import as_category, is_missing_word
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.schema import Schema
@@ -95,3 +96,9 @@ def output_names(schema: Schema, prediction: Iterable[str]) -> tuple[str, ...]:
     columns = {column.name: column for column in schema.columns}
     names = dict.fromkeys(schema.own_name(name) or f"x{name}" for name in prediction)
     return tuple(element for name in names for element in columns[name].elements)
+
+
+def labels_as_text(batch: Batch) -> np.ndarray:
+    """Return each row's label as text or None, so that it can wait in a temporary file."""
+    cells = [None] * len(batch) if batch.labels is None else batch.labels
+    return np.array([None if cell is None else str(cell) for cell in cells], object)

@@ -49,11 +49,10 @@ def fit_quality(schema: Schema, batch: Batch, options: FitOptions, *, ordered: b
     targets, task, labels = components(schema, rows), None, np.zeros(0)
     labelled = rows
     if options.label:
-        assert batch.labels is not None
         declared = {normalize_name(name): kind for name, kind in options.types.items()}
         everything = batch[complete]
         task = infer_task(schema, everything, outputs, declared.get(normalize_name(options.label)), options.threshold)
-        labels = task.read_labels(batch.labels)
+        labels = task.read_labels(() if batch.labels is None else batch.labels)
         chosen = _sample(complete[np.isfinite(labels[complete])], most, ordered, rng)
         labelled, labels = batch[chosen], labels[chosen]
     inputs = Inputs.fit(schema, labelled, outputs, components(schema, labelled))

@@ -42,7 +42,7 @@ def infer_task(schema: Schema, batch: Batch, outputs: Sequence[str], declared: s
         cut: The threshold that the user gave, if any.
     """
     label = replace(next(column for column in schema.columns if column.name == schema.label), exact=True)
-    cells = pd.Series(batch.labels, dtype=object)
+    cells = pd.Series(batch.labels, range(len(batch)), object)
     names = read_categories(cells, label)
     counts = Counter(name for name in names if name is not None)
     decision, scores = _split_outputs(schema, batch, outputs, counts, declared)
