@@ -130,9 +130,15 @@ def test_it_follows_the_service_and_says_why_it_cannot(page, service):
 
     hostile.send(service, "live", 2, seed=1)
     state_becomes("ok")
-    hostile.send(service, "live", 3, seed=2, broken=True)
+    opened = hostile.send(service, "live", 3, seed=2, broken=True)["incident"]["opened_window"]
     state_becomes("critical")
     check_the_incident_is_shown_as_text(page)
+
+    page.locator(".incident .scroll").focus()
+    hostile.send(service, "live", 1, seed=3, broken=True)
+    page.clock.fast_forward(5000)
+    expect(page.locator(".incident .counter")).to_contain_text(f"({6 - opened} windows)")
+    expect(page.locator(".incident .scroll")).to_be_focused()
 
     page.context.set_offline(True)
     page.clock.fast_forward(5000)
@@ -154,7 +160,7 @@ def test_the_charts_catch_up_with_a_burst_and_the_counts_are_shown(page, service
 
 def test_a_fault_that_begins_early_in_a_slow_window_lies_in_the_range(page, service):
     hostile.send(service, "bins", 3, seed=1)
-    rows = hostile.rows(3 * WINDOW, seed=2).assign(refund=-0.01, plan=lambda f: f.plan.str.upper())
+    rows = hostile.rows(3 * WINDOW, seed=2).assign(refund=-5, plan=lambda f: f.plan.str.upper())
     send(service, "bins", rows[:10])
     began = time.time()
     time.sleep(1.1)  # This is the slow window. The page writes times to the second.
@@ -168,7 +174,7 @@ def test_a_fault_that_begins_early_in_a_slow_window_lies_in_the_range(page, serv
     )
     assert first <= began < last
 
-    for name, labels in ("refund", {"-0.01", "0"}), ("plan", set("abdABD")):
+    for name, labels in ("refund", {"-5"}), ("plan", set("abdABD")):
         chart = page.locator(".incident figure", has=page.locator(f"b:text-is('{name}')")).locator(".chart")
         figure_of(chart)
         assert labels <= set(chart.locator("svg text").all_text_contents())

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from latentwatch.alarms.events import Event, incident_event
+from latentwatch.alarms.run import incident_document
 from latentwatch.alarms.state import Incident
 from latentwatch.core.errors import TooLarge
 from latentwatch.core.results import Silence
@@ -123,4 +124,4 @@ def named_columns(incident: Mapping[str, Any]) -> list[str]:
 
 def incident_columns(incident: Incident) -> list[str]:
     """Return the columns that an incident says have changed."""
-    return named_columns(incident_event("", incident).data)
+    return named_columns(incident_document(incident))

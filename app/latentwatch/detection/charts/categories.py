@@ -40,7 +40,7 @@ class Categories:
         ranked = sorted(
             (v for v in pairs if pairs[v].any()), key=lambda v: (not named or v != named, -np.ptp(pairs[v]))
         )
-        shown = sorted(ranked[:_BARS], key=lambda value: -pairs[value][0])
+        shown = sorted(ranked if len(ranked) == _BARS + 1 else ranked[:_BARS], key=lambda value: -pairs[value][0])
         bars = [("(missing)" if value is None else shorten(value), pairs[value]) for value in shown]
         rest = {
             "(others)": sum((pairs[value] for value in before if value not in shown), np.zeros(2)),

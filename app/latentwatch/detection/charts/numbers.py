@@ -143,14 +143,14 @@ def _lone_values(before: np.ndarray, now: np.ndarray) -> np.ndarray:
 def _edges(before: np.ndarray, now: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return bin edges over the bulk of both sorted sides, and whether they are logarithmic.
 
-    More of the tails is left out for as long as they squeeze most different values into one bin.
+    More of the tails is left out if that stops them from squeezing most different values into one bin.
     """
     distinct = np.union1d(before, now)
     for tails in _TAILS:
         edges, logarithmic = _edges_without(tails, before, now, distinct)
         if np.histogram(distinct, edges)[0].max() <= max(1, len(distinct) / 2):
-            break
-    return edges, logarithmic
+            return edges, logarithmic
+    return _edges_without(_TAILS[0], before, now, distinct)
 
 
 def _edges_without(

@@ -17,6 +17,7 @@ Figure = dict[str, Any]
 
 _SIDES = "reference", "current"
 _LABEL_LENGTH = 18
+_LOGARITHMIC_RATIO = 30  # A scatter plot's height is logarithmic if its ends differ by more than this factor.
 
 
 def comparison_figure(comparison: Comparison) -> Figure:
@@ -86,14 +87,17 @@ def _scatter(scatter: Scatter) -> Figure:
             "name": side,
             **dict(zip("xy", getattr(scatter, side), strict=True)),
             "mode": "markers",
-            "marker": {"color": f"--{side}", "size": 4, "opacity": 0.7},
+            "marker": {"color": f"--{side}", "size": size, "opacity": opacity},
             "hoverinfo": "x+y",
         }
-        for side in _SIDES
+        for side, size, opacity in zip(_SIDES, (4, 5), (0.5, 0.9), strict=True)
     ]
     title = {"text": _plain(scatter.partner), "standoff": 4, "font": {"size": 11}}
     across = axis(title=title, fixedrange=True, nticks=6)
-    return figure(traces, xaxis=across, yaxis=axis(fixedrange=True, nticks=5), dragmode=False)
+    up, heights = axis(fixedrange=True, nticks=5), [*scatter.reference[1], *scatter.current[1]]
+    if 0 < min(heights, default=0) * _LOGARITHMIC_RATIO < max(heights, default=0):
+        up |= {"type": "log", "dtick": math.ceil(math.log10(max(heights) / min(heights)) / 5)}
+    return figure(traces, xaxis=across, yaxis=up, dragmode=False)
 
 
 def _plain(text: str) -> str:

@@ -107,7 +107,7 @@ class _Plot:
             | {"fillcolor": f"--{tone(one.severity)}-fill", "opacity": 0.14, "line": {"width": 0}}
             for one in self._incidents
         ]
-        x_axis = axis(showgrid=False, tickprefix="" if self._by_time else "#")
+        x_axis = axis(showgrid=False, tickangle=0, tickprefix="" if self._by_time else "#")
         return figure(traces, xaxis=x_axis, yaxis=y_axis, shapes=[*shapes, *shaded], hovermode="x", margin=_MARGIN)
 
     def _x_of(self, window: int | None) -> Any:

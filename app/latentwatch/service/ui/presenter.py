@@ -57,7 +57,7 @@ def monitor_headline(status: MonitorStatus) -> str:
     """Return the headline of the monitor's own page, where each incident and each problem has its own card."""
     if status.incidents:
         return f"{count_incidents(status.incidents)} {'is' if len(status.incidents) == 1 else 'are'} open."
-    return "The monitor cannot see all of its traffic." if status.state is Health.DEGRADED else headline(status)
+    return "A problem makes the verdicts doubtful." if status.state is Health.DEGRADED else headline(status)
 
 
 def key_figures(status: MonitorStatus) -> list[tuple[str, str]]:

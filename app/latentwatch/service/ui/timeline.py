@@ -51,11 +51,13 @@ class Timeline:
 
     @cached_property
     def columns(self) -> list[str]:
-        """List the monitored columns. Those with an incident come first, and then those that have changed."""
+        """List the monitored columns. Those with an incident at the end come first, and then by their darkest shade."""
         manifest = self.manifest
         own = manifest.schema.monitored if manifest.segment == 1 and not manifest.schema.image else ()
         names = [name for name in dict.fromkeys([*own, *self._cells]) if name not in manifest.context]
-        return sorted(names, key=lambda name: -max(self._cells.get(name, [_USUAL])))
+        shades = {name: self._cells.get(name, self._judged) for name in names}
+        at_end = {name: cells[-1] if cells[-1] >= SHADES.index("warning") else 0 for name, cells in shades.items()}
+        return sorted(names, key=lambda name: (-at_end[name], -max(shades[name])))
 
     def incidents_of(self, column: str | None) -> list[Incident]:
         """Return the incidents in the stretch that name a column, or all of them."""
@@ -79,8 +81,9 @@ class Timeline:
         return "".join(steps), round(1 - threshold / top, 3)
 
     def ticks(self) -> list[str]:
-        """Return the labels of evenly spaced places on the axis, from its start to its end."""
-        return [self._label(CELLS * tick // (_TICKS - 1)) for tick in range(_TICKS)]
+        """Return the labels of evenly spaced places on the axis, from its start to its end. Repeats are empty."""
+        labels = [self._label(CELLS * tick // (_TICKS - 1)) for tick in range(_TICKS)]
+        return [one if tick in (0, _TICKS - 1) or labels.count(one) == 1 else "" for tick, one in enumerate(labels)]
 
     @cached_property
     def _placed(self) -> list[tuple[Point, range]]:

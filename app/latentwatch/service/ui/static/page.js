@@ -3,7 +3,7 @@
 
 const REFRESH_MS = 5000;
 const main = document.querySelector("main");
-const served = new WeakMap([...main.children].map((section) => [section, section.outerHTML]));
+const served = new WeakMap([...main.children].map((section) => [section, contentOf(section)]));
 let loading;
 let isLoggedOut = false;
 
@@ -43,8 +43,12 @@ function show(page) {
   const charts = new Map([...main.querySelectorAll(".chart")].map((chart) => [chart.id, chart]));
   const sections = [...page.querySelector("main").children].map((section) => {
     const old = before.get(section.id);
-    if (old && (served.get(old) === section.outerHTML || isInUse(old))) return old;
-    served.set(section, section.outerHTML);
+    const content = contentOf(section);
+    if (old && (served.get(old) === content || isInUse(old))) {
+      for (const counter of section.querySelectorAll(".counter")) document.getElementById(counter.id).replaceWith(counter);
+      return old;
+    }
+    served.set(section, content);
     for (const details of section.querySelectorAll("details[id]")) {
       details.open = document.getElementById(details.id)?.open ?? details.open;
     }
@@ -65,6 +69,13 @@ function show(page) {
     if (main.children[position] !== section) main.insertBefore(section, main.children[position] ?? null);
   });
   for (const chart of charts.values()) if (!chart.isConnected && chart.drawn) Plotly.purge(chart);
+}
+
+// A counter changes at every refresh, so it is replaced by itself and does not count as content.
+function contentOf(section) {
+  const copy = section.cloneNode(true);
+  for (const counter of copy.querySelectorAll(".counter")) counter.textContent = "";
+  return copy.outerHTML;
 }
 
 function isInUse(section) {
