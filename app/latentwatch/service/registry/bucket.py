@@ -1,5 +1,6 @@
 """Read and write the objects under one prefix of S3, Google Cloud Storage or Azure Blob Storage, through obstore."""
 
+import logging
 import re
 import threading
 import time
@@ -17,6 +18,8 @@ from latentwatch.core.errors import BadInput, Conflict, Unavailable
 
 if TYPE_CHECKING:
     from obstore import UpdateVersion
+
+log = logging.getLogger(__name__)
 
 # These were chosen by hand. obstore's own defaults retry for three minutes, which would hide an outage.
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=5)}
@@ -40,11 +43,11 @@ class Bucket:
         self.url = url
         self._small, self._large = _connect(url, _SMALL_OBJECTS), _connect(url, _LARGE_OBJECTS)
         self.failure: str | None = None
-        self._failed_at, self._trying = 0.0, threading.Lock()
+        self._recorded_at, self._has_answered, self._trying = 0.0, False, threading.Lock()
 
     def read(self, key: str, known: "UpdateVersion | None" = None) -> "tuple[bytes, UpdateVersion] | None":
         """Return a small object and its revision, or None if that revision is the `known` one."""
-        with self._request(), suppress(exceptions.NotModifiedError):
+        with self._request(may_be_missing=True), suppress(exceptions.NotModifiedError):
             reply = self._small.get(key, options={"if_none_match": known["e_tag"]} if known else None)
             revision = _revision(reply.meta)
             return bytes(reply.bytes()), revision
@@ -58,7 +61,7 @@ class Bucket:
 
     def has(self, key: str) -> bool:
         """Return whether an object exists."""
-        with suppress(FileNotFoundError), self._request():
+        with suppress(FileNotFoundError), self._request(may_be_missing=True):
             return bool(self._small.head(key))
         return False
 
@@ -74,13 +77,14 @@ class Bucket:
 
     def download(self, key: str) -> Iterator[memoryview]:
         """Yield an object of any size, piece by piece."""
-        with self._request():
-            yield from map(memoryview, self._large.get(key).stream())
+        with self._request(may_be_missing=True):
+            for piece in self._large.get(key).stream():
+                yield memoryview(piece)
 
     def delete(self, keys: Iterable[str]) -> None:
         """Delete the objects that exist."""
         for key in keys:
-            with suppress(FileNotFoundError), self._request(writes=True):
+            with suppress(FileNotFoundError), self._request(writes=True, may_be_missing=True):
                 self._small.delete(key)
 
     def require_conditional_writes(self, prefix: str) -> None:
@@ -97,21 +101,23 @@ class Bucket:
                 self.delete([key])
 
     @contextmanager
-    def _request(self, *, writes: bool = False) -> Iterator[None]:
+    def _request(self, *, writes: bool = False, may_be_missing: bool = False) -> Iterator[None]:
         failure = self.failure
-        if failure and (time.monotonic() < self._failed_at + _REST_SECONDS or not self._trying.acquire(blocking=False)):
+        if failure and (
+            time.monotonic() < self._recorded_at + _REST_SECONDS or not self._trying.acquire(blocking=False)
+        ):
             raise Unavailable(failure)
         try:
             yield
-            self.failure = None
+            self._record(None)
         except (exceptions.BaseError, OSError) as error:
             code = _error_code(error)
             is_missing = isinstance(error, FileNotFoundError) or code.startswith("404")
             is_refused = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
-            if code in ("NoSuchBucket", "ContainerNotFound") or (is_missing and writes):
+            if code in ("NoSuchBucket", "ContainerNotFound") or (is_missing and not may_be_missing):
                 message = f"the bucket of {self.url} does not exist; create it, or correct its name"
             elif is_missing:
-                self.failure = None
+                self._record(None)
                 raise FileNotFoundError from None
             elif is_refused and writes:
                 raise Conflict(f"these credentials may not write to {self.url} ({code})") from None
@@ -122,11 +128,20 @@ class Bucket:
             else:
                 cause = _first_line(error)
                 message = f"cannot reach {self.url}; check its endpoint, region and credentials ({cause})"
-            self.failure, self._failed_at = message, time.monotonic()
+            self._record(message)
             raise Unavailable(message) from None
         finally:
             if failure:
                 self._trying.release()
+
+    def _record(self, failure: str | None) -> None:
+        """Record a request's outcome, and log when an outage starts or ends. The service's polls report nothing."""
+        if self._has_answered and failure and not self.failure:
+            log.error("%s", failure)
+        elif self._has_answered and self.failure and not failure:
+            log.info("%s answers again", self.url)
+        self.failure, self._recorded_at = failure, time.monotonic()
+        self._has_answered |= failure is None
 
 
 def _connect(url: str, timeouts: dict[str, str]) -> ObjectStore:

@@ -250,7 +250,7 @@ def test_errors_name_their_cause_and_no_secret(replica, saved, s3, bucket_url, m
         assert "hunter2" not in str(refusal.value)
 
 
-def test_an_outage_leaves_what_was_read_and_refuses_changes(replica, saved, s3, monkeypatch):
+def test_an_outage_leaves_what_was_read_and_refuses_changes(replica, saved, s3, monkeypatch, caplog):
     fit(replica(), "a", saved[0])
     monkeypatch.setitem(bucket._SMALL_OBJECTS, "timeout", "1s")
     monkeypatch.setitem(bucket._RETRIES, "max_retries", 0)
@@ -269,6 +269,7 @@ def test_an_outage_leaves_what_was_read_and_refuses_changes(replica, saved, s3, 
     finally:
         os.kill(s3.child.process.pid, signal.SIGCONT)
     wait_for(lambda: _succeeds(models.scan), "the end of the outage")
+    assert "cannot reach" in caplog.text
 
 
 def _succeeds(call):
