@@ -20,6 +20,7 @@ from latentwatch.detection.detectors.builtin.marginals import Distributions, Mom
 from latentwatch.detection.detectors.builtin.multivariate_mean import MultivariateMean
 from latentwatch.detection.detectors.builtin.novelty import Novelty
 from latentwatch.detection.detectors.builtin.residuals import Residuals, ScoreResiduals
+from latentwatch.detection.detectors.builtin.unfamiliar import Unfamiliar
 from latentwatch.detection.detectors.ensemble import Ensemble
 from latentwatch.detection.preprocessing import Inputs, Preprocessor
 from latentwatch.fit_options import PLAIN_DETECTORS
@@ -37,6 +38,7 @@ _BUILTIN: tuple[type[Statistic], ...] = (
     Novelty,
     Residuals,
     ScoreResiduals,
+    Unfamiliar,
 )
 
 STATISTICS = {statistic.stored_as: statistic for statistic in (*_BUILTIN, *_DETECTORS.values())}
