@@ -38,7 +38,7 @@ lower-bounds:
 
 # The next three are not part of CI, because they are slow to install or to run.
 chart: install .venv/.dev-installed
-	@scripts/ensure helm kube-apiserver etcd openssl prometheus seaweedfs
+	@scripts/ensure helm kubectl kube-apiserver etcd openssl seaweedfs
 	OMP_NUM_THREADS=1 .venv/bin/pytest tests/e2e/chart/check_*.py
 
 image:
@@ -47,7 +47,7 @@ image:
 
 faults-s3: install .venv/.dev-installed
 	@scripts/ensure seaweedfs ps
-	.venv/bin/python benchmarks/faults.py --s3 --changes --faults 18 --no-problem
+	.venv/bin/python benchmarks/faults.py --s3 --changes --faults 17 --no-problem
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
