@@ -103,6 +103,17 @@ def test_a_reference_in_time_order_allows_for_its_own_wandering(tmp_path):
     assert changes(run) == [("c", "critical", 21, 22), ("b", "critical", 22, None)]
 
 
+def test_a_few_rows_of_an_unseen_category_do_not_break_an_exact_relation():
+    def grades(levels):
+        noise = np.random.default_rng(len(levels)).normal(size=len(levels))
+        return pd.DataFrame({"grade": [f"g{level}" for level in levels], "years": levels, "noise": noise})
+
+    levels = np.random.default_rng(0).integers(1, 12, 500)
+    reference = latentwatch.fit(grades(levels), order="shuffle", flow="whiten", projections=10, window=50)
+    (window,) = judged(reference, grades([0, *levels[:19]])).windows
+    assert not [one for cause in window.verdict.causes for one in cause.findings if one.subject.symptom != "rows"]
+
+
 def test_a_reference_of_format_1_judges_batches_too():
     reference = latentwatch.load(ROOT / "tests/fixtures/format-1-inputs/models/tiles")
     (incident,) = judged(reference, np.full((100, *reference.manifest.schema.image), 255, np.uint8)).incidents

@@ -24,6 +24,7 @@ from latentwatch.detection.reference.scoring import P_FLOOR
 # Chosen by hand. With more rows, the whole-row test would only find changes that are too small to report.
 _WHOLE_ROW_ITEMS = 4096
 _CENTRE_WINDOWS = 256  # The centre of a statistic is its mean in this many random windows, so it has that error too.
+_STRAY_ROWS, _LARGEST_RESIDUAL = 3, 2.0  # This many rows may break a relation, each by the most that one row counts.
 _SAME_ROWS = 0.9  # Two columns are missing in the same rows if this share of those rows lacks both.
 _IGNORED = "gaps", "roughness", "unseen"  # The first two are about the order of rows, and the last is harmless alone.
 
@@ -79,6 +80,7 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
     deviations = symptoms.values - centres
     deviations -= deviations.clip(0, _usual_new_values(reference, symptoms, null.usual))
     deviations = np.where(table.rising, deviations.clip(0), np.abs(deviations))
+    deviations = (deviations - _stray_rows(symptoms, 1 / len(sample) + 1 / independent_rows)).clip(0)
     evidence = np.nan_to_num(deviations / np.maximum(error, spreads)).min(0)
     effects = np.nan_to_num(deviations.min(0) * symptoms.units)
     # A series that has only just left its usual range may be following the season, so that is a warning.
@@ -97,6 +99,21 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
     lacking = dict.fromkeys(one.subject.column for one in findings if one.subject.symptom == "missing")
     missing_with = _missing_together({name: _is_missing(schema, sample, name) for name in lacking})
     return BatchSymptoms(findings, len(table.subjects), table.by_column.keys(), table.predictors, missing_with)
+
+
+def _stray_rows(symptoms: Symptoms, one_row: float) -> np.ndarray:
+    """Return how far a few rows can move each statistic of a relation or a slice. `one_row` is the share of one row.
+
+    A healthy row with a category that the reference lacks breaks an exact relation, and the null has no such row.
+    In a small slice, two rows from a long tail look like a fault.
+    """
+    shift = _STRAY_ROWS * _LARGEST_RESIDUAL * one_row
+    kinds = np.array(["slice" if one.slice else one.symptom for one in symptoms.statistics.subjects])
+    # The scatter is a logarithm, and its unit is the size of the errors.
+    of_scatter = -np.log1p(-(shift / symptoms.units.clip(1e-9)).clip(max=0.99))
+    # A slice's statistic is a sum of values of at most 1, divided by √(rows of the window × (rows of the slice + 4)).
+    of_slice = _STRAY_ROWS * one_row * math.sqrt(symptoms.rows / (_STRAY_ROWS + 4))
+    return np.select([kinds == "relation", kinds == "scatter", kinds == "slice"], [shift, of_scatter, of_slice], 0.0)
 
 
 def _usual_new_values(reference: Reference, symptoms: Symptoms, usual: np.ndarray) -> np.ndarray:
