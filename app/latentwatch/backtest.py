@@ -4,18 +4,20 @@ The size of a chunk was chosen by hand. A larger one scores more windows togethe
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate
+from latentwatch.alarms.performance import PerformanceState
 from latentwatch.data.batch_sample import with_places
 from latentwatch.data.chunked import read_sample, read_timed_batches
 from latentwatch.data.schema import Batch
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import Reference
 from latentwatch.detection.batch import judge_batch
+from latentwatch.detection.quality.replay import LabelReplay
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_WINDOWS = 256
@@ -28,10 +30,12 @@ class Backtest(AlarmRun):
     Attributes:
         source_rows: The position in the input of each row, in the order in which the rows were tested.
         saved_rows: The rows of the windows that a report draws: the strongest of each incident, and the last.
+        performance: The state of the rule for measured quality. It is empty unless the rows have labels.
     """
 
     source_rows: np.ndarray
     saved_rows: dict[int, Batch]
+    performance: PerformanceState = field(default_factory=PerformanceState)
 
     def rows_of(self, window: int) -> Batch | None:
         """Return the rows of a window, or None if they were not saved for a report."""
@@ -69,6 +73,7 @@ def replay_in_chunks(
     manifest, state, first = reference.manifest, AlarmState(), 0
     budget, size = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every), manifest.window_rows
     windows_at_once = max(1, min(_CHUNK_WINDOWS, _CHUNK_VALUES // (size * manifest.schema.row_size)))
+    labels = LabelReplay(reference.fitted.quality, budget)
     for ordered in read_timed_batches(manifest.schema, rows, windows_at_once * size, **read_options):
         if order_check:
             order_check.add(ordered.batch)
@@ -80,13 +85,19 @@ def replay_in_chunks(
             )
             for i, (w, verdict) in enumerate(zip(windows, verdicts, strict=True))
         )
-        alarm_run = evaluate(state, scored, budget)
+        alarm_run = labels.add(evaluate(state, scored, budget), [window.batch for window in windows], ordered.rows)
         shown = {window - first for window in windows_to_show(alarm_run.changes, alarm_run.state)}
         shown.add(max(0, len(ordered) // size - 1))
         # Indexing with an array makes a copy, so that the rest of the chunk can be freed.
         saved_rows = {first + i: windows[i].batch[np.arange(len(windows[i]))] for i in shown if i >= 0}
         yield Backtest(
-            alarm_run.state, alarm_run.windows, alarm_run.alarms, alarm_run.changes, ordered.rows, saved_rows
+            alarm_run.state,
+            alarm_run.windows,
+            alarm_run.alarms,
+            alarm_run.changes,
+            ordered.rows,
+            saved_rows,
+            labels.state,
         )
         state, first = alarm_run.state, first + len(windows)
 
@@ -100,13 +111,15 @@ def replay_batches(
     """
     manifest, state = reference.manifest, AlarmState()
     budget = FalseAlarmBudget.parse(false_alarm_every or manifest.false_alarm_every)
+    labels = LabelReplay(reference.fitted.quality, budget)
     for window, rows in enumerate(batches):
         sample = read_sample(manifest.schema, rows, manifest.segment, **read_options)
         verdict, times = judge_batch(reference, sample.rows, sample.total, budget), sample.rows.times
         time = float(np.nanmax(times)) if times is not None and np.isfinite(times).any() else None
         run = evaluate(state, [ScoredWindow(window=window, time=time, verdict=verdict)], budget)
+        run = labels.add(run, [sample.rows], sample.positions)
         saved_rows = {window: with_places(sample.rows, sample.positions)}
-        yield Backtest(run.state, run.windows, run.alarms, run.changes, sample.positions, saved_rows)
+        yield Backtest(run.state, run.windows, run.alarms, run.changes, sample.positions, saved_rows, labels.state)
         state = run.state
 
 
@@ -115,14 +128,14 @@ def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
     state, windows, alarms, changes, positions = AlarmState(), [], [], [], []
     saved_rows: dict[int, Batch] = {}
     for chunk in chunks:
-        state = chunk.state
+        state, performance = chunk.state, chunk.performance
         windows += chunk.windows
         alarms += chunk.alarms
         changes += chunk.changes
         positions.append(chunk.source_rows)
         wanted = windows_to_show(changes, state) | {max(saved_rows, default=0)}
         saved_rows = {window: rows for window, rows in saved_rows.items() if window in wanted} | chunk.saved_rows
-    return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows)
+    return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows, performance)
 
 
 def windows_to_show(incidents: Iterable[Incident], state: AlarmState) -> set[int]:

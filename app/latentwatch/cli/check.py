@@ -12,11 +12,13 @@ import msgspec
 import numpy as np
 
 from latentwatch.alarms import AlarmState, Incident
+from latentwatch.alarms.performance.measure import metrics_of
 from latentwatch.backtest import Backtest, join_backtests, replay_batches, replay_in_chunks, windows_to_show
 from latentwatch.cli.check_batches import show_batch
 from latentwatch.cli.rows_of_files import name_row, warn_if_sorted
 from latentwatch.cli.terminal import say
 from latentwatch.core.errors import BadInput
+from latentwatch.core.quality import write_values
 from latentwatch.data.manifest import Manifest, check_name
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import load
@@ -102,12 +104,14 @@ class _Summary:
         self.incidents: dict[str, Incident] = {}
         self._manifest, self._state = manifest, AlarmState()
         self._rows = self._judged = self._drifted = 0
+        self._labelled = np.zeros(0)
         self._places = array("d")  # This holds each window's first row, last row and time.
         self._positions: dict[int, np.ndarray] = {}  # The file positions of some windows' rows.
 
     def add(self, chunk: Backtest) -> None:
         """Add the results of one chunk."""
         size, self._state = self._manifest.window_rows, chunk.state
+        self._labelled = chunk.performance.rows
         self.incidents.update((incident.id, incident) for incident in chunk.changes)
         self._rows += len(chunk.source_rows)
         for index, scored in enumerate(chunk.windows):
@@ -124,6 +128,9 @@ class _Summary:
         """Print the totals and each incident."""
         by_chance = f"chance alone gives about {self._manifest.alpha * self._judged:.1f}"
         say(f"Rows: {self._rows:,}. Windows judged: {self._judged:,}. Drifted: {self._drifted:,} ({by_chance}).")
+        if (task := self._manifest.task) and len(self._labelled):
+            measured, usual = write_values(metrics_of(task, self._labelled)), write_values(task.reference)
+            say(f"The last {len(self._labelled):,} labelled rows have {measured}. The reference has {usual}.")
         for count, incident in enumerate(self.incidents.values(), 1):
             say()
             verb, style = ("paged", "bold red") if incident.severity == "critical" else ("warned", "bold yellow")

@@ -22,6 +22,7 @@ import numpy as np
 from latentwatch.core.errors import BadInput, Unavailable
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.photo_cells import photo_bytes
+from latentwatch.data.task import labels_as_text
 
 SAMPLE_ROWS = 50_000
 SAMPLE_BYTES = 20 << 20  # This is the size as JSON.
@@ -58,7 +59,8 @@ def sample_batch(chunks: Iterable[Batch], segment: int = 1) -> BatchSample:
             for chunk in chunks:
                 total, size = total + len(chunk), size + _json_size(chunk)
                 database.executemany("INSERT INTO items VALUES (?)", zip(_sort_keys(chunk, segment).tolist()))
-                spool.write(len(packed := chunk.pack()).to_bytes(8) + packed)
+                labels = None if chunk.labels is None else labels_as_text(chunk).tolist()
+                spool.write(len(packed := msgspec.msgpack.encode((chunk.pack(), labels))).to_bytes(8) + packed)
             if not (items := total // segment):
                 raise BadInput(f"a batch needs at least {segment:,} rows" if total else "there are no rows")
             most = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES * items // size))
@@ -89,7 +91,8 @@ def _read_back(spool: IO[bytes], positions: np.ndarray) -> Iterator[Batch]:
     """Yield the spooled rows at these ascending positions."""
     start = spool.seek(0)
     while length := int.from_bytes(spool.read(8)):
-        chunk = Batch.unpack(spool.read(length))
+        packed, labels = msgspec.msgpack.decode(spool.read(length))
+        chunk = replace(Batch.unpack(packed), labels=None if labels is None else np.array(labels, object))
         low, high = np.searchsorted(positions, [start, start + len(chunk)])
         yield chunk[positions[low:high] - start]
         start += len(chunk)

@@ -19,6 +19,7 @@ from latentwatch.data.schema.photo_cells import photo_bytes
 from latentwatch.data.schema.tables import Table
 from latentwatch.data.schema.times import TimeParser, find_time_parser
 from latentwatch.data.sources import open_rows, with_file_names
+from latentwatch.data.task import labels_as_text
 
 _SORTED_VALUES = 1 << 17  # Chosen by hand. This many values are fetched from the sorted rows at a time.
 _NAMED_COLUMNS = 10  # A note lists at most this many columns.
@@ -116,7 +117,12 @@ def _sorted_on_disk(schema: Schema, batches: Iterable[OrderedBatch]) -> Iterator
                 batch = ordered.batch
                 assert batch.times is not None
                 ids = np.full(len(batch), None) if batch.ids is None else batch.ids
-                cells = [batch.categories, *([] if batch.contents is None else [batch.contents]), ids]
+                cells = [
+                    batch.categories,
+                    *([] if batch.contents is None else [batch.contents]),
+                    ids,
+                    labels_as_text(batch),
+                ]
                 words = map(encoder.encode, np.column_stack(cells).tolist())
                 numbers = (row.tobytes() for row in batch.numbers)
                 records = zip(batch.times.tolist(), ordered.rows.tolist(), numbers, words, strict=True)
@@ -126,9 +132,9 @@ def _sorted_on_disk(schema: Schema, batches: Iterable[OrderedBatch]) -> Iterator
                 times, rows, packed, encoded = zip(*found, strict=True)
                 values = np.frombuffer(bytearray().join(packed), schema.dtype).reshape(len(found), len(schema.numeric))
                 text = np.array([msgspec.msgpack.decode(row) for row in encoded], object)
-                named = text[:, -1] if any(one is not None for one in text[:, -1]) else None
-                contents = text[:, count:-1] if schema.contents else None
-                batch = Batch(values, text[:, :count], named, np.array(times), contents=contents)
+                named, labels = (one if any(cell is not None for cell in one) else None for one in text[:, -2:].T)
+                contents = text[:, count:-2] if schema.contents else None
+                batch = Batch(values, text[:, :count], named, np.array(times), contents=contents, labels=labels)
                 yield OrderedBatch(batch, np.array(rows))
     except sqlite3.OperationalError as error:
         raise Unavailable(f"cannot sort the rows by time in the temporary folder (TMPDIR): {error}") from None

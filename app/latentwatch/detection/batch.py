@@ -42,6 +42,8 @@ def judge_batch(reference: Reference, sample: Batch, total: int, budget: FalseAl
     whole_rows, verdict = verdict, replace(verdict, rows=total, sampled_rows=len(sample), symptoms=None)
     if verdict.status != "judged":
         return verdict
+    if quality := reference.fitted.quality:  # The estimates use the whole sample.
+        verdict = replace(verdict, performance=quality.estimate([sample])[0] if quality.estimator else None)
     symptoms = _compare(reference, sample, batches)
     causes = find_causes(symptoms, whole_rows, batches, ordered=ordered)
     changed = {one.name: one for cause in reversed(causes) for one in cause.features}
