@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from latentwatch.alarms.state import OpenFinding, OpenIncident
-from latentwatch.core.findings import DIRECT, Finding, Subject
+from latentwatch.core.content_findings import content_weight, is_side_effect
+from latentwatch.core.findings import CONTENT, DIRECT, Finding, Subject
 from latentwatch.core.steps import LONGEST
 
 Predictors = Mapping[str, Mapping[str, float]]  # This is the type of `SymptomTable.predictors`.
@@ -39,6 +40,9 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
         return new.severity == "warning" and (owner.is_wide or subject.column in columns)
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
         return True  # A wide incident tracks only some of its findings, and the others last a while.
+    if is_side_effect(new) and subject.column in _broken_columns(owner):  # noqa: SIM102
+        if new.severity == "warning" or new.began_window <= incident.opened_window + 1:
+            return True
     side_effect = _side_effect(owner, new, predictors) if found.is_indirect else 0.0
     return new.effect < max(_own_effect(owner, subject), side_effect)
 
@@ -105,7 +109,10 @@ def rank(
     # A new value opens an incident at once, and a change in its slice is the likelier cause.
     values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
     in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _STRONG_HINT]
-    findings = [*findings, *in_slices]
+    # The first sign of a change in text or photos may not be the one that describes it best.
+    contents = {one.finding.subject.column for one in findings if one.finding.subject.symptom in CONTENT}
+    beside = [one for one in support if one.finding.subject.column in contents and one.finding.evidence > _STRONG_HINT]
+    findings = [*findings, *in_slices, *beside]
     support = [one for one in support if not _has_slice(one) or one.finding.evidence >= _SLICE_HINT]
     columns = {one.finding.subject.column for one in findings}
     if all(one.is_indirect for one in findings):
@@ -130,6 +137,8 @@ def rank(
     def key(one: OpenFinding) -> tuple:
         column, symptom = one.finding.subject.column, one.finding.subject.symptom
         by_column = column in slicing, -direct.get(column, 0), -blames[column], column
+        if symptom in CONTENT:  # These come after "missing", and among themselves by their size.
+            return *by_column, True, _CLEAREST_FIRST.index("gaps"), -content_weight(one.finding)
         return *by_column, not _has_slice(one), _CLEAREST_FIRST.index(symptom), -one.finding.evidence
 
     return sorted(kept, key=key)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from latentwatch.alarms.causes import follows_from
 from latentwatch.alarms.state import Incident, OpenFinding, OpenIncident, ScoredWindow
 from latentwatch.alarms.whole_rows import with_blamed
-from latentwatch.core.findings import Finding, Severity
+from latentwatch.core.content_findings import clearest_content
+from latentwatch.core.findings import CONTENT, Finding, Severity
 from latentwatch.core.results import Feature, Verdict
 from latentwatch.core.wording import describe, headline
 
@@ -40,7 +41,9 @@ def open_incident(
     summarised, listed = _to_show(list(firsts.values()), own, scored.verdict)
     shown = strongest if strongest and cause.subject.symptom == "rows" else scored
     verdict = shown.verdict
-    summary, features = _words_of_rows(verdict) if cause.subject.symptom == "rows" else _words(summarised, listed)
+    summary, features = (
+        _words_of_rows(verdict) if cause.subject.symptom == "rows" else _words(summarised, listed, ranked)
+    )
     incident = Incident(
         id=f"{prefix}{scored.window}",
         severity=severity,
@@ -106,12 +109,20 @@ def _with_values(step: Finding, verdict: Verdict) -> Finding:
     return step
 
 
-def _words(summarised: list[Finding], listed: list[Finding]) -> tuple[str, tuple[Feature, ...]]:
-    lines = [headline([one]) for one in summarised[:_MAX_SUMMARISED]]
+def _words(
+    summarised: list[Finding], listed: list[Finding], ranked: list[OpenFinding]
+) -> tuple[str, tuple[Feature, ...]]:
+    def told(first: Finding) -> list[Finding]:
+        """Return what is said of a column. One finding alone may not tell what happened to text or photos."""
+        if first.subject.symptom not in CONTENT:
+            return [first]
+        return clearest_content(one.finding for one in ranked if one.finding.subject.column == first.subject.column)
+
+    lines = [headline(told(one)) for one in summarised[:_MAX_SUMMARISED]]
     if len(summarised) > _MAX_SUMMARISED:
         lines.append(f"and {len(summarised) - _MAX_SUMMARISED} more")
     return "; ".join(lines), tuple(
-        Feature(one.subject.column, round(one.evidence, 2), describe([one])) for one in listed
+        Feature(one.subject.column, round(one.evidence, 2), describe(told(one))) for one in listed
     )
 
 
