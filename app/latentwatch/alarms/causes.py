@@ -6,6 +6,7 @@ incident for the same cause against a new cause that goes unreported.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from latentwatch.alarms.state import OpenFinding, OpenIncident
 from latentwatch.core.content_findings import content_weight, is_side_effect
@@ -128,6 +129,8 @@ def rank(
     for one in sorted(filter(_has_slice, everything), key=lambda one: abs(one.step)):
         if _is_confined(one.finding, whole):
             slices[one.finding.subject.column] = one
+    for column in slices.keys() & {one.finding.subject.column for one in findings if _is_critical_slice(one)}:
+        slices[column] = replace(slices[column], finding=replace(slices[column].finding, severity="critical"))
     kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)
     direct = {one.finding.subject.column: 1 for one in kept if one.is_direct}
     direct |= {one.finding.subject.column: 2 for one in kept if one.finding.subject.symptom == "clock"}
@@ -148,6 +151,10 @@ def _has_slice(one: OpenFinding) -> bool:
     return one.finding.subject.slice is not None
 
 
+def _is_critical_slice(one: OpenFinding) -> bool:
+    return _has_slice(one) and one.finding.severity == "critical"
+
+
 def _is_confined(sliced: Finding, whole: Sequence[Finding]) -> bool:
     """Say whether the change in a slice is far larger than any that all the rows of its column show."""
     if sliced.subject.symptom == "missing":
@@ -156,4 +163,6 @@ def _is_confined(sliced: Finding, whole: Sequence[Finding]) -> bool:
     if any(one.subject.symptom in ("missing", "gaps") and one.evidence > sliced.evidence for one in own):
         return False
     broad = "level", "relation", "scatter", "roughness", "stuck", "default", "median"
-    return all(one.effect < 0.6 * sliced.effect for one in own if one.subject.symptom in broad)
+    # A change in a slice is diluted in the whole column, so the column seldom shows it more clearly than the slice.
+    shares = [(one, 0.3 if one.evidence > sliced.evidence else 0.6) for one in own if one.subject.symptom in broad]
+    return all(one.effect < share * sliced.effect for one, share in shares)

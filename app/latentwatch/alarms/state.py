@@ -84,7 +84,7 @@ class OpenFinding:
         before: The statistic's value before the step.
         step: The size of the step.
         recovery: The evidence that it has ended, as a share of what is needed.
-        with_unseen: Whether it is a step in a mean that came with unseen values. The statistic is then their share.
+        with_unseen: Whether the step came with unseen values. The statistic that is followed is then their share.
     """
 
     finding: Finding

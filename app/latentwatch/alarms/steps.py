@@ -161,8 +161,8 @@ class StepTest(StepEvidence):
 
     def _tracked(self, k: int, position: int) -> OpenFinding:
         """Return the finding for the step of length `lengths[k]` in the statistic at `position`."""
-        step = float(self.steps[k, position])
-        change = abs(math.expm1(-step)) if self.statistics.subjects[position].symptom in _LOGARITHMS else abs(step)
+        step, subject = float(self.steps[k, position]), self.statistics.subjects[position]
+        change = abs(math.expm1(-step)) if subject.symptom in _LOGARITHMS and not subject.slice else abs(step)
         effect, began = change * float(self.symptoms.units[position]), self.windows[-self.lengths[k]]
         finding = finding_at(self.symptoms, position, began, effect, self.evidence[k, position])
         least = EFFECT_FLOOR if position in self._outputs else MATERIAL_EFFECT
@@ -173,16 +173,17 @@ class StepTest(StepEvidence):
         return OpenFinding(finding=finding, position=position, before=float(self.before[k, position]), step=step)
 
     def _moved_with_unseen(self, position: int, is_sure: np.ndarray) -> OpenFinding | None:
-        """Return a material step in a column's mean that came with unseen values. It lasts for as long as they do.
+        """Return a material step in a column's mean or scatter that came with unseen values, and ends with them.
 
         Such values are harmless by themselves. But they show that the pipeline has changed, and when, so one plain
-        test of the mean is enough. If the mean is too noisy even for that, its measured step makes a warning.
+        test is enough. If the mean is too noisy even for that, its measured step makes a warning.
         """
         subject, k = self.statistics.subjects[position], int(self.evidence[:, position].argmax())
         unseen, means = self._tracked(k, position), self.statistics.means(subject.column, subject.slice)
         if unseen.finding.effect < _MANY_UNSEEN[bool(subject.slice)] or unseen.step < 0 or not means:
             return None
-        moved = self._clearest(means, is_sure & (self.from_past[:, means] >= _ONE_TEST))
+        tested = means + self.statistics.scatter(subject.column, subject.slice)
+        moved = self._clearest(tested, is_sure & (self.from_past[:, tested] >= _ONE_TEST))
         if not moved and self.lengths[k] == LONGEST:
             moved = self._tracked(k, min(means, key=self.noise[k].__getitem__))
             moved = replace(moved, finding=replace(moved.finding, severity="warning"))

@@ -69,6 +69,10 @@ class SymptomTable:
         """Return the positions of a numeric column's level and relation, in that order. A slice has only the latter."""
         return self._positions(column, ("level", "relation"), within)
 
+    def scatter(self, column: str, within: tuple[str, str] | None = None) -> list[int]:
+        """Return the position of a numeric column's scatter, as a list."""
+        return self._positions(column, ("scatter",), within)
+
     def locations(self, column: str) -> list[int]:
         """Return the positions of the statistics that move when a numeric column is shifted."""
         return self._positions(column, ("level", "relation", "low", "high"))

@@ -11,7 +11,7 @@ from latentwatch.core.steps import BEFORE, HISTORY, measure_steps
 from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.detection.symptoms import SymptomModel
 from latentwatch.detection.symptoms.calendar import DAY, HOUR, find_calendar_columns
-from latentwatch.detection.symptoms.statistics import keys_of
+from latentwatch.detection.symptoms.modes import keys_of
 from latentwatch.detection.symptoms.terms import encode_rows
 from support.symptoms import WINDOW, fit, scored, table
 

@@ -10,8 +10,9 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import CalendarColumn, find_calendar_columns, hourly_rows, usable_periods
 from latentwatch.detection.symptoms.columns import Category, Number, rank_values
 from latentwatch.detection.symptoms.model import FittedMoments, SymptomModel
+from latentwatch.detection.symptoms.modes import find_modes
 from latentwatch.detection.symptoms.nulls import fit_nulls
-from latentwatch.detection.symptoms.statistics import Modes, Rows, cells_of, keys_of, measure, slice_spreads
+from latentwatch.detection.symptoms.statistics import Rows, measure, slice_spreads
 from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, Scales, encode_rows
 
 # These limits bound the time of scoring and the size of the rule's state. Columns beyond them get only the whole-row
@@ -22,9 +23,7 @@ _MAX_SLICES = 24  # A column with at most this many values is sliced by default.
 _LEAST_SHARE = 0.002  # A rarer value is not watched, and is not a slice.
 _MAX_CELLS, _MAX_ROWS = 1 << 23, 100_000  # These limit the table of terms that the regressions see.
 _FOLDS = 8  # The regressions are cross-fitted in this many blocks of rows.
-_MODES = 32  # This many of each number's commonest values are remembered.
 _LEAST_EXPLAINED = 0.005  # A context that explains less of a column's variance hardly moves it by 0.1 s.d.
-_MAX_DISCRETE = 4096  # A column with more distinct values than this does not count as discrete.
 
 
 def fit_symptoms(
@@ -82,7 +81,8 @@ def fit_symptoms(
         rows, others = fold_of[tested] == fold, Regression.solve(gram - left_out, len(training), layout)
         held_out.level[:, rows], held_out.relation[:, rows] = others.residuals(encoded.terms[:, rows], layout)
 
-    modes = _find_modes(in_sample.take(np.arange(len(tested)) if ordered else rng.permutation(len(tested))), scales)
+    in_order = in_sample.take(np.arange(len(tested)) if ordered else rng.permutation(len(tested)))
+    modes = find_modes(in_order.standard[: layout.watched], in_order.numbers, scales)
     nulls = fit_nulls(
         lambda positions: measure(held_out.take(positions), layout, scales, modes),
         lambda positions: measure(in_sample.take(positions), layout, scales, modes),
@@ -189,34 +189,3 @@ def _period(column: np.ndarray) -> float:
     step = np.median(steps)
     is_regular = np.isclose(steps, step, rtol=0.01).mean() > 0.8 and np.median(falls) < -0.7 * np.ptp(known)
     return float(np.ptp(known) + step) if is_regular else 0.0
-
-
-def _with_roundings(numbers: np.ndarray, spread: float) -> np.ndarray:
-    """Return a column's distinct values, and what they become if a sender rounds them to fewer decimals."""
-    values = np.unique(numbers).astype(float).clip(-1e100, 1e100)
-    fewest = int(np.ceil(-np.log10(max(spread / 2, 1e-100))))  # A step of up to half a standard deviation.
-    return np.concatenate([values, *(values.round(decimals) for decimals in range(fewest, fewest + 4))])
-
-
-def _find_modes(rows: Rows, scales: Scales) -> Modes:
-    """Find the commonest values and the median of each watched number, and all the values of each discrete one."""
-    count = len(rows.scores)
-    cells, entries = np.full((count, _MODES), np.nan, np.float32), np.zeros((count, _MODES), np.float32)
-    medians, discrete, seen = np.full((count, 1, 1), np.nan, np.float32), [], [np.empty(0, np.int64)]
-    ranges = []
-    for j in range(count):
-        grid, repeats = cells_of(rows.standard[j], scales.grid[j])
-        if not (known := np.isfinite(grid)).any():
-            continue
-        values, which, counts = np.unique(grid[known], return_inverse=True, return_counts=True)
-        top = np.argsort(-counts, kind="stable")[:_MODES]
-        cells[j, : len(top)], entries[j, : len(top)] = values[top], np.bincount(which, ~repeats[known])[top] / len(grid)
-        medians[j] = np.rint(np.median(rows.standard[j, known]) * scales.grid[j])
-        # The share of values that occur once is the chance that the next one is new (Good and Turing).
-        repeated = np.unique(rows.numbers[j, known], return_counts=True)[1]
-        if (repeated == 1).sum() < 0.2 * (known.sum() - repeated.max()) + 1 and len(repeated) <= _MAX_DISCRETE:
-            discrete.append(j)
-            seen.append(np.unique(keys_of(_with_roundings(rows.numbers[j, known], scales.spread[j, 0]), np.array(j))))
-            ranges.append(np.quantile(rows.numbers[j, known].astype(float), [0.005, 0.995]))
-    dense = np.reshape(ranges, (-1, 2)).T[..., None, None]
-    return Modes(cells, entries, medians, np.array(discrete, np.int64), np.concatenate(seen), dense)

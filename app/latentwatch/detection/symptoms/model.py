@@ -14,9 +14,10 @@ from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import thinning
 from latentwatch.detection.symptoms.columns import NEW
+from latentwatch.detection.symptoms.modes import Modes
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for, stack
 from latentwatch.detection.symptoms.severity import critical_effects
-from latentwatch.detection.symptoms.statistics import Group, Modes, Rows, measure
+from latentwatch.detection.symptoms.statistics import Group, Rows, measure
 from latentwatch.detection.symptoms.terms import ColumnRoles, Encoded, Regression, Scales, encode_rows
 
 _CHUNK_CELLS = 1 << 17  # About this many terms fit the processor's cache.

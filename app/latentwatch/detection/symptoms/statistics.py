@@ -13,6 +13,7 @@ import numpy as np
 from latentwatch.core.findings import Subject, Symptom
 from latentwatch.core.symptoms import NEW_VALUE
 from latentwatch.detection.symptoms.columns import FIRST_COMMON, MISSING, NEW, RARE
+from latentwatch.detection.symptoms.modes import Modes, cells_of
 from latentwatch.detection.symptoms.terms import LARGEST_SCORE, ColumnRoles, Encoded, Regression, Scales, signed_log
 
 _LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
@@ -21,8 +22,10 @@ _SLICE_RESIDUAL = 1.5  # Within a slice it is clipped here, where Huber's mean k
 _NEAR = 0.2  # A common value that has moved by fewer standard deviations is still that value.
 _TAIL = 12  # "low" and "high" each measure 1 / _TAIL of a window's rows.
 _TAIL_SOFTNESS = 3.0  # They are linear in the values up to about this many standard deviations.
-# With these two, one row in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations.
-_PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, 0.2
+# With these two, one missing cell in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations. The
+# reference has no unseen values to show their noise, so they get that of a share of 20%.
+_PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, {"missing": 0.2, "unseen": 0.4, "scatter": 0.2, "relation": 0.2}
+_SPREAD_PER_SIZE = 1.25  # A Gaussian's standard deviation is this many times its mean absolute value.
 # A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
 _LEAST_SHARE_NOISE, _LEAST_NOISE = 0.55, 0.15
 _LOOKED_UP = 24  # The share of unseen values is estimated from this many rows of a window.
@@ -80,52 +83,6 @@ class Group:
     observed: np.ndarray
     expected: np.ndarray | None = None
     units: np.ndarray | float = 1.0
-
-
-@dataclass(frozen=True)
-class Modes:
-    """Hold the commonest values of each watched number, as cells of the grid.
-
-    Attributes:
-        cells: The commonest cells, with shape (numbers, modes).
-        entries: The share of rows at which a run of each of them starts.
-        medians: The median's cell, with shape (numbers, 1, 1).
-        discrete: The numbers whose values nearly always recur.
-        seen: The sorted keys of all the values of those numbers.
-        ranges: The central range of each discrete number, with shape (2, discrete, 1, 1). Only a value within it can
-            count as unseen, because the reference has few rows in its tails.
-    """
-
-    cells: np.ndarray
-    entries: np.ndarray
-    medians: np.ndarray
-    discrete: np.ndarray
-    seen: np.ndarray
-    ranges: np.ndarray
-
-    def look_up(self, numbers: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return two masks: the unseen values within the central range, and all the values within it.
-
-        `numbers` holds the values of the discrete columns, and `columns` holds the indices of those columns.
-        """
-        keys, (low, high) = keys_of(numbers, columns[:, None, None]), self.ranges[:, : len(columns)]
-        within = (low <= numbers) & (numbers <= high)
-        return (self.seen.take(self.seen.searchsorted(keys), mode="clip") != keys) & within, within
-
-
-def keys_of(numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return one integer key for each value. It holds the column, and the value rounded to 11 significant bits."""
-    with np.errstate(over="ignore"):
-        bits = (numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.int64)
-    return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # Halves round to even.
-
-
-def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each value's cell of the grid, and whether it equals the one before."""
-    cells = np.rint(standard * grid)
-    repeats = np.zeros(cells.shape, bool)
-    np.equal(cells[..., 1:], cells[..., :-1], out=repeats[..., 1:])
-    return cells, repeats
 
 
 def measure(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes) -> list[Group]:
@@ -282,29 +239,36 @@ def _of_slices(
         """Return the sum in each slice, with shape (slices, columns, windows)."""
         return (values.swapaxes(0, 1) @ member).T
 
-    def contrast(symptom: Symptom, values: np.ndarray, weights: np.ndarray) -> tuple[Group, np.ndarray]:
-        """Scale the difference of two means so that its noise does not depend on the rows in the slice."""
-        inside, everyone, total = sums(weights), weights.sum(-1), sums(values)
+    def contrasts(values: dict[Symptom, np.ndarray], weights: np.ndarray) -> tuple[list[Group], np.ndarray]:
+        """Scale each difference of two means so that its noise does not depend on the rows in the slice."""
+        stacked = np.concatenate([weights, *values.values()])
+        in_slices, in_window = sums(stacked), stacked @ np.ones(size, np.float32)
+        in_slices = in_slices.reshape(len(slices), 1 + len(values), *weights.shape[:2]).swapaxes(0, 1)
+        in_window = in_window.reshape(1 + len(values), 1, *weights.shape[:2])
+        inside, everyone, total, overall = in_slices[0], in_window[0], in_slices[1:], in_window[1:]
         balance = inside * (1 - inside / everyone)
         root = np.sqrt((balance + _PRIOR_ROWS) * size)
-        scaled = np.nan_to_num((total - inside * values.sum(-1) / everyone) / root)
-        rest, units = (values.sum(-1) - total) / (everyone - inside), root / np.maximum(balance, 1)
+        scaled = np.nan_to_num((total - inside * overall / everyone) / root)
+        means, rest = total / inside, (overall - total) / (everyone - inside)
         # A large slice also differs from the rest when it is the rest that has changed.
-        units *= (3 * inside < everyone) | (np.abs(total / inside) >= np.abs(rest))
-        flat = [array.reshape(-1, array.shape[-1]) for array in (scaled, total / inside, rest, units)]
-        return Group(about(symptom), flat[0], _LEAST_SLICE_NOISE, *flat[1:]), inside
+        units = root / np.maximum(balance, 1) * ((3 * inside < everyone) | (np.abs(means) >= np.abs(rest)))
+        flat = (array.reshape(len(values), -1, array.shape[-1]) for array in (scaled, means, rest, units))
+        figures = zip(values, *flat, strict=True)
+        return [Group(about(one), value, _LEAST_SLICE_NOISE[one], *others) for one, value, *others in figures], inside
 
-    yield contrast("missing", 1 - known, np.ones_like(known))[0]
+    yield from contrasts({"missing": 1 - known}, np.ones_like(known))[0]
     if len(discrete := modes.discrete[modes.discrete < layout.sliced]):
         is_unseen, within = np.zeros((2, *known.shape), np.float32)
         is_unseen[discrete], within[discrete] = modes.look_up(rows.numbers[discrete], discrete)
-        yield replace(contrast("unseen", is_unseen, within)[0], least_noise=0.4)  # This is the noise of a share of 20%.
-    group, inside = contrast("relation", deviations.clip(-_SLICE_RESIDUAL, _SLICE_RESIDUAL) * known, known)
+        yield from contrasts({"unseen": is_unseen}, within)[0]
+    bounded = deviations.clip(-_SLICE_RESIDUAL, _SLICE_RESIDUAL) * known
+    (scatter, relation), inside = contrasts({"scatter": np.abs(bounded), "relation": bounded}, known)
+    yield replace(scatter, units=scatter.units * _SPREAD_PER_SIZE)
     kinds = rows.unbounded[: layout.sliced], rows.scores[: layout.sliced] - rows.relation[: layout.sliced]
-    group.observed, group.expected = (
-        scales.in_own_units(sums(np.where(missing, 0, some)) / inside).reshape(group.values.shape) for some in kinds
+    relation.observed, relation.expected = (
+        scales.in_own_units(sums(np.where(missing, 0, some)) / inside).reshape(relation.values.shape) for some in kinds
     )
-    yield group
+    yield relation
 
 
 def slice_spreads(rows: Rows, layout: ColumnRoles) -> dict[tuple[str, str], float]:
@@ -314,6 +278,7 @@ def slice_spreads(rows: Rows, layout: ColumnRoles) -> dict[tuple[str, str], floa
         missing = np.isnan(standard)
         spreads["missing", number.name] = float(missing.std())
         spreads["relation", number.name] = float((residuals.clip(-_SLICE_RESIDUAL, _SLICE_RESIDUAL) * ~missing).std())
+        spreads["scatter", number.name] = spreads["relation", number.name]
     return spreads
 
 
