@@ -26,7 +26,7 @@ _NAME = "diamonds"
 _WINDOW = 256
 _REFERENCE_ROWS = 12_000
 _HEALTHY_WINDOWS = 4
-_DRIFT_PER_WINDOW = 0.04  # This is about 2% of the column's standard deviation, so that no window shows a step.
+_DRIFT_PER_WINDOW = 0.06  # This is about 3% of the column's standard deviation, so that no window shows a step.
 _STYLES = {"critical": "bold red", "warning": "yellow"}
 
 
