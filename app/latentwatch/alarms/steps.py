@@ -7,6 +7,7 @@ streams of benchmarks/replay.py. It trades the faults that are named against inc
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -21,6 +22,7 @@ from latentwatch.core.symptoms import Symptoms
 
 MATERIAL_EFFECT = 0.2  # This is a small effect, by Cohen's convention. A smaller step is a warning.
 
+_LARGE_EFFECT = 0.8  # This is a large effect, by the same convention.
 _MAX_CANDIDATES = 128  # At most this many statistics are looked into in one window.
 _LOGARITHMS = "scatter", "roughness"
 _ONE_TEST = 2.33  # One two-sided test at 2% needs this many standard deviations.
@@ -165,12 +167,23 @@ class StepTest(StepEvidence):
         change = abs(math.expm1(-step)) if subject.symptom in _LOGARITHMS and not subject.slice else abs(step)
         effect, began = change * float(self.symptoms.units[position]), self.windows[-self.lengths[k]]
         finding = finding_at(self.symptoms, position, began, effect, self.evidence[k, position])
-        least = EFFECT_FLOOR if position in self._outputs else MATERIAL_EFFECT
-        if finding.observed:  # A share that has fallen to nothing gets no such allowance.
-            least = self.statistics.critical_effects.get(position, least)
-        if effect >= least and self._sharpness(k, position) >= _SUDDEN:
+        if effect >= self._critical_effect(position) and self._sharpness(k, position) >= _SUDDEN:
             finding = replace(finding, severity="critical")
         return OpenFinding(finding=finding, position=position, before=float(self.before[k, position]), step=step)
+
+    def _critical_effect(self, position: int) -> float:
+        """Return the least effect with which a step is critical."""
+        statistics, subject = self.statistics, self.statistics.subjects[position]
+        if position in statistics.critical_effects:  # A share that falls to nothing is no healthy change.
+            return statistics.critical_effects[position] if self.symptoms.observed[position] else MATERIAL_EFFECT
+        if subject.symptom not in DIRECT and self._has_new_mix:
+            return math.inf if subject.slice else _LARGE_EFFECT
+        return EFFECT_FLOOR if position in self._outputs else MATERIAL_EFFECT
+
+    @cached_property
+    def _has_new_mix(self) -> bool:
+        """Say whether the mix of categories has just jumped. Other kinds of rows then move the numbers too."""
+        return bool(self.evidence[:, self.statistics.mix].max(initial=0) >= self.limit)
 
     def _moved_with_unseen(self, position: int, is_sure: np.ndarray) -> OpenFinding | None:
         """Return a material step in a column's mean or scatter that came with unseen values, and ends with them.

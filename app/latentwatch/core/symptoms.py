@@ -50,6 +50,12 @@ class SymptomTable:
         return np.flatnonzero([subject.symptom == "absent" for subject in self.subjects])
 
     @cached_property
+    def mix(self) -> list[int]:
+        """Return the positions of the known values' shares, if healthy changes move them, as they do in time order."""
+        subjects = ((position, self.subjects[position]) for position in self.critical_effects)
+        return [position for position, one in subjects if one.symptom == "share" and one.value != NEW_VALUE]
+
+    @cached_property
     def by_column(self) -> dict[str, list[int]]:
         """Return the positions of each column's statistics."""
         groups: dict[str, list[int]] = {}
