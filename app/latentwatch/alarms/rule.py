@@ -54,7 +54,9 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     windows = budget.in_windows(window_rate)
     column_cusums = update_column_cusums(state.column_cusums, _levels(verdict), now, windows)
     outputs = verdict.model.predictions if verdict.model else ()
-    steps = StepTest(state.history, symptoms, [number for number, _ in recent], windows, outputs) if symptoms else None
+    creeping = {column for one in state.open if one.incident.severity == "warning" for column in one.columns}
+    numbers = [number for number, _ in recent]
+    steps = StepTest(state.history, symptoms, numbers, windows, outputs, creeping) if symptoms else None
     predictors = symptoms.statistics.predictors if symptoms else {}
 
     followed = [_follow(one, scored, steps, column_cusums) for one in state.open]

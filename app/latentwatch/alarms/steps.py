@@ -5,7 +5,7 @@ streams of benchmarks/replay.py. It trades the faults that are named against inc
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 from statistics import NormalDist
@@ -31,7 +31,7 @@ _SUPPORTED_EFFECT = 0.3  # A step that relies on unseen values needs at least th
 # Unseen values count from this effect on: about 40% of all rows, or half of a slice. Fewer also come by themselves.
 _MANY_UNSEEN = 1.0, 0.5
 # The next three are on the scale of `_sharpness`. A change is sudden from the first on, and clearly a ramp below the
-# second. The allowance goes to a change that is fast, and twice to a direct symptom, which seldom creeps.
+# second. The third is the unit of the allowances for what is known of a change, such as its speed.
 _SUDDEN, _CLEAR_RAMP, _ALLOWANCE = 3.0, -6.0, 4.0
 _SPEEDS = 0.03, 0.07, 0.13  # These effects for each window are slow, middling and fast.
 _RECOVERY_WINDOWS = 3
@@ -50,14 +50,27 @@ def step_threshold(noise: np.ndarray, budget: float) -> float:
 class StepTest(StepEvidence):
     """Find the steps and the absences in one window.
 
-    `windows` are the numbers of the last few windows, this one last. `outputs` are the columns of the model's output.
+    Args:
+        history: The history before this window.
+        symptoms: This window's symptoms.
+        windows: The numbers of the last few windows, this one last.
+        budget: The least mean number of healthy windows between false alarms.
+        outputs: The columns of the model's output.
+        creeping: The columns for which a warning is open.
     """
 
     def __init__(
-        self, history: History, symptoms: Symptoms, windows: list[int], budget: float, outputs: Iterable[str] = ()
+        self,
+        history: History,
+        symptoms: Symptoms,
+        windows: list[int],
+        budget: float,
+        outputs: Iterable[str] = (),
+        creeping: Collection[str] = (),
     ) -> None:
         super().__init__(history, symptoms, len(windows))
         self.windows, self.limit = windows, step_threshold(symptoms.noise, budget)
+        self._creeping = creeping
         self._outputs = [i for name in outputs for i in self.statistics.by_column.get(name, ())]
         if self._outputs:  # The model's output gets as much of the budget as all other columns together.
             self.evidence[:, self._outputs] *= self.limit / step_threshold(symptoms.noise[:, self._outputs], budget)
@@ -158,6 +171,7 @@ class StepTest(StepEvidence):
             return float(odds[position]) + 2 * _ALLOWANCE
         speed = abs(self.steps[k, position]) * self.symptoms.units[position] / self.lengths[k]
         prior = _ALLOWANCE * float(np.interp(speed, _SPEEDS, (-2, 0, 1)))  # Healthy ramps are mostly slow.
+        prior -= 2 * _ALLOWANCE * (subject.column in self._creeping)  # A creep has many chances to look like a step.
         others = [i for i in self.statistics.locations(subject.column) if i != position]
         return float(odds[position] + odds[others].clip(-2 * _ALLOWANCE, 2 * _ALLOWANCE).sum() / 2 + prior)
 

@@ -23,8 +23,8 @@ _FEWEST_WINDOWS = {True: 16, False: 4}
 _RANDOM_EXTREME = 3.5  # No random window may lie more than this many standard deviations out.
 _ORDERED_EXTREME = 4.5  # The same holds for any clear step in an ordered reference.
 # The noise of "low" and "high" is multiplied by this, because they use few rows and are skewed. Without it,
-# heavy-tailed rows exceed the budget.
-_TAIL_ALLOWANCE = 1.2
+# heavy-tailed rows exceed the budget. For the same reason, the reference does not count as a steadier baseline.
+_TAIL_ALLOWANCE = 1.3
 _CLEAR_STEP = 3.0  # A step of this many local standard errors is clear.
 
 Measure = Callable[[np.ndarray], list[Group]]  # It takes the positions of rows, with shape (windows, rows).
@@ -113,7 +113,9 @@ def fit_nulls(
         warnings.simplefilter("ignore", RuntimeWarning)  # A statistic may be unknown in every window.
         nulls = [_null(held_out, rows, size, least, layout, rng) for size in sizes]
     centres, noise, ratios, usual = (np.stack(tables).astype(np.float32) for tables in zip(*nulls, strict=True))
-    noise[..., [subject.symptom in ("low", "high") for subject in subjects]] *= _TAIL_ALLOWANCE
+    is_tail = [subject.symptom in ("low", "high") for subject in subjects]
+    noise[..., is_tail] *= _TAIL_ALLOWANCE
+    ratios[..., is_tail] = ratios[..., is_tail].clip(1)
     unit_noise = standard_errors(lengths_for(layout)).T / np.sqrt(sizes)[:, None]
     _allow_for_new_values(noise, subjects, spreads, unit_noise)
     history, first_rows = np.zeros((HISTORY, len(subjects)), np.float32), min(largest, rows // BEFORE)

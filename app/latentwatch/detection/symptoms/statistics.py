@@ -22,9 +22,9 @@ _SLICE_RESIDUAL = 1.5  # Within a slice it is clipped here, where Huber's mean k
 _NEAR = 0.2  # A common value that has moved by fewer standard deviations is still that value.
 _TAIL = 12  # "low" and "high" each measure 1 / _TAIL of a window's rows.
 _TAIL_SOFTNESS = 3.0  # They are linear in the values up to about this many standard deviations.
-# With these two, one missing cell in a small slice is worth at most 1 / √5 / 0.2 = 2.2 standard deviations. The
+# With these two, one row in a small slice is worth at most about 1 / √5 / 0.2 = 2.2 standard deviations. The
 # reference has no unseen values to show their noise, so they get that of a share of 20%.
-_PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, {"missing": 0.2, "unseen": 0.4, "scatter": 0.2, "relation": 0.2}
+_PRIOR_ROWS, _LEAST_SLICE_NOISE = 4, {"missing": 0.2, "unseen": 0.4, "scatter": 0.25, "relation": 0.3}
 _SPREAD_PER_SIZE = 1.25  # A Gaussian's standard deviation is this many times its mean absolute value.
 # A statistic that never moved in the reference is given at least this noise, times 1 / √rows.
 _LEAST_SHARE_NOISE, _LEAST_NOISE = 0.55, 0.15
