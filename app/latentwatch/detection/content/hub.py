@@ -31,10 +31,10 @@ def pack_encoder(name: str, kind: str, progress: Callable[[float], None], *, dow
         name: The model's name on the hub, or its folder.
         kind: "text" or "image".
         progress: Is called with the share that has been downloaded, if a download is needed.
-        download: Whether the hub may be asked. Otherwise the model must be in its local cache.
+        download: Whether the hub may be asked and a folder read. Otherwise the model must be in the hub's local cache.
     """
     transformers = import_transformers()
-    folder = Path(name) if Path(name).is_dir() else _snapshot(name, progress, download)
+    folder = Path(name) if download and Path(name).is_dir() else _snapshot(name, progress, download)
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
         model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **local)
