@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Annotated, Any
 
 from latentwatch.cli.commands.options import FalseAlarmEvery, option
-from latentwatch.fit_options import DEFAULTS, FLOW_NAMES, FitOptions
+from latentwatch.fit_options import ALL_COLUMNS, DEFAULTS, FLOW_NAMES, FitOptions
 
 _Repeated = list[str] | None
 _FLAGS: dict[str, Any] = {
@@ -20,7 +20,13 @@ _FLAGS: dict[str, Any] = {
     "order": Annotated[str, option("order", "time if neighbouring rows are alike, shuffle if not, or auto.", "ORDER")],
     "ignore": Annotated[_Repeated, option("ignore", "Leave a column out. Repeatable.", "COL")],
     "keep": Annotated[_Repeated, option("keep", "Monitor a column that looks like an id or time. Repeatable.", "COL")],
-    "types": Annotated[_Repeated, option("type", "Read a column as number, category or id. Repeatable.", "COL=TYPE")],
+    "types": Annotated[
+        _Repeated, option("type", "Read a column as number, category, id, text or image. Repeatable.", "COL=TYPE")
+    ],
+    "encoder": Annotated[
+        _Repeated,
+        option("encoder", "For text and photos: auto, none, a model or its folder; COL=E for one. Repeatable.", "E"),
+    ],
     "missing": Annotated[
         _Repeated,
         option("missing", "A value that means missing, such as -200; COL=VALUE for one column. Repeatable.", "VALUE"),
@@ -55,6 +61,9 @@ def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
     def parse_and_run(**arguments: Any) -> None:
         given = {name: value for name in _FLAGS if (value := arguments.pop(name)) is not None}
         given["types"] = {column: kind for column, _, kind in (one.rpartition("=") for one in given.get("types", ()))}
+        if "encoder" in given:
+            pairs = (one.rpartition("=") for one in given["encoder"])
+            given["encoder"] = {column or ALL_COLUMNS: name for column, _, name in pairs}
         command(options=FitOptions(**given) if has_defaults else given, **arguments)
 
     for name, flag in _FLAGS.items():

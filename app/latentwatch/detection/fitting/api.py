@@ -39,6 +39,7 @@ def fit(
     ignore: Iterable[str] = (),
     keep: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
+    encoder: str | Mapping[str, str] | None = None,
     missing: Iterable[str | float] = (),
     context: Iterable[str] = (),
     slices: Iterable[str] = (),
@@ -66,7 +67,8 @@ def fit(
         order: "time" if neighbouring rows depend on each other, "shuffle" if they do not, or "auto" to find out.
         ignore: The columns to leave out.
         keep: The columns to monitor even though they look like ids or times.
-        types: How to read some columns, as {name: "number", "category" or "id"}.
+        types: How to read some columns, as {name: "number", "category", "id", "text" or "image"}.
+        encoder: For text and photos: "auto", "none", a Hugging Face model or its folder, or {name: one of those}.
         missing: Further values that mean "missing". Write "COLUMN=VALUE" for one that applies to a single column.
         context: Columns that explain the others, such as a region. A change in their own mix raises no alarm.
         slices: Categorical columns whose values are each compared with the rest. Those with few values always are.
@@ -94,6 +96,7 @@ def fit(
         ignore=ignore,  # type: ignore[arg-type]
         keep=keep,  # type: ignore[arg-type]
         types=dict(types or {}),
+        encoder=dict(encoder) if isinstance(encoder, Mapping) else encoder,
         missing=missing,  # type: ignore[arg-type]
         context=context,  # type: ignore[arg-type]
         slices=slices,  # type: ignore[arg-type]
@@ -107,9 +110,9 @@ def fit(
     choose_device(device)  # This refuses a wrong name before the rows are read.
     progress("Reading the rows", 0)
     dataset = read_reference(rows, options, ReadOptions(**reading, warns=False))  # The manifest holds the notes.
-    if callable(flow) and (dataset.schema.categorical or segment > 1 or options.context):
+    if callable(flow) and (dataset.schema.categorical or dataset.schema.contents or segment > 1 or options.context):
         raise BadInput(
-            "a flow of your own takes numbers or images; for categories, segments or context, fit on its latents"
+            "a flow of your own takes numbers or images; for categories, text, segments or context, fit on its latents"
         )
     return _fit_dataset(dataset, options, device, progress, flow if callable(flow) else None)
 

@@ -18,6 +18,7 @@ from latentwatch.detection.detectors.base import FitContext, Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures
 from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
+from latentwatch.detection.fitting.contents import fit_contents, is_wide_array
 from latentwatch.detection.fitting.dataset import Dataset
 from latentwatch.detection.fitting.sensitivity import promised_shifts, sensitivity_report
 from latentwatch.detection.inputs import InputKind, input_kind
@@ -58,6 +59,8 @@ def fit_reference(
     quality: QualityModel | None = None,
 ) -> Reference:
     """Fit and calibrate a reference on the items of a dataset. A `custom_flow` replaces the flow in `options`."""
+    is_default = options.detector == "auto" and custom_flow is None
+    items, contents = fit_contents(items, options, device, progress, vectors=is_default)
     (schema, batch, order), rng = items, np.random.default_rng(options.seed)
     kind, flow_name = input_kind(schema, options.segment), OWN_FLOW if custom_flow is not None else options.flow
     is_default_table = kind.has_raw_columns and options.detector == "auto"
@@ -69,6 +72,9 @@ def fit_reference(
     if skips := options.context if len(skips) == schema.width else skips:
         kind = kind.without_columns(skips)
         batch = kind.to_items(batch)
+    if contents:
+        kind = contents.input_kind(kind)
+        batch, flow_name = kind.to_items(items.batch), kind.default_flow if flow_name == "auto" else flow_name
     keys = statistic_keys(options.detector, kind.default_statistics)
     detector = Detector.of(keys)
     form = detector.inputs(flow_name)
@@ -133,7 +139,7 @@ def fit_reference(
         resolution=resolution,
         smallest_shifts=promised_shifts(symptoms, items.batch, options) if symptoms else {},
     )
-    held_out = batch[split.in_bank]
+    held_out, conformal = batch[split.in_bank], RowConformal.fit(statistics, features)
     fitted = FittedState(
         preprocessor,
         best.flow,
@@ -143,12 +149,13 @@ def fit_reference(
         ColumnMeanShift.fit(preprocessor, split.mean_multiplicity),
         TrainingRowSubstitution.fit(batch[split.in_training], held_out),
         statistics,
-        RowConformal.fit(statistics, features),
+        conformal,
         HeldOutImages.fit(held_out, kind.picture_shape, options.seed),
         symptoms,
         BatchNull.fit(symptoms, items.batch, int(options.seed)) if symptoms else None,
         SkippedColumns.fit(schema, items.batch, skips) if skips else None,
         quality,
+        contents.with_row_null(batch, split.in_bank, conformal, kind) if contents else None,
     )
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(manifest.to_json() + fitted.to_bytes()).hexdigest()
@@ -163,6 +170,8 @@ def _fit_symptoms(rows: Dataset, options: FitOptions, progress: StageProgress) -
     if options.window_size < FEWEST_ROWS and (options.context or options.slices):
         raise BadInput(f"context columns and slices need windows of at least {FEWEST_ROWS} rows")
     if options.window_size < FEWEST_ROWS or not has_symptoms(rows.schema):
+        return None
+    if is_wide_array(rows.schema) and not options.context:
         return None
     progress("Fitting the columns", 0)
     return SymptomModels.fit(rows.schema, rows.batch, options, ordered=rows.order.kind == "time")

@@ -20,10 +20,10 @@ from latentwatch.compute.transfers import download, exact_arithmetic
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW, Verdict
 from latentwatch.data.manifest import Manifest, read_manifest
-from latentwatch.data.reference_files import write_reference
+from latentwatch.data.reference_files import read_encoders, write_reference
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_records import read_ids
-from latentwatch.data.sources import batch_from
+from latentwatch.data.sources import batch_from, is_record
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.preprocessing import Latents, PreparedRows
@@ -116,19 +116,19 @@ class Reference:
             rows: Anything that `test` takes, or a single record.
             copies: For images only. Test each image by GOD2KS, on a batch of its shifted and mirrored copies.
         """
-        if isinstance(rows, dict):  # It is one record, unless every column is a list of cells.
-            depths = [np.ndim(cell) for cell in rows.values()]
-            rows = rows if all(depths) and (max(depths) > 1 or not self.manifest.schema.vectors) else [rows]
-        batch = self.fitted.substitution(self._kind.to_items(batch_from(self.manifest.schema, rows)))
-        if not len(batch):
+        schema, contents = self.manifest.schema, self.fitted.contents
+        rows = [rows] if isinstance(rows, dict) and is_record(schema, rows) else rows
+        if not len(items := self._kind.to_items(batch_from(schema, rows))):
             raise BadInput(f"there are too few rows: give at least {self._kind.rows_per_item:,}")
-        chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
         with exact_arithmetic(self._device):
             if copies:
-                return self._augmentation_test(batch)
-            return np.concatenate(
-                [self.fitted.conformal(self.fitted.row_statistics, *self._encode(some, 1)) for some in chunks]
-            )
+                return self._augmentation_test(self.fitted.substitution(items))
+            return contents.novelty(items, self._kind, self._row_p_values) if contents else self._row_p_values(items)
+
+    def _row_p_values(self, items: Batch) -> np.ndarray:
+        batch, fitted = self.fitted.substitution(items), self.fitted
+        chunks = (batch[start : start + self._chunk_rows] for start in range(0, len(batch), self._chunk_rows))
+        return np.concatenate([fitted.conformal(fitted.row_statistics, *self._encode(some, 1)) for some in chunks])
 
     @cached_property
     def _augmentation_test(self) -> AugmentationTest:
@@ -180,7 +180,7 @@ class Reference:
         suspect = drift | gross | (calibrated.evidence > 0)
         levels = self.fitted.mean_shift.levels(shifts, size)
         explanations = self._explainer(batches, rows, features, calibrated.components, placed_groups, suspect)
-        return [
+        verdicts = [
             Verdict(
                 rows=given,
                 reference=version,
@@ -201,14 +201,17 @@ class Reference:
             )
             for i, explanation in enumerate(explanations)
         ]
+        contents = self.fitted.contents
+        return contents.complete(verdicts, batches, self._kind) if contents else verdicts
 
     def save(self, folder: str | Path) -> None:
-        """Write a manifest and a safetensors file.
+        """Write a manifest and a safetensors file, and the file of each encoder.
 
         Args:
             folder: Where to write them. It is created if necessary, and a reference that is already there is replaced.
         """
-        write_reference(Path(folder), self.manifest, self.fitted.to_bytes())
+        encoders = self.fitted.contents.files if self.fitted.contents else ()
+        write_reference(Path(folder), self.manifest, self.fitted.to_bytes(), encoders=encoders)
 
 
 def _for_all_rows(verdict: Verdict, window: Batch, stride: int) -> Verdict:
@@ -232,4 +235,6 @@ def load(folder: str | Path, device: str = "auto", *, flow: Callable | None = No
     """
     manifest = read_manifest(Path(folder))
     tensors = safetensors.torch.load(manifest.read_tensor_bytes(Path(folder)))
-    return Reference(manifest, run_on_device(device, lambda on: FittedState.from_tensors(manifest, tensors, on, flow)))
+    encoders = read_encoders(manifest, Path(folder))
+    fitted = run_on_device(device, lambda on: FittedState.from_tensors(manifest, tensors, on, flow, encoders))
+    return Reference(manifest, fitted)

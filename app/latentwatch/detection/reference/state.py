@@ -1,7 +1,7 @@
 """Hold everything that `fit` computes, and convert it to and from named tensors."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW
+from latentwatch.data.encoder_files import EncoderFile
 from latentwatch.data.manifest import Manifest
 from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_tables import Calibration
@@ -26,6 +27,7 @@ from latentwatch.detection.quality import STORED_AS as QUALITY
 from latentwatch.detection.quality import QualityModel
 from latentwatch.detection.reference.augmentation import HeldOutImages
 from latentwatch.detection.reference.batch_null import BatchNull
+from latentwatch.detection.reference.contents import Contents
 from latentwatch.detection.reference.replay_guard import TrainingRowSubstitution
 from latentwatch.detection.reference.skipped_columns import SkippedColumns
 from latentwatch.detection.reference.symptom_models import STORED_GROUPS, SymptomModels
@@ -37,6 +39,7 @@ _ON_THE_HOST = (
     "Calibration",
     *STORED_GROUPS,
     BatchNull.stored_as,
+    Contents.stored_as,
     TrainingRowSubstitution.stored_as,
     HeldOutImages.stored_as,
     RowConformal.stored_as,
@@ -72,6 +75,7 @@ class FittedState:
     batch_null: BatchNull | None  # It exists if the symptoms do.
     skipped: SkippedColumns | None
     quality: QualityModel | None  # It exists if a prediction is named.
+    contents: Contents | None  # Only rows with text, photos or long vectors have them, and not in format 1.
 
     def tensors(self) -> dict[str, Tensor]:
         """Return all that is saved, under the keys of the stored format."""
@@ -95,6 +99,8 @@ class FittedState:
             groups[BatchNull.stored_as] = self.batch_null.tensors()
         if self.quality:
             groups[QUALITY] = {"model": torch.from_numpy(self.quality.to_array())}
+        if self.contents:
+            groups[Contents.stored_as] = self.contents.tensors()
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
 
     def to_bytes(self) -> bytes:
@@ -103,7 +109,12 @@ class FittedState:
 
     @classmethod
     def from_tensors(
-        cls, manifest: Manifest, tensors: dict[str, Tensor], device: torch.device, custom_flow: Callable | None = None
+        cls,
+        manifest: Manifest,
+        tensors: dict[str, Tensor],
+        device: torch.device,
+        custom_flow: Callable | None = None,
+        encoders: Sequence[EncoderFile] = (),
     ) -> Self:
         """Build the state from the result of `tensors`. `custom_flow` is the user's flow, if the reference had one."""
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -111,6 +122,8 @@ class FittedState:
             group, name = key.split("/")
             groups[group][name] = tensor if group in _ON_THE_HOST else tensor.to(device)
         kind = input_kind(manifest.schema, manifest.segment).without_columns(manifest.whole_row_skips)
+        if contents := Contents.restore(groups, manifest, encoders, device):
+            kind = contents.input_kind(kind)
         scaling, autocorrelated = Scaling.restore(groups), manifest.order == "time"
         rounding = Rounding.restore(groups, manifest.resolution) if manifest.resolution else None
         preprocessor = Preprocessor(
@@ -140,4 +153,5 @@ class FittedState:
             BatchNull.restore(groups),
             SkippedColumns.restore(groups) if manifest.whole_row_skips else None,
             QualityModel.from_array(groups[QUALITY]["model"].numpy()) if manifest.prediction else None,
+            contents,
         )
