@@ -19,8 +19,12 @@ def content_weight(finding: Finding) -> float:
 
 
 def is_side_effect(finding: Finding) -> bool:
-    """Tell whether any other change in the same text, photo or vector can cause this finding."""
-    return finding.subject.symptom in CONTENT and finding.subject.symptom not in PLAIN_CAUSES
+    """Tell whether any other change in the same text, photo or vector can cause this finding.
+
+    Foreign texts are often in several scripts, and the rarer of those show only later.
+    """
+    symptom = finding.subject.symptom
+    return symptom == "script" or (symptom in CONTENT and symptom not in PLAIN_CAUSES)
 
 
 def clearest_content(findings: Iterable[Finding]) -> list[Finding]:

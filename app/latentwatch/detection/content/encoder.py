@@ -86,6 +86,7 @@ class Encoder:
 
     Attributes:
         settings: How its inputs are prepared.
+        dtype: The type that it computes in.
         width: The number of values in an embedding.
         recent: The latest embeddings, by a hash of their input. Traffic repeats itself, and charts read a window again.
         most_recent: How many of those are kept.
@@ -97,7 +98,7 @@ class Encoder:
         transformers, weights = import_transformers(), safetensors.torch.load(file.contents[:])
         self.settings = settings = msgspec.json.decode(weights.pop(SETTINGS_KEY).numpy().tobytes(), type=Settings)
         self.recent: OrderedDict[bytes, np.ndarray] = OrderedDict()
-        self._device, self._dtype, self._lock = device, dtype, threading.Lock()
+        self._device, self.dtype, self._lock = device, dtype, threading.Lock()
         try:
             config = transformers.AutoConfig.for_model(**_plain(settings.config))
             with torch.random.fork_rng([]):  # The model starts with random weights, which must not use up the user's.
@@ -157,7 +158,7 @@ class Encoder:
         mean, spread = (torch.tensor(some, device=self._device) for some in (self.settings.mean, self.settings.spread))
         pooled = []
         for some in torch.from_numpy(np.stack(photos)).split(max(1, _PIXELS_AT_ONCE // self.settings.size**2)):
-            pixels = ((some.to(self._device) / 255 - mean) / spread).permute(0, 3, 1, 2).to(self._dtype)
+            pixels = ((some.to(self._device) / 255 - mean) / spread).permute(0, 3, 1, 2).to(self.dtype)
             states = self._model(pixel_values=pixels).last_hidden_state.float()
             pooled.append(states[:, 0] if states.ndim == 3 else states.mean((2, 3)))  # A convolution has no tokens.
         return torch.cat(pooled)

@@ -14,6 +14,7 @@ from latentwatch.detection.content.column import ContentColumn, Description
 from latentwatch.detection.content.shares import Share, measure_shares
 
 _CLEAR = 3.5  # A column has about a hundred shares, so a smaller rise may be chance.
+_UNUSABLE = "missing", "empty", "zero", "unreadable"
 _ALONE, _MOST_ALONE = 5.5, 5  # At most this many elements are named, each with at least this score.
 
 
@@ -40,7 +41,9 @@ def inspect_content(column: ContentColumn, window: Description) -> tuple[list[Fi
     effects = np.nan_to_num(shares.angles[:, 0] - 2 * np.arcsin(np.sqrt((usual * counts + 0.375) / (counts + 0.75))))
     evidence = effects / np.sqrt(1 / counts.clip(1) + 1 / reference_rows)
     found: dict[Finding, Share] = {}
-    for i in np.flatnonzero(evidence >= _CLEAR).tolist():
+    # Cells that cannot be used are worth counting, however few, if the reference has none.
+    is_broken = np.array([one.subject.symptom in _UNUSABLE for one in shares.each]) & (usual == 0) & (effects > 1e-9)
+    for i in np.flatnonzero((evidence >= _CLEAR) | is_broken).tolist():
         share = shares.each[i]
         expected = 1 - usual[i] if share.subject.symptom == "shrunk" else usual[i]
         figures = float(expected if share.values is None else np.nan_to_num(share.usual)), float(shares.observed[i, 0])

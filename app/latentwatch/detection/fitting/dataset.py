@@ -196,6 +196,7 @@ def _without_ids(batch: Batch) -> Batch:
 def _codes(values: Any) -> np.ndarray:
     """Number the values in sorted order. In order of appearance, every column would seem to rise."""
     cells = pd.Series(values)
+    cells = cells.map(str) if cells.dtype == object else cells  # pandas would decode bytes, such as a photo's.
     return pd.factorize(cells if cells.dtype.kind in "biuf" else cells.astype(str), sort=True)[0]
 
 

@@ -15,7 +15,9 @@ from latentwatch.detection.symptoms.statistics import Group
 from latentwatch.detection.symptoms.terms import ColumnRoles
 
 _LEAST_NOISE = 0.55  # A share that never moved in the reference gets this noise, as that of any other column does.
-_NEW_MIX = 0.6  # In time order topics come and go, so a smaller step in a group is a warning, as for a category.
+# These least critical effects were chosen by hand. In time order topics come and go, as the values of a category do.
+# A new script is critical from about 6% of the rows. Fewer are still counted as foreign.
+_CRITICAL = {False: {"script": 0.4}, True: {"script": 0.4, "grown": 0.6, "shrunk": 0.6}}  # The key is `ordered`.
 _JOINED = "noise", "reference_noise", "values", "units", "expected", "observed"
 
 
@@ -81,12 +83,13 @@ class ContentSymptoms:
         if others not in self._tables:
             history, lengths = self.nulls.first_history, lengths_for(_roles(self.ordered))
             base = others or SymptomTable((), {}, lengths, history[:, :0], int(self.nulls.first_rows[0]))
-            groups = [i for i, one in enumerate(subjects, len(base.subjects)) if one.symptom in ("grown", "shrunk")]
+            limits, placed = _CRITICAL[self.ordered], enumerate(subjects, len(base.subjects))
+            effects = {position: limits[one.symptom] for position, one in placed if one.symptom in limits}
             table = replace(
                 base,
                 subjects=(*base.subjects, *subjects),
                 first_history=np.hstack([base.first_history, history]),
-                critical_effects=base.critical_effects | dict.fromkeys(groups if self.ordered else (), _NEW_MIX),
+                critical_effects=base.critical_effects | effects,
             )
             self._tables.setdefault(others, table)
         return self._tables[others]
