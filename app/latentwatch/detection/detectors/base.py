@@ -66,12 +66,14 @@ class Statistic(Stored):
         against_all_rows: Whether it compares a window with the whole reference, and not only with the bank.
         counts_events: Whether it counts events, such as new extremes, which healthy traffic has at some rate. Otherwise
             it is a distance between two samples.
+        replaces: The statistics that add no power where this one is used, and are then left out of the detector.
     """
 
     preprocessor: Preprocessor
     trains: ClassVar[bool] = False
     against_all_rows: ClassVar[bool] = False
     counts_events: ClassVar[bool] = False
+    replaces: ClassVar[tuple[type["Statistic"], ...]] = ()
 
     @classmethod
     def supports(cls, preprocessor: Preprocessor) -> bool:

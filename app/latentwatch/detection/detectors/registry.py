@@ -12,9 +12,12 @@ from typing import Self
 from latentwatch.core.errors import BadReference
 from latentwatch.core.results import OWN_FLOW
 from latentwatch.detection.detectors.base import Statistic
+from latentwatch.detection.detectors.builtin.clusters import Clusters
 from latentwatch.detection.detectors.builtin.conditionals import Conditionals
+from latentwatch.detection.detectors.builtin.denoising import Denoising
 from latentwatch.detection.detectors.builtin.duplicates import Duplicates
 from latentwatch.detection.detectors.builtin.energy import LatentEnergy, MultiscaleEnergy
+from latentwatch.detection.detectors.builtin.extremes import Extremes
 from latentwatch.detection.detectors.builtin.frequencies import CategoryFrequencies
 from latentwatch.detection.detectors.builtin.marginals import Distributions, Moments, Ranges
 from latentwatch.detection.detectors.builtin.multivariate_mean import MultivariateMean
@@ -29,8 +32,11 @@ _DETECTORS = {name: resolve_name(f"{__package__}.{path}") for name, path in PLAI
 _COLUMN_STATISTICS = Distributions, Ranges, CategoryFrequencies
 _BUILTIN: tuple[type[Statistic], ...] = (
     *_COLUMN_STATISTICS,
+    Clusters,
     Conditionals,
+    Denoising,
     Duplicates,
+    Extremes,
     LatentEnergy,
     Moments,
     MultiscaleEnergy,
@@ -66,7 +72,8 @@ class Detector:
     def ensemble_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Return the deciding statistics, then those that name the changed columns and recognise a gross fault."""
         wanted = dict.fromkeys(self.deciding + _COLUMN_STATISTICS)
-        return [statistic for statistic in wanted if statistic.supports(preprocessor)]
+        supported = [statistic for statistic in wanted if statistic.supports(preprocessor)]
+        return [statistic for statistic in supported if not any(statistic in one.replaces for one in supported)]
 
     def row_statistics(self, preprocessor: Preprocessor) -> list[type[Statistic]]:
         """Return the statistics of windows, followed by `Novelty` if it is not among them. Single rows need it."""

@@ -12,8 +12,8 @@ class TableInput(InputKind):
 
     # These are `stored_as` keys, and some differ from the names of their classes.
     default_statistics = (
-        *("God2ks", "Distributions", "Ranges", "Shares", "Moments", "Novelty"),
-        *("Overall", "ScoreRelations", "Relations", "Conditionals", "Repeats"),
+        *("God2ks", "Distributions", "Ranges", "Shares", "Moments", "Novelty", "Extremes", "Clusters"),
+        *("ScoreRelations", "Relations", "Conditionals", "Denoising", "Repeats"),
     )
     novelty_fusion_offset = -0.5  # Chosen by hand. In a table, other statistics see most of what novelty sees.
 

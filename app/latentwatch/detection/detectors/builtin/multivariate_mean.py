@@ -19,6 +19,8 @@ _LEADING = 2
 class MultivariateMean(Statistic):
     """Measure how far the mean of all terms has moved: overall, and along each of the leading principal axes.
 
+    Only references of format 1 use it. Later ones use `Clusters`, which sees a change of mix in fewer rows.
+
     Attributes:
         axes: The principal axes divided by their standard deviations, the largest first, with shape (terms, terms).
         variances: The variance along each axis, with shape (terms, 1).
