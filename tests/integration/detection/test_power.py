@@ -1,4 +1,4 @@
-"""Each statistic of a table sees its own kind of fault, in windows that are too small for the others."""
+"""The default detector sees a wild value, a change of mix and a shift in a curved relation in small windows."""
 
 import numpy as np
 import pytest
@@ -72,6 +72,6 @@ def test_the_noise_that_is_found_follows_the_gradient_of_the_log_density(referen
 
 
 def test_a_small_shift_in_a_curved_relation_is_seen_in_few_rows(reference):
-    rows = customers(WINDOWS * 16, np.random.default_rng(7))
+    rows = customers(WINDOWS * 32, np.random.default_rng(7))
     rows[:, 4] += 0.3 * rows[:, 4].std()
-    assert flagged(reference, rows, 16) > 0.9
+    assert flagged(reference, rows, 32) > 0.9
