@@ -28,6 +28,8 @@ class MonitorSettings:
     false_alarm_every: str | None = None
     keep_rows: int = 20_000
     keep_rows_for: float = 7 * 86_400
+    keep_predictions: int = 1_000_000
+    keep_predictions_for: float = 30 * 86_400
     max_backlog: int = BACKLOG_BYTES
     silent_after: float | Literal["auto", "never"] = "auto"
     min_severity: Severity = "warning"

@@ -51,6 +51,12 @@ def serve(
     lease: Annotated[str | None, setting("lease", "Reassign a dead scorer's work after this long.", "TIME")] = None,
     keep_rows: Annotated[int | None, setting("keep-rows", "Keep this many scored rows for a refit.", "N")] = None,
     keep_rows_for: Annotated[str | None, setting("keep-rows-for", "Keep scored rows at most so long.", "TIME")] = None,
+    keep_predictions: Annotated[
+        int | None, setting("keep-predictions", "Keep this many predictions for their labels, and sample beyond.", "N")
+    ] = None,
+    keep_predictions_for: Annotated[
+        str | None, setting("keep-predictions-for", "Wait this long for a prediction's label.", "TIME")
+    ] = None,
     max_backlog: Annotated[str | None, setting("max-backlog", "A monitor's limit on unscored rows.", "SIZE")] = None,
     silent_after: Annotated[
         str | None, setting("silent-after", "Report a feed with no rows for this long, or auto, or never.", "TIME")

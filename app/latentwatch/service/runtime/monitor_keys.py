@@ -41,6 +41,7 @@ def _parse_silent_after(text: str) -> float | str:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "max_window_age": parse_duration,
     "keep_rows_for": parse_duration,
+    "keep_predictions_for": parse_duration,
     "max_backlog": _parse_backlog,
     "silent_after": _parse_silent_after,
 }
@@ -54,6 +55,8 @@ class MonitorKeys(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=T
     false_alarm_every: Annotated[_Text, accepted_by(FalseAlarmBudget.parse)] | None = None
     keep_rows: int = Field(default=20_000, ge=0, le=10**9, strict=True)
     keep_rows_for: Duration = "7d"
+    keep_predictions: int = Field(default=1_000_000, ge=1000, le=10**8, strict=True)
+    keep_predictions_for: Duration = "30d"
     max_backlog: Annotated[_Text, accepted_by(_parse_backlog)] = "512mb"
     silent_after: Annotated[_Text, accepted_by(_parse_silent_after)] = "auto"
 

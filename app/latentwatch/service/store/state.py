@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from latentwatch.alarms import AlarmState
+from latentwatch.alarms import AlarmState, Incident
 from latentwatch.alarms.events import Event, incident_event
 from latentwatch.alarms.problems import MANY_REFUSALS, ProblemState
 from latentwatch.alarms.silences import ColumnSilence, Silences
@@ -15,6 +15,7 @@ from latentwatch.core.results import Silence
 from latentwatch.service.store.atomic import Fields, compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, key
 from latentwatch.service.store.deployments import Deployment, MonitorPhase
+from latentwatch.service.store.label_summary import LabelSummary
 from latentwatch.service.store.migration import upgrade_monitor
 
 # These times were chosen by hand. A heartbeat outlasts several missed ones, so that a busy scorer is not thought dead.
@@ -61,6 +62,7 @@ class PollState:
         alarm_reference: The version from which the alarm state comes.
         windows: The number of windows that were ever closed.
         scored: The number of those whose verdicts are committed.
+        join_due: The time from which the join of labels has work, or 0 if it has none.
     """
 
     format: int = STATE_FORMAT
@@ -68,6 +70,7 @@ class PollState:
     alarm_reference: str | None = None
     windows: int = 0
     scored: int = 0
+    join_due: int = 0
 
     @property
     def phase(self) -> MonitorPhase:
@@ -131,6 +134,7 @@ class MonitorState(RegistryState):
         rejected: The number of requests that were refused with a 4xx status.
         redis_full: The number of requests that were refused because Redis was full.
         latest: The verdict of the latest window that was judged.
+        performance_incidents: The open incidents that labels have opened, newest first. `alarm` has the others.
         watch: The open problems. `watch_writes` counts the writes to it, for compare-and-set.
         scorer_seen: The time of a recent heartbeat, by Redis's clock.
     """
@@ -148,6 +152,9 @@ class MonitorState(RegistryState):
     missing_column: int = 0
     extra_columns: int = 0
     latest: dict[str, Any] | None = None
+    labels_received: int = 0
+    labels: LabelSummary = field(default_factory=LabelSummary)
+    performance_incidents: tuple[Incident, ...] = ()
     silence: Silence | None = None
     column_silences: dict[str, ColumnSilence] = field(default_factory=dict)
     last_parked: dict[str, Any] | None = None
@@ -166,6 +173,12 @@ class MonitorState(RegistryState):
     def has_scorer(self) -> bool:
         """Return whether a scorer that has loaded the reference has sent a heartbeat recently."""
         return self.scorer_seen is not None
+
+    @property
+    def open_incidents(self) -> list[Incident]:
+        """Return the open incidents of both kinds, the critical ones first, and the newest first among equals."""
+        both = *self.alarm.incidents, *self.performance_incidents
+        return sorted(both, key=lambda one: (one.severity != "critical", -one.opened_window))
 
     @property
     def silences(self) -> Silences:
@@ -205,7 +218,8 @@ class MonitorState(RegistryState):
 
     def open_events(self, monitor: str) -> list[Event]:
         """Return the start of every incident and every episode of a problem that is open."""
-        incidents = [incident_event(monitor, one.incident) for one in self.alarm.open]
+        both = *(one.incident for one in self.alarm.open), *reversed(self.performance_incidents)
+        incidents = [incident_event(monitor, one) for one in both]
         return incidents + [episode.event(monitor) for episode in self.watch.open.values()]
 
     @property

@@ -76,8 +76,8 @@ def routes(service: Service) -> APIRouter:
         state, now = await handle.store.snapshot(), time.time()
         report = SilenceReport(
             NewSilence(new.until, new.reason, columns),
-            state.silences.silenced(state.alarm.incidents, now),
-            state.silences.unsilenced_columns(state.alarm.incidents, now),
+            state.silences.silenced(state.open_incidents, now),
+            state.silences.unsilenced_columns(state.open_incidents, now),
         )
         return json_reply(report)
 
@@ -114,7 +114,7 @@ def _find_columns(wanted: Collection[str], schema: Schema, state: MonitorState) 
     if not wanted:
         return []
     # Incidents also name what a schema lacks, such as an image's brightness. A silence can outlast its column.
-    others = [*(name for one in state.alarm.incidents for name in incident_columns(one)), *state.column_silences]
+    others = [*(name for one in state.open_incidents for name in incident_columns(one)), *state.column_silences]
     watched = [column.name for column in schema.columns if column.monitored]
     found = []
     for name in wanted:
