@@ -11,6 +11,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from latentwatch.alarms import Incident
+from latentwatch.core.labels import LabelStatus, QualityStatus
 from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.core.results import Silence
 from latentwatch.service.store.deployments import DeploymentState
@@ -113,6 +114,8 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     column_silences: dict[str, Silence]
     silenced_incidents: dict[str, float]
     latest: WindowReport | None
+    quality: QualityStatus | None = None
+    labels: LabelStatus | None = None
     learning: dict[Literal["rows", "needed"], int] | None
     change: DeploymentReport | None
     reference: str

@@ -2,14 +2,19 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
 import msgspec
+import numpy as np
 
 from latentwatch.core import errors
 from latentwatch.data.schema import Batch
+from latentwatch.data.task import Task
+from latentwatch.service.api.labels import accept_labels
 from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
+from latentwatch.service.api.quality import label_status, quality_status
 from latentwatch.service.api.readiness import Readiness
 from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.ingest.batch_headers import BatchRequest
@@ -107,6 +112,12 @@ class Service:
                     raise
         raise errors.Unavailable(f"the reference of {name!r} is being changed; retry")
 
+    async def accept_labels(
+        self, name: str, read: Callable[[Task | None], np.ndarray], *, large: bool, key: str | None = None
+    ) -> int:
+        """Store the labels that `read` returns for the monitor's task, and return their number."""
+        return await accept_labels(self.store, self.monitor_cache, name, read, large=large, key=key)
+
     async def count_refusal(self, name: str, error: errors.LatentwatchError, status: int) -> None:
         """Count a refused request, and record its time, status and column for the monitor's status."""
         if isinstance(error, errors.Unavailable):
@@ -140,7 +151,7 @@ class Service:
     def describe(self, name: str, snapshot: MonitorState) -> MonitorStatus:
         """Make a monitor's status from its stored state."""
         manifest, problems = self.find(name).manifest, snapshot.problems
-        incidents = [msgspec.convert(one, IncidentReport, from_attributes=True) for one in snapshot.alarm.incidents]
+        incidents = [msgspec.convert(one, IncidentReport, from_attributes=True) for one in snapshot.open_incidents]
         settings, now = self.find(name).settings, time.time()
         latest, stale_before = snapshot.latest, now - settings.stale_after
         is_old = latest is not None and latest["time"] < stale_before and not snapshot.is_between_batches(now)
@@ -166,8 +177,10 @@ class Service:
             incidents=incidents,
             silence=snapshot.silence_in_force,
             column_silences=snapshot.silences.of_columns(now),
-            silenced_incidents=snapshot.silences.silenced(snapshot.alarm.incidents, now),
+            silenced_incidents=snapshot.silences.silenced(snapshot.open_incidents, now),
             latest=cast("WindowReport | None", latest),
+            quality=quality_status(manifest, snapshot),
+            labels=label_status(manifest, snapshot),
             learning={"rows": rows_learned, "needed": manifest.rows} if is_learning else None,
             change=cast("DeploymentReport | None", snapshot.change and deployment_document(snapshot.change, snapshot)),
             reference=manifest.version,
@@ -190,7 +203,7 @@ class Service:
 
 
 def _health(snapshot: MonitorState, *, is_stale: bool) -> Health:
-    if snapshot.alarm.incident:
+    if snapshot.open_incidents:
         return Health.ALARM
     if snapshot.is_degraded:
         return Health.DEGRADED

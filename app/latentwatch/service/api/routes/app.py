@@ -14,7 +14,7 @@ from latentwatch.service.api import openapi
 from latentwatch.service.api.auth import AccessGuard, Tokens
 from latentwatch.service.api.origin_guard import OriginGuard
 from latentwatch.service.api.responses import json_reply, refusal_reply, status_of
-from latentwatch.service.api.routes import deployments, models, monitors, receivers, rows, silences, ui
+from latentwatch.service.api.routes import deployments, models, monitors, quality, receivers, rows, silences, ui
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.wire_format import plain_refusal
 
@@ -37,7 +37,7 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
     )
     app.router.routes[:0] = row_routes = rows.routes(service)  # They are the busiest, so they are tried first.
     app.include_router(model_routes := models.routes(service))
-    for module in deployments, ui, silences, receivers, monitors:
+    for module in deployments, ui, silences, receivers, monitors, quality:
         app.include_router(module.routes(service))
 
     if tokens:
