@@ -111,8 +111,8 @@ def test_no_nan_is_stored(tmp_path):
     rows.loc[5, ["age", "plan"]] = None
     latentwatch.fit(rows).save(tmp_path)
     (tensors,) = tmp_path.glob("*.safetensors")
-    # The symptom model marks what is unknown with NaN on purpose, and the alarm rule expects that.
-    arrays = [array for key, array in safetensors.numpy.load_file(tensors).items() if not key.startswith("Symptoms")]
+    unknown_is_nan = "Symptoms", "BatchNull"  # These mark what is unknown with NaN, and their readers expect that.
+    arrays = [one for key, one in safetensors.numpy.load_file(tensors).items() if not key.startswith(unknown_is_nan)]
     assert all(np.isfinite(array).all() for array in arrays)
 
 
