@@ -56,8 +56,8 @@ def fit(
     options: FitOptions,
 ) -> None:
     """Learn a reference from the rows that the model was built on."""
+    from latentwatch.cli.commands.next_steps import say_next_steps
     from latentwatch.cli.fit import fit_and_save
-    from latentwatch.cli.next_steps import say_next_steps
 
     read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
     fit_and_save(file, models, name, device=device, **options.keywords(), **read_options)
