@@ -61,7 +61,7 @@ class _Network(nn.Module):
         noise = torch.randn((len(rows), len(self.table)), generator=generator).to(rows.device)
         return rows + nn.functional.pad(_NOISE * noise, (0, rows.shape[1] - len(self.table))), noise
 
-    def weights(self) -> tuple[Tensor, ...]:
+    def weights(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Return the weights in the form that `_find_noise` takes, with the whitening multiplied into them."""
         first, direct = self.first @ self.whitening, self.direct @ self.whitening
         return self.table, self.mean, first, self.first_bias, self.second, self.last, direct
