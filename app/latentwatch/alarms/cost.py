@@ -73,39 +73,46 @@ def with_dependence(feature: Feature, model: ModelFacts) -> Feature:
 def _cost(
     incident: Incident, model: ModelFacts, moved: list[str], performance: Performance | None, rows: int
 ) -> list[str]:
+    """Return the phrases that end an incident's summary. `performance` is estimated on that many rows."""
     used = [name for name in moved if not model.ignores(name)]
     inputs = sorted((name for name in used if name not in model.predictions), key=lambda x: -model.dependence.get(x, 0))
+    words = [phrase for name in inputs[:1] if (phrase := _dependence(model, name, shorten(name)))]
+    # What a faulty value says about the label is not what the reference taught, so the estimates do not hold for it.
+    faulty = [one.subject.column for one in incident.findings if _is_fault(one, one is incident.findings[0])]
+    unknown = next((one.note for one in (performance or {}).values() if one.note), None)
+    change = _clear_change(model, performance, rows) if performance and not unknown else None
     if moved and not used:
-        return [f"no effect expected, as the prediction hardly depends on {_quoted(moved)}"]
-    words = [_dependence(model, name, shorten(name)) for name in inputs[:1] if name in model.dependence]
-    words = list(filter(None, words))
+        hardly = f"the prediction hardly depends on {_named(moved)}"
+        if faulty or (performance and not unknown and not change):
+            return [f"no effect expected, as {hardly}"]
+        words = [hardly]  # A real change in such a column may still bring rows that the model finds harder.
     if not performance:
         return words
-    if note := next((one.note for one in performance.values() if one.estimate is None and one.note), None):
-        return [*words, f"the effect on the model is unknown, as {note}"]
-    # What a faulty value says about the label is not what the reference taught.
-    faulty = [one.subject.column for one in incident.findings if _is_fault(one, one is incident.findings[0])]
     if broken := [name for name in faulty if not model.ignores(name)]:
-        return [*words, f"the effect on the model is unknown, as {_quoted(broken)} may be broken"]
-    if used and not inputs and model.is_imitated:
-        return ["the effect on the model is unknown, as its output has changed and its inputs have not"]
+        unknown = unknown or f"{_named(broken)} may be broken"
+    elif moved and set(moved) <= set(model.predictions) and model.is_imitated:
+        unknown = unknown or "no input explains the change in its output"
+    if unknown:
+        return [*words, f"the effect on the model is unknown, as {unknown}"]
     # A sudden change may be a fault that looks like real traffic, and a slice's change is lost among all rows.
-    condition = " if the change is real and no fault" if incident.severity == "critical" else ""
-    over = " over all rows" if incident.slice else ""
-    known = {name: (one.reference, one.estimate) for name, one in performance.items() if one.estimate is not None}
-    losses = {name: loss_of(name, new, old) for name, (old, new) in known.items()}
-    clear = [
-        name
-        for name, (old, new) in known.items()
-        if abs(losses[name]) >= _MATERIAL[name] and abs(new - old) * math.sqrt(rows) >= _CLEAR * model.spreads[name]
-    ]
-    main = next(iter(known))
-    shown = [name for name in clear if losses[name] > 0] or clear or [main] * (losses[main] >= 2 * _MATERIAL[main])
-    if shown:
-        return [*words, f"{NAMES[shown[0]]} about {write_change(shown[0], *known[shown[0]])}{over}{condition}"]
-    if condition or over:
-        return [*words, f"{NAMES[main]} about {write_change(main, *known[main])}{over}{condition}"]
-    return [*words, "no effect expected"]
+    remarks = " over all rows" * bool(incident.slice) + " if the change is real" * (incident.severity == "critical")
+    if not (change or remarks):
+        return [*words, "no effect expected"]
+    metric = change or next(iter(performance))
+    figures = write_change(metric, performance[metric].reference, performance[metric].estimate or 0.0)
+    return [*words, f"{NAMES[metric]} about {figures}{remarks}"]
+
+
+def _clear_change(model: ModelFacts, performance: Performance, rows: int) -> Metric | None:
+    """Return the first metric that is clearly worse, or else the first that is clearly better, or None."""
+    main, clear = next(iter(performance)), {}
+    for metric, one in performance.items():
+        if one.estimate is not None:
+            loss = loss_of(metric, one.estimate, one.reference) / _MATERIAL[metric]
+            is_sure = abs(one.estimate - one.reference) * math.sqrt(rows) >= _CLEAR * model.spreads[metric]
+            if (abs(loss) >= 1 and is_sure) or (metric == main and loss >= 2):  # Few rows must not hide a large loss.
+                clear[metric] = loss
+    return min(clear, key=lambda metric: clear[metric] < 0, default=None)
 
 
 def _is_fault(finding: Finding, is_cause: bool) -> bool:
@@ -143,5 +150,5 @@ def _pooled(estimates: Sequence[tuple[int, int, Performance]]) -> Performance:
     return pooled
 
 
-def _quoted(names: Sequence[str]) -> str:
+def _named(names: Sequence[str]) -> str:
     return shorten(names[0]) if len(names) == 1 else "these columns"

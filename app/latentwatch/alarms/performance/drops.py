@@ -16,6 +16,7 @@ from latentwatch.core.wording import shorten
 # These were chosen by hand.
 _MATERIAL = 0.4  # A drop must be this share of the one that the sums are tuned to: usually two points of accuracy.
 _SURE = 3.0  # It must also be this many standard errors.
+_APART = 4.0  # A slice must differ from the other rows by this many standard errors.
 _CONFINED = 3.0  # A drop is confined to a slice if it is this many times larger there than in the other rows.
 
 
@@ -63,7 +64,9 @@ def measure_drop(baseline: Baseline, rows: np.ndarray, scope: int, statistic: in
             losses = (losses - shares @ baseline.losses[list(without)]) / (1 - shares.sum())
         usual = float(losses[baseline.statistics.groups_of(own)].mean() if is_selected else losses[-1])
         observed = float(baseline.statistics.losses(own).mean())
-    error = math.hypot(baseline.spreads[scope, statistic] / math.sqrt(len(own)), baseline.errors[scope, -1, statistic])
+    # Rows that are worse also vary more, as a share's variance grows with it.
+    spread = baseline.spreads[scope, statistic] * math.sqrt(max(1.0, (observed + usual) / (2 * usual or 1)))
+    error = math.hypot(spread / math.sqrt(len(own)), baseline.errors[scope, -1, statistic]) or 1e-300
     size = observed - usual
     is_material = bool(size >= _MATERIAL * baseline.shifts[0, statistic])
     return Drop(scope, statistic, own, usual, size, error, is_material, is_selected)
@@ -78,7 +81,7 @@ def locate(baseline: Baseline, rows: np.ndarray, without: Sequence[int]) -> Drop
         return None
     rest = measure_drop(baseline, rows, 0, LOSS, [*without, worst.scope])
     # The worst of many slices stands out by chance, so it must differ clearly from the rest.
-    is_clear = worst.size - rest.size >= _SURE * math.hypot(worst.error, rest.error)
+    is_clear = worst.size - rest.size >= _APART * math.hypot(worst.error, rest.error)
     return worst if is_clear and worst.size >= _CONFINED * rest.size and not rest.is_sure else None
 
 

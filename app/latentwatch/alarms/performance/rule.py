@@ -119,6 +119,7 @@ class _Run:
         if end := len(self.rows) // BLOCK * BLOCK:
             for block, evidence in enumerate(self.baseline.evidence(self.rows[:end], self.thresholds), 1):
                 self._accumulate(evidence, block * BLOCK)
+            self.sums[self._are_open() & (self.sums < self.thresholds / 2)] = 0  # Such a drop was in the old labels.
             self._decide(end)
 
     def add(self, labelled: np.ndarray) -> None:
@@ -144,7 +145,7 @@ class _Run:
             if not measure_drop(self.baseline, latest, one.scope, one.statistic).is_material:
                 self.open.remove(one)
                 self.changes.append(_resolved(one.incident, self._moment(end), "recovered"))
-                self.sums[:], self.starts[:] = self._open_sums(), end
+                self.sums[:], self.starts[:] = self.sums * self._are_open(), end
         explained = [one.scope for one in self.open]
         if 0 in explained:
             return
@@ -159,12 +160,12 @@ class _Run:
                 if confined or drop.is_sure:
                     return self._open(confined or drop, float(self.sums[scope, statistic]), end)
 
-    def _open_sums(self) -> np.ndarray:
-        """Return the sums with all but those of open incidents set to zero."""
-        sums = np.zeros_like(self.sums)
+    def _are_open(self) -> np.ndarray:
+        """Mark the sums that open incidents follow."""
+        marked = np.zeros(self.sums.shape, bool)
         for one in self.open:
-            sums[one.scope, one.statistic] = self.sums[one.scope, one.statistic]
-        return sums
+            marked[one.scope, one.statistic] = True
+        return marked
 
     def _open(self, drop: Drop, nats: float, end: int) -> None:
         self.opened += 1

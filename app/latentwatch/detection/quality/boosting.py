@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from latentwatch.detection.quality.trees import Trees, grow
+from latentwatch.detection.quality.trees import BINS, Trees, grow
 
 Link = Literal["logit", "log", "identity"]
 
 _KNOTS = np.array([0, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1])  # These are quantiles.
 _CURVE_PENALTY = 4.0  # This weighs the squared changes of the curve's slope.
+_TABLE_PENALTY, _WAVES = 300.0, np.arange(1, 5)  # A number's last correction is a sum of these cosines of its rank.
 _NEWTON_STEPS = 25
 _PATIENCE = 15  # Growing stops after this many trees without a gain.
 _MOST_CANDIDATES = 24  # A tree may split at most this many columns.
@@ -91,10 +92,15 @@ class MeanModel:
     scale: float
     curve: Curve
     trees: Trees
+    tables: np.ndarray  # A last correction for each bin of each column.
 
     def __call__(self, values: np.ndarray, bins: np.ndarray) -> np.ndarray:
         """Return the mean for each row, from its value for the curve and its bins for the trees."""
-        return self.scale * mean_of(self.link, self.curve(values) + self.trees(bins))
+        return self.scale * mean_of(self.link, self.curve(values) + self.trees(bins) + _look_up(self.tables, bins))
+
+
+def _look_up(tables: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    return tables.take(bins + BINS * np.arange(len(bins))[:, None]).sum(0)
 
 
 class Booster(NamedTuple):
@@ -115,7 +121,29 @@ class Booster(NamedTuple):
         folds = [self.folds == fold for fold in range(self.folds.max() + 1)]
         count, held_out, _ = self.boost(link, offsets, targets / scale, folds, settings)
         trees = self.boost(link, offsets, targets / scale, [], settings._replace(most_trees=count))[2]
-        return MeanModel(link, scale, curve, trees), scale * mean_of(link, held_out)
+        tables = self._main_effects(link, offsets + trees(self.bins), targets / scale)
+        return MeanModel(link, scale, curve, trees, tables), scale * mean_of(
+            link, held_out + _look_up(tables, self.bins)
+        )
+
+    def _main_effects(self, link: Link, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Fit what is left of each column's broad effect, by one sweep of backfitting.
+
+        Trees that stop early leave a part of every effect. It hardly matters for one row, but biases a window's mean.
+        """
+        tables, means = np.zeros((len(self.bins), BINS)), mean_of(link, values)
+        penalty = _TABLE_PENALTY * np.square(targets - means).sum() / _weights(link, means).sum() + 1e-9
+        for table, bins, is_category in zip(tables, self.bins, self.is_category, strict=True):
+            means = mean_of(link, values)
+            counts, slopes, weights = (
+                np.bincount(bins, one, BINS) for one in (None, targets - means, _weights(link, means))
+            )
+            places = (counts.cumsum() - counts / 2) / len(bins)
+            basis = np.eye(BINS) if is_category else np.cos(np.pi * places[:, None] * _WAVES) / _WAVES
+            curvature = (basis.T * weights) @ basis + penalty * np.eye(basis.shape[1])
+            table[:] = basis @ np.linalg.solve(curvature, basis.T @ slopes)
+            values = values + table[bins]
+        return tables
 
     def boost(
         self, link: Link, offsets: np.ndarray, targets: np.ndarray, held_out: list[np.ndarray], settings: Settings

@@ -17,7 +17,7 @@ from latentwatch.detection.quality.trees import BINS
 
 # These were chosen on the tuning pairs of benchmarks/quality.py.
 _FOR_CLASSES = Settings(depth=3, most_trees=150, step=0.1, leaf_rows=100)
-_FOR_ERRORS = Settings(depth=4, most_trees=100, step=0.1, leaf_rows=30)
+_FOR_ERRORS = Settings(depth=5, most_trees=150, step=0.15, leaf_rows=30)
 _CONFUSION_PRIOR = 2.0  # This many rows pull each pair of classes towards what the scores alone say.
 _MOST_SCORES = 200_000  # The curve that all classes share is fitted on at most this many scores.
 
