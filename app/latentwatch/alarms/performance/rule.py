@@ -66,14 +66,14 @@ def update_performance(
             the state's rows is passed over.
         now: The monitor's latest window and the time. By default, each label counts as known with its row.
     """
-    labelled = labelled[np.isfinite(labelled["label"]) & np.isfinite(labelled["value"])]
+    labelled = labelled.compress(np.isfinite(labelled["label"]) & np.isfinite(labelled["value"]))
     ended: tuple[Incident, ...] = ()
     if state.version != rule.baseline.task.version:
         state, ended = end_performance(state, now or (0, None), "replaced")
     run = _Run(state, rule, now)
     if corrected is not None:
         run.correct(corrected)
-    run.add(labelled[np.argsort(labelled["row"], kind="stable")])
+    run.add(labelled.take(np.argsort(labelled["row"], kind="stable")))
     return PerformanceUpdate(run.state(), (*ended, *run.changes))
 
 
