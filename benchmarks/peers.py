@@ -50,6 +50,24 @@ def detector(peer: str, name: str, reference: np.ndarray, window: np.ndarray) ->
 
 
 @contextmanager
+def scorer(peer: str, function: str, **arrays: object) -> Iterator[Callable]:
+    """A function that passes a list to one of the functions of embedding_peer.py, and returns its answer."""
+    with tempfile.NamedTemporaryFile(suffix=".npz") as rows:
+        np.savez(rows.name, **arrays)
+        command = [_program(peer), "-P", Path(__file__).with_name("embedding_peer.py"), function, rows.name]
+        environment = _ENVIRONMENT | {"HF_HUB_DISABLE_TELEMETRY": "1", "RAYON_NUM_THREADS": "1"}
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        ) as child:
+
+            def ask(cells: object) -> np.ndarray:
+                print(json.dumps(np.asarray(cells).tolist()), file=child.stdin, flush=True)
+                return np.array(json.loads(child.stdout.readline()))
+
+            yield ask
+
+
+@contextmanager
 def mlserver(reference: np.ndarray, window: int) -> Iterator[tuple[int, int]]:
     """Its process id and port. The model `rows` gathers a window for KSDrift, and `windows` is sent one."""
     with tempfile.TemporaryDirectory() as name:

@@ -43,7 +43,8 @@ def test_fit_takes_every_option_and_keeps_its_positional_order():
         {"detector": "mmd"},
         {"flow": "own"},
         {"order": "random"},
-        {"types": {"zip": "text"}},
+        {"types": {"zip": "word"}},
+        {"encoder": {"prompt": ""}},
         {"projections": 0},
         {"seed": -1},
         {"context": ["region"], "detector": "ddks"},
@@ -72,14 +73,15 @@ def test_the_learn_command_sends_every_option_as_the_api_reads_it(monkeypatch):
     flags = (
         "--rows=4000 --window=10 --segment=2 --detector=ddks --flow=whiten --train-for=1m --alpha=0.05 --time=at "
         "--order=time --ignore=a --ignore=b --keep=c --type=zip=category --missing=d=-1 --false-alarm-every=90d "
-        "--projections=7 --seed=3"
+        "--projections=7 --seed=3 --encoder=none --encoder=prompt=auto"
     )
     assert CliRunner().invoke(monitors.app, ["learn", "m", *flags.split()]).exit_code == 0
     options = msgspec.convert(sent[0], WarmupOptions)
     assert CliRunner().invoke(monitors.app, ["learn", "m", "--context=region", "--slice=a", "--slice=b"]).exit_code == 0
     assert sent[1] == {"rows": None, "context": ("region",), "slices": ("a", "b")}
     unchanged = {name for name, value in options.keywords().items() if value == getattr(FitOptions(), name)}
-    assert unchanged == {"context", "slices"}  # These cannot be combined with segments.
+    assert unchanged == {"context", "slices", "prediction", "label", "threshold"}  # These exclude segments.
+    assert options.encoder == {"*": "none", "prompt": "auto"}
     assert (options.rows, options.ignore, options.types) == (4000, ("a", "b"), {"zip": "category"})
 
 

@@ -65,7 +65,7 @@ def _detached(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cost(chunk: Table) -> float:
-    """Estimate the number of values in a row. Sixteen characters of text count as one value."""
+    """Estimate the number of values in a row. Sixteen characters of text, or 64 bytes of a photo, count as one."""
     if isinstance(chunk, np.ndarray):
         return math.prod(chunk.shape[1:]) / (8 if chunk.dtype == np.uint8 else 1)
     cells = chunk.iloc[:10].to_numpy(object)
@@ -73,6 +73,6 @@ def _cost(chunk: Table) -> float:
 
 
 def _size(cell: object) -> int:
-    if isinstance(cell, str):
-        return max(1, len(cell) // 16)
+    if isinstance(cell, str | bytes):
+        return max(1, len(cell) // (16 if isinstance(cell, str) else 64))
     return max(1, len(cell)) if isinstance(cell, list | np.ndarray) else 1

@@ -89,9 +89,9 @@ def is_record(schema: Schema, rows: dict[Any, Any]) -> bool:
     """Tell whether a dict is one row, and not a list of cells for each column."""
     if schema.contents:
         own = [cell for key, cell in rows.items() if schema.own_name(key) in {one.name for one in schema.contents}]
-        # A conversation and the pixels of a photo are lists too.
-        cells = own[0] if own and isinstance(own[0], list | tuple | pd.Series) else None
-        return cells is None or is_conversation(cells)
+        cells = own[0] if own else None
+        is_pixels = isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and cells.ndim < 4
+        return not isinstance(cells, list | tuple | pd.Series | np.ndarray) or is_pixels or is_conversation(cells)
     depths = [np.ndim(cell) for cell in rows.values()]
     return not (all(depths) and (max(depths) > 1 or not schema.vectors))
 

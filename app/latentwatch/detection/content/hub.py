@@ -34,6 +34,8 @@ def pack_encoder(name: str, kind: str, progress: Callable[[float], None], *, dow
         download: Whether the hub may be asked and a folder read. Otherwise the model must be in the hub's local cache.
     """
     transformers = import_transformers()
+    if download and not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise BadInput(option("encoder") + f" names the folder {name}, which does not exist")
     folder = Path(name) if download and Path(name).is_dir() else _snapshot(name, progress, download)
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
