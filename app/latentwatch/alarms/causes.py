@@ -37,7 +37,8 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
     new, subject, incident = found.finding, found.finding.subject, owner.incident
     if incident.severity == "warning" or found.position is None:
         # A warning hides nothing critical, and the whole-row sum has counted only what no incident explains.
-        columns = owner.columns if found.is_direct else (*owner.columns, *owner.followers)
+        may_follow = found.is_indirect or subject.symptom == "drift" or incident.severity == "critical"
+        columns = (*owner.columns, *owner.followers) if may_follow else owner.columns
         return new.severity == "warning" and (owner.is_wide or subject.column in columns)
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
         return True  # A wide incident tracks only some of its findings, and the others last a while.
@@ -128,7 +129,15 @@ def rank(
     slices: dict[str, OpenFinding] = {}
     for one in sorted(filter(_has_slice, everything), key=lambda one: abs(one.step)):
         if _is_confined(one.finding, whole):
-            slices[one.finding.subject.column] = one
+            in_slice = (
+                other
+                for other in everything
+                if other.finding.subject == replace(one.finding.subject, symptom="relation")
+            )
+            # A factor moves the scatter of a slice as well as its mean, and the mean says it more plainly.
+            slices[one.finding.subject.column] = (
+                next(in_slice, one) if one.finding.subject.symptom == "scatter" else one
+            )
     for column in slices.keys() & {one.finding.subject.column for one in findings if _is_critical_slice(one)}:
         slices[column] = replace(slices[column], finding=replace(slices[column].finding, severity="critical"))
     kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)

@@ -48,7 +48,7 @@ def open_incident(
         id=f"{prefix}{scored.window}",
         severity=severity,
         slice=dict([cause.subject.slice]) if cause.subject.slice else None,
-        findings=tuple(listed[:_MAX_SHOWN]),
+        findings=tuple(listed[:MAX_TRACKED]),
         began_window=cause.began_window,
         began_at=times.get(cause.began_window),
         opened_window=scored.window,

@@ -23,7 +23,7 @@ from latentwatch.alarms.causes import Predictors, accounts_for, began_with, rank
 from latentwatch.alarms.column_cusum import ColumnCusum, update_column_cusums
 from latentwatch.alarms.opening import MAX_TRACKED, open_incident
 from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenFinding, OpenIncident, ScoredWindow
-from latentwatch.alarms.steps import StepTest, follow_step
+from latentwatch.alarms.steps import MATERIAL_EFFECT, StepTest, follow_step
 from latentwatch.core.findings import Severity
 from latentwatch.core.results import MeanShifts, Verdict
 from latentwatch.core.steps import LONGEST
@@ -79,12 +79,15 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
         late = [one for one in found if began_with(owner, one.finding)]
         incidents[position], found = _joined(owner, late), [one for one in found if not began_with(owner, one.finding)]
 
-    # A warning waits while a critical step in its column nears the threshold, so that one cause makes one incident.
+    # A warning waits while a material step in its column nears the threshold, so that one cause makes one incident.
     support = _unaccounted(steps.hints(), followed, predictors) if steps and found else []
     support = [one for one in support if one.position not in {other.position for other in found}]
     is_critical = any(one.finding.severity == "critical" for one in found)
     columns = {one.finding.subject.column for one in found}
-    is_rising = any(one.finding.severity == "critical" and one.finding.subject.column in columns for one in support)
+    rising = [one.finding for one in support if one.finding.subject.column in columns]
+    is_rising = any(one.severity == "critical" for one in rising)
+    if all(one.position is None for one in found):  # A CUSUM can be quicker than the shortest step.
+        is_rising = any(one.effect >= MATERIAL_EFFECT for one in rising)
     waits = bool(found) and not is_critical and is_rising and state.waited < _LONGEST_WAIT
     if found and not waits:
         times = dict([*recent, *(column_cusum.began for column_cusum in column_cusums), cusum.began or now])

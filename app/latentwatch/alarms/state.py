@@ -39,7 +39,7 @@ class Incident:
             that format 1 stored has no severity, and is read as critical.
         kind: "data" if the traffic has changed, and "performance" if the labels show that the model has got worse.
         slice: The categorical column and the value to which the change is confined, or None.
-        findings: One finding for each of the first few columns, with the likeliest cause first.
+        findings: One finding for each of up to 32 columns, with the likeliest cause first.
         performance: The model's quality since the change began, if the reference has labels. It is estimated for the
             kind "data", and measured for the kind "performance".
         unusual_window: The window that shows the change best. `rows`, `score` and `p_value` are from its verdict.

@@ -27,6 +27,7 @@ _MAX_CANDIDATES = 128  # At most this many statistics are looked into in one win
 _LOGARITHMS = "scatter", "roughness"
 _ONE_TEST = 2.33  # One two-sided test at 2% needs this many standard deviations.
 _SUGGESTIVE = 2.8  # A step of this many standard deviations is a hint.
+_CLEAR_SLICE = 4.0  # A step in a slice adds to the blame of its column from this many on.
 _SUPPORTED_EFFECT = 0.3  # A step that relies on unseen values needs at least this effect.
 # Unseen values count from this effect on: about 40% of all rows, or half of a slice. Fewer also come by themselves.
 _MANY_UNSEEN = 1.0, 0.5
@@ -34,6 +35,8 @@ _MANY_UNSEEN = 1.0, 0.5
 # second. The third is the unit of the allowances for what is known of a change, such as its speed.
 _SUDDEN, _CLEAR_RAMP, _ALLOWANCE = 3.0, -6.0, 4.0
 _SPEEDS = 0.03, 0.07, 0.13  # These effects for each window are slow, middling and fast.
+# Scores are clipped, so a level with a wide null cannot reach the threshold. It is far with this evidence and effect.
+_FAR_EVIDENCE, _FAR_EFFECT = 4.5, 3.0
 _RECOVERY_WINDOWS = 3
 
 
@@ -103,7 +106,25 @@ class StepTest(StepEvidence):
                 found.append(self._moved_with_unseen(position, is_sure))
             else:
                 found.append(self._clearest([position], is_sure))
-        return [*self.gone, *filter(None, found)]
+        steps = [one for one in found if one]
+        far = [one for one in self._far_levels() if all(one.position != step.position for step in steps)]
+        return [*self.gone, *steps, *far]
+
+    def _far_levels(self) -> list[OpenFinding]:
+        """Return a warning for each level that has been far from the reference in all of the last few windows.
+
+        A column that wanders has no CUSUM, so nothing else shows that it has crept away, or began in another season.
+        """
+        latest, found = self.values[-LONGEST:, self.statistics.levels], []
+        means = latest.mean(0)
+        evidence = np.abs(means) / self.symptoms.reference_noise[-1, self.statistics.levels]
+        is_far = (evidence >= self.limit) | ((evidence >= _FAR_EVIDENCE) & (np.abs(means) >= _FAR_EFFECT))
+        for j in np.flatnonzero(is_far).tolist() if len(self.windows) == LONGEST else ():
+            position, mean = int(self.statistics.levels[j]), float(means[j])
+            if abs(mean) >= MATERIAL_EFFECT and (latest[:, j] / mean).min() > 0.5 and not self.mixed:
+                finding = finding_at(self.symptoms, position, self.windows[0], abs(mean), evidence[j])
+                found.append(OpenFinding(finding=finding, position=position, step=mean))
+        return found
 
     def hints(self) -> list[OpenFinding]:
         """Return the steps that are at least suggestive. They open nothing, but say where a change may lie."""
@@ -137,9 +158,9 @@ class StepTest(StepEvidence):
         """
         positions = self.statistics.by_column.get(column, [])
         squares: dict[str, float] = {}
-        for i, evidence in zip(positions, self.evidence[:, positions].max(0).tolist(), strict=True):
-            symptom = self.statistics.subjects[i].symptom
-            key = "relation" if symptom in INDIRECT else symptom  # The indirect symptoms count only once.
+        subjects = [self.statistics.subjects[i] for i in positions]
+        for subject, evidence in zip(subjects, self.evidence[:, positions].max(0).tolist(), strict=True):
+            key = "relation" if subject.symptom in INDIRECT else subject.symptom  # These count only once.
             squares[key] = max(squares.get(key, 0), min(evidence, 2 * self.limit) ** 2)
         if means := self.statistics.means(column):
             level, relation = means
@@ -147,6 +168,11 @@ class StepTest(StepEvidence):
             moved, implied = self.steps[k, [level, relation]] / self.noise[k, level]
             shortfall = np.clip(abs(implied) - moved * np.sign(implied), 0, 2 * self.limit)
             squares["level"] = float(moved**2 - shortfall**2)
+        if means and np.abs(self.steps[:, relation]).max() < MATERIAL_EFFECT:
+            # A slice has no level. The column that is predicted most exactly is the likeliest to be wrong in it.
+            is_sliced = [bool(subject.slice) and subject.symptom == "relation" for subject in subjects]
+            in_slices = (np.abs(self.steps[:, positions]) * (self.evidence[:, positions] >= _CLEAR_SLICE))[:, is_sliced]
+            squares["slice"] = 2 * self.limit * math.log1p(in_slices.max(initial=0) / self.noise[0, relation])
         return sum(squares.values())
 
     def _clearest(self, positions: list[int], is_sure: np.ndarray) -> OpenFinding | None:
@@ -229,6 +255,8 @@ def follow_step(tracked: OpenFinding, steps: StepTest) -> OpenFinding:
     if tracked.finding.subject.symptom == "absent":
         return replace(tracked, recovery=float(tracked.position not in steps.absences))
     value = float(steps.symptoms.values[tracked.position])  # An unknown value counts as recovered.
+    if tracked.with_unseen and math.isnan(value):  # But values beyond the reference's range are not its own ones.
+        return tracked
     if tracked.finding.subject.slice:  # A small slice has few rows or none in some windows, so average several.
         count = min(LONGEST, steps.windows[-1] - tracked.finding.began_window + 1)
         value = float(steps.values[-count:, tracked.position].mean())

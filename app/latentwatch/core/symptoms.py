@@ -50,6 +50,11 @@ class SymptomTable:
         return np.flatnonzero([subject.symptom == "absent" for subject in self.subjects])
 
     @cached_property
+    def levels(self) -> np.ndarray:
+        """Return the positions of the numeric columns' levels."""
+        return np.flatnonzero([subject.symptom == "level" for subject in self.subjects])
+
+    @cached_property
     def mix(self) -> list[int]:
         """Return the positions of the known values' shares, if healthy changes move them, as they do in time order."""
         subjects = ((position, self.subjects[position]) for position in self.critical_effects)
