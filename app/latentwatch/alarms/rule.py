@@ -22,6 +22,7 @@ from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.causes import Predictors, accounts_for, began_with, rank
 from latentwatch.alarms.column_cusum import ColumnCusum, update_column_cusums
 from latentwatch.alarms.opening import MAX_TRACKED, open_incident
+from latentwatch.alarms.output_causes import with_cause_first
 from latentwatch.alarms.state import AlarmState, Ending, Incident, OpenFinding, OpenIncident, ScoredWindow
 from latentwatch.alarms.steps import MATERIAL_EFFECT, StepTest, follow_step
 from latentwatch.core.findings import Severity
@@ -91,7 +92,7 @@ def update_alarm(state: AlarmState, scored: ScoredWindow, budget: FalseAlarmBudg
     waits = bool(found) and not is_critical and is_rising and state.waited < _LONGEST_WAIT
     if found and not waits:
         times = dict([*recent, *(column_cusum.began for column_cusum in column_cusums), cusum.began or now])
-        ranked = rank(found, support, steps.blame if steps else lambda column: 0.0)
+        ranked = with_cause_first(rank(found, support, steps.blame if steps else lambda column: 0.0), support, outputs)
         severity: Severity = "critical" if is_critical else "warning"
         new = open_incident(ranked, severity, scored, cusum.strongest if of_rows else None, times, prefix)
         alike = [i for i, one in enumerate(incidents) if one.incident.severity == new.incident.severity]
