@@ -86,7 +86,8 @@ class Batch:
         version, *fields = msgspec.msgpack.decode(packed)
         if version not in (_FORMAT, _FORMAT_WITH_TIMES, _FORMAT_WITH_CONTENTS):
             raise ValueError(f"stored rows have format {version}, and this release reads up to {_FORMAT_WITH_CONTENTS}")
-        rows, dtype, numbers, categories, ids, times, contents = (*fields, None, None)[:7]
+        rows, dtype, numbers, categories, ids, *later = fields
+        times, contents = (*later, None, None)[:2]
         return cls(
             np.frombuffer(numbers, dtype).reshape(rows, -1),
             np.array(categories, object).reshape(rows, -1),

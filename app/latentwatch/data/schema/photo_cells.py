@@ -147,7 +147,7 @@ def _from_pixels(cell: Any) -> "Image":
             raise ValueError("a photo's pixels must be numbers from 0 to 1 or from 0 to 255, before any normalising")
         pixels = (pixels * (255.0 if brightest <= 1 else 1.0)).round().astype(np.uint8)
     elif pixels.dtype == np.uint16:
-        pixels = (pixels >> (8 if pixels.max() > 255 else 0)).astype(np.uint8)
+        pixels = (pixels // (256 if pixels.max() > 255 else 1)).astype(np.uint8)
     return Image.fromarray(pixels)
 
 

@@ -61,6 +61,8 @@ class ContentInput(TableInput):
         is_only_encoded: Whether every monitored column has an encoder.
     """
 
+    default_statistics: tuple[str, ...]  # type: ignore[assignment]
+
     def __init__(self, table: InputKind, contents: Sequence[ContentColumn]) -> None:
         self._table, self.contents = table, contents
         columns = [one for one in table.schema.columns if one not in table.schema.contents]

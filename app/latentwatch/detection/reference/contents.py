@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -52,9 +52,8 @@ class Contents:
             assert isinstance(items, DescribedBatch)
             levels, symptoms = verdict.levels, verdict.symptoms
             is_kept = [name not in kind.owners for name in levels.names]
-            kept = (
-                tuple(compress(some, is_kept)) for some in (levels.names, levels.shifts, levels.noise, levels.errors)
-            )
+            each: list[Any] = [levels.names, levels.shifts, levels.noise, levels.errors]
+            kept = [tuple(compress(some, is_kept)) for some in each]
             symptoms = self.symptoms.added_to(symptoms, items.descriptions) if self.symptoms else symptoms
             completed.append(replace(verdict, levels=MeanShifts(*kept), symptoms=symptoms))
         return completed
