@@ -18,6 +18,7 @@ from latentwatch.alarms.silences import incident_columns
 from latentwatch.core.errors import Unavailable
 from latentwatch.core.findings import Severity
 from latentwatch.core.wording import shorten
+from latentwatch.service.api import quality
 from latentwatch.service.api.service import UNKNOWN, Service
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import is_placeholder
@@ -64,6 +65,7 @@ _SHARED = {
     "deliveries_total": "The number of messages to a receiver, and of failed attempts, by outcome.",
     "receiver_up": "This is 0 if the receiver has answered that it no longer exists.",
     "redis_full": "This is 1 while Redis refuses writes for lack of memory.",
+    **quality.METRICS,
 }
 _LOCAL = {
     "info": "The labels give the release and the address of the status page.",
@@ -74,7 +76,9 @@ _LOCAL = {
 }
 _HELP = {name: f"{text} All replicas report the same value." for name, text in _SHARED.items()}
 _HELP |= {name: f"{text} Each replica reports its own value." for name, text in _LOCAL.items()}
-_STATUS_FIELDS = [name for name in _SHARED if name in MonitorStatus.__struct_fields__ and name != "state"]
+_STATUS_FIELDS = [
+    name for name in _SHARED if name in MonitorStatus.__struct_fields__ and name not in ("state", "quality")
+]
 
 _NARROW_COLUMNS = 20  # A monitor with more columns reports only its top ones, and those that stand out.
 _ALWAYS_SHOWN = 3
@@ -175,6 +179,7 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
         scores = [(feature.name, feature.score) for incident in incidents for feature in incident.features]
         yield from _by_feature("incident_feature_score", scores, severity=severity)
     yield from _of_incidents(status)
+    yield from quality.samples(status.labels, status.quality)
     yield from (("state", one is status.state, {"state": one.value}) for one in Health)
     yield from (("problem", 1, {"kind": problem.kind}) for problem in status.problems)
     if not is_placeholder(status.reference):

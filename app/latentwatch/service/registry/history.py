@@ -55,6 +55,7 @@ async def read_verdicts(monitor_store: MonitorStore, scored: int, stop: int, row
 async def first_row_since_incident(monitor_store: MonitorStore) -> int:
     """Return the first row since the traffic last changed, which is when any incident began or recovered."""
     incidents = [msgspec.json.decode(one, type=Incident) for one in await monitor_store.incidents(HISTORY_INCIDENTS)]
+    incidents = [one for one in incidents if one.kind == "data"]
     changes = [(one.resolved_window or 0) if one.ending == "recovered" else one.began_window for one in incidents]
     if not changes or not (bounds := await monitor_store.window_bounds(max(changes))):
         return 0

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from latentwatch.core.errors import LatentwatchError, Unavailable
 from latentwatch.service.scorer.config import ScorerConfig
+from latentwatch.service.scorer.labels import LabelJoiner
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase
+from latentwatch.service.store.label_work import OutOfDate
 from latentwatch.service.store.outbox import KnownMonitors
 from latentwatch.service.store.work import WorkQueue
 
@@ -42,7 +44,7 @@ class DeletedMonitorCleanup:
         self._missing_since = {name: self._missing_since.get(name, now) for name in known - present}
         for name, since in self._missing_since.items():
             if now - since >= _GRACE_SECONDS:
-                with suppress(Unavailable):
+                with suppress(Unavailable, OutOfDate):
                     await self._clean_up(name)
 
     async def _clean_up(self, name: str) -> None:
@@ -54,3 +56,5 @@ class DeletedMonitorCleanup:
             await queue.maintain("")  # This lets its kept rows expire.
             if state.alarm.open and await queue.end_incidents():
                 log.warning("%s: its folder is gone, so its open incidents are resolved", name)
+            if state.performance_incidents or 0 < state.join_due <= time.time():
+                await LabelJoiner(self._store, name, self._config.settings.of(name)).clean_up()

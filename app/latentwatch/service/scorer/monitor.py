@@ -23,10 +23,12 @@ from latentwatch.service.registry.loader import fewest_rows
 from latentwatch.service.registry.location import open_repository
 from latentwatch.service.scorer.chart_recorder import ChartRecorder, Draw
 from latentwatch.service.scorer.config import ScorerConfig
+from latentwatch.service.scorer.labels import LabelJoiner
 from latentwatch.service.scorer.model_cache import ModelCache, decode_rows
+from latentwatch.service.scorer.predictions import make_predictions
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import is_placeholder
-from latentwatch.service.store.work import Lease, WorkQueue
+from latentwatch.service.store.work import Lease, Predictions, WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class Scorer:
         self._monitor_store, self._queue = MonitorStore(store, name), WorkQueue(store, name, config.queue)
         self._models = ModelCache(open_repository(config.models), name, config.device)
         self._charts = ChartRecorder(store, name)
+        self._labels = LabelJoiner(store, name, config.settings.service)
         self._served = ""  # This is the version that it last tried to load.
         self._error: str | None = None
         self._batch_windows = 4
@@ -62,13 +65,18 @@ class Scorer:
         """Return whether this version is loaded and is the one that the scorer reports to Redis."""
         return self._served == version and self._error is None
 
+    async def join_labels(self, served: str, seconds: float) -> bool:
+        """Join labels with predictions for about `seconds`. Return True if more are waiting."""
+        reference = self._models.references.get(served)
+        return reference is not None and await self._labels.run_time_slice(reference, self._budget(reference), seconds)
+
     async def run_time_slice(self, served: str, seconds: float) -> bool:
         """Score one batch, sized to take about `seconds`. Return False if nothing was scored."""
         if time.monotonic() < self._resume_at and served == self._served:
             return False
         if not self.has_loaded(served) and not await self._load(served):
             return False
-        if (lease := await self._queue.claim(self._batch_windows)) is None:
+        if self._labels.is_behind or (lease := await self._queue.claim(self._batch_windows)) is None:
             return False
         started = time.monotonic()
         try:
@@ -119,7 +127,19 @@ class Scorer:
             await self._queue.save_verdicts(lease, verdicts or [])
         else:
             draw = partial(self._draw, lease, reference, batches)
-            await self._commit(lease, lease.state, reference, verdicts or [], draw)
+            predictions = await self._predictions(lease, reference, batches)
+            await self._commit(lease, lease.state, reference, verdicts or [], draw, predictions)
+
+    async def _predictions(self, lease: Lease, reference: Reference, batches: dict[int, Batch]) -> Predictions | None:
+        """Return what is kept of the rows for their labels. They are read again if another scorer tested them."""
+        if reference.manifest.task is None:
+            return None
+        if lease.verdicts and (stored := await self._queue.rows(lease)):
+            for window, verdict, rows in zip(lease.windows, lease.verdicts, stored, strict=True):
+                is_tested = verdict.status not in ("parked", "learned")
+                if is_tested and (batch := decode_rows(rows, window.layout, reference.manifest.schema)):
+                    batches[window.number] = batch
+        return await self._compute(partial(make_predictions, reference, lease, batches), lease)
 
     def _budget(self, reference: Reference) -> FalseAlarmBudget:
         return FalseAlarmBudget.parse(self._config.false_alarm_every or reference.manifest.false_alarm_every)
@@ -137,7 +157,13 @@ class Scorer:
             return await self._compute(partial(self._models.load, served), lease)
 
     async def _commit(
-        self, lease: Lease, state: AlarmState, reference: Reference, verdicts: list[Verdict], draw: Draw
+        self,
+        lease: Lease,
+        state: AlarmState,
+        reference: Reference,
+        verdicts: list[Verdict],
+        draw: Draw,
+        predictions: Predictions | None,
     ) -> None:
         ended: tuple[Incident, ...] = ()
         if lease.is_new_reference:
@@ -150,7 +176,9 @@ class Scorer:
         await self._charts.record(draw, alarm_run)
         if ended:
             alarm_run = replace(alarm_run, changes=[*ended, *alarm_run.changes])
-        if await self._queue.commit(lease, alarm_run):
+        if lease.has_performance_incident:
+            alarm_run = replace(alarm_run, alarms=[True] * len(alarm_run.alarms))
+        if await self._queue.commit(lease, alarm_run, predictions):
             for change in alarm_run.changes:
                 verb = "opened" if change.is_open else "resolved"
                 log.info("%s: incident %s %s (%s)", self._name, change.id, verb, change.severity)

@@ -80,13 +80,20 @@ class Scheduler:
             name: self._scorers.get(name) or Scorer(self._store, name, self._config.for_monitor(name))
             for name in wanted
         }
-        due = [name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])]
+        scoring = {
+            name for name in served if _has_work(states[name]) or not self._scorers[name].has_loaded(served[name])
+        }
+        joining = {name for name in served if 0 < states[name].join_due <= time.time()}
+        due = [name for name in served if name in scoring or name in joining]
         shortest, longest = _SLICE_SECONDS
         seconds, worked = min(longest, max(shortest, _ROUND_SECONDS / (len(due) or 1))), False
         failure = None
         for name in due:
             try:
-                worked |= not self._stopping and await self._scorers[name].run_time_slice(served[name], seconds)
+                if name in scoring and not self._stopping:
+                    worked |= await self._scorers[name].run_time_slice(served[name], seconds)
+                if name in joining and not self._stopping:
+                    worked |= await self._scorers[name].join_labels(served[name], seconds)
             except LatentwatchError as error:
                 failure = error
                 if not await self._poller.states([name], PollState):  # Otherwise only this monitor is affected.

@@ -26,6 +26,7 @@ HISTORY_INCIDENTS = 1000
 KEYS_KEPT = 200_000
 KEY_SECONDS = 86_400
 STAGED_KEYS = "staged staged_order"
+LABEL_KEYS = "predictions label_queue prediction_queue quality"
 
 _CHUNK_VALUES = 1 << 16  # A scorer reads whole chunks, so they should not be much larger than windows.
 _AT_ONCE_BYTES = 4 << 20  # A larger request is staged, because one call would block Redis for too long.
@@ -212,4 +213,4 @@ class MonitorStore:
 
     async def remove(self) -> bool:
         """Delete the monitor's state. Return False if it was not being served."""
-        return bool(await self._store.run("remove", self.name, _ALL_KEYS))
+        return bool(await self._store.run("remove", self.name, f"{_ALL_KEYS} {LABEL_KEYS}"))

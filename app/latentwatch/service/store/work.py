@@ -2,13 +2,13 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from latentwatch.alarms import AlarmRun, AlarmState, incident_document, reset
+from latentwatch.alarms import AlarmRun, AlarmState, Incident, incident_document, reset
 from latentwatch.alarms.events import incident_event
 from latentwatch.core.results import Verdict
 from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
@@ -66,6 +66,7 @@ class Lease:
         first: The number of the first window.
         learned_rows: The rows before this number were used to fit the first reference.
         state: The alarm state, or None while earlier windows are not committed.
+        has_performance_incident: Whether labels have opened an incident that is still open.
         verdicts: The verdicts, if another scorer has saved them already.
         tries: The number of attempts at these windows, including this one.
         epoch: The epoch of the monitor's state. Redis refuses the lease if the state has begun again since.
@@ -78,6 +79,7 @@ class Lease:
     is_new_reference: bool
     learned_rows: int
     state: AlarmState | None
+    has_performance_incident: bool
     verdicts: list[Verdict] | None
     tries: int
     time: float
@@ -89,6 +91,17 @@ class Lease:
     def must_park(self) -> bool:
         """Return whether scorers keep failing on this one window, so that it must be set aside."""
         return self.verdicts is None and self.tries > _TRIES_BEFORE_PARKING
+
+
+class Predictions(NamedTuple):
+    """Hold what is kept of some rows for their labels. Each chunk has the number of rows up to its end, and its bytes.
+
+    `task` is the `Task.version` that they belong to, and `is_sample` says that they come from a sampled batch.
+    """
+
+    task: str
+    is_sample: bool
+    chunks: Sequence[tuple[int, bytes]]
 
 
 class WorkQueue:
@@ -130,6 +143,7 @@ class WorkQueue:
             is_new_reference=is_new_reference,
             learned_rows=claim["learned_rows"],
             state=claim["alarm"] and decode_alarm(claim["alarm"], claim["rule_state"]),
+            has_performance_incident=bool(claim["has_performance_incident"]),
             verdicts=claim["verdicts"] and decode_verdicts(claim["verdicts"]),
             tries=claim["tries"],
             time=claim["now_ms"] / 1000,
@@ -164,9 +178,9 @@ class WorkQueue:
         keys = "state claims verdicts"
         return bool(await self._store.run("renew_lease", self.name, keys, *claim, _ms(seconds), verdicts))
 
-    async def commit(self, lease: Lease, alarm_run: AlarmRun) -> bool:
+    async def commit(self, lease: Lease, alarm_run: AlarmRun, predictions: Predictions | None = None) -> bool:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
-        return await self._commit((lease.epoch, lease.first, lease.fence, lease.reference), alarm_run)
+        return await self._commit((lease.epoch, lease.first, lease.fence, lease.reference), alarm_run, predictions)
 
     async def end_incidents(self) -> bool:
         """Resolve the open incidents of a monitor that is not scored any more. Return False if nothing changed."""
@@ -179,17 +193,19 @@ class WorkQueue:
         seen = epoch, scored, fence, reference
         return bool(ended) and await self._commit(seen, AlarmRun(state, [], [], list(ended)))
 
-    async def _commit(self, seen: Sequence[bytes | str | int], alarm_run: AlarmRun) -> bool:
+    async def _commit(
+        self, seen: Sequence[bytes | str | int], alarm_run: AlarmRun, predictions: Predictions | None = None
+    ) -> bool:
         encode, documents = msgspec.json.encode, alarm_run.window_documents()
         latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
         parked = sum(document["status"] == "parked" for document in documents)
         opened = sum(incident.is_open for incident in alarm_run.changes)
         limits = *self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT
         arguments: list[Any] = [*seen, *encode_alarm(alarm_run.state), latest, parked, *limits, opened, len(documents)]
-        arguments += map(encode, documents)
-        for one in alarm_run.changes:
-            arguments += one.opened_window, encode(incident_document(one)), encode(incident_event(self.name, one))
-        keys = f"state rows windows history incidents events claims verdicts {monitor.STAGED_KEYS}"
+        task, is_sample, chunks = predictions or ("", False, ())
+        arguments += task, int(is_sample), len(chunks), *map(encode, documents)
+        arguments += *(field for chunk in chunks for field in chunk), *incident_arguments(self.name, alarm_run.changes)
+        keys = f"state rows windows history incidents events claims verdicts prediction_queue {monitor.STAGED_KEYS}"
         return bool(await self._store.run("commit", self.name, keys, *arguments))
 
     async def maintain(self, version: str, error: str | None = None, fewest_rows: int = 0) -> None:
@@ -201,6 +217,13 @@ class WorkQueue:
         arguments = version, error or "", _ms(self._config.max_age), *self._retention, *times, fewest_rows
         keys = f"state rows windows keys scorer {monitor.STAGED_KEYS}"
         await self._store.run("maintain", self.name, keys, *arguments)
+
+
+def incident_arguments(name: str, changes: Sequence[Incident]) -> Iterator[int | bytes]:
+    """Yield the first window, the record and the event of each changed incident, as the scripts take them."""
+    for one in changes:
+        yield one.opened_window
+        yield from map(msgspec.json.encode, (incident_document(one), incident_event(name, one)))
 
 
 def _ms(seconds: float) -> int:

@@ -92,7 +92,12 @@ def test_replies_about_a_monitor_in_alarm_match_the_spec(redis_url, tmp_path, na
             await call("get", "/v1/silences")
             await call("get", "/v1/monitors/{name}/columns")
             status = (await call("get", "/v1/monitors"))["monitors"][0]
-            assert {key for key, value in status.items() if value is None} == {"learning", "reference_error"}
+            assert {key for key, value in status.items() if value is None} == {
+                "learning",
+                "reference_error",
+                "labels",
+                "quality",
+            }
             assert [status["incident"]] == (await call("get", "/v1/monitors/{name}/incidents"))["incidents"]
             assert status["latest"] == (await call("get", "/v1/monitors/{name}/windows"))["windows"][0]
 

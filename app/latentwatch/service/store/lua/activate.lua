@@ -18,6 +18,7 @@ if pending > 0 and not may_wait then close_window(windows_key, state, state.rows
 if not state.reference then
   set_fields('format', FORMAT, 'epoch', state.epoch or int_string(now), 'alarm_reference', version)
 end
+if redis.call('HEXISTS', STATE, 'join_due') == 1 then set_fields('join_due', 1) end -- The model may be another.
 if learned_rows ~= '0' then set_fields('learned_rows', learned_rows) end
 if state.layout ~= layout then set_fields('layout', layout, 'layout_from', int_string(state.rows)) end
 set_fields('reference', version, 'window_rows', window_rows, 'segment', segment,

@@ -15,6 +15,7 @@ local function reply(first, windows, tries)
     'learned_rows', read_json('learned_rows') or 0,
     'alarm', is_next and (redis.call('HGET', STATE, 'alarm') or '{}'),
     'rule_state', is_next and redis.call('HGET', STATE, 'rule_state'),
+    'has_performance_incident', is_next and redis.call('HEXISTS', STATE, 'performance_incidents'),
     'verdicts', redis.call('HGET', verdicts_key, int_string(first)),
   }
 end

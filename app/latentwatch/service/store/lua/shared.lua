@@ -69,6 +69,16 @@ local function add_event(events_key, events_kept, event)
   redis.call('XADD', events_key, 'MAXLEN', events_kept, int_string(number) .. '-0', 'event', event)
 end
 
+-- Store an incident's record under its first window, in place of any earlier one. Several may open in one window.
+local function save_incident(incidents_key, incidents_kept, window, record)
+  local id = cjson.decode(record).id
+  for _, earlier in ipairs(redis.call('ZRANGEBYSCORE', incidents_key, window, window)) do
+    if cjson.decode(earlier).id == id then redis.call('ZREM', incidents_key, earlier) end
+  end
+  redis.call('ZADD', incidents_key, window, record)
+  redis.call('ZREMRANGEBYRANK', incidents_key, 0, -incidents_kept - 1)
+end
+
 -- Close a window, which is a range of rows. 'through' is the id of a chunk that holds or follows its last row.
 -- Further arguments are more names and values for the window's entry.
 local function close_window(windows_key, state, stop, now, ...)
