@@ -13,7 +13,7 @@ import pytest
 
 import latentwatch
 from latentwatch.backtest import replay_batches
-from latentwatch.cli.send import send_batch, send_rows
+from latentwatch.cli.send import Sent, send_batch, send_rows
 from latentwatch.service.runtime.harness import LocalService
 from support import ROOT
 from support.samples import customers
@@ -53,7 +53,7 @@ def windows(service, name):
 def test_the_service_agrees_with_check_and_counts_every_row(service, churn):
     large = customers(63_000, seed=2)
     large = large.assign(age=large.age.where(large.index >= 3150), weight=large.weight * 1.6)
-    assert send_batch(service.url, "nightly", large[::-1]) == (63_000, False)
+    assert send_batch(service.url, "nightly", large[::-1]) == Sent(63_000)
     status, (checked,) = service.settled("nightly"), replay_batches(churn, [large])
     assert (status["rows_total"], status["windows_total"], status["pending_rows"]) == (63_000, 1, 0)
     assert (status["latest"]["rows"], status["latest"]["sampled_rows"]) == (63_000, 50_000)
@@ -101,7 +101,7 @@ def test_a_batch_is_stored_once_and_apart_from_other_rows(service, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(httpx.Client, "post", lose_the_first_reply)
-        assert send_batch(service.url, "retried", BROKEN) == (3000, False)
+        assert send_batch(service.url, "retried", BROKEN) == Sent(3000)
     assert send_batch(service.url, "retried", BROKEN[::-1]).is_repeat
     with ThreadPoolExecutor(3) as pool:
         sent = pool.map(

@@ -6,6 +6,7 @@ The sizes of a request were chosen by hand, to stay below the service's limits. 
 import io
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -23,6 +24,7 @@ from latentwatch.core.errors import BadInput, LatentwatchError
 from latentwatch.core.retry_after import parse_retry_after
 from latentwatch.data.batch_sample import with_places
 from latentwatch.data.chunked import OrderedBatch, read_sample, read_timed_batches
+from latentwatch.data.label_files import Labels, has_only_labels, read_label_file, split_labels
 from latentwatch.data.manifest import check_name
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Batch, Schema
@@ -30,6 +32,7 @@ from latentwatch.data.schema.photo_cells import photo_bytes
 from latentwatch.data.schema.tables import has_names
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.data.sources import open_rows
+from latentwatch.data.task import Task
 
 _VALUES_PER_REQUEST = 250_000
 _ROWS_PER_REQUEST = 20_000
@@ -45,6 +48,7 @@ class _Body(NamedTuple):
     media_type: str
     positions: np.ndarray
     headers: Mapping[str, str] = {}
+    route: str = "rows"
 
 
 class _Monitor(msgspec.Struct):
@@ -53,44 +57,66 @@ class _Monitor(msgspec.Struct):
     schema: Schema | None
     segment: int = 1
     order: str = "time"
+    task: Task | None = None
 
 
-class SentBatch(NamedTuple):
-    """The number of rows in a batch, and whether the service had the batch already."""
+class Sent(NamedTuple):
+    """The numbers of rows and of labels that were sent, and whether they are a batch that the service had already."""
 
-    rows: int
-    is_repeat: bool
+    rows: int = 0
+    labels: int = 0
+    is_repeat: bool = False
+
+    def __str__(self) -> str:
+        rows, labels = f"{self.rows:,} rows", f"{self.labels:,} labels"
+        return rows if not self.labels else f"{rows} and {labels}" if self.rows else labels
 
 
 def send_rows(url: str, name: str, rows: Any, token: str | None = None, **read_options: Any) -> int:
-    """Send rows to a monitor, and return how many were sent. An error says how many were accepted before it.
+    """Do what `send_file` does, and return the number of rows that were sent."""
+    return send_file(url, name, rows, token, **read_options).rows
+
+
+def send_file(
+    url: str, name: str, rows: Any, token: str | None = None, *, only_labels: bool = False, **read_options: Any
+) -> Sent:
+    """Send the rows and the labels of a file to a monitor. An error says how many were accepted before it.
 
     Args:
         url: The service's address.
         name: The monitor.
         rows: A path, or a table in memory.
         token: A token that may send rows, if the service needs one.
+        only_labels: Send only the labels, as is done anyway if the file has no monitored column.
         read_options: Passed to `ReadOptions`.
     """
-    monitor, sent = _describe(url, name, token), 0
-    schema = monitor.schema
+    monitor, sent = _describe(url, name, token), Counter[str]()
+    schema, task = monitor.schema, monitor.task
     order_check = OrderCheck(schema) if schema and monitor.order != "time" and monitor.segment == 1 else None
-    bodies = _typed_bodies(schema, rows, read_options, order_check) if schema else _raw_bodies(rows, read_options)
+    bodies: Iterator[_Body]
+    if schema and task and (only_labels or has_only_labels(schema, rows, **read_options)):
+        bodies = (_label_body(one) for one in read_label_file(schema, task, rows, **read_options) if one.ids)
+    elif only_labels:
+        raise LatentwatchError(f"{name} takes no labels; fit its reference with --prediction and --label")
+    elif schema:
+        bodies = _typed_bodies(schema, rows, read_options, order_check, task)
+    else:
+        bodies = _raw_bodies(rows, read_options)
     try:
         with connect(url, token) as client:
             for body in bodies:
-                _require_success(_post(client, f"/v1/monitors/{name}/rows", body), body)
-                sent += len(body.positions)
+                _require_success(_post(client, f"/v1/monitors/{name}/{body.route}", body), body)
+                sent[body.route] += len(body.positions)
     except LatentwatchError as error:
-        raise LatentwatchError(error.message + f"; {sent:,} rows were accepted") from None
+        raise LatentwatchError(error.message + f"; {Sent(sent['rows'], sent['labels'])} were accepted") from None
     if order_check:
         warn_if_sorted(order_check)
-    return sent
+    return Sent(sent["rows"], sent["labels"])
 
 
 def send_batch(
     url: str, name: str, rows: Any, token: str | None = None, batch_id: str | None = None, **read_options: Any
-) -> SentBatch:
+) -> Sent:
     """Send rows to be judged as one window. Their sample goes in one request, so all of it is stored or none.
 
     The arguments are those of `send_rows`. The service stores only one batch under each `batch_id`.
@@ -100,8 +126,9 @@ def send_batch(
         raise LatentwatchError(f"{name} is still learning, so it cannot judge a batch; send the rows without --batch")
     sample = read_sample(schema, rows, monitor.segment, **read_options)
     headers = {"batch-rows": str(sample.total)} | ({"batch-id": quote(batch_id)} if batch_id else {})
-    records = _records(schema, sample.rows)
-    document = {"rows": records, "ids": _ids(schema, OrderedBatch(sample.rows, sample.positions))}
+    named, labels = split_labels(monitor.task, OrderedBatch(sample.rows, sample.positions))
+    records = _records(schema, named.batch)
+    document = {"rows": records, "ids": _ids(schema, named)}
     if schema.named and not schema.image:  # The names are sent once, since they could be most of the request.
         document |= {"columns": list(records[0]), "rows": [list(record.values()) for record in records]}
     body = _Body(msgspec.json.encode(document, enc_hook=_plain), "application/json", sample.positions, headers)
@@ -109,8 +136,11 @@ def send_batch(
     with connect(url, token) as client:
         client.event_hooks["request"].append(attempts.append)
         _require_success(reply := _post(client, f"/v1/monitors/{name}/batches", body), body)
-    # After a retry, the batch that the service already has is most likely this run's own.
-    return SentBatch(sample.total, len(attempts) == 1 and bool(document_of(reply).get("repeat")))
+        # After a retry, the batch that the service already has is most likely this run's own.
+        is_repeat = len(attempts) == 1 and bool(document_of(reply).get("repeat"))
+        if labels:  # Those of a repeated batch are sent too, since they may be new.
+            _require_success(_post(client, f"/v1/monitors/{name}/labels", body := _label_body(labels)), body)
+    return Sent(sample.total, len(labels.ids) if labels else 0, is_repeat)
 
 
 def _describe(url: str, name: str, token: str | None) -> _Monitor:
@@ -153,11 +183,19 @@ def _rows_at_once(width: int) -> int:
 
 
 def _typed_bodies(
-    schema: Schema, rows: Any, read_options: dict[str, Any], order_check: OrderCheck | None = None
+    schema: Schema,
+    rows: Any,
+    read_options: dict[str, Any],
+    order_check: OrderCheck | None = None,
+    task: Task | None = None,
 ) -> Iterator[_Body]:
-    """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON."""
+    """Yield bodies of rows that were read under the monitor's schema: .npy where possible, and otherwise JSON.
+
+    The labels of some rows are checked before those rows are sent, and follow them.
+    """
     as_array = schema.image or schema.names_by_position(schema.width) == list(schema.numeric)
-    for ordered in read_timed_batches(schema, rows, _rows_at_once(schema.row_size), **read_options):
+    for read in read_timed_batches(schema, rows, _rows_at_once(schema.row_size), **read_options):
+        ordered, labels = split_labels(task, read)
         batch = ordered.batch
         if order_check:
             order_check.add(batch)
@@ -166,6 +204,13 @@ def _typed_bodies(
             yield _Body(content.getvalue(), "application/x-npy", ordered.rows, {"first-row": str(ordered.rows[0])})
         else:
             yield from _json_bodies(_records(schema, batch), ordered.rows, _ids(schema, ordered))
+        if labels:
+            yield _label_body(labels)
+
+
+def _label_body(labels: Labels) -> _Body:
+    content = msgspec.json.encode({"ids": labels.ids, "labels": labels.cells}, enc_hook=_plain)
+    return _Body(content, "application/json", labels.positions, route="labels")
 
 
 def _ids(schema: Schema, rows: OrderedBatch) -> list[str] | None:

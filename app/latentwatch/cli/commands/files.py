@@ -104,21 +104,24 @@ def send(
     token: Token = None,
     batch: AsBatch = False,
     batch_id: Annotated[str | None, option("batch-id", "Name the batch. Each name is stored only once.", "ID")] = None,
+    labels: Annotated[bool, typer.Option("--labels", help="Send only the file's labels, for earlier rows.")] = False,
     decimal: Decimal = None,
     dates: Dates = None,
     header: Header = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
 ) -> None:
-    """Send a file's rows to a running service."""
-    from latentwatch.cli.send import send_batch, send_rows
+    """Send a file's rows, or its labels, or both, to a running service."""
+    from latentwatch.cli.send import send_batch, send_file
 
     read_options = {"decimal": decimal, "dates": dates, "header": header, "sheet": sheet, "encoding": encoding}
     if batch_id is not None and not batch:
         raise BadInput("--batch-id needs --batch")
+    if labels and batch:
+        raise BadInput("--labels sends no rows, so it cannot go with --batch")
     if not batch:
-        print(f"Sent {send_rows(url, name, file, token, **read_options):,} rows to {name}.")
+        print(f"Sent {send_file(url, name, file, token, only_labels=labels, **read_options)} to {name}.")
     elif (sent := send_batch(url, name, file, token, batch_id, **read_options)).is_repeat:
         print(f"{name} already has this batch, so it is not judged again. To repeat it, give it a new --batch-id.")
     else:
-        print(f"Sent {sent.rows:,} rows to {name} as one batch.")
+        print(f"Sent {sent} to {name} as one batch.")

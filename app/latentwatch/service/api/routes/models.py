@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Request, Response
 
 import latentwatch
 from latentwatch.data.schema import Schema
+from latentwatch.data.task import Task
 from latentwatch.service.api.openapi import path_parameters, spec
 from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
@@ -17,15 +19,17 @@ def routes(service: Service) -> APIRouter:
     """Return the routes that describe the service as a model server, and each monitor as a model."""
     router = APIRouter(tags=["ingest"])
 
-    @router.get(
-        "/v1/monitors/{name}/columns", openapi_extra=spec({"schema": Schema | None, "segment": int, "order": str})
-    )
+    described = {"schema": Schema | None, "segment": int, "order": str, "task": Task | None}
+
+    @router.get("/v1/monitors/{name}/columns", openapi_extra=spec(described))
     async def show_columns(name: str) -> Response:
         """Show the monitor's schema, without its notes on the reference's values. It is null during learning."""
         schema = (handle := service.find(name)).manifest.schema
         columns = tuple(replace(column, note="") for column in schema.columns)
         shown = None if handle.learning else schema.replace(columns=columns)
-        return json_reply({"schema": shown, "segment": handle.manifest.segment, "order": handle.manifest.order})
+        if task := (manifest := handle.manifest).task:  # A sender needs only the way to read labels.
+            task = msgspec.structs.replace(task, label=replace(task.label, note=""), reference={})
+        return json_reply({"schema": shown, "segment": manifest.segment, "order": manifest.order, "task": task})
 
     @router.get("/v2", openapi_extra=spec({"name": str, "version": str, "extensions": list[str]}))
     async def server_metadata() -> Response:
