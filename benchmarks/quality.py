@@ -59,6 +59,8 @@ def measure(folder: Path, case: Case) -> list[dict]:
         rows = batch_from(model.schema, read_part(folder, case, stream).drop(columns="label"))
         estimates = model.estimate(cut(rows, WINDOW))
         for metric, unchanged in answers["reference"].items():
+            if not answers["standard_errors"][metric]:  # A model that never predicts the positive class has F1 = 0.
+                continue
             true, peer = (np.array(answers[stream][side][metric], float) for side in ("true", "nannyml"))
             own = np.array([(one[metric].estimate, one[metric].low, one[metric].high) for one in estimates], float)
             (value, low, high), true, peer = own[np.isfinite(true)].T, true[np.isfinite(true)], peer[np.isfinite(true)]
@@ -88,6 +90,8 @@ def print_errors(lines: pd.DataFrame, each: bool) -> None:
     print_group("Covariate shift", shifted)
     print_group("… used in tuning", shifted[~shifted.held_out])
     print_group("… held out", shifted[shifted.held_out])
+    worst = shifted.groupby("pair").nannyml.mean().nlargest(2).index
+    print_group("… without NannyML's two worst", shifted[~shifted.pair.isin(worst)])
     for metric, own in shifted.groupby("metric", sort=False):
         print_group(f"… `{metric}`", own)
     print_group("Concept change", lines[lines.concept])

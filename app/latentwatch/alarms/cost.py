@@ -10,7 +10,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
-from latentwatch.core.findings import Finding
+from latentwatch.core.findings import INDIRECT, Finding
 from latentwatch.core.quality import (
     NAMES,
     Estimate,
@@ -94,8 +94,9 @@ def _cost(
         unknown = unknown or "no input explains the change in its output"
     if unknown:
         return [*words, f"the effect on the model is unknown, as {unknown}"]
-    # A sudden change may be a fault that looks like real traffic, and a slice's change is lost among all rows.
-    remarks = " over all rows" * bool(incident.slice) + " if the change is real" * (incident.severity == "critical")
+    # A sudden change or a broken relation may be a fault that looks like traffic. A slice is lost among all rows.
+    may_be_fault = incident.severity == "critical" or any(one.subject.symptom in INDIRECT for one in incident.findings)
+    remarks = " over all rows" * bool(incident.slice) + " if the change is real" * may_be_fault
     if not (change or remarks):
         return [*words, "no effect expected"]
     metric = change or next(iter(performance))

@@ -72,7 +72,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def _read_number(self, cell: object) -> float:
         number = self.label.read_number(cell)
-        return number if math.isfinite(number) and as_category(number) not in self.label.missing else math.nan
+        is_marked = self.label.missing and as_category(number) in self.label.missing
+        return number if math.isfinite(number) and not is_marked else math.nan
 
     def _read_class(self, cell: object) -> float:
         if (name := self.label.read_category(cell)) is None:

@@ -33,6 +33,9 @@ _OVERALL_BUDGET, _SLICE_BUDGET = 0.08, 0.02
 _FEWEST_IN_A_GROUP = 10  # A row is not weighed if the reference has fewer rows like it.
 _MOST_NATS_OF_A_ROW = 3.0
 _MOST_ERRORS = 2.5  # The allowance for the reference's own error is at most this many standard errors.
+# Among many small slices, one is lucky in the reference, and its few errors also understate its standard error.
+# This factor was set by trial with benchmarks/labels.py.
+_SLICE_ERROR_FACTOR = 1.5
 _RUN = 512  # In a reference in time order, the statistics' wandering is measured over runs of this many rows.
 _OVERSHOOT = 1.166  # This is Siegmund's (1985) correction for a sum that moves in steps of one standard deviation.
 
@@ -103,6 +106,7 @@ class Baseline:
                     values = np.vstack([values, highest[group == count]]) - means[scope, group]
                     errors[scope, group] = np.sqrt(values.var(0) * inflations[group == count] / len(values))
                     tilts[scope, group] = list(map(_tilt, values.T, shifts[scope])) / inflations[group == count]
+        errors[1:] *= _SLICE_ERROR_FACTOR
         return cls(statistics, slices, window, shares, shifts, slopes, means, errors, tilts, spreads, losses)
 
     def thresholds(self, windows: float) -> np.ndarray:

@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.detection.quality.trees import BINS, compiled
+from latentwatch.detection.quality.trees import BINS
 
 MISSING, OTHER = 0, BINS - 1  # Only a category has the bin OTHER, for its rare and new values.
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
+
+from latentwatch.compute.kernels.cpu_rows import compiled
 
 BINS = 64  # A mask has one bit for each.
-
-compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True, eq=False)
