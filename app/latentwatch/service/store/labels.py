@@ -1,30 +1,18 @@
 """Queue a monitor's labels, and read the history of its measured quality."""
 
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from latentwatch.core.errors import BacklogFull
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.store.connection import Store, key, translate_redis_errors
-from latentwatch.service.store.monitor import KEYS_KEPT, ReferenceChanged
+from latentwatch.service.store.monitor import KEYS_KEPT, Position, PositionMoved, ReferenceChanged
 
 # These limits were chosen by hand.
 CHUNK_ROWS = 4096  # One step of the join takes about this many labels, and as many predictions.
 MOST_QUEUED = 1_000_000
-
-
-class Position(NamedTuple):
-    """Name a field of the monitor's state that holds a source's position. "" stands for an absent field."""
-
-    field: str
-    expected: str
-    new: str
-
-
-class PositionMoved(Exception):
-    """Report that nothing was stored, because another consumer has changed the position."""
 
 
 async def add_labels(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -40,6 +40,18 @@ class ReferenceChanged(Exception):
     """Report that rows were parsed for a reference that is not being served any more."""
 
 
+class Position(NamedTuple):
+    """Name a field of the monitor's state that holds a source's position. "" stands for an absent field."""
+
+    field: str
+    expected: str
+    new: str
+
+
+class PositionMoved(Exception):
+    """Report that nothing was stored, because another consumer has changed the position."""
+
+
 class RepeatedBatch(Exception):
     """Report that a batch was not stored, because it equals the one before it."""
 
@@ -52,7 +64,7 @@ class AppendRequest:
     had any. `repeats` counts the requests that were left out because their keys had been seen before.
 
     If `batch_rows` is above 0, the rows are the sample of a batch of that many rows. A batch with the `digest` of the
-    one before it is a repeat.
+    one before it is a repeat. A `position` is checked and advanced in the step that stores the rows.
     """
 
     chunks: Sequence[tuple[int, bytes]]
@@ -62,6 +74,7 @@ class AppendRequest:
     repeats: int = 0
     batch_rows: int = 0
     digest: str = ""
+    position: Position | None = None
 
 
 def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
@@ -86,7 +99,7 @@ class MonitorStore:
         staged = sum(len(chunk) for _, chunk in request.chunks) > _AT_ONCE_BYTES
         chunks, refusal = await self._stage(request.chunks) if staged else (request.chunks, None)
         arguments += len(extra), details, request.repeats, "staged" if staged else "batch"
-        arguments += request.batch_rows, request.digest
+        arguments += request.batch_rows, request.digest, *(request.position or Position("", "", ""))
         arguments += len(request.keys), *request.keys, *(field for chunk in chunks for field in chunk)
         reply = await self._store.run("append", self.name, f"state rows windows keys history {STAGED_KEYS}", *arguments)
         if staged and reply != b"stored":
@@ -99,6 +112,8 @@ class MonitorStore:
             raise Unavailable("Redis no longer has the first part of this request; nothing was stored")
         if reply == b"repeat":
             raise RepeatedBatch
+        if reply == b"moved":
+            raise PositionMoved
         if reply == b"swapped":
             raise ReferenceChanged
         if reply == b"backlog":

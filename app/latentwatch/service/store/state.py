@@ -17,6 +17,7 @@ from latentwatch.service.store.connection import STATE_FORMAT, Store, key
 from latentwatch.service.store.deployments import Deployment, MonitorPhase
 from latentwatch.service.store.label_summary import LabelSummary
 from latentwatch.service.store.migration import upgrade_monitor
+from latentwatch.service.store.source_report import SourceReport
 
 # These times were chosen by hand. A heartbeat outlasts several missed ones, so that a busy scorer is not thought dead.
 HEARTBEAT_SECONDS = 5
@@ -164,6 +165,7 @@ class MonitorState(RegistryState):
     rejected_fault: ErrorStreak | None = None
     missing_column_fault: ErrorStreak | None = None
     extra_columns_fault: ErrorStreak | None = None
+    sources: dict[str, SourceReport] = field(default_factory=dict)
     load_error: str | None = None
     watch: ProblemState = field(default_factory=ProblemState)
     watch_writes: int = 0
@@ -189,6 +191,11 @@ class MonitorState(RegistryState):
     def silence_in_force(self) -> Silence | None:
         """Return the silence of the whole monitor, unless it has ended."""
         return self.silences.of_monitor(time.time())
+
+    @property
+    def source_reports(self) -> dict[str, SourceReport]:
+        """Return the report of each source that a replica is running, by name."""
+        return {name: report for name, report in self.sources.items() if report.expires > time.time()}
 
     @property
     def pending_rows(self) -> int:
@@ -252,6 +259,8 @@ class MonitorState(RegistryState):
         streak = self.rejected_fault
         if streak and streak.lasts(self.requests) and (streak.run >= MANY_REFUSALS or "refusals" in self.watch.open):
             found["refused_requests"] = self.describe_refusals(streak)
+        if errors := [f"the source {name!r} {one.error}" for name, one in self.source_reports.items() if one.error]:
+            found["failing_source"] = "; ".join(errors)
         episode, feed = self.watch.open.get("silent_feed"), self.watch.feed
         # No row has come since the episode opened.
         if episode and self.rows == feed.rows and feed.last_at < episode.opened_at:

@@ -3,15 +3,16 @@
 -- chunk, come its number of rows and its bytes (if `form` is "batch") or its staged name (if `form` is "staged").
 -- If `batch_rows` is not "0", the chunks are the sample of a batch of that many rows, and form a window of their own.
 -- It is a repeat if it has the `digest` of the latest batch, unless that is "". "repeat" is then returned.
+-- If `field` is not "", that field of the state must be `expected`, and becomes `position`. Or "moved" is returned.
 -- Returns "stored". Otherwise no row is stored, and it returns the keys that were seen before, "swapped" if `version`
 -- is not served any more, "backlog", "unstaged" if a staged chunk is gone, or a result of `memory_refusal`.
 local _, rows_key, windows_key, idempotency_key, history_key, staged_key, staged_order_key = unpack(KEYS)
 local version, max_age_ms, backlog_limit, keys_kept, requests, extra, details, repeats, form,
-  batch_rows, digest, key_count = unpack(ARGV, 1, 12)
+  batch_rows, digest, field, expected, position, key_count = unpack(ARGV, 1, 15)
 local REPEAT_MS = 12 * 3600 * 1000 -- A job is retried sooner than this, and the next night's batch comes later.
 local CHECK_BYTES = 8192 -- Memory is read once in this many bytes of rows, so that single rows stay cheap.
 local CHUNK_BYTES, WINDOW_BYTES, KEY_BYTES, VERDICT_BYTES = 16, 64, 100, 2048 -- Redis spends about this much on each.
-local state, now, first_key, first_chunk, staged = read_state(), now_ms(), 13, 13 + key_count, form == 'staged'
+local state, now, first_key, first_chunk, staged = read_state(), now_ms(), 16, 16 + key_count, form == 'staged'
 local seen = {}
 for i = first_key, first_chunk - 1 do
   if redis.call('ZSCORE', idempotency_key, ARGV[i]) then seen[#seen + 1] = ARGV[i] end
@@ -23,6 +24,7 @@ if first_chunk > #ARGV then
   return 'stored'
 end
 if state.reference ~= version then return 'swapped' end
+if field ~= '' and (redis.call('HGET', STATE, field) or '') ~= expected then return 'moved' end
 local latest = digest ~= '' and read_json('latest_batch')
 if latest and latest.digest == version .. digest and now - latest.ms < REPEAT_MS then
   allow_writes_when_oom()
@@ -42,6 +44,7 @@ local refusal = memory and not staged and memory_refusal(memory, state, incoming
 if refusal then return refusal end
 
 redis.call('HINCRBY', STATE, 'duplicates', repeats) -- A full Redis refuses the script here.
+if field ~= '' then set_fields(field, position) end
 close_if_old(windows_key, state, tonumber(max_age_ms), now)
 local is_batch = batch_rows ~= '0'
 if is_batch and state.rows > state.cut_rows then close_window(windows_key, state, state.rows, now) end
