@@ -66,7 +66,7 @@ def split_labels(task: Task | None, rows: OrderedBatch) -> tuple[OrderedBatch, L
     if task is None or (cells := rows.batch.labels) is None:
         return rows, None
     ids = np.full(len(rows), None) if rows.batch.ids is None else rows.batch.ids.copy()
-    latest = {one: place for place, one in enumerate(hash_ids(map(str, ids)).tolist()) if ids[place] is not None}
+    latest = {one: place for place, one in enumerate(hash_ids(map(str, ids)).tolist()) if ids[place]}
     mark = uuid.uuid4().hex[:8]  # This keeps the rows of different files apart.
     for place in set(range(len(rows))) - set(latest.values()):
         ids[place] = f"row {rows.rows[place]} ({mark})"
@@ -81,8 +81,8 @@ def _labels(task: Task, ids: np.ndarray | None, cells: np.ndarray, positions: np
     except BadInput as error:
         raise BadInput(error.problem, row=int(positions[error.row or 0]), column=error.column) from None
     named = [None] * len(present) if ids is None else ids[present].tolist()
-    if None in named:
-        raise BadInput("a label needs the id of its row", row=int(positions[present[named.index(None)]]))
+    if unnamed := [place for place, one in zip(present, named, strict=True) if not one]:
+        raise BadInput("a label needs the id of its row", row=int(positions[unnamed[0]]))
     return Labels(list(map(str, named)), cells[present].tolist(), positions[present])
 
 

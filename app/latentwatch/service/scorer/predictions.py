@@ -23,9 +23,9 @@ def make_predictions(reference: Reference, lease: Lease, batches: dict[int, Batc
     records["window"] = np.array(list(named))[records["window"]]
     records["row"] = np.concatenate([np.arange(window.start, window.stop) for window in windows])
     ids = [one for batch in named.values() for one in np.asarray(batch.ids).tolist()]
-    records = records[np.array([one is not None for one in ids])]
+    records = records[np.array(list(map(bool, ids)))]
     predictions = np.empty(len(records), PREDICTION)
-    predictions[list(RECORD.names or ())], predictions["id"] = records, hash_ids(one for one in ids if one is not None)
+    predictions[list(RECORD.names or ())], predictions["id"] = records, hash_ids(filter(None, ids))
     chunks = (predictions[start : start + CHUNK_ROWS] for start in range(0, len(predictions), CHUNK_ROWS))
     is_sample = any(window.batch_rows > window.rows for window in windows)
     return Predictions(task.version, is_sample, [(int(chunk["row"][-1]) + 1, chunk.tobytes()) for chunk in chunks])

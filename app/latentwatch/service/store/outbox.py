@@ -23,7 +23,7 @@ from latentwatch.service.store.silences import FIELDS as SILENCE_FIELDS
 from latentwatch.service.store.state import MonitorState, decode_state
 
 _EVENTS_AT_ONCE = 16
-_STATE_FIELDS = "format", "epoch", "events", "alarm", "watch", *SILENCE_FIELDS
+_STATE_FIELDS = "format", "epoch", "events", "alarm", "performance_incidents", "watch", *SILENCE_FIELDS
 # A removed monitor's receiver state is kept for a while, or a replica that is behind would repeat its resolutions.
 _REMOVED_SECONDS = 3600
 

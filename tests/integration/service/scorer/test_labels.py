@@ -23,7 +23,8 @@ from latentwatch.service.store import Store, label_work, labels
 from latentwatch.service.store.connection import key
 from latentwatch.service.store.deployments import Deployment
 from latentwatch.service.store.label_work import LabelQueue, OutOfDate
-from latentwatch.service.store.labels import Position, PositionMoved, read_quality_history
+from latentwatch.service.store.labels import read_quality_history
+from latentwatch.service.store.monitor import Position, PositionMoved
 from latentwatch.service.store.work import WorkQueue
 from support.labels import BUDGET, WINDOW, Stepped, loan_reference, loans
 from support.servers import plain_redis
