@@ -22,7 +22,7 @@ _REQUEST_HEADERS = "seldon-puid", "x-request-id"
 
 def decode(request: RawRequest, task: Task | None) -> np.ndarray:
     """Decode `{"ids": [...], "labels": [...]}`."""
-    return _from_lists(_document(request), _required(task))
+    return from_lists(_document(request), _required(task))
 
 
 def decode_feedback(request: RawRequest, task: Task | None) -> np.ndarray:
@@ -35,7 +35,7 @@ def decode_event(request: RawRequest, task: Task | None) -> np.ndarray:
     if task is None:
         return np.zeros(0, LABEL)
     document = _document(request)
-    return _from_lists(document, task) if "labels" in document else _from_feedback(document, request, task)
+    return from_lists(document, task) if "labels" in document else _from_feedback(document, request, task)
 
 
 def _required(task: Task | None) -> Task:
@@ -50,7 +50,8 @@ def _document(request: RawRequest) -> dict[str, Any]:
     return document
 
 
-def _from_lists(document: dict[str, Any], task: Task) -> np.ndarray:
+def from_lists(document: dict[str, Any], task: Task) -> np.ndarray:
+    """Read a parsed `{"ids": [...], "labels": [...]}`."""
     ids, cells = document.get("ids"), document.get("labels")
     if not isinstance(ids, list) or not isinstance(cells, list):
         raise BadInput('expected {"ids": [...], "labels": [...]}')
@@ -78,7 +79,7 @@ def _from_feedback(feedback: dict[str, Any], request: RawRequest, task: Task) ->
     if (puid := next(filter(None, puids), None)) is None:
         raise BadInput("the feedback names no request; give its id in response.meta.puid or in the header Seldon-Puid")
     cells = _truths(_member(truth, "data"), task)
-    return _from_lists({"ids": ids_of_request(puid, len(cells)), "labels": cells}, task)
+    return from_lists({"ids": ids_of_request(puid, len(cells)), "labels": cells}, task)
 
 
 def _truths(data: Any, task: Task) -> list[Any]:
