@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from latentwatch_client.backlog import Mirrored, Stats
+from latentwatch_client.labels import as_label
 from latentwatch_client.proxies import open_http
 from latentwatch_client.rows import SCALARS, is_plain, is_table, plain, rows_of
 from latentwatch_client.sender import EXIT_SECONDS, Sender, row_ids
@@ -99,6 +100,24 @@ class BaseClient:
                     self._backlog.put(pickle.dumps((_as_row(row), None if id is None else str(id))))
                 except Exception as error:
                     self._drop_unreadable(error)
+        except Exception as error:
+            self._drop_unreadable(error)
+
+    def log_label(self, id: Any, label: Any) -> None:
+        """Queue the true label of the row that has this id. This never waits and never raises.
+
+        A later label for the same row replaces this one, and None withdraws it. `stats` counts a label as a row.
+        """
+        try:
+            self._backlog.put(pickle.dumps(as_label(id, label)))
+        except Exception as error:
+            self._drop_unreadable(error)
+
+    def log_labels(self, ids: Iterable[Any], labels: Iterable[Any]) -> None:
+        """Queue one label for each id. If their numbers differ, none is queued. This never waits and never raises."""
+        try:
+            for id, label in list(zip(ids, labels, strict=True)):
+                self.log_label(id, label)
         except Exception as error:
             self._drop_unreadable(error)
 

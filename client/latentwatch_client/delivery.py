@@ -9,14 +9,15 @@ import uuid
 from collections.abc import Callable
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
 from latentwatch_client.backlog import Backlog, Mirrored, Reason
 
-# This holds a row and its id as JSON, and the number of its default labels, which may be 0.
+# This holds a row or a label, and its id, as JSON, and the number of the row's default names, which may be 0.
 Encoded = tuple[str, str, int]
+Route = Literal["rows", "labels"]  # The body has its list under the same name.
 
 _RETRY_SECONDS = 300  # This is well within the time for which the service remembers an idempotency key.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
@@ -44,14 +45,14 @@ class Delivery:
         if http:
             http.close()
 
-    def send_rows(self, rows: list[Encoded]) -> None:
-        """Send the rows in order. If the service refuses some, drop only those."""
-        # A request has one list of labels. The next batch to send is the last of this list.
+    def send_rows(self, rows: list[Encoded], route: Route = "rows") -> None:
+        """Send rows, or labels, in order. If the service refuses some, drop only those."""
+        # A request has one list of names. The next batch to send is the last of this list.
         pending = [list(alike) for _, alike in groupby(rows, itemgetter(2))][::-1]
         while pending:
             if not (batch := pending.pop()):
                 continue
-            reply = self._post("rows", _body(batch), {"content-type": "application/json"})
+            reply = self._post(route, _body(batch, route), {"content-type": "application/json"})
             if reply is None or reply.status_code not in _BAD_ROW_STATUSES or len(batch) == 1:
                 self._count_outcome(len(batch), reply)
                 continue
@@ -107,11 +108,11 @@ class Delivery:
         return None
 
 
-def _body(rows: list[Encoded]) -> bytes:
+def _body(rows: list[Encoded], route: Route) -> bytes:
     texts, ids, label_counts = zip(*rows, strict=True)
     columns = f',"columns":{list(range(label_counts[0]))}' if label_counts[0] else ""
     named = f',"ids":[{",".join(ids)}]' if ids.count("null") < len(ids) else ""
-    return f'{{"rows":[{",".join(texts)}]{named}{columns}}}'.encode()
+    return f'{{"{route}":[{",".join(texts)}]{named}{columns}}}'.encode()
 
 
 def _document(reply: httpx.Response) -> dict[str, Any]:

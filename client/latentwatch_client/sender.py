@@ -18,7 +18,8 @@ from typing import Any
 import httpx
 
 from latentwatch_client.backlog import Backlog, Entry, Mirrored
-from latentwatch_client.delivery import Delivery, Encoded
+from latentwatch_client.delivery import Delivery, Encoded, Route
+from latentwatch_client.labels import Label, group_by_route
 from latentwatch_client.rows import NumberedRow, is_table, plain, rows_of
 
 log = logging.getLogger("latentwatch_client")
@@ -85,20 +86,24 @@ class Sender:
             self._warn_of_drops()
 
     def _send(self, entries: list[Entry]) -> None:
-        rows: list[Encoded] = []
+        encoded: list[tuple[Route, Encoded]] = []
         last_yield = time.perf_counter()
         for entry in entries:
             for row, row_id in self._unpickle(entry) if isinstance(entry, bytes) else self._unwrap(entry):
                 try:
                     id_json = "null" if row_id is None else _to_json(row_id[:_ID_LENGTH])
-                    rows.append((_to_json(row), id_json, len(row) if type(row) is NumberedRow else 0))
+                    if type(row) is Label:
+                        encoded.append(("labels", (_to_json(row.value), id_json, 0)))
+                    else:
+                        encoded.append(("rows", (_to_json(row), id_json, len(row) if type(row) is NumberedRow else 0)))
                 except Exception as error:
                     self._drop_unreadable(error)
                 # Release the GIL often, or the model's thread waits 5 ms for it. Skip this if the queue is filling.
                 if time.perf_counter() - last_yield > _YIELD_SECONDS and not self.backlog.is_filling():
                     time.sleep(1e-6)
                     last_yield = time.perf_counter()
-        self._delivery.send_rows(rows)
+        for route, some in group_by_route(encoded):
+            self._delivery.send_rows(some, route)
 
     def _unpickle(self, entry: bytes) -> list[tuple[Any, str | None]]:
         try:

@@ -10,13 +10,12 @@ from urllib.parse import unquote
 from pydantic_core import to_json
 
 from latentwatch.core.errors import BadInput, MalformedBody
-from latentwatch.service.ingest import kserve_v1, limits, mlflow, native, open_inference, seldon
+from latentwatch.service.ingest import kserve_v1, labels, limits, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, TEXT, object_of
 from latentwatch.service.ingest.payload import Payload, RowList
 from latentwatch.service.ingest.request import RawRequest, parse_json
-from latentwatch.service.ingest.wire_format import Envelope, WireFormat
+from latentwatch.service.ingest.wire_format import Envelope, LabelDecoder, WireFormat
 
-_OUTPUT_TYPES = ".inference.response", ".feedback"
 _MONITOR_HEADERS = "ce-monitor", "ce-inferenceservicename"
 _IDENTITY = "ce-source", "ce-id", "ce-type", "ce-component", "ce-modelid", "ce-time"
 _ATTRIBUTES = (*_IDENTITY, *_MONITOR_HEADERS, "ce-requestid", "ce-metadata")
@@ -29,10 +28,13 @@ class _CloudEvent(Envelope):
 
     def is_ignored(self, headers: dict[str, str], body: bytes | None) -> bool:
         """Ignore the model's responses, which the loggers send by default, and the empty event of a GET."""
-        return headers.get("ce-type", "").endswith(_OUTPUT_TYPES) or body == b""
+        return headers.get("ce-type", "").endswith(".inference.response") or body == b""
 
     def monitor(self, headers: dict[str, str]) -> str:
         return next(filter(None, map(headers.get, _MONITOR_HEADERS)), "")
+
+    def label_decoder(self, headers: dict[str, str]) -> LabelDecoder | None:
+        return labels.decode_event if headers.get("ce-type", "").endswith(".feedback") else None
 
     def is_wrapped(self, request: RawRequest) -> bool:
         """Recognise structured mode, in which the attributes and the data are one JSON object."""

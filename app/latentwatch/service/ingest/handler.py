@@ -1,10 +1,15 @@
 """Decode a request and store its rows, whatever transport brought it."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
+import numpy as np
+
 from latentwatch.core.errors import BadInput
+from latentwatch.data.task import Task
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
 from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.ingest.executor import Executor, OffloadedPayload, choose_executor, decode_request
@@ -14,6 +19,7 @@ from latentwatch.service.ingest.wire_format import Receipt, WireFormat
 from latentwatch.service.ingest.workers import WorkerPool
 
 WORKERS = 2  # Each can need 1 GiB for the worst request that the limits allow.
+_FEW_LABELS_BYTES = 8 << 10  # Chosen by hand. Labels are read one by one, so more would hold up the event loop.
 
 
 class RowSink(Protocol):
@@ -23,6 +29,11 @@ class RowSink(Protocol):
         self, name: str, payload: Payload, *, large: bool, key: str | None = None, whole: BatchRequest | None = None
     ) -> int:
         """Store the rows for monitor `name` and return their number. Read a `large` payload in a thread."""
+
+    async def accept_labels(
+        self, name: str, read: Callable[[Task | None], np.ndarray], *, large: bool, key: str | None = None
+    ) -> int:
+        """Store the labels that `read` returns, and return their number. If it is `large`, call it in a thread."""
 
 
 @dataclass(slots=True)
@@ -72,6 +83,11 @@ class IngestHandler:
             raise BadInput("the event names no monitor: set Ce-Monitor, or send it to /v1/monitors/{name}/events")
         decode, key_of = context.format.decode, context.format.envelope.idempotency_key
         key = key or (key_of(request) if inline else await asyncio.to_thread(key_of, request))
+        if decode_labels := context.format.envelope.label_decoder(request.headers):
+            read = partial(decode_labels, request) if inline else partial(self._workers.call, decode_labels, request)
+            large = not inline or len(request.body) > _FEW_LABELS_BYTES
+            accepted = await self._sink.accept_labels(context.monitor, read, large=large, key=key)
+            return Receipt(monitor=context.monitor, accepted=accepted)
         payload = decode_request(decode, request) if inline else OffloadedPayload(self._workers, decode, request)
         if context.format.takes_batches:
             whole = BatchRequest.of(request.headers)

@@ -29,9 +29,7 @@ class Payload(ABC):
         """Return the rows as a batch, and the names of any columns that the schema lacks."""
         batch, extra = self._read(schema)
         if self.request_id and batch.ids is None:
-            stem = self.request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
-            ids = [stem] if len(batch) == 1 else [f"{stem}[{row}]" for row in range(len(batch))]
-            batch = replace(batch, ids=np.array(ids, object))
+            batch = replace(batch, ids=np.array(ids_of_request(self.request_id, len(batch)), object))
         if self.first_row is not None:
             batch = with_places(batch, self.first_row + np.arange(len(batch)))
         return batch, extra
@@ -191,6 +189,12 @@ def names_of(names: Any) -> list[str]:
         raise BadInput("the column names must be a list of text")
     limits.check(len(names), limits.MAX_COLUMNS, "columns")
     return [str(name) for name in names]
+
+
+def ids_of_request(request_id: str, rows: int) -> list[str]:
+    """Return an id for each row of a request: its own id for a single row, and otherwise id[0], id[1] and so on."""
+    stem = request_id[: MAX_ID_LENGTH - len(f"[{limits.MAX_ROWS}]")]
+    return [stem] if rows == 1 else [f"{stem}[{row}]" for row in range(rows)]
 
 
 def id_of(request_id: Any) -> str | None:

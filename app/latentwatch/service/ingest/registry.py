@@ -1,6 +1,6 @@
 """List the wire formats that the service takes. Routes are tried in this order, so the busiest come first."""
 
-from latentwatch.service.ingest import cloudevents, kserve_v1, mlflow, native, open_inference, seldon
+from latentwatch.service.ingest import cloudevents, kserve_v1, labels, mlflow, native, open_inference, seldon
 
 FORMATS = (
     native.FORMAT,
@@ -11,3 +11,4 @@ FORMATS = (
     mlflow.FORMAT,
     native.BATCH_FORMAT,
 )
+LABEL_FORMATS = labels.FORMAT, labels.FEEDBACK_FORMAT

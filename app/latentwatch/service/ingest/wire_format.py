@@ -4,12 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from latentwatch.core.errors import BadInput, spell
+from latentwatch.data.task import Task
 from latentwatch.service.ingest.json_schema import JsonSchema
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.ingest.request import RawRequest
 
 Decoder = Callable[[RawRequest], Payload]
+LabelDecoder = Callable[[RawRequest, Task | None], np.ndarray]  # It returns an array of `LABEL`.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -32,6 +36,10 @@ class Envelope:
     def monitor(self, headers: dict[str, str]) -> str:
         """Return the monitor that the headers name, or an empty string."""
         return ""
+
+    def label_decoder(self, headers: dict[str, str]) -> LabelDecoder | None:
+        """Return the decoder of a request that has labels and no rows. It must be a module-level function."""
+        return None
 
     def is_wrapped(self, request: RawRequest) -> bool:
         """Return whether the request must pass through `unwrap` before it is decoded."""

@@ -1,4 +1,4 @@
-"""Declare the routes that take rows, one for each path of each wire format."""
+"""Declare the routes that take rows or labels, one for each path of each wire format."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
 from latentwatch.service.ingest.handler import IngestHandler, RequestContext
 from latentwatch.service.ingest.json_schema import TEXT, schema_like
-from latentwatch.service.ingest.registry import FORMATS
+from latentwatch.service.ingest.registry import FORMATS, LABEL_FORMATS
 from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Receipt, WireFormat
 
@@ -28,7 +28,7 @@ def routes(service: Service) -> list[Route]:
     handler, memory = IngestHandler(service), WeightedSemaphore(BODY_MEMORY_BYTES)
     return [
         Route(path, _Endpoint(wire_format, service, handler, memory), methods=["POST"], name="take_rows")
-        for wire_format in FORMATS
+        for wire_format in (*FORMATS, *LABEL_FORMATS)
         for path in wire_format.paths
     ]
 
@@ -86,7 +86,7 @@ def _prefers_reply(prefer: str) -> bool:
 
 def operations() -> dict[str, Any]:
     """Return the OpenAPI description of these routes, by path. FastAPI describes only its own routes."""
-    return {path: {"post": _operation(path, wire_format)} for wire_format in FORMATS for path in wire_format.paths}
+    return {path: {"post": _operation(path, one)} for one in (*FORMATS, *LABEL_FORMATS) for path in one.paths}
 
 
 def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
@@ -106,8 +106,8 @@ def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
         "parameters": [*path_parameters(path), *headers],
         "requestBody": {"required": True, "content": content},
         "responses": {
-            str(wire_format.status): json_body(reply, "The rows are stored."),
-            "4XX": json_body(refusal, "The request is refused, and no row was stored. 408 and 429 may be retried."),
+            str(wire_format.status): json_body(reply, "The request is stored."),
+            "4XX": json_body(refusal, "The request is refused, and nothing was stored. 408 and 429 may be retried."),
             "503": json_body(refusal, "Redis is down or full, or the reference is broken. Retry under the same key."),
         },
     }
