@@ -69,10 +69,12 @@ def loss_of(metric: Metric, value: float, reference: float) -> float:
 
 def write_values(values: Mapping[Metric, float]) -> str:
     """Write some metrics, such as "accuracy 0.831, AUROC 0.902"."""
-    return ", ".join(
-        f"{NAMES[metric]} {_write_error(value) if metric in ERRORS else f'{value:.3f}'}"
-        for metric, value in values.items()
-    )
+    return ", ".join(f"{NAMES[metric]} {write_value(metric, value)}" for metric, value in values.items())
+
+
+def write_value(metric: Metric, value: float) -> str:
+    """Write one value of a metric, such as "0.831"."""
+    return _write_error(value) if metric in ERRORS else f"{value:.3f}"
 
 
 def write_change(metric: Metric, old: float, new: float) -> str:

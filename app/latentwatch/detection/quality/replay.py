@@ -7,7 +7,9 @@ import numpy as np
 
 from latentwatch.alarms import AlarmRun, FalseAlarmBudget, Incident
 from latentwatch.alarms.performance import LabelRule, PerformanceState, update_performance, with_labels
+from latentwatch.alarms.performance.history import measured_history
 from latentwatch.core.errors import BadInput
+from latentwatch.core.labels import MeasuredQuality
 from latentwatch.data.schema import Batch
 from latentwatch.detection.quality.model import QualityModel
 
@@ -17,11 +19,13 @@ class LabelReplay:
 
     Attributes:
         state: The rule's state after the latest window.
+        measured: The quality of each stretch of the rows that were added last.
     """
 
     def __init__(self, model: QualityModel | None, budget: FalseAlarmBudget) -> None:
         self._model, self._budget, self._rows = model, budget, 0
         self.state = PerformanceState()
+        self.measured: list[MeasuredQuality] = []
 
     def add(self, run: AlarmRun, windows: Sequence[Batch], positions: np.ndarray) -> AlarmRun:
         """Return the alarm rule's `run` over these windows, with the incidents of the kind "performance" added.
@@ -32,6 +36,7 @@ class LabelReplay:
             return run
         first_row, self._rows, open_before = self._rows, self._rows + len(positions), len(self.state.open)
         changes: tuple[Incident, ...] = ()
+        self.measured = []
         if (cells := Batch.join(windows).labels) is not None:
             try:
                 labels = estimator.task.read_labels(cells)
@@ -40,7 +45,8 @@ class LabelReplay:
             records = self._model.records(windows, first_row, run.windows[0].window, [one.time for one in run.windows])
             budget = self._budget.in_windows(run.state.window_rate)
             rule = LabelRule(estimator.baseline, run.windows[0].verdict.reference, budget)
-            self.state, changes = update_performance(self.state, rule, with_labels(records, labels))
+            self.state, changes = update_performance(self.state, rule, labelled := with_labels(records, labels))
+            self.measured = measured_history(estimator.task, labelled)
         moments = [(_window_of(one), 1 if one.is_open else -1) for one in changes]
         alarms = [
             alarm or open_before + sum(step for window, step in moments if window <= scored.window) > 0
