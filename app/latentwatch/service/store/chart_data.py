@@ -39,7 +39,7 @@ async def save_chart_data(
     to be committed.
     """
     needed = [*still_open] if strongest is None else [*still_open, strongest]
-    roles = "", " ".join(map(str, needed)), " ".join(map(str, incidents))
+    roles = " ".join(map(str, needed)), " ".join(map(str, incidents))
     pairs = (part for one, incident in charts for part in (_field(one.window, incident), msgspec.json.encode(one)))
     await store.run("save_chart_data", monitor, "state exhibits", first_window, INCIDENTS_WITH_CHARTS, *roles, *pairs)
 

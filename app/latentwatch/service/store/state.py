@@ -144,6 +144,7 @@ class MonitorState(RegistryState):
     cut_rows: int = 0
     unsampled_rows: int = 0
     parked: int = 0
+    unjudged: int = 0
     events: int = 0
     incidents: int = 0
     requests: int = 0

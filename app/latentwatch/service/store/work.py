@@ -199,11 +199,12 @@ class WorkQueue:
         encode, documents = msgspec.json.encode, alarm_run.window_documents()
         latest = next((encode(d) for d in reversed(documents) if d["status"] == "judged"), b"")
         parked = sum(document["status"] == "parked" for document in documents)
+        unjudged = sum(document["status"] != "judged" for document in documents)
         opened = sum(incident.is_open for incident in alarm_run.changes)
         limits = *self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT
         arguments: list[Any] = [*seen, *encode_alarm(alarm_run.state), latest, parked, *limits, opened, len(documents)]
         task, is_sample, chunks = predictions or ("", False, ())
-        arguments += task, int(is_sample), len(chunks), *map(encode, documents)
+        arguments += task, int(is_sample), len(chunks), unjudged, *map(encode, documents)
         arguments += *(field for chunk in chunks for field in chunk), *incident_arguments(self.name, alarm_run.changes)
         keys = f"state rows windows history incidents events claims verdicts prediction_queue {monitor.STAGED_KEYS}"
         return bool(await self._store.run("commit", self.name, keys, *arguments))
