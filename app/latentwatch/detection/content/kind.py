@@ -16,7 +16,7 @@ _STATES = np.array([state.name.lower() for state in State], object)
 _SCRIPTS = np.array(SCRIPTS, object)
 # The other statistics look for relations between columns. Among random directions they would only add noise.
 _OF_ENCODED = "God2ks", "Distributions", "Ranges", "Shares", "Moments", "Repeats", "Unfamiliar"
-_LOGARITHMIC = "length", "size"
+LOGARITHMIC = "length", "size"  # An item has the logarithm of these measures.
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ def _columns_for(column: ContentColumn) -> list[Column]:
 
 def _numbers(column: ContentColumn, description: Description) -> list[np.ndarray]:
     measures = zip(column.measures, description.measures.T, strict=True)
-    numbers = [np.log(values) if name in _LOGARITHMIC else values for name, values in measures]
+    numbers = [np.log(values) if name in LOGARITHMIC else values for name, values in measures]
     return [*numbers, description.distances, description.projections] if column.encoder else numbers
 
 
