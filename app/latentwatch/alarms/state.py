@@ -42,6 +42,7 @@ class Incident:
         findings: One finding for each of up to 32 columns, with the likeliest cause first.
         performance: The model's quality since the change began, if the reference has labels. It is estimated for the
             kind "data", and measured for the kind "performance".
+        cost: What the change is likely to cost the model, if a prediction is named. `summary` ends with these words.
         unusual_window: The window that shows the change best. `rows`, `score` and `p_value` are from its verdict.
     """
 
@@ -65,6 +66,7 @@ class Incident:
     features: tuple[Feature, ...]
     findings: tuple[Finding, ...] = ()
     performance: Performance | None = None
+    cost: str = ""
     unusual_window: int
     unusual_rows: tuple[OutlierRow, ...]
 
