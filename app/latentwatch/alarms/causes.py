@@ -37,9 +37,7 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
     new, subject, incident = found.finding, found.finding.subject, owner.incident
     if incident.severity == "warning" or found.position is None:
         # A warning hides nothing critical, and the whole-row sum has counted only what no incident explains.
-        may_follow = found.is_indirect or subject.symptom == "drift" or incident.severity == "critical"
-        columns = (*owner.columns, *owner.followers) if may_follow else owner.columns
-        return new.severity == "warning" and (owner.is_wide or subject.column in columns)
+        return new.severity == "warning" and (owner.is_wide or subject.column in _covered_columns(owner, found))
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
         return True  # A wide incident tracks only some of its findings, and the others last a while.
     if is_side_effect(new) and subject.column in _broken_columns(owner):  # noqa: SIM102
@@ -47,6 +45,13 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
             return True
     side_effect = _side_effect(owner, new, predictors) if found.is_indirect else 0.0
     return new.effect < max(_own_effect(owner, subject), side_effect)
+
+
+def _covered_columns(owner: OpenIncident, found: OpenFinding) -> set[str]:
+    """Return the columns in which an incident stands for a warning like this one. The vaguer that is, the more."""
+    if found.is_indirect or found.finding.subject.symptom == "drift" or owner.incident.severity == "critical":
+        return {*owner.columns, *owner.followers}
+    return set(owner.columns) if found.position is None else {one.finding.subject.column for one in owner.tracked}
 
 
 def _broken_columns(owner: OpenIncident) -> set[str]:

@@ -15,6 +15,8 @@ from latentwatch.core.findings import DIRECT
 from latentwatch.core.steps import BEFORE, HISTORY, LONGEST, measure_steps, sides, standard_errors, step_against_ramp
 from latentwatch.core.symptoms import Symptoms
 
+FAR_EFFECT = 3.0  # A level this many standard deviations off lies beyond nearly all rows of the reference.
+
 _LARGEST_VALUE = 6e4  # Half precision holds values up to this size.
 # The test against the reference gives a step at most this many times its evidence against the recent past. The first
 # applies to the reference's noise, and the second to the noise of the recent windows, which rules out bursts.
@@ -51,7 +53,7 @@ class StepEvidence:
         else:
             earlier, rows, self.borrowed = statistics.first_history, (statistics.first_rows,) * HISTORY, 0
             if not symptoms.follows_reference:  # The season may have changed since the reference's end.
-                earlier, self.borrowed = np.where(self._wanders() & ~unknown, latest, earlier), BEFORE + 1
+                earlier, self.borrowed = np.where(self._seasonal() & ~unknown, latest, earlier), BEFORE + 1
         self.values, self.rows = np.vstack([earlier[1:], latest], dtype=np.float32), (*rows[1:], symptoms.rows)
         self.values[-1, unknown] = self.values[-1 - BEFORE : -1, unknown].mean(0)
         has_switched = bool(history.values) and history.without_times != symptoms.without_times
@@ -69,16 +71,24 @@ class StepEvidence:
             if symptoms.confounded:
                 evidence[:, statistics.moved_by_context(symptoms.confounded)] = 0
 
-    def _wanders(self) -> np.ndarray:
-        """Mark the statistics that their recent past predicts better than the reference does."""
-        return (self.symptoms.reference_noise[-1] > self.symptoms.noise[-1]) & ~self.statistics.rising
+    def _seasonal(self) -> np.ndarray:
+        """Mark the statistics that a change of season may have moved.
+
+        They are those that wander, which means that their recent past predicts them better than the reference does.
+        In a season far beyond the reference's, the regressions fail too, and only the steady levels can be trusted.
+        """
+        symptoms, levels = self.symptoms, self.statistics.levels
+        wanders = symptoms.reference_noise[-1] > symptoms.noise[-1]
+        if (np.abs(symptoms.values[levels[wanders[levels]]]) >= FAR_EFFECT).any():
+            wanders[np.setdiff1d(np.arange(len(wanders)), levels)] = True
+        return wanders & ~self.statistics.rising
 
     def _noise(self) -> np.ndarray:
         noise, rows = self.symptoms.noise, self.symptoms.rows
         if min(self.rows) < rows:  # Earlier windows were smaller, so they are noisier.
             weights = np.square(sum(sides(self.lengths)))
             noise = noise * np.sqrt(weights @ (rows / np.array(self.rows)).clip(1) / weights.sum(1))[:, None]
-        return noise * np.where(self._wanders(), _BORROWED_NOISE, 1) if self.borrowed else noise
+        return noise * np.where(self._seasonal(), _BORROWED_NOISE, 1) if self.borrowed else noise
 
     def _from_reference(self) -> np.ndarray | float:
         """Return the evidence that a statistic has left its value in the reference, which it had until the step.

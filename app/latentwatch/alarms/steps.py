@@ -14,7 +14,7 @@ import numpy as np
 
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
 from latentwatch.alarms.state import History, OpenFinding
-from latentwatch.alarms.step_evidence import StepEvidence
+from latentwatch.alarms.step_evidence import FAR_EFFECT, StepEvidence
 from latentwatch.alarms.symptom_findings import SHARE_OF_BUDGET, count_absences, finding_at
 from latentwatch.core.findings import DIRECT, INDIRECT
 from latentwatch.core.steps import LONGEST
@@ -35,8 +35,8 @@ _MANY_UNSEEN = 1.0, 0.5
 # second. The third is the unit of the allowances for what is known of a change, such as its speed.
 _SUDDEN, _CLEAR_RAMP, _ALLOWANCE = 3.0, -6.0, 4.0
 _SPEEDS = 0.03, 0.07, 0.13  # These effects for each window are slow, middling and fast.
-# Scores are clipped, so a level with a wide null cannot reach the threshold. It is far with this evidence and effect.
-_FAR_EVIDENCE, _FAR_EFFECT = 4.5, 3.0
+# Scores are clipped, so a level with a wide null cannot reach the threshold. If it is far off, this is enough.
+_FAR_EVIDENCE = 4.5
 _RECOVERY_WINDOWS = 3
 
 
@@ -118,7 +118,7 @@ class StepTest(StepEvidence):
         latest, found = self.values[-LONGEST:, self.statistics.levels], []
         means = latest.mean(0)
         evidence = np.abs(means) / self.symptoms.reference_noise[-1, self.statistics.levels]
-        is_far = (evidence >= self.limit) | ((evidence >= _FAR_EVIDENCE) & (np.abs(means) >= _FAR_EFFECT))
+        is_far = (evidence >= self.limit) | ((evidence >= _FAR_EVIDENCE) & (np.abs(means) >= FAR_EFFECT))
         for j in np.flatnonzero(is_far).tolist() if len(self.windows) == LONGEST else ():
             position, mean = int(self.statistics.levels[j]), float(means[j])
             if abs(mean) >= MATERIAL_EFFECT and (latest[:, j] / mean).min() > 0.5 and not self.mixed:

@@ -120,7 +120,7 @@ def weather(first_day, days, rng):
 
 
 @pytest.mark.parametrize("has_times", [True, False])
-@pytest.mark.parametrize("days", [120, 365])
+@pytest.mark.parametrize("days", [60, 365])
 def test_a_stream_may_start_in_another_season(days, has_times):
     rng = np.random.default_rng(0)
     (reference, times), (live, live_times) = weather(365 - days, days, rng), weather(545, 20, rng)
