@@ -100,6 +100,7 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     problems: list[ProblemStatus]
     rows_total: int
     windows_total: int
+    judged_windows_total: int
     pending_rows: int
     backlog_windows: int
     kept_rows: int

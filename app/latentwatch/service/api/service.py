@@ -165,6 +165,7 @@ class Service:
             problems=[ProblemStatus(kind, message) for kind, message in problems.items()],
             rows_total=snapshot.rows + snapshot.unsampled_rows,
             windows_total=snapshot.scored,
+            judged_windows_total=snapshot.scored - snapshot.unjudged,
             pending_rows=snapshot.pending_rows,
             backlog_windows=snapshot.backlog_windows,
             kept_rows=snapshot.kept_rows,
