@@ -138,7 +138,8 @@ def send_batch(
         _require_success(reply := _post(client, f"/v1/monitors/{name}/batches", body), body)
         # After a retry, the batch that the service already has is most likely this run's own.
         is_repeat = len(attempts) == 1 and bool(document_of(reply).get("repeat"))
-        if labels:  # Those of a repeated batch are sent too, since they may be new.
+        # The labels of a repeated batch may be new, but only ids can lead them to its stored rows.
+        if labels and not (is_repeat and sample.rows.ids is None):
             _require_success(_post(client, f"/v1/monitors/{name}/labels", body := _label_body(labels)), body)
     return Sent(sample.total, len(labels.ids) if labels else 0, is_repeat)
 

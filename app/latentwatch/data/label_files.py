@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentwatch.core.errors import BadInput
+from latentwatch.core.errors import BadInput, MissingColumn
 from latentwatch.data.chunked import OrderedBatch
 from latentwatch.data.label_ids import hash_ids
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Schema
+from latentwatch.data.schema.from_pandas import columns_of
 from latentwatch.data.schema.from_records import own_ids_as_text
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.tables import Table
@@ -37,22 +38,24 @@ def has_only_labels(schema: Schema, rows: Any, **read_options: Any) -> bool:
         return False
     with open_rows(rows, ReadOptions(schema=schema, warns=False, **read_options)) as source:
         table = next(source.chunks())
-    if _column(schema, table, schema.id_column, "id") is None or _column(schema, table, schema.label, "label") is None:
+    if not isinstance(table, pd.DataFrame) or _ids_and_labels(schema, table) is None:
         return False
-    return set(map(schema.own_name, table.columns)).isdisjoint(schema.monitored) and len(table.columns) < len(
-        schema.columns
-    )
+    try:
+        columns_of(schema, table)
+    except MissingColumn:  # A file that lacks only some of the columns is a file of rows with a fault.
+        return set(map(schema.own_name, table.columns)).isdisjoint(schema.monitored)
+    return False
 
 
 def read_label_file(schema: Schema, task: Task, rows: Any, **read_options: Any) -> Iterator[Labels]:
     """Yield the labels of a file of ids and labels. A row without a label is left out."""
     with open_rows(rows, ReadOptions(schema=schema, **read_options)) as source:
         for table in source.chunks():
-            ids, cells = _column(schema, table, schema.id_column, "id"), _column(schema, table, schema.label, "label")
-            if ids is None or cells is None:
+            if (found := _ids_and_labels(schema, table)) is None:
                 named = dict.fromkeys(filter(None, [schema.id_column, "id"])), dict.fromkeys([schema.label, "label"])
                 wanted = (" or ".join(map(repr, names)) for names in named)
                 raise BadInput("a file of labels needs a column {} and a column {}".format(*wanted))
+            ids, cells = found
             for start in range(0, len(table), _LABELS_AT_ONCE):
                 some = slice(start, start + _LABELS_AT_ONCE)
                 yield _labels(task, own_ids_as_text(ids[some].tolist()), cells[some], np.asarray(table.index[some]))
@@ -84,6 +87,11 @@ def _labels(task: Task, ids: np.ndarray | None, cells: np.ndarray, positions: np
     if unnamed := [place for place, one in zip(present, named, strict=True) if not one]:
         raise BadInput("a label needs the id of its row", row=int(positions[unnamed[0]]))
     return Labels(list(map(str, named)), cells[present].tolist(), positions[present])
+
+
+def _ids_and_labels(schema: Schema, table: Table) -> tuple[np.ndarray, np.ndarray] | None:
+    ids, cells = _column(schema, table, schema.id_column, "id"), _column(schema, table, schema.label, "label")
+    return None if ids is None or cells is None else (ids, cells)
 
 
 def _column(schema: Schema, table: Table, own: str | None, plain: str) -> np.ndarray | None:

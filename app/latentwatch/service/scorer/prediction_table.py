@@ -17,7 +17,7 @@ from latentwatch.service.store.label_work import PREDICTION
 # An entry whose `row` is NO_ROW is a label that came before its row. `label` is NaN until a label has come.
 ENTRY = np.dtype([*PREDICTION.descr, ("label", "<f8"), ("period", "<u4")])
 NO_ROW = -1
-ENTRY_BYTES = 85  # Redis needs a little less than this for an entry, as benchmarks/labels.py measures.
+ENTRY_BYTES = 85  # Redis needs a little less than this for an entry, as benchmarks/label_memory.py measures.
 
 # These were chosen by hand.
 _BUCKET_ENTRIES = 8  # Larger buckets save memory, but each new entry rewrites its whole bucket.
@@ -26,7 +26,7 @@ _PERIODS = 100
 _THINNED_SHARE = 0.8  # Thinning rewrites the whole table, so it leaves room to grow.
 _EARLY_SECONDS = 86_400  # A label waits this long for its row. Any longer, and it might meet a later use of its id.
 _EARLY_SHARE = 0.25  # Labels without a row may take this share of the cap, on top of it.
-_SWEEP_SECONDS = 3600
+_SWEEP_SECONDS, _FEWEST_SWEEPS = 3600, 20  # The table is swept this often, and so many times in a short retention.
 _LEAST_CAP = 1000
 
 
@@ -109,7 +109,7 @@ class TableLayout:
         """Return the time at which the table next needs a step, even if nothing is queued."""
         if self.sweep_from is not None or self.rows > retention.rows:
             return 1
-        return math.ceil(self.swept_at + min(_SWEEP_SECONDS, retention.seconds / _PERIODS))
+        return math.ceil(self.swept_at + min(_SWEEP_SECONDS, retention.seconds / _FEWEST_SWEEPS))
 
     def sweep(self, retention: Retention, now: float) -> np.ndarray:
         """Return the buckets that this step is to sweep. If the table is over its cap, lower some shares first."""

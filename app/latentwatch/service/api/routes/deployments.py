@@ -111,7 +111,8 @@ def routes(service: Service) -> APIRouter:
     async def preview_refit(name: str) -> Response:
         """Show what a refit would accept as normal, without starting one."""
         await operations.require_refit(repository, name, service.find(name).manifest)
-        incidents = (await service.status(name)).incidents
+        # A refit leaves the model as it is, so it cannot accept a drop in quality.
+        incidents = [one for one in (await service.status(name)).incidents if one.kind == "data"]
         return json_reply(RefitPreview(incidents, bool(operations.unconfirmed(incidents))))
 
     @router.post("/refit", openapi_extra=_outcome_spec(Refit))
