@@ -58,8 +58,8 @@ class Traffic:
                 rng.choice(len(weights), count, p=share * weights / weights.sum() + (1 - share) / len(weights))
             ]
         if change in ("labels change at random", "labels change in a slice"):
-            is_hit = in_scope(rows, 0 if change.endswith("random") else self.slice)
-            self._spoil(rows, is_hit, rise if change.endswith("random") else 4 * rise, rng)
+            scope, factor = (0, 1) if change.endswith("random") else (self.slice, 4)
+            self._spoil(rows, scope, factor * rise, rng)
         rows["row"] = first + np.arange(count)
         rows["window"] = rows["row"] // WINDOW
         leans = rows["lean"].astype(float).reshape(-1, WINDOW)
@@ -71,13 +71,15 @@ class Traffic:
         """Return the scope of the slice that is nearest to a tenth of the rows."""
         return int(np.abs(self.rule.baseline.shares - 0.1).argmin())
 
-    def _spoil(self, rows: np.ndarray, is_hit: np.ndarray, rise: float, rng: np.random.Generator) -> None:
-        """Give some rows the labels of other rows, as a bad join would."""
-        strangers = self.rows.copy()
-        strangers["label"] = rng.permutation(strangers["label"])
-        share = rise / (losses_of(self.task, strangers).mean() - self.losses.mean())
-        is_hit = is_hit & (rng.random(len(rows)) < share)
-        rows["label"][is_hit] = rng.choice(self.rows["label"], is_hit.sum())
+    def _spoil(self, rows: np.ndarray, scope: int, rise: float, rng: np.random.Generator) -> None:
+        """Give some rows of a scope a random class or another row's amount, so that its mean loss rises by `rise`."""
+        choices = self.rows["label"] if self.task.kind == "regression" else np.arange(len(self.task.classes))
+        spoilt = self.rows[inside := in_scope(self.rows, scope)]
+        spoilt["label"] = rng.choice(choices, len(spoilt))
+        share = rise / (losses_of(self.task, spoilt).mean() - self.losses[inside].mean())
+        assert 0 < share < 1
+        is_hit = in_scope(rows, scope) & (rng.random(len(rows)) < share)
+        rows["label"][is_hit] = rng.choice(choices, is_hit.sum())
 
     def arrivals(self, days: Days, delays: Delays, every: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield the labels that have come, after `every` so many rows of traffic."""

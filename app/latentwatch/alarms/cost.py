@@ -97,6 +97,8 @@ def _cost(
     # A sudden change or a broken relation may be a fault that looks like traffic. A slice is lost among all rows.
     may_be_fault = incident.severity == "critical" or any(one.subject.symptom in INDIRECT for one in incident.findings)
     remarks = " over all rows" * bool(incident.slice) + " if the change is real" * may_be_fault
+    if unread := [name for name in inputs if name not in model.dependence]:  # This is text, a photo or a wide table.
+        remarks += f", judged without {_named(unread)}"
     if not (change or remarks):
         return [*words, "no effect expected"]
     metric = change or next(iter(performance))

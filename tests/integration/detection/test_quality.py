@@ -13,6 +13,7 @@ from latentwatch.alarms import AlarmState, FalseAlarmBudget, evaluate
 from latentwatch.backtest import replay, replay_batches
 from latentwatch.cli.commands import app
 from latentwatch.core.errors import BadInput
+from latentwatch.core.results import Feature, Verdict
 from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.data.schema import Column
 from latentwatch.data.sources import batch_from
@@ -79,6 +80,15 @@ def test_no_estimate_is_made_outside_the_labelled_reference(reference, change, w
 
     assert list(performance) == ["accuracy", "roc_auc", "f1"]
     assert all(one.estimate is one.low is one.high is None and words in one.note for one in performance.values())
+
+
+def test_no_estimate_is_made_for_a_gross_fault_in_a_column_that_the_estimates_do_not_read(reference):
+    batch, model = batch_from(reference.manifest.schema, traffic(WINDOW, seed=1)), reference.fitted.quality
+    gross = [
+        Verdict(rows=WINDOW, reference="", gross=True, features=(Feature(name, 9, "x"),)) for name in ("noise", "text")
+    ]
+
+    assert [one.performance["f1"].estimate is None for one in model.add_to(gross, [batch] * 2)] == [False, True]
 
 
 def test_the_label_is_neither_needed_nor_read_in_traffic(reference):

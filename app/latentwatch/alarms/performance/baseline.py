@@ -36,6 +36,8 @@ _MOST_ERRORS = 2.5  # The allowance for the reference's own error is at most thi
 # Among many small slices, one is lucky in the reference, and its few errors also understate its standard error.
 # This factor was set by trial with benchmarks/labels.py.
 _SLICE_ERROR_FACTOR = 1.5
+# The correction by the lean adds at most this many times a statistic's own noise. One lean says little of many classes.
+_STEEPEST = {"binary": 2.0, "regression": 0.5, "multiclass": 0.0}
 _RUN = 512  # In a reference in time order, the statistics' wandering is measured over runs of this many rows.
 _OVERSHOOT = 1.166  # This is Siegmund's (1985) correction for a sum that moves in steps of one standard deviation.
 
@@ -84,7 +86,7 @@ class Baseline:
         """Describe the labelled rows of a reference. They are `ordered` if neighbouring rows depend on each other."""
         statistics = RowStatistics.fit(task, rows)
         plain, groups, count = statistics(rows), statistics.groups_of(rows), statistics.group_count
-        slopes = _slopes(plain, rows["lean"].astype(np.float64), groups)
+        slopes = _slopes(plain, rows["lean"].astype(np.float64), groups, _STEEPEST[task.kind])
         corrected = plain - rows["lean"][:, None] * slopes
         scopes = [np.flatnonzero(in_scope(rows, scope)) for scope in range(len(slices) + 1)]
         shares = np.array([len(own) / len(rows) for own in scopes])
@@ -155,12 +157,12 @@ def _shifts(statistics: RowStatistics, rows: np.ndarray, shares: np.ndarray) -> 
     return shifts
 
 
-def _slopes(values: np.ndarray, leans: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _slopes(values: np.ndarray, leans: np.ndarray, groups: np.ndarray, limit: float) -> np.ndarray:
     """Return the slope of each statistic's mean on the mean lean, across the groups of labels."""
     means = (np.bincount(groups, leans) / np.bincount(groups).clip(1))[groups] - leans.mean()
     if not means.any():
         return np.zeros(STATISTICS)
-    steepest = 2 * values.std(0) / leans.std()  # A steeper correction would add more noise than it is worth.
+    steepest = limit * values.std(0) / leans.std()
     return (means @ values / (means @ means)).clip(-steepest, steepest)
 
 

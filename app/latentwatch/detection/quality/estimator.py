@@ -60,12 +60,12 @@ class Estimator:
     def _estimate(self, outputs: Outputs, expected: np.ndarray, bins: np.ndarray, outside: np.ndarray) -> Performance:
         rows, known = len(outside), np.count_nonzero(outputs.known)
         if rows - known >= _MOST_OUTSIDE * rows:
-            return self._unknown(f"{1 - known / max(1, rows):.0%} of the rows have no prediction")
+            return self.unknown(f"{1 - known / max(1, rows):.0%} of the rows have no prediction")
         if (share := np.count_nonzero(outside) / rows) > _MOST_OUTSIDE:
-            return self._unknown(f"{share:.0%} of the rows lie outside what the labelled reference covers")
+            return self.unknown(f"{share:.0%} of the rows lie outside what the labelled reference covers")
         effective = self.coverage.effective_rows(bins, self.task.rows)
         if effective < min(_FEWEST_EFFECTIVE_ROWS, self.task.rows / 20):
-            return self._unknown("the labelled reference has too few rows like these")
+            return self.unknown("the labelled reference has too few rows like these")
         if known < rows:
             outputs, expected = outputs[outputs.known], expected[outputs.known]
         widening = 1 + known * (_MODEL_ERROR / effective + (_ERROR_OUTSIDE * max(0.0, share - _USUAL_OUTSIDE)) ** 2)
@@ -82,7 +82,8 @@ class Estimator:
             return Estimate(value, value / factor, value * factor, reference)
         return Estimate(value, max(0.0, value - margin), min(1.0, value + margin), reference)
 
-    def _unknown(self, why: str) -> Performance:
+    def unknown(self, why: str) -> Performance:
+        """Return the result for a window whose metrics cannot be known."""
         return {metric: Estimate(None, None, None, value, why) for metric, value in self.task.reference.items()}
 
 

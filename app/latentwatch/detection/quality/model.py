@@ -76,11 +76,18 @@ class QualityModel:
         by_position, results = dict(zip(judged, estimates, strict=False)), list(verdicts)
         for position in judged:
             verdict = verdicts[position]
+            if self.estimator and verdict.gross and not self._reads_all(verdict):
+                by_position[position] = self.estimator.unknown("most rows lie far outside the reference")
             features = tuple(with_dependence(feature, self.facts) for feature in verdict.features)
             results[position] = replace(
                 verdict, features=features, performance=by_position.get(position), model=self.facts
             )
         return results
+
+    def _reads_all(self, verdict: Verdict) -> bool:
+        """Say whether the coverage can see every column that changed. It cannot see text or photos, for example."""
+        changed = [one.name for one in verdict.features if one.change] or [one.name for one in verdict.features[:1]]
+        return all(name in self.facts.dependence or name in self.outputs for name in changed)
 
     def records(
         self, windows: Sequence[Batch], first_row: int, first_window: int, times: Sequence[float | None]
