@@ -1,7 +1,6 @@
 """Decode the CloudEvents of the KServe and Seldon loggers. Each holds a model's request in one of the other formats."""
 
 import base64
-import codecs
 import hashlib
 import json
 from typing import Any
@@ -10,7 +9,7 @@ from urllib.parse import unquote
 from pydantic_core import to_json
 
 from latentwatch.core.errors import BadInput, MalformedBody
-from latentwatch.service.ingest import kserve_v1, labels, limits, mlflow, native, open_inference, seldon
+from latentwatch.service.ingest import files, kserve_v1, labels, limits, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, TEXT, object_of
 from latentwatch.service.ingest.payload import Payload, RowList
 from latentwatch.service.ingest.request import RawRequest, parse_json
@@ -86,14 +85,20 @@ def decode(request: RawRequest) -> Payload:
 def _recognise(request: RawRequest) -> Payload:
     if request.body.startswith(native.NPY_MAGIC):
         return native.from_npy(request.body)
+    if payload := files.decode(request):
+        return payload
     if length := _json_length(request):
         return open_inference.decode(RawRequest(request.body, request.headers | {open_inference.JSON_LENGTH: length}))
     body = request.utf8()
-    if request.media_type in native.CSV_TYPES and body[:100].removeprefix(codecs.BOM_UTF8).lstrip()[:1] not in b"{[":
+    if request.media_type in native.CSV_TYPES and not native.looks_like_json(body):
         return native.from_csv(body)
+    if request.media_type == native.PLAIN_TYPE and not native.looks_like_json(body):
+        return native.PlainText(body)
     try:
         document = parse_json(body)
     except MalformedBody:
+        if request.media_type == native.PLAIN_TYPE:
+            return native.PlainText(body)
         if request.media_type in native.LINES_TYPES:
             return native.from_lines(body)
         raise
@@ -103,6 +108,8 @@ def _recognise(request: RawRequest) -> Payload:
 def _from_document(document: Any) -> Payload:
     if isinstance(document, list):
         return kserve_v1.Instances(document)
+    if isinstance(document, str):
+        return files.BareCell(document)
     if not isinstance(document, dict):
         raise BadInput("expected a model's request, an object that is a row, or a list of rows")
     nested = {key for key, value in document.items() if isinstance(value, list | dict)}

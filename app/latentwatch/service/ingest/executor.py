@@ -9,6 +9,8 @@ from typing import Any
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.batch_headers import row_number
+from latentwatch.service.ingest.cells import takes_photos
+from latentwatch.service.ingest.files import FORM_TYPE
 from latentwatch.service.ingest.native import CSV_TYPES, NPY_MAGIC
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.ingest.request import RawRequest
@@ -38,7 +40,8 @@ def choose_executor(request: RawRequest, schema: Schema | None = None) -> Execut
         schema: The monitor's schema, if it is known. Only with it can the answer be a thread.
     """
     body = request.body
-    if request.is_compressed or request.media_type in CSV_TYPES:  # CSV of any size may need pandas.
+    # CSV of any size may need pandas, and a form of many parts is slow to parse.
+    if request.is_compressed or request.media_type in CSV_TYPES or request.media_type == FORM_TYPE:
         return Executor.PROCESS
     if body.startswith(NPY_MAGIC):
         header_bytes = int.from_bytes(body[8:10] if body[6:7] == b"\x01" else body[8:12], "little")
@@ -80,8 +83,9 @@ class OffloadedPayload(Payload):
 
 
 def _read_batch(decode: Decoder, request: RawRequest, schema: Schema) -> tuple[Batch, list[str], str | None]:
-    payload = decode_request(decode, request.inflated())
-    batch, extra = payload.batch(schema)
+    with limits.pixels_allowed(takes_photos(schema)):
+        payload = decode_request(decode, request.inflated())
+        batch, extra = payload.batch(schema)
     return batch, extra[:_EXTRA_NAMES], payload.request_id
 
 

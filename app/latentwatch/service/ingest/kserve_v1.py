@@ -9,7 +9,10 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import is_list_valued
 from latentwatch.data.schema.names import compact_name
+from latentwatch.data.schema.text_cells import MESSAGES, is_conversation
 from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.cells import is_base64_cell, takes_photos
+from latentwatch.service.ingest.files import BareCell
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
 from latentwatch.service.ingest.payload import Array, Payload, RowList, check_names
 from latentwatch.service.ingest.request import RawRequest, parse_json
@@ -26,6 +29,8 @@ def decode(request: RawRequest) -> Payload:
 def from_document(document: Any) -> Payload:
     """Decode a request that is already parsed."""
     given = document.get("inputs", document.get("instances")) if isinstance(document, dict) else None
+    if isinstance(given, str):
+        return BareCell(given)
     if not isinstance(given, list | dict):
         raise BadInput('expected {"instances": [...]} or {"inputs": [...]}')
     return Instances(given)
@@ -48,6 +53,8 @@ def _as_rows(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payloa
     given = _without_tensor_name(given, schema)
     instances = given if isinstance(given, list) else [given]
     limits.check(len(instances), limits.MAX_ROWS, "rows")
+    if schema is None and instances and all(isinstance(one, str) for one in instances):
+        return RowList(instances)
     if instances and not any(isinstance(one, list | dict) for one in instances):
         return Array(np.array(instances, object))
     rows: list[Any] = []
@@ -67,6 +74,8 @@ def _without_tensor_name(given: Any, schema: Schema | None) -> Any:
 
 def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
     """Return the rows in one instance. docs/integrations/kserve.md lists the forms."""
+    if _holds_one_content(instance, schema):
+        return [instance]
     if isinstance(instance, list) and instance and all(isinstance(one, dict) for one in instance):
         if all(len(one) == 1 for one in instance):
             merged = {name: cell for one in instance for name, cell in one.items()}
@@ -90,6 +99,29 @@ def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
         if len(column) != len(columns[0]):
             raise BadInput(f"has {len(column)} values, and the first column has {len(columns[0])}", column=name)
     return [dict(zip(instance, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _holds_one_content(instance: Any, schema: Schema | None) -> bool:
+    """Tell whether the instance has one file, conversation or array of pixels, which may look like several rows."""
+    if not isinstance(instance, dict):
+        return bool(schema and schema.only_content and instance and is_conversation(instance))
+    if any(map(is_base64_cell, instance.values())):
+        return True
+    if schema is None:
+        return is_conversation(instance.get(MESSAGES))
+    if not schema.contents:
+        return False
+    is_content = _is_pixels if takes_photos(schema) else is_conversation
+    return is_conversation(instance.get(MESSAGES)) or all(cell and is_content(cell) for cell in instance.values())
+
+
+def _is_pixels(cell: Any) -> bool:
+    """Tell whether nested lists are one photo. They have two axes, or three of which one holds the colours."""
+    sizes = []
+    while isinstance(cell, list) and cell:
+        sizes.append(len(cell))
+        cell = cell[0]
+    return isinstance(cell, int | float) and (len(sizes) == 2 or (len(sizes) == 3 and min(sizes[::2]) <= 4))
 
 
 def _holds_one_vector(instance: dict[str, list[Any]], schema: Schema | None) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from latentwatch.core.errors import BadInput, spell
+from latentwatch.data.schema.text_cells import MESSAGES
 from latentwatch.service.ingest import kserve_v1, limits, native
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, TABLE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Payload, RowList, names_of, table_of
@@ -28,6 +29,8 @@ def decode(request: RawRequest) -> Payload:
 def from_document(document: Any) -> Payload:
     """Decode a request that is already parsed."""
     keys = [key for key in _KEYS if key in document] if isinstance(document, dict) else []
+    if not keys and isinstance(document, dict) and MESSAGES in document:  # A chat model takes its input bare.
+        return RowList([document])
     if len(keys) != 1:
         raise BadInput(f"expected an object with exactly one of {', '.join(_KEYS)}")
     match keys[0], document[keys[0]]:

@@ -1,5 +1,6 @@
-"""Decode the bodies of latentwatch's own route: JSON rows, JSON Lines, CSV and .npy."""
+"""Decode the bodies of latentwatch's own route: JSON rows, JSON Lines, CSV, .npy, text and photos."""
 
+import codecs
 import csv
 import io
 import math
@@ -18,7 +19,8 @@ from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import TOTALS
 from latentwatch.data.schema.from_records import blank_missing_words
 from latentwatch.data.schema.names import are_positions
-from latentwatch.service.ingest import batch_headers, limits
+from latentwatch.data.schema.text_cells import MESSAGES
+from latentwatch.service.ingest import batch_headers, files, limits
 from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
@@ -26,6 +28,7 @@ from latentwatch.service.ingest.wire_format import WireFormat
 
 NPY_MAGIC = npy.MAGIC_PREFIX
 CSV_TYPES = "text/csv", "text/tab-separated-values"
+PLAIN_TYPE = "text/plain"
 LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl", "application/jsonlines"
 
 _NPY_HEADER_BYTES = 256 << 10
@@ -38,22 +41,36 @@ def decode(request: RawRequest) -> Payload:
     """Decode by Content-Type. An unknown one means JSON, because tools such as curl send their own default."""
     if request.body.startswith(NPY_MAGIC) or request.media_type == "application/x-npy":
         return from_npy(request.body)
+    if payload := files.decode(request):
+        return payload
     if request.media_type in CSV_TYPES:
         return from_csv(request.utf8())
     if request.media_type in LINES_TYPES:
         return from_lines(request.utf8())
-    text = request.utf8()
+    if request.media_type == PLAIN_TYPE:
+        return PlainText(request.utf8())
+    return _from_json(request.utf8())
+
+
+def _from_json(text: bytes) -> Payload:
     try:
         return from_document(parse_json(text))
     except MalformedBody as error:
         raise MalformedBody(f"{error}; CSV and JSON Lines need their Content-Type") from None
 
 
+def looks_like_json(text: bytes) -> bool:
+    """Tell whether the text starts as a JSON list or object does, or is blank."""
+    return text[:100].removeprefix(codecs.BOM_UTF8).lstrip()[:1] in b"{["
+
+
 def from_document(document: Any) -> Payload:
-    """Decode a parsed JSON body: a list of rows, or an object with `rows` and optional `ids` and `columns`."""
+    """Decode a parsed JSON body: a list of rows, or an object with `rows`, or a chat request."""
     if isinstance(document, list):
         return RowList(document)
     rows = document.get("rows") if isinstance(document, dict) else None
+    if rows is None and isinstance(document, dict) and MESSAGES in document:
+        return RowList([document])
     if not isinstance(rows, list):
         raise BadInput('expected {"rows": [...]}, where each row is an object or a list')
     names = names_of(document.get("columns")) if rows and isinstance(rows[0], list) else []
@@ -81,7 +98,7 @@ def from_npy(body: bytes) -> Payload:
         raise BadInput("an array of objects is a pickle, which is never read; send numbers, text or a structured array")
     fields = [dtype[name] for name in dtype.names or ()] or [dtype]
     count = math.prod(check_shape(shape))
-    limits.check(count * sum(math.prod(field.shape) for field in fields), limits.MAX_VALUES, "values")
+    limits.check_sent_values(count * sum(math.prod(field.shape) for field in fields))
     if dtype.shape or not all(field.base.itemsize and field.base.kind in "biufSUmM" for field in fields):
         raise BadInput("a .npy body must hold numbers, text or times")
     if (size := len(body) - stream.tell()) != count * dtype.itemsize:
@@ -107,6 +124,30 @@ def from_csv(body: bytes) -> Payload:
         advice = "declare its charset, as in `Content-Type: text/csv; charset=windows-1252`"
         raise MalformedBody(f"the body is not UTF-8 ({error}); {advice}") from None
     return Csv(body)
+
+
+@dataclass(slots=True)
+class PlainText(Payload):
+    """A body of text/plain in UTF-8. For a monitor of one text column, it is that text.
+
+    For any other monitor it is JSON, because browsers and some HTTP clients send JSON under this type.
+    """
+
+    body: bytes
+
+    def _records(self) -> list[Any]:
+        if not looks_like_json(self.body):
+            return [self.body.decode(errors="replace")]
+        return self._as_json().records()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        is_text = schema.only_content and schema.only_content.kind == "text"
+        return (RowList([self.body]) if is_text else self._as_json()).batch(schema)
+
+    def _as_json(self) -> Payload:
+        payload = _from_json(self.body)
+        self.ids = payload.ids
+        return payload
 
 
 @dataclass(slots=True)
@@ -167,6 +208,9 @@ FORMAT = WireFormat(
         "text/csv": TEXT,
         "application/x-ndjson": TEXT,
         "application/x-npy": BYTES,
+        "image/*": BYTES,
+        PLAIN_TYPE: TEXT,
+        files.FORM_TYPE: {"type": "object", "additionalProperties": BYTES},
     },
     example={"rows": [EXAMPLE_ROW], "ids": ["request-17"]},
     decode=decode,

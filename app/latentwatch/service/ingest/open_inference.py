@@ -4,15 +4,18 @@ import base64
 import math
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
 
 from latentwatch.core.errors import BadInput, MalformedBody
-from latentwatch.data.schema import Schema
+from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_records import plain_floats
 from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.cells import cell_of_bytes
 from latentwatch.service.ingest.json_schema import BYTES, CELLS, SHAPE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import (
     Array,
@@ -75,7 +78,7 @@ def from_document(document: Any, binary: memoryview | None = None) -> Payload:
     if not all(isinstance(name, str) for name in names):
         raise BadInput("an input's name must be text")
     check_names(names)
-    limits.check(sum(math.prod(check_shape(one["shape"])) for one in inputs), limits.MAX_VALUES, "values")
+    limits.check_sent_values(sum(math.prod(check_shape(one["shape"])) for one in inputs))
     _content_type(document, _REQUEST_CONTENT_TYPES)
     tensors, json_columns, rest = {}, [], binary or memoryview(b"")
     for name, one in zip(names, inputs, strict=True):
@@ -85,17 +88,43 @@ def from_document(document: Any, binary: memoryview | None = None) -> Payload:
         except BadInput as error:
             raise BadInput(str(error), column=name) from None
         if content_type == "base64":
-            tensors[name] = _decode_cells(tensors[name], _from_base64, name, content_type)
+            tensors[name] = _decode_cells(tensors[name], partial(base64.b64decode, validate=True), name, content_type)
         elif content_type == "pd_json":
             json_columns.append(name)
     if len(rest):
         raise BadInput(f"{len(rest):,} bytes are left after the last tensor")
-    request_id = id_of(document.get("id"))
-    if json_columns:
-        return NamedRows(names, _rows_with_json(tensors, json_columns), request_id=request_id)
-    if len(tensors) == 1:
-        return Array(tensors[names[0]], names[0], request_id=request_id)
-    return Columns(names, list(tensors.values()), request_id=request_id)
+    return Tensors(tensors, json_columns, request_id=id_of(document.get("id")))
+
+
+@dataclass(slots=True)
+class Tensors(Payload):
+    """A request's tensors by name. Only the schema can tell whether the bytes in one are text or photos."""
+
+    tensors: dict[str, np.ndarray]
+    json_columns: list[str]
+
+    def _records(self) -> list[Any]:
+        return self._rows(None).records()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        return self._rows(schema).batch(schema)
+
+    def _holds_only_pixels(self) -> bool:
+        return all(tensor.dtype != object for tensor in self.tensors.values())
+
+    def _rows(self, schema: Schema | None) -> Payload:
+        names, tensors = list(self.tensors), self.tensors.copy()
+        for name, tensor in self.tensors.items():
+            if tensor.dtype == object and bytes in map(type, tensor.flat):
+                tensors[name] = _decode_cells(tensor, partial(cell_of_bytes, name=name, schema=schema), name, "BYTES")
+        if self.json_columns:
+            return NamedRows(names, _rows_with_json(tensors, self.json_columns))
+        if len(names) > 1:
+            return Columns(names, list(tensors.values()))
+        (tensor,) = tensors.values()
+        is_content = tensor.ndim == 1 and tensor.size and isinstance(tensor[0], str | dict)
+        # Without a schema, a flat tensor would be taken for one row.
+        return Columns(names, [tensor]) if schema is None and is_content else Array(tensor, names[0])
 
 
 def _content_type(owner: dict[str, Any], known: tuple[str, ...]) -> str | None:
@@ -107,12 +136,8 @@ def _content_type(owner: dict[str, Any], known: tuple[str, ...]) -> str | None:
     return content_type
 
 
-def _from_base64(cell: str) -> str:
-    return base64.b64decode(cell, validate=True).decode(errors="backslashreplace")
-
-
-def _decode_cells(tensor: np.ndarray, decode: Callable[[str], Any], name: str, content_type: str) -> np.ndarray:
-    """Apply `decode` to each text in a tensor. A null stays as it is."""
+def _decode_cells(tensor: np.ndarray, decode: Callable[[Any], Any], name: str, content_type: str) -> np.ndarray:
+    """Apply `decode` to each cell of a tensor. A null stays as it is."""
     cells = np.empty(tensor.size, object)
     for index, cell in enumerate(tensor.flat):
         try:
@@ -161,14 +186,14 @@ def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:
     return values != 0 if datatype == "BOOL" else values
 
 
-def _strings(data: bytes, count: int) -> list[str]:
+def _strings(data: bytes, count: int) -> list[bytes]:
     """Return the `count` strings of a BYTES tensor. Each is written after its length."""
-    strings: list[str] = []
+    strings: list[bytes] = []
     end = 0
     while len(strings) < count and end + _LENGTH.size <= len(data):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(data, end)[0]
-        strings.append(data[start:end].decode(errors="backslashreplace"))
+        strings.append(data[start:end])
     if len(strings) != count or end != len(data):
         raise BadInput(f"the input's bytes are not {count:,} strings, each after its length")
     return strings
@@ -181,12 +206,12 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     if schema.image:
         datatype = "FP32" if schema.pixel_max == 1 else "UINT8"
         return [{"name": "images", "datatype": datatype, "shape": [-1, *(schema.shape or schema.image)]}]
-    if not (schema.named or schema.categorical):
+    if not (schema.named or schema.categorical or schema.contents):
         return [{"name": "rows", "datatype": "FP64", "shape": [-1, *(schema.shape or [schema.width])]}]
     return [
         {
             "name": column.name,
-            "datatype": "BYTES" if column.kind == "category" else "FP64",
+            "datatype": "FP64" if column.kind in ("number", "vector") else "BYTES",
             "shape": [-1, column.length or 1],
         }
         for column in schema.columns

@@ -1,8 +1,10 @@
 """Define the forms that a request's rows have after they are decoded, and before they are read under a schema."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +17,9 @@ from latentwatch.data.schema.from_numpy import as_rows, batch_from_array, batch_
 from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
 from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.cells import readable_row, takes_photos
+
+_QUOTED_CELL = re.compile(r"""(?<=, got )(?=.*['"]).*""", re.DOTALL)  # The readers of cells end their errors with it.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -27,7 +32,14 @@ class Payload(ABC):
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
         """Return the rows as a batch, and the names of any columns that the schema lacks."""
-        batch, extra = self._read(schema)
+        try:
+            batch, extra = self._read(schema)
+        except BadInput as error:
+            # A prompt or a photo may have been sent in the wrong column, and senders log our replies.
+            if (schema.contents or schema.image) and _QUOTED_CELL.search(error.problem):
+                problem = _QUOTED_CELL.sub("another kind of value", error.problem)
+                raise BadInput(problem, row=error.row, column=error.column) from None
+            raise
         if self.request_id and batch.ids is None:
             batch = replace(batch, ids=np.array(ids_of_request(self.request_id, len(batch)), object))
         if self.first_row is not None:
@@ -41,6 +53,13 @@ class Payload(ABC):
         names = sum(sum(map(len, row)) for row in records if isinstance(row, dict))
         limits.check(names, limits.MAX_BODY_BYTES, "bytes once each row carries its columns' names")
         return records
+
+    def may_convert_photos(self, schema: Schema) -> bool:
+        """Tell whether `batch` may have to decode an image file or to make one. That is slow even for a small body."""
+        return not self._holds_only_pixels() if schema.image else bool(schema.contents) and takes_photos(schema)
+
+    def _holds_only_pixels(self) -> bool:
+        return False
 
     @abstractmethod
     def _records(self) -> list[Any]: ...
@@ -66,7 +85,13 @@ class RowList(Payload):
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
         _check_values(len(self.rows), schema)
-        return batch_from_rows(schema, self.rows, self.ids)
+        rows = self.rows
+        if schema.contents or schema.image:
+            rows = [readable_row(schema, row, index) for index, row in enumerate(rows)]
+        return batch_from_rows(schema, rows, self.ids)
+
+    def _holds_only_pixels(self) -> bool:
+        return all(isinstance(row, list) for row in self.rows)
 
 
 @dataclass(slots=True)
@@ -112,11 +137,18 @@ class Array(Payload):
         return plain_cells(np.atleast_2d(self.values)) if self.values.size else []
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        if self.name is not None and is_column(schema, self.name, self.values):
-            return Columns([self.name], [self.values]).batch(schema)
-        table = as_rows(schema, self.values)
+        values = self.values
+        if schema.only_content and takes_photos(schema) and values.dtype == object and values.size > len(values):
+            with suppress(TypeError, ValueError, OverflowError):  # Only an array of numbers counts as one photo.
+                values = values.astype(np.float32)
+        if self.name is not None and is_column(schema, self.name, values):
+            return Columns([self.name], [values]).batch(schema)
+        table = as_rows(schema, values)
         _check_values(len(table), schema)
         return batch_from_array(schema, table), []
+
+    def _holds_only_pixels(self) -> bool:
+        return self.values.dtype.kind in "biuf"
 
 
 @dataclass(slots=True)
@@ -128,7 +160,7 @@ class Columns(Payload):
 
     def __post_init__(self) -> None:
         check_names(self.names)
-        limits.check(sum(column.size for column in self.columns), limits.MAX_VALUES, "values")
+        limits.check_sent_values(sum(column.size for column in self.columns))
         self.columns = [np.atleast_1d(column) for column in self.columns]
         for name, column in zip(self.names, self.columns, strict=True):
             check_shape(column.shape)
@@ -164,7 +196,7 @@ def check_shape(shape: Any) -> tuple[int, ...]:
     limits.check(len(shape), limits.MAX_AXES, "axes")
     limits.check(shape[0] if shape else 1, limits.MAX_ROWS, "rows")
     # An empty axis counts as 1, or it would hide a huge one.
-    limits.check(math.prod(size or 1 for size in shape), limits.MAX_VALUES, "values")
+    limits.check_sent_values(math.prod(size or 1 for size in shape))
     return tuple(shape)
 
 

@@ -112,8 +112,8 @@ def check_json_size(text: bytes) -> None:
     """Check the limits before parsing, by counting brackets and commas. Those inside strings count too."""
     if len(text) > 3 * limits.MAX_ROWS:  # A shorter text is within every limit, because the shortest row is "[],".
         containers = text.count(b"[") + text.count(b"{")
-        limits.check(containers, limits.MAX_CONTAINERS, "JSON lists and objects")
-        limits.check(text.count(b","), limits.MAX_VALUES, "values")
+        limits.check_containers(containers)
+        limits.check_sent_values(text.count(b","))
         if containers > limits.MAX_ROWS:
             limits.check(_most_siblings(text.translate(None, _NOT_BRACKETS)[: 2 * containers]), limits.MAX_ROWS, "rows")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentwatch.core.errors import BadInput, spell
+from latentwatch.service.ingest.files import BareCell
 from latentwatch.service.ingest.json_schema import CELLS, EXAMPLE_ROW, SHAPE, TABLE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Payload, array_of, id_of, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, parse_json
@@ -37,6 +38,10 @@ def from_document(document: Any) -> Payload:
         values = tensor.get("values", [])
         shape = tensor.get("shape") or [len(values) if isinstance(values, list) else 1]
         payload = _from_tensor(names, array_of(values, shape))
+    elif "binData" in message:
+        payload = BareCell({"b64": message["binData"]})
+    elif "strData" in message:
+        payload = BareCell(message["strData"])
     else:
         other = [key for key in OTHER_PAYLOADS if key in message]
         if "tftensor" in data:
@@ -82,7 +87,7 @@ _DATA = object_of(names=list_of(TEXT), ndarray=TABLE, tensor=object_of(shape=SHA
 FORMAT = WireFormat(
     summary="Seldon Core v1",
     paths=("/v1/monitors/{name}/api/v1.0/predictions",),
-    bodies={"application/json": object_of("data", meta=object_of(puid=TEXT), data=_DATA)},
+    bodies={"application/json": object_of(meta=object_of(puid=TEXT), data=_DATA, binData=TEXT, strData=TEXT)},
     example={"data": {"names": list(EXAMPLE_ROW), "ndarray": [list(EXAMPLE_ROW.values())]}},
     decode=decode,
     reply=_reply,
