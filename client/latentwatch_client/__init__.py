@@ -2,6 +2,7 @@
 
 from latentwatch_client.backlog import Stats
 from latentwatch_client.client import AsyncClient, Client
+from latentwatch_client.gate import NoAnswer
 from latentwatch_client.middleware import Mirror
 
-__all__ = ["AsyncClient", "Client", "Mirror", "Stats"]
+__all__ = ["AsyncClient", "Client", "Mirror", "NoAnswer", "Stats"]

@@ -11,12 +11,15 @@ from typing import Any
 from urllib.parse import quote
 
 from latentwatch_client.backlog import Mirrored, Stats
+from latentwatch_client.gate import Gate
 from latentwatch_client.labels import as_label
 from latentwatch_client.proxies import open_http
-from latentwatch_client.rows import SCALARS, is_plain, is_table, plain, rows_of
+from latentwatch_client.rows import SCALARS, as_row, is_plain, is_table, rows_of
 from latentwatch_client.sender import EXIT_SECONDS, Sender, row_ids
 
 _all_scalars = SCALARS.issuperset
+
+NOVELTY_SECONDS = 1.0  # Chosen by hand. It is twice as long as a call waits for its turn in the service.
 
 
 class BaseClient:
@@ -45,7 +48,7 @@ class BaseClient:
             verify: How to verify the service's TLS certificate, as in httpx.
 
         Raises:
-            ValueError: A setting cannot work. No later call raises.
+            ValueError: A setting cannot work. Of the later calls, only `novelty` raises.
         """
         url = url or os.environ.get("LATENTWATCH_URL") or "http://127.0.0.1:8000"
         token = (token or os.environ.get("LATENTWATCH_TOKEN", "")).strip()
@@ -65,13 +68,13 @@ class BaseClient:
             verify=verify,
         )
         self._sender = Sender(monitor, connect, interval, max_queue_bytes)
-        self._backlog = self._sender.backlog
+        self._backlog, self._gate = self._sender.backlog, Gate(connect)
 
     def log(self, row: Any, id: Any = None) -> None:
         """Queue a copy of a row, or of each row of a table. This never waits and never raises.
 
         Args:
-            row: A dict, a list, an array, a dataclass or a pydantic model, or a table of such rows.
+            row: A dict, a list, an array, a dataclass, a pydantic model, a text, a photo, or a table of such rows.
             id: A name for the row, by which an incident can point to it. A table's rows are called id[0], id[1] and so
                 on.
         """
@@ -81,7 +84,7 @@ class BaseClient:
                 if is_table(row):
                     rows = list(rows_of(row))
                     return self.log_many(rows, row_ids(id, len(rows)))
-                row = _as_row(row)
+                row = as_row(row)
             # A pickle is a deep copy of known size, and is much faster to make than JSON.
             self._backlog.put(pickle.dumps((row, None if id is None else str(id))))
         except Exception as error:
@@ -97,7 +100,7 @@ class BaseClient:
         try:
             for row, id in zip(rows_of(rows), chain(() if ids is None else ids, repeat(None)), strict=False):
                 try:
-                    self._backlog.put(pickle.dumps((_as_row(row), None if id is None else str(id))))
+                    self._backlog.put(pickle.dumps((as_row(row), None if id is None else str(id))))
                 except Exception as error:
                     self._drop_unreadable(error)
         except Exception as error:
@@ -142,15 +145,21 @@ class BaseClient:
         self._backlog.drop_unqueued("unreadable", f"cannot queue a row: {type(error).__name__}: {error}")
 
 
-def _as_row(value: Any) -> Any:
-    row = plain(value)
-    if not isinstance(row, dict | list):
-        raise TypeError(f"expected a dict, a list or an array, got {type(value).__name__}")
-    return row
-
-
 class Client(BaseClient):
     """A client that sends rows to one monitor from a background thread. Threads and forked children may share it."""
+
+    def novelty(self, rows: Any, *, timeout: float = NOVELTY_SECONDS) -> list[float]:
+        """Return a p-value for each row. A small one means that the row is unlike the reference. Nothing is stored.
+
+        Args:
+            rows: A row or a table, as `log` takes them. An empty list only makes the service load the reference.
+            timeout: The seconds to wait in all. The call is not retried.
+
+        Raises:
+            NoAnswer: The service refused the call, could not be reached, or did not answer in time.
+            TypeError: A value is not a row.
+        """
+        return self._gate.ask(rows, timeout)
 
     def flush(self, timeout: float = 30.0) -> bool:
         """Wait up to `timeout` seconds until every row logged so far is sent or dropped. Return whether they were."""
@@ -158,6 +167,7 @@ class Client(BaseClient):
 
     def close(self, timeout: float = EXIT_SECONDS) -> None:
         """Flush for up to `timeout` seconds, and count the remaining rows as dropped. This also happens at exit."""
+        self._gate.close()
         self._sender.close(timeout)
 
     def __enter__(self) -> "Client":
@@ -170,12 +180,17 @@ class Client(BaseClient):
 class AsyncClient(BaseClient):
     """A client for asyncio. `log` never waits, so it is not awaited. Sending does not use the event loop."""
 
+    async def novelty(self, rows: Any, *, timeout: float = NOVELTY_SECONDS) -> list[float]:
+        """Return a p-value for each row, as `Client.novelty` does."""
+        return await self._gate.ask_async(rows, timeout)
+
     async def flush(self, timeout: float = 30.0) -> bool:
         """Wait up to `timeout` seconds until every row logged so far is sent or dropped. Return whether they were."""
         return await asyncio.to_thread(self._backlog.flush, timeout)
 
     async def aclose(self, timeout: float = EXIT_SECONDS) -> None:
         """Flush for up to `timeout` seconds, and count the remaining rows as dropped."""
+        self._gate.close()
         await asyncio.to_thread(self._sender.close, timeout)
 
     async def __aenter__(self) -> "AsyncClient":

@@ -52,11 +52,11 @@ class Delivery:
         while pending:
             if not (batch := pending.pop()):
                 continue
-            reply = self._post(route, _body(batch, route), {"content-type": "application/json"})
+            reply = self._post(route, rows_body(batch, route), {"content-type": "application/json"})
             if reply is None or reply.status_code not in _BAD_ROW_STATUSES or len(batch) == 1:
                 self._count_outcome(len(batch), reply)
                 continue
-            bad = _document(reply).get("row")
+            bad = document_of(reply).get("row")
             if type(bad) is int and 0 <= bad < len(batch):
                 self._count_outcome(1, reply)
                 batch = batch[:bad] + batch[bad + 1 :]
@@ -66,7 +66,7 @@ class Delivery:
     def send_request(self, request: Mirrored) -> None:
         """Send a mirrored request unchanged, to the route that accepts every format."""
         reply = self._post("events", request.body, request.headers)
-        rows = _document(reply).get("accepted", 1) if reply is not None else 1
+        rows = document_of(reply).get("accepted", 1) if reply is not None else 1
         rows = rows if type(rows) is int else 1
         self._backlog.expand(rows)
         self._count_outcome(rows, reply)
@@ -74,10 +74,10 @@ class Delivery:
     def _count_outcome(self, rows: int, reply: httpx.Response | None) -> None:
         if reply is None:
             self._backlog.count_outcome(rows, "unavailable")
-        elif reply.is_success and "accepted" in _document(reply):
+        elif reply.is_success and "accepted" in document_of(reply):
             self._backlog.count_outcome(rows)
         else:
-            self._backlog.last_error = _describe_refusal(reply)
+            self._backlog.last_error = describe_refusal(reply)
             self._backlog.count_outcome(rows, _REASONS.get(reply.status_code, "refused"))
 
     def _post(self, route: str, body: bytes, headers: dict[str, str]) -> httpx.Response | None:
@@ -96,7 +96,7 @@ class Delivery:
             else:
                 if reply.status_code not in (408, 429) and not reply.is_server_error:
                     return reply
-                self._backlog.last_error = _describe_refusal(reply)
+                self._backlog.last_error = describe_refusal(reply)
                 asked = reply.headers.get("retry-after", "")
                 least = min(float(asked), 60) if asked.isdecimal() else 0
             if pause > _OUTAGE_PAUSE:
@@ -108,14 +108,16 @@ class Delivery:
         return None
 
 
-def _body(rows: list[Encoded], route: Route) -> bytes:
+def rows_body(rows: list[Encoded], route: Route) -> bytes:
+    """Return the JSON of a request for rows that have the same default names."""
     texts, ids, label_counts = zip(*rows, strict=True)
     columns = f',"columns":{list(range(label_counts[0]))}' if label_counts[0] else ""
     named = f',"ids":[{",".join(ids)}]' if ids.count("null") < len(ids) else ""
     return f'{{"{route}":[{",".join(texts)}]{named}{columns}}}'.encode()
 
 
-def _document(reply: httpx.Response) -> dict[str, Any]:
+def document_of(reply: httpx.Response) -> dict[str, Any]:
+    """Return the JSON object in a reply, or an empty one."""
     try:
         document = reply.json()
     except ValueError:
@@ -123,5 +125,6 @@ def _document(reply: httpx.Response) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-def _describe_refusal(reply: httpx.Response) -> str:
-    return f"status {reply.status_code}: {_document(reply).get('error', 'the reply is not from latentwatch')}"
+def describe_refusal(reply: httpx.Response) -> str:
+    """Return a reply's status and its error."""
+    return f"status {reply.status_code}: {document_of(reply).get('error', 'the reply is not from latentwatch')}"

@@ -6,13 +6,18 @@ Objects of NumPy, pandas and similar libraries are recognised by their methods, 
 import dataclasses
 import datetime
 import enum
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from latentwatch_client import photos
+
 SCALARS = frozenset({str, float, int, bool, type(None)})
 
 _FEW_CELLS = 6  # Up to this many cells, a plain loop is faster.
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=photos.as_json).encode
 
 
 class NumberedRow(list[Any]):
@@ -35,16 +40,32 @@ def is_plain(cells: Collection[Any]) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """Tell whether the value holds several rows. A uint8 array of shape H×W, H×W×3 or 3×H×W is one image."""
+    """Tell whether the value holds several rows. An array that `photos.is_pixels` recognises is one row."""
     if isinstance(value, list):
-        return bool(value) and all(isinstance(row, dict | list) for row in value)
+        return bool(value) and all(isinstance(row, dict | list) or _is_photo(row) for row in value)
     if hasattr(type(value), "collect_schema"):  # This is polars, whose LazyFrame has no shape.
         return True
-    shape: Any = getattr(value, "shape", ())
-    if len(shape) < 2:
-        return False
-    like_image = shape[0] > 1 and (tuple(shape[2:]) in ((), (1,), (3,)) or (len(shape) == 3 and shape[0] == 3))
-    return not (like_image and hasattr(type(value), "dtype") and str(value.dtype).endswith("uint8"))
+    return len(getattr(value, "shape", ())) > 1 and not photos.is_pixels(value)
+
+
+def _is_photo(value: Any) -> bool:
+    is_file = isinstance(value, bytes) and value.startswith(photos.PHOTO_STARTS)
+    return is_file or photos.is_pillow_type(type(value)) or photos.is_pixels(value)
+
+
+def as_row(value: Any) -> Any:
+    """Convert one row. A text or a photo alone is a row too, of a monitor that watches nothing else."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return photos.File(bytes(value))
+    row = plain(value)
+    if not (isinstance(row, dict | list | photos.File) or isinstance(value, str)):
+        raise TypeError(f"expected a dict, a list, an array, a text or a photo, got {type(value).__name__}")
+    return row
+
+
+def encode_row(row: Any, id_json: str) -> tuple[str, str, int]:
+    """Return a converted row as JSON, its id, and the number of its default names."""
+    return to_json(row), id_json, len(row) if type(row) is NumberedRow else 0
 
 
 def rows_of(table: Any) -> Iterable[Any]:
@@ -68,7 +89,7 @@ def rows_of(table: Any) -> Iterable[Any]:
 
 
 def plain(value: Any) -> Any:
-    """Convert a value to what JSON can hold. The result may share lists and dicts with `value`."""
+    """Convert a value to what `to_json` takes. The result may share lists and dicts with `value`."""
     kind: Any = type(value)
     return value if kind in SCALARS else _converter(kind)(value)
 
@@ -94,12 +115,14 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return lambda row: {field.name: plain(getattr(row, field.name)) for field in dataclasses.fields(row)}
     if hasattr(kind, "iloc"):
         return lambda series: plain(_labelled(list(series.index), series.tolist()))
+    if photos.is_pillow_type(kind):
+        return photos.from_image
+    if issubclass(kind, bytes | bytearray):
+        return photos.from_bytes
     if hasattr(kind, "tolist"):
         return _from_array
     if issubclass(kind, datetime.timedelta):
         return datetime.timedelta.total_seconds
-    if issubclass(kind, bytes | bytearray):
-        return lambda text: text.decode(errors="backslashreplace")
     if issubclass(kind, Sequence) and not issubclass(kind, str):
         return _from_sequence
     return str  # This suits a date, a Decimal or a UUID.
@@ -118,6 +141,8 @@ def _from_sequence(cells: Sequence[Any]) -> list[Any]:
 
 
 def _from_array(array: Any) -> Any:
+    if file := photos.from_pixels(array):
+        return file
     dtype: Any = getattr(array, "dtype", None)
     match getattr(dtype, "kind", None):
         case "b" | "i" | "u" | "f":

@@ -20,7 +20,7 @@ import httpx
 from latentwatch_client.backlog import Backlog, Entry, Mirrored
 from latentwatch_client.delivery import Delivery, Encoded, Route
 from latentwatch_client.labels import Label, group_by_route
-from latentwatch_client.rows import NumberedRow, is_table, plain, rows_of
+from latentwatch_client.rows import encode_row, is_table, plain, rows_of, to_json
 
 log = logging.getLogger("latentwatch_client")
 
@@ -32,8 +32,6 @@ _WARNING_SECONDS = 60
 _YIELD_SECONDS = 0.0002
 _ID_LENGTH = 200
 _ENVELOPES = frozenset({"instances", "inputs", "dataframe_split", "dataframe_records", "data", "rows"})
-
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Sender:
@@ -91,11 +89,11 @@ class Sender:
         for entry in entries:
             for row, row_id in self._unpickle(entry) if isinstance(entry, bytes) else self._unwrap(entry):
                 try:
-                    id_json = "null" if row_id is None else _to_json(row_id[:_ID_LENGTH])
+                    id_json = "null" if row_id is None else to_json(row_id[:_ID_LENGTH])
                     if type(row) is Label:
-                        encoded.append(("labels", (_to_json(row.value), id_json, 0)))
+                        encoded.append(("labels", (to_json(row.value), id_json, 0)))
                     else:
-                        encoded.append(("rows", (_to_json(row), id_json, len(row) if type(row) is NumberedRow else 0)))
+                        encoded.append(("rows", encode_row(row, id_json)))
                 except Exception as error:
                     self._drop_unreadable(error)
                 # Release the GIL often, or the model's thread waits 5 ms for it. Skip this if the queue is filling.

@@ -13,8 +13,8 @@ WAIT_SECONDS = 30  # This is half of the 60 s after which common clients give up
 class WeightedSemaphore:
     """A semaphore that serves monitors in rotation, and each monitor's requests in order of arrival."""
 
-    def __init__(self, size: int) -> None:
-        self._free = size
+    def __init__(self, size: int, wait_seconds: float | None = None) -> None:
+        self._free, self._wait_seconds = size, wait_seconds
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._first = asyncio.Lock()  # Without an order, small requests would starve a large one.
         self._released = asyncio.Event()
@@ -26,8 +26,9 @@ class WeightedSemaphore:
     @asynccontextmanager
     async def hold(self, amount: int, monitor: str) -> AsyncIterator[None]:
         """Hold `amount` for a request to `monitor`. Raise `BacklogFull` if it is not free in time."""
+        seconds = self._wait_seconds or WAIT_SECONDS
         try:
-            async with asyncio.timeout(WAIT_SECONDS), self._queues.setdefault(monitor, asyncio.Lock()), self._first:
+            async with asyncio.timeout(seconds), self._queues.setdefault(monitor, asyncio.Lock()), self._first:
                 while self._free < amount:
                     self._released.clear()
                     await self._released.wait()

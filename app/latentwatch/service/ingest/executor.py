@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from latentwatch.data.request_cells import takes_photos
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.batch_headers import row_number
-from latentwatch.service.ingest.cells import takes_photos
 from latentwatch.service.ingest.files import FORM_TYPE
 from latentwatch.service.ingest.native import CSV_TYPES, NPY_MAGIC
 from latentwatch.service.ingest.payload import Payload

@@ -42,6 +42,7 @@ class RequestContext:
 
     format: WireFormat
     monitor: str = ""  # If the transport names none, the format's envelope fills it in.
+    stores: bool = True  # Only a call to the gate may store nothing. Its refusal loses no rows, and is not counted.
 
     def wants(self, headers: dict[str, str], body: bytes | None = None) -> bool:
         """Return False if the request is to be ignored. A transport may ask this before it reads the body."""

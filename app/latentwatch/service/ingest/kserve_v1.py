@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from latentwatch.core.errors import BadInput
+from latentwatch.data.request_cells import is_base64_cell, takes_photos
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import is_list_valued
 from latentwatch.data.schema.names import compact_name
 from latentwatch.data.schema.text_cells import MESSAGES, is_conversation
 from latentwatch.service.ingest import limits
-from latentwatch.service.ingest.cells import is_base64_cell, takes_photos
 from latentwatch.service.ingest.files import BareCell
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
 from latentwatch.service.ingest.payload import Array, Payload, RowList, check_names

@@ -227,3 +227,10 @@ BATCH_FORMAT = replace(
     takes_batches=True,
     headers=batch_headers.HEADERS,
 )
+NOVELTY = replace(
+    FORMAT,
+    summary="Return a p-value for each row, at once",
+    paths=("/v1/monitors/{name}/novelty",),
+    reply=lambda receipt: {"p_values": receipt.p_values},
+    status=200,
+)

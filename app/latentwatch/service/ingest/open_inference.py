@@ -12,10 +12,10 @@ import numpy as np
 from pydantic_core import from_json
 
 from latentwatch.core.errors import BadInput, MalformedBody
+from latentwatch.data.request_cells import cell_of_bytes
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_records import plain_floats
 from latentwatch.service.ingest import limits
-from latentwatch.service.ingest.cells import cell_of_bytes
 from latentwatch.service.ingest.json_schema import BYTES, CELLS, SHAPE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import (
     Array,

@@ -12,12 +12,12 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.batch_sample import with_places
+from latentwatch.data.request_cells import readable_rows, takes_photos
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import as_rows, batch_from_array, batch_from_columns, is_column, plain_cells
 from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
 from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
-from latentwatch.service.ingest.cells import readable_row, takes_photos
 
 _QUOTED_CELL = re.compile(r"""(?<=, got )(?=.*['"]).*""", re.DOTALL)  # The readers of cells end their errors with it.
 
@@ -85,13 +85,10 @@ class RowList(Payload):
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
         _check_values(len(self.rows), schema)
-        rows = self.rows
-        if schema.contents or schema.image:
-            rows = [readable_row(schema, row, index) for index, row in enumerate(rows)]
-        return batch_from_rows(schema, rows, self.ids)
+        return batch_from_rows(schema, readable_rows(schema, self.rows), self.ids)
 
     def _holds_only_pixels(self) -> bool:
-        return all(isinstance(row, list) for row in self.rows)
+        return all(isinstance(row, list) and len(row) > 1 for row in self.rows)
 
 
 @dataclass(slots=True)

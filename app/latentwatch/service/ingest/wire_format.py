@@ -1,6 +1,6 @@
 """Describe a wire format: how one kind of sender writes its rows, and how it expects to be answered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,7 @@ class Receipt:
     accepted: int
     request_id: str | None = None
     is_repeat: bool = False  # Only a batch's receipt tells this.
+    p_values: Sequence[float] = ()  # Only the gate's receipt has these.
 
 
 class Envelope:

@@ -20,6 +20,7 @@ from latentwatch.detection.fitting.contents import without_downloads
 from latentwatch.service.parent_watchdog import end_with_parent
 from latentwatch.service.registry.history import first_row_since_incident, read_rows, read_verdicts
 from latentwatch.service.registry.jobs import DeploymentJob, JobResult
+from latentwatch.service.registry.learned_contents import as_source, with_contents
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.location import open_repository
 from latentwatch.service.registry.refit_options import plan_refit, revise_batch
@@ -70,10 +71,11 @@ def _fit_and_stage(job: DeploymentJob, repository: ModelRepository, manifest: Ma
             quality = load_version(manifest.version, paths, job.device)[0].fitted.quality
         reference = detection.refit(replace(manifest, schema=schema), batch, job.device, changed, quality)
     else:
-        options, rows = read_warmup_options(repository.current_path(job.monitor)), training_rows(batch)
-        keywords = options.keywords_for(rows)
+        options = read_warmup_options(repository.current_path(job.monitor))
+        keywords = options.keywords_for(rows := with_contents(training_rows(batch), options))
         keywords["window"] = manifest.window  # The rows were collected in windows of this size.
-        reference = detection.fit(rows, device=job.device, **keywords)
+        with as_source(rows) as source:
+            reference = detection.fit(source, device=job.device, **keywords)
     with tempfile.TemporaryDirectory() as folder:
         reference.save(folder)
         repository.stage(job.monitor, Path(folder), reference.manifest.version)

@@ -1,21 +1,25 @@
-"""Declare the routes that take rows or labels, one for each path of each wire format."""
+"""Declare the routes that take rows or labels: one for each path of each wire format, and the gate's."""
 
 import re
 from typing import Any
 
 import msgspec
 from fastapi import Response
+from starlette.datastructures import QueryParams
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from latentwatch.core.errors import LatentwatchError
+from latentwatch.core.errors import BadInput, LatentwatchError
 from latentwatch.service.api.bodies import BodyReader
+from latentwatch.service.api.gate import Gate
 from latentwatch.service.api.openapi import REFUSAL, json_body, path_parameters
 from latentwatch.service.api.responses import refusal_reply, status_of
 from latentwatch.service.api.service import Service
+from latentwatch.service.gate.calls import WAIT_SECONDS
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
 from latentwatch.service.ingest.handler import IngestHandler, RequestContext
-from latentwatch.service.ingest.json_schema import TEXT, schema_like
+from latentwatch.service.ingest.json_schema import TEXT, list_of, object_of, schema_like
+from latentwatch.service.ingest.native import NOVELTY
 from latentwatch.service.ingest.registry import FORMATS, LABEL_FORMATS
 from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Receipt, WireFormat
@@ -26,25 +30,28 @@ BODY_MEMORY_BYTES = 128 << 20  # This holds four of the largest bodies: two bein
 def routes(service: Service) -> list[Route]:
     """Return plain Starlette routes, because FastAPI's handling of a request costs more than decoding a row."""
     handler, memory = IngestHandler(service), WeightedSemaphore(BODY_MEMORY_BYTES)
-    return [
-        Route(path, _Endpoint(wire_format, service, handler, memory), methods=["POST"], name="take_rows")
-        for wire_format in (*FORMATS, *LABEL_FORMATS)
-        for path in wire_format.paths
-    ]
+    endpoints = [Endpoint(wire_format, service, handler, memory) for wire_format in (*FORMATS, *LABEL_FORMATS)]
+    # The gate has its own memory, so that a call does not wait behind a backfill. Someone waits for its answer, so its
+    # route is tried early.
+    endpoints.insert(
+        1, _GateEndpoint(NOVELTY, service, Gate(service), WeightedSemaphore(BODY_MEMORY_BYTES, WAIT_SECONDS))
+    )
+    return [Route(path, one, methods=["POST"], name="take_rows") for one in endpoints for path in one.format.paths]
 
 
-class _Endpoint:
+class Endpoint:
     """The ASGI app of one route. It reads the body, passes it to the handler, and answers in the sender's format."""
 
     def __init__(
-        self, wire_format: WireFormat, service: Service, handler: IngestHandler, memory: WeightedSemaphore
+        self, wire_format: WireFormat, service: Service, handler: IngestHandler | Gate, memory: WeightedSemaphore
     ) -> None:
-        self._format, self._service, self._handler, self._memory = wire_format, service, handler, memory
+        self.format, self._service, self._handler, self._memory = wire_format, service, handler, memory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        context = RequestContext(self._format, scope["path_params"].get("name", ""))
+        context = RequestContext(self.format, scope["path_params"].get("name", ""))
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         try:
+            self._read_query(scope["query_string"], context)
             receipt = await self._take_rows(context, headers, receive)
         except LatentwatchError as error:
             refusal = await self._refuse(context, error)
@@ -52,10 +59,13 @@ class _Endpoint:
         if "prefer" in headers and _prefers_reply(headers["prefer"]):
             return await Response()(scope, receive, send)
         # This is the busiest path of the service, so it makes no `Response`.
-        body = msgspec.json.encode(self._format.reply(receipt))
+        body = msgspec.json.encode(self.format.reply(receipt))
         head = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
-        await send({"type": "http.response.start", "status": self._format.status, "headers": head})
+        await send({"type": "http.response.start", "status": self.format.status, "headers": head})
         await send({"type": "http.response.body", "body": body})
+
+    def _read_query(self, query: bytes, context: RequestContext) -> None:
+        """Put the options of the URL in the context. Only the gate has any."""
 
     async def _take_rows(self, context: RequestContext, headers: dict[str, str], receive: Receive) -> Receipt:
         if not context.wants(headers):
@@ -72,11 +82,22 @@ class _Endpoint:
 
     async def _refuse(self, context: RequestContext, error: LatentwatchError) -> Response:
         if (status := status_of(error)) == 422:
-            status = self._format.bad_rows_status
+            status = self.format.bad_rows_status
         # Drop the traceback: it references the body, whose memory was released.
         error.__context__ = error.__traceback__ = None
-        await self._service.count_refusal(context.monitor, error, status)
-        return refusal_reply(self._format.refusal(error, status), status)
+        if context.stores:
+            await self._service.count_refusal(context.monitor, error, status)
+        return refusal_reply(self.format.refusal(error, status), status)
+
+
+class _GateEndpoint(Endpoint):
+    """The ASGI app of the gate's route."""
+
+    def _read_query(self, query: bytes, context: RequestContext) -> None:
+        store = QueryParams(query).get("store", "false").lower() if query else "false"
+        context.stores = store not in ("false", "0")
+        if store not in ("true", "1", "false", "0"):
+            raise BadInput("store must be true or false")
 
 
 def _prefers_reply(prefer: str) -> bool:
@@ -86,10 +107,16 @@ def _prefers_reply(prefer: str) -> bool:
 
 def operations() -> dict[str, Any]:
     """Return the OpenAPI description of these routes, by path. FastAPI describes only its own routes."""
-    return {path: {"post": _operation(path, one)} for one in (*FORMATS, *LABEL_FORMATS) for path in one.paths}
+    (gate_path,) = NOVELTY.paths
+    gate = operation(gate_path, NOVELTY)
+    store = {"name": "store", "in": "query", "description": "Also store the rows.", "schema": {"type": "boolean"}}
+    gate["parameters"].append(store)
+    gate["responses"]["200"] = json_body(object_of("p_values", p_values=list_of({"type": "number"})), "Success.")
+    paths = {path: {"post": operation(path, one)} for one in (*FORMATS, *LABEL_FORMATS) for path in one.paths}
+    return paths | {gate_path: {"post": gate}}
 
 
-def _operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
+def operation(path: str, wire_format: WireFormat) -> dict[str, Any]:
     """Return the OpenAPI description of one route."""
     content: dict[str, Any] = {media_type: {"schema": schema} for media_type, schema in wire_format.bodies.items()}
     content.setdefault("application/json", {})["example"] = wire_format.example

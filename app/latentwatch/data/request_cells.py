@@ -36,13 +36,24 @@ def cell_of_bytes(data: bytes, name: str, schema: Schema | None) -> Any:
     return data if is_photo and not data.startswith(_BASE64_STARTS) else _as_text(data)
 
 
+def readable_rows(schema: Schema, rows: list[Any]) -> list[Any]:
+    """Apply `readable_row` to each row, if the monitor has text or photos."""
+    if not (schema.contents or schema.image):
+        return rows
+    return [readable_row(schema, row, index) for index, row in enumerate(rows)]
+
+
 def readable_row(schema: Schema, row: Any, index: int) -> Any:
     """Return a row for a monitor of text or photos, with its photo under the column's name and its text decoded."""
     only = schema.only_content
     if only and only.kind == "text" and is_base64_cell(row):
         return _decoded(row, index, only.name)
+    if schema.image and isinstance(row, list) and len(row) == 1 and isinstance(row[0], str | dict):
+        return row[0]
     if not isinstance(row, dict) or is_base64_cell(row):
         return row
+    if only and isinstance(row.get("inputs"), str) and not any(map(schema.own_name, row)):
+        return row["inputs"]  # Hugging Face's servers take one input in this form.
     if only and MESSAGES in row:  # The other keys of a chat request are the model's settings, and not columns.
         row = {name: cell for name, cell in row.items() if name == MESSAGES or schema.own_name(name)}
     return {
