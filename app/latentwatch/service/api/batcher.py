@@ -8,6 +8,8 @@ import hashlib
 from collections import deque
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from latentwatch.core.errors import BadInput, Conflict, Unavailable
 from latentwatch.data.batch_sample import digest_of, sample_batch, with_places
 from latentwatch.data.schema import Batch
@@ -81,6 +83,22 @@ class WriteBatcher:
                 await self._store.append(AppendRequest(chunks=(), repeats=1), self._version, self._max_age)
         except RepeatedBatch:
             whole.is_repeat = True
+
+    async def accept_new_rows(self, batch: Batch, keys: list[str | None]) -> None:
+        """Store, in a single step, the rows whose own idempotency keys are new. A row without a key is always new."""
+        fresh: dict[bytes | int, int] = {}
+        for row, key in enumerate(keys):
+            fresh.setdefault(_digest(key) if key else row, row)
+        while True:
+            request = AppendRequest(
+                chunks=pack_chunks(batch[np.fromiter(fresh.values(), int)]),
+                keys=[key for key in fresh if isinstance(key, bytes)],
+                repeats=0 if fresh else 1,
+            )
+            if not (seen := await self._store.append(request, self._version, self._max_age)):
+                return
+            for digest in seen:
+                del fresh[digest]
 
     async def _write(self) -> None:
         while self._queued:

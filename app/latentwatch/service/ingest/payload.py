@@ -29,6 +29,7 @@ class Payload(ABC):
     ids: Any = None  # There is one for each row, as the sender gave it.
     request_id: str | None = None  # It names the rows, unless they have ids of their own.
     first_row: int | None = None  # If nothing else names the rows, their places in a file do, counted from this.
+    row_keys: list[str | None] | None = None  # If rows are resent in other groupings, each has an idempotency key.
 
     def batch(self, schema: Schema) -> tuple[Batch, list[str]]:
         """Return the rows as a batch, and the names of any columns that the schema lacks."""
