@@ -1,6 +1,5 @@
 """Do the work behind the routes: accept rows, count refusals, and report the status of monitors."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,18 +9,17 @@ import msgspec
 import numpy as np
 
 from latentwatch.core import errors
-from latentwatch.data.schema import Batch
 from latentwatch.data.task import Task
 from latentwatch.service.api.labels import accept_labels
 from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
 from latentwatch.service.api.quality import label_status, quality_status
 from latentwatch.service.api.readiness import Readiness
+from latentwatch.service.api.reading import read_rows
 from latentwatch.service.api.shared_counters import SharedCounters
 from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.ingest.payload import Payload
 from latentwatch.service.notify import Notifier
 from latentwatch.service.registry.operations import deployment_document
-from latentwatch.service.registry.warmup import encode_raw_rows
 from latentwatch.service.status import (
     DeploymentReport,
     Health,
@@ -90,7 +88,7 @@ class Service:
         for _ in range(_ATTEMPTS):
             handle = self.find(name)
             try:
-                batch, extra = await asyncio.to_thread(_read, payload, handle) if large else _read(payload, handle)
+                batch, extra = await read_rows(payload, handle, large=large)
                 if whole:
                     await handle.batcher.accept_batch(batch, key, extra, whole, handle.manifest.segment)
                 elif len(batch):
@@ -213,9 +211,3 @@ def _health(snapshot: MonitorState, *, is_stale: bool) -> Health:
     if snapshot.latest is None:
         return Health.WAITING
     return Health.STALE if is_stale else Health.OK
-
-
-def _read(payload: Payload, handle: MonitorHandle) -> tuple[Batch, list[str]]:
-    if handle.learning:
-        return encode_raw_rows(payload.records(), payload.ids), []
-    return payload.batch(handle.manifest.schema)
