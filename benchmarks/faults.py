@@ -2,6 +2,7 @@
 
 `--without fencing`, `idempotency` or `rewrite` runs a copy of the package with that guard cut out, which must fail.
 `--s3` keeps the models in a bucket, so that the replicas share no folder. `--changes` adds changes of reference.
+`--kafka` sends the rows through Kafka, and makes every fault a kill or a rebalance.
 
 To add a source of rows, give `main` a sender like `send`, which returns the acknowledged rows by monitor and id. To add
 a fault, list it in `Site.faults`. An audit is a generator of what is wrong.
@@ -22,6 +23,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -30,6 +32,7 @@ import numpy as np
 import latentwatch
 from common import parser
 from fault_changes import CHANGED, KINDS, Changes
+from fault_kafka import KafkaFaults
 from fault_site import BUDGET, MONITORS, Site
 from latentwatch.backtest import replay
 from latentwatch.core.errors import Unavailable
@@ -146,12 +149,14 @@ def audit(site: Site, references: list[latentwatch.Reference], name: str, acknow
     print(f"{name}: {len(acknowledged):,} rows acknowledged, {len(windows):,} windows, {len(incidents)} incidents")
     if lost := acknowledged.keys() - stored.keys():
         yield f"{len(lost):,} acknowledged rows are lost"
+    if strays := stored.keys() - acknowledged.keys():
+        yield f"{len(strays):,} rows are stored that were never acknowledged"
     if twice := [one for one, count in stored.items() if count > 1]:
         yield f"{len(twice):,} rows are stored twice"
     if [verdict["window"] for verdict in verdicts] != list(range(len(windows))):
         yield f"{len(windows):,} windows have {len(verdicts):,} verdicts, or have them out of order"
         return
-    if lost:
+    if lost or strays:
         return
 
     rows = [[acknowledged[one] for one in window.ids] for window in windows]
@@ -207,6 +212,7 @@ def main() -> None:
     )
     options.add_argument("--no-problem", action="store_true", help="provoke no problem, which saves two minutes")
     options.add_argument("--s3", action="store_true", help="keep the models on SeaweedFS, and pause that too")
+    options.add_argument("--kafka", action="store_true", help="send the rows through librdkafka's test brokers")
     options.add_argument("--changes", action="store_true", help="publish, refit and roll back, each during a fault")
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--without", choices=GUARDS)
@@ -231,23 +237,28 @@ def main() -> None:
         if asked.server:
             use_server(asked.server, folder / "bin")
         print(subprocess.check_output([find_server(), "--version"], text=True).partition(" sha=")[0], flush=True)
-        site, pool = Site(stack, folder, rng, models, s3), stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
+        kafka = KafkaFaults(stack, folder) if asked.kafka else None
+        site = Site(stack, folder, rng, models, s3, kafka.api_options if kafka else ())
+        faults = partial(kafka.faults, site) if kafka else site.faults
+        pool = stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
         stack.callback(stop.set)
         fixed, changes = threading.Event(), Changes(site, reference, second)
         if not asked.no_problem:
             pool.submit(send_refused, site, fixed, stop)
             site.wait(lambda: problems_told(site), "the problem to be told")
-        senders = [pool.submit(send, site, sender, asked.seed, stop) for sender in range(SENDERS)]
+        senders = [
+            pool.submit(kafka.send if kafka else send, site, sender, asked.seed, stop) for sender in range(SENDERS)
+        ]
         site.wait(lambda: site.count("scored").all(), "the first verdicts")
-        kinds = (kind for _ in itertools.count() for kind in rng.sample(list(site.faults()), len(site.faults())))
+        kinds = (kind for _ in itertools.count() for kind in rng.sample(list(faults()), len(faults())))
         started = time.monotonic()
         try:
             for number, kind in enumerate(itertools.islice(kinds, asked.faults)):
                 if number in due:
-                    changes.make(due[number], meanwhile=site.faults()[kind])
+                    changes.make(due[number], meanwhile=faults()[kind])
                     print(f"The {due[number]} met the fault '{kind}', and gave version {changes.served[-1]}.")
                 else:
-                    site.faults()[kind]()
+                    faults()[kind]()
                 met[kind] += 1
                 site.rest(0.2, 1.2)
             print(f"The faults took {time.monotonic() - started:.0f} s.")
@@ -256,6 +267,7 @@ def main() -> None:
             errors += audit_problems(site, provoked=not asked.no_problem)
             stop.set()
             site.wait(lambda: all(sender.done() for sender in senders), "the senders")
+            site.wait(lambda: not kafka or kafka.is_read(site), "the last messages")
             site.wait(lambda: (site.count("windows") == site.count("scored")).all(), "the last verdicts")
         except Unavailable as stuck:
             stop.set()
@@ -266,6 +278,7 @@ def main() -> None:
             acknowledged = {one: row for sender in senders for one, row in sender.result()[name].items()}
             references = [changes.references[one] for one in changes.served] if name == CHANGED else [reference]
             errors += [f"{name}: {error}" for error in audit(site, references, name, acknowledged)]
+            errors += [f"{name}: {error}" for error in kafka.audit(site, name)] if kafka else []
         errors += [f"{CHANGED}: {error}" for error in changes.audit()] if asked.changes else []
     print("\n".join(f"FAILED {error}" for error in errors[:20]) or "The books balance.")
     sys.exit(bool(errors))

@@ -58,6 +58,10 @@ _SHARED = {
     "rejected_requests_total": "The number of requests refused with a 4xx status, except those refused for a token.",
     "missing_column_requests_total": "The number of requests that were refused because they lacked a column.",
     "extra_column_requests_total": "The number of accepted requests with columns that the reference does not have.",
+    "source_lag_messages": "The number of offsets in a source's topic that are not stored yet.",
+    "source_messages_total": "The number of messages that a source has read, including those that it skipped.",
+    "source_skipped_messages_total": "The number of messages that a source skipped because they could not be used.",
+    "source_expired_messages_total": "The number of offsets that Kafka deleted before the source had read them.",
     "reference_info": "The labels describe the reference that is served.",
     "reference_change": "The labels give the kind and the state of the latest requested change of reference.",
     "outbox_events": "The number of events that are waiting for delivery to a receiver.",
@@ -180,6 +184,7 @@ def _of_monitor(service: Service, name: str, snapshot: MonitorState) -> Iterator
         yield from _by_feature("incident_feature_score", scores, severity=severity)
     yield from _of_incidents(status)
     yield from quality.samples(status.labels, status.quality)
+    yield from _of_sources(snapshot)
     yield from (("state", one is status.state, {"state": one.value}) for one in Health)
     yield from (("problem", 1, {"kind": problem.kind}) for problem in status.problems)
     if not is_placeholder(status.reference):
@@ -201,6 +206,15 @@ def _of_incidents(status: MonitorStatus) -> Iterator[Sample]:
         yield "incident_silenced", incident.id in status.silenced_incidents, identity
         if incident.opened_at is not None:
             yield "incident_opened_timestamp_seconds", incident.opened_at, identity
+
+
+def _of_sources(snapshot: MonitorState) -> Iterator[Sample]:
+    for name, report in snapshot.source_reports.items():
+        if report.lag is not None:
+            yield "source_lag_messages", report.lag, {"source": name}
+        yield "source_messages_total", report.messages, {"source": name}
+        yield "source_skipped_messages_total", report.skipped, {"source": name}
+        yield "source_expired_messages_total", report.expired, {"source": name}
 
 
 def _by_feature(metric: str, ranked: list[tuple[str, float]], **labels: str) -> list[Sample]:

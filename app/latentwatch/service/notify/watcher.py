@@ -56,6 +56,8 @@ class MonitorWatch:
             found.append(Problem("learning_failed", "no reference could be fitted; the monitor's status says why"))
         if "failed_update" in shown:
             found.append(Problem("failed_update", shown["failed_update"], severity="warning"))
+        if "failing_source" in shown:
+            found.append(Problem("failing_source", shown["failing_source"]))
         unjudged = snapshot.scored - (snapshot.latest["window"] + 1 if snapshot.latest else 0)
         if snapshot.last_parked and min(unjudged, snapshot.parked) >= _MANY_PARKED:
             found.append(Problem("parked_window", "scorers keep failing, and set one window after another aside"))
@@ -63,7 +65,7 @@ class MonitorWatch:
         if self._is_silent(snapshot, now):
             # The feed may have sent rows while the service was down, so it gets one usual gap to send again.
             has_waited = now - self._seen.began_at >= min(feed.usual_gap, _LONGEST_RESTART_WAIT)
-            is_explained = refusals is not None and refusals.can_start
+            is_explained = (refusals is not None and refusals.can_start) or "failing_source" in shown
             summary = f"no rows have arrived since {iso_time(feed.last_at)[:16].replace('T', ' ')} UTC"
             found.append(Problem("silent_feed", summary, can_start=has_waited and not is_explained))
         return {problem.kind: problem for problem in found} | ({"refusals": refusals} if refusals else {})

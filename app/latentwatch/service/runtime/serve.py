@@ -28,8 +28,10 @@ from latentwatch.service.runtime import api_worker
 from latentwatch.service.runtime.api_worker import ApiWorkerConfig, until_one_ends
 from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.settings import Settings
+from latentwatch.service.runtime.source_worker import SourceWorkerConfig
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from latentwatch.service.scorer.config import ScorerConfig
+from latentwatch.service.sources.settings import check_usable
 from latentwatch.service.store import Store
 from latentwatch.service.store.connection import is_cluster
 
@@ -49,6 +51,8 @@ def serve(settings: Settings) -> None:
         raise BadInput(f"--role {settings.role} needs --redis, the server that it shares with the other role")
     if url is not None and settings.redis_memory is not None:
         raise BadInput("--redis-memory is for the private Redis; set maxmemory on the server that --redis names")
+    if settings.role != "scorer":
+        check_usable(settings.sources)
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: sys.exit(0))  # The event loop replaces these handlers later.
     with ExitStack() as stack:
@@ -86,6 +90,9 @@ class _Replica:
                     for worker in range(1, self._settings.workers):
                         config, files = replace(api_config, worker=worker), (api_config.listener, api_config.counts)
                         self._start("an API worker", "runtime.api_worker", config, stop, files)
+                    if self._settings.sources:
+                        sources = SourceWorkerConfig(settings=self._settings, redis=self._url, cluster=cluster)
+                        self._start("the reader of the sources", "runtime.source_worker", sources, stop)
                     log.info("listening on %s, with %s", api_config.url, self._summary(list(service.monitors)))
                 else:
                     self._tasks.append(stop.wait)

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from latentwatch.core.durations import parse_duration
 from latentwatch.core.errors import BadInput
@@ -21,6 +21,7 @@ from latentwatch.service.notify import NotifySettings
 from latentwatch.service.notify.receivers.base import MONITOR_PATTERN, Duration, accepted_by
 from latentwatch.service.registry.location import is_url
 from latentwatch.service.runtime.monitor_keys import MonitorKeys, MonitorSection, parse_memory
+from latentwatch.service.sources.settings import KafkaSettings, check_distinct
 
 _FOLDERS = "models", "state"  # In the file, these are relative to the file's own folder.
 
@@ -44,6 +45,7 @@ class Settings(NotifySettings, MonitorKeys, frozen=True):
     admin_token: Secrets = ()
     url_token: Secrets = ()
     monitors: dict[str, MonitorSection] = Field(default={})
+    sources: Annotated[tuple[KafkaSettings, ...], AfterValidator(check_distinct)] = ()
 
     @field_validator("monitors")
     @classmethod
@@ -133,6 +135,8 @@ def _advice(place: tuple[int | str, ...], value: Any) -> str:
         if key in MonitorSection.model_fields:
             return "; it belongs to a receiver, or under [monitors.NAME]"
         return _suggest(key, list(Settings.model_fields))
+    if place[0] == "sources":
+        return _suggest(key, list(KafkaSettings.model_fields)) or "; librdkafka's options go under [sources.options]"
     if place[0] != "monitors":
         return ""
     if key in Settings.model_fields:
