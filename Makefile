@@ -4,7 +4,7 @@ SETTING ?= quick
 LOWER_BOUND_TESTS ?= tests/integration/test_dependencies.py tests/e2e/test_connections.py tests/e2e/test_access.py tests/e2e/test_service.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce chart image faults-s3
+.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce chart image faults-s3 faults-kafka
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -36,7 +36,7 @@ lower-bounds:
 		--editable . --editable client pytest pytest-timeout hypothesis openpyxl pyyaml
 	OMP_NUM_THREADS=1 build/lowest/bin/pytest $(LOWER_BOUND_TESTS)
 
-# The next three are not part of CI, because they are slow to install or to run.
+# The next four are not part of CI, because they are slow to install or to run.
 chart: install .venv/.dev-installed
 	@scripts/ensure helm kubectl kube-apiserver etcd openssl seaweedfs
 	OMP_NUM_THREADS=1 .venv/bin/pytest tests/e2e/chart/check_*.py
@@ -48,6 +48,9 @@ image:
 faults-s3: install .venv/.dev-installed
 	@scripts/ensure seaweedfs ps
 	.venv/bin/python benchmarks/faults.py --s3 --changes --faults 17 --no-problem
+
+faults-kafka: install .venv/.dev-installed
+	.venv/bin/python benchmarks/faults.py --kafka --faults 100 --no-problem
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
@@ -76,5 +79,5 @@ reproduce: .venv/.dev-installed
 	@touch $@
 
 .venv/.dev-installed: .venv/.installed
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench,gpu,encoders]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo,dev,bench,gpu,encoders,kafka]'
 	@touch $@

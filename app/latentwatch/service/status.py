@@ -15,6 +15,7 @@ from latentwatch.core.labels import LabelStatus, QualityStatus
 from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.core.results import Silence
 from latentwatch.service.store.deployments import DeploymentState
+from latentwatch.service.store.source_report import SourceReport
 
 
 class Health(StrEnum):
@@ -117,6 +118,7 @@ class MonitorStatus(msgspec.Struct, frozen=True, kw_only=True):
     latest: WindowReport | None
     quality: QualityStatus | None = None
     labels: LabelStatus | None = None
+    sources: dict[str, SourceReport] = {}
     learning: dict[Literal["rows", "needed"], int] | None
     change: DeploymentReport | None
     reference: str

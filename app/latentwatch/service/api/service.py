@@ -180,6 +180,7 @@ class Service:
             latest=cast("WindowReport | None", latest),
             quality=quality_status(manifest, snapshot),
             labels=label_status(manifest, snapshot),
+            sources=snapshot.source_reports,
             learning={"rows": rows_learned, "needed": manifest.rows} if is_learning else None,
             change=cast("DeploymentReport | None", snapshot.change and deployment_document(snapshot.change, snapshot)),
             reference=manifest.version,
