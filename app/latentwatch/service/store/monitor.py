@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from latentwatch.alarms import Incident, incident_document
 from latentwatch.core.errors import BacklogFull, BadReference, RedisFull, TooLarge, Unavailable
@@ -23,12 +24,14 @@ from latentwatch.service.store.state import MonitorState, read_states
 # These limits were chosen by hand, to bound the memory that one monitor takes in Redis.
 HISTORY_WINDOWS = 10_000
 HISTORY_INCIDENTS = 1000
+WINDOW_BYTES = 64 << 20  # A window of text or photos closes at this size, even if it has few rows.
 KEYS_KEPT = 200_000
 KEY_SECONDS = 86_400
 STAGED_KEYS = "staged staged_order"
 LABEL_KEYS = "predictions label_queue prediction_queue quality"
 
 _CHUNK_VALUES = 1 << 16  # A scorer reads whole chunks, so they should not be much larger than windows.
+_CHUNK_BYTES = 1 << 20  # A chunk ends with the first text or photo that takes it past this size.
 _AT_ONCE_BYTES = 4 << 20  # A larger request is staged, because one call would block Redis for too long.
 _STAGED_AT_ONCE = 4
 _ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
@@ -80,7 +83,16 @@ class AppendRequest:
 def pack_chunks(batch: Batch) -> list[tuple[int, bytes]]:
     """Cut a batch into chunks, and return the number of rows and the bytes of each."""
     step = max(1, _CHUNK_VALUES // (batch.numbers.shape[1] + batch.categories.shape[1] + 8))
-    return [(len(chunk := batch[start : start + step]), chunk.pack()) for start in range(0, len(batch), step)]
+    starts = list(range(0, len(batch), step))
+    if batch.contents is not None and len(batch) > 1:
+        filled = np.cumsum(content_sizes(batch))[:-1] // _CHUNK_BYTES
+        starts = sorted({*starts, *(np.flatnonzero(np.diff(filled, prepend=0)) + 1).tolist()})
+    return [(stop - start, batch[start:stop].pack()) for start, stop in pairwise([*starts, len(batch)])]
+
+
+def content_sizes(batch: Batch) -> list[int]:
+    """Return the length of each row's texts and photos together. The list is empty if there are no such columns."""
+    return [] if batch.contents is None else [sum(map(len, filter(None, row))) for row in batch.contents.tolist()]
 
 
 class MonitorStore:
@@ -116,6 +128,9 @@ class MonitorStore:
             raise PositionMoved
         if reply == b"swapped":
             raise ReferenceChanged
+        if reply in (b"backlog", b"share") and is_placeholder(version):
+            problem = "the rows to learn from do not fit in the monitor's backlog"
+            raise BacklogFull(f"{problem}; learn from fewer or smaller rows, or fit the reference from files")
         if reply == b"backlog":
             raise BacklogFull(f"{self._max_backlog >> 20} MiB of rows are already waiting to be scored")
         if reply == b"too large" and request.requests == 1:
@@ -209,7 +224,8 @@ class MonitorStore:
         if deployment:
             done = deployment.token, msgspec.json.encode(deployment.with_new_token(state=DeploymentState.DONE))
         document = msgspec.json.encode(manifest, enc_hook=str)  # A fresh manifest's notes are a subclass of str.
-        served = manifest.version, layout, manifest.window_rows, manifest.segment, document
+        most_bytes = WINDOW_BYTES if manifest.schema.contents else 0
+        served = manifest.version, layout, manifest.window_rows, manifest.segment, most_bytes, document
         return bool(await self._store.run("activate", self.name, "state windows manifest", *served, learned, *done))
 
     async def submit(self, deployment: Deployment) -> None:

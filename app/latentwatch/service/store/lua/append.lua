@@ -43,6 +43,13 @@ local memory = state.bytes % CHECK_BYTES + added >= CHECK_BYTES and read_memory(
 local refusal = memory and not staged and memory_refusal(memory, state, incoming)
 if refusal then return refusal end
 
+-- Scoring cannot free the open window, so one of large photos closes early, well before it fills the backlog or Redis.
+local function is_too_large()
+  if state.most_bytes == 0 or state.rows - state.cut_rows < math.max(state.fewest_rows, 2) then return false end
+  local most = math.min(state.most_bytes, backlog_limit / 4, memory and memory.limit / 8 or math.huge)
+  return state.bytes - state.cut_bytes >= most
+end
+
 redis.call('HINCRBY', STATE, 'duplicates', repeats) -- A full Redis refuses the script here.
 if field ~= '' then set_fields(field, position) end
 close_if_old(windows_key, state, tonumber(max_age_ms), now)
@@ -57,6 +64,7 @@ for i = first_chunk, #ARGV, 2 do
     state.bytes = state.bytes + WINDOW_BYTES
     close_window(windows_key, state, state.cut_rows + state.window_rows, now)
   end
+  if not is_batch and is_too_large() then close_window(windows_key, state, state.rows, now) end
 end
 if is_batch then
   redis.call('HINCRBY', STATE, 'unsampled_rows', int_string(batch_rows - (state.rows - state.cut_rows)))

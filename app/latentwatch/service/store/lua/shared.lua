@@ -41,6 +41,8 @@ local function read_state()
     'extra_columns', 'window_rows', 'segment',
     'claimed',     -- the number of windows that were ever leased to a scorer
     'fence',       -- the fencing token, which rises with every claim and commit
+    'cut_bytes',   -- the value of 'bytes' when the latest window closed
+    'most_bytes',  -- a window of text or photos closes at this size; 0 for other rows
     'opened_ms',   -- when the oldest row of the open window arrived
     'fewest_rows', -- the smallest window that the served reference can judge; 0 until a scorer has loaded it
   }
@@ -86,8 +88,8 @@ local function close_window(windows_key, state, stop, now, ...)
   redis.call('XADD', windows_key, int_string(state.windows) .. '-0', 'start', int_string(state.cut_rows),
     'stop', int_string(stop), 'through', int_string(state.rows), 'closed_ms', int_string(now),
     'bytes', int_string(state.bytes), 'reference', state.reference, 'layout', state.layout, ...)
-  state.cut_rows, state.opened_ms = stop, now
-  save(state, 'windows', 'cut_rows', 'opened_ms')
+  state.cut_rows, state.cut_bytes, state.opened_ms = stop, state.bytes, now
+  save(state, 'windows', 'cut_rows', 'cut_bytes', 'opened_ms')
 end
 
 -- Close an old window once it has enough rows to be judged. Rows short of a whole segment stay for the next window.
