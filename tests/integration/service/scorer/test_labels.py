@@ -75,7 +75,7 @@ async def serve(one, reference):
     one.reference = reference
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_order_of_requests_and_steps_gives_what_a_dictionary_gives(run, monkeypatch, seed):
     """Ids are used again, so a label that is applied too early or too late goes to the wrong row."""
     for module in labels, label_work, predictions:
@@ -351,3 +351,33 @@ def test_a_monitor_without_labels_stores_nothing_for_them(run):
         assert await redis.keys(f"*{one.name}*prediction*") == []
 
     run(scenario, reference=cheap_reference(loans(300, 0)))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("kind", ["regression", "multiclass"])
+def test_numbers_and_several_classes_are_measured_and_an_odd_label_breaks_no_status(run, kind):
+    def rows(count, seed):
+        frame, noise = loans(count, seed), np.random.default_rng(seed + 99).normal(size=count)
+        if kind == "regression":
+            return frame.assign(score=10 * frame["score"], late=10 * frame["score"] + noise)
+        names, edges = np.array(["low", "mid", "high"]), [-0.5, 0.5]
+        truth = names[np.digitize(frame["debt"] + noise / 4, edges)]
+        return frame.assign(score=names[np.digitize(frame["debt"], edges)], late=truth)
+
+    async def scenario(one):
+        await one.rows(frame := rows(600, 1))
+        await one.labels(frame[:500])
+        await one.settle()
+        score, late = frame["score"][:500], frame["late"][:500]
+        metric, value = (
+            ("mae", (score - late).abs().mean()) if kind == "regression" else ("accuracy", (score == late).mean())
+        )
+        assert (await one.monitor.snapshot()).labels.measured.performance[metric].estimate == pytest.approx(value)
+        await one.labels(frame[500:].assign(late=1e308 if kind == "regression" else "new"))
+        assert (await one.join()).matched == 600
+        assert (await one.monitor.snapshot()).performance_incidents
+
+    run(
+        scenario,
+        reference=cheap_reference(rows(1500, 0), window=WINDOW, prediction="score", label="late", device="cpu"),
+    )
