@@ -60,7 +60,8 @@ def with_cost(
         moved += [name for name in columns if name not in moved and name not in model.predictions]
     words = _cost(incident, model, moved, performance, sum(rows for _, rows, _ in since))
     features = tuple(with_dependence(feature, model) for feature in incident.features)
-    return replace(incident, summary="; ".join([incident.summary, *words]), features=features, performance=performance)
+    summary = "; ".join([incident.summary, *words])
+    return replace(incident, summary=summary, features=features, performance=performance, cost="; ".join(words))
 
 
 def with_dependence(feature: Feature, model: ModelFacts) -> Feature:
