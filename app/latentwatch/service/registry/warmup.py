@@ -11,7 +11,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, BadReference
 from latentwatch.data.manifest import Manifest
-from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.from_records import batch_from_rows, read_ids
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.fit_options import FitOptions
@@ -45,7 +45,7 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
         return Manifest(
             **self.manifest_fields(),
             version=LEARNING,
-            schema=Schema(columns=()),
+            schema=Schema(columns=tuple(Column(name, "ignored") for name in self._named_columns())),
             vocabularies=(),
             flow=self.flow,
             flow_losses={},
@@ -54,6 +54,11 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
             order_reason="not known yet",
             rows=math.ceil((self.rows or max(_DEFAULT_ROWS, _DEFAULT_WINDOWS * size)) / size) * size,
         )
+
+    def _named_columns(self) -> list[str]:
+        """Return the columns that the options ask for. A sender that has more than it should store picks these."""
+        names = *self.types, *self.keep, *self.context, *self.slices, *self.prediction, self.time, self.label
+        return [name for name in dict.fromkeys(names) if name]
 
     def keywords_for(self, rows: Any) -> dict[str, Any]:
         """Return the keywords of `fit` for these training rows.
