@@ -11,6 +11,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, BadReference
 from latentwatch.data.manifest import Manifest
+from latentwatch.data.request_cells import readable_rows
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.from_records import batch_from_rows, read_ids
 from latentwatch.data.schema.names import normalize_name
@@ -95,8 +96,10 @@ def encode_raw_rows(records: list[Any], ids: Any) -> Batch:
     """Return a batch that holds each record as one cell of JSON, since there is no schema to read it with yet."""
     cells = np.empty((len(records), 1), object)
     for row, record in enumerate(records):
-        if not isinstance(record, dict | list | tuple | np.ndarray) or not len(record):
-            raise BadInput("expected an object or a list, with at least one value", row=row)
+        if not isinstance(record, dict | list | tuple | np.ndarray | str) or not (
+            isinstance(record, str) or len(record)
+        ):
+            raise BadInput("expected an object, a list with at least one value, or a text", row=row)
         try:
             cells[row, 0] = msgspec.json.encode(record, enc_hook=lambda array: array.tolist()).decode()
         except (AttributeError, TypeError, ValueError, OverflowError, RecursionError):
@@ -107,7 +110,9 @@ def encode_raw_rows(records: list[Any], ids: Any) -> Batch:
 def decode_raw_rows(raw: Batch, schema: Schema) -> Batch | None:
     """Read the rows of `encode_raw_rows` with a schema. Return None if any row does not suit it."""
     try:
-        return batch_from_rows(schema, _records(raw), None if raw.ids is None else raw.ids.tolist())[0]
+        return batch_from_rows(
+            schema, readable_rows(schema, _records(raw)), None if raw.ids is None else raw.ids.tolist()
+        )[0]
     except BadInput:
         return None
 
@@ -115,13 +120,13 @@ def decode_raw_rows(raw: Batch, schema: Schema) -> Batch | None:
 def training_rows(raw: Batch) -> Any:
     """Return the rows that have the commonest shape, so that one wrong request does not decide the columns."""
     records = _records(raw)
-    shapes = [dict if isinstance(record, dict) else len(record) for record in records]
+    shapes = [type(record) if isinstance(record, dict | str) else len(record) for record in records]
     ((usual, _),) = Counter(shapes).most_common(1)
     records = [record for record, shape in zip(records, shapes, strict=True) if shape == usual]
     records = _drop_rare_keys(records) if usual is dict else records
     if 2 * len(records) < len(raw):
         raise BadInput(f"the rows differ in their columns: only {len(records):,} of {len(raw):,} have the usual ones")
-    if isinstance(records[0], dict) or not isinstance(records[0][0], list):
+    if isinstance(records[0], dict | str) or not isinstance(records[0][0], list):
         return records
     try:
         array = np.array(records, np.float64)
