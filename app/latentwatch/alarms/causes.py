@@ -40,9 +40,9 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
         return new.severity == "warning" and (owner.is_wide or subject.column in _covered_columns(owner, found))
     if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
         return True  # A wide incident tracks only some of its findings, and the others last a while.
-    if is_side_effect(new) and subject.column in _broken_columns(owner):  # noqa: SIM102
-        if new.severity == "warning" or new.began_window <= incident.opened_window + 1:
-            return True
+    is_slight_or_soon = new.severity == "warning" or new.began_window <= incident.opened_window + 1
+    if is_side_effect(new) and is_slight_or_soon and subject.column in _broken_columns(owner):
+        return True
     side_effect = _side_effect(owner, new, predictors) if found.is_indirect else 0.0
     return new.effect < max(_own_effect(owner, subject), side_effect)
 
@@ -113,39 +113,10 @@ def rank(
     columns with the most `blame`. The findings in `support` are below the threshold, and only say where to look.
     """
     support = [one for one in support if one.finding.subject.symptom != "unseen"]  # These count only in `blame`.
-    # A new value opens an incident at once, and a change in its slice is the likelier cause.
-    values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
-    in_slices = [one for one in support if one.finding.subject.slice in values and one.finding.evidence > _STRONG_HINT]
-    # The first sign of a change in text or photos may not be the one that describes it best.
-    contents = {one.finding.subject.column for one in findings if one.finding.subject.symptom in CONTENT}
-    beside = [one for one in support if one.finding.subject.column in contents and one.finding.evidence > _STRONG_HINT]
-    findings = [*findings, *in_slices, *beside]
-    support = [one for one in support if not _has_slice(one) or one.finding.evidence >= _SLICE_HINT]
+    findings = _with_likely_causes(findings, [one for one in support if one.finding.evidence > _STRONG_HINT], blame)
     columns = {one.finding.subject.column for one in findings}
-    if all(one.is_indirect for one in findings):
-        places = {None, *(one.finding.subject.slice for one in findings)}
-        strong = [one for one in support if one.finding.evidence > _STRONG_HINT and one.finding.subject.slice in places]
-        most = max(map(blame, columns))
-        causes = [one for one in strong if one.is_direct or blame(one.finding.subject.column) > most]
-        findings = [*findings, *causes]
-        columns |= {one.finding.subject.column for one in causes}
-    everything = [one for one in (*findings, *support) if one.finding.subject.column in columns]
-    whole = [one.finding for one in everything if not _has_slice(one)]
-    slices: dict[str, OpenFinding] = {}
-    for one in sorted(filter(_has_slice, everything), key=lambda one: abs(one.step)):
-        if _is_confined(one.finding, whole):
-            in_slice = (
-                other
-                for other in everything
-                if other.finding.subject == replace(one.finding.subject, symptom="relation")
-            )
-            # A factor moves the scatter of a slice as well as its mean, and the mean says it more plainly.
-            slices[one.finding.subject.column] = (
-                next(in_slice, one) if one.finding.subject.symptom == "scatter" else one
-            )
-    for column in slices.keys() & {one.finding.subject.column for one in findings if _is_critical_slice(one)}:
-        slices[column] = replace(slices[column], finding=replace(slices[column].finding, severity="critical"))
-    kept = [*(one for one in findings if not _has_slice(one)), *slices.values()] or list(findings)
+    support = [one for one in support if one.finding.subject.column in columns]
+    kept = [*(one for one in findings if not _has_slice(one)), *_confined_slices(findings, support)] or findings
     direct = {one.finding.subject.column: 1 for one in kept if one.is_direct}
     direct |= {one.finding.subject.column: 2 for one in kept if one.finding.subject.symptom == "clock"}
     slicing = {one.finding.subject.slice[0] for one in kept if one.finding.subject.slice}
@@ -161,12 +132,46 @@ def rank(
     return sorted(kept, key=key)
 
 
+def _with_likely_causes(
+    findings: Sequence[OpenFinding], hints: list[OpenFinding], blame: Callable[[str], float]
+) -> list[OpenFinding]:
+    """Add the strong hints that may describe the cause better than the findings that reached the threshold first."""
+    # A new value opens an incident at once, and a change in its slice is the likelier cause.
+    values = {(one.finding.subject.column, one.finding.subject.value) for one in findings}
+    in_slices = [one for one in hints if one.finding.subject.slice in values]
+    # The first sign of a change in text or photos may not be the one that describes it best.
+    contents = {one.finding.subject.column for one in findings if one.finding.subject.symptom in CONTENT}
+    found = [*findings, *in_slices, *(one for one in hints if one.finding.subject.column in contents)]
+    if all(one.is_indirect for one in found):
+        places = {None, *(one.finding.subject.slice for one in found)}
+        most = max(map(blame, {one.finding.subject.column for one in found}))
+        hints = [one for one in hints if one.finding.subject.slice in places]
+        found += [one for one in hints if one.is_direct or blame(one.finding.subject.column) > most]
+    return found
+
+
+def _confined_slices(findings: list[OpenFinding], support: list[OpenFinding]) -> list[OpenFinding]:
+    """Return, for each column whose change is confined to a slice, the finding of the slice with the largest step."""
+    whole = [one.finding for one in (*findings, *support) if not _has_slice(one)]
+    hints = [one for one in support if one.finding.evidence >= _SLICE_HINT]
+    sliced = list(filter(_has_slice, (*findings, *hints)))
+    confined = sorted((one for one in sliced if _is_confined(one.finding, whole)), key=lambda one: abs(one.step))
+    critical = {
+        one.finding.subject.column for one in findings if _has_slice(one) and one.finding.severity == "critical"
+    }
+    chosen = []
+    for column, one in {one.finding.subject.column: one for one in confined}.items():
+        if (
+            one.finding.subject.symptom == "scatter"
+        ):  # A factor also moves the slice's mean, which says it more plainly.
+            mean = replace(one.finding.subject, symptom="relation")
+            one = next((other for other in sliced if other.finding.subject == mean), one)
+        chosen.append(one.with_severity("critical") if column in critical else one)
+    return chosen
+
+
 def _has_slice(one: OpenFinding) -> bool:
     return one.finding.subject.slice is not None
-
-
-def _is_critical_slice(one: OpenFinding) -> bool:
-    return _has_slice(one) and one.finding.severity == "critical"
 
 
 def _is_confined(sliced: Finding, whole: Sequence[Finding]) -> bool:

@@ -3,7 +3,7 @@
 The state is stored as JSON, so a released key never changes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from msgspec import Struct, field
@@ -95,6 +95,10 @@ class OpenFinding:
     step: float = 0.0
     recovery: float = 0.0
     with_unseen: bool = False
+
+    def with_severity(self, severity: Severity) -> "OpenFinding":
+        """Return a copy whose finding has this severity."""
+        return replace(self, finding=replace(self.finding, severity=severity))
 
     @property
     def is_direct(self) -> bool:

@@ -40,7 +40,7 @@ class StepEvidence:
         steps: The size of each step.
         noise: Its standard deviation in healthy traffic.
         from_past: The step in standard errors, of the reference or of the recent windows, whichever are larger.
-        evidence: The same, or the evidence against the reference if that is stronger.
+        weights: A factor on the evidence of each statistic, with shape (statistics,), or one for all.
     """
 
     def __init__(self, history: History, symptoms: Symptoms, live: int) -> None:
@@ -55,21 +55,30 @@ class StepEvidence:
             if not symptoms.follows_reference:  # The season may have changed since the reference's end.
                 earlier, self.borrowed = np.where(self._seasonal() & ~unknown, latest, earlier), BEFORE + 1
         self.values, self.rows = np.vstack([earlier[1:], latest], dtype=np.float32), (*rows[1:], symptoms.rows)
-        self.values[-1, unknown] = self.values[-1 - BEFORE : -1, unknown].mean(0)
+        if unknown.any():
+            self.values[-1, unknown] = self.values[-1 - BEFORE : -1, unknown].mean(0)
         has_switched = bool(history.values) and history.without_times != symptoms.without_times
         self.mixed = HISTORY - 1 if has_switched else max(0, history.mixed - 1)
 
         self.before, self.steps, self._local = measure_steps(self.values, self.lengths)
         self.noise = self._noise()
         self.from_past = np.abs(self.steps) / np.maximum(self.noise, self._local * statistics.local_weights)
-        self.evidence = np.maximum(self.from_past, self._from_reference())
-        for evidence in self.from_past, self.evidence:
-            if live < LONGEST:
-                evidence[np.array(self.lengths) > live] = 0
-            if self.mixed:  # Means given the calendar and means without it cannot be compared.
-                evidence[:, [one.symptom == "clock" or one.symptom not in DIRECT for one in statistics.subjects]] = 0
-            if symptoms.confounded:
-                evidence[:, statistics.moved_by_context(symptoms.confounded)] = 0
+        if live < LONGEST:
+            self.from_past[np.array(self.lengths) > live] = 0
+        if self.mixed:  # Means given the calendar and means without it cannot be compared.
+            self.from_past[:, [one.symptom == "clock" or one.symptom not in DIRECT for one in statistics.subjects]] = 0
+        if symptoms.confounded:
+            self.from_past[:, statistics.moved_by_context(symptoms.confounded)] = 0
+        self.weights: np.ndarray | float = 1.0
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """Return the evidence against the recent past or against the reference, whichever is stronger."""
+        return np.maximum(self.from_past, self._from_reference() * (self.from_past > 0)) * self.weights
+
+    def may_reach(self, evidence: float) -> bool:
+        """Say whether any step may have this evidence. Most healthy windows are spared the rest of the work by this."""
+        return bool(self.from_past.max(initial=0) * _LARGEST_GAIN * np.max(self.weights) >= evidence)
 
     def _seasonal(self) -> np.ndarray:
         """Mark the statistics that a change of season may have moved.

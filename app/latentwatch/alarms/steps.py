@@ -76,7 +76,8 @@ class StepTest(StepEvidence):
         self._creeping = creeping
         self._outputs = [i for name in outputs for i in self.statistics.by_column.get(name, ())]
         if self._outputs:  # The model's output gets as much of the budget as all other columns together.
-            self.evidence[:, self._outputs] *= self.limit / step_threshold(symptoms.noise[:, self._outputs], budget)
+            self.weights = np.ones(len(symptoms.values), np.float32)
+            self.weights[self._outputs] = self.limit / step_threshold(symptoms.noise[:, self._outputs], budget)
         self.absences, self.gone = count_absences(history.absences, symptoms, windows[-1], budget)
 
     def history(self, recovered_columns: Iterable[str]) -> History:
@@ -100,7 +101,7 @@ class StepTest(StepEvidence):
     def findings(self) -> list[OpenFinding]:
         """Return the steps and the absences that have reached their thresholds."""
         found = []
-        for position in self._above(self.limit):
+        for position in self._above(self.limit) if self.may_reach(self.limit) else ():
             is_sure = self.evidence[:, [position]] >= self.limit
             if self.statistics.subjects[position].symptom == "unseen":
                 found.append(self._moved_with_unseen(position, is_sure))
@@ -116,12 +117,14 @@ class StepTest(StepEvidence):
         A column that wanders has no CUSUM, so nothing else shows that it has crept away, or began in another season.
         """
         latest, found = self.values[-LONGEST:, self.statistics.levels], []
-        means = latest.mean(0)
+        means = latest.sum(0) / LONGEST
         evidence = np.abs(means) / self.symptoms.reference_noise[-1, self.statistics.levels]
+        if len(self.windows) < LONGEST or self.mixed or evidence.max(initial=0) < min(self.limit, _FAR_EVIDENCE):
+            return []
         is_far = (evidence >= self.limit) | ((evidence >= _FAR_EVIDENCE) & (np.abs(means) >= FAR_EFFECT))
-        for j in np.flatnonzero(is_far).tolist() if len(self.windows) == LONGEST else ():
+        for j in np.flatnonzero(is_far).tolist():
             position, mean = int(self.statistics.levels[j]), float(means[j])
-            if abs(mean) >= MATERIAL_EFFECT and (latest[:, j] / mean).min() > 0.5 and not self.mixed:
+            if abs(mean) >= MATERIAL_EFFECT and (latest[:, j] / mean).min() > 0.5:
                 finding = finding_at(self.symptoms, position, self.windows[0], abs(mean), evidence[j])
                 found.append(OpenFinding(finding=finding, position=position, step=mean))
         return found
@@ -238,8 +241,7 @@ class StepTest(StepEvidence):
         tested = means + self.statistics.scatter(subject.column, subject.slice)
         moved = self._clearest(tested, is_sure & (self.from_past[:, tested] >= _ONE_TEST))
         if not moved and self.lengths[k] == LONGEST:
-            moved = self._tracked(k, min(means, key=self.noise[k].__getitem__))
-            moved = replace(moved, finding=replace(moved.finding, severity="warning"))
+            moved = self._tracked(k, min(means, key=self.noise[k].__getitem__)).with_severity("warning")
         if not moved or moved.finding.effect < _SUPPORTED_EFFECT:
             return None
         return replace(unseen, finding=moved.finding, with_unseen=True)

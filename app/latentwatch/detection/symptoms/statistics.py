@@ -161,7 +161,8 @@ def _of_numbers(rows: Rows, layout: ColumnRoles, scales: Scales, modes: Modes) -
     mean_score, level, error = mean(scores), mean(rows.level), mean(rows.relation[:count])
     # Clip around the mean, so that a drift does not hide a step.
     middle = np.nan_to_num(error).astype(np.float32)
-    deviations = (rows.relation[:count] - middle[..., None]).clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+    deviations = rows.relation[:count] - middle[..., None]
+    np.minimum(np.maximum(deviations, -_LARGEST_RESIDUAL, out=deviations), _LARGEST_RESIDUAL, out=deviations)
     observed, *expected = scales.in_own_units(
         np.stack([mean(rows.unbounded[:count]), mean_score - level, mean_score - error])
     )
@@ -256,7 +257,11 @@ def _of_slices(
         figures = zip(values, *flat, strict=True)
         return [Group(about(one), value, _LEAST_SLICE_NOISE[one], *others) for one, value, *others in figures], inside
 
-    yield from contrasts({"missing": 1 - known}, np.ones_like(known))[0]
+    if missing.any():
+        yield from contrasts({"missing": 1 - known}, np.ones_like(known))[0]
+    else:  # This is the usual case, so it is made quick.
+        zeros = np.zeros((len(slices) * len(known), known.shape[1]), np.float32)
+        yield Group(about("missing"), zeros, _LEAST_SLICE_NOISE["missing"], zeros, zeros, zeros)
     if len(discrete := modes.discrete[modes.discrete < layout.sliced]):
         is_unseen, within = np.zeros((2, *known.shape), np.float32)
         is_unseen[discrete], within[discrete] = modes.look_up(rows.numbers[discrete], discrete)
