@@ -1,7 +1,4 @@
-"""Write the dashboards: python docker/grafana/generate.py [FOLDER].
-
-All replicas report the same shared series, so the queries combine them with max.
-"""
+"""Write the dashboards: python docker/grafana/generate.py [FOLDER]."""
 
 import json
 import sys
@@ -11,9 +8,6 @@ from grafana_foundation_sdk.builders import (
     common,
     dashboard,
     heatmap,
-    prometheus,
-    stat,
-    statetimeline,
     table,
     timeseries,
 )
@@ -21,105 +15,29 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as kinds
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
-from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+from parts import (
+    SOURCE,
+    board,
+    dashed,
+    fixed_colour,
+    graph,
+    number,
+    of_severity,
+    panel,
+    rate,
+    setting,
+    shared,
+    state,
+    state_names,
+    timeline,
+    value_names,
+    variable,
+    while_fresh,
+)
 
-SOURCE = model.DataSourceRef(type_val="prometheus", uid="${source}")
 ONE = 'monitor="$monitor"'
-# A state's number is its place here, so that the largest is the most urgent.
-STATES = {"ok": "green", "learning": "blue", "waiting": "gray", "stale": "orange", "degraded": "orange", "alarm": "red"}
 SEVERITIES = {"critical": "red", "warning": "yellow"}
 INCIDENT = "monitor, incident, severity, summary"  # These labels describe one open incident.
-
-
-def shared(metric, selector="", by="monitor"):
-    """Return the query for a metric that all replicas report alike."""
-    return f"max by ({by}) (latentwatch_{metric}{{{selector}}})"
-
-
-def rate(metric, selector="", by="monitor"):
-    """Return the query for the rate of a shared counter."""
-    return f"max by ({by}) (rate(latentwatch_{metric}_total{{{selector}}}[$__rate_interval]))"
-
-
-def state(selector=""):
-    """Return the query for each monitor's state, as its position in `STATES`."""
-    selectors = (", ".join(filter(None, [f'state="{name}"', selector])) for name in STATES)
-    terms = (f"(latentwatch_state{{{one}}} == 1) * {number}" for number, one in enumerate(selectors))
-    return f"max by (monitor) ({' or '.join(terms)})"
-
-
-def while_fresh(expression):
-    """Leave stale monitors out of a query, because their last score is out of date."""
-    return f"{expression} unless on (monitor) latentwatch_stale == 1"
-
-
-def value_names(values):
-    """Return a mapping for a panel. `values` has the name and the colour of each value."""
-    names = {
-        str(value): model.ValueMappingResult(text=name, color=colour, index=index)
-        for index, (value, (name, colour)) in enumerate(values.items())
-    }
-    return [model.ValueMap(options=names)]
-
-
-def state_names():
-    """Return the mapping from a state's number to its name and colour."""
-    return value_names(dict(enumerate(STATES.items())))
-
-
-def of_severity(severity, selector=""):
-    """Return the selector for one severity."""
-    return ", ".join(filter(None, [f'severity="{severity}"', selector]))
-
-
-def colours(base, above=None):
-    """Return thresholds with one colour for zero and, optionally, another for larger counts."""
-    steps = [model.Threshold(color=base), *([model.Threshold(value=0.5, color=above)] if above else [])]
-    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
-
-
-def panel(kind, title, queries, *, width, height=8, now=False):
-    """Return a panel. `queries` maps each legend to its expression."""
-    built = kind.Panel().title(title).datasource(SOURCE).span(width).height(height).no_value("no data")
-    for letter, (legend, expression) in zip("ABCDEFGH", queries.items(), strict=False):
-        query = prometheus.Dataquery().ref_id(letter).expr(expression).legend_format(legend).datasource(SOURCE)
-        if kind is table:
-            query.format(PromQueryFormat.TABLE)
-        built.with_target(query.instant() if now else query.range())
-    return built
-
-
-def number(title, expression, *, unit="short", bad=None, legend=""):
-    """Return a panel with one number. It is never green, because an absent series would be green too."""
-    return (
-        panel(stat, title, {legend or title: expression}, width=4, height=4, now=True)
-        .unit(unit)
-        .thresholds(colours("text", bad))
-        .graph_mode(kinds.BigValueGraphMode.NONE)
-        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
-    )
-
-
-def graph(title, queries, *, unit="short", width=8):
-    """Return a panel with time series."""
-    legend = common.VizLegendOptions().show_legend(True).placement(kinds.LegendPlacement.BOTTOM)
-    return panel(timeseries, title, queries, width=width).unit(unit).min(0).fill_opacity(8).legend(legend)
-
-
-def timeline(title, expression, *, height, legend="{{monitor}}", names=None):
-    """Return a panel that shows states over time."""
-    return (
-        panel(statetimeline, title, {legend: expression}, width=24, height=height)
-        .mappings(names or state_names())
-        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color("gray"))
-        .merge_values(True)
-        .per_page(20)
-    )
-
-
-def setting(name, value):
-    """Return one property of a field override."""
-    return model.DynamicConfigValue(id_val=name, value=value)
 
 
 def monitor_table():
@@ -190,17 +108,40 @@ def incident_timeline():
     return timeline("Incidents", " or ".join(terms), height=7, legend="{{summary}}", names=names)
 
 
-def board(name, title, panels):
-    """Return a dashboard with these panels."""
-    source = dashboard.DatasourceVariable("source").label("Data source").type("prometheus")
-    siblings = dashboard.DashboardLink("latentwatch").type(model.DashboardLinkType.DASHBOARDS).tags(["latentwatch"])
-    built = dashboard.Dashboard(title).uid(f"latentwatch-{name}").tags(["latentwatch"]).with_variable(source)
-    built.link(siblings.keep_time(True)).refresh("30s").time("now-6h", "now").tooltip(
-        model.DashboardCursorSync.CROSSHAIR
+def quality_panels():
+    """Return the panels of the model's quality. They have data only if the reference was fitted with labels."""
+
+    def of_source(name, source):
+        return shared(name, f'{ONE}, metric="$metric", source="{source}"')
+
+    shades, nothing = {"estimated": "blue", "measured": "orange"}, "no labelled reference, or no data"
+    queries = {"reference": of_source("quality", "reference")}
+    for source in shades:
+        queries[source] = of_source("quality", source)
+        queries |= {f"{source} {end}": of_source(f"quality_{end}", source) for end in ("low", "high")}
+    values = (
+        panel(timeseries, "Model quality: $metric", queries, width=12)
+        .description(
+            "The bands are 90% intervals. The estimate needs no labels. The measurement is as late as they are."
+        )
+        .legend(common.VizLegendOptions().show_legend(True).placement(kinds.LegendPlacement.BOTTOM))
+        .override_by_name("reference", dashed("text"))
     )
-    for identifier, one in enumerate(panels, 1):
-        built.with_panel(one.id(identifier))
-    return built
+    for source, shade in shades.items():
+        hidden = setting("custom.hideFrom", {"legend": True, "tooltip": False, "viz": False})
+        edge = [fixed_colour(shade), setting("custom.lineWidth", 0), setting("custom.showPoints", "never"), hidden]
+        band = [setting("custom.fillBelowTo", f"{source} low"), setting("custom.fillOpacity", 15)]
+        values.override_by_name(source, [fixed_colour(shade)])
+        values.override_by_name(f"{source} low", edge).override_by_name(f"{source} high", [*edge, *band])
+    counts = {"{{outcome}}": shared("labels_total", ONE, by="outcome")}
+    counts |= {name: shared(f"{name}_labels", ONE) for name in ("unmatched", "queued")}
+    known = value_names({0: ("estimated", "blue"), 1: ("cannot know: the traffic is unlike the reference", "gray")})
+    panels = [
+        values,
+        graph("Labels so far", counts, width=12),
+        timeline("Can the quality be estimated?", shared("quality_unknown", ONE), height=4, names=known),
+    ]
+    return [one.no_value(nothing) for one in panels]
 
 
 def fleet():
@@ -244,7 +185,6 @@ def monitor():
     """Return the dashboard of one monitor."""
     age = f"time() - {shared('last_window_timestamp_seconds', ONE)}"
     scores = {"score": while_fresh(shared("drift_score", ONE)), "threshold": shared("drift_threshold", ONE)}
-    dashed = [setting("custom.lineStyle", {"fill": "dash", "dash": [8, 8]}), setting("custom.fillOpacity", 0)]
     features = f"max by (feature) ({while_fresh(f'latentwatch_feature_drift_score{{{ONE}}}')})"
     shades = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(32).min(0).max(12)
     requests = {"accepted": rate("requests", ONE), "refused": rate("rejected_requests", ONE)}
@@ -262,7 +202,7 @@ def monitor():
         .scale_distribution(
             common.ScaleDistributionConfig().type(kinds.ScaleDistribution.SYMLOG).log(2).linear_threshold(4)
         )
-        .override_by_name("threshold", dashed),
+        .override_by_name("threshold", dashed("red")),
         incident_timeline(),
         timeline("State over time", state(ONE), height=4),
         panel(heatmap, "Change in each column", {"{{feature}}": features}, width=24, height=10)
@@ -272,20 +212,14 @@ def monitor():
         .cell_gap(1)
         .max_data_points(120)
         .y_axis(heatmap.YAxisConfig().axis_placement(kinds.AxisPlacement.LEFT)),
+        *quality_panels(),
         graph("Rows per second", {"rows": rate("rows", ONE)}, width=6),
         graph("Requests", requests, unit="reqps", width=6),
         graph("Lag: windows waiting", {"windows": shared("backlog_windows", ONE)}, width=6),
         graph("Lag: age of the latest verdict", {"age": age}, unit="s", width=6),
     ]
-    names = (
-        dashboard.QueryVariable("monitor")
-        .label("Monitor")
-        .datasource(SOURCE)
-        .query("label_values(latentwatch_state, monitor)")
-        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(model.VariableSort.ALPHABETICAL_ASC)
-    )
-    built = board("monitor", "latentwatch: monitor", panels).with_variable(names)
+    built = board("monitor", "latentwatch: monitor", panels).with_variable(variable("monitor", "latentwatch_state"))
+    built.with_variable(variable("metric", f"latentwatch_quality{{{ONE}}}"))
     for severity, colour in SEVERITIES.items():
         marks = dashboard.AnnotationQuery().name(severity.capitalize()).datasource(SOURCE).enable(True)
         built.annotation(marks.icon_color(colour).expr(f"{shared('open_incidents', of_severity(severity, ONE))} > 0"))

@@ -21,6 +21,7 @@ from latentwatch.alarms.silences import named_columns
 from latentwatch.service.runtime.harness import LocalService, free_port, wait_for
 from latentwatch.service.runtime.supervisor import SupervisedProcess
 from support import ROOT, hostile
+from support.labels import loan_reference, loans
 from support.receivers import PATH, ROUTING_KEY, SECRET, Endpoint, PagerDuty, SignedWebhook, Slack
 from support.samples import WINDOW, records
 
@@ -78,6 +79,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
     for name in "chain", "quiet", "drawn", "idle", "shop", "slow":
         hostile.reference().save(folder / "models" / name)
+    loan_reference().save(folder / "models" / "loans")
     with ExitStack() as stack:
         kinds = {"hook": SignedWebhook, "slack": Slack, "pagerduty": PagerDuty, "team": Endpoint, "on_call": Endpoint}
         ends = {name: stack.enter_context(kind()) for name, kind in kinds.items()}
@@ -261,20 +263,25 @@ def test_a_monitor_that_has_judged_nothing_has_no_score_and_is_not_ok(site):
 
 def test_every_panel_gets_data_and_counts_replicas_once(site):
     hostile.send(site.service, "drawn", 3, seed=6, broken=True)
+    rows = loans(300, seed=1)
+    post(site.service, "loans", rows.drop(columns="late"))
+    labels = {"ids": rows.loan_id.tolist(), "labels": rows.late.tolist()}
+    site.service.http.post("/v1/monitors/loans/labels", json=labels).raise_for_status()
     answers = {}
     for file in (DOCKER / "grafana/dashboards").glob("*.json"):
         board = json.loads(file.read_text())
         asked = [(panel["title"], target["expr"]) for panel in board["panels"] for target in panel["targets"]]
         asked += [(one["name"], one["expr"]) for one in board["annotations"].get("list", ())]
         for title, expression in asked:
-            filled = expression.replace("$monitor", "drawn").replace("$__rate_interval", "1m").replace("$__range", "1h")
+            filled = expression.replace("$monitor", "loans" if re.search("quality|labels", expression) else "drawn")
+            filled = filled.replace("$metric", "accuracy").replace("$__rate_interval", "1m").replace("$__range", "1h")
             filled = filled.replace('"warning"', '"critical"')  # This monitor has no warning.
             wait_for(lambda filled=filled: query(site, filled), f"data for {title!r}: {filled}")
             answers[title] = filled
     in_alarm = sum(one["state"] == "alarm" for one in site.service.http.get("/v1/monitors").json()["monitors"])
     # After a scrape that has timed out, there is no answer until the next.
     wait_for(lambda: [one["value"][1] for one in query(site, answers["In alarm"])] == [str(in_alarm)], "the count")
-    wait_for(lambda: len(query(site, answers["States"])) == 6, "one state for each monitor")
+    wait_for(lambda: len(query(site, answers["States"])) == 7, "one state for each monitor")
 
 
 def test_the_rules_pass_their_tests_and_use_metrics_that_exist(site):
