@@ -11,6 +11,7 @@ import numpy as np
 
 from latentwatch.alarms import AlarmRun, AlarmState, FalseAlarmBudget, Incident, ScoredWindow, evaluate
 from latentwatch.alarms.performance import PerformanceState
+from latentwatch.core.labels import MeasuredQuality
 from latentwatch.data.batch_sample import with_places
 from latentwatch.data.chunked import read_sample, read_timed_batches
 from latentwatch.data.schema import Batch
@@ -31,11 +32,13 @@ class Backtest(AlarmRun):
         source_rows: The position in the input of each row, in the order in which the rows were tested.
         saved_rows: The rows of the windows that a report draws: the strongest of each incident, and the last.
         performance: The state of the rule for measured quality. It is empty unless the rows have labels.
+        measured: The measured quality of successive stretches of the rows.
     """
 
     source_rows: np.ndarray
     saved_rows: dict[int, Batch]
     performance: PerformanceState = field(default_factory=PerformanceState)
+    measured: list[MeasuredQuality] = field(default_factory=list)
 
     def rows_of(self, window: int) -> Batch | None:
         """Return the rows of a window, or None if they were not saved for a report."""
@@ -98,6 +101,7 @@ def replay_in_chunks(
             ordered.rows,
             saved_rows,
             labels.state,
+            labels.measured,
         )
         state, first = alarm_run.state, first + len(windows)
 
@@ -119,23 +123,26 @@ def replay_batches(
         run = evaluate(state, [ScoredWindow(window=window, time=time, verdict=verdict)], budget)
         run = labels.add(run, [sample.rows], sample.positions)
         saved_rows = {window: with_places(sample.rows, sample.positions)}
-        yield Backtest(run.state, run.windows, run.alarms, run.changes, sample.positions, saved_rows, labels.state)
+        yield Backtest(
+            run.state, run.windows, run.alarms, run.changes, sample.positions, saved_rows, labels.state, labels.measured
+        )
         state = run.state
 
 
 def join_backtests(chunks: Iterable[Backtest]) -> Backtest:
     """Join the results of `replay_in_chunks` into one backtest."""
-    state, windows, alarms, changes, positions = AlarmState(), [], [], [], []
+    state, windows, alarms, changes, positions, measured = AlarmState(), [], [], [], [], []
     saved_rows: dict[int, Batch] = {}
     for chunk in chunks:
         state, performance = chunk.state, chunk.performance
         windows += chunk.windows
         alarms += chunk.alarms
         changes += chunk.changes
+        measured += chunk.measured
         positions.append(chunk.source_rows)
         wanted = windows_to_show(changes, state) | {max(saved_rows, default=0)}
         saved_rows = {window: rows for window, rows in saved_rows.items() if window in wanted} | chunk.saved_rows
-    return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows, performance)
+    return Backtest(state, windows, alarms, changes, np.concatenate(positions), saved_rows, performance, measured)
 
 
 def windows_to_show(incidents: Iterable[Incident], state: AlarmState) -> set[int]:

@@ -230,6 +230,7 @@ def test_a_monitor_learns_from_its_first_rows_and_tests_the_rest(site):
     site.replica.http.post("/v1/monitors/pupil/rows", json={"rows": rest}).raise_for_status()
     wait_for(lambda: site.service.get("pupil")["windows_total"] == 25, "the fit")
     assert [window["status"] for window in verdicts(site.service, "pupil")] == ["learned"] * 20 + ["judged"] * 5
+    assert site.service.get("pupil")["judged_windows_total"] == 5
     post(site.replica, "pupil", gauges(SMALL, 2, shift=9))
     assert site.service.settled("pupil")["incident"]["features"][0]["name"] == "flow"
     assert latentwatch.load(site.models / "pupil").manifest.schema.monitored == ("flow", "heat")

@@ -18,6 +18,7 @@ from latentwatch.service.runtime.embedded_redis import private_redis
 from latentwatch.service.runtime.harness import LocalService, wait_for
 from support import hostile
 from support.browser import check_looks, chromium, excuse, open_page
+from support.labels import loan_reference, loans
 from support.samples import WINDOW, records
 
 READ, ADMIN, INGEST = (f"{name}-0123456789abcdef" for name in ("read", "admin", "ingest"))
@@ -30,6 +31,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name in "shop", "live", "burst", "many", "quiet", "accept", "bins", LONG_NAME:
         hostile.reference().save(folder / name)
+    loan_reference().save(folder / "loans")
     (folder / "damaged").mkdir()
     (folder / "damaged" / "manifest.json").write_text("{")
     return folder
@@ -245,6 +247,33 @@ def test_accepting_shows_what_it_accepts_and_nothing_else_is_accepted(page, serv
     expect(control).to_contain_text("Accept the new normal")
     assert service.get("accept")["change"]["state"] == "cancelled"
     excuse(page, "403", "409")
+
+
+def test_quality_is_estimated_then_measured_and_a_drop_has_its_own_card(page, service):
+    rows = loans(1500, seed=1, wrong=0.7)
+    estimate = send(service, "loans", rows.drop(columns="late"))["quality"]["estimated"]["accuracy"]
+    page.goto(f"{service.url}/?monitor=loans")
+    accuracy = page.locator("#quality figure", has_text="Accuracy")
+    expect(accuracy.locator("dd b")).to_have_text([f"{estimate[name]:.3f}" for name in ("reference", "estimate")])
+    expect(page.locator("#quality")).to_contain_text("No labels have come")
+
+    labels = {"ids": [*rows.loan_id, "stranger"], "labels": [*rows.late, "no"]}
+    service.http.post("/v1/monitors/loans/labels", json=labels).raise_for_status()
+    wait_for(lambda: service.get("loans")["labels"]["queued"] == 0, "the join")
+    page.reload()
+    expect(page.locator("#quality")).to_contain_text("1,501 labels received: 1,500 matched, 1 unmatched")
+    right = ((rows.score >= 0.5) == (rows.late == "yes")).mean()
+    expect(accuracy.locator("dd b").last).to_have_text(f"{right:.3f}")
+    assert figure_of(accuracy.locator(".chart"))["data"][-1]["y"][0] == pytest.approx(right)
+    expect(page.locator(".incident .worse").first).to_be_visible()
+    expect(page.locator("a.strip", has_text="Measured quality").locator("rect.critical")).to_be_attached()
+    assert (page.get_by_text("There are no charts").count(), page.locator("#accept").count()) == (0, 0)
+    check_looks(page)
+
+    send(service, "loans", loans(100, seed=2).drop(columns="late").assign(debt=lambda f: f.debt + 50))
+    page.reload()
+    expect(accuracy).to_contain_text("cannot know")
+    expect(page.locator("#quality .caveat")).to_contain_text("outside what the labelled reference covers")
 
 
 def test_a_broken_monitor_has_a_remedy_that_works_and_a_new_reference_is_named(page, service, models):

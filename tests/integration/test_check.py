@@ -50,6 +50,17 @@ def test_the_text_gives_each_incident_its_severity_and_slice(folder, capsys):
     assert "Slice" not in creep
 
 
+def test_a_fault_that_begins_early_in_a_slow_window_lies_in_the_range_that_is_printed(tmp_path, capsys):
+    rows = parcels(18 * WINDOW, seed=2).assign(sent=pd.date_range("2024-01-01", periods=18 * WINDOW, freq="h"))
+    reference = latentwatch.fit(rows[: 12 * WINDOW], window=WINDOW, time="sent", flow="whiten", projections=8)
+    reference.save(tmp_path / "parcels")
+    began = 15 * WINDOW + 5
+    rows.loc[began:, "price"] = None
+    rows[12 * WINDOW :].to_parquet(tmp_path / "traffic.parquet")
+    first, last = re.search(r"Began .*between (.+) and (.+) UTC", check(tmp_path, capsys)).groups()
+    assert pd.Timestamp(first) <= rows.sent[began] <= pd.Timestamp(last) <= rows.sent[began + WINDOW]
+
+
 def test_each_line_of_json_lists_the_open_incidents_however_the_file_is_cut(folder, capsys, monkeypatch):
     def open_incidents():
         lines = [json.loads(line) for line in check(folder, capsys, as_json=True).splitlines()]

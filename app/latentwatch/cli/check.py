@@ -4,7 +4,6 @@ import math
 from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from latentwatch.data.manifest import Manifest, check_name
 from latentwatch.data.sorted_columns import OrderCheck
 from latentwatch.detection import load
 from latentwatch.service.registry.location import open_repository
+from latentwatch.service.ui.words import between, clock
 
 _JSON_FIELDS = "id", "severity", "kind", "slice", "summary", "began_window", "opened_window"
 
@@ -65,8 +65,7 @@ def check_files(
     if report:
         from latentwatch.cli.report import write_report
 
-        source = Path(names[0]).name if len(files) == 1 else f"{len(files):,} files"
-        write_report(report, name, reference, join_backtests(chunks()), source)
+        write_report(report, name, reference, join_backtests(chunks()), *(Path(one).name for one in names))
     else:
         deque(chunks(), maxlen=0)
     if not as_json and not as_batches:
@@ -139,7 +138,7 @@ class _Summary:
             say(f"  What     {incident.summary}")
             for column, value in (incident.slice or {}).items():
                 say(f"  Slice    {column} = {value}")
-            say(f"  Began    about {self._place(incident.began_window)}")
+            say(f"  Began    in about {self._place(incident.began_window, as_range=True)}")
             end = incident.resolved_window
             say(f"  Ended    {'not by the end of the file' if end is None else self._place(end)}")
             places = self._positions[incident.unusual_window]
@@ -155,7 +154,8 @@ class _Summary:
         elif not self.incidents:
             say("Nothing would have paged.", "bold green")
 
-    def _place(self, window: int) -> str:
-        first, last, seconds = self._places[3 * window : 3 * window + 3]
-        time = "" if math.isnan(seconds) else f", {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
-        return f"window {window} (rows {first:,.0f}–{last:,.0f}{time})"
+    def _place(self, window: int, *, as_range: bool = False) -> str:
+        """Name a window with the time at which it closed or, `as_range`, the times between which it filled."""
+        first, last, closed = self._places[3 * window : 3 * window + 3]
+        time = between(self._places[3 * window - 1] if window else None, closed) if as_range else clock(closed)
+        return f"window {window} (rows {first:,.0f}–{last:,.0f}{time and ', '}{time})"

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from latentwatch.alarms import Incident, ScoredWindow
 from latentwatch.backtest import Backtest
-from latentwatch.core.chart_data import ChartData, OutlierRowView
+from latentwatch.core.chart_data import ChartData
 from latentwatch.core.points import Point
 from latentwatch.detection import Reference
 from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.ui.model import IncidentPanel, MonitorView, Paged
+from latentwatch.service.ui.quality import QualityView
 from latentwatch.service.ui.render import report
 from latentwatch.service.ui.timeline import Timeline
 from latentwatch.service.ui.words import count_incidents
@@ -21,21 +22,23 @@ _INCIDENTS_ON_A_PAGE = 50
 _MOST_POINTS = 480
 
 
-def write_report(path: Path, name: str, reference: Reference, backtest: Backtest, source: str) -> None:
-    """Write a backtest as one HTML file. `source` is the name of the file that was checked."""
+def write_report(path: Path, name: str, reference: Reference, backtest: Backtest, *files: str) -> None:
+    """Write a backtest as one HTML file. `files` are the names of the file that was checked, or of the batches."""
     manifest, incidents, windows = reference.manifest, backtest.incidents, backtest.windows
     size, judged = manifest.window_rows, [one for one in windows if one.verdict.status == "judged"]
+    source = files[0] if len(files) == 1 else f"{len(files):,} files"
+    are_batches = any(one.verdict.sampled_rows is not None for one in windows)
 
     def draw(window: int, incident: Incident | None = None) -> ChartData | None:
-        rows = backtest.rows_of(window)
+        rows = None if incident and incident.kind == "performance" else backtest.rows_of(window)
         return None if rows is None else build_chart_data(reference, rows, windows[window], incident)
 
-    def row_label(chart_data: ChartData, outlier: OutlierRowView) -> str:
-        return f"row {backtest.source_rows[chart_data.window * size + outlier.row]}"
+    def row_label(chart_data: ChartData, row: int) -> str:
+        return f"row {backtest.source_rows[chart_data.window * size + row]}"
 
     def window_label(window: int) -> str:
-        if windows[window].verdict.sampled_rows is not None:
-            return f"file {window + 1:,}"
+        if are_batches:
+            return files[window]
         first, last = backtest.source_rows[window * size : (window + 1) * size][[0, -1]]
         return f"rows {first:,}–{last:,}"
 
@@ -55,9 +58,9 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         headline=headline,
         figures=[
             ("Rows", f"{sum(one.verdict.rows for one in windows):,}"),
-            ("Windows judged", f"{len(judged):,}"),
+            ("Batches judged" if are_batches else "Windows judged", f"{len(judged):,}"),
             ("Drifted", f"{sum(one.verdict.drift for one in judged):,}"),
-            ("Expected by chance", f"{manifest.alpha * len(judged):.1f}"),
+            *([] if are_batches else [("Expected by chance", f"{manifest.alpha * len(judged):.1f}")]),
         ],
         manifest=manifest,
         timeline=Timeline(manifest, _peaks(judged), incidents, 0, len(windows)) if judged else None,
@@ -65,6 +68,14 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
             IncidentPanel(one, draw(one.unusual_window, one), i < _INCIDENTS_EXPANDED) for i, one in enumerate(drawn)
         ],
         latest=None if last is None else draw(last),
+        quality=manifest.task
+        and QualityView(
+            reference=manifest.task.reference,
+            estimated=None if last is None else windows[last].verdict.performance,
+            measured=backtest.measured[-1] if backtest.measured else None,
+            history=backtest.measured,
+        ),
+        unit="batch" if are_batches else "window",
         history=[Paged.of(incidents, page, _INCIDENTS_ON_A_PAGE) for page in pages],
         closed_at={one.window: one.time for one in windows},
         row_label=row_label,

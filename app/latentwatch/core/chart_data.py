@@ -3,7 +3,8 @@
 These records are stored as JSON under their fields' names, so a field cannot be renamed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,8 @@ class Comparison:
     """Compare one column with the reference in one chart.
 
     `bars` are the values of a column that has few. Beside a histogram, they are the rows that it leaves out.
-    `name` is the title. `column` is the column's whole name, which format 1 lacks.
+    `name` is the title. `column` is the column's whole name, which format 1 lacks. `axis` says what a histogram
+    measures, if that is not the column's value.
     """
 
     column: str = ""
@@ -48,6 +50,7 @@ class Comparison:
     bars: tuple[Bar, ...] = ()
     histogram: Histogram | None = None
     scatter: Scatter | None = None
+    axis: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,44 @@ class OutlierRowView:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Preview:
+    """Hold the start of a text or the thumbnail of a photo. A `repr` leaves both out, so that no log gets them."""
+
+    text: str | None = field(default=None, repr=False)
+    jpeg: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContentExample:
+    """Set one text, photo or long vector beside the most similar one of the reference.
+
+    Attributes:
+        row: Its position in the window, or None if the example is only a row of the reference.
+        id: The caller's id for it.
+        note: The measure that is unusual in it or, if it has no preview, its state.
+        shown: Its preview. A vector, an empty text and a corrupt photo have none.
+        nearest: The preview of the reference's row.
+        nearest_row: That row's position among those that were fitted, or None if there is no embedding.
+    """
+
+    row: int | None
+    id: str | None = None
+    note: str = ""
+    shown: Preview | None = None
+    nearest: Preview | None = None
+    nearest_row: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContentExamples:
+    """Hold the examples of one column of text, photos or long vectors."""
+
+    column: str
+    kind: Literal["text", "image", "vector"]
+    rows: tuple[ContentExample, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ChartData:
     """Hold the charts and the table of unusual rows for one window.
 
@@ -80,6 +121,8 @@ class ChartData:
         columns: The names of the table's columns.
         usual: What the reference mostly holds in each of those columns.
         odd_rows: The table's rows.
+        contents: The examples of the columns of text, photos or long vectors that have a finding.
+        sampled_rows: For a batch, how many of its rows were drawn.
     """
 
     window: int
@@ -89,3 +132,5 @@ class ChartData:
     columns: tuple[str, ...]
     usual: tuple[str, ...]
     odd_rows: tuple[OutlierRowView, ...]
+    contents: tuple[ContentExamples, ...] = ()
+    sampled_rows: int | None = None

@@ -3,14 +3,17 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import isfinite
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
+from latentwatch.core.quality import Performance
 from latentwatch.core.results import Feature, Verdict
 from latentwatch.core.symptoms import NEW_VALUE, Symptoms, SymptomTable
 
 # These are a column's typical value, the value that was expected, and its shares of missing values, of new values and
-# of rows that disagree with their time.
-Measure = Literal["level", "expected", "missing", "share", "clock"]
+# of rows that disagree with their time. The others are the shares that text, photos and long vectors have.
+Measure = Literal[
+    "level", "expected", "missing", "share", "clock", "unfamiliar", "foreign", "empty", "zero", "unreadable"
+]
 
 _MOST_COLUMNS = 64  # Later columns have only their scores. It was chosen by hand, to keep a point under 5 kB.
 
@@ -25,6 +28,7 @@ class Point:
     score: float
     drift: bool
     features: tuple[Feature, ...] = ()
+    performance: Performance | None = None
     measures: dict[str, dict[Measure, float]] = field(default_factory=dict)
 
     @classmethod
@@ -37,6 +41,7 @@ class Point:
             score=verdict.score,
             drift=verdict.drift,
             features=verdict.features,
+            performance=verdict.performance,
             measures=_measures(verdict.symptoms) if verdict.symptoms else {},
         )
 
@@ -57,9 +62,7 @@ def _positions(statistics: SymptomTable) -> list[tuple[str, Measure, int]]:
         for position in positions:
             subject = statistics.subjects[position]
             if subject.slice is None and subject.value in (None, NEW_VALUE):
-                match subject.symptom:
-                    case "level":
-                        found += (column, "level", position), (column, "expected", position)
-                    case "missing" | "share" | "clock" as measure:
-                        found.append((column, measure, position))
+                found += ((column, measure, position) for measure in get_args(Measure) if measure == subject.symptom)
+                if subject.symptom == "level":
+                    found.append((column, "expected", position))
     return found

@@ -7,17 +7,19 @@ import torch
 from PIL import Image
 
 from latentwatch.alarms import Incident, ScoredWindow
-from latentwatch.core.chart_data import ChartData, OutlierRowView
+from latentwatch.core.chart_data import ChartData, Comparison, ContentExamples, OutlierRowView
 from latentwatch.core.findings import Finding
 from latentwatch.core.results import Feature
 from latentwatch.core.wording import shorten
 from latentwatch.data.schema import Batch
 from latentwatch.detection.charts.columns import Columns
 from latentwatch.detection.charts.comparisons import compare, in_slice, slice_masks
+from latentwatch.detection.charts.content_examples import content_examples
 from latentwatch.detection.charts.examples import example_rows
 from latentwatch.detection.reference import Reference
 
 _CHARTS = 6
+_CONTENTS = 2
 _TABLE_COLUMNS = 8
 _THUMBNAIL = 64, 64
 
@@ -37,12 +39,27 @@ def build_chart_data(
     """
     columns, kind, verdict = Columns(reference, batch), reference.fitted.preprocessor.kind, scored.verdict
     features, findings = _features(columns, scored, incident)
-    comparisons = (compare(columns, feature, findings.get(feature.name)) for feature in features)
+    comparisons, contents = list[Comparison](), list[ContentExamples]()
+    for feature in features:
+        if feature.name not in columns.content_names:
+            comparisons.append(compare(columns, feature, findings.get(feature.name)))
+            continue
+        content = columns.content(feature.name)
+        found = (*(incident.findings if incident else ()), *verdict.findings)
+        own = [one for one in found if one.subject.column == feature.name]
+        comparisons += content.compare(feature, own, fill=incident is None)
+        if own and (examples := content_examples(content, columns.items, own[0])):
+            contents.append(examples)
     # A constant column that has not changed gets no chart.
     shown = [one for one in comparisons if one.change or one.histogram or len(one.bars) > 1]
 
+    if features and features[0].name in columns.content_names:
+        features = []  # Its examples take the place of the table.
+    features = [one for one in features if one.name in columns.names]
     cause = findings.get(features[0].name) if incident and features and kind.has_raw_columns else None
-    rows = (cause and example_rows(columns, cause)) or verdict.unusual_rows
+    rows = (cause and example_rows(columns, cause)) or (
+        verdict.unusual_rows if features or not columns.content_names else ()
+    )
     names = [feature.name for feature in features if rows]
     if names and cause and cause.subject.slice and slice_masks(columns, cause):
         names = list(dict.fromkeys([names[0], cause.subject.slice[0], *names]))[:_TABLE_COLUMNS]
@@ -63,6 +80,8 @@ def build_chart_data(
             )
             for one in rows
         ),
+        contents=tuple(contents[:_CONTENTS]),
+        sampled_rows=verdict.sampled_rows,
     )
 
 
@@ -72,7 +91,7 @@ def _features(
     """Return the columns to show, the incident's first, and the finding that the words of each came from."""
     verdict, features = scored.verdict, dict[str, Feature]()
     for one in *(incident.features if incident else ()), *verdict.features:
-        if one.name in columns.names:
+        if one.name in columns.names or one.name in columns.content_names:
             features.setdefault(one.name, one)
     shown = list(features.values())[:_TABLE_COLUMNS]
     from_verdict = {one.name for one in shown if one in verdict.features}

@@ -7,20 +7,24 @@ import msgspec
 
 from latentwatch.alarms import Incident
 from latentwatch.core.errors import RedisRefusal, Unavailable
+from latentwatch.core.labels import MeasuredQuality
 from latentwatch.core.points import Point
 from latentwatch.service.api.service import Service
 from latentwatch.service.status import MonitorStatus
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.chart_data import PERIOD_SECONDS, POINTS_IN_RING, Period, read_chart_data, read_points
+from latentwatch.service.store.labels import read_quality_history
 from latentwatch.service.store.monitor import HISTORY_INCIDENTS, HISTORY_WINDOWS
 from latentwatch.service.store.outbox import read_delivery_stats
 from latentwatch.service.ui import presenter
 from latentwatch.service.ui.model import IncidentPanel, MonitorView, Paged
+from latentwatch.service.ui.quality import QualityView
 from latentwatch.service.ui.timeline import Timeline
 
 # These were chosen by hand, to keep a page quick to load and to read.
 _INCIDENTS_ON_A_PAGE = 20
 _WINDOWS_BEFORE_INCIDENT = 60
+_MEASUREMENTS = 2000
 _SLACK = 32  # This many windows may be judged while the page is being read.
 
 
@@ -72,11 +76,26 @@ async def describe_monitor(service: Service, name: str, choice: Choice) -> Monit
         panels=panels,
         # Until a window has been judged, the latest chart data belongs to an earlier reference.
         latest=await read_chart_data(service.store, name) if status.latest else None,
+        quality=await _quality(service, status),
+        unit=presenter.unit_of(status),
         history=[Paged.of(incidents, choice.page, _INCIDENTS_ON_A_PAGE)] if incidents else [],
         closed_at={point.window: point.time for point in earlier},
         warnings=warnings,
         status=status,
         service_url=service.notifier.public_url,
+    )
+
+
+async def _quality(service: Service, status: MonitorStatus) -> QualityView | None:
+    if (quality := status.quality) is None:
+        return None
+    stored = await read_quality_history(service.store, status.name, _MEASUREMENTS) if quality.measured else []
+    return QualityView(
+        reference=quality.reference,
+        estimated=quality.estimated,
+        measured=quality.measured,
+        history=[msgspec.json.decode(one, type=MeasuredQuality) for one in stored],
+        labels=status.labels,
     )
 
 

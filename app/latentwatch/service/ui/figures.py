@@ -12,11 +12,13 @@ from typing import Any
 
 from latentwatch.core.chart_data import Bar, Comparison, Histogram, Scatter
 from latentwatch.core.digits import write_numbers
+from latentwatch.core.wording import shorten
 
 Figure = dict[str, Any]
 
 _SIDES = "reference", "current"
-_LABEL_LENGTH = 18
+_LABEL_LENGTH, _SIDE_LABEL_LENGTH = 18, 26
+_LABELS_ACROSS = 36  # Labels with more characters than this together do not fit under a chart.
 _LOGARITHMIC_RATIO = 30  # A scatter plot's height is logarithmic if its ends differ by more than this factor.
 
 
@@ -24,12 +26,14 @@ def comparison_figure(comparison: Comparison) -> Figure:
     """Return the chart that compares one column of a window with the reference."""
     if comparison.scatter:
         return _scatter(comparison.scatter)
-    shares = axis(tickformat=".0%", fixedrange=True, nticks=5, rangemode="tozero")
+    shares = axis(tickformat=".1~%", fixedrange=True, nticks=5, rangemode="tozero")
     bars, names = _bars(comparison.bars)
+    if comparison.histogram is None and sum(len(bar.label) for bar in comparison.bars) > _LABELS_ACROSS:
+        return _on_their_side(comparison.bars, shares)
     if comparison.histogram is None:
         return figure(bars, xaxis=names, yaxis=shares, bargap=0.3, dragmode=False)
     histogram = comparison.histogram
-    values = axis(showgrid=False, fixedrange=True, nticks=6, tickangle=0)
+    values = axis(showgrid=False, fixedrange=True, nticks=6, tickangle=0, title=_title(comparison.axis))
     if histogram.logarithmic:
         values |= {"type": "log", "dtick": math.ceil(math.log10(histogram.edges[-1] / histogram.edges[0]) / 6)}
     if not comparison.bars:
@@ -62,7 +66,15 @@ def _steps(histogram: Histogram) -> list[Figure]:
     ]
 
 
-def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
+def _on_their_side(bars: Sequence[Bar], shares: Figure) -> Figure:
+    """Return a chart with horizontal bars, which leaves room for long labels."""
+    traces, names = _bars(bars, _SIDE_LABEL_LENGTH)
+    turned = [trace | {"x": trace["y"], "y": trace["x"], "orientation": "h"} for trace in traces]
+    across = shares | {"tickangle": 0, "nticks": 4}
+    return figure(turned, xaxis=across, yaxis=names | {"autorange": "reversed"}, bargap=0.25, dragmode=False)
+
+
+def _bars(bars: Sequence[Bar], label_length: int = _LABEL_LENGTH) -> tuple[list[Figure], Figure]:
     """Return the bars and their axis. They are placed by position, because two shortened labels may be equal."""
     positions = list(range(len(bars)))
     traces = [
@@ -77,7 +89,7 @@ def _bars(bars: Sequence[Bar]) -> tuple[list[Figure], Figure]:
         }
         for side in _SIDES
     ]
-    labels = [_plain(b.label if len(b.label) <= _LABEL_LENGTH else b.label[:_LABEL_LENGTH] + "…") for b in bars]
+    labels = [_plain(shorten(bar.label, label_length)) for bar in bars]
     return traces, axis(showgrid=False, fixedrange=True, tickvals=positions, ticktext=labels, ticklabeloverflow="allow")
 
 
@@ -92,12 +104,15 @@ def _scatter(scatter: Scatter) -> Figure:
         }
         for side, size, opacity in zip(_SIDES, (4, 5), (0.5, 0.9), strict=True)
     ]
-    title = {"text": _plain(scatter.partner), "standoff": 4, "font": {"size": 11}}
-    across = axis(title=title, fixedrange=True, nticks=6)
+    across = axis(title=_title(scatter.partner), fixedrange=True, nticks=6)
     up, heights = axis(fixedrange=True, nticks=5), [*scatter.reference[1], *scatter.current[1]]
     if 0 < min(heights, default=0) * _LOGARITHMIC_RATIO < max(heights, default=0):
         up |= {"type": "log", "dtick": math.ceil(math.log10(max(heights) / min(heights)) / 5)}
     return figure(traces, xaxis=across, yaxis=up, dragmode=False)
+
+
+def _title(text: str) -> Figure:
+    return {"text": _plain(text), "standoff": 4, "font": {"size": 11}}
 
 
 def _plain(text: str) -> str:

@@ -4,23 +4,35 @@ import time
 
 from latentwatch.alarms import Incident
 from latentwatch.alarms.silences import incident_columns, is_within
-from latentwatch.core.chart_data import Comparison
-from latentwatch.core.plurals import plural
+from latentwatch.core.chart_data import Comparison, ContentExamples
 from latentwatch.service.status import MonitorStatus
 from latentwatch.service.ui.model import IncidentPanel, MonitorView
-from latentwatch.service.ui.words import between, clock, duration
+from latentwatch.service.ui.words import PLURALS, between, clock, duration
 
 _ENDINGS = {"replaced": "Reference replaced", "removed": "Monitor removed"}
 _CHARTS_IF_UNNAMED = 2
 
 
+def change(incident: Incident) -> str:
+    """Return an incident's summary without its cost, which has a line of its own."""
+    return incident.summary.removesuffix(f"; {incident.cost}")
+
+
 def moment(view: MonitorView, window: int, seconds: float | None) -> str:
-    """Name the time at which a window closed, or the window if it has no time."""
+    """Name the time at which a window closed, or the window if it has no time or is a file."""
+    if view.unit == "batch" and view.status is None:
+        return view.window_label(window)
     return clock(seconds) or view.window_label(window)
 
 
 def began(view: MonitorView, incident: Incident) -> str:
     """Say when an incident began. Its first window only closed at `began_at`, and was filling since the one before."""
+    if view.unit == "batch":
+        return (
+            f"in the batch of {clock(incident.began_at)}"
+            if view.status
+            else f"in {view.window_label(incident.began_window)}"
+        )
     earliest = view.closed_at.get(incident.began_window - 1)
     return between(earliest, incident.began_at) or f"in {view.window_label(incident.began_window)}"
 
@@ -35,9 +47,10 @@ def lasted(view: MonitorView, incident: Incident) -> str:
     window, end = incident.resolved_window, incident.resolved_at
     if window is None:
         if view.status is None:
-            return "to the end of the file"
+            return f"to the {'last file' if view.unit == 'batch' else 'end of the file'}"
         window, end = view.status.windows_total, time.time()
-    windows = plural(window - incident.opened_window, "window")
+    count = window - incident.opened_window
+    windows = f"{count:,} {view.unit if count == 1 else PLURALS[view.unit]}"
     if end is None or incident.opened_at is None:
         return windows
     return f"{duration(end - incident.opened_at)} ({windows})"
@@ -47,6 +60,12 @@ def own_charts(panel: IncidentPanel) -> list[Comparison]:
     """Return the charts of the columns that an incident names or, if it names none of them, the first few."""
     charts, names = panel.chart_data.comparisons if panel.chart_data else (), incident_columns(panel.incident)
     return [chart for chart in charts if chart.column in names] or list(charts[:_CHARTS_IF_UNNAMED])
+
+
+def own_examples(panel: IncidentPanel) -> list[ContentExamples]:
+    """Return the examples of the text, photos and long vectors that an incident names."""
+    names = incident_columns(panel.incident)
+    return [one for one in panel.chart_data.contents if one.column in names] if panel.chart_data else []
 
 
 def silenced_columns(status: MonitorStatus, incident: Incident) -> list[str]:

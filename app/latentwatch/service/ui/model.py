@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 from latentwatch.alarms import Incident
-from latentwatch.core.chart_data import ChartData, OutlierRowView
+from latentwatch.core.chart_data import ChartData
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.status import MonitorStatus
+from latentwatch.service.ui.quality import QualityView
 from latentwatch.service.ui.timeline import Timeline
+from latentwatch.service.ui.words import Unit
 
 _Item = TypeVar("_Item")
 
@@ -54,11 +56,13 @@ class MonitorView:
         manifest: The reference's manifest, or None while the monitor is learning.
         timeline: The columns against time, or None if there is nothing to draw.
         latest: The chart data of the latest window.
+        quality: The model's quality, or None if the reference has no labels.
+        unit: What the latest verdict is about.
         history: The pages of the list of incidents. The live page has only the one that was asked for.
         closed_at: The time at which some windows closed, including the one before each panel's incident began.
         status: The status of the monitor, or None in a report.
         service_url: The address that the suggested commands use.
-        row_label: Names an example row that has no id.
+        row_label: Names an example row that has no id, from its position in the window.
         window_label: Names a window that has no time.
     """
 
@@ -70,10 +74,12 @@ class MonitorView:
     timeline: Timeline | None
     panels: Sequence[IncidentPanel]
     latest: ChartData | None
+    quality: QualityView | None = None
+    unit: Unit = "window"
     history: Sequence[Paged[Incident]]
     closed_at: Mapping[int, float | None] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     status: MonitorStatus | None = None
     service_url: str = ""
-    row_label: Callable[[ChartData, OutlierRowView], str] = lambda _, outlier: f"no. {outlier.row}"
+    row_label: Callable[[ChartData, int], str] = lambda _, row: f"no. {row}"
     window_label: Callable[[int], str] = "window {:,}".format

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from latentwatch.core.plurals import plural
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import DeploymentState
-from latentwatch.service.ui.words import ago, count_incidents, sentence
+from latentwatch.service.ui.words import PLURALS, Unit, ago, count_incidents, sentence
 
 INCIDENT_IS_GONE = "That incident is no longer kept. This page shows the monitor as it is now."
 _STALE = "No window has been judged recently, so drift would go unnoticed. Check that the traffic is still being sent."
@@ -33,6 +33,11 @@ def state_of(status: MonitorStatus) -> str:
     return status.incident.severity if status.incident else status.state.value
 
 
+def unit_of(status: MonitorStatus) -> Unit:
+    """Return what the monitor's latest verdict is about."""
+    return "batch" if status.latest and status.latest.get("sampled_rows") else "window"
+
+
 def headline(status: MonitorStatus) -> str:
     """Return a sentence or two that explain the monitor's state."""
     if status.incident:
@@ -50,7 +55,7 @@ def headline(status: MonitorStatus) -> str:
         return _STALE
     if status.latest["drift"]:
         return "The latest window drifted, but there is not enough evidence to open an incident."
-    return "The traffic looks like the reference."
+    return f"The {'latest batch' if unit_of(status) == 'batch' else 'traffic'} looks like the reference."
 
 
 def monitor_headline(status: MonitorStatus) -> str:
@@ -63,9 +68,10 @@ def monitor_headline(status: MonitorStatus) -> str:
 def key_figures(status: MonitorStatus) -> list[tuple[str, str]]:
     """Return the label and the value of each figure at the top of the monitor's page."""
     backlog = f" + {plural(status.backlog_windows, 'window')}" if status.backlog_windows else ""
+    unit = unit_of(status)
     return [
-        ("Latest window", ago(status.latest["time"]) if status.latest else "–"),
-        ("Windows judged", f"{status.windows_total - status.parked_windows_total:,}"),
+        (f"Latest {unit}", ago(status.latest["time"]) if status.latest else "–"),
+        (f"{PLURALS[unit].capitalize()} judged", f"{status.judged_windows_total:,}"),
         ("Rows", f"{status.rows_total:,}"),
         ("Rows waiting", f"{status.pending_rows:,}{backlog}"),
     ]

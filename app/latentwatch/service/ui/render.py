@@ -17,10 +17,11 @@ from markupsafe import Markup
 
 from latentwatch.alarms.silences import incident_columns
 from latentwatch.core.plurals import plural
+from latentwatch.core.quality import ERRORS, write_value
 from latentwatch.core.wording import shorten
 from latentwatch.service.store.chart_data import PERIOD_SECONDS, POINTS_IN_RING
 from latentwatch.service.store.monitor import HISTORY_WINDOWS
-from latentwatch.service.ui import figures, history_figures, incidents, presenter, timeline, words
+from latentwatch.service.ui import figures, history_figures, incidents, presenter, quality, timeline, words
 from latentwatch.service.ui.fleet import Fleet
 from latentwatch.service.ui.model import MonitorView
 
@@ -145,6 +146,10 @@ def _templates() -> jinja2.Environment:
         "incidents": incidents,
         "pending_change": presenter.pending_change,
         "history_charts": history_figures.history_charts,
+        "quality": quality,
+        "quality_figure": history_figures.quality_figure,
+        "write_value": write_value,
+        "lower_is_better": ERRORS,
         "comparison_figure": figures.comparison_figure,
         "cells": timeline.CELLS,
         "periods": PERIOD_SECONDS,

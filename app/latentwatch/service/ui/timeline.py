@@ -1,6 +1,7 @@
 """Lay out the time line, which has a strip for each column. Its sizes and levels were chosen by hand."""
 
 import math
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -53,7 +54,15 @@ class Timeline:
     def columns(self) -> list[str]:
         """List the monitored columns. Those with an incident at the end come first, and then by their darkest shade."""
         manifest = self.manifest
-        own = manifest.schema.monitored if manifest.segment == 1 and not manifest.schema.image else ()
+        schema = manifest.schema
+        own = (
+            [*(one.name for one in schema.contents), *schema.monitored]
+            if manifest.segment == 1 and not schema.image
+            else []
+        )
+        # Verdicts name a long vector as a whole, and its elements then get no strips of their own.
+        index = re.compile(r"\[\d+\]$" if schema.named else r"\d+$")
+        own = [name for name in own if index.sub("", name) not in self._cells]
         names = [name for name in dict.fromkeys([*own, *self._cells]) if name not in manifest.context]
         shades = {name: self._cells.get(name, self._judged) for name in names}
         at_end = {name: cells[-1] if cells[-1] >= SHADES.index("warning") else 0 for name, cells in shades.items()}
@@ -63,10 +72,26 @@ class Timeline:
         """Return the incidents in the stretch that name a column, or all of them."""
         return [incident for incident, names, _ in self._spans if column is None or column in names]
 
+    @property
+    def drops(self) -> list[Incident]:
+        """List the incidents in the stretch that are drops in measured quality."""
+        return [incident for incident, _, _ in self._spans if incident.kind == "performance"]
+
     def strip(self, column: str) -> Iterator[Run]:
         """Yield the runs of one column's strip."""
+        return self._runs(self._cells.get(column, self._judged))
+
+    def strip_of_drops(self) -> Iterator[Run]:
+        """Yield the runs of the strip of measured quality."""
+        shades = self._judged.copy()
+        for incident, _, cells in self._spans:
+            if incident.kind == "performance":
+                _darken(shades, cells, SHADES.index(incident.severity))
+        return self._runs(shades)
+
+    def _runs(self, shades: list[int]) -> Iterator[Run]:
         start = 0
-        for shade, cells in groupby(self._cells.get(column, self._judged)):
+        for shade, cells in groupby(shades):
             length = len(list(cells))
             yield Run(start, length, SHADES[shade], f"{self._label(start)} to {self._label(start + length)}")
             start += length

@@ -5,9 +5,13 @@ import shlex
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Literal
 
 from latentwatch.alarms import Incident
 from latentwatch.core.plurals import plural
+
+Unit = Literal["window", "batch"]
+PLURALS: dict[Unit, str] = {"window": "windows", "batch": "batches"}
 
 _UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)
 _TONES = {"critical": "bad", "ok": "good", "waiting": "quiet", "learning": "quiet"}
