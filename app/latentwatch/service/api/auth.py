@@ -13,6 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latentwatch.core.errors import BadInput
 from latentwatch.service.api.page_replies import login_reply
+from latentwatch.service.api.responses import otlp_reply
+from latentwatch.service.ingest import otlp
 
 Permission = Literal["ingest", "read", "admin", "url"]
 PERMISSIONS: tuple[Permission, ...] = "ingest", "read", "admin", "url"
@@ -69,6 +71,10 @@ class AccessGuard:
                 app = JSONResponse(refusal, 403) if granted else JSONResponse(refusal, 401, _CHALLENGE)
                 if scope["method"] == "GET" and b"text/html" in dict(scope["headers"]).get(b"accept", b""):
                     app = login_reply(_CHALLENGE, has_token=bool(granted))
+                elif otlp.PATH.fullmatch(scope["path"]):
+                    status = 403 if granted else 401
+                    app = otlp_reply(otlp.refusal(BadInput(refusal["error"]), status), status, scope)
+                    app.headers.update({} if granted else _CHALLENGE)
         await app(scope, receive, send)
 
     def _accepted(self, scope: Scope) -> tuple[Permission, ...]:

@@ -4,10 +4,14 @@ from typing import Any
 
 import msgspec
 from fastapi import Response
+from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from latentwatch.core import errors
 from latentwatch.service.api.bodies import SlowBody
+from latentwatch.service.ingest import otlp
 from latentwatch.service.ingest.limits import UnsupportedMedia
+from latentwatch.service.ingest.request import RawRequest
 
 _STATUSES = {
     errors.MalformedBody: 400,
@@ -37,3 +41,10 @@ def json_reply(document: Any, status: int = 200, headers: Any = None) -> Respons
 def refusal_reply(document: Any, status: int) -> Response:
     """Return a refusal with the headers that its status calls for."""
     return json_reply(document, status, _REFUSAL_HEADERS.get(status))
+
+
+def otlp_reply(document: Any, status: int, scope: Scope) -> Response:
+    """Return a reply or a refusal for an OpenTelemetry exporter, in the media type of its request."""
+    asked = RawRequest(b"", dict(Headers(scope=scope))).media_type
+    body, media_type = otlp.encode_reply(document, status, scope["path"], asked)
+    return Response(body, status, _REFUSAL_HEADERS.get(status), media_type)
