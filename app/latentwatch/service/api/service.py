@@ -91,6 +91,8 @@ class Service:
                 batch, extra = await read_rows(payload, handle, large=large)
                 if whole:
                     await handle.batcher.accept_batch(batch, key, extra, whole, handle.manifest.segment)
+                elif payload.row_keys:
+                    await handle.batcher.accept_new_rows(batch, payload.row_keys)
                 elif len(batch):
                     await handle.batcher.accept(batch, key, extra, large=large)
                 if len(batch):

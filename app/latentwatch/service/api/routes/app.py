@@ -14,7 +14,7 @@ from latentwatch.service.api import openapi
 from latentwatch.service.api.auth import AccessGuard, Tokens
 from latentwatch.service.api.origin_guard import OriginGuard
 from latentwatch.service.api.responses import json_reply, refusal_reply, status_of
-from latentwatch.service.api.routes import deployments, models, monitors, quality, receivers, rows, silences, ui
+from latentwatch.service.api.routes import deployments, models, monitors, otlp, quality, receivers, rows, silences, ui
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.wire_format import plain_refusal
 
@@ -35,7 +35,7 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         # Otherwise FastAPI looks for OpenTelemetry on every request, which is an eighth of the work for one row.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.router.routes[:0] = row_routes = rows.routes(service)  # They are the busiest, so they are tried first.
+    app.router.routes[:0] = row_routes = rows.routes(service) + otlp.routes(service)  # The busiest are tried first.
     app.include_router(model_routes := models.routes(service))
     for module in deployments, ui, silences, receivers, monitors, quality:
         app.include_router(module.routes(service))
@@ -49,7 +49,8 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
 
     def complete_spec() -> dict[str, Any]:
         spec = FastAPI.openapi(app)
-        return spec | {"paths": rows.operations() | spec["paths"], "components": {"schemas": openapi.COMPONENTS}}
+        paths = rows.operations() | otlp.operations() | spec["paths"]
+        return spec | {"paths": paths, "components": {"schemas": openapi.COMPONENTS}}
 
     app.openapi = complete_spec  # type: ignore[method-assign]
     return app
