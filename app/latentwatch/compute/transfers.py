@@ -9,9 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_FEW_VALUES = 4096  # Chosen by hand. For fewer, the calls to torch cost more than its aligned memory saves.
+
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Return a copy of the array on the device. For a GPU, it goes through pinned memory."""
+    if device.type == "cpu" and array.size < _FEW_VALUES:
+        return torch.from_numpy(array.copy())
     dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
     staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
     staged.numpy()[...] = array

@@ -4,6 +4,7 @@ The couplings are zuko's. `_transform` and `RealNVP.fit` rely on how zuko builds
 version, and a test compares the results with those of zuko's public interface.
 """
 
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -88,7 +89,7 @@ def _transform(coupling: Any, given: Tensor) -> Any:
 
     zuko's own forward pass indexes with a mask, which makes a GPU wait, and it does not use our faster `dense`.
     """
-    *hidden, last = (layer for layer in coupling.hyper if hasattr(layer, "weight"))
+    *hidden, last = islice(coupling.hyper, 0, None, 2)  # A ReLU lies between each two.
     for layer in hidden:
         given = dense(given, layer.weight, layer.bias, relu=True)
     parameters = dense(given, last.weight, last.bias).unflatten(1, (-1, coupling.total))

@@ -38,10 +38,11 @@ class Ranker:
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return how many bank values are below each value, and how many are not above it."""
-        below, upto = torch.empty((2, *values.shape), dtype=torch.int32)
-        tables = self._ordered, self._origin, self._density, self._starts
-        _rank(*tables, values.contiguous().numpy(), below.numpy(), upto.numpy())
-        return below, upto
+        below, upto = np.empty((2, *values.shape), np.int32)  # For a few values, NumPy's calls cost less than torch's.
+        _rank(
+            self._ordered, self._origin, self._density, self._starts, np.ascontiguousarray(values.numpy()), below, upto
+        )
+        return torch.from_numpy(below), torch.from_numpy(upto)
 
 
 @compiled

@@ -38,8 +38,9 @@ class RowConformal(Stored):
     def __call__(self, statistics: list[Statistic], rows: PreparedRows, latents: Latents) -> np.ndarray:
         """Return the p-value of each row."""
         scoring = [one for one in statistics if type(one).outlier_score is not Statistic.outlier_score]
-        return conformal_p(self._sorted, _outlier_scores(scoring, [one.row_features(rows, latents) for one in scoring]))
+        features = [one.outlier_features(rows, latents) for one in scoring]
+        return conformal_p(self._sorted, _outlier_scores(scoring, features))
 
 
 def _outlier_scores(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
-    return outlier_score(statistics, [tuple(tensor[:, None] for tensor in tensors) for tensors in features])[0]
+    return outlier_score(statistics, [tuple(tensor.unsqueeze(1) for tensor in tensors) for tensors in features])[0]

@@ -114,6 +114,10 @@ class Statistic(Stored):
         """Return how unusual each row is, roughly in nats and with shape (windows, rows), or None if unknown."""
         return None
 
+    def outlier_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
+        """Return the features that `outlier_score` needs. Override this if they cost much less than all features."""
+        return self.row_features(rows, latents)
+
     def column_attribution(self, rows: PreparedRows) -> np.ndarray | None:
         """Return, for each column, how much more usual the window would be without it, or None if unknown.
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, one_hot
 
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
+from latentwatch.detection.detectors.builtin.novelty import Anchors, choose_anchors, novelty_effect_sizes
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.rank_scores import RankedBank
 from latentwatch.detection.preprocessing.stored import stored
@@ -77,7 +77,7 @@ class EnergyStatistic(Statistic):
         whitened, energies = centred @ self.whitening, centred[:, : len(self.energy_whitening)] @ self.energy_whitening
         # The rows are scaled to about the same length, so that no far row can dominate the mean.
         directions = whitened * (whitened.square().mean(1, keepdim=True) + 0.3).rsqrt()
-        distances = [energies.square().sum(1), nearest(energies, self.anchors)]
+        distances = [energies.square().sum(1), Anchors(self.anchors).nearest(energies)]
         # A window's mean covers the other figures, but a single row needs a distance that includes them.
         if whitened.shape != energies.shape:
             distances.append(whitened.square().sum(1))

@@ -41,8 +41,13 @@ class Novelty(Statistic):
     def _ranked(self) -> RankedBank:
         return RankedBank(self.bank)
 
+    @cached_property
+    def _anchors(self) -> tuple["Anchors", "Anchors"]:
+        return Anchors(self.column_anchors), Anchors(self.latent_anchors)
+
     def _distances(self, rows: PreparedRows, latents: Latents) -> Tensor:
-        neighbours = nearest(rows.scores.T, self.column_anchors), nearest(latents.values, self.latent_anchors)
+        by_column, by_latent = self._anchors
+        neighbours = by_column.nearest(rows.scores.T), by_latent.nearest(latents.values)
         return torch.stack([latents.loss, *neighbours]).float()
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
@@ -72,11 +77,19 @@ def choose_anchors(points: Tensor, rng: np.random.Generator) -> Tensor:
     return points[torch.from_numpy(rng.permutation(len(points))[:count])]
 
 
-def nearest(points: Tensor, anchors: Tensor) -> Tensor:
-    """Return the squared distance from each point to its nearest anchor."""
-    lengths, doubled = anchors.square().sum(1), -2 * anchors
-    # Fill the result in place, since small results between the large products would fragment the heap.
-    closest, step = points.new_empty(len(points)), 512 if points.is_cpu else 1 << 17
-    for some, least in zip(points.split(step), closest.split(step), strict=True):
-        torch.amin(dense(some, doubled, lengths), 1, out=least)
-    return closest + torch.linalg.vecdot(points, points)
+class Anchors:
+    """Points that are prepared for measuring distances to them. For one row, preparing costs more than measuring."""
+
+    def __init__(self, anchors: Tensor) -> None:
+        self._doubled, self._lengths = -2 * anchors, anchors.square().sum(1)
+        self._step = 512 if anchors.is_cpu else 1 << 17
+
+    def nearest(self, points: Tensor) -> Tensor:
+        """Return the squared distance from each point to its nearest anchor."""
+        if points.shape[0] <= self._step:
+            closest = dense(points, self._doubled, self._lengths).amin(1)
+        else:  # Fill the result in place, since small results between the large products would fragment the heap.
+            closest = points.new_empty(len(points))
+            for some, least in zip(points.split(self._step), closest.split(self._step), strict=True):
+                torch.amin(dense(some, self._doubled, self._lengths), 1, out=least)
+        return closest + torch.linalg.vecdot(points, points)

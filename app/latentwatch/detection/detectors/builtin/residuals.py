@@ -14,7 +14,7 @@ from torch import Tensor
 
 from latentwatch.compute.matmul import dense
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
-from latentwatch.detection.detectors.builtin.novelty import choose_anchors, nearest, novelty_effect_sizes
+from latentwatch.detection.detectors.builtin.novelty import Anchors, choose_anchors, novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import indicator_widths, indicators
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.rank_scores import RankedBank
@@ -99,8 +99,14 @@ class Residuals(Statistic):
         widths = indicator_widths(self.preprocessor)
         numbers, *categories = dense(self._to_residuals, whitened.T).split([len(whitened) - sum(widths), *widths])
         norms = (terms.square().sum(0, keepdim=True).sqrt() for terms in categories)
-        distances = whitened.square().sum(0), nearest(whitened.T, self.anchors)
-        return torch.cat([numbers, *norms]), torch.stack(distances)
+        return torch.cat([numbers, *norms]), self._distances(whitened)
+
+    @cached_property
+    def _anchors(self) -> Anchors:
+        return Anchors(self.anchors)
+
+    def _distances(self, whitened: Tensor) -> Tensor:
+        return torch.stack([whitened.square().sum(0), self._anchors.nearest(whitened.T)])
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         residuals, distances = self._features(rows)
@@ -155,7 +161,10 @@ class Residuals(Statistic):
         return columns[[partial[columns == own].max(0).argmax() for own in range(len(self.preprocessor.names))]]
 
     def outlier_score(self, *features: Tensor) -> Tensor:
-        return features[1].mean(0) / 2
+        return features[-1].mean(0) / 2
+
+    def outlier_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
+        return (self._ranked[1].neg_log_p(self._distances(self._whiten(rows))),)
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from latentwatch.compute.transfers import constant
 from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
-from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON
+from latentwatch.detection.preprocessing.category_codes import FIRST_COMMON, MAX_COMMON
 
 _MOST_INDICATORS = 20  # This many of the most frequent values get an indicator each. The rest share one.
+_POSITIONS = (0,) * FIRST_COMMON + tuple(rank * (rank <= _MOST_INDICATORS) for rank in range(1, MAX_COMMON + 1))
 
 
 def indicator_of(codes: Tensor) -> Tensor:
     """Return the position of each code's indicator within its column. The shared indicator is at 0."""
-    position = codes - FIRST_COMMON + 1
-    return position * ((position > 0) & (position <= _MOST_INDICATORS))
+    return constant(_POSITIONS, codes.device).take(codes)
 
 
 def indicator_widths(preprocessor: Preprocessor) -> list[int]:
