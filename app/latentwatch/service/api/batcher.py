@@ -16,7 +16,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.service.ingest.batch_headers import BatchRequest
 from latentwatch.service.store import MonitorStore
 from latentwatch.service.store.deployments import is_placeholder
-from latentwatch.service.store.monitor import AppendRequest, RepeatedBatch, pack_chunks
+from latentwatch.service.store.monitor import AppendRequest, RepeatedBatch, content_sizes, pack_chunks
 
 _GROUP_VALUES = 1 << 18
 _GROUP_REQUESTS = 2000
@@ -33,7 +33,9 @@ class _Request:
 
     @property
     def values(self) -> int:
-        return self.batch.numbers.size + self.batch.categories.size
+        """Return the size of the rows, as a count of numbers of 8 bytes."""
+        contents = 0 if self.batch.contents is None else sum(content_sizes(self.batch)) // 8
+        return self.batch.numbers.size + self.batch.categories.size + contents
 
 
 class WriteBatcher:
