@@ -158,8 +158,8 @@ def follow_rows(
     first = verdict.features[0] if verdict.features else None
     if verdict.symptoms and verdict.symptoms.confounded and not verdict.gross:
         # The test is high because of the context's mix, which leaves only the incident's other columns to judge by.
-        own = set(owner.columns) - set(verdict.symptoms.confounded)
-        evidence = min(evidence, max((f.score for f in verdict.features if f.name in own), default=0.0) - _OWN_CAUSE)
+        others = set(owner.columns) - set(verdict.symptoms.confounded)
+        evidence = min(evidence, max((f.score for f in verdict.features if f.name in others), default=0.0) - _OWN_CAUSE)
     if first and not _explains(owner, first) and first.score > _OWN_CAUSE and not owner.is_wide:
         # Another cause keeps the whole-row test high, so this incident is judged by its own columns.
         own = max((feature.score for feature in verdict.features if feature.name in owner.columns), default=0.0)
