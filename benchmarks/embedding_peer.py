@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import numpy as np
 
@@ -17,8 +18,7 @@ def mmd_scores(reference, pool):
     across, among = detector.kernel(rows, known).double().mean(1), detector.kernel(rows, rows)
 
     def score(window):
-        m = len(window)
-        own = among[window][:, window] if m > 256 else detector.kernel(rows[window], rows[window])
+        m, own = len(window), among[np.ix_(window, window)]
         return float(within + (own.double().sum() - m) / (m * (m - 1)) - 2 * across[window].mean())
 
     tried = list(range(0, len(pool), len(pool) // 64))
@@ -41,11 +41,17 @@ def embedding_scores(reference, pool):
 
 
 def sentence_transformers(name):
-    """Encodes a list of texts with every default."""
+    """Encodes a list of texts with every default, and answers with the CPU time that it took."""
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(str(name), device="cpu")
-    return lambda texts: len(model.encode(texts))
+
+    def seconds(texts):
+        started = time.process_time()
+        model.encode(texts)
+        return time.process_time() - started
+
+    return seconds
 
 
 if __name__ == "__main__":
