@@ -14,7 +14,7 @@ from support.bodies import LOGGED, post, rows_total
 from .test_client import ENVIRONMENT
 
 PAGES = ROOT / "docs" / "integrations"
-ROWS_SENT = {"client": 3, "kserve": 5, "open-inference": 2, "seldon": 3, "mlflow": 3, "bulk": 4}
+ROWS_SENT = {"contents": 0, "client": 3, "kserve": 5, "open-inference": 2, "seldon": 3, "mlflow": 3, "bulk": 4}
 CALL_THE_APP = """
 from fastapi.testclient import TestClient
 with TestClient(app) as model:

@@ -129,7 +129,9 @@ def test_a_list_column_of_the_pandas_codec_is_a_vector(alone):
 )
 def test_an_unknown_content_type_and_data_that_does_not_fit_one_are_refused(request_type, input_type, cell, words):
     with pytest.raises(BadInput, match=words):
-        decode(V2, {"parameters": {"content_type": request_type}, "inputs": [typed("city", [None, cell], input_type)]})
+        decode(
+            V2, {"parameters": {"content_type": request_type}, "inputs": [typed("city", [None, cell], input_type)]}
+        ).records()
 
 
 @pytest.mark.parametrize("prefer", ["reply", "wait=10, Reply"])

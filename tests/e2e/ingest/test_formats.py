@@ -124,7 +124,7 @@ def test_a_reused_event_id_loses_no_row_and_a_reused_key_adds_none(service):
     [
         (ROWS, {"rows": [{"age": 1}]}, 422, ["error"], "column 'plan': missing"),
         (EVENTS, {"instances": ["hi"]}, 400, ["error"], "expected 2 values"),
-        (EVENTS, {"strData": "hi"}, 400, ["error"], "strData is not supported"),
+        (EVENTS, {"jsonData": "hi"}, 400, ["error"], "jsonData is not supported"),
         (V1, {"instances": [{"age": [1, 2], "plan": ["pro"]}]}, 400, ["error"], "'plan': has 1 values"),
         (V2, {"inputs": [tensor("x", [2, 2], "FP32", [1, 2, 3])]}, 400, ["error"], "needs 4 values"),
         (V2, {"inputs": [tensor("age", [2], "FP32", [1, 2])]}, 400, ["error"], "column 'plan': missing"),

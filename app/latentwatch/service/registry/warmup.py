@@ -19,6 +19,9 @@ from latentwatch.fit_options import FitOptions
 from latentwatch.service.store.deployments import LEARNING
 
 WARMUP_FILE = "learn.json"
+WHOLE_PHOTOS = (
+    "Photos must not be scaled to thumbnails."  # The schema of a monitor that is learning may have this note.
+)
 # These were chosen by hand. More rows give a better reference, but a longer wait without monitoring.
 MOST_ROWS = 1_000_000
 _DEFAULT_ROWS = 5000
@@ -46,7 +49,10 @@ class WarmupOptions(FitOptions, frozen=True, kw_only=True):
         return Manifest(
             **self.manifest_fields(),
             version=LEARNING,
-            schema=Schema(columns=tuple(Column(name, "ignored") for name in self._named_columns())),
+            schema=Schema(
+                columns=tuple(Column(name, "ignored") for name in self._named_columns()),
+                notes=(WHOLE_PHOTOS,) if self.encodes_images or "image" in self.types.values() else (),
+            ),
             vocabularies=(),
             flow=self.flow,
             flow_losses={},

@@ -13,13 +13,14 @@ from latentwatch.service.api.openapi import path_parameters, spec
 from latentwatch.service.api.responses import json_reply
 from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.open_inference import describe_inputs
+from latentwatch.service.registry.warmup import WHOLE_PHOTOS
 
 
 def routes(service: Service) -> APIRouter:
     """Return the routes that describe the service as a model server, and each monitor as a model."""
     router = APIRouter(tags=["ingest"])
 
-    described = {"schema": Schema | None, "segment": int, "order": str, "task": Task | None}
+    described = {"schema": Schema | None, "segment": int, "order": str, "task": Task | None, "whole_photos": bool}
 
     @router.get("/v1/monitors/{name}/columns", openapi_extra=spec(described))
     async def show_columns(name: str) -> Response:
@@ -29,7 +30,9 @@ def routes(service: Service) -> APIRouter:
         shown = None if handle.learning else schema.replace(columns=columns)
         if task := (manifest := handle.manifest).task:  # A sender needs only the way to read labels.
             task = msgspec.structs.replace(task, label=replace(task.label, note=""), reference={})
-        return json_reply({"schema": shown, "segment": manifest.segment, "order": manifest.order, "task": task})
+        about = {"segment": manifest.segment, "order": manifest.order, "task": task}
+        whole_photos = WHOLE_PHOTOS in schema.notes or any(column.kind == "image" for column in schema.contents)
+        return json_reply({"schema": shown, **about, "whole_photos": whole_photos})
 
     @router.get("/v2", openapi_extra=spec({"name": str, "version": str, "extensions": list[str]}))
     async def server_metadata() -> Response:
