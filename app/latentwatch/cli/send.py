@@ -58,6 +58,7 @@ class _Monitor(msgspec.Struct):
     segment: int = 1
     order: str = "time"
     task: Task | None = None
+    whole_photos: bool = False
 
 
 class Sent(NamedTuple):
@@ -101,7 +102,7 @@ def send_file(
     elif schema:
         bodies = _typed_bodies(schema, rows, read_options, order_check, task)
     else:
-        bodies = _raw_bodies(rows, read_options)
+        bodies = _raw_bodies(rows, read_options | {"as_photos": monitor.whole_photos})
     try:
         with connect(url, token) as client:
             for body in bodies:
@@ -243,7 +244,8 @@ def _raw_bodies(rows: Any, read_options: dict[str, Any]) -> Iterator[_Body]:
     with open_rows(rows, ReadOptions(**read_options)) as source:
         first = 0
         for table in source.chunks():
-            step = _rows_at_once(table.size // len(table))
+            # The files of photos are read only as they are encoded, so they go one at a time.
+            step = 1 if source.names and isinstance(table, pd.DataFrame) else _rows_at_once(table.size // len(table))
             for some in (table[start : start + step] for start in range(0, len(table), step)):
                 cells = some.to_numpy(object, na_value=None) if isinstance(some, pd.DataFrame) else some
                 names = list(map(str, some.columns)) if isinstance(some, pd.DataFrame) and has_names(some) else None
@@ -263,7 +265,7 @@ def _json_bodies(rows: list[Any], positions: np.ndarray, ids: list[str] | None =
 
 def _plain(cell: object) -> object:
     if isinstance(cell, Path):
-        return photo_bytes(cell)
+        return {"b64": photo_bytes(cell) or b"\0"}  # A file that cannot be read must not count as missing.
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     return cell.tolist() if isinstance(cell, np.generic | np.ndarray) else str(cell)
