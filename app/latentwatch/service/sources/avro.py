@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import fastavro
 import httpx
+import msgspec
 
 from latentwatch.core.errors import MalformedBody, Unavailable
 
@@ -43,7 +44,7 @@ class AvroReader:
             raise MalformedBody("the value does not follow its schema") from None
         if stream.read(1):
             raise MalformedBody("the value is longer than its schema says")
-        return record["value"]
+        return msgspec.to_builtins(record["value"], builtin_types=(bytes,))  # Times, decimals and UUIDs become text.
 
     def _load(self, schema_id: int) -> None:
         now = time.monotonic()

@@ -50,12 +50,13 @@ class KafkaClient:
             for name, value in options.items()
             if settings.options[name].value is None or _SECRET_OPTION.search(name)
         ]
-        own = {"bootstrap.servers": settings.bootstrap_servers, "group.id": settings.group_id}
+        own = {"bootstrap.servers": settings.bootstrap_servers, "group.id": settings.group_id("")}
         self._config: dict[str, Any] = _DEFAULTS | options | FIXED_OPTIONS | own | {"error_cb": self._note}
         self._errors: dict[str, float] = {}  # When each error was last logged.
         self._consumer: Any = None
         self._paused: set[int] = set()
         self._starts: Mapping[int, int] = {}
+        self._generation = ""
         self.assigned: list[int] = []
         self.rebalances = 0
         try:
@@ -92,6 +93,12 @@ class KafkaClient:
         found = self._admin.list_offsets(asked, isolation_level=level, request_timeout=_TIMEOUT_SECONDS)
         return dict(sorted((one.partition, future.result().offset) for one, future in found.items()))
 
+    def use_generation(self, generation: str) -> None:
+        """Become a new member if the position has a new generation, because librdkafka remembers a deleted topic."""
+        if generation != self._generation:
+            self.leave()
+            self._generation = generation
+
     def fetch(self, starts: Mapping[int, int], seconds: float) -> tuple[dict[int, list[Any]], dict[int, int]]:
         """Return the next messages by partition, and the offset at which each partition was seen to end.
 
@@ -99,7 +106,7 @@ class KafkaClient:
         """
         self._starts, rebalances = starts, self.rebalances
         if self._consumer is None:
-            self._consumer = Consumer(self._config)
+            self._consumer = Consumer(self._config | {"group.id": self._settings.group_id(self._generation)})
             self._consumer.subscribe([self._topic], on_assign=self._assign, on_revoke=self._revoke)
         messages: dict[int, list[Any]] = {partition: [] for partition in self.assigned}
         ends, fetched = {}, self._consumer.consume(_MOST_MESSAGES, seconds)

@@ -20,16 +20,14 @@ class PartitionBuffers:
         self._client, self._decoder = client, decoder
         self._buffers: dict[int, Messages] = {}
         self._read_under: tuple[str, int] | None = None
-        self._generation: str | None = None
 
     def fill(self, progress: Progress, manifest: Manifest, seconds: float) -> dict[int, Messages]:
         """Fetch and decode for up to `seconds`, and return the next messages of each partition."""
         client = self._client
-        if self._generation not in (None, progress.generation):
-            client.leave()  # librdkafka remembers the leaders of a topic that has been deleted.
+        client.use_generation(progress.generation)
         if self._read_under != (manifest.version, client.rebalances):
             self._buffers = {}
-        self._generation, self._read_under = progress.generation, (manifest.version, client.rebalances)
+        self._read_under = manifest.version, client.rebalances
         self._move_to(progress.offsets)
         self._pause_full_ones()
         fetched, ends = client.fetch(progress.offsets, seconds)

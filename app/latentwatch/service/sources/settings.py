@@ -80,10 +80,9 @@ class KafkaSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors
         """Return the name under which the monitor keeps this source's position, and reports on it."""
         return self.topic if self.carries == "rows" else f"{self.topic}:labels"
 
-    @property
-    def group_id(self) -> str:
-        """Return the consumer group. Each source needs its own, or two of them would divide a topic's partitions."""
-        return self.group or f"latentwatch.{self.monitor}.{self.name.replace(':', '.')}"
+    def group_id(self, token: str) -> str:
+        """Return the consumer group. `token` comes from Redis, so two deployments never divide a topic between them."""
+        return self.group or f"latentwatch.{self.monitor}.{self.name.replace(':', '.')}.{token}"
 
     def read_options(self) -> dict[str, str]:
         """Return the user's options of librdkafka, with their secrets read."""
@@ -102,7 +101,7 @@ def check_distinct(sources: tuple[KafkaSettings, ...]) -> tuple[KafkaSettings, .
     """Refuse two sources that would share a position, or the partitions of one group."""
     if len({(one.monitor, one.name) for one in sources}) < len(sources):
         raise ValueError("two sources give the same topic to the same monitor")
-    if len({(one.bootstrap_servers, one.group_id) for one in sources}) < len(sources):
+    if len({(one.bootstrap_servers, one.group_id("")) for one in sources}) < len(sources):
         raise ValueError("two sources have the same `group`; give each one its own")
     return sources
 

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from latentwatch.core.errors import BacklogFull, LatentwatchError, Unavailable, UnknownMonitor
+from latentwatch.core.logs import describe_error
 from latentwatch.data.label_ids import LABEL
 from latentwatch.service.api.monitor_cache import MonitorCache, MonitorHandle
 from latentwatch.service.sources.decoding import Decoder
@@ -93,9 +94,8 @@ class Source:
         except BacklogFull:  # The buffers fill up, which pauses their partitions.
             self._is_busy, self._moved_at = False, time.monotonic()
             await asyncio.sleep(_FETCH_SECONDS)
-        except LatentwatchError as error:
-            failure = "there is no such monitor" if isinstance(error, UnknownMonitor) else str(error)
-            self._moved_at = time.monotonic()
+        except Exception as error:  # The other sources of this process go on, whatever it is.
+            failure, self._moved_at = _describe(error), time.monotonic()
             await self._in_thread(self._buffers.wait, _RETRY_SECONDS)
         with suppress(Unavailable):
             await self._report(failure)
@@ -192,7 +192,7 @@ class Source:
 
     async def _report(self, failure: str | None) -> None:
         """Log and store how the source is doing. Another replica's report is stored only if the writer gives none."""
-        now, cause = time.monotonic(), self._client.recent_errors() or "does another deployment use the same `group`?"
+        now, cause = time.monotonic(), self._client.recent_errors() or "does something else use its `group`?"
         if not self._is_writer:
             self._moved_at = now
         elif not failure and now - self._moved_at > STALL_SECONDS:
@@ -215,3 +215,9 @@ class Source:
 
     async def _in_thread(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UnknownMonitor):
+        return "there is no such monitor"
+    return str(error) if isinstance(error, LatentwatchError) else describe_error(error)

@@ -1,6 +1,7 @@
 """Each message counts once, and in its place, on librdkafka's brokers and a real Redis."""
 
 import asyncio
+import copy
 import ctypes
 
 import numpy as np
@@ -10,9 +11,11 @@ from scipy import stats
 from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.service.registry import operations
 from latentwatch.service.registry.warmup import WarmupOptions
-from latentwatch.service.sources import partitions, source
+from latentwatch.service.sources import kafka, partitions, source
+from latentwatch.service.store import Store
 from latentwatch.service.store.connection import key
 from latentwatch.service.store.monitor import PositionMoved
+from latentwatch.service.store.sources import SourceStore
 from support.serving import cheap_reference, gauges
 from support.topics import until
 
@@ -230,3 +233,32 @@ def test_a_partition_that_nobody_delivers_is_told(run, monkeypatch):
             await topic.report(lambda report: "no replica delivers" in (report.error or ""))
 
     run(scenario)
+
+
+def test_two_deployments_each_get_the_whole_topic(run, redis_url):
+    async def scenario(topic):
+        other = copy.copy(topic)
+        other.store = Store(f"{redis_url}?db=1")
+        other.stored = SourceStore(other.store, topic.name, topic.name)
+        topic.produce(numbered(0, 9), [0, 1, 2] * 3)
+        async with topic.running(), other.running():
+            await topic.has_read(9)
+            await other.has_read(9)
+            topic.produce(numbered(9, 18), [0, 1, 2] * 3)
+            assert [(await one.has_read(18)).messages for one in (topic, other)] == [18, 18]
+        await other.store.close()
+
+    run(scenario)
+
+
+def test_a_failed_handshake_is_told_without_the_password(run, monkeypatch, caplog):
+    monkeypatch.setattr(kafka, "_TIMEOUT_SECONDS", 0.5)
+
+    async def scenario(topic):
+        async with topic.running():
+            report = await topic.report(lambda report: report.error and "SSL" in caplog.text)
+        assert "Kafka cannot be reached" in report.error
+        assert "hunter2" not in caplog.text + report.error
+
+    sasl = {"mechanism": "SCRAM-SHA-512", "username": "me", "password": "hunter2"}
+    run(scenario, options={"security.protocol": "SASL_SSL", "sasl": sasl})  # These brokers have no TLS.
