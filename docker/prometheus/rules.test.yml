@@ -150,6 +150,19 @@ tests:
           - exp_labels: *churn_warning
             exp_annotations: {summary: The windows of churn arrive faster than they are scored.}
 
+  - name: the lag of a source fires while it grows, and not while it is steady or shrinks
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_source_lag_messages{job="lw", monitor="churn", source="inference"}', values: 0+500x40}
+      - {series: 'latentwatch_source_lag_messages{job="lw", monitor="busy", source="a"}', values: 50000+1x40}
+      - {series: 'latentwatch_source_lag_messages{job="lw", monitor="draining", source="a"}', values: 90000-900x40}
+    alert_rule_test:
+      - alertname: LatentwatchSourceLagGrowing
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {job: lw, monitor: churn, source: inference, severity: warning}
+            exp_annotations: {summary: The messages of inference arrive faster than churn takes them.}
+
   - name: delivery
     interval: 1m
     input_series:

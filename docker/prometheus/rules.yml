@@ -96,6 +96,15 @@ groups:
         annotations:
           summary: "The windows of {{ $labels.monitor }} arrive faster than they are scored."
 
+      - alert: LatentwatchSourceLagGrowing
+        expr: |
+          max by (job, monitor, source) (min_over_time(latentwatch_source_lag_messages[5m]))
+          > 1000 + max by (job, monitor, source) (max_over_time(latentwatch_source_lag_messages[5m] offset 10m))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The messages of {{ $labels.source }} arrive faster than {{ $labels.monitor }} takes them."
+
       - alert: LatentwatchDeliveryFailing
         expr: |
           max by (job, receiver) (latentwatch_delivery_attempts) >= 3
