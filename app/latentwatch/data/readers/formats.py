@@ -21,6 +21,7 @@ from latentwatch.data.readers.byte_source import ByteSource, TextSource, files_i
 from latentwatch.data.readers.csv.reader import read_delimited
 from latentwatch.data.readers.images import read_images
 from latentwatch.data.readers.jsonl import looks_like_json, read_json
+from latentwatch.data.readers.lines import has_lines_of_text, read_lines
 from latentwatch.data.readers.options import ChunkReader, ReadOptions
 from latentwatch.data.readers.sheets import read_workbook
 
@@ -77,7 +78,8 @@ def _choose_reader(name: str, options: ReadOptions, cleanup: ExitStack) -> Chunk
         raise BadInput(f"it is not a {Path(name).suffix} file, or is damaged")
     text = TextSource(stored.open, options.encoding)
     is_json = not re.search(r"(?i)\.[ct]sv(\.gz)?$", name) and looks_like_json(text)
-    source = read_json(text, options) if is_json else read_delimited(text, options)
+    read = read_json if is_json else read_lines if has_lines_of_text(name, text, options) else read_delimited
+    source = read(text, options)
     if not options.encoding and not text.encoding.startswith(("ascii", "utf")):
         note = f"Read the text as {text.encoding}, which is a guess (" + option("encoding") + " overrides this)."
         source.notes[note] = None

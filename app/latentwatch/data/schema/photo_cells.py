@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_PHOTO_BYTES = 20 << 20
 MAX_PHOTO_PIXELS = 52_000_000
 PHOTO_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
+PHOTO_STARTS = b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"II*\0", b"MM\0*"  # JPEG, PNG, GIF, WebP and TIFF.
 PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"
 
 _KEPT_SIDE = 448  # A photo is never needed with a longer short side than this. It is twice what most encoders take.
