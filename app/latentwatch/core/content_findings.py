@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from latentwatch.core.findings import CONTENT, Finding
 
+UNUSABLE = "missing", "empty", "zero", "unreadable"  # A cell with one of these has nothing that could be compared.
 # These name a cause by themselves. A cause also makes rows unfamiliar, and moves groups and measures.
-PLAIN_CAUSES = "missing", "empty", "zero", "unreadable", "cut", "script", "foreign"
+PLAIN_CAUSES = *UNUSABLE, "cut", "script", "foreign"
 
 # These were chosen by hand, so that a message names the cause and not its side effects.
 _WEIGHTS = {**dict.fromkeys(PLAIN_CAUSES, 2.0), "script": 2.2, "distant": 0.5, "shrunk": 0.7}

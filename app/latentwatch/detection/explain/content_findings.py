@@ -7,14 +7,13 @@ import math
 
 import numpy as np
 
-from latentwatch.core.content_findings import clearest_content
+from latentwatch.core.content_findings import UNUSABLE, clearest_content
 from latentwatch.core.findings import Finding, Subject
 from latentwatch.detection.content.cells import State
 from latentwatch.detection.content.column import ContentColumn, Description
 from latentwatch.detection.content.shares import Share, measure_shares
 
 _CLEAR = 3.5  # A column has about a hundred shares, so a smaller rise may be chance.
-_UNUSABLE = "missing", "empty", "zero", "unreadable"
 _ALONE, _MOST_ALONE = 5.5, 5  # At most this many elements are named, each with at least this score.
 
 
@@ -42,7 +41,7 @@ def inspect_content(column: ContentColumn, window: Description) -> tuple[list[Fi
     evidence = effects / np.sqrt(1 / counts.clip(1) + 1 / reference_rows)
     found: dict[Finding, Share] = {}
     # Cells that cannot be used are worth counting, however few, if the reference has none.
-    is_broken = np.array([one.subject.symptom in _UNUSABLE for one in shares.each]) & (usual == 0) & (effects > 1e-9)
+    is_broken = np.array([one.subject.symptom in UNUSABLE for one in shares.each]) & (usual == 0) & (effects > 1e-9)
     for i in np.flatnonzero((evidence >= _CLEAR) | is_broken).tolist():
         share = shares.each[i]
         expected = 1 - usual[i] if share.subject.symptom == "shrunk" else usual[i]
