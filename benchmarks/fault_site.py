@@ -1,6 +1,7 @@
 """The deployment that faults.py puts through its faults."""
 
 import asyncio
+import itertools
 import os
 import random
 import resource
@@ -79,6 +80,18 @@ class Site:
         self.redis = server
         (link := self.folder / "next.sock").symlink_to(unquote(server.url.removeprefix("unix://")))
         link.replace(self.folder / "redis.sock")
+
+    def post(self, http: httpx.Client, rng: np.random.Generator, route: str, body: dict, request_key: str) -> None:
+        """Retry a request under its key, at each API in turn, until it is acknowledged."""
+        for port in itertools.islice(itertools.cycle(rng.permutation(self.ports)), 3000):
+            with suppress(httpx.TransportError):
+                url = f"http://127.0.0.1:{port}/v1/monitors/{route}"
+                reply = http.post(url, json=body, headers={"idempotency-key": request_key})
+                if reply.status_code not in (429, 503):
+                    reply.raise_for_status()
+                    return
+            time.sleep(0.05)
+        raise TimeoutError("a request was never acknowledged")
 
     def readiness(self) -> list[str]:
         """Return what each API answers at /readyz."""

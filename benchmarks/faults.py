@@ -1,6 +1,6 @@
 """Two API and two scorer replicas under load, through random faults. Then the books must balance by row id.
 
-`--without fencing`, `idempotency` or `rewrite` runs a copy of the package with that guard cut out, which must fail.
+`--without fencing`, `label-fencing`, `idempotency` or `rewrite` runs a copy without that guard, which must fail.
 `--s3` keeps the models in a bucket, so that the replicas share no folder. `--changes` adds changes of reference.
 `--kafka` sends the rows through Kafka, and makes every fault a kill or a rebalance.
 
@@ -33,6 +33,7 @@ import latentwatch
 from common import parser
 from fault_changes import CHANGED, KINDS, Changes
 from fault_kafka import KafkaFaults
+from fault_labels import Labels
 from fault_site import BUDGET, MONITORS, Site
 from latentwatch.backtest import replay
 from latentwatch.core.errors import Unavailable
@@ -49,6 +50,7 @@ GUARDS = {  # by file in store/: the text that is replaced, and with what
         "lua/commit.lua": (" or stored_fence ~= tonumber(fence) or state.scored ~= tonumber(first)", ""),
         "lua/renew_lease.lua": (" or claim.fence ~= tonumber(fence)", ""),
     },
+    "label-fencing": {"lua/commit_join.lua": ("(redis.call('HGET', table_key, 'token') or '') ~= token", "false")},
     "idempotency": {"lua/append.lua": ("if #seen > 0 then return seen end", "")},
     "rewrite": {"handshake.py": ("while _may_be_torn(", "while False and _may_be_torn(")},
 }
@@ -62,17 +64,8 @@ def send(site: Site, sender: int, seed: int, stop: threading.Event) -> dict[str,
             name, drifting = MONITORS[rng.integers(2)], time.monotonic() % 6 < 1.5 and not site.calm.is_set()
             rows = rng.normal([9 * drifting, 0], size=(rng.integers(1, 30), 2)).tolist()
             ids = [f"{sender}-{request}-{row}" for row in range(len(rows))]
-            for port in itertools.islice(itertools.cycle(rng.permutation(site.ports)), 3000):
-                with suppress(httpx.TransportError):
-                    url, headers = f"http://127.0.0.1:{port}/v1/monitors/{name}/rows", {"idempotency-key": ids[0]}
-                    reply = http.post(url, json={"rows": rows, "ids": ids}, headers=headers)
-                    if reply.status_code not in (429, 503):
-                        reply.raise_for_status()
-                        acknowledged[name].update(zip(ids, rows, strict=True))
-                        break
-                time.sleep(0.05)
-            else:
-                raise TimeoutError("a request was never acknowledged")
+            site.post(http, rng, f"{name}/rows", {"rows": rows, "ids": ids}, ids[0])
+            acknowledged[name].update(zip(ids, rows, strict=True))
     return acknowledged
 
 
@@ -232,6 +225,7 @@ def main() -> None:
         for name in *MONITORS, REFUSED:
             with open_repository(models).replacing(name) as place:
                 reference.save(place)
+        labels = Labels(models, asked.seed)
         if asked.without:
             cut_out(asked.without, folder / "copy")
         if asked.server:
@@ -243,6 +237,7 @@ def main() -> None:
         pool = stack.enter_context(ThreadPoolExecutor(SENDERS + 1))
         stack.callback(stop.set)
         fixed, changes = threading.Event(), Changes(site, reference, second)
+        labels.start(stack, site, stop)
         if not asked.no_problem:
             pool.submit(send_refused, site, fixed, stop)
             site.wait(lambda: problems_told(site), "the problem to be told")
@@ -279,6 +274,7 @@ def main() -> None:
             references = [changes.references[one] for one in changes.served] if name == CHANGED else [reference]
             errors += [f"{name}: {error}" for error in audit(site, references, name, acknowledged)]
             errors += [f"{name}: {error}" for error in kafka.audit(site, name)] if kafka else []
+        errors += labels.audit()
         errors += [f"{CHANGED}: {error}" for error in changes.audit()] if asked.changes else []
     print("\n".join(f"FAILED {error}" for error in errors[:20]) or "The books balance.")
     sys.exit(bool(errors))
