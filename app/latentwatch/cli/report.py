@@ -28,6 +28,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
     size, judged = manifest.window_rows, [one for one in windows if one.verdict.status == "judged"]
     source = files[0] if len(files) == 1 else f"{len(files):,} files"
     are_batches = any(one.verdict.sampled_rows is not None for one in windows)
+    names = files if are_batches else ()
 
     def draw(window: int, incident: Incident | None = None) -> ChartData | None:
         rows = None if incident and incident.kind == "performance" else backtest.rows_of(window)
@@ -63,7 +64,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
             *([] if are_batches else [("Expected by chance", f"{manifest.alpha * len(judged):.1f}")]),
         ],
         manifest=manifest,
-        timeline=Timeline(manifest, _peaks(judged), incidents, 0, len(windows)) if judged else None,
+        timeline=Timeline(manifest, _peaks(judged), incidents, 0, len(windows), window_names=names) if judged else None,
         panels=[
             IncidentPanel(one, draw(one.unusual_window, one), i < _INCIDENTS_EXPANDED) for i, one in enumerate(drawn)
         ],

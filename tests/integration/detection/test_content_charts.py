@@ -58,6 +58,13 @@ def test_unfamiliar_vectors_are_counted_and_set_beside_their_true_nearest_rows(v
     assert points[0].measures["emb"]["unfamiliar"] == pytest.approx(0.25, abs=0.02)
 
 
+def test_missing_vectors_are_counted(vectors):
+    _, _, chart_data = first_incident(
+        vectors, pd.DataFrame({"emb": mixed(list(embeddings(3 * WINDOW, 1)), [None], 0.5)})
+    )
+    assert shares(chart_data.comparisons[0])["missing"] == (0, 0.5)
+
+
 def test_a_changed_norm_is_drawn_in_its_own_units(vectors):
     _, _, chart_data = first_incident(vectors, pd.DataFrame({"emb": list(1.25 * embeddings(3 * WINDOW, 1))}))
     chart = next(one for one in chart_data.comparisons if one.name == "emb: norm")
@@ -86,10 +93,14 @@ def test_cut_texts_are_shown_in_the_chart_data_and_nowhere_else(texts):
     assert "private" not in repr((chart_data, run.incidents, run.window_documents(), points))
 
 
-def test_empty_texts_are_counted(texts):
-    _, _, chart_data = first_incident(texts, pd.DataFrame({"prompt": mixed(prompts(3 * WINDOW, 1), [" "], 0.25)}))
-    assert shares(chart_data.comparisons[0])["empty"] == (0, 0.25)
-    assert [(one.row % 4, one.note, one.shown) for one in chart_data.contents[0].rows] == [(0, "empty", None)] * 5
+@pytest.mark.parametrize("detector", ["auto", "ddks"])
+def test_empty_texts_are_counted_and_listed(texts, detector):
+    if detector != "auto":  # Its incidents come from the whole-row test, and have no finding of their own about text.
+        options = {"detector": detector, "flow": "identity", "types": {"prompt": "text"}, "encoder": "none"}
+        texts = latentwatch.fit(pd.DataFrame({"prompt": prompts(600, 0)}), window=WINDOW, **options)
+    _, _, chart_data = first_incident(texts, pd.DataFrame({"prompt": mixed(prompts(3 * WINDOW, 1), [" "], 0.5)}))
+    assert shares(chart_data.comparisons[0])["empty"] == (0, 0.5)
+    assert [(one.row % 2, one.note, one.shown) for one in chart_data.contents[0].rows] == [(0, "empty", None)] * 5
 
 
 def test_dark_photos_have_thumbnails():

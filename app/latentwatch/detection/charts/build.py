@@ -15,6 +15,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.detection.charts.columns import Columns
 from latentwatch.detection.charts.comparisons import compare, in_slice, slice_masks
 from latentwatch.detection.charts.content_examples import content_examples
+from latentwatch.detection.charts.contents import SHARES
 from latentwatch.detection.charts.examples import example_rows
 from latentwatch.detection.reference import Reference
 
@@ -47,6 +48,7 @@ def build_chart_data(
         content = columns.content(feature.name)
         found = (*(incident.findings if incident else ()), *verdict.findings)
         own = [one for one in found if one.subject.column == feature.name]
+        own.sort(key=lambda one: one.subject.symptom not in SHARES)  # The others say only that something has changed.
         comparisons += content.compare(feature, own, fill=incident is None)
         if own and (examples := content_examples(content, columns.items, own[0])):
             contents.append(examples)

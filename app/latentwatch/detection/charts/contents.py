@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from latentwatch.core.chart_data import Bar, Comparison
-from latentwatch.core.content_wording import content_phrase
 from latentwatch.core.findings import CONTENT, Finding, Subject
 from latentwatch.core.results import Feature
-from latentwatch.core.wording import shorten
+from latentwatch.core.wording import describe, shorten
 from latentwatch.detection.charts.numbers import Numbers
 from latentwatch.detection.content.column import ContentColumn, Description
 from latentwatch.detection.content.shares import Share, measure_shares
 
 _CHARTS = 3
 _BARS = 6
+SHARES = *CONTENT, "missing"  # These symptoms are counted in the rows of a content column.
 STATES = {
     "unfamiliar": "unfamiliar",
     "foreign": "other language",
@@ -44,8 +44,8 @@ class Content:
 
     def compare(self, feature: Feature, findings: Sequence[Finding], *, fill: bool) -> list[Comparison]:
         """Return a chart for each finding, unless one chart shows several. `fill` adds the column's usual charts."""
-        own = [one for one in findings if one.subject.symptom in (*CONTENT, "missing")]
-        wanted = [(one.subject, content_phrase(one)) for one in own]
+        own = [one for one in findings if one.subject.symptom in SHARES]
+        wanted = [(one.subject, describe([one])) for one in own]
         if fill or not own:
             wanted += [(subject, "") for subject in self._overview()]
         charts: dict[str, Comparison] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from latentwatch.core.plurals import plural
 from latentwatch.service.status import Health, MonitorStatus
 from latentwatch.service.store.deployments import DeploymentState
+from latentwatch.service.ui import incidents
 from latentwatch.service.ui.words import PLURALS, Unit, ago, count_incidents, sentence
 
 INCIDENT_IS_GONE = "That incident is no longer kept. This page shows the monitor as it is now."
@@ -41,7 +42,7 @@ def unit_of(status: MonitorStatus) -> Unit:
 def headline(status: MonitorStatus) -> str:
     """Return a sentence or two that explain the monitor's state."""
     if status.incident:
-        return status.incident.summary
+        return incidents.change(status.incident)
     if status.state is Health.DEGRADED:
         return " ".join(sentence(problem.message) for problem in status.problems)
     if status.state is Health.LEARNING and (progress := status.learning):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from latentwatch.alarms import Incident
 from latentwatch.alarms.silences import incident_columns
 from latentwatch.core.points import Point
+from latentwatch.core.wording import shorten
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.ui.words import clock
 
@@ -21,6 +22,7 @@ SHADES = "empty", "usual", "changed", "far", "warning", "critical"  # A cell get
 _USUAL = SHADES.index("usual")
 _SCORES = 4.5, 10  # A column has changed from the first of these scores on, and has changed far from the second.
 _TICKS = 5
+_NAME_LENGTH = 24
 
 
 class Run(NamedTuple):
@@ -41,6 +43,7 @@ class Timeline:
         incidents: The monitor's incidents. Those outside the stretch are ignored.
         start: The number of the stretch's first window or, if `by_time`, the time at which it starts.
         end: The number after its last window, or the time at which it ends.
+        window_names: The name of each window, if the windows are files.
     """
 
     manifest: Manifest
@@ -49,6 +52,7 @@ class Timeline:
     start: float
     end: float
     by_time: bool = False
+    window_names: Sequence[str] = ()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -105,8 +109,16 @@ class Timeline:
         )
         return "".join(steps), round(1 - threshold / top, 3)
 
+    @property
+    def has_few_windows(self) -> bool:
+        """Say whether there are so few windows that each gets a label of its own."""
+        return not self.by_time and self.end - self.start <= _TICKS + 2
+
     def ticks(self) -> list[str]:
         """Return the labels of evenly spaced places on the axis, from its start to its end. Repeats are empty."""
+        if self.has_few_windows:
+            count = int(self.end - self.start)
+            return [self._label((2 * place + 1) * CELLS // (2 * count)) for place in range(count)]
         labels = [self._label(CELLS * tick // (_TICKS - 1)) for tick in range(_TICKS)]
         return [one if tick in (0, _TICKS - 1) or labels.count(one) == 1 else "" for tick, one in enumerate(labels)]
 
@@ -164,6 +176,8 @@ class Timeline:
         if self.by_time:
             return clock(place, _pattern(self.end - self.start))
         point = self.points[min(bisect_left(self.points, int(place), key=lambda one: one.window), len(self.points) - 1)]
+        if self.window_names:
+            return shorten(self.window_names[point.window], _NAME_LENGTH)
         seconds = abs((self.points[-1].time or 0) - (self.points[0].time or 0))
         return (seconds >= _TICKS and clock(point.time, _pattern(seconds))) or f"window {point.window:,}"
 
