@@ -91,7 +91,11 @@ class KafkaClient:
         # The end includes open transactions, so that the other partitions wait for their messages.
         level = IsolationLevel.READ_UNCOMMITTED
         found = self._admin.list_offsets(asked, isolation_level=level, request_timeout=_TIMEOUT_SECONDS)
-        return dict(sorted((one.partition, future.result().offset) for one, future in found.items()))
+        offsets = dict(sorted((one.partition, future.result().offset) for one, future in found.items()))
+        # If a broker goes away during the request, librdkafka reports no error, and gives its partitions -1001.
+        if min(offsets.values()) < 0:
+            raise Unavailable("Kafka cannot be reached (a partition's leader did not answer)")
+        return offsets
 
     def use_generation(self, generation: str) -> None:
         """Become a new member if the position has a new generation, because librdkafka remembers a deleted topic."""

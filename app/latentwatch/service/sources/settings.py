@@ -27,7 +27,7 @@ def _flatten(table: Any, prefix: str = "") -> Any:
     """Join the parts of dotted keys, which TOML nests unless they are in quotes. Numbers and booleans become text."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         if isinstance(value, dict) and set(value) not in _SECRET_FORMS:
             flat |= _flatten(value, f"{prefix}{name}.")

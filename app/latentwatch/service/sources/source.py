@@ -107,6 +107,8 @@ class Source:
         is_due = time.monotonic() - self._asked_at >= (_ASK_SECONDS if self._is_writer else _REPEAT_SECONDS)
         if is_due or progress is None or self._topic is None or progress.offsets.keys() != self._topic.ends.keys():
             followed = follow_topic(progress, await self._ask_brokers(), self._settings.start)
+            if progress and followed.generation != progress.generation:  # This may read messages again, so ask twice.
+                followed = follow_topic(progress, await self._ask_brokers(), self._settings.start)
             if followed != progress:
                 await self._stored.move(self._position(position, followed), version)
                 if progress and progress.generation != followed.generation:
