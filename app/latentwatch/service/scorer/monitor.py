@@ -113,7 +113,13 @@ class Scorer:
         return error is None
 
     async def _score(self, lease: Lease) -> None:
-        reference, verdicts = await self._reference_for(lease), lease.verdicts
+        try:
+            reference = await self._reference_for(lease)
+        except Unavailable:  # The bucket is down. That is no fault of these windows, so it must not get them parked.
+            self._resume_at = time.monotonic() + _RELOAD_SECONDS
+            await self._queue.release(lease, is_untried=True)
+            raise
+        verdicts = lease.verdicts
         batches: dict[int, Batch] = {}
         if lease.must_park:
             log.error("%s: window %d is parked, because scorers keep failing on it", self._name, lease.first)

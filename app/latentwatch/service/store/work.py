@@ -165,18 +165,17 @@ class WorkQueue:
         """Extend the lease. Return False if it has passed to another scorer."""
         return await self._renew(lease, self._config.lease)
 
-    async def release(self, lease: Lease) -> None:
-        """End the lease at once. This counts as a try, as an expired lease does."""
-        await self._renew(lease, 0)
+    async def release(self, lease: Lease, *, is_untried: bool = False) -> None:
+        """End the lease at once. This counts as a try, as an expired lease does, unless its windows are untried."""
+        await self._renew(lease, 0, is_untried=is_untried)
 
     async def save_verdicts(self, lease: Lease, verdicts: Sequence[Verdict]) -> None:
         """Store the verdicts, for the scorer that commits the windows before these."""
         await self._renew(lease, 0, encode_verdicts(verdicts))
 
-    async def _renew(self, lease: Lease, seconds: float, verdicts: bytes = b"") -> bool:
-        claim = lease.epoch, lease.first, lease.fence
-        keys = "state claims verdicts"
-        return bool(await self._store.run("renew_lease", self.name, keys, *claim, _ms(seconds), verdicts))
+    async def _renew(self, lease: Lease, seconds: float, verdicts: bytes = b"", *, is_untried: bool = False) -> bool:
+        arguments = lease.epoch, lease.first, lease.fence, _ms(seconds), verdicts, int(is_untried)
+        return bool(await self._store.run("renew_lease", self.name, "state claims verdicts", *arguments))
 
     async def commit(self, lease: Lease, alarm_run: AlarmRun, predictions: Predictions | None = None) -> bool:
         """Store the verdicts and their events. Return False if the lease was out of date and nothing changed."""
