@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from latentwatch.core.errors import BacklogFull, BadReference, LatentwatchError, Unavailable
+from latentwatch.core.errors import BacklogFull, BadReference, Unavailable
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.gate.messages import LENGTH, Load, Reply, Score, frame
@@ -28,7 +28,8 @@ WAIT_SECONDS = 0.5  # A call waits this long for its turn.
 LOAD_WAIT_SECONDS = 45  # It waits this long for a reference to load. Common clients give up after 60 s.
 MOST_CALLS = 256
 _GROUP_SIZE = 1 << 13  # In the unit of `Schema.row_size`: one photo, 64 texts, or 800 rows of ten columns.
-_STUCK_SECONDS = {Score: 120, Load: 600}  # After this long, the process is replaced.
+# A process that takes longer than these is stuck, and is replaced. Each text or photo adds to the time for scoring.
+_LOAD_SECONDS, _SCORE_SECONDS, _CELL_SECONDS = 600, 45, 0.5
 _RELOAD_SECONDS = 5  # A reference that failed to load is tried again after this long.
 
 _decode = msgspec.msgpack.Decoder(Reply).decode
@@ -41,7 +42,7 @@ class _Call:
     answer: asyncio.Future[list[float]]
     arrived: float = field(default_factory=time.monotonic)
 
-    def fail(self, error: LatentwatchError) -> None:
+    def fail(self, error: Exception) -> None:
         if not self.answer.done():
             self.answer.set_exception(error)
 
@@ -112,7 +113,7 @@ class CallQueue:
                 if not self.has_loaded(manifest.version):
                     await self._load(manifest.version)
                 await self._score(group := self._take(manifest, _GROUP_SIZE), manifest.segment)
-            except LatentwatchError as error:
+            except Exception as error:  # No caller may be left waiting, whatever went wrong.
                 for call in group or self._take(manifest, math.inf):
                     call.fail(error)
 
@@ -131,7 +132,7 @@ class CallQueue:
         self._is_loading = True
         try:
             folders = await asyncio.to_thread(lambda: [str(one.absolute()) for one in self._folders_of(version)])
-            if error := (await self._exchange(Load(version, folders))).error:
+            if error := (await self._exchange(Load(version, folders), _LOAD_SECONDS)).error:
                 if (version, error) != (failed, reason):
                     log.error("%s: the gate cannot load the reference: %s", self._name, error)
                 self._failure = version, error, time.monotonic() + _RELOAD_SECONDS
@@ -147,7 +148,9 @@ class CallQueue:
         if batches := [call.rows for call in group if len(call.rows)]:
             self._scoring_since = time.monotonic()
             try:
-                reply = await self._exchange(Score(Batch.join(batches).pack()))
+                rows = Batch.join(batches)
+                seconds = _SCORE_SECONDS + (0 if rows.contents is None else _CELL_SECONDS * rows.contents.size)
+                reply = await self._exchange(Score(rows.pack()), seconds)
             finally:
                 self._scoring_since = None
             if reply.error:
@@ -159,14 +162,14 @@ class CallQueue:
             if not call.answer.done():
                 call.answer.set_result(own)
 
-    async def _exchange(self, request: Load | Score) -> Reply:
+    async def _exchange(self, request: Load | Score, seconds: float) -> Reply:
         try:
             if self._streams is None or self._streams[0].at_eof():
                 self.close()
                 self._streams = await self._process.connect()
             reader, writer = self._streams
             writer.write(frame(request))
-            async with asyncio.timeout(_STUCK_SECONDS[type(request)]):
+            async with asyncio.timeout(seconds):
                 return _decode(await reader.readexactly(*LENGTH.unpack(await reader.readexactly(LENGTH.size))))
         except (OSError, EOFError, RuntimeError) as error:  # uvloop raises RuntimeError for a closed connection.
             if isinstance(error, TimeoutError):

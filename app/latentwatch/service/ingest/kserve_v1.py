@@ -14,7 +14,7 @@ from latentwatch.data.schema.text_cells import MESSAGES, is_conversation
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.files import BareCell
 from latentwatch.service.ingest.json_schema import EXAMPLE_ROW, ROWS, object_of
-from latentwatch.service.ingest.payload import Array, Payload, RowList, check_names
+from latentwatch.service.ingest.payload import Array, Payload, RowList, are_lists_of_values, check_names
 from latentwatch.service.ingest.request import RawRequest, parse_json
 from latentwatch.service.ingest.wire_format import WireFormat
 
@@ -47,6 +47,9 @@ class Instances(Payload):
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
         return _as_rows(self.given, schema).batch(schema)
+
+    def _holds_only_pixels(self) -> bool:
+        return isinstance(self.given, list) and are_lists_of_values(self.given)
 
 
 def _as_rows(given: list[Any] | dict[str, Any], schema: Schema | None) -> Payload:

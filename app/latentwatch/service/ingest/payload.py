@@ -89,7 +89,7 @@ class RowList(Payload):
         return batch_from_rows(schema, readable_rows(schema, self.rows), self.ids)
 
     def _holds_only_pixels(self) -> bool:
-        return all(isinstance(row, list) and len(row) > 1 for row in self.rows)
+        return are_lists_of_values(self.rows)
 
 
 @dataclass(slots=True)
@@ -172,6 +172,11 @@ class Columns(Payload):
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
         _check_values(len(self.columns[0]), schema)
         return batch_from_columns(schema, self.names, self.columns)
+
+
+def are_lists_of_values(rows: list[Any]) -> bool:
+    """Tell whether each row is a list of several numbers or lists. No such row stands for an image file."""
+    return all(isinstance(row, list) and len(row) > 1 and not isinstance(row[0], dict) for row in rows)
 
 
 def _check_values(rows: int, schema: Schema) -> None:
