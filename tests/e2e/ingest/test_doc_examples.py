@@ -15,6 +15,8 @@ from .test_client import ENVIRONMENT
 
 PAGES = ROOT / "docs" / "integrations"
 ROWS_SENT = {"contents": 0, "client": 3, "kserve": 5, "open-inference": 2, "seldon": 3, "mlflow": 3, "bulk": 4}
+TESTED_ELSEWHERE = "kafka", "opentelemetry"  # These need a service of their own.
+RUN_HERE = [page for page in sorted(PAGES.glob("*.md")) if page.stem not in TESTED_ELSEWHERE]
 CALL_THE_APP = """
 from fastapi.testclient import TestClient
 with TestClient(app) as model:
@@ -43,7 +45,7 @@ def run_examples(page, service):
 
 @pytest.mark.parametrize(
     ("page", "rows"),
-    [*((page, ROWS_SENT[page.stem]) for page in sorted(PAGES.glob("*.md"))), (ROOT / "client" / "README.md", 1)],
+    [*((page, ROWS_SENT[page.stem]) for page in RUN_HERE), (ROOT / "client" / "README.md", 1)],
     ids=lambda value: getattr(value, "stem", ""),
 )
 def test_a_pages_examples_deliver_their_rows(service, page, rows):
