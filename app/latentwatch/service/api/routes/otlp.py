@@ -12,6 +12,8 @@ from latentwatch.service.api.service import Service
 from latentwatch.service.ingest import otlp
 from latentwatch.service.ingest.backpressure import WeightedSemaphore
 from latentwatch.service.ingest.handler import IngestHandler, RequestContext
+from latentwatch.service.ingest.json_schema import BYTES
+from latentwatch.service.ingest.otlp_records import PROTOBUF
 from latentwatch.service.ingest.request import RawRequest
 from latentwatch.service.ingest.wire_format import Receipt
 
@@ -35,6 +37,8 @@ def operations() -> dict[str, Any]:
     described = {path: operation(path, one) for one in otlp.FORMATS for path in one.paths}
     for one in described.values():
         one["parameters"] = [parameter for parameter in one["parameters"] if parameter["in"] == "path"]
+        for response in one["responses"].values():
+            response["content"] = response["content"] | {PROTOBUF: {"schema": BYTES}}
     return {path: {"post": one} for path, one in described.items()}
 
 
