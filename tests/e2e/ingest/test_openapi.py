@@ -19,6 +19,7 @@ parameters = {"path.name" = "doomed"}
 HOOKS = """
 import schemathesis
 schemathesis.serializer.alias(["application/zip", "application/x-npy"], "application/octet-stream")
+schemathesis.serializer.alias("application/x-protobuf", "application/octet-stream")
 schemathesis.serializer.alias(["application/x-ndjson", "text/csv"], "text/plain")
 """
 
