@@ -10,9 +10,9 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
-from common import ROOT, as_time, bent_rows, fill_page, parser
 
 import latentwatch
+from common import ROOT, as_time, bent_rows, fill_page, parser
 from latentwatch.service.runtime.harness import LocalService
 
 ROUNDS, WARM_UP = 300, 50

@@ -9,9 +9,9 @@ from typing import Any
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema import Schema
+from latentwatch.data.schema.photo_cells import PHOTO_STARTS
 from latentwatch.data.schema.text_cells import MESSAGES
 
-PHOTO_STARTS = b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"II*\0", b"MM\0*"  # JPEG, PNG, GIF, WebP and TIFF.
 _BASE64_STARTS = b"/9j/", b"iVBORw0KGgo", b"R0lGOD", b"UklGR", b"data:image/"
 
 

@@ -9,8 +9,9 @@ from python_multipart import FormParser
 from python_multipart.multipart import Field, File, parse_options_header
 
 from latentwatch.core.errors import BadInput, MalformedBody
-from latentwatch.data.request_cells import PHOTO_STARTS, cell_of_bytes, takes_photos
+from latentwatch.data.request_cells import cell_of_bytes, takes_photos
 from latentwatch.data.schema import Batch, Schema
+from latentwatch.data.schema.photo_cells import PHOTO_STARTS
 from latentwatch.service.ingest import limits
 from latentwatch.service.ingest.payload import Payload, RowList, check_names
 from latentwatch.service.ingest.request import RawRequest

@@ -12,13 +12,14 @@ import pytest
 from latentwatch.core.errors import BadInput, MalformedBody, TooLarge
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.photo_cells import decode_photo
+from latentwatch.data.sources import load_table
 from latentwatch.service.ingest import cloudevents, kserve_v1, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.executor import _read_batch
 from latentwatch.service.ingest.request import RawRequest
-from latentwatch.service.registry.learned_contents import with_contents
+from latentwatch.service.registry.learned_contents import as_source, with_contents
 from latentwatch.service.registry.warmup import WarmupOptions, decode_raw_rows, encode_raw_rows, training_rows
 from latentwatch.service.store.monitor import pack_chunks
-from support.contents import photo_file, pixels
+from support.contents import photo_file, pixels, prompts
 
 PHOTOS, TEXTS = Schema(columns=(Column("photo", "image"),)), Schema(columns=(Column("prompt", "text"),))
 MIXED = Schema(columns=(Column("photo", "image"), Column("site", "category"), Column("age", "number")))
@@ -195,3 +196,28 @@ def test_chunks_are_cut_by_their_bytes():
     chunks = pack_chunks(Batch(np.empty((5, 0)), np.empty((5, 0), object), contents=cells))
     assert [rows for rows, _ in chunks] == [3, 1, 1]
     assert Batch.join([Batch.unpack(packed) for _, packed in chunks]).contents.tolist() == cells.tolist()
+
+
+def test_a_monitor_of_pixels_keeps_the_neighbours_of_a_damaged_file():
+    batch = read(native, form([("file", PNG[:50]), ("file", PNG)]), PIXELS)
+    assert batch.numbers.tolist() == [[0] * 192, pixels(0, 8, 8).ravel().tolist()]
+
+
+@pytest.mark.parametrize(
+    ("lines", "shape"),
+    [
+        (prompts(50, 0), (50, 1)),
+        (["note,age", *(f"{text.replace(',', '')},41" for text in prompts(50, 0))], (50, 2)),
+        (["city", *["Paris", "New York", "Rome"] * 10], (30, 1)),
+    ],
+    ids=["sentences", "table", "categories"],
+)
+def test_a_txt_file_has_a_text_on_each_line_unless_it_is_a_table(tmp_path, lines, shape):
+    (tmp_path / "rows.txt").write_text("\n".join(lines))
+    assert load_table(tmp_path / "rows.txt").shape == shape
+
+
+def test_photos_that_no_option_names_are_learned_as_pixels():
+    raw = encode_raw_rows(native.decode(form([("file", one) for one in (PNG, PNG[:50], PNG)])).records(), None)
+    with as_source(with_contents(training_rows(raw), WarmupOptions())) as source:
+        assert load_table(source).tolist() == [pixels(0, 8, 8).tolist()] * 2
