@@ -19,7 +19,7 @@ from typing import IO
 import msgspec
 import numpy as np
 
-from latentwatch.core.errors import BadInput, Unavailable
+from latentwatch.core.errors import BadInput, TooLarge, Unavailable
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.photo_cells import photo_bytes
 from latentwatch.data.task import labels_as_text
@@ -30,6 +30,8 @@ SAMPLE_BYTES = 20 << 20  # This is the size as JSON.
 _SLACK = 1.25  # A batch that exceeds the limits by no more than this factor is kept whole. So is a sample, therefore.
 _NUMBER_BYTES, _CELL_BYTES, _ID_BYTES = 24, 7, 16  # A float, any other cell and an id take about this much as JSON.
 _SPOOLED_BYTES = 64 << 20  # Beyond this size, the rows wait in a temporary file.
+_FILES_AT_ONCE = 2  # The photos of this many rows are read at a time. Each may have 20 MiB.
+_FEWEST_SAMPLED = 16  # A smaller sample of a larger batch would call nearly any batch healthy.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,7 @@ def sample_batch(chunks: Iterable[Batch], segment: int = 1) -> BatchSample:
         with closing(sqlite3.connect("")) as database, tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE items (key INTEGER)")
             total = size = 0
-            for chunk in chunks:
+            for chunk in _with_files_read(chunks):
                 total, size = total + len(chunk), size + _json_size(chunk)
                 database.executemany("INSERT INTO items VALUES (?)", zip(_sort_keys(chunk, segment).tolist()))
                 labels = None if chunk.labels is None else labels_as_text(chunk).tolist()
@@ -65,6 +67,11 @@ def sample_batch(chunks: Iterable[Batch], segment: int = 1) -> BatchSample:
                 raise BadInput(f"a batch needs at least {segment:,} rows" if total else "there are no rows")
             most = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES * items // size))
             count = items if items <= _SLACK * most else most
+            if count < min(items, _FEWEST_SAMPLED):
+                raise TooLarge(
+                    f"the rows are too large for a batch, whose sample of {SAMPLE_BYTES >> 20} MiB would hold only "
+                    f"{count * segment:,} of them; check or send them as ordinary rows, which are cut into windows"
+                )
             is_taken = ((rank * count + items // 2) % items < count for rank in range(items))
             in_order = database.execute("SELECT rowid - 1 FROM items ORDER BY key, rowid")
             taken = np.random.default_rng(0).permutation([item for (item,) in compress(in_order, is_taken)])
@@ -98,12 +105,21 @@ def _read_back(spool: IO[bytes], positions: np.ndarray) -> Iterator[Batch]:
         start += len(chunk)
 
 
+def _with_files_read(chunks: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield the rows with each photo's path replaced by its bytes. A chunk that has paths is cut into small pieces."""
+    read = np.frompyfunc(lambda cell: photo_bytes(cell) if isinstance(cell, Path) else cell, 1, 1)
+    for chunk in chunks:
+        if chunk.contents is None or not any(isinstance(cell, Path) for cell in chunk.contents.flat):
+            yield chunk
+            continue
+        for start in range(0, len(chunk), _FILES_AT_ONCE):
+            piece = chunk[start : start + _FILES_AT_ONCE]
+            yield replace(piece, contents=read(piece.contents))
+
+
 def _words(chunk: Batch) -> np.ndarray:
     """Return the cells that are not numbers, with shape (rows, columns)."""
-    if chunk.contents is None:
-        return chunk.categories
-    read = np.frompyfunc(lambda cell: photo_bytes(cell) if isinstance(cell, Path) else cell, 1, 1)
-    return np.column_stack([chunk.categories, read(chunk.contents)])
+    return chunk.categories if chunk.contents is None else np.column_stack([chunk.categories, chunk.contents])
 
 
 def _json_size(chunk: Batch) -> int:

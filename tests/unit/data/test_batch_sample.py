@@ -92,3 +92,31 @@ def test_a_sorted_file_is_noticed_and_a_fault_that_begins_midway_is_not(churn, a
     for chunk in in_chunks(batch_from(churn.manifest.schema, arrange(customers(10_000, seed=1))), 777):
         check.add(chunk)
     assert check.column() == column
+
+
+def photos(folder, count, size):
+    paths = [folder / f"{number}.jpg" for number in range(count)]
+    for number, path in enumerate(paths):
+        path.write_bytes(np.random.default_rng(number).bytes(size))
+    return Batch(np.empty((count, 0)), np.empty((count, 0), object), contents=np.array(paths, object)[:, None])
+
+
+def test_a_folder_of_photos_is_sampled_without_holding_its_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_sample, "_SPOOLED_BYTES", 1000)
+    monkeypatch.setattr(batch_sample, "SAMPLE_BYTES", 500_000)
+    rows = photos(tmp_path, 400, 10_000)
+    tracemalloc.start()
+    sample = sample_batch([rows])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e6, "the files alone take 4 MB"
+    assert sample.rows.pack() == rows[sample.positions].pack()
+    assert digest_of(sample) == digest_of(sample_batch([Batch.unpack(rows.pack())]))
+
+
+def test_photos_that_are_too_large_for_a_useful_sample_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_sample, "SAMPLE_BYTES", 50_000)
+    rows = photos(tmp_path, 40, 10_000)
+    with pytest.raises(BadInput, match="would hold only 3 of them"):
+        sample_batch([rows])
+    assert len(sample_batch([rows[:3]]).rows) == 3
