@@ -7,6 +7,7 @@ from PIL import Image
 
 import latentwatch
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.alarms.silences import incident_columns
 from latentwatch.backtest import join_backtests, replay, replay_batches
 from latentwatch.cli.check import check_files
 from latentwatch.core.errors import BadInput
@@ -73,6 +74,17 @@ def test_each_cause_has_its_own_incident_until_a_batch_lacks_it(churn):
     one = nulls(HEALTHY, 0.2, "age")
     run = judged(churn, one.assign(weight=one.weight * 1.6), one, HEALTHY.assign(age=HEALTHY.age * 12), HEALTHY)
     assert sorted(changes(run)) == [("age", "critical", 0, 2), ("age", "critical", 2, 3), ("weight", "critical", 0, 1)]
+
+
+def test_an_incident_names_every_column_so_that_a_silence_of_some_hides_no_other():
+    def table(rows, seed):
+        return pd.DataFrame(np.random.default_rng(seed).normal(size=(rows, 8)), columns=list("abcdefgh"))
+
+    reference = latentwatch.fit(table(500, 0), order="shuffle", flow="whiten", projections=10, window=50)
+    six, seven = (nulls(table(500, 1), 0.3, *columns) for columns in ("abcdef", "abcdefg"))
+    run = judged(reference, six, six, seven, seven, six)
+    named = [(one.opened_window, "".join(sorted(incident_columns(one)))) for one in run.incidents]
+    assert named == [(0, "abcdef"), (2, "abcdefg")]
 
 
 def test_a_small_change_warns_and_pages_once_it_jumps(churn):

@@ -12,6 +12,7 @@ from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.rule import MAX_OPEN, AlarmUpdate, reset, update_alarm
 from latentwatch.alarms.state import AlarmState, Incident, OpenFinding, OpenIncident, ScoredWindow
 from latentwatch.alarms.steps import MATERIAL_EFFECT
+from latentwatch.core.content_findings import UNUSABLE
 from latentwatch.core.findings import Finding
 from latentwatch.core.results import Cause
 
@@ -52,7 +53,8 @@ def _after_batch(
                 replace(owner.incident, resolved_window=scored.window, resolved_at=scored.time, ending="recovered")
             )
     for number, cause in enumerate(causes):
-        is_known = any(_is_same(owner, cause) and not _is_worse(owner, cause) for owner in before)
+        owners = [owner for owner in before if _is_same(owner, cause)]
+        is_known = any(not _is_worse(owner, cause) for owner in owners) and not _has_spread(owners, cause)
         if not is_known and sum(one.incident.severity == cause.severity for one in lasting) < MAX_OPEN[cause.severity]:
             lasting.append(_open(cause, scored, f"{prefix}{scored.window}{f'-{number + 1}' if number else ''}"))
             changes.append(lasting[-1].incident)
@@ -66,7 +68,7 @@ def _is_same(owner: OpenIncident, cause: Cause) -> bool:
 
 def _kind(finding: Finding) -> tuple[str, str]:
     """Return a finding's column and its kind of fault. One fault may show different symptoms in different batches."""
-    return finding.subject.column, "missing" if finding.subject.symptom == "missing" else "values"
+    return finding.subject.column, "missing" if finding.subject.symptom in UNUSABLE else "values"
 
 
 def _is_worse(owner: OpenIncident, cause: Cause) -> bool:
@@ -77,9 +79,17 @@ def _is_worse(owner: OpenIncident, cause: Cause) -> bool:
     return is_direct(cause.findings[0]) or cause.effect >= max(earlier + MATERIAL_EFFECT, _SUDDEN * earlier)
 
 
+def _has_spread(owners: list[OpenIncident], cause: Cause) -> bool:
+    """Say whether a cause has broken a column that none of its incidents names."""
+    named = {column for owner in owners for column in owner.columns}
+    return any(
+        is_direct(one) and one.severity == "critical" and one.subject.column not in named for one in cause.findings
+    )
+
+
 def _open(cause: Cause, scored: ScoredWindow, incident_id: str) -> OpenIncident:
     """Make the incident of a cause. Its one tracked finding has the cause's latest effect as its `step`."""
-    verdict, features = scored.verdict, cause.features[:_MAX_SHOWN]
+    verdict, features = scored.verdict, cause.features
     findings = tuple(replace(one, began_window=scored.window) for one in cause.findings[: max(1, len(features))])
     within = findings[0].subject.slice
     incident = Incident(
@@ -97,7 +107,7 @@ def _open(cause: Cause, scored: ScoredWindow, incident_id: str) -> OpenIncident:
         p_value=verdict.p_value,
         effect=cause.effect,
         summary=cause.summary,
-        features=features,
+        features=features[:_MAX_SHOWN],
         unusual_window=scored.window,
         unusual_rows=verdict.unusual_rows,
     )

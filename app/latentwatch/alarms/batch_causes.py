@@ -12,7 +12,8 @@ from latentwatch.alarms.causes import follows_from, rank
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
 from latentwatch.alarms.state import OpenFinding
 from latentwatch.alarms.steps import MATERIAL_EFFECT, threshold
-from latentwatch.core.findings import DIRECT, INDIRECT, Finding, Severity, Subject
+from latentwatch.core.content_findings import UNUSABLE
+from latentwatch.core.findings import CONTENT, DIRECT, INDIRECT, Finding, Severity, Subject
 from latentwatch.core.results import Cause, Feature, Verdict
 from latentwatch.core.wording import describe, headline
 
@@ -26,6 +27,7 @@ _RELATED, _CLOSE = 0.1, 0.4  # These are influences of one column on another, in
 _MOST_SHIFTED = 3  # If more columns than this have moved, the population has changed, and that is one cause.
 _MAX_SUMMARISED, _MAX_FINDINGS = 3, 32
 _LEVELS = "level", "low", "high"
+_OF_USABLE_CELLS = set(CONTENT) - set(UNUSABLE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,10 @@ def find_causes(symptoms: BatchSymptoms, whole_rows: Verdict, budget: float, *, 
         causes = [replace(causes[0], summary=f"{describe(repeated)}; {causes[0].summary}")]
     share = _SHARE_WITH_SYMPTOMS if symptoms.columns else _SHARE_ALONE
     if whole_rows.gross or (whole_rows.p_value <= share / budget and whole_rows.effect >= EFFECT_FLOOR):
-        causes += _causes_of_rows(whole_rows, symptoms.columns, is_alone=not causes, ordered=ordered)
+        # In a text, a photo or a long vector, the symptoms account only for the cells that cannot be used.
+        changed = {one.subject.column for one in whole_rows.findings if one.subject.symptom in _OF_USABLE_CELLS}
+        covered = {*symptoms.columns, *by_column.keys() - changed}
+        causes += _causes_of_rows(whole_rows, covered, is_alone=not causes, ordered=ordered)
     return tuple(sorted(causes, key=lambda cause: (cause.severity != "critical", -cause.effect)))
 
 

@@ -10,6 +10,7 @@ from scipy.special import log_ndtr
 from latentwatch.alarms.batch_causes import HINT, BatchSymptoms, find_causes
 from latentwatch.alarms.budget import FalseAlarmBudget, WindowRate
 from latentwatch.alarms.steps import MATERIAL_EFFECT, threshold
+from latentwatch.core.content_findings import UNUSABLE
 from latentwatch.core.findings import Finding, Severity, Subject, Symptom
 from latentwatch.core.results import MeanShifts, Verdict
 from latentwatch.core.steps import standard_errors
@@ -43,8 +44,8 @@ def judge_batch(reference: Reference, sample: Batch, total: int, budget: FalseAl
     if verdict.status != "judged":
         return verdict
     if quality := reference.fitted.quality:  # The estimates use the whole sample.
-        verdict = replace(verdict, performance=quality.estimate([sample])[0] if quality.estimator else None)
-    symptoms = _compare(reference, sample, batches)
+        verdict = replace(verdict, performance=quality.add_to([verdict], [sample])[0].performance)
+    symptoms = _with_unusable_cells(_compare(reference, sample, batches), reference, whole_rows)
     causes = find_causes(symptoms, whole_rows, batches, ordered=ordered)
     changed = {one.name: one for cause in reversed(causes) for one in cause.features}
     named = dict.fromkeys(one.name for cause in causes for one in cause.features)
@@ -73,11 +74,8 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
     if models is None or null is None or (measured := measure_batches(models, [sample])[0]) is None:
         return BatchSymptoms()
     (symptoms, windows), table = measured, measured[0].statistics
-    # However large the batch is, the error of the reference remains. Repeated rows in the reference add to it.
-    multiplicity = float(reference.fitted.calibration.arrays["bank"][1])
+    multiplicity, error = _multiplicity(reference), _error_of_mean(reference, symptoms, symptoms.rows, windows)
     independent_rows = reference.manifest.rows / multiplicity
-    in_one_window = symptoms.noise[-1] / standard_errors(table.lengths)[-1]
-    error = in_one_window * math.sqrt(1 / windows + symptoms.rows / independent_rows + 1 / _CENTRE_WINDOWS)
     centres, spreads = null.at(sample, without_times=symptoms.without_times)
     deviations = symptoms.values - centres
     deviations -= deviations.clip(0, _usual_new_values(reference, symptoms, null.usual))
@@ -101,6 +99,42 @@ def _compare(reference: Reference, sample: Batch, budget: float) -> BatchSymptom
     lacking = dict.fromkeys(one.subject.column for one in findings if one.subject.symptom == "missing")
     missing_with = _missing_together({name: _is_missing(schema, sample, name) for name in lacking})
     return BatchSymptoms(findings, len(table.subjects), table.by_column.keys(), table.predictors, missing_with)
+
+
+def _with_unusable_cells(others: BatchSymptoms, reference: Reference, whole_rows: Verdict) -> BatchSymptoms:
+    """Add the findings about texts, photos and long vectors that are missing, empty or unreadable.
+
+    Their shares come from the rows of the whole-row test, so that no cell is encoded twice.
+    """
+    contents, symptoms = reference.fitted.contents, whole_rows.symptoms
+    if contents is None or contents.symptoms is None or symptoms is None:
+        return others
+    size = min(whole_rows.rows, int(contents.symptoms.nulls.sizes[-1]))
+    error = _error_of_mean(reference, symptoms, size, whole_rows.rows / size)
+    if contents.symptoms.ordered:
+        error = np.maximum(error, symptoms.reference_noise[0])
+    names, findings, tests = {column.source.name for column in contents.columns}, list(others.findings), others.tests
+    for i, subject in enumerate(symptoms.statistics.subjects):
+        if subject.column in names and subject.symptom in UNUSABLE:
+            tests, effect = tests + 1, float(symptoms.values[i])
+            if (evidence := effect / float(error[i])) >= HINT:
+                severity: Severity = "critical" if effect >= MATERIAL_EFFECT else "warning"
+                shares = float(symptoms.expected[i]), float(symptoms.observed[i])
+                findings.append(Finding(subject, *shares, severity=severity, effect=effect, evidence=evidence))
+    return replace(others, findings=findings, tests=tests)
+
+
+def _multiplicity(reference: Reference) -> float:
+    """Return how often a typical row of the reference occurs in it."""
+    return float(reference.fitted.calibration.arrays["bank"][1])
+
+
+def _error_of_mean(reference: Reference, symptoms: Symptoms, size: int, windows: float) -> np.ndarray:
+    """Return the standard error of each statistic's mean over some windows of `size` rows."""
+    # However large the batch is, the error of the reference remains. Repeated rows in the reference add to it.
+    of_reference = size * _multiplicity(reference) / reference.manifest.rows + 1 / _CENTRE_WINDOWS
+    in_one_window = symptoms.noise[-1] / standard_errors(symptoms.statistics.lengths)[-1]
+    return in_one_window * math.sqrt(1 / windows + of_reference)
 
 
 def _stray_rows(symptoms: Symptoms, one_row: float) -> np.ndarray:
