@@ -7,6 +7,7 @@ import numpy as np
 
 from latentwatch.alarms import AlarmState
 from latentwatch.alarms.column_cusum import EFFECT_FLOOR
+from latentwatch.core.errors import BadInput, option
 from latentwatch.core.results import Feature, Verdict
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
@@ -87,6 +88,30 @@ def select_incident_rows(
     ends = len(batch) - np.cumsum([0, *(one.rows for one in reversed(verdicts))])
     used = (one for one, end in zip(reversed(verdicts), ends, strict=False) if end > 0 and selection.usable[end - 1])
     return replace(selection, accepts=next((one.summary for one in used if one.drift), None))
+
+
+def take_in_order(
+    batch: Batch, taken: np.ndarray, verdicts: Sequence[Verdict], manifest: Manifest, order: str | None
+) -> Batch:
+    """Return the candidate rows at the positions `taken`, in order of time if they came in batches.
+
+    A batch is stored shuffled. That would hide how much one day differs from the next, so each later day would look
+    like a fault. `order` is the option that the refit was given, if any.
+    """
+    is_streamed = _flag_rows(len(batch), verdicts, np.array([one.sampled_rows is None for one in verdicts], bool))[
+        taken
+    ]
+    rows = batch[taken]
+    if is_streamed.all():
+        return rows
+    if manifest.segment == 1 and rows.times is not None and np.isfinite(rows.times).mean() > 0.5:
+        return rows[np.argsort(rows.times, kind="stable")]
+    if manifest.order == "time" and order != "shuffle" and is_streamed.mean() < 0.5:
+        raise BadInput(
+            "the reference is in time order, and batches have not kept the order of their rows; run `latentwatch fit` "
+            "on a file instead, or give " + option("order", "shuffle") + " if the rows are independent"
+        )
+    return rows
 
 
 def _find_other_changes(
