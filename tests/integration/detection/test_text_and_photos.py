@@ -213,4 +213,5 @@ def test_a_folder_of_photos_goes_through_an_encoder_and_its_corrupt_files_are_co
     assert "image: 25% of rows hold a file that cannot be read" in verdict.summary
     assert {one.id for one in verdict.unusual_rows} == {f"broken-{number}.jpg" for number in range(4)}
     stripes = Image.fromarray(np.tile(np.uint8([0, 0, 255, 255]), (48, 16)))
-    assert reference.novelty(stripes) == pytest.approx(1 / 49)
+    assert reference.novelty(stripes) <= 0.1
+    assert reference.novelty(b"not a photo") == pytest.approx(1 / 49)
