@@ -24,7 +24,7 @@ from latentwatch.service.registry.learned_contents import as_source, with_conten
 from latentwatch.service.registry.loader import load_version
 from latentwatch.service.registry.location import open_repository
 from latentwatch.service.registry.refit_options import plan_refit, revise_batch
-from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows
+from latentwatch.service.registry.refit_rows import select_incident_rows, select_normal_rows, take_in_order
 from latentwatch.service.registry.repository import ModelRepository
 from latentwatch.service.registry.transitions import abort_reason, candidate_rows
 from latentwatch.service.registry.warmup import read_warmup_options, training_rows
@@ -124,7 +124,8 @@ async def _read_refit_rows(
     deployment = replace(deployment, accepts=accepts or deployment.accepts, left_out=selection.left_out)
     if len(usable) >= deployment.rows:
         count = min(len(usable), deployment.most_rows or len(usable)) // manifest.segment * manifest.segment
-        return deployment, batch[usable[len(usable) - count :]]
+        taken = usable[len(usable) - count :]
+        return deployment, take_in_order(batch, taken, verdicts, manifest, deployment.options.get("order"))
     if selection.lasts_from is None:
         return replace(deployment, state=DeploymentState.WAITING, skipped_rows=len(wanted) - len(usable)), None
     error = (
