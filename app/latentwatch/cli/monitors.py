@@ -82,7 +82,7 @@ class MonitorsClient:
     def preview_refit(self, name: str) -> dict[str, Any]:
         """Print the open incidents that a refit would accept, and return the service's preview."""
         preview: dict[str, Any] = self._call("GET", name, "/refit")
-        say("A refit accepts these open incidents as normal:" if preview["incidents"] else "No incident is open.")
+        say("A refit accepts these open incidents as normal:" if preview["incidents"] else "No data incident is open.")
         for one in preview["incidents"]:
             style = "bold red" if one["severity"] == "critical" else "yellow"
             say(f"  {one['severity'].capitalize()}: {one['summary']} (incident {one['id']})", style)
