@@ -8,12 +8,16 @@ import sys
 import uuid
 
 import numpy as np
+import pandas as pd
 import pytest
 import redis
 
 import latentwatch
 from latentwatch.service.runtime.harness import LocalService, wait_for
-from support.serving import gauges, post
+from support.contents import prompts
+from support.labels import loans
+from support.samples import autoregressive
+from support.serving import cheap_reference, gauges, post
 
 WINDOW = 50
 NEEDED = 20 * WINDOW
@@ -194,3 +198,49 @@ def test_too_few_rows_of_the_first_step_fail_the_refit_and_asking_again_accepts_
     monitor.refit(accept_all=True)
     assert monitor.outcome()["state"] == "done"
     assert monitor.learned().test(gauges(WINDOW, 99, shift=18)).p_value > 1e-4
+
+
+def send_batch(monitor, frame):
+    route, headers = f"/v1/monitors/{monitor.name}/batches", {"content-type": "text/csv"}
+    monitor.service.http.post(route, content=frame.to_csv(index=False), headers=headers).raise_for_status()
+    return monitor.service.settled(monitor.name)
+
+
+def minutes():
+    rows = pd.DataFrame(autoregressive(2 * NEEDED, np.random.default_rng(0)), columns=list("abc"))
+    rows["time"] = pd.date_range("2026-01-01", periods=len(rows), freq="min")
+    return rows[:NEEDED], rows[NEEDED:].assign(a=rows.a + 50)
+
+
+def test_a_refit_accepts_a_batch_incident_and_keeps_the_order_of_time(service):
+    earlier, later = minutes()
+    monitor = Monitor(service, cheap_reference(earlier, window=WINDOW, time="time"))
+    assert send_batch(monitor, later)["incidents"]
+    monitor.refit(accept_all=True)
+    assert monitor.outcome()["state"] == "done", monitor.change()
+    assert (monitor.learned().manifest.order, monitor.learned().manifest.rows) == ("time", NEEDED)
+    assert send_batch(monitor, later[:300])["incidents"] == []
+
+
+def test_a_refit_from_batches_is_refused_if_their_order_matters_and_is_lost(service):
+    earlier, later = minutes()
+    monitor = Monitor(service, cheap_reference(earlier, window=WINDOW))
+    send_batch(monitor, later)
+    monitor.refit(accept_all=True)
+    assert "have not kept the order" in monitor.outcome()["error"]
+    monitor.refit(accept_all=True, order="shuffle")
+    assert monitor.outcome()["state"] == "done"
+
+
+def test_a_refit_keeps_what_was_learned_from_labels_beside_a_column_of_text(service):
+    def rows(seed):
+        return loans(NEEDED, seed).assign(prompt=prompts(NEEDED, seed), spare=gauges(NEEDED, seed).heat)
+
+    options = {"types": {"prompt": "text"}, "encoder": "none", "prediction": "score", "label": "late"}
+    monitor = Monitor(service, old := latentwatch.fit(rows(0), window=WINDOW, projections=8, flow="whiten", **options))
+    assert send_batch(monitor, rows(1).assign(spare=lambda f: f.spare + 9))["incidents"]
+    monitor.refit(accept_all=True)
+    assert monitor.outcome()["state"] == "done", monitor.change()
+    assert monitor.learned().manifest.task == old.manifest.task
+    accuracy = send_batch(monitor, rows(2))["latest"]["performance"]["accuracy"]
+    assert accuracy["estimate"] == pytest.approx(accuracy["reference"], abs=0.05)
