@@ -21,7 +21,7 @@ _SENTENCE = re.compile(
 
 def has_lines_of_text(name: str, text: TextSource, options: ReadOptions) -> bool:
     """Tell whether a .txt file holds sentences and not a table. Such a file's commas are not separators."""
-    only = options.schema and options.schema.only_content
+    only = options.schema.only_content if options.schema else None
     is_for_text = only is not None and only.kind == "text"
     if not re.search(r"(?i)\.txt(\.gz)?$", name) or options.header or (options.schema and not is_for_text):
         return False
