@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from latentwatch.core.errors import Unavailable
 from latentwatch.core.monitor_settings import MonitorSettings
 from latentwatch.service.registry import operations
 from latentwatch.service.registry.warmup import WarmupOptions
@@ -262,3 +263,17 @@ def test_a_failed_handshake_is_told_without_the_password(run, monkeypatch, caplo
 
     sasl = {"mechanism": "SCRAM-SHA-512", "username": "me", "password": "hunter2"}
     run(scenario, options={"security.protocol": "SASL_SSL", "sasl": sasl})  # These brokers have no TLS.
+
+
+def test_a_broker_that_goes_away_gives_no_offsets(run):
+    async def scenario(topic):
+        for partition in range(3):
+            topic.brokers.control("partition_set_leader", topic.name, partition, 1 + partition % 2)
+        client = kafka.KafkaClient(topic.settings)
+        assert client.describe_topic().ends == {0: 0, 1: 0, 2: 0}
+        list_offsets, disconnect = 2, -195  # These are the codes of the request, and of librdkafka's error.
+        topic.brokers.control("push_request_errors", list_offsets, ctypes.c_size_t(1), disconnect)
+        with pytest.raises(Unavailable, match="leader did not answer"):
+            client.describe_topic()
+
+    run(scenario)
