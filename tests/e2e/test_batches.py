@@ -108,7 +108,7 @@ def test_a_batch_is_stored_once_and_apart_from_other_rows(service, monkeypatch):
             lambda rows: send_batch(service.url, "retried", HEALTHY[:: 3000 // rows], batch_id=f"ü{rows}"),
             [500, 1000, 500],
         )
-        assert sorted(sent) == [(500, False), (500, True), (1000, False)]
+        assert sorted(sent) == [Sent(500), Sent(500, is_repeat=True), Sent(1000)]
     assert not send_batch(service.url, "retried", BROKEN).is_repeat
     sizes = [window["rows"] for window in windows(service, "retried")]
     assert sizes in ([30, 3000, 500, 1000, 3000], [30, 3000, 1000, 500, 3000])
