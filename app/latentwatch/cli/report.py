@@ -7,6 +7,7 @@ from latentwatch.alarms import Incident, ScoredWindow
 from latentwatch.backtest import Backtest
 from latentwatch.core.chart_data import ChartData
 from latentwatch.core.points import Point
+from latentwatch.data.manifest import Manifest
 from latentwatch.detection import Reference
 from latentwatch.detection.charts import build_chart_data
 from latentwatch.service.ui.model import IncidentPanel, MonitorView, Paged
@@ -69,13 +70,7 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
             IncidentPanel(one, draw(one.unusual_window, one), i < _INCIDENTS_EXPANDED) for i, one in enumerate(drawn)
         ],
         latest=None if last is None else draw(last),
-        quality=manifest.task
-        and QualityView(
-            reference=manifest.task.reference,
-            estimated=None if last is None else windows[last].verdict.performance,
-            measured=backtest.measured[-1] if backtest.measured else None,
-            history=backtest.measured,
-        ),
+        quality=_quality(manifest, backtest, last),
         unit="batch" if are_batches else "window",
         history=[Paged.of(incidents, page, _INCIDENTS_ON_A_PAGE) for page in pages],
         closed_at={one.window: one.time for one in windows},
@@ -83,6 +78,18 @@ def write_report(path: Path, name: str, reference: Reference, backtest: Backtest
         window_label=window_label,
     )
     path.write_text(report(view), "utf-8")
+
+
+def _quality(manifest: Manifest, backtest: Backtest, last: int | None) -> QualityView | None:
+    """Return the model's quality, with the estimates of the window `last`, or None if the reference has no labels."""
+    if manifest.task is None:
+        return None
+    return QualityView(
+        reference=manifest.task.reference,
+        estimated=None if last is None else backtest.windows[last].verdict.performance,
+        measured=backtest.measured[-1] if backtest.measured else None,
+        history=backtest.measured,
+    )
 
 
 def _peaks(windows: list[ScoredWindow]) -> list[Point]:

@@ -112,7 +112,8 @@ class _Plot:
     def quality(self, metric: Metric, reference: float, history: Sequence[MeasuredQuality]) -> Figure:
         """Return the chart of a metric. A measurement is drawn at its rows, and not at the time of their labels."""
         estimates = [(point.performance or {}).get(metric) for point in self._points]
-        line = self._line([one and one.estimate for one in estimates], [_write(metric, one) for one in estimates])
+        values = [one.estimate if one else None for one in estimates]
+        line = self._line(values, [_write(metric, one) for one in estimates])
         line["marker"]["size"] = 3
         runs = [
             (is_known, [x for x, _ in pairs], [one for _, one in pairs])
