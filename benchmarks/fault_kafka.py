@@ -37,6 +37,7 @@ class KafkaFaults:
 
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self.brokers, self.sent, self.lock = stack.enter_context(LocalKafka()), Counter(), threading.Lock()
+        self.producers = []
         options = "".join(f"{name} = {value}\n" for name, value in MEMBERSHIP.items())
         for name in MONITORS:
             self.brokers.create_topic(name, PARTITIONS)
@@ -48,6 +49,7 @@ class KafkaFaults:
         """By monitor and id, the rows that the brokers took. Some messages are bad, and some are tombstones."""
         rng, produced, failures = np.random.default_rng([seed, sender]), {name: {} for name in MONITORS}, []
         producer = self.brokers.producer(enable_idempotence=True)
+        self.producers.append(producer)
         for message in itertools.takewhile(lambda _: not stop.wait(0.04), itertools.count()):
             name, drifting = MONITORS[rng.integers(2)], time.monotonic() % 6 < 1.5 and not site.calm.is_set()
             rows = rng.normal([9 * drifting, 0], size=(rng.integers(1, 6), 2)).tolist()
@@ -59,9 +61,9 @@ class KafkaFaults:
                 rows[-1][-1] = "not a number"
             value = None if kind == "tombstone" else json.dumps({"rows": rows, "ids": ids})
             partition = int(rng.integers(PARTITIONS))
-            producer.produce(name, value, partition=partition, on_delivery=lambda error, _: failures.append(error))
-            producer.poll(0)
             with self.lock:
+                producer.produce(name, value, partition=partition, on_delivery=lambda error, _: failures.append(error))
+                producer.poll(0)
                 self.sent.update([(name, "messages"), (name, kind)])
         assert not producer.flush(60), "the brokers did not take every message"
         assert not any(failures), "the brokers refused a message"
@@ -89,9 +91,11 @@ class KafkaFaults:
             stranger.close()
 
         def kill_broker() -> None:
-            self.brokers.control("broker_set_down", broker := site.rng.choice([1, 2]))
-            site.rest(0.5, 1.5)
-            self.brokers.control("broker_set_up", broker)
+            with self.lock:  # The senders wait, because the test brokers may store a retried message twice.
+                assert not any(producer.flush(60) for producer in self.producers), "the brokers took too long"
+                self.brokers.control("broker_set_down", broker := site.rng.choice([1, 2]))
+                site.rest(0.5, 1.5)
+                self.brokers.control("broker_set_up", broker)
 
         faults = {
             "kill a reader": lambda: send_signal(reader(), signal.SIGKILL),
