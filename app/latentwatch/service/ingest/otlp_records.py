@@ -32,7 +32,7 @@ _PROTOBUF_FIELDS = {
 }
 _JSON_FIELDS = {"traces": ("resourceSpans", "scopeSpans", "spans"), "logs": ("resourceLogs", "scopeLogs", "logRecords")}
 _JSON_KINDS = "stringValue", "boolValue", "intValue", "doubleValue", "bytesValue", "arrayValue", "kvlistValue"
-_REQUESTS = {"traces": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}
+_REQUESTS: dict[Signal, Any] = {"traces": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}
 _WIRE_TYPE_BITS, _LENGTH_DELIMITED = 7, 2
 _RECORDS = "spans or log records"
 
