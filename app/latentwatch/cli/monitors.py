@@ -106,7 +106,11 @@ class MonitorsClient:
 
     def learn(self, name: str, options: dict[str, Any]) -> None:
         """Add a monitor that fits its first reference on the next rows that it receives."""
-        needed = self._call("POST", name, "/learn", json=options)["learning"]["needed"]
+        status = self._call("POST", name, "/learn", json=options)
+        if status["change"]:
+            say(f"{name} keeps its rows, and is fitted on them again. `latentwatch monitors list` shows the result.")
+            return
+        needed = status["learning"]["needed"]
         say(f"{name} will learn from the next {needed:,} rows sent to {self._url.rstrip('/')}/v1/monitors/{name}/rows")
 
     def cancel(self, name: str) -> None:
