@@ -9,7 +9,7 @@ import pandas as pd
 import latentwatch
 import peers
 from common import as_time, parser, print_header, print_row
-from latentwatch.detection.fitting.contents import ENGLISH_ENCODER
+from latentwatch.data.encoder_cache import ENGLISH_ENCODER
 
 ROWS, SINGLE_ROWS = 1024, 100
 

@@ -15,9 +15,9 @@ import latentwatch
 from common import parser, print_header, print_row
 from encoded import at_the_other_precision, mixed, remembering
 from latentwatch.alarms import AlarmState, FalseAlarmBudget, ScoredWindow, evaluate
+from latentwatch.data.encoder_cache import IMAGE_ENCODER
 from latentwatch.data.sources import batch_from
 from latentwatch.detection.content.kind import DescribedBatch
-from latentwatch.detection.fitting.contents import IMAGE_ENCODER
 
 WINDOW, TRIALS, FAULTY_WINDOWS = 256, 10, 12
 PARTS = "cifar", "trashnet"

@@ -12,9 +12,9 @@ import peers
 from common import parser, print_header, print_row
 from encoded import at_the_other_precision, incidents, mixed, remembering
 from latentwatch.cli.send import send_rows
+from latentwatch.data.encoder_cache import ENGLISH_ENCODER
 from latentwatch.data.sources import batch_from
 from latentwatch.detection.content.kind import DescribedBatch
-from latentwatch.detection.fitting.contents import ENGLISH_ENCODER
 from latentwatch.service.runtime.harness import LocalService
 
 WINDOW, REFERENCE_ROWS = 256, 5000

@@ -17,7 +17,7 @@ from latentwatch.core.errors import BadInput, BadReference, spell
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import refit
 from latentwatch.detection.content import words
-from latentwatch.detection.content.encoder import PRECISION_VARIABLE
+from latentwatch.detection.content.encoder import PRECISION_VARIABLE, import_transformers
 from latentwatch.detection.fitting.contents import without_downloads
 from support.contents import GERMAN, IMAGE_ENCODER, OFF_TOPIC, TEXT_ENCODER, mixed, photo_file, pixels, prompts
 
@@ -165,6 +165,21 @@ def test_one_line_says_what_to_do_without_the_extra_the_network_or_a_model(monke
     assert re.search("cannot download .* --encoder none", refusal("some/model"))
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert re.search(r"latentwatch\[encoders\].* --encoder none", refusal("auto"))
+
+
+def test_a_folder_that_lacks_its_tokenizer_or_some_weights_is_refused(tmp_path):
+    transformers = import_transformers()
+    config = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    with pytest.raises(BadInput, match="tokenizer"):
+        latentwatch.fit(KNOWN, encoder=tmp_path)
+    config.num_hidden_layers = 2
+    config.save_pretrained(tmp_path)
+    with pytest.raises(BadInput, match="lack 16 of its weights"):
+        latentwatch.fit(KNOWN, encoder=tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(BadInput, match="cannot use"):
+        latentwatch.fit(KNOWN, encoder=tmp_path)
 
 
 def test_without_an_encoder_length_emptiness_and_script_are_watched_and_no_text_is_kept(monkeypatch, tmp_path):

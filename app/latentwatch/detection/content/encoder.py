@@ -15,7 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from latentwatch.core.errors import BadInput, BadReference, option
+from latentwatch.core.errors import BadInput, BadReference
+from latentwatch.data.encoder_cache import MissingEncoder
 from latentwatch.data.encoder_files import EncoderFile
 
 SETTINGS_KEY = "latentwatch.settings"
@@ -65,8 +66,7 @@ def import_transformers() -> ModuleType:
     try:
         import transformers
     except ImportError:
-        problem = "an encoder needs the extra `encoders`: run pip install 'latentwatch[encoders]', or fit with "
-        raise BadInput(problem + option("encoder", "none")) from None
+        raise MissingEncoder.of_packages() from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

@@ -11,8 +11,10 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 
 from latentwatch.core.errors import BadInput, option
+from latentwatch.data.encoder_cache import MissingEncoder, cached_folder
 from latentwatch.data.encoder_files import EncoderFile
 from latentwatch.data.schema.columns import EncoderInfo
 from latentwatch.detection.content.encoder import SETTINGS_KEY, Settings, import_transformers
@@ -21,6 +23,8 @@ _WANTED_FILES = "*.json", "vocab.txt", "merges.txt", "model.safetensors", "model
 _MAX_TOKENS = 256  # Chosen by hand. The start of a text shows its topic, and the cost grows with its length.
 # DINOv2 takes any size. At half of its usual side it is four times as fast, and separates photos about as well.
 _SIDES = {"dinov2": 112}
+# In bytes, chosen by hand. The total of a download grows as its files are found, and a smaller one lacks the weights.
+_SMALLEST_MODEL = 10_000_000
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
@@ -36,20 +40,28 @@ def pack_encoder(name: str, kind: str, progress: Callable[[float], None], *, dow
     transformers = import_transformers()
     if download and not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise BadInput(option("encoder") + f" names the folder {name}, which does not exist")
-    folder = Path(name) if download and Path(name).is_dir() else _snapshot(name, progress, download)
+    folder = Path(name) if download and Path(name).is_dir() else _snapshot(name, kind, progress, download)
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
-        model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **local)
+        model, loaded = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **local
+        )
+        # transformers gives random values to the weights that a file lacks. Only the pooler is never used here.
+        if lacking := sorted(key for key in loaded["missing_keys"] if "pooler." not in key):
+            raise ValueError(f"its files lack {len(lacking)} of its weights, such as {lacking[0]}")
         model = getattr(model, "text_model" if kind == "text" else "vision_model", model)  # CLIP has both.
         if model.main_input_name != ("input_ids" if kind == "text" else "pixel_values") or _decodes(model):
             raise ValueError(f"it is no encoder of {'text' if kind == 'text' else 'images'}")
         config = json.loads(model.config.to_json_string(use_diff=False))
         if kind == "text":
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
+            # Without a tokenizer's files, transformers makes one to which every word is unknown.
+            if len(tokenizer) < config.get("vocab_size", 0) / 2:
+                raise ValueError("its tokenizer's files are missing; save the tokenizer in the same folder")
             settings = _text_settings(folder, config, tokenizer)
         else:
             settings = _image_settings(folder, config)
-    except (OSError, ValueError, KeyError, AttributeError, ImportError) as error:
+    except (OSError, ValueError, KeyError, AttributeError, ImportError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise BadInput(f"cannot use {name} as an encoder: {reason}") from None
     # Weights in bfloat16 take half the space, and every processor then starts from the same values.
@@ -64,9 +76,13 @@ def _decodes(model: Any) -> bool:
     return bool(getattr(model.config, "is_encoder_decoder", False))
 
 
-def _snapshot(name: str, progress: Callable[[float], None], download: bool) -> Path:
-    """Return the model's folder in the hub's local cache. The hub is asked only if the cache lacks the weights."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _snapshot(name: str, kind: str, progress: Callable[[float], None], download: bool) -> Path:
+    """Return the model's folder in the hub's local cache. The hub is asked only if the cache lacks a file."""
+    if folder := cached_folder(name, kind):
+        return folder
+    if not download:
+        raise MissingEncoder.in_service([name])
+    from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
     class Bar(tqdm):
@@ -78,22 +94,16 @@ def _snapshot(name: str, progress: Callable[[float], None], download: bool) -> P
 
         def update(self, n: float | None = 1) -> None:
             self.arrived += n or 0
-            if self.counts_bytes and self.total:
+            if self.counts_bytes and self.total and self.total >= _SMALLEST_MODEL:
                 progress(min(1.0, self.arrived / self.total))
 
-    instead = "give the folder of a copy in " + option("encoder") + ", or " + option("encoder", "none")
+    progress(0)
     try:
-        cached = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors")]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
-        if download:
-            progress(0)
-            return Path(snapshot_download(name, allow_patterns=list(_WANTED_FILES), tqdm_class=Bar))
+        return Path(snapshot_download(name, allow_patterns=list(_WANTED_FILES), tqdm_class=Bar))
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         problem = f"cannot download the encoder {name} from the Hugging Face hub ({type(error).__name__}). "
+        instead = "give the folder of a copy in " + option("encoder") + ", or " + option("encoder", "none")
         raise BadInput(problem + "Check the name and the network, or " + instead) from None
-    problem = f"the service never downloads, and it lacks the encoder {name}. "
-    raise BadInput(problem + "Publish a monitor that was fitted with it, or " + instead)
 
 
 def _text_settings(folder: Path, config: dict[str, Any], tokenizer: Any) -> Settings:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from latentwatch.core.errors import BadInput, BadReference, option
+from latentwatch.data.encoder_cache import ENGLISH_ENCODER, IMAGE_ENCODER, MULTILINGUAL_ENCODER
 from latentwatch.data.encoder_files import EncoderFile, read_encoder
 from latentwatch.data.manifest import read_manifest
 from latentwatch.data.schema import Batch, Column, Schema
@@ -28,11 +29,6 @@ from latentwatch.detection.reference.content_symptoms import ContentSymptoms
 from latentwatch.detection.reference.contents import Contents
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS
 from latentwatch.fit_options import ALL_COLUMNS, FitOptions
-
-# docs/text-and-photos.md says why these are the defaults.
-ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-IMAGE_ENCODER = "facebook/dinov2-small"
 
 # Both were chosen by hand. Embeddings are at least this long, and tables without names are seldom this wide.
 LONG_VECTOR, WIDE_ARRAY = 32, 64
