@@ -1,7 +1,7 @@
 """Read one cell of an image column, and decode it later.
 
 A cell holds the bytes of an image file, as they came. Reading a cell never decodes it, so the API can store it. The
-limits were chosen by hand, to take any phone's photo and to keep one decoded photo below 200 MB.
+limits were chosen by hand, to take any phone's photo and to keep one decoded photo near 200 MB.
 """
 
 import base64
@@ -27,6 +27,8 @@ PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".web
 
 _KEPT_SIDE = 448  # A photo is never needed with a longer short side than this. It is twice what most encoders take.
 _GIVEN_SIZE = "latentwatch size"  # Pixels that were scaled down for storage carry their given size under this key.
+# TensorFlow Serving, the chat APIs and Hugging Face's data sets wrap a photo in an object, under one of these keys.
+_WRAPPER_KEYS = "b64", "bytes", "image_url", "url", "path"
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,")
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n")
 
@@ -49,10 +51,8 @@ def as_photo(cell: Any, folder: Path | None = None) -> bytes | Path | None:
     Raises:
         ValueError: The cell has none of these forms, or is too large.
     """
-    if isinstance(cell, dict):  # TensorFlow Serving and the chat APIs wrap a photo in an object.
-        inner = [cell[key] for key in ("b64", "bytes", "image_url", "url") if key in cell]
-        if inner:
-            return as_photo(inner[0], folder)
+    while isinstance(cell, dict) and (inner := [cell[key] for key in _WRAPPER_KEYS if key in cell]):
+        cell = next((one for one in inner if one is not None), None)
     if is_null(cell) or (isinstance(cell, float) and math.isnan(cell)) or (isinstance(cell, str) and not cell.strip()):
         return None
     if isinstance(cell, os.PathLike):
@@ -103,7 +103,8 @@ def decode_photo(contents: bytes) -> Photo | None:
             if math.prod(sides) > MAX_PHOTO_PIXELS:
                 return None
             opened.draft(None, (_KEPT_SIDE, _KEPT_SIDE))  # JPEG decodes a fraction of its size several times faster.
-            image = in_colour(ImageOps.exif_transpose(opened))
+            ImageOps.exif_transpose(opened, in_place=True)  # Otherwise it copies even a photo that is upright.
+            image = in_colour(opened)
         if given := re.fullmatch(r"([1-9]\d{0,7})x([1-9]\d{0,7})", str(opened.info.get(_GIVEN_SIZE))):
             sides = int(given[1]), int(given[2])
     except Exception:  # Pillow's decoders raise errors of many types on a damaged file.

@@ -181,3 +181,14 @@ def test_text_beside_other_columns_is_left_out_until_it_is_asked_for():
     assert [one.name for one in read_reference(rows[["prompt"]]).schema.contents] == ["prompt"]
     chats = [{"messages": [{"role": "user", "content": text}]} for text in rows.prompt]
     assert read_reference(chats).batch.contents[:, 0].tolist() == rows.prompt.tolist()
+
+
+def test_a_wrapped_photo_is_found_under_the_first_key_that_has_a_value(tmp_path):
+    assert as_photo({"bytes": None, "path": "a.jpg"}, tmp_path) == tmp_path / "a.jpg"
+    assert as_photo({"bytes": None, "path": None}) is None
+    with pytest.raises(ValueError, match="is not fetched"):
+        as_photo({"bytes": None, "path": "a.jpg"})
+    cell = b"a file"
+    for _ in range(5000):
+        cell = {"url": cell}
+    assert as_photo(cell) == b"a file"
