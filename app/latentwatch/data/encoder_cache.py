@@ -21,7 +21,7 @@ class MissingEncoder(BadInput):
     @classmethod
     def of_packages(cls) -> "MissingEncoder":
         """Return the error for a machine without the extra `encoders`."""
-        problem = "an encoder needs the extra `encoders`: run pip install 'latentwatch[encoders]', or give "
+        problem = "an encoder needs the extra `encoders`: run pip install 'latentwatch[encoders]', or fit with "
         return cls(problem + option("encoder", "none"))
 
     @classmethod

@@ -12,6 +12,7 @@ from latentwatch.core.errors import BadInput, BadReference, Conflict, TooLarge, 
 from latentwatch.core.results import Feature
 from latentwatch.data.manifest import Manifest
 from latentwatch.service.registry.archive import unpack
+from latentwatch.service.registry.encoder_check import require_encoders
 from latentwatch.service.registry.history import first_row_since_incident, read_verdicts
 from latentwatch.service.registry.reconciler import undo_if_removed
 from latentwatch.service.registry.refit_options import plan_refit
@@ -144,20 +145,36 @@ async def _accept_incidents(monitor_store: MonitorStore, deployment: Deployment,
 
 
 async def learn(repository: ModelRepository, monitor_store: MonitorStore, options: WarmupOptions) -> None:
-    """Add a monitor that has no reference yet. One that is already learning starts again."""
+    """Add a monitor that has no reference yet. One that is already learning starts again.
+
+    If its fit has failed for lack of an encoder, it keeps its rows and is fitted again.
+    """
     name = monitor_store.name
     await asyncio.to_thread(repository.require_writable, name)
     folder = await asyncio.to_thread(repository.get, name)
     if folder and not (folder.manifest and is_placeholder(folder.manifest.version)):
         raise Conflict(f"{name} has a reference already; refit it, or remove it first")
+    await asyncio.to_thread(require_encoders, repository, options)
+    last = (await monitor_store.snapshot()).change if folder else None
+    if last and last.lacks_encoder and folder and _collect_alike(folder.manifest, options.placeholder_manifest()):
+        await asyncio.to_thread(repository.save_learning_options, name, options)
+        await _submit(repository, monitor_store, Deployment(kind="learn", rows=last.rows, first_row=last.first_row))
+        return
     # The API accepts rows as soon as the options are saved, so a new monitor's state is cleared before that.
-    # Either call fails if Redis is down, and then nothing has changed.
-    await (monitor_store.snapshot() if folder else monitor_store.remove())
+    # The first call to Redis comes before any write, so nothing has changed if Redis is down.
     if not folder:
+        await monitor_store.remove()
         await asyncio.to_thread(repository.create, name)
     await asyncio.to_thread(repository.save_learning_options, name, options)
     if folder:
         await monitor_store.remove()
+
+
+def _collect_alike(old: Manifest | None, new: Manifest) -> bool:
+    """Return whether two learning monitors collect the same number of rows, with the same columns and windows."""
+    if old is None or {one.name for one in old.schema.columns} != {one.name for one in new.schema.columns}:
+        return False
+    return (old.rows, old.window, old.segment) == (new.rows, new.window, new.segment)
 
 
 async def cancel(monitor_store: MonitorStore) -> Deployment:

@@ -14,6 +14,7 @@ import numpy as np
 from latentwatch import detection
 from latentwatch.core.errors import BadInput, LatentwatchError, Unavailable, spell
 from latentwatch.core.logs import describe_error, start_logging
+from latentwatch.data.encoder_cache import MissingEncoder
 from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
 from latentwatch.detection.fitting.contents import without_downloads
@@ -48,6 +49,7 @@ def run_job(job: DeploymentJob) -> JobResult:
         _, path = load_version(version, paths if deployment.kind == "rollback" else paths[:1], job.device)
         return JobResult(deployment, path=str(path))
     except LatentwatchError as error:
+        deployment = replace(deployment, lacks_encoder=isinstance(error, MissingEncoder))
         return JobResult(deployment, error=spell(error, "http"), retryable=isinstance(error, Unavailable))
     except Exception as error:
         return JobResult(deployment, error=describe_error(error))

@@ -72,6 +72,7 @@ class Deployment:
     rows: int = 0  # The number of rows that the fit needs.
     most_rows: int | None = None
     first_row: int = 0  # Earlier rows are not used.
+    lacks_encoder: bool = False  # The fit failed for lack of an encoder, so the same rows can be fitted again.
 
     # These fields say what a refit may learn from.
     windows_to_judge: int = 0  # It waits for the verdicts of the windows that were closed when it was requested.

@@ -277,7 +277,8 @@ class MonitorState(RegistryState):
         if not self.has_scorer and (self.load_error or is_needed):
             found["no_scorer"] = self.describe_no_scorer()
         if is_learning and self.change and (self.change.kind, self.change.state) == ("learn", "failed"):
-            found["learning_failed"] = f"no reference could be fitted: {self.change.error}"
+            kept = ". Then start learning again, which keeps the rows" if self.change.lacks_encoder else ""
+            found["learning_failed"] = f"no reference could be fitted: {self.change.error}{kept}"
         if self.folder_error and not self.load_error:
             found["failed_update"] = (
                 f"the reference in the models folder cannot be used, so the earlier one is served: {self.folder_error}"
