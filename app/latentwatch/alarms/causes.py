@@ -38,8 +38,8 @@ def accounts_for(owner: OpenIncident, found: OpenFinding, predictors: Predictors
     if incident.severity == "warning" or found.position is None:
         # A warning hides nothing critical, and the whole-row sum has counted only what no incident explains.
         return new.severity == "warning" and (owner.is_wide or subject.column in _covered_columns(owner, found))
-    if owner.is_wide and new.began_window <= incident.opened_window + LONGEST:
-        return True  # A wide incident tracks only some of its findings, and the others last a while.
+    if owner.is_wide and (new.severity == "warning" or new.began_window <= incident.opened_window + LONGEST):
+        return True  # A wide incident tracks only some of its findings, and the others last as steps and as far levels.
     is_slight_or_soon = new.severity == "warning" or new.began_window <= incident.opened_window + 1
     if is_side_effect(new) and is_slight_or_soon and subject.column in _broken_columns(owner):
         return True

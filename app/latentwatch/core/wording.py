@@ -1,10 +1,14 @@
 """Put findings into the words that users read in verdicts and incidents."""
 
+import math
 from collections.abc import Sequence
 
 from latentwatch.core.content_wording import content_phrase
 from latentwatch.core.digits import write_numbers, write_shares
 from latentwatch.core.findings import CONTENT, Finding
+
+# The effect of a factor is its logarithm over the spread of the column's logarithms, which is seldom above this.
+_WIDEST_LOG_SPREAD = 2.0
 
 
 def describe(findings: Sequence[Finding]) -> str:
@@ -137,6 +141,8 @@ def _factor(finding: Finding) -> str:
     if finding.subject.symptom not in ("level", "relation") or not finding.expected or finding.observed is None:
         return ""
     ratio = finding.observed / finding.expected
+    if ratio <= 0 or abs(math.log(ratio)) > _WIDEST_LOG_SPREAD * finding.effect:
+        return ""  # The mean was near zero, so a small shift only looks like a large factor.
     if ratio >= 1.15:
         return f"× {ratio:,.{1 if ratio < 10 else 0}f}, "
-    return f"× {ratio:.2g}, " if 0 < ratio < 0.87 else ""
+    return f"× {ratio:.2g}, " if ratio < 0.87 else ""

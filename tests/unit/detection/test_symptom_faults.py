@@ -75,7 +75,9 @@ def test_three_hundred_columns_are_one_incident():
     rng = np.random.default_rng(0)
     wide = fit({f"x{j}": rng.normal(size=2000) for j in range(300)})
     live = {f"x{j}": rng.normal(size=ROWS) + during(ROWS, 5, 25) for j in range(300)}
-    assert [(one.opened_window, one.resolved_window) for one in incidents_of(scored(wide, live))] == [(6, 27)]
+    (incident,) = incidents_of(scored(wide, live))
+    assert (incident.opened_window, incident.resolved_window) == (6, 27)
+    assert not any("×" in one.change for one in incident.features), "a shift from a mean of zero is no factor"
 
 
 @pytest.mark.parametrize("column", ["distance", "score"])
@@ -192,7 +194,9 @@ def test_healthy_windows_of_changing_size_are_quiet(model):
 def test_a_looser_budget_sees_smaller_steps(model, live):
     def named(budget):
         shifted = (changed(live, "age", live["age"] + 4, during(ROWS, first)) for first in range(5, 35, 2))
-        return sum(bool(incidents_of(scored(model, rows), budget)) for rows in shifted)
+        found = (incidents_of(scored(model, rows), budget) for rows in shifted)
+        # A level that stays far from the reference gets a warning under any budget, so only steps are counted.
+        return sum(any(one.severity == "critical" for one in some) for some in found)
 
     assert named(FalseAlarmBudget.parse(100)) > named(FalseAlarmBudget.parse(10**9))
 
