@@ -23,12 +23,14 @@ from latentwatch.data.manifest import Manifest, read_manifest
 from latentwatch.data.reference_files import read_encoders, write_reference
 from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_records import read_ids
+from latentwatch.data.schema.unreadable import is_unreadable
 from latentwatch.data.sources import batch_from, is_record
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.reference.augmentation import AugmentationTest
 from latentwatch.detection.reference.state import FittedState
+from latentwatch.detection.reference.unreadable_files import judge_readable
 
 P_FLOOR = 1e-12  # Chosen by hand. A smaller p-value would claim more than the calibration can show.
 
@@ -80,9 +82,8 @@ class Reference:
         batches, models = self._batches(windows), self.fitted.symptoms
         # Traffic that is busier than the reference is thinned to the reference's rate.
         strides = [models.main.thinning(batch) if models else 1 for batch in batches]
-        verdicts = self._test_batches(
-            [batch[::n] if n > 1 else batch for batch, n in zip(batches, strides, strict=True)]
-        )
+        thinned = [batch[::n] if n > 1 else batch for batch, n in zip(batches, strides, strict=True)]
+        verdicts = judge_readable(self.manifest.schema, thinned, self._test_batches)
         verdicts = list(map(_for_all_rows, verdicts, batches, strides))
         return self.fitted.quality.add_to(verdicts, batches) if self.fitted.quality else verdicts
 
@@ -122,8 +123,12 @@ class Reference:
             raise BadInput(f"there are too few rows: give at least {self._kind.rows_per_item:,}")
         with exact_arithmetic(self._device):
             if copies:
-                return self._augmentation_test(self.fitted.substitution(items))
-            return contents.novelty(items, self._kind, self._row_p_values) if contents else self._row_p_values(items)
+                p_values = self._augmentation_test(self.fitted.substitution(items))
+            elif contents:
+                p_values = contents.novelty(items, self._kind, self._row_p_values)
+            else:
+                p_values = self._row_p_values(items)
+        return np.where(is_unreadable(schema, items), P_FLOOR, p_values) if schema.image else p_values
 
     def _row_p_values(self, items: Batch) -> np.ndarray:
         batch, fitted = self.fitted.substitution(items), self.fitted
