@@ -31,7 +31,7 @@ def _write_apart(
 
 
 def _number(value: float, digits: int) -> str:
-    return f"{value:,.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+    return f"{value:,.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:z,.{digits}g}"
 
 
 def _percentage(share: float, decimals: int) -> str:

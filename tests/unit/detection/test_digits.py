@@ -43,3 +43,8 @@ def test_shares_and_numbers_get_only_the_digits_that_they_need():
     assert write_numbers(47.594, 47.606) == ["47.59", "47.61"]
     assert write_numbers(40, 2400.2) == ["40", "2,400"]
     assert write_numbers(47.6, 47.599998, tolerance=1e-5) == ["47.6", "47.6"]
+
+
+def test_a_negative_zero_is_written_as_zero(narrow):
+    assert write_numbers(-0.0, np.float32(-0.0), -1e-9) == ["0", "0", "-1e-09"]
+    assert "stuck at 0 " in narrow[0].test(np.full(200, -0.0)).summary
