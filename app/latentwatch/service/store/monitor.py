@@ -193,6 +193,14 @@ class MonitorStore:
             found = await self._redis.xrange(self._key("windows"), number + 1, number + 1)
         return next(((int(f[b"start"]), int(f[b"stop"]), int(f[b"through"])) for _, f in found), None)
 
+    async def bytes_per_row(self) -> float:
+        """Return the mean stored size of the rows since the oldest kept window, or else of all rows so far."""
+        with translate_redis_errors():
+            oldest = await self._redis.xrange(self._key("windows"), count=1)
+        state = await self.snapshot()
+        rows, size = next(((int(f[b"through"]), int(f[b"bytes"])) for _, f in oldest), (0, 0))
+        return (state.bytes - size) / (state.rows - rows) if state.rows > rows else state.bytes / max(1, state.rows)
+
     async def is_batch(self, number: int) -> bool:
         """Say whether a window that has not expired is a batch."""
         with translate_redis_errors():
