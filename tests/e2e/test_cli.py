@@ -64,7 +64,7 @@ def test_check_reads_standard_input_and_writes_a_report(files):
     lines = list(map(json.loads, lines))
     assert [line["rows"] for line in lines] == [100] * 5 + [50]
     assert (lines[0]["alarm"], lines[-1]["alarm"], lines[-1]["features"][0]["name"]) == (False, True, "age")
-    assert "1 incident in standard input" in (files / "report.html").read_text()
+    assert "1 critical incident in standard input" in (files / "report.html").read_text()
 
 
 def test_check_names_the_first_row_of_a_signals_oddest_segment(tmp_path, capsys):
