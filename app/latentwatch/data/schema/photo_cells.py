@@ -25,7 +25,9 @@ PHOTO_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
 PHOTO_STARTS = b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"II*\0", b"MM\0*"  # JPEG, PNG, GIF, WebP and TIFF.
 PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"
 
-_KEPT_SIDE = 448  # A photo is never needed with a longer short side than this. It is twice what most encoders take.
+_DECODED_SIDE = 224  # A decoded photo's short side is at most this long, which is what most encoders take.
+_KEPT_SIDE = 2 * _DECODED_SIDE  # The quick, rough ways to scale a photo down stop at this short side.
+_SMALL_FILE_BYTES = 256 << 10  # The decoded pixels of a photo in 16:9 take about this much.
 _GIVEN_SIZE = "latentwatch size"  # Pixels that were scaled down for storage carry their given size under this key.
 # TensorFlow Serving, the chat APIs and Hugging Face's data sets wrap a photo in an object, under one of these keys.
 _WRAPPER_KEYS = "b64", "bytes", "image_url", "url", "path"
@@ -94,7 +96,7 @@ def photo_bytes(cell: bytes | Path) -> bytes:
 
 
 def decode_photo(contents: bytes) -> Photo | None:
-    """Decode an image file. Return None if it is corrupt, in another format, or has too many pixels."""
+    """Decode an image file and scale it down. Return None if it is corrupt, in another format, or too large."""
     from PIL import Image, ImageOps  # Imported here because few monitors need it.
 
     try:
@@ -105,11 +107,23 @@ def decode_photo(contents: bytes) -> Photo | None:
             opened.draft(None, (_KEPT_SIDE, _KEPT_SIDE))  # JPEG decodes a fraction of its size several times faster.
             ImageOps.exif_transpose(opened, in_place=True)  # Otherwise it copies even a photo that is upright.
             image = in_colour(opened)
-        if given := re.fullmatch(r"([1-9]\d{0,7})x([1-9]\d{0,7})", str(opened.info.get(_GIVEN_SIZE))):
-            sides = int(given[1]), int(given[2])
     except Exception:  # Pillow's decoders raise errors of many types on a damaged file.
         return None
-    return Photo(image, *sorted(sides, reverse=image.width > image.height))
+    width, height = sorted(sides, reverse=image.width > image.height)
+    if given := re.fullmatch(r"([1-9]\d{0,7})x([1-9]\d{0,7})", str(opened.info.get(_GIVEN_SIZE))):
+        width, height = int(given[1]), int(given[2])
+    if (scale := _DECODED_SIDE / min(image.size)) < 1:
+        image = image.resize((round(image.width * scale), round(image.height * scale)))
+    return Photo(image, width, height)
+
+
+def small_file(cell: bytes | Path) -> bytes:
+    """Return a file that decodes to exactly the same photo as the cell does, and is smaller if the cell is large."""
+    if 0 < len(contents := photo_bytes(cell)) <= _SMALL_FILE_BYTES:
+        return contents
+    if (photo := decode_photo(contents)) is None:
+        return b"\0"  # In JSON, an empty file would count as missing.
+    return min(contents, _as_png(photo), key=len)
 
 
 def in_colour(image: "Image") -> "Image":
@@ -155,16 +169,22 @@ def _from_pixels(cell: Any) -> "Image":
 
 def _packed(image: "Image") -> bytes:
     """Return pixels as a PNG file. Large ones are scaled down, since a frame of 1080p would take 6 MB."""
-    from PIL import ImageOps, PngImagePlugin
+    from PIL import ImageOps
 
     _check_pixels(*image.size)
     try:
         image = in_colour(ImageOps.exif_transpose(image))
     except OSError:  # Pillow reads a file's pixels only now, and this one is corrupt.
         return b""
+    return _as_png(Photo(image.reduce(max(1, min(image.size) // _KEPT_SIDE)), *image.size))
+
+
+def _as_png(photo: Photo) -> bytes:
+    from PIL import PngImagePlugin
+
     notes, packed = PngImagePlugin.PngInfo(), io.BytesIO()
-    notes.add_text(_GIVEN_SIZE, f"{image.width}x{image.height}")
-    image.reduce(max(1, min(image.size) // _KEPT_SIDE)).save(packed, "PNG", compress_level=1, pnginfo=notes)
+    notes.add_text(_GIVEN_SIZE, f"{photo.width}x{photo.height}")
+    photo.image.save(packed, "PNG", compress_level=1, pnginfo=notes, icc_profile=None)
     return packed.getvalue()
 
 

@@ -28,6 +28,7 @@ from latentwatch.service.store.state import RegistryState
 _REFIT_WINDOWS = 20
 _REFIT_ROWS = 2000
 _REFIT_SEGMENTS = 300
+_SIZE_MARGIN = 1.25  # Chosen by hand. The texts and photos to come may be this much larger than the recent ones.
 
 
 async def publish(
@@ -99,7 +100,7 @@ async def refit(
     name, given = monitor_store.name, dict(options or {})
     await require_refit(repository, name, manifest)
     fit, _ = plan_refit(manifest, given)
-    most = BACKLOG_BYTES // (8 * manifest.schema.width)
+    most = await _most_rows(monitor_store, manifest)
     if rows is not None and rows > most:
         raise TooLarge(f"a refit of {name} may have at most {most:,} rows")
     window_rows = fit.window_size * fit.segment
@@ -119,9 +120,17 @@ async def refit(
         rows=rows or min(enough, most),
         most_rows=rows,
         first_row=await first_row_since_incident(monitor_store),
+        bytes_limit=state.bytes + BACKLOG_BYTES,
         windows_to_judge=state.windows,
     )
     return await _submit(repository, monitor_store, await _accept_incidents(monitor_store, deployment, state))
+
+
+async def _most_rows(monitor_store: MonitorStore, manifest: Manifest) -> int:
+    """Return how many rows Redis may hold for a refit. Only the traffic can tell the size of texts and photos."""
+    schema = manifest.schema
+    measured = _SIZE_MARGIN * await monitor_store.bytes_per_row() if schema.contents else 0
+    return max(1, int(BACKLOG_BYTES / max(8 * schema.width, measured or 8 * schema.row_size)))
 
 
 async def _accept_incidents(monitor_store: MonitorStore, deployment: Deployment, state: RegistryState) -> Deployment:

@@ -72,6 +72,7 @@ class Deployment:
     rows: int = 0  # The number of rows that the fit needs.
     most_rows: int | None = None
     first_row: int = 0  # Earlier rows are not used.
+    bytes_limit: int = 0  # A refit stops waiting for rows when the monitor's count of scored bytes passes this.
     lacks_encoder: bool = False  # The fit failed for lack of an encoder, so the same rows can be fitted again.
 
     # These fields say what a refit may learn from.
