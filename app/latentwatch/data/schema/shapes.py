@@ -12,6 +12,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.columns import MAX_WIDTH
 from latentwatch.data.schema.photo_cells import PHOTO_STARTS, as_photo, decode_photo, in_colour, photo_bytes
 from latentwatch.data.schema.schema import Schema
+from latentwatch.data.schema.unreadable import unreadable_row
 
 THUMBNAIL = 32, 32  # Larger images are scaled to this size, at which a colour image fits in MAX_WIDTH.
 
@@ -80,15 +81,15 @@ def as_pixels(images: np.ndarray, schema: Schema, first: int = 0) -> np.ndarray:
 
 
 def pixels_of_file(cell: Any, schema: Schema, row: int) -> np.ndarray:
-    """Decode a photo, in any form that `as_photo` takes, to one flat row of pixels. A damaged file is all black."""
+    """Decode a photo, in any form that `as_photo` takes, to one flat row of pixels. A damaged file gets a mark."""
     assert schema.image
     try:
         contents = as_photo(cell)
     except ValueError as error:
         raise BadInput(str(error), row=row) from None
     if (photo := decode_photo(file := photo_bytes(contents or b""))) is None:
-        if file.startswith(PHOTO_STARTS):  # Pixels cannot be missing, and a refusal would lose the other rows too.
-            return np.zeros(schema.width, np.uint8)
+        if file.startswith(PHOTO_STARTS):  # A refusal would lose the other rows too.
+            return unreadable_row(schema)
         raise BadInput("expected an image file, such as JPEG or PNG", row=row)
     if not schema.resized and (photo.height, photo.width) != schema.image[:2]:
         raise BadInput(f"expected images of shape {schema.image}, got {(photo.height, photo.width)}", row=row)

@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from latentwatch.data.schema import Batch
+from latentwatch.data.schema.unreadable import is_unreadable
 from latentwatch.detection.charts.categories import Categories
 from latentwatch.detection.charts.contents import Content
 from latentwatch.detection.charts.numbers import Numbers
@@ -34,6 +35,7 @@ class Columns:
         self.rows, self.items = rows, self._preprocessor.kind.to_items(rows)
         self._values = self._preprocessor(self.items, len(self.items)).values
         self._numbers = self._preprocessor.kind.numeric_columns(self.items)
+        self._is_unreadable = is_unreadable(reference.manifest.schema, self.items)
         kind, own = self._preprocessor.kind, set(reference.manifest.schema.monitored)
         contents = kind.contents if isinstance(kind, ContentInput) else ()
         self.content_names = {one.source.name: position for position, one in enumerate(contents)}
@@ -87,7 +89,8 @@ class Columns:
             before = scaling.values[position].cpu().numpy().astype(float) * scale + centre
             return Categories(codes, before.round().astype(int), self.items.categories[:, category])
         before, now = (self._restored(side, np.array([position]))[0] for side in (scaling.values, self._values))
-        return Numbers.of(before, now, self._numbers[:, position], scale)
+        now, given = (np.where(self._is_unreadable, np.nan, one) for one in (now, self._numbers[:, position]))
+        return Numbers.of(before, now, given, scale)
 
     def _skipped(self, name: str) -> Column:
         manifest, skipped = self._reference.manifest, self._reference.fitted.skipped

@@ -19,6 +19,7 @@ from latentwatch.data.schema.model_columns import infer_schema_with_model
 from latentwatch.data.schema.names import normalize_name
 from latentwatch.data.schema.shapes import THUMBNAIL
 from latentwatch.data.schema.tables import Table, join_tables
+from latentwatch.data.schema.unreadable import is_unreadable
 from latentwatch.data.sources import open_rows
 from latentwatch.detection.calibration.autocorrelation import Order, find_order, only_rises
 from latentwatch.detection.inputs import InputKind, input_kind
@@ -62,6 +63,8 @@ def read_reference(rows: Any, options: FitOptions, reading: ReadOptions) -> Data
 
 def dataset_for_refit(schema: Schema, batch: Batch, options: FitOptions) -> Dataset:
     """Return the dataset of rows that were read already. Their schema stays as it is."""
+    if (lost := is_unreadable(schema, batch)).any():
+        batch = batch[~lost]
     _require_rows(len(batch))
     return Dataset(schema, _without_ids(batch), _order_of_rows(schema, batch, {}, options))
 

@@ -12,6 +12,7 @@ import pytest
 from latentwatch.core.errors import BadInput, MalformedBody, TooLarge
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.photo_cells import decode_photo
+from latentwatch.data.schema.unreadable import unreadable_row
 from latentwatch.data.sources import load_table
 from latentwatch.service.ingest import cloudevents, kserve_v1, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.executor import _read_batch
@@ -200,7 +201,7 @@ def test_chunks_are_cut_by_their_bytes():
 
 def test_a_monitor_of_pixels_keeps_the_neighbours_of_a_damaged_file():
     batch = read(native, form([("file", PNG[:50]), ("file", PNG)]), PIXELS)
-    assert batch.numbers.tolist() == [[0] * 192, pixels(0, 8, 8).ravel().tolist()]
+    assert batch.numbers.tolist() == [unreadable_row(PIXELS).tolist(), pixels(0, 8, 8).ravel().tolist()]
 
 
 @pytest.mark.parametrize(
