@@ -21,7 +21,7 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, TooLarge, Unavailable
 from latentwatch.data.schema import Batch
-from latentwatch.data.schema.photo_cells import photo_bytes
+from latentwatch.data.schema.photo_cells import small_file
 from latentwatch.data.task import labels_as_text
 
 SAMPLE_ROWS = 50_000
@@ -30,7 +30,7 @@ SAMPLE_BYTES = 20 << 20  # This is the size as JSON.
 _SLACK = 1.25  # A batch that exceeds the limits by no more than this factor is kept whole. So is a sample, therefore.
 _NUMBER_BYTES, _CELL_BYTES, _ID_BYTES = 24, 7, 16  # A float, any other cell and an id take about this much as JSON.
 _SPOOLED_BYTES = 64 << 20  # Beyond this size, the rows wait in a temporary file.
-_FILES_AT_ONCE = 2  # The photos of this many rows are read at a time. Each may have 20 MiB.
+_FILES_AT_ONCE = 2  # The photos of this many rows are read at a time.
 _FEWEST_SAMPLED = 16  # A smaller sample of a larger batch would call nearly any batch healthy.
 
 
@@ -58,7 +58,7 @@ def sample_batch(chunks: Iterable[Batch], segment: int = 1) -> BatchSample:
         with closing(sqlite3.connect("")) as database, tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
             database.executescript("PRAGMA temp_store = FILE; CREATE TABLE items (key INTEGER)")
             total = size = 0
-            for chunk in _with_files_read(chunks):
+            for chunk in _with_small_photos(chunks):
                 total, size = total + len(chunk), size + _json_size(chunk)
                 database.executemany("INSERT INTO items VALUES (?)", zip(_sort_keys(chunk, segment).tolist()))
                 labels = None if chunk.labels is None else labels_as_text(chunk).tolist()
@@ -105,15 +105,16 @@ def _read_back(spool: IO[bytes], positions: np.ndarray) -> Iterator[Batch]:
         start += len(chunk)
 
 
-def _with_files_read(chunks: Iterable[Batch]) -> Iterator[Batch]:
-    """Yield the rows with each photo's path replaced by its bytes. A chunk that has paths is cut into small pieces."""
-    read = np.frompyfunc(lambda cell: photo_bytes(cell) if isinstance(cell, Path) else cell, 1, 1)
+def _with_small_photos(chunks: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield the rows with each photo as the bytes of a small file. A chunk that has paths is cut into small pieces."""
+    read = np.frompyfunc(lambda cell: small_file(cell) if isinstance(cell, bytes | Path) else cell, 1, 1)
     for chunk in chunks:
-        if chunk.contents is None or not any(isinstance(cell, Path) for cell in chunk.contents.flat):
+        if chunk.contents is None or not len(chunk):
             yield chunk
             continue
-        for start in range(0, len(chunk), _FILES_AT_ONCE):
-            piece = chunk[start : start + _FILES_AT_ONCE]
+        step = _FILES_AT_ONCE if any(isinstance(cell, Path) for cell in chunk.contents.flat) else len(chunk)
+        for start in range(0, len(chunk), step):
+            piece = chunk[start : start + step]
             yield replace(piece, contents=read(piece.contents))
 
 

@@ -114,7 +114,7 @@ def test_a_folder_of_photos_is_sampled_without_holding_its_files(tmp_path, monke
     assert digest_of(sample) == digest_of(sample_batch([Batch.unpack(rows.pack())]))
 
 
-def test_photos_that_are_too_large_for_a_useful_sample_are_refused(tmp_path, monkeypatch):
+def test_rows_that_are_too_large_for_a_useful_sample_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(batch_sample, "SAMPLE_BYTES", 50_000)
     rows = photos(tmp_path, 40, 10_000)
     with pytest.raises(BadInput, match="would hold only 3 of them"):
