@@ -61,8 +61,16 @@ def folder_error(state: RegistryState, folder: FolderStatus) -> str | None:
 
 
 def abort_reason(deployment: Deployment, state: RegistryState) -> str | None:
-    """Return why a refit must not go on: the traffic is not what it was when the refit was requested."""
-    if deployment.kind != "refit" or deployment.version or state.open_incident_ids == deployment.incidents:
+    """Return why a refit must not go on: its rows take too much room, or the traffic is not what it was."""
+    if deployment.kind != "refit" or deployment.version:
+        return None
+    rows = available_rows(deployment, state)
+    if rows < deployment.rows and 0 < deployment.bytes_limit < state.scored_bytes:
+        return (
+            f"{BACKLOG_BYTES >> 20} MiB of rows have come meanwhile, and it has only {rows:,} of the "
+            f"{deployment.rows:,} rows that it needs; refit with fewer rows, or fit the reference from files"
+        )
+    if state.open_incident_ids == deployment.incidents:
         return None
     if set(state.open_incident_ids) - set(deployment.incidents):
         return "an incident opened meanwhile; refit again if that traffic is the new normal"

@@ -1,5 +1,6 @@
 """Which rows a refit takes, and what it says that it accepts."""
 
+import base64
 import os
 import pty
 import signal
@@ -14,7 +15,7 @@ import redis
 
 import latentwatch
 from latentwatch.service.runtime.harness import LocalService, wait_for
-from support.contents import prompts
+from support.contents import photo_file, pixels, prompts
 from support.labels import loans
 from support.samples import autoregressive
 from support.serving import cheap_reference, gauges, post
@@ -244,3 +245,13 @@ def test_a_refit_keeps_what_was_learned_from_labels_beside_a_column_of_text(serv
     assert monitor.learned().manifest.task == old.manifest.task
     accuracy = send_batch(monitor, rows(2))["latest"]["performance"]["accuracy"]
     assert accuracy["estimate"] == pytest.approx(accuracy["reference"], abs=0.05)
+
+
+def test_a_refit_asks_for_no_more_photos_than_redis_may_hold(service):
+    rows = pd.DataFrame({"photo": [photo_file(pixels(seed, 8, 8)) for seed in range(300)]})
+    options = {"types": {"photo": "image"}, "encoder": "none", "flow": "identity", "projections": 8}
+    monitor = Monitor(service, latentwatch.fit(rows, window=WINDOW, **options))
+    route, large = f"/v1/monitors/{monitor.name}", base64.b64encode(rows.photo[0].ljust(3_000_000, b"\0")).decode()
+    wait_for(lambda: service.http.post(f"{route}/rows", json={"rows": [large]}).is_success, "the monitor")
+    assert 256 << 20 < monitor.refit()["needed"] * 3_000_000 < 512 << 20
+    assert service.http.post(f"{route}/refit", json={"rows": 300}).status_code == 413

@@ -32,6 +32,12 @@ def serving(kind=None, state=None, **deployment):
 
 CASES = {
     "nothing to do": (serving(), OLD, SEEN, Action.WAIT),
+    "a refit that has room to wait": (
+        serving("refit", {"scored_bytes": 9}, rows=101, bytes_limit=9), OLD, SEEN, Action.WAIT),
+    "a refit whose rows take too much room": (
+        serving("refit", {"scored_bytes": 10}, rows=101, bytes_limit=9), OLD, SEEN, Action.ABORT),
+    "a refit whose last rows took the room": (
+        serving("refit", {"scored_bytes": 10}, rows=100, bytes_limit=9), OLD, SEEN, Action.RUN_JOB),
     "another format": (RegistryState(format=99), NEW, UNSEEN, Action.WAIT),
     "a first version": (RegistryState(), OLD, JUST_STARTED, Action.REGISTER),
     "a broken first version": (RegistryState(), BROKEN, JUST_STARTED, Action.WAIT),
