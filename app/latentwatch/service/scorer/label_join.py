@@ -26,7 +26,9 @@ class Joined(NamedTuple):
 
 
 def hold_back(labels: np.ndarray, open_ids: dict[int, int], outcomes: LabelOutcomes) -> tuple[np.ndarray, np.ndarray]:
-    """Split labels into those that can be joined at once, and the latest one of each row that is not scored yet.
+    """Split labels into those that can be joined at once, and those of rows that are not scored yet.
+
+    Of each such row, the first and the latest label are held. The first has yet to be compared with an earlier one.
 
     Args:
         labels: An array of `QUEUED_LABEL`, in the order of arrival.
@@ -36,14 +38,28 @@ def hold_back(labels: np.ndarray, open_ids: dict[int, int], outcomes: LabelOutco
     rows_of: dict[int, list[int]] = {}
     for row, one in open_ids.items():
         rows_of.setdefault(one, []).append(row)
-    held: dict[int, tuple[int, float, int]] = {}
+    held: dict[tuple[int, int], list[float]] = {}
     is_ready = np.ones(len(labels), bool)
     for position, (one, label, rows) in enumerate(labels.tolist()):
         if (own := max((row for row in rows_of.get(one, ()) if row < rows), default=None)) is not None:
-            if own in held:
-                _count_change(held[own][1], label, outcomes)
-            held[own], is_ready[position] = (one, label, own + 1), False
-    return labels[is_ready], np.array(list(held.values()), QUEUED_LABEL)
+            _hold(held.setdefault((one, own), []), label, outcomes)
+            is_ready[position] = False
+    waiting = [(one, label, row + 1) for (one, row), some in held.items() for label in some]
+    return labels[is_ready], np.array(waiting, QUEUED_LABEL)
+
+
+def _hold(held: list[float], label: float, outcomes: LabelOutcomes) -> None:
+    """Add a label to the two that a row may hold, and count the changes that the join will then not see."""
+    if held and _is_same(held[-1], label):
+        outcomes.repeated += 1
+        return
+    if len(held) == 2:
+        held.pop()
+        outcomes.corrected += 1
+    if held and _is_same(held[0], label):
+        outcomes.corrected += 1
+    else:
+        held.append(label)
 
 
 def join(
@@ -93,8 +109,10 @@ def join(
             if math.isnan(values[old]) and not math.isnan(label):
                 outcomes.matched += has_row[old]
                 outcomes.unmatched += not has_row[old]
+            elif _is_same(values[old], label):
+                outcomes.repeated += 1
             else:
-                _count_change(values[old], label, outcomes)
+                outcomes.corrected += 1
             if has_row[old]:
                 before.setdefault(old, values[old])
             values[old] = label
@@ -111,8 +129,5 @@ def join(
     return Joined(pool[sorted(current.values())], rows[is_first], rows[~is_first & (earlier != rows["label"])])
 
 
-def _count_change(old: float, new: float, outcomes: LabelOutcomes) -> None:
-    if old == new or (math.isnan(old) and math.isnan(new)):
-        outcomes.repeated += 1
-    else:
-        outcomes.corrected += 1
+def _is_same(old: float, new: float) -> bool:
+    return old == new or (math.isnan(old) and math.isnan(new))
