@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import ks_2samp
 from torch import Tensor
@@ -103,6 +104,8 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
         ours, one_core = fastest(partial(reference.test_many, windows), partial(on_cpu.test_many, windows[:64]))
         report(work, ours / len(windows), "itself on one core", one_core / 64, "100×")
         return
+    # A wide unnamed array is one vector. Named columns also have symptoms, which take more time.
+    named = latentwatch.fit(pd.DataFrame(rows).add_prefix("column_"), device=device)
     with ExitStack() as stack:
         names = ("alibi", "ks_drift"), ("alibi", "mmd_drift"), ("evidently", "evidently")
         ks, *slow = (stack.enter_context(peers.detector(*name, rows, windows[0])) for name in names)
@@ -110,15 +113,17 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
             partial(reference.test_many, windows),
             partial(reference.test_many, drifted),
             lambda: list(map(reference.test, windows)),
+            partial(named.test_many, windows),
         )
         by_ks, *ours = fastest(ks, *jobs, repeats=9)
         by_mmd, by_evidently = fastest(*slow, repeats=2)
-    healthy, explained, alone = np.divide(ours, len(windows))
+    healthy, explained, alone, by_name = np.divide(ours, len(windows))
     report(work, healthy, "alibi-detect KSDrift", by_ks, "15×")
     report("", healthy, "its MMDDrift, on 2,000 rows", by_mmd)
     report("", healthy, "Evidently DataDriftPreset", by_evidently)
     report("The same, drifted and explained", explained, "KSDrift", by_ks)
     report("The same, one window to a call", alone, "KSDrift", by_ks)
+    report("The same, fitted on named columns", by_name, "KSDrift", by_ks)
 
 
 def other_widths(rng: np.random.Generator, device: str) -> None:
