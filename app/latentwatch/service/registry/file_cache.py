@@ -7,6 +7,7 @@ notes/ID         the catalog that was last seen in a bucket
 All processes of a user share the cache. Everything appears in it by a rename, so they need no lock.
 """
 
+import glob
 import hashlib
 import os
 import shutil
@@ -84,7 +85,7 @@ class FileCache:
     def _evict(self) -> None:
         """Delete the files that were used least recently, and the folders that link to them."""
         found = []
-        for path in (self._folder / "files").rglob("*"):  # This includes the downloads that a crash has cut off.
+        for path in self._matching("files/**"):  # This includes the downloads that a crash has cut off.
             with suppress(FileNotFoundError):
                 if path.is_file():
                     found.append(((status := path.stat()).st_mtime, status.st_size, path))
@@ -95,8 +96,12 @@ class FileCache:
                     path.unlink()
                     excess, evicted = excess - size, True
         if evicted:
-            for folder in {link.parent for link in self._folder.glob("references/*/*") if not link.exists()}:
+            for folder in {link.parent for link in self._matching("references/*/*") if not link.exists()}:
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def _matching(self, pattern: str) -> list[Path]:
+        """Return the paths that match. Unlike `Path.glob`, this does not fail if another process deletes a folder."""
+        return [self._folder / name for name in glob.glob(pattern, root_dir=self._folder, recursive=True)]
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -294,3 +294,14 @@ def test_the_cache_mends_damage_and_evicts_the_least_recently_used(tmp_path):
     assert len(list((tmp_path / "references").iterdir())) == 2
     with pytest.raises(BadReference, match="damaged in the bucket"):
         cache.folder_with({"file": a}, lambda _: [b"other"])
+
+
+def test_downloads_at_the_same_time_do_not_disturb_each_other(tmp_path):
+    contents = {hashlib.sha256(b"%d" % number).hexdigest(): b"%d" % number for number in range(150)}
+    cache = FileCache(tmp_path, 1 << 20)
+
+    def fetch(checksum):
+        return (cache.folder_with({"file": checksum}, lambda one: [contents[one]]) / "file").read_bytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(fetch, contents)) == list(contents.values())
