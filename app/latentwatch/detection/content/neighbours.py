@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from scipy.cluster.vq import kmeans2
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.compute.matmul import dense
 
 _NEIGHBOURS = 3  # The distance is the mean over this many of the nearest rows.
@@ -96,33 +97,48 @@ class Neighbours:
     def find(self, embeddings: np.ndarray, blocks: np.ndarray | None = None) -> Found:
         """Find each embedding's neighbours. `blocks` is given for the reference's own rows, if they are in order."""
         found = Found(np.empty(len(embeddings), np.float32), np.empty(len(embeddings), np.int64))
-        own_blocks = torch.from_numpy(self.blocks)
+        count = min(_SURROUNDING if len(self.spacings) else _NEIGHBOURS, len(self.anchors))
         for start in range(0, len(embeddings), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             points = torch.from_numpy(self.scaled(embeddings[some]))
-            squares = dense(points, *self._product).add_(points.square().sum(1, keepdim=True))
-            least, closest = squares.min(1)
-            is_copy = least < _SAME
-            if is_copy.any():
-                squares.masked_fill_(squares < _SAME, torch.inf)
-            if len(own_blocks):
-                block = torch.where(is_copy, own_blocks[closest], -1) if blocks is None else torch.tensor(blocks[some])
-                squares.masked_fill_(block[:, None] == own_blocks, torch.inf)
-            near, which = squares.topk(
-                min(_SURROUNDING if len(self.spacings) else _NEIGHBOURS, len(self.anchors)), largest=False
-            )
-            is_frequent = is_copy & torch.from_numpy(self.frequent)[closest]
+            squares = dense(points, *self._product).add_(points.square().sum(1, keepdim=True)).numpy()
+            near, which = smallest(squares, count)
+            is_copy, closest = near[:, 0] < _SAME, which[:, 0]
+            if is_copy.any() or blocks is not None:
+                squares[squares < _SAME] = np.inf
+                if len(self.blocks):
+                    block = np.where(is_copy, self.blocks[closest], -1) if blocks is None else blocks[some]
+                    squares[block[:, None] == self.blocks] = np.inf
+                near, which = smallest(squares, count)
+            is_frequent = is_copy & self.frequent[closest]
             # A reference with very few distinct rows may leave no neighbour. 2 is the distance of two random rows.
-            distances = near[:, :_NEIGHBOURS].nan_to_num(posinf=2).mean(1).masked_fill(is_frequent, 0).numpy()
-            spacing = self.spacings[which.numpy()].mean(1) if len(self.spacings) else 1
+            distances = np.where(is_frequent, 0, np.nan_to_num(near[:, :_NEIGHBOURS], posinf=2).mean(1))
+            spacing = self.spacings[which].mean(1) if len(self.spacings) else 1
             found.distances[some] = distances / spacing**0.5
-            found.nearest[some] = torch.where(is_frequent, closest, which[:, 0]).numpy()
+            found.nearest[some] = np.where(is_frequent, closest, which[:, 0])
         return found
 
     @cached_property
     def _product(self) -> tuple[torch.Tensor, torch.Tensor]:
         anchors = torch.from_numpy(self.anchors.astype(np.float32))
         return -2 * anchors, anchors.square().sum(1)
+
+
+@compiled
+def smallest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `count` smallest values of each row in order, and their positions. It is faster than `torch.topk`."""
+    least, positions = np.full((len(values), count), np.inf, np.float32), np.zeros((len(values), count), np.int64)
+    for row in range(len(values)):
+        own, limit = values[row], np.float32(np.inf)
+        for position in range(len(own)):
+            if own[position] < limit:
+                place = count - 1
+                while place and own[position] < least[row, place - 1]:
+                    least[row, place], positions[row, place] = least[row, place - 1], positions[row, place - 1]
+                    place -= 1
+                least[row, place], positions[row, place] = own[position], position
+                limit = least[row, count - 1]
+    return least, positions
 
 
 def _ranges(embeddings: np.ndarray) -> np.ndarray:
