@@ -9,6 +9,7 @@ from msgspec import structs
 
 from latentwatch.alarms.batch_causes import is_direct
 from latentwatch.alarms.budget import FalseAlarmBudget
+from latentwatch.alarms.opening import new_incident
 from latentwatch.alarms.rule import MAX_OPEN, AlarmUpdate, reset, update_alarm
 from latentwatch.alarms.state import AlarmState, Incident, OpenFinding, OpenIncident, ScoredWindow
 from latentwatch.alarms.steps import MATERIAL_EFFECT
@@ -16,7 +17,6 @@ from latentwatch.core.content_findings import UNUSABLE
 from latentwatch.core.findings import Finding
 from latentwatch.core.results import Cause
 
-_MAX_SHOWN = 5
 _SUDDEN = 1.5  # Chosen by hand. A change that has grown by this factor since the last batch is no longer gradual.
 
 
@@ -89,27 +89,8 @@ def _has_spread(owners: list[OpenIncident], cause: Cause) -> bool:
 
 def _open(cause: Cause, scored: ScoredWindow, incident_id: str) -> OpenIncident:
     """Make the incident of a cause. Its one tracked finding has the cause's latest effect as its `step`."""
-    verdict, features = scored.verdict, cause.features
+    features = cause.features
     findings = tuple(replace(one, began_window=scored.window) for one in cause.findings[: max(1, len(features))])
-    within = findings[0].subject.slice
-    incident = Incident(
-        id=incident_id,
-        severity=cause.severity,
-        slice=dict([within]) if within else None,
-        findings=findings,
-        began_window=scored.window,
-        began_at=scored.time,
-        opened_window=scored.window,
-        opened_at=scored.time,
-        reference=verdict.reference,
-        rows=verdict.rows,
-        score=verdict.score,
-        p_value=verdict.p_value,
-        effect=cause.effect,
-        summary=cause.summary,
-        features=features[:_MAX_SHOWN],
-        unusual_window=scored.window,
-        unusual_rows=verdict.unusual_rows,
-    )
+    incident = new_incident(incident_id, replace(cause, findings=findings), findings[0], scored.time, scored, scored)
     tracked = (OpenFinding(finding=findings[0], step=cause.effect),)
     return OpenIncident(incident=incident, tracked=tracked, columns=tuple(one.name for one in features), of_batch=True)

@@ -7,7 +7,7 @@ from latentwatch.alarms.state import Incident, OpenFinding, OpenIncident, Scored
 from latentwatch.alarms.whole_rows import with_blamed
 from latentwatch.core.content_findings import clearest_content
 from latentwatch.core.findings import CONTENT, Finding, Severity
-from latentwatch.core.results import Feature, Verdict
+from latentwatch.core.results import Cause, Feature, Verdict
 from latentwatch.core.wording import describe, headline
 
 # These were chosen by hand, to bound the size of the state and of a message.
@@ -44,25 +44,8 @@ def open_incident(
     summary, features = (
         _words_of_rows(verdict) if cause.subject.symptom == "rows" else _words(summarised, listed, ranked)
     )
-    incident = Incident(
-        id=f"{prefix}{scored.window}",
-        severity=severity,
-        slice=dict([cause.subject.slice]) if cause.subject.slice else None,
-        findings=tuple(listed[:MAX_TRACKED]),
-        began_window=cause.began_window,
-        began_at=times.get(cause.began_window),
-        opened_window=scored.window,
-        opened_at=scored.time,
-        reference=verdict.reference,
-        rows=verdict.rows,
-        score=verdict.score,
-        p_value=verdict.p_value,
-        effect=cause.effect,
-        summary=summary,
-        features=features[:_MAX_SHOWN],
-        unusual_window=shown.window,
-        unusual_rows=verdict.unusual_rows,
-    )
+    described = Cause(severity, cause.effect, summary, features, tuple(listed[:MAX_TRACKED]))
+    incident = new_incident(f"{prefix}{scored.window}", described, cause, times.get(cause.began_window), scored, shown)
     # Broken relations of other columns do not keep the incident open. They end with the cause, and the next fault may
     # break them again.
     tracked = [one for one in ranked if one.finding.subject.column == cause.subject.column or not one.is_indirect]
@@ -73,6 +56,32 @@ def open_incident(
         is_wide=len(firsts) > MAX_TRACKED,
     )
     return with_blamed(owner, (strongest or scored).verdict)
+
+
+def new_incident(
+    incident_id: str, cause: Cause, first: Finding, began_at: float | None, opened: ScoredWindow, shown: ScoredWindow
+) -> Incident:
+    """Make the record of an incident. `first` gives its slice and its start, and `shown` its scores and its rows."""
+    verdict = shown.verdict
+    return Incident(
+        id=incident_id,
+        severity=cause.severity,
+        slice=dict([first.subject.slice]) if first.subject.slice else None,
+        findings=cause.findings,
+        began_window=first.began_window,
+        began_at=began_at,
+        opened_window=opened.window,
+        opened_at=opened.time,
+        reference=verdict.reference,
+        rows=verdict.rows,
+        score=verdict.score,
+        p_value=verdict.p_value,
+        effect=cause.effect,
+        summary=cause.summary,
+        features=cause.features[:_MAX_SHOWN],
+        unusual_window=shown.window,
+        unusual_rows=verdict.unusual_rows,
+    )
 
 
 def _most_specific(ranked: list[OpenFinding], severity: Severity) -> list[OpenFinding]:

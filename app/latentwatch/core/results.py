@@ -61,7 +61,7 @@ class MeanShifts:
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Describe one cause of change in a batch. `findings` begins with one for each of `features`."""
+    """Describe one cause of change. In a batch, `findings` begins with one for each of `features`."""
 
     severity: Severity
     effect: float
