@@ -53,7 +53,7 @@ def test_the_regressions_are_least_squares_without_the_column_itself():
 
 def test_a_value_and_its_half_precision_copy_have_one_key():
     values = np.random.default_rng(0).uniform(0.01, 60_000, 10_000).astype(np.float32)
-    np.testing.assert_array_equal(keys_of(values, np.array(0)), keys_of(values.astype(np.float16), np.array(0)))
+    np.testing.assert_array_equal(keys_of(values, 0), keys_of(values.astype(np.float16), 0))
 
 
 @pytest.mark.parametrize("ordered", [False, True])

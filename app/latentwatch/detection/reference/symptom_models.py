@@ -116,9 +116,9 @@ def _long_vector_elements(schema: Schema) -> list[str]:
 
 def _timed_rows(window: Batch) -> Batch | None:
     """Return the rows that have a time, or None if at most half of them have one."""
-    if window.times is None or 2 * (known := np.isfinite(window.times)).sum() <= len(window):
+    if window.times is None or 2 * (count := np.count_nonzero(known := np.isfinite(window.times))) <= len(window):
         return None
-    return window if known.all() else window[known]
+    return window if count == len(window) else window[known]
 
 
 def _take(array: np.ndarray, positions: np.ndarray, blank: float) -> np.ndarray:

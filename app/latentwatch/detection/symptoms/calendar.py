@@ -1,18 +1,23 @@
-"""Read the calendar from the rows' times: its terms, the columns that restate it, and the rate of traffic."""
+"""Read the calendar from the rows' times: its fields, the columns that restate it, and the rate of traffic."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Literal, get_args
 
 import numpy as np
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.data.schema import Batch
 
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 7 * 86_400, 365.2425 * 86_400
 
 Field = Literal["hour", "weekday", "month", "minute", "day of month", "time of day", "day of year"]
+# Each of these fields counts a unit of seconds. It has a value at the epoch, and a period. Monday is 0.
+_COUNTERS = {"hour": (HOUR, 0, 24), "minute": (60, 0, 60), "time of day": (60, 0, 1440), "weekday": (DAY, 3, 7)}
+_GREGORIAN_DAYS = 146_097  # The calendar repeats after 400 years.
 # Each pair is the shift that a field tolerates, and the field's period. Summer time moves a local hour by one, and the
 # first day of a season moves by a day. A year has 12 × 31 = 372 days here.
 _NEIGHBOURS = {"hour": (1, 24), "time of day": (60, 1440), "day of year": (1, 372)}
@@ -23,7 +28,7 @@ _MAX_SEASONS = 12
 _FEWEST_THINNED_ROWS = 32
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CalendarColumn:
     """Describe a column that is a function of the time."""
 
@@ -38,36 +43,48 @@ class CalendarColumn:
         """Say whether the column groups the times, as a shift or a tariff does, and does not just restate them."""
         return len(set(self.values.values())) <= min(_MAX_SEASONS, len(self.values) / 2)
 
+    @cached_property
+    def _lookup(self) -> np.ndarray:
+        """Return the column's value for each value of the field, or NaN."""
+        lookup = np.full(_NEIGHBOURS.get(self.field, (0, 372))[1], np.nan, float if self.numeric else object)
+        lookup[list(self.values)] = list(self.values.values())
+        return lookup
+
     def disagrees(self, table: Batch) -> np.ndarray:
         """Mark the rows that contradict their time. A time unlike any in the reference contradicts nothing."""
         if table.times is None:
             return np.zeros(len(table), bool)
         cells, keys = _cells(table, self.position, self.numeric), field_of(table.times, self.field)
-        step, period = _NEIGHBOURS.get(self.field, (0, 372))
-        lookup = np.full(period, np.nan, float if self.numeric else object)
-        lookup[list(self.values)] = list(self.values.values())
-        wrong = np.isfinite(table.times) & (lookup[keys] == lookup[keys])
-        for shift in {0, step, -step}:
-            wrong &= cells != lookup[(keys + shift) % period]
+        usual = self._lookup[keys]
+        if np.count_nonzero(wrong := cells != usual):
+            wrong &= np.isfinite(table.times) & (usual == usual)
+            step, period = _NEIGHBOURS.get(self.field, (0, 372))
+            for shift in {step, -step} - {0}:
+                wrong &= cells != self._lookup[(keys + shift) % period]
         return wrong
 
 
 def field_of(times: np.ndarray, field: Field) -> np.ndarray:
-    """Return one field of each time, as an integer that counts from 0."""
-    seconds = np.nan_to_num(times).astype(np.int64)
-    match field:
-        case "hour":
-            return seconds // HOUR % 24
-        case "minute":
-            return seconds // 60 % 60
-        case "time of day":
-            return seconds // 60 % 1440
-        case "weekday":
-            return (seconds // DAY + 3) % 7  # Monday is 0.
-    days = (seconds // DAY).astype("datetime64[D]")
+    """Return one field of each time, as an integer that counts from 0. An unknown time counts as the epoch."""
+    counter = _COUNTERS.get(field, (DAY, 0, _GREGORIAN_DAYS))
+    _count_units(times.astype(np.float64), *counter, counts := np.empty(len(times), np.int64))
+    return counts if field in _COUNTERS else _by_day(field)[counts].astype(np.int64)
+
+
+@compiled
+def _count_units(times: np.ndarray, unit: int, first: int, period: int, counts: np.ndarray) -> None:
+    for i in range(len(times)):
+        seconds = int(times[i]) if abs(times[i]) < 2.0**62 else 0
+        counts[i] = (seconds // unit + first) % period
+
+
+@cache
+def _by_day(field: Field) -> np.ndarray:
+    """Return a field of the date for each day since the epoch, until the calendar repeats."""
+    days = np.arange(_GREGORIAN_DAYS).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     month, day = months.astype(np.int64) % 12, (days - months).astype(np.int64)
-    return month if field == "month" else day if field == "day of month" else 31 * month + day
+    return (month if field == "month" else day if field == "day of month" else 31 * month + day).astype(np.int16)
 
 
 def find_calendar_columns(table: Batch, numeric: Sequence[str], categorical: Sequence[str]) -> list[CalendarColumn]:
@@ -120,31 +137,6 @@ def usable_periods(times: np.ndarray | None) -> tuple[str, ...]:
     return tuple(name for name, seconds in periods.items() if span >= 1.95 * seconds)
 
 
-def harmonics(turns: np.ndarray, count: int) -> np.ndarray:
-    """Return sines and cosines, with shape (2 × count, rows), of a phase that is given in turns."""
-    angles = np.arange(1, count + 1, dtype=np.float32)[:, None] * (2 * np.pi * (turns % 1)).astype(np.float32)
-    return np.concatenate([np.cos(angles), np.sin(angles)])
-
-
-def calendar_terms(table: Batch, periods: tuple[str, ...]) -> np.ndarray:
-    """Return the regression terms of the calendar, with shape (terms, rows). They are NaN for a row with no time."""
-    terms = [np.empty((0, len(table)), np.float32)]
-    if not periods:
-        return terms[0]
-    given = np.full(len(table), np.nan) if table.times is None else table.times
-    times = np.nan_to_num(given)
-    weekday = field_of(times, "weekday")
-    if "day" in periods:
-        terms.append(daily := harmonics(times / DAY, 6))
-        if "week" in periods:
-            terms.append(daily * (weekday >= 5))
-    if "week" in periods:
-        terms.append(weekday == np.arange(7)[:, None])
-    if "year" in periods:
-        terms.append(harmonics(times / YEAR, 3))
-    return np.where(np.isfinite(given), np.concatenate(terms, dtype=np.float32), np.float32(np.nan))
-
-
 def hourly_rows(times: np.ndarray | None) -> np.ndarray:
     """Return the reference's mean number of rows in each hour of the day, or nothing if its times cannot tell."""
     if "day" not in usable_periods(times):
@@ -160,17 +152,34 @@ def thinning(window: Batch, hourly: np.ndarray) -> int:
     Busier traffic fills a window in less time, so the window is less varied than any in the reference. Every n-th
     row of it is what the reference would have held.
     """
-    if (times := window.times) is None or not len(hourly) or not np.isfinite(times).all():
+    if (times := window.times) is None or not len(hourly) or not len(times):
         return 1
-    # An hour is added, because times may be rounded to the hour.
-    days, hours = np.divmod(np.array([times.min() - HOUR / 2, times.max() + HOUR / 2]) / HOUR, 24)
-    expected = np.diff(days * hourly.sum() + np.interp(hours, np.arange(25), np.append(0, hourly.cumsum())))[0]
+    if math.isnan(expected := _expected_rows(times.astype(np.float64), hourly)):
+        return 1
     stride = max(1, min(int(len(times) / max(expected, 1) + 0.25), len(times) // _FEWEST_THINNED_ROWS))
     if stride == 1:
         return 1
     # If four stations report in turn, every second row would come from only two of them.
     rounds = math.lcm(*map(_round_length, window.categories.T))
     return next(n for n in range(stride, 0, -1) if math.gcd(n, rounds) == 1)
+
+
+@compiled
+def _expected_rows(times: np.ndarray, hourly: np.ndarray) -> float:
+    """Return how many rows the reference has in the span of these times, or NaN if one of them is unknown."""
+    first = last = times[0]
+    for time in times:
+        if not np.isfinite(time):
+            return np.nan
+        first, last = min(first, time), max(last, time)
+    # An hour is added, because times may be rounded to the hour.
+    first_day, first_hour = divmod(first / HOUR - 0.5, 24.0)
+    last_day, last_hour = divmod(last / HOUR + 0.5, 24.0)
+    expected = 0.0
+    for hour in range(24):
+        passed = min(max(last_hour - hour, 0.0), 1.0) - min(max(first_hour - hour, 0.0), 1.0)
+        expected += hourly[hour] * (last_day - first_day + passed)
+    return expected
 
 
 def _round_length(cells: np.ndarray) -> int:

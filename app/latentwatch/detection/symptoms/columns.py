@@ -1,13 +1,15 @@
 """Define the roles that the columns have in the symptom statistics, and the codes of categorical values."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
 
 import numpy as np
 
 MISSING, NEW, RARE, FIRST_COMMON = range(4)
-_MAX_COMMON = 128
+_MAX_COMMON = 128  # A code must fit in one byte.
 _MAX_REMEMBERED = 2000
 
 
@@ -32,7 +34,7 @@ class Number:
     missing_with: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Category:
     """Describe one categorical column. The fields are stored under their names.
 
@@ -57,6 +59,7 @@ class Category:
     slices: int = 0
     is_label: bool = False
 
+    @cached_property
     def codes(self) -> dict[str | None, int]:
         """Return the code of each known value."""
         common: dict[str | None, int] = {value: code for code, value in enumerate(self.common, FIRST_COMMON)}
@@ -71,6 +74,9 @@ def rank_values(cells: np.ndarray, most: int) -> tuple[tuple[str, ...], tuple[st
     return tuple(value for value, _ in common), rare, np.array([count for _, count in common]) / len(cells)
 
 
-def encode(cells: np.ndarray, codes: dict[str | None, int]) -> np.ndarray:
-    """Return the code of each cell."""
-    return np.fromiter(map(codes.get, cells.tolist(), repeat(NEW)), np.int64, len(cells))
+def encode(cells: np.ndarray, categories: Sequence[Category]) -> np.ndarray:
+    """Return the codes of a batch's categories, with shape (categories, rows)."""
+    codes = bytearray()
+    for category in categories:  # `bytes` collects small integers faster than NumPy does.
+        codes += bytes(map(category.codes.get, cells[:, category.position].tolist(), repeat(NEW)))
+    return np.ndarray((len(categories), len(cells)), np.uint8, codes)

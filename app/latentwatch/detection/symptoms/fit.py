@@ -12,8 +12,9 @@ from latentwatch.detection.symptoms.columns import Category, Number, rank_values
 from latentwatch.detection.symptoms.model import FittedMoments, SymptomModel
 from latentwatch.detection.symptoms.modes import find_modes
 from latentwatch.detection.symptoms.nulls import fit_nulls
+from latentwatch.detection.symptoms.scales import Scales
 from latentwatch.detection.symptoms.statistics import Rows, measure, slice_spreads
-from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, Scales, encode_rows
+from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, encode_rows
 
 # These limits bound the time of scoring and the size of the rule's state. Columns beyond them get only the whole-row
 # test.

@@ -4,25 +4,37 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from latentwatch.core.findings import Subject
 from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms.calendar import thinning
 from latentwatch.detection.symptoms.columns import NEW
+from latentwatch.detection.symptoms.figures import EXPECTED, OBSERVED, UNIT, VALUE
 from latentwatch.detection.symptoms.modes import Modes
-from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for, stack
+from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, lengths_for
+from latentwatch.detection.symptoms.scales import Scales
 from latentwatch.detection.symptoms.severity import critical_effects
-from latentwatch.detection.symptoms.statistics import Group, Rows, measure
-from latentwatch.detection.symptoms.terms import ColumnRoles, Encoded, Regression, Scales, encode_rows
+from latentwatch.detection.symptoms.statistics import Rows, Statistics
+from latentwatch.detection.symptoms.terms import ColumnRoles, Regression, encode_rows
 
 _CHUNK_CELLS = 1 << 17  # About this many terms fit the processor's cache.
 _CHANGED_MIX = 0.1  # A context has changed if the mean of one of its terms has moved by this many standard deviations.
 _LEAST_INFLUENCE = 0.005  # A smaller influence of one column on another, in standard deviations, is not kept.
+_CACHED_SIZES = 8  # Windows that close by time have any size, so what is kept for each size must be bounded.
+
+
+class _ForSize(NamedTuple):
+    """Hold what depends only on the number of rows in a window. Its values are (statistics − centres) × factors."""
+
+    blank: np.ndarray
+    centres: np.ndarray
+    factors: np.ndarray
+    noise: np.ndarray
+    reference_noise: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -84,10 +96,7 @@ class SymptomModel:
     @cached_property
     def statistics(self) -> SymptomTable:
         """Return the description of the statistics that every window's `Symptoms` share."""
-        layout, rows = self.layout, FEWEST_ROWS
-        numbers = np.zeros((rows, max(layout.positions, default=0) + 1))
-        blank = Batch(numbers, np.full((rows, max((c.position for c in layout.categories), default=0) + 1), None))
-        subjects: list[Subject] = [one for group in self._groups(blank, rows)[1] for one in group.subjects()]
+        layout, subjects = self.layout, self._measures.subjects()
         names = layout.names
         by_term = np.square(self.regression.on_row[: layout.watched] * self.learned.term_spreads)
         influences = np.sqrt(by_term @ (layout.owners[:, None] == np.arange(len(names)))).tolist()
@@ -101,22 +110,34 @@ class SymptomModel:
     def measure(self, windows: Sequence[Batch]) -> list[Symptoms | None]:
         """Return the symptoms of each window, or None for a window that is too small."""
         by_size = defaultdict(list)
-        results: dict[int, Symptoms] = {}
+        results: list[Symptoms | None] = [None] * len(windows)
         for position, window in enumerate(windows):
             by_size[len(window)].append(position)
         for size, positions in by_size.items():
             step = max(1, _CHUNK_CELLS // max(1, size * len(self.layout.owners)))
             for start in range(0, len(positions) if size >= FEWEST_ROWS else 0, step):
                 some = positions[start : start + step]
-                results.update(zip(some, self._measure_equal([windows[i] for i in some]), strict=True))
-        return [results.get(position) for position in range(len(windows))]
+                for position, symptoms in zip(some, self._measure_equal([windows[i] for i in some]), strict=True):
+                    results[position] = symptoms
+        return results
 
-    def _groups(self, table: Batch, size: int) -> tuple[Encoded, list[Group]]:
-        """Return the encoded rows, and the statistics of each window of `size` rows."""
-        encoded = encode_rows(table, self.layout, self.scales, self.learned.term_means)
-        flat = Rows.of(encoded, self.regression, self.layout)
-        rows = Rows(*(array.reshape(len(array), len(table) // size, size) for array in flat))
-        return encoded, measure(rows, self.layout, self.scales, self.modes)
+    @cached_property
+    def _measures(self) -> Statistics:
+        return Statistics(self.layout, self.scales, self.modes)
+
+    @cached_property
+    def _sizes(self) -> dict[int, _ForSize]:
+        return {}
+
+    def _for_size(self, rows: int) -> _ForSize:
+        if (known := self._sizes.get(rows)) is None:
+            centres, noise, reference_noise, usual = self.nulls.at(rows)
+            centres, factors, absences = centres.copy(), np.ones_like(centres), self.statistics.absences
+            centres[absences], factors[absences] = 0, self.nulls.absence_rates * rows
+            if len(self._sizes) >= _CACHED_SIZES:
+                self._sizes.clear()
+            known = self._sizes[rows] = _ForSize(self._measures.blank(usual), centres, factors, noise, reference_noise)
+        return known
 
     def _follows_reference(self, window: Batch) -> bool:
         first, last = self.learned.recent_times.tolist()
@@ -144,28 +165,51 @@ class SymptomModel:
         if given % size:
             starts = np.arange(len(windows))[:, None] * given + np.linspace(0, given - size, pieces).astype(int)
             table = table[(starts[..., None] + np.arange(size)).ravel()]
-        encoded, groups = self._groups(table, size)
-        centre, noise, reference_noise, usual = self.nulls.at(size)
-        values, units, expected, observed = stack(groups, usual)
-        absences = self.statistics.absences
-        absent = values[:, absences].reshape(len(windows), pieces, -1).all(1)
+        blank, centres, factors, noise, reference_noise = self._for_size(given)
+        encoded = encode_rows(table, self.layout, self.scales, self.learned.term_means)
+        shape = -1, len(windows) * pieces, size
+        rows = Rows._make([array.reshape(shape) for array in Rows.of(encoded, self.regression, self.layout)])
+        figures = self._measures.measure(rows, blank)
         if pieces > 1:
-            values, units, expected = (_mean_of_pieces(array, pieces) for array in (values, units, expected))
-            observed = observed[pieces - 1 :: pieces]
-        values -= centre
-        values[:, absences] = absent * self.nulls.absence_rates * given
-        new_values: list[dict[str, str]] = [{} for _ in windows]
-        for category, is_new in zip(self.layout.categories, encoded.codes == NEW, strict=True):
-            for i in np.unique(np.flatnonzero(is_new) // (pieces * size)).tolist():
-                rows = slice(i * pieces * size, (i + 1) * pieces * size)
-                cells = table.categories[rows, category.position][is_new[rows]]
+            figures = _mean_of_pieces(figures, pieces, self.statistics.absences)
+        values = figures[VALUE]
+        values -= centres
+        values *= factors
+        new_values = self._new_values(table, encoded.codes, len(windows))
+        confounded = self._confounded(encoded.terms, len(windows))
+        return [
+            Symptoms(
+                self.statistics,
+                size,
+                noise,
+                reference_noise,
+                values[i],
+                figures[UNIT, i],
+                figures[EXPECTED, i],
+                figures[OBSERVED, i],
+                new_values[i],
+                self._follows_reference(window),
+                confounded[i],
+            )
+            for i, window in enumerate(windows)
+        ]
+
+    def _new_values(self, table: Batch, codes: np.ndarray, windows: int) -> list[dict[str, str]]:
+        """Return each column's commonest new value, for each of the equal windows of a table."""
+        new_values: list[dict[str, str]] = [{} for _ in range(windows)]
+        if NEW in codes.tobytes():
+            is_new = (codes == NEW).reshape(len(codes), windows, -1)
+            for j, i in np.argwhere(is_new.any(2)).tolist():
+                category = self.layout.categories[j]
+                cells = table.categories[:, category.position].reshape(windows, -1)[i, is_new[j, i]]
                 new_values[i][category.name] = Counter(cells.tolist()).most_common(1)[0][0]
-        follows, confounded = map(self._follows_reference, windows), self._confounded(encoded.terms, len(windows))
-        figures = zip(values, units, expected, observed, new_values, follows, confounded, strict=True)
-        return [Symptoms(self.statistics, size, noise, reference_noise, *some) for some in figures]
+        return new_values
 
 
-def _mean_of_pieces(array: np.ndarray, pieces: int) -> np.ndarray:
-    grouped = array.reshape(-1, pieces, array.shape[1])
-    with np.errstate(invalid="ignore"):
-        return np.nansum(grouped, 1) / np.isfinite(grouped).sum(1)
+def _mean_of_pieces(figures: np.ndarray, pieces: int, absences: np.ndarray) -> np.ndarray:
+    """Return the figures of whole windows. A value must be absent in every piece, and the last piece is reported."""
+    grouped = figures.reshape(len(figures), figures.shape[1] // pieces, pieces, figures.shape[2])
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = np.nansum(grouped, 2) / np.isfinite(grouped).sum(2, dtype=np.float32)
+    means[VALUE][:, absences], means[OBSERVED] = grouped[VALUE][..., absences].all(1), grouped[OBSERVED, :, -1]
+    return means

@@ -1,13 +1,18 @@
 """Find the values that each numeric column takes in the reference, and look up live values among them."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from latentwatch.detection.symptoms.terms import Scales
+from latentwatch.compute.kernels.cpu_rows import compiled
+from latentwatch.detection.symptoms.figures import jitable
+from latentwatch.detection.symptoms.scales import CELLS, Scales
 
 _MODES = 32  # This many of each number's commonest values are remembered.
 _MAX_DISCRETE = 4096  # A column with more distinct values than this does not count as discrete.
+_KEY_BITS, _COLUMN_SHIFT = 19, 20  # A key's low bits hold the value, and its high bits the column.
 
 
 @dataclass(frozen=True)
@@ -31,29 +36,68 @@ class Modes:
     seen: np.ndarray
     ranges: np.ndarray
 
-    def look_up(self, numbers: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return two masks: the unseen values within the central range, and all the values within it.
+    @cached_property
+    def bits(self) -> np.ndarray:
+        """Return one bit for each possible key of each discrete number, which is set if the key was seen."""
+        bits, keys = np.zeros((len(self.discrete), 1 << _KEY_BITS - 3), np.uint8), self.seen % (1 << _KEY_BITS)
+        places = self.discrete.searchsorted(self.seen >> _COLUMN_SHIFT), keys >> 3
+        np.bitwise_or.at(bits, places, (1 << (keys & 7)).astype(np.uint8))
+        return bits
 
-        `numbers` holds the values of the discrete columns, and `columns` holds the indices of those columns.
-        """
-        keys, (low, high) = keys_of(numbers, columns[:, None, None]), self.ranges[:, : len(columns)]
-        within = (low <= numbers) & (numbers <= high)
-        return (self.seen.take(self.seen.searchsorted(keys), mode="clip") != keys) & within, within
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """Return `ranges` with shape (discrete, 2)."""
+        return self.ranges[..., 0, 0].T.copy()
 
 
-def keys_of(numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
+@jitable
+def look_up(value: float, discrete: int, bits: np.ndarray, limits: np.ndarray) -> tuple[bool, bool]:
+    """Say whether a value of a discrete number is unseen and within the central range, and whether it is within it."""
+    is_within = (limits[discrete, 0] <= value) & (value <= limits[discrete, 1])
+    key = _key(value) & (1 << _KEY_BITS) - 1  # Only the key of a NaN can be longer.
+    return is_within & (bits[discrete, key >> 3] >> (key & 7) & 1 == 0), is_within
+
+
+@jitable
+def _key(value: float) -> Any:
+    bits = np.int64(np.float32(np.float32(value) + np.float32(0)).view(np.uint32))
+    return bits + 0xFFF + (bits >> 13 & 1) >> 13  # Halves round to even.
+
+
+@compiled
+def _put_keys(numbers: np.ndarray, keys: np.ndarray) -> None:
+    for i in range(len(numbers)):
+        keys[i] = _key(numbers[i])
+
+
+def keys_of(numbers: np.ndarray, column: int) -> np.ndarray:
     """Return one integer key for each value. It holds the column, and the value rounded to 11 significant bits."""
-    with np.errstate(over="ignore"):
-        bits = (numbers.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.int64)
-    return (bits + 0xFFF + (bits >> 13 & 1) >> 13) + (columns << 20)  # Halves round to even.
+    _put_keys(numbers.astype(np.float64), keys := np.empty(len(numbers), np.int64))
+    return keys + (column << _COLUMN_SHIFT)
 
 
-def cells_of(standard: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each value's cell of the grid, and whether it equals the one before."""
-    cells = np.rint(standard * grid)
-    repeats = np.zeros(cells.shape, bool)
-    np.equal(cells[..., 1:], cells[..., :-1], out=repeats[..., 1:])
-    return cells, repeats
+def cells_of(standard: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each value's cell of the grid, and its entry, for an array of shape (columns, windows, rows).
+
+    The entry is the cell if the value starts a run of equal values, and otherwise infinity. `scales` has the columns'
+    rows of `Scales.packed`.
+    """
+    cells, entries = np.empty(standard.shape, np.float32), np.empty(standard.shape, np.float32)
+    _put_cells(standard, scales, cells, entries)
+    return cells, entries
+
+
+@compiled
+def _put_cells(standard: np.ndarray, scales: np.ndarray, cells: np.ndarray, entries: np.ndarray) -> None:
+    for j in range(len(standard)):
+        grid, none = np.float32(scales[j, CELLS]), np.float32(np.inf)
+        for w in range(standard.shape[1]):
+            for i in range(standard.shape[2]):
+                cells[j, w, i] = np.rint(standard[j, w, i] * grid)
+            entries[j, w, 0] = none if np.isnan(cells[j, w, 0]) else cells[j, w, 0]
+            for i in range(standard.shape[2] - 1):
+                cell = cells[j, w, i + 1]
+                entries[j, w, i + 1] = none if np.isnan(cell) | (cell == cells[j, w, i]) else cell
 
 
 def _with_roundings(numbers: np.ndarray, spread: float) -> np.ndarray:
@@ -70,18 +114,19 @@ def find_modes(standard: np.ndarray, numbers: np.ndarray, scales: Scales) -> Mod
     medians, discrete, seen = np.full((count, 1, 1), np.nan, np.float32), [], [np.empty(0, np.int64)]
     ranges = []
     for j in range(count):
-        grid, repeats = cells_of(standard[j], scales.grid[j])
+        grid, runs = (some[0, 0] for some in cells_of(standard[j].reshape(1, 1, -1), scales.packed[j : j + 1]))
         if not (known := np.isfinite(grid)).any():
             continue
         values, which, counts = np.unique(grid[known], return_inverse=True, return_counts=True)
         top = np.argsort(-counts, kind="stable")[:_MODES]
-        cells[j, : len(top)], entries[j, : len(top)] = values[top], np.bincount(which, ~repeats[known])[top] / len(grid)
+        cells[j, : len(top)] = values[top]
+        entries[j, : len(top)] = np.bincount(which, runs[known] < np.inf)[top] / len(grid)
         medians[j] = np.rint(np.median(standard[j, known]) * scales.grid[j])
         # The share of values that occur once is the chance that the next one is new (Good and Turing).
         repeated = np.unique(numbers[j, known], return_counts=True)[1]
         if (repeated == 1).sum() < 0.2 * (known.sum() - repeated.max()) + 1 and len(repeated) <= _MAX_DISCRETE:
             discrete.append(j)
-            seen.append(np.unique(keys_of(_with_roundings(numbers[j, known], scales.spread[j, 0]), np.array(j))))
+            seen.append(np.unique(keys_of(_with_roundings(numbers[j, known], scales.spread[j, 0]), j)))
             ranges.append(np.quantile(numbers[j, known].astype(float), [0.005, 0.995]))
     dense = np.reshape(ranges, (-1, 2)).T[..., None, None]
     return Modes(cells, entries, medians, np.array(discrete, np.int64), np.concatenate(seen), dense)

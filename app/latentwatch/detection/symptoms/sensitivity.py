@@ -5,7 +5,8 @@ import numpy as np
 from latentwatch.alarms.steps import MATERIAL_EFFECT, step_threshold
 from latentwatch.data.schema import Batch
 from latentwatch.detection.symptoms import SymptomModel
-from latentwatch.detection.symptoms.terms import LARGEST_SCORE, encode_rows
+from latentwatch.detection.symptoms.scales import LARGEST_SCORE
+from latentwatch.detection.symptoms.terms import encode_rows
 
 SHIFTS = 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10  # These are in standard deviations.
 _MARGIN = 2.5  # The step and its standard error are both measured with noise, so allow this many standard errors.

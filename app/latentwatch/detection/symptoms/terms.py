@@ -6,16 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.data.schema import Batch
-from latentwatch.detection.symptoms.calendar import CalendarColumn, calendar_terms, harmonics
+from latentwatch.detection.symptoms.calendar import CalendarColumn
+from latentwatch.detection.symptoms.calendar_terms import count_calendar_terms, put_calendar_terms, put_harmonics
 from latentwatch.detection.symptoms.columns import FIRST_COMMON, Category, Number, encode
+from latentwatch.detection.symptoms.figures import clipped
+from latentwatch.detection.symptoms.scales import LARGEST_SCORE, Scales
 
-GRID = 64  # Values count as equal if they agree to 1 / GRID of their spread, so finer rounding adds no ties.
-LARGEST_SCORE = 6.0  # Scores are clipped at this many standard deviations, so that no row dominates a window.
 # Up to this many numbers have two terms each: the score and the standardised value. In a wider table each has only its
 # score, to keep scoring quick.
 _MAX_TWO_TERMS = 32
 _CYCLE_HARMONICS = 4
+
+
+class _Plan(NamedTuple):
+    """Hold the lists of `ColumnRoles` in the forms that are quickest to use. A slice selects rows without a copy."""
+
+    numbers: np.ndarray | slice
+    context_terms: np.ndarray | slice
+    targets: np.ndarray | slice
+    cycle_targets: np.ndarray | slice
+    gappy: np.ndarray
+    indicators: np.ndarray  # This is the number of each category's terms.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,19 +74,13 @@ class ColumnRoles:
         return np.array([number.position for number in self.numbers], int)
 
     @cached_property
-    def codes_by_value(self) -> list[dict[str | None, int]]:
-        """Return the code of each known value, for each categorical column."""
-        return [category.codes() for category in self.categories]
-
-    @cached_property
     def owners(self) -> np.ndarray:
         """Return the column behind each term, counting numbers and then categories. The calendar's is −1."""
         count = len(self.numbers)
         owners = [*range(count)] * (2 if count <= _MAX_TWO_TERMS else 1) + self.gappy
         owners += [j for j in self.cycles for _ in range(2 * _CYCLE_HARMONICS)]
         owners += [count + j for j, category in enumerate(self.categories) for _ in category.common]
-        calendar = calendar_terms(Batch(np.empty((1, 0)), np.empty((1, 0))), self.periods)
-        return np.array(owners + [-1] * len(calendar), int)
+        return np.array(owners + [-1] * count_calendar_terms(self.periods), int)
 
     @cached_property
     def context_terms(self) -> np.ndarray:
@@ -87,6 +94,20 @@ class ColumnRoles:
         cosines = [np.flatnonzero(self.owners == j)[-2 * _CYCLE_HARMONICS] for j in self.cycles]
         return np.array([*range(self.watched), *cosines, *(term + _CYCLE_HARMONICS for term in cosines)], int)
 
+    @cached_property
+    def plan(self) -> _Plan:
+        """Return what each window needs to be encoded."""
+        selections = self.positions, self.context_terms, self.targets, self.targets[self.watched :]
+        numbers, context, targets, cycles = map(_as_slice, selections)
+        indicators = np.array([len(category.common) for category in self.categories], int)
+        return _Plan(numbers, context, targets, cycles, np.array(self.gappy, int), indicators)
+
+
+def _as_slice(positions: np.ndarray) -> np.ndarray | slice:
+    """Return positions as a slice, if they follow each other."""
+    first = int(positions[0]) if len(positions) else 0
+    return slice(first, first + len(positions)) if (np.diff(positions) == 1).all() else positions
+
 
 class Encoded(NamedTuple):
     """Hold encoded rows. The last axis of each array follows the rows.
@@ -96,7 +117,7 @@ class Encoded(NamedTuple):
         terms: The centred terms. The first are the numbers' scores, which are 0 where missing.
         codes: The codes of the categorical columns.
         off_calendar: For each calendar column, a mask of the rows that contradict their time.
-        numbers: The numbers as they came.
+        numbers: The numbers as they came, in double precision.
         unbounded: The numbers' scores before they were clipped, with NaN where missing.
     """
 
@@ -108,102 +129,67 @@ class Encoded(NamedTuple):
     unbounded: np.ndarray
 
 
-@dataclass(frozen=True)
-class Scales:
-    """Map each numeric column to a score with a spread of 1, by a signed logarithm that evens out a long tail.
-
-    Unlike ranks, the map is smooth, so that rounding a value hardly moves its score. Arrays have shape (numbers, 1).
-    """
-
-    origin: np.ndarray
-    spread: np.ndarray
-    softness: np.ndarray  # The map is linear within about this many standard deviations of the origin.
-    mean: np.ndarray
-    gain: np.ndarray
-
-    @classmethod
-    def fit(cls, numbers: np.ndarray) -> "Scales":
-        """Fit the map of each column of `numbers`, which have shape (rows, columns)."""
-        fitted = np.array([_fit_scale(column[np.isfinite(column)]) for column in numbers.T.astype(float)])
-        origin, spread, *rest = fitted.reshape(-1, 5).T[:, :, None]
-        return cls(origin, spread, *(array.astype(np.float32) for array in rest))
-
-    @cached_property
-    def grid(self) -> np.ndarray:
-        """Return the number of grid cells in one standard deviation.
-
-        A column with a long tail gets more, because most of its values lie close together.
-        """
-        return GRID / self.softness.clip(max=1)
-
-    def scores(self, standard: np.ndarray) -> np.ndarray:
-        """Return the scores of the first columns, from an array of shape (columns, rows)."""
-        count = len(standard)
-        scores = signed_log(standard / self.softness[:count])
-        scores -= self.mean[:count]
-        scores *= self.gain[:count]
-        return scores
-
-    def in_own_units(self, scores: np.ndarray) -> np.ndarray:
-        """Invert `scores`, for an array whose second axis from the end follows the first columns."""
-        count = scores.shape[-2]
-        logs = (scores / self.gain[:count] + self.mean[:count]).clip(-60, 60)
-        return self.origin[:count] + np.copysign(np.expm1(np.abs(logs)), logs) * (self.softness * self.spread)[:count]
-
-
-def signed_log(values: np.ndarray) -> np.ndarray:
-    """Return log(1 + |x|) with the sign of x."""
-    return np.copysign(np.log(np.abs(values) + 1), values)
-
-
-def _fit_scale(known: np.ndarray) -> tuple[float, ...]:
-    """Choose the map under which the column is most nearly Gaussian, by its likelihood."""
-    known = known.clip(-1e100, 1e100) if len(known) else np.zeros(1)
-    low, middle, high = np.quantile(known, [0.002, 0.5, 0.998])
-    known = known.clip(low, high) if high > low else known
-    # The variance of numbers below about 1e-160 is 0, so such a column counts as a constant.
-    spread = (known.std() if np.ptp(known) else 0.1 * abs(middle)) or 0.1
-    sample = known[:: -(-len(known) // 2000)]
-    # A column with many ties gets a nearly linear map. Its likelihood would put the steepest part at the ties.
-    is_tied = np.unique(np.rint((sample - low) / spread * GRID), return_counts=True)[1].max() > 0.3 * len(sample)
-    options = [(middle, 30.0), *((origin, soft) for origin in (low, middle) for soft in (1.0, 0.3, 0.1))]
-
-    def loss(option: tuple[float, float]) -> float:
-        scaled = (sample - option[0]) / spread / option[1]
-        return np.log(signed_log(scaled).std() * option[1]) + np.log1p(np.abs(scaled)).mean()
-
-    origin, softness = options[0] if is_tied else min(options, key=loss)
-    logs = signed_log((known - origin) / spread / softness)
-    return origin, spread, softness, logs.mean(), 1 / logs.std() if np.ptp(logs) else softness
-
-
 def encode_rows(table: Batch, layout: ColumnRoles, scales: Scales, term_means: np.ndarray | None) -> Encoded:
     """Encode rows. An unknown term is set to its mean, or is NaN if `term_means` is None."""
-    count, terms = len(layout.numbers), np.empty((len(layout.owners), len(table)), np.float32)
-    numbers = table.numbers.T[layout.positions]
-    with np.errstate(over="ignore", invalid="ignore"):
-        standard = ((numbers - scales.origin) * (1 / scales.spread)).clip(-1e6, 1e6).astype(np.float32, order="C")
-    if not (finite := np.isfinite(numbers)).all():
-        standard[~finite] = np.nan
+    rows, plan = len(table), layout.plan
+    terms = np.empty((len(layout.owners), rows), np.float32)
+    numbers = table.numbers.T[plan.numbers].astype(np.float64, order="C")
+    standard = scales.standardise(numbers)
     scores = scales.scores(standard)
-    blocks = [scores.clip(-LARGEST_SCORE, LARGEST_SCORE)]
-    if count <= _MAX_TWO_TERMS:
-        blocks.append(standard.clip(-2 * LARGEST_SCORE, 2 * LARGEST_SCORE))
-    blocks.append(~finite[layout.gappy])
+    start = _put_numbers(standard, scores, plan.gappy, terms)
     for j in layout.cycles:
-        blocks.append(harmonics(standard[j] * scales.spread[j] / layout.numbers[j].period, _CYCLE_HARMONICS))
-    codes = np.empty((len(layout.categories), len(table)), np.int64)
-    for row, category, mapping in zip(codes, layout.categories, layout.codes_by_value, strict=True):
-        row[:] = encode(table.categories[:, category.position], mapping)
-        indicators = (row == FIRST_COMMON + np.arange(len(category.common))[:, None]).astype(np.float32)
-        indicators[:, row < FIRST_COMMON] = np.nan
-        blocks.append(indicators)
-    np.concatenate([*blocks, calendar_terms(table, layout.periods)], out=terms)
+        turns = standard[j] * (scales.spread[j] / layout.numbers[j].period)
+        start = put_harmonics(turns, _CYCLE_HARMONICS, terms, start)
+    codes = encode(table.categories, layout.categories)
+    if layout.categories:
+        start = _put_indicators(codes, plan.indicators, terms, start)
+    if layout.periods:
+        put_calendar_terms(table, layout.periods, terms[start:])
     if term_means is not None:
-        terms -= term_means
-        np.copyto(terms, 0, where=np.isnan(terms))
-    off_calendar = np.array([column.disagrees(table) for column in layout.calendar_columns], bool)
-    return Encoded(standard, terms, codes, off_calendar.reshape(-1, len(table)), numbers, scores)
+        _centre(terms, term_means)
+    off_calendar = np.empty((len(layout.calendar_columns), rows), bool)
+    for j, column in enumerate(layout.calendar_columns):
+        off_calendar[j] = column.disagrees(table)
+    return Encoded(standard, terms, codes, off_calendar, numbers, scores)
+
+
+@compiled
+def _put_numbers(standard: np.ndarray, scores: np.ndarray, gappy: np.ndarray, terms: np.ndarray) -> int:
+    """Write the first terms, which are those of the numbers and their gaps, and return how many they are."""
+    count, rows = standard.shape
+    start = 2 * count if count <= _MAX_TWO_TERMS else count
+    for j in range(count):
+        for i in range(rows):
+            terms[j, i] = clipped(scores[j, i], np.float32(LARGEST_SCORE))
+    for j in range(start - count):
+        for i in range(rows):
+            terms[count + j, i] = clipped(standard[j, i], np.float32(2 * LARGEST_SCORE))
+    for k in range(len(gappy)):
+        j = gappy[k]
+        for i in range(rows):
+            terms[start + k, i] = np.float32(np.isnan(standard[j, i]))
+    return start + len(gappy)
+
+
+@compiled
+def _put_indicators(codes: np.ndarray, counts: np.ndarray, terms: np.ndarray, start: int) -> int:
+    """Write a term for each common value, which is unknown for other values. Return the position of the next term."""
+    for j in range(len(codes)):
+        for code in range(FIRST_COMMON, FIRST_COMMON + counts[j]):
+            for i in range(codes.shape[1]):
+                own = codes[j, i]
+                terms[start, i] = np.float32(np.nan) if own < FIRST_COMMON else np.float32(own == np.uint8(code))
+            start += 1
+    return start
+
+
+@compiled
+def _centre(terms: np.ndarray, means: np.ndarray) -> None:
+    for j in range(len(terms)):
+        mean = means[j, 0]
+        for i in range(terms.shape[1]):
+            centred = terms[j, i] - mean
+            terms[j, i] = np.float32(0) if np.isnan(centred) else centred
 
 
 @dataclass(frozen=True)
@@ -236,5 +222,5 @@ class Regression:
         """Return the residuals given the context, and those given the whole row."""
         level = terms[: layout.watched]
         if len(layout.context_terms):
-            level = level - self.on_context @ terms[layout.context_terms]
-        return level, terms[layout.targets] - self.on_row @ terms
+            level = level - self.on_context @ terms[layout.plan.context_terms]
+        return level, terms[layout.plan.targets] - self.on_row @ terms
