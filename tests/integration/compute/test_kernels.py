@@ -70,32 +70,21 @@ def interpret():
         assert torch.equal(gpu.orthant_counts(points, centres), portable.orthant_counts(points, centres))
 
 
-def compile_for_a_card():
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    from latentwatch.compute.kernels import gpu
-
-    for kernel, pointers, constants in [
-        (gpu._rank, ["*fp32", "*fp32", "*i32", "*i32"], {"STEPS": 14, "BLOCK": 512}),
-        (gpu._ks_gaps, ["*i32", "*i32", "*i64"], {"SAMPLES": 4, "PADDED": 256}),
-        (gpu._orthant_counts, ["*fp64", "*fp64", "*i32"], {"D": 3, "CENTRES": 64, "POINTS": 16}),
-    ]:
-        types = [
-            *pointers,
-            *["i32"] * (len(kernel.arg_names) - len(pointers) - len(constants)),
-            *["constexpr"] * len(constants),
-        ]
-        source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), constants)
-        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+@needs_triton
+def test_the_triton_kernels_equal_their_definitions_in_the_interpreter():
+    """In a process of its own, since Triton settles on its interpreter when it is imported."""
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-m", __name__], cwd=ROOT / "tests", env=environment, check=True)
 
 
 @needs_triton
-@pytest.mark.parametrize(("check", "interpreted"), [(interpret, "1"), (compile_for_a_card, "0")])
-def test_the_triton_kernels_without_a_gpu(check, interpreted, tmp_path):
-    """In a process of its own, since Triton settles on its interpreter when it is imported."""
-    environment = os.environ | {"TRITON_INTERPRET": interpreted, "TRITON_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-m", __name__, check.__name__], cwd=ROOT / "tests", env=environment, check=True)
+def test_the_triton_kernels_compile_for_a_card_in_few_and_small_variants():
+    command = [sys.executable, ROOT / "benchmarks" / "triton_kernels.py", "--windows", "4096"]
+    printed = subprocess.check_output(command, text=True)
+    assert printed.startswith("Variants: 1 of _rank, 5 of _ks_gaps, 6 of _orthant_counts")
+    instructions = [int(line.split("|")[3].replace(",", "")) for line in printed.splitlines() if line[:3] == "| _"]
+    assert len(instructions) == 3
+    assert max(instructions) < 8000
 
 
 def devices_in(value):
@@ -172,4 +161,4 @@ def test_all_cores_give_the_verdicts_of_one(churn):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    interpret()

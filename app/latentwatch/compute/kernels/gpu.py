@@ -13,7 +13,8 @@ __all__ = ["Ranker", "hash_rows", "ks_gaps", "most_repeated", "orthant_counts", 
 # These sizes were chosen by hand, and affect only the speed. A program is one instance of a Triton kernel.
 _RANKED = 512  # The values that one program ranks.
 _SORTED = 1024  # The fewest ranks that one program sorts. Short samples share a program.
-_LONGEST_SORT = 4096  # The most ranks that fit in a program's registers.
+_SORT_LENGTHS = 16, 64, 256, 1024, 4096  # A sample is padded to one of these, and each is compiled on its first use.
+_SORTED_BY_WARP = 256  # A sort is unrolled, so its code grows with the number of ranks that each thread holds.
 _CENTRES, _POINTS = 64, 16  # The tile of pairs that a program compares at once.
 _WIDEST = 6  # The most columns for orthant counts. Each column beyond three doubles the number of passes.
 
@@ -27,33 +28,34 @@ class Ranker(portable.Ranker):
         below, upto = torch.empty((2, series, count), dtype=torch.int32, device=values.device)
         if blocks := triton.cdiv(count, _RANKED):
             with torch.cuda.device_of(values):
-                arguments = self._ordered, values.contiguous(), below, upto, n, count, blocks
-                _rank[(series * blocks,)](*arguments, STEPS=n.bit_length(), BLOCK=_RANKED)
+                arguments = self._ordered, values.contiguous(), below, upto, n, n.bit_length(), count, blocks
+                _rank[(series * blocks,)](*arguments, BLOCK=_RANKED)
         return below, upto
 
 
 @triton.jit
-def _count_up_to(bank: tl.tensor, n: int, values: tl.tensor, STEPS: tl.constexpr, TIES: tl.constexpr) -> tl.tensor:
+def _count_up_to(bank: tl.tensor, n: int, steps: int, values: tl.tensor, TIES: tl.constexpr) -> tl.tensor:
     """Count the bank values below each value, or with `TIES` not above it, by a binary search without branches."""
     found = tl.zeros(values.shape, tl.int32)
-    for step in tl.static_range(STEPS):
-        further = found + (1 << (STEPS - 1 - step))
+    for step in range(steps):
+        further = found + (1 << (steps - 1 - step))
         known = tl.load(bank + tl.minimum(further, n) - 1)
         passed = known <= values if TIES else known < values
         found = tl.where((further <= n) & passed, further, found)
     return found
 
 
-@triton.jit(do_not_specialize=["n", "count", "blocks"])
+# Triton would otherwise compile a kernel again for each alignment of an argument.
+@triton.jit(do_not_specialize=["ordered", "values", "below", "upto", "n", "steps", "count", "blocks"])
 def _rank(
     ordered: tl.tensor,
     values: tl.tensor,
     below: tl.tensor,
     upto: tl.tensor,
     n: int,
+    steps: int,
     count: int,
     blocks: int,
-    STEPS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     # Neighbouring programs share a series, which keeps its bank in the cache.
@@ -61,10 +63,10 @@ def _rank(
     places = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     bank, inside, at = ordered + series * n, places < count, series * count + places
     own = tl.load(values + at, inside, other=0)
-    smaller = _count_up_to(bank, n, own, STEPS, False)
+    smaller = _count_up_to(bank, n, steps, own, False)
     not_larger = smaller
     if tl.max((tl.load(bank + tl.minimum(smaller, n - 1)) == own).to(tl.int32)) > 0:  # Latents rarely tie.
-        not_larger = _count_up_to(bank, n, own, STEPS, True)
+        not_larger = _count_up_to(bank, n, steps, own, True)
     tl.store(below + at, smaller, inside)
     tl.store(upto + at, not_larger, inside)
 
@@ -72,17 +74,19 @@ def _rank(
 def ks_gaps(below: Tensor, upto: Tensor, n: int) -> Tensor:
     """Return the same as `portable.ks_gaps`."""
     m = below.shape[-1]
-    if m > _LONGEST_SORT or not below.numel():
+    if m > _SORT_LENGTHS[-1] or not below.numel():
         return portable.ks_gaps(below, upto, n)
-    gaps, padded = below.new_empty(below.shape[:-1], dtype=torch.int64), max(2, triton.next_power_of_2(m))
+    gaps = below.new_empty(below.shape[:-1], dtype=torch.int64)
+    padded = next(length for length in _SORT_LENGTHS if length >= m)
     together = max(1, _SORTED // padded)
+    warps = together * padded // _SORTED_BY_WARP
     with torch.cuda.device_of(below):
         arguments = below.contiguous(), upto.contiguous(), gaps, gaps.numel(), n, m
-        _ks_gaps[(triton.cdiv(gaps.numel(), together),)](*arguments, SAMPLES=together, PADDED=padded)
+        _ks_gaps[(triton.cdiv(gaps.numel(), together),)](*arguments, SAMPLES=together, PADDED=padded, num_warps=warps)
     return gaps
 
 
-@triton.jit(do_not_specialize=["samples", "n", "m"])
+@triton.jit(do_not_specialize=["below", "upto", "gaps", "samples", "n", "m"])
 def _ks_gaps(
     below: tl.tensor,
     upto: tl.tensor,
@@ -96,14 +100,13 @@ def _ks_gaps(
     sample, place = tl.program_id(0).to(tl.int64) * SAMPLES + tl.arange(0, SAMPLES), tl.arange(0, PADDED)[None, :]
     inside, at = (sample[:, None] < samples) & (place < m), sample[:, None] * m + place
     low, high = tl.load(below + at, inside, other=n), tl.load(upto + at, inside, other=n)
-    tied = tl.max(high - low) > 0
-    low = tl.sort(low, 1)
-    if tied:  # noqa: SIM108 (one sort must be skipped)
-        high = tl.sort(high, 1)
-    else:
-        high = low
-    steps = place.to(tl.int64) * n
-    largest = tl.maximum(steps + n - high.to(tl.int64) * m, low.to(tl.int64) * m - steps)
+    steps, largest = place.to(tl.int64) * n, tl.zeros((SAMPLES, PADDED), tl.int64)
+    # Without ties, both ranks are equal and one sort serves both. The loop keeps a single copy of the sort's code.
+    last = (tl.max(high - low) > 0).to(tl.int32)
+    for side in range(last + 1):
+        behind = tl.sort(tl.where(side == 0, low, high), 1).to(tl.int64) * m - steps
+        largest = tl.maximum(largest, tl.where(side == 0, behind, 0))
+        largest = tl.maximum(largest, tl.where(side == last, n - behind, 0))
     tl.store(gaps + sample, tl.max(tl.where(inside, largest, 0), 1), sample < samples)
 
 
@@ -119,7 +122,7 @@ def orthant_counts(points: Tensor, centres: Tensor) -> Tensor:
     return counts
 
 
-@triton.jit(do_not_specialize=["n", "count", "blocks", "centre_sets"])
+@triton.jit(do_not_specialize=["points", "centres", "n", "count", "blocks", "centre_sets"])
 def _orthant_counts(
     points: tl.tensor,
     centres: tl.tensor,
