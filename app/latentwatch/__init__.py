@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from latentwatch.core.results import Verdict
     from latentwatch.detection import Reference, fit, load
 
+__version__ = "0.2.0"
 __all__ = ["LatentwatchError", "Reference", "Verdict", "fit", "load", "stats"]
 
 _HOMES = {
@@ -23,8 +24,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "stats":
         return import_module("latentwatch.stats")
-    if name == "__version__":
-        return import_module("importlib.metadata").version("latentwatch")
     if name in _HOMES:
         return getattr(import_module(f"latentwatch.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'latentwatch' has no attribute {name!r}")
