@@ -106,7 +106,7 @@ class NannyMl(PerColumnAlerts):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | {"NML_DISABLE_USER_ANALYTICS": "1", "NML_DISABLE_USAGE_LOGGING": "1"},
+            env=os.environ | {"NML_DISABLE_USAGE_LOGGING": "1"},
         )
         self._send(stream.reference)
 
