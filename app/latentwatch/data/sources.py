@@ -36,9 +36,11 @@ def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
     """Open a path, or anything that `as_table` accepts, as a reader that has at least one chunk."""
     if not is_path(rows):
         table = as_table(rows, keys := JsonColumns(options.schema))
-        if isinstance(rows, pd.DataFrame) and isinstance(table, pd.DataFrame):  # No request is ever a DataFrame.
+        if isinstance(table, pd.DataFrame):
             table = table.copy(deep=False)
-            table.attrs[FOLDER] = Path()
+            table.index = pd.RangeIndex(len(table))
+            if isinstance(rows, pd.DataFrame):  # No request is ever a DataFrame.
+                table.attrs[FOLDER] = Path()
         yield ChunkReader(lambda: iter([table]), keys.notes, keys.omitted, in_memory=True)
         return
     with open_file(os.fspath(rows), options) as source:
@@ -57,12 +59,6 @@ def open_rows(rows: Any, options: ReadOptions) -> Iterator[ChunkReader]:
         yield replace(source, chunks=chunks)
 
 
-def load_table(rows: Any, options: ReadOptions | None = None) -> Table:
-    """Load all of the rows of a path or of a table in memory."""
-    with open_rows(rows, options or ReadOptions()) as source:
-        return join_tables(list(source.chunks()))
-
-
 def batch_from(schema: Schema, rows: Any) -> Batch:
     """Convert rows from any source to a batch under `schema`."""
     if isinstance(rows, Batch):
@@ -73,16 +69,23 @@ def batch_from(schema: Schema, rows: Any) -> Batch:
         rows = [rows] if isinstance(rows, bytes) or is_pillow_image(rows) else rows
         if isinstance(rows, list) and (schema.only_content or any(map(is_image_file, rows))):
             return batch_from_rows(schema, rows)[0]
+    are_records = isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple)
     # `batch_from_rows` cannot read NumPy's durations.
-    has_durations = any(column.duration for column in schema.scalars)
-    if isinstance(rows, list) and rows and isinstance(rows[0], dict | list | tuple) and not has_durations:
+    if are_records and not any(column.duration for column in schema.scalars):
         return batch_from_rows(schema, rows)[0]
+    if not is_path(rows) and not schema.contents:  # Such rows need no reader, and no folder to find photos in.
+        return _whole_batch(schema, as_table(rows, JsonColumns(schema)), rows)
     with open_rows(rows, ReadOptions(schema=schema)) as source:
         table = join_tables(list(source.chunks()))
+    return with_file_names(_whole_batch(schema, table, rows), source)
+
+
+def _whole_batch(schema: Schema, table: Table, rows: Any) -> Batch:
+    """Convert the table that holds all of `rows`. An array may be one row, without an axis for the rows."""
     if isinstance(table, np.ndarray):
-        is_flat = not is_path(rows) and table.shape[1:] == (1,) and np.ndim(rows) == 1
+        is_flat = table.shape[1:] == (1,) and not is_path(rows) and np.ndim(rows) == 1
         table = as_rows(schema, table[:, 0] if is_flat else table)
-    return with_file_names(batch_of_table(schema, table), source)
+    return batch_of_table(schema, table, 0)
 
 
 def is_record(schema: Schema, rows: dict[Any, Any]) -> bool:

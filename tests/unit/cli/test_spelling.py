@@ -6,7 +6,7 @@ from latentwatch import cli
 from latentwatch.cli.terminal import table
 from latentwatch.data.readers import formats
 from latentwatch.data.schema.infer import infer_schema
-from latentwatch.data.sources import load_table
+from support.tables import load_table
 
 
 def test_an_error_and_a_logged_note_name_flags(tmp_path, monkeypatch, capsys, caplog):

@@ -154,6 +154,11 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """Return the cache that `row_accessors.accessor_for` fills."""
         return {}
 
+    @cached_property
+    def located(self) -> dict[object, dict[str, int]]:
+        """Return the cache in which `from_pandas` keeps the positions of the columns for each list of names."""
+        return {}
+
     def replace(self, **changes: Any) -> "Schema":
         """Return a copy of the schema with some fields changed."""
         return msgspec.structs.replace(self, **changes)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from latentwatch.core.errors import BadInput
 from latentwatch.data.schema.coerce import EXACT_IN_FLOAT64
+from latentwatch.data.schema.frame_columns import Cells, column_arrays
 from latentwatch.data.schema.json_columns import JsonColumns
 from latentwatch.data.schema.names import are_positions
 from latentwatch.data.schema.photo_cells import is_pillow_image
@@ -21,6 +22,8 @@ NO_NULL = "latentwatch.no_null"  # A missing value is written as a blank or a wo
 NO_LABELS = "latentwatch.no_labels"  # The columns have no names, so they are matched by position.
 FOLDER = "latentwatch.folder"  # Text may be the path of a photo, relative to this folder. Rows of a request lack it.
 
+_EXAMINED_CELLS = 100  # Chosen by hand. So many cells of a column are searched for a nested object.
+
 
 def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
     """Return rows in memory as a DataFrame, or as a numeric array with at least two axes.
@@ -30,6 +33,25 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
         keys: Collects the columns of rows that are dicts.
     """
     keys = keys or JsonColumns()
+    if not isinstance(rows, pd.DataFrame) and (type(rows) is not np.ndarray or rows.dtype.names):
+        rows = _as_frame_or_array(rows, keys)
+    if rows.ndim == 0 or 0 in rows.shape:
+        raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
+    columns = [rows] if isinstance(rows, np.ndarray) else column_arrays(rows)
+    kinds = {cells.dtype.kind for cells in columns}
+    if "c" in kinds:
+        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
+    if isinstance(rows, np.ndarray):
+        rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
+        if rows.dtype.kind not in "biuf":
+            frame = _with_types(pd.DataFrame(_decoded(rows).reshape(len(rows), -1)))
+            frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
+            return frame
+        return rows[:, None] if rows.ndim == 1 else rows
+    return keys.frame(rows.to_dict("records")) if "O" in kinds and any(map(_holds_objects, columns)) else rows
+
+
+def _as_frame_or_array(rows: Any, keys: JsonColumns) -> Any:
     if hasattr(type(rows), "collect_schema"):  # This is polars, whose LazyFrame must be computed first.
         rows = rows.lazy().collect()
     if hasattr(type(rows), "to_arrow"):
@@ -66,20 +88,7 @@ def as_table(rows: Any, keys: JsonColumns | None = None) -> Table:
             rows = pd.DataFrame(rows)
     except (TypeError, ValueError) as error:
         raise BadInput(f"expected a DataFrame, an array, a tensor or a path: {error}") from None
-    if rows.ndim == 0 or 0 in rows.shape:
-        raise BadInput("there are no rows" if rows.ndim == 0 or not len(rows) else "there are no columns")
-    if any(dtype.kind == "c" for dtype in ([rows.dtype] if isinstance(rows, np.ndarray) else rows.dtypes)):
-        raise BadInput("complex numbers cannot be monitored; give their two parts as columns")
-    if isinstance(rows, np.ndarray):
-        rows = _unmasked(rows) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows)
-        if rows.dtype.kind not in "biuf":
-            frame = _with_types(pd.DataFrame(_decoded(rows).reshape(len(rows), -1)))
-            frame.attrs = {NO_NULL: rows.dtype.kind in "SU", NO_LABELS: True}
-            return frame
-        return rows[:, None] if rows.ndim == 1 else rows
-    if _holds_objects(rows):
-        return keys.frame(rows.to_dict("records"))
-    return rows if rows.index.equals(pd.RangeIndex(len(rows))) else rows.reset_index(drop=True)
+    return rows
 
 
 def column_of(cells: Any) -> pd.DataFrame:
@@ -130,9 +139,12 @@ def _decoded(values: np.ndarray) -> np.ndarray:
     return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
 
 
-def _holds_objects(frame: pd.DataFrame) -> bool:
-    plain = np.flatnonzero(frame.dtypes.to_numpy() == np.dtype(object))
-    return any(isinstance(cell, dict) for position in plain for cell in frame.iloc[:, position].dropna().head(100))
+def _holds_objects(cells: Cells) -> bool:
+    if not isinstance(cells, np.ndarray) or cells.dtype != object:
+        return False
+    first = cells[:_EXAMINED_CELLS]
+    first = cells[pd.notna(cells)][:_EXAMINED_CELLS] if pd.isna(first).any() else first
+    return any(issubclass(kind, dict) for kind in set(map(type, first)))
 
 
 def join_tables(tables: Sequence[Table]) -> Table:

@@ -19,10 +19,11 @@ from latentwatch.data.readers.csv.reader import rows_from_text
 from latentwatch.data.readers.options import ReadOptions
 from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.infer import infer_schema
-from latentwatch.data.sources import batch_from, load_table
+from latentwatch.data.sources import batch_from
 from latentwatch.service.ingest.native import Csv
 from support.fitting import read_reference
 from support.samples import customers, records
+from support.tables import load_table
 
 RNG = np.random.default_rng(0)
 FRAME = customers(120, seed=1).assign(

@@ -14,10 +14,11 @@ from latentwatch.data.schema import Column, Schema
 from latentwatch.data.schema.coerce import as_category
 from latentwatch.data.schema.from_pandas import extra_columns
 from latentwatch.data.schema.tables import as_table
-from latentwatch.data.sources import batch_from, load_table
+from latentwatch.data.sources import batch_from
 from latentwatch.service.ingest import native
 from latentwatch.service.ingest.payload import Columns
 from support.fitting import read_reference
+from support.tables import load_table
 
 RNG = np.random.default_rng(0)
 FULL = {"a": 1.5, "b": 2.5, "tag": "x", "emb": [1, 2], "user": {"age": 41}}

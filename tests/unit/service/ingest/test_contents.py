@@ -13,7 +13,6 @@ from latentwatch.core.errors import BadInput, MalformedBody, TooLarge
 from latentwatch.data.schema import Batch, Column, Schema
 from latentwatch.data.schema.photo_cells import decode_photo
 from latentwatch.data.schema.unreadable import unreadable_row
-from latentwatch.data.sources import load_table
 from latentwatch.service.ingest import cloudevents, kserve_v1, mlflow, native, open_inference, seldon
 from latentwatch.service.ingest.executor import _read_batch
 from latentwatch.service.ingest.request import RawRequest
@@ -21,6 +20,7 @@ from latentwatch.service.registry.learned_contents import as_source, with_conten
 from latentwatch.service.registry.warmup import WarmupOptions, decode_raw_rows, encode_raw_rows, training_rows
 from latentwatch.service.store.monitor import pack_chunks
 from support.contents import photo_file, pixels, prompts
+from support.tables import load_table
 
 PHOTOS, TEXTS = Schema(columns=(Column("photo", "image"),)), Schema(columns=(Column("prompt", "text"),))
 MIXED = Schema(columns=(Column("photo", "image"), Column("site", "category"), Column("age", "number")))
