@@ -8,6 +8,8 @@ from torch import Tensor
 from latentwatch.compute.kernels.portable import SPLITMIX_ROUNDS, SPLITMIX_STEP, hash_multipliers
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
+# A loop that adds floats is vectorised only if it may add them in any order.
+summing = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
 
 
 def hash_rows(words: Tensor) -> Tensor:

@@ -7,15 +7,12 @@ logarithms of sizes, and arcsines of shares.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 # A statistic has a value, the effect of a change of 1 in that value, and the two figures that a finding reports.
 VALUE, UNIT, EXPECTED, OBSERVED = range(4)
 _LEAST_SIZE = 0.1  # These standard deviations are added to the size of errors, to give an exact relation some slack.
 
-# A loop that adds floats is vectorised only if it may add them in any order.
-summing = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
 # Such a function is compiled as part of the loops that call it. Numba renews their cache only when their own file
 # changes, so delete `__pycache__` after you edit one.
 jitable = register_jitable(error_model="numpy")

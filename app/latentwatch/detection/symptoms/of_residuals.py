@@ -5,16 +5,8 @@ Arrays of rows have shape (columns, windows, rows). `starts` holds the position 
 
 import numpy as np
 
-from latentwatch.detection.symptoms.figures import (
-    EXPECTED,
-    OBSERVED,
-    VALUE,
-    clipped,
-    jitable,
-    put_share,
-    put_size,
-    summing,
-)
+from latentwatch.compute.kernels.cpu_rows import summing
+from latentwatch.detection.symptoms.figures import EXPECTED, OBSERVED, VALUE, clipped, jitable, put_share, put_size
 from latentwatch.detection.symptoms.scales import in_own_units
 
 _LARGEST_RESIDUAL = np.float32(2)  # A residual is clipped at this many standard deviations from its window's mean.
