@@ -1,5 +1,6 @@
 """Decide whether neighbouring rows of the reference depend on each other, or the file was only sorted."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -87,32 +88,38 @@ def _dependent(scores: np.ndarray, groups: np.ndarray | None = None) -> bool:
     lengths = np.diff(starts, append=rows)
 
     def centred(series: np.ndarray) -> np.ndarray:
-        return series - np.repeat(np.add.reduceat(series, starts, axis=1) / lengths, lengths, axis=1)
+        return series - np.repeat(np.add.reduceat(series, starts) / lengths, lengths)
 
-    deviations = centred(scores)
     # These correlations match the limits on the means of runs, below.
-    if _neighbours_alike(deviations, 0.05 if groups is None else 0.125):
+    if _neighbours_alike(map(centred, scores), rows, 0.05 if groups is None else 0.125):
         return True
-    series = np.concatenate([deviations, centred(np.abs(deviations))])  # Bursts may change only the spread.
-    variance = series.var(1)
-    series = series[variance > 1e-12] / np.sqrt(variance[variance > 1e-12, None])
-    runs = [run for run in (4, 16, 64, 256, 1024) if rows // run >= 8]
-    for run in runs if len(series) else []:
-        count = rows // run
-        squares = series[:, : count * run].reshape(len(series), count, run).sum(2) ** 2 / run
-        # Rare values make a few runs extreme by chance, which chi-squared does not allow for.
-        heaviness = 1 + (np.square(np.square(series)).mean(1) - 3).clip(0) / (2 * run)
-        freedom = count / heaviness
-        limit = chdtri(freedom, _CHANCE / len(series) / len(runs)) / freedom
-        # Dependence too slight to matter is found in any long file.
-        if (squares.mean(1) > limit.clip(1.1 if groups is None else 1.25)).any():
-            return True
-    return False
+    runs = np.array([run for run in (4, 16, 64, 256, 1024) if rows // run >= 8], int)
+    # The columns are taken one at a time, since a long reference would need many times its own memory.
+    both = (one for column in map(centred, scores) for one in (column, centred(np.abs(column))))
+    found = [_run_variances(series, runs) for series in both if series.var() > 1e-12]  # Bursts may change the spread.
+    if not found or not len(runs):
+        return False
+    variances, freedom = np.stack(found, 1)
+    limit = chdtri(freedom, _CHANCE / variances.size) / freedom
+    # Dependence too slight to matter is found in any long file.
+    return bool((variances > limit.clip(1.1 if groups is None else 1.25)).any())
 
 
-def _neighbours_alike(deviations: np.ndarray, least: float) -> bool:
+def _run_variances(series: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Return the variance of the means of runs, where 1 is that of random rows, and its degrees of freedom."""
+    series, counts = series / series.std(), len(series) // runs
+    sums = (series[: count * run].reshape(count, run).sum(1) for count, run in zip(counts, runs, strict=True))
+    # Rare values make a few runs extreme by chance, which chi-squared does not allow for.
+    heaviness = 1 + max(0, np.square(np.square(series)).mean() - 3) / (2 * runs)
+    return np.stack([np.array([np.square(some).mean() for some in sums]) / runs, counts / heaviness])
+
+
+def _neighbours_alike(deviations: Iterable[np.ndarray], rows: int, least: float) -> bool:
     """Test whether successive rows correlate by more than `least`. It pools the columns, which a short file needs."""
-    products = (deviations[:, 1:] * deviations[:, :-1]).sum(0)
+    products, squares = np.zeros(rows - 1), 0.0
+    for column in deviations:
+        products += column[1:] * column[:-1]
+        squares += np.square(column).sum()
     # A sum over the root of its own squares has no heavier tail than a normal one, even with rare values.
     limit = -ndtri(_CHANCE) * np.sqrt(np.square(products).sum())
-    return bool(products.sum() > max(limit, least * np.square(deviations).sum(), 1e-9))
+    return bool(products.sum() > max(limit, least * squares, 1e-9))

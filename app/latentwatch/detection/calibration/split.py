@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter1d
 
 from latentwatch.core.errors import BadInput, option
 
-_BLOCK_WINDOWS = 6
+_BLOCK_WINDOWS, _FEWEST_BLOCK_ROWS = 6, 1024
 _FEWEST_BLOCKS = 12
 _FEWEST_LONG_BLOCKS = 4  # This applies where twelve blocks would be too short to keep the two sides apart.
 _FEWEST_DEPENDENT_ROWS = 100  # With 40 autocorrelated rows, over four times alpha of the healthy windows were flagged.
@@ -40,6 +40,11 @@ class Split:
     mean_multiplicity: float
 
 
+def usual_block_rows(window: int) -> int:
+    """Return the length of the blocks into which a long reference in time order is split."""
+    return max(_BLOCK_WINDOWS * window, _FEWEST_BLOCK_ROWS)
+
+
 def split_rows(
     values: np.ndarray,
     hashes: np.ndarray,
@@ -69,7 +74,7 @@ def split_rows(
                 f"like; give at least {_FEWEST_DEPENDENT_ROWS} (segments, for a signal), or " + advice
             )
         fewest_blocks = max(_FEWEST_LONG_BLOCKS, min(_FEWEST_BLOCKS, rows // max(1, 4 * margin)))
-        block_rows = max(2, min(max(_BLOCK_WINDOWS * window, 1024, 4 * margin), rows // fewest_blocks))
+        block_rows = max(2, min(max(usual_block_rows(window), 4 * margin), rows // fewest_blocks))
         count = rows // block_rows // 2 * 2
         blocks = np.arange(rows) * count // rows
         in_bank = _balanced_halves(values, blocks, count, rng)[blocks]

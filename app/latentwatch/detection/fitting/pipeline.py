@@ -10,7 +10,7 @@ import torch
 
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW
-from latentwatch.data.manifest import Manifest
+from latentwatch.data.manifest import Manifest, Vocabulary
 from latentwatch.detection.calibration.conformal import RowConformal
 from latentwatch.detection.calibration.null_sampling import fit_calibration, stored_by_row
 from latentwatch.detection.calibration.split import Split, split_rows
@@ -20,6 +20,7 @@ from latentwatch.detection.detectors.mean_shift import ColumnMeanShift
 from latentwatch.detection.detectors.registry import Detector, statistic_keys
 from latentwatch.detection.fitting.contents import fit_contents, is_wide_array
 from latentwatch.detection.fitting.dataset import Dataset
+from latentwatch.detection.fitting.row_limit import limit_rows
 from latentwatch.detection.fitting.sensitivity import promised_shifts, sensitivity_report
 from latentwatch.detection.inputs import InputKind, input_kind
 from latentwatch.detection.preprocessing import Inputs, Latents, PreparedRows, Preprocessor
@@ -60,11 +61,12 @@ def fit_reference(
 ) -> Reference:
     """Fit and calibrate a reference on the items of a dataset. A `custom_flow` replaces the flow in `options`."""
     is_default = options.detector == "auto" and custom_flow is None
-    items, contents = fit_contents(items, options, device, progress, vectors=is_default)
+    all_rows, limited = items.batch, limit_rows(items, options)
+    items, contents = fit_contents(limited.used, options, device, progress, vectors=is_default)
     (schema, batch, order), rng = items, np.random.default_rng(options.seed)
     kind, flow_name = input_kind(schema, options.segment), OWN_FLOW if custom_flow is not None else options.flow
     is_default_table = kind.has_raw_columns and options.detector == "auto"
-    symptoms = _fit_symptoms(items, options, progress) if is_default_table else None
+    symptoms = _fit_symptoms(items._replace(batch=all_rows), options, progress) if is_default_table else None
     # A user's flow takes every column. Other flows leave out what the symptoms condition on, unless nothing is left.
     skips = (
         tuple(dict.fromkeys(options.context + symptoms.calendar_columns)) if symptoms and custom_flow is None else ()
@@ -80,7 +82,7 @@ def fit_reference(
     form = detector.inputs(flow_name)
     resolution = _RESOLUTION if is_default_table else 0
     preprocessor, split, training, bank = _split_and_prepare(
-        kind, items._replace(batch=batch), options.window_size, form, resolution, device, rng
+        kind, items._replace(batch=batch), limited.other_categories, options.window_size, form, resolution, device, rng
     )
 
     inputs = preprocessor.flow_inputs(training, form)
@@ -137,7 +139,7 @@ def fit_reference(
         bank_rows=len(bank),
         whole_row_skips=skips,
         resolution=resolution,
-        smallest_shifts=promised_shifts(symptoms, items.batch, options) if symptoms else {},
+        smallest_shifts=promised_shifts(symptoms, all_rows, options) if symptoms else {},
     )
     held_out, conformal = batch[split.in_bank], RowConformal.fit(statistics, features)
     fitted = FittedState(
@@ -152,7 +154,7 @@ def fit_reference(
         conformal,
         HeldOutImages.fit(held_out, kind.picture_shape, options.seed),
         symptoms,
-        BatchNull.fit(symptoms, items.batch, int(options.seed)) if symptoms else None,
+        BatchNull.fit(symptoms, all_rows, int(options.seed)) if symptoms else None,
         SkippedColumns.fit(schema, items.batch, skips) if skips else None,
         quality,
         contents.with_row_null(batch, split.in_bank, conformal, kind) if contents else None,
@@ -160,7 +162,8 @@ def fit_reference(
     reference = Reference(manifest, fitted)
     version = hashlib.sha256(manifest.to_json() + fitted.to_bytes()).hexdigest()
     progress("Trying faults", 0)
-    outlook = *sensitivity_report(reference, held_out, rng), *(describe_model(quality) if quality else ())
+    outlook = *limited.notes, *sensitivity_report(reference, held_out, rng)
+    outlook += tuple(describe_model(quality)) if quality else ()
     reference.manifest = replace(manifest, version=version[:12], outlook=outlook)
     return reference
 
@@ -180,18 +183,30 @@ def _fit_symptoms(rows: Dataset, options: FitOptions, progress: StageProgress) -
 def _split_and_prepare(
     kind: InputKind,
     items: Dataset,
+    other_categories: dict[str, np.ndarray],
     window: int,
     form: Inputs,
     resolution: int,
     device: torch.device,
     rng: np.random.Generator,
 ) -> tuple[Preprocessor, Split, PreparedRows, PreparedRows]:
-    """Return the fitted preprocessor, the split, and the prepared rows of the training set and of the bank."""
+    """Return the fitted preprocessor, the split, and the prepared rows of the training set and of the bank.
+
+    `other_categories` holds the cells of the rows that a sample left out. They count as training rows in a vocabulary.
+    """
     batch, dependent = items.batch, items.order.kind == "time"
     fit_preprocessor = partial(
         Preprocessor.fit, kind, batch=batch, device=device, autocorrelated=dependent, resolution=resolution
     )
-    vocabularies = tuple(fit_vocabulary(values, np.ones(len(batch), bool)) for values in batch.categories.T)
+
+    def fit_vocabularies(in_training: np.ndarray) -> tuple[Vocabulary, ...]:
+        others = (other_categories.get(name, np.empty(0, object)) for name in kind.schema.categorical)
+        return tuple(
+            fit_vocabulary(np.append(cells, more), np.append(in_training, np.ones(len(more), bool)))
+            for cells, more in zip(batch.categories.T, others, strict=False)
+        )
+
+    vocabularies = fit_vocabularies(np.ones(len(batch), bool))
     preprocessor = fit_preprocessor(vocabularies)
     wide = len(batch) < _ROWS_PER_COLUMN[items.order.kind] * kind.width
     trained = wide or form != "plain" or any(vocabulary.rare for vocabulary in vocabularies)
@@ -199,7 +214,7 @@ def _split_and_prepare(
     split = split_rows(values, hashes, int(window), rng, dependent=dependent, trained=trained, wide=wide)
     for_training = split.in_training & ~split.near_bank
     if wide or (trained and vocabularies):
-        vocabularies = tuple(fit_vocabulary(values, split.in_training) for values in batch.categories.T)
+        vocabularies = fit_vocabularies(split.in_training)
         preprocessor = fit_preprocessor(vocabularies, scaled_by=for_training if wide else slice(None))
     training, bank = (
         replace(preprocessor(batch[side], int(side.sum())), in_ranked=True) for side in (for_training, split.in_bank)
