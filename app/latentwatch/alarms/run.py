@@ -1,7 +1,7 @@
 """Apply the alarm rule to a run of windows, and give the JSON that users see. `check` and `serve` share this."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -10,9 +10,6 @@ from latentwatch.alarms.batch import update_with_batches
 from latentwatch.alarms.budget import FalseAlarmBudget
 from latentwatch.alarms.cost import with_costs
 from latentwatch.alarms.state import AlarmState, Incident, ScoredWindow
-from latentwatch.core.results import Verdict
-
-_SHOWN = [field.name for field in fields(Verdict) if field.repr]  # The other fields are internal.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +35,10 @@ class AlarmRun:
 
     def window_documents(self) -> list[dict[str, Any]]:
         """Return each window as the JSON that users see, which leaves out the verdict's internal fields."""
-        documents = []
-        for scored, alarm in zip(self.windows, self.alarms, strict=True):
-            verdict = {name: getattr(scored.verdict, name) for name in _SHOWN}
-            documents.append(
-                {"window": scored.window, "time": scored.time, "alarm": alarm, **msgspec.to_builtins(verdict)}
-            )
-        return documents
+        return [
+            {"window": scored.window, "time": scored.time, "alarm": alarm, **scored.verdict.to_dict()}
+            for scored, alarm in zip(self.windows, self.alarms, strict=True)
+        ]
 
 
 def evaluate(

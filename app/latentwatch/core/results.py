@@ -1,8 +1,10 @@
 """Define the results of testing a window, and the other plain records that several packages share."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 from urllib.parse import urlencode
+
+import msgspec
 
 from latentwatch.core.findings import Finding, Severity
 from latentwatch.core.quality import ModelFacts, Performance
@@ -122,6 +124,14 @@ class Verdict:
     levels: MeanShifts = field(default=MeanShifts(), repr=False)
     findings: tuple[Finding, ...] = field(default=(), repr=False)
     symptoms: Symptoms | None = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields that the API shows, as plain values that `json.dumps` takes."""
+        document: dict[str, Any] = msgspec.to_builtins({name: getattr(self, name) for name in _SHOWN})
+        return document
+
+
+_SHOWN = [one.name for one in fields(Verdict) if one.repr]  # The other fields are internal.
 
 
 @dataclass(frozen=True, slots=True)
