@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from latentwatch.cli.remote import call
+from latentwatch.cli.remote import call, with_flags
 from latentwatch.cli.terminal import say, table
 from latentwatch.core.durations import write_duration
 from latentwatch.core.errors import LatentwatchError
@@ -177,4 +177,4 @@ def _remarks(status: dict[str, Any]) -> str:
         )
         if change.get("accepts") and not change["error"]:
             remarks.append(f"it accepts {change['accepts']}")
-    return "; ".join(dict.fromkeys(remarks))
+    return with_flags("; ".join(dict.fromkeys(remarks)))

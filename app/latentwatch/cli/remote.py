@@ -1,13 +1,16 @@
 """Call a running service from a command."""
 
+import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
 
-from latentwatch.core.errors import LatentwatchError
+from latentwatch.core.errors import LatentwatchError, option, spell
 from latentwatch.core.proxies import REQUEST_ERRORS, open_http
+from latentwatch.fit_options import FitOptions
 
 _TIMEOUT_SECONDS = 120  # Chosen by hand, to leave time for the upload of a large reference.
 
@@ -46,4 +49,21 @@ def document_of(reply: httpx.Response) -> dict[str, Any]:
 
 def describe_refusal(reply: httpx.Response) -> str:
     """Return the service's error message, or the status if the reply has no message."""
-    return str(document_of(reply).get("error") or f"the service answered with status {reply.status_code}")
+    return with_flags(str(document_of(reply).get("error") or f"the service answered with status {reply.status_code}"))
+
+
+def with_flags(message: str) -> str:
+    """Spell the options of `fit` in a message from the service as flags.
+
+    The service spells them in JSON, and stores a failed fit's error before it knows who will read it. It quotes a
+    user's values with single quotes, so `--type` in place of `"types"` does not change those.
+    """
+    names = "|".join(FitOptions.__struct_fields__)
+    if not (found := re.search(rf'(?<![^\s(])"({names})"', message)):
+        return message
+    value, rest = None, message[found.end() :]
+    if rest.startswith(": "):
+        with suppress(ValueError):
+            value, end = json.JSONDecoder().raw_decode(rest, 2)
+            rest = rest[end:]
+    return message[: found.start()] + spell(option(found[1], value), "cli") + with_flags(rest)

@@ -1,11 +1,15 @@
 """The command line spells the options in the library's errors and notes as flags."""
 
+import httpx
 import pytest
 
 from latentwatch import cli
+from latentwatch.cli.remote import describe_refusal
 from latentwatch.cli.terminal import table
+from latentwatch.core.errors import BadInput, option, spell
 from latentwatch.data.readers import formats
 from latentwatch.data.schema.infer import infer_schema
+from latentwatch.service.ingest.wire_format import plain_refusal
 from support.tables import load_table
 
 
@@ -24,3 +28,17 @@ def test_a_columns_note_names_a_flag(tmp_path, capsys):
     (path := tmp_path / "a.csv").write_text("c,n\n" + "NA,1\nEMEA,NA\nAPAC,3\n" * 20)
     table([""], [[infer_schema(load_table(path)).columns[0].note]])
     assert "give --type c=category" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "a refit cannot change " + option("time") + ": fit on a file",
+        "give " + option("types", {"größe": "category"}) + ", or (" + option("keep", ["a b", "c"]) + ")",
+        option("order", "shuffle") + " or " + option("window", 64) + ".",
+        """expected a number, got '"window": 3'; the body needs "rows\"""",
+    ],
+)
+def test_a_refusal_from_the_service_names_flags(message):
+    reply = httpx.Response(422, json=plain_refusal(BadInput(message), 422))
+    assert describe_refusal(reply) == spell(message, "cli")
