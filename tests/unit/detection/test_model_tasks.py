@@ -158,3 +158,13 @@ def test_an_option_that_needs_another_is_refused(options):
 def test_a_later_label_that_is_neither_class_is_refused_with_its_row():
     with pytest.raises(BadInput, match="row 1, column 'repaid': expected '0' or '1', got 'maybe'"):
         quality_of(LOANS).estimator.task.read_labels([True, "maybe"])
+
+
+@pytest.mark.parametrize("prediction", [["score"], ["score", "debt"]])
+def test_free_text_as_the_label_is_refused_without_quoting_it(prediction):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"score": rng.random(300), "debt": rng.random(300), "age": rng.normal(size=300)})
+    rows["note"] = [f"my secret number is {number}" for number in range(300)]
+    with pytest.raises(BadInput, match="free text") as refusal:
+        quality_of(rows, prediction=prediction, label="note")
+    assert "secret" not in str(refusal.value)

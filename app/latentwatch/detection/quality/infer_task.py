@@ -61,6 +61,9 @@ def infer_task(schema: Schema, batch: Batch, outputs: Sequence[str], declared: s
             label = with_unit(label, cells.dropna(), schema.decimal, declared=declared == "number") or label
         if declared == "number" or label.unit is not None or label.duration or _are_amounts(counts):
             return _regression(label, schema, batch, scores, counts, declared, cut)
+    if len(counts) > counts.total() / 2 and sum(" " in name for name in counts) > len(counts) / 2:
+        problem = "it holds free text and not classes, because its values rarely repeat. Give the true outcome to "
+        raise BadInput(problem + option("label"), column=label.name)  # The errors below would quote the texts.
     classes = _classes(label, counts, predicted if len(counts) != 2 or len(predicted) > 2 else [])
     values = read_scores(schema, batch, scores)
     probabilities = bool(scores) and bool(((values > -1e-6) & (values < 1 + 1e-6)).all())
