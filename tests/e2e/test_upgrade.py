@@ -1,4 +1,4 @@
-"""What format 1 wrote, in fixtures/format-1 and fixtures/format-1-receivers, must open in every release."""
+"""What any release wrote, in the folders of tests/fixtures, must open in every later one."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import pytest
 import redis
 
 import latentwatch
+from fixtures.record import SETTINGS, facts, send, send_labels
 from latentwatch.service.runtime.embedded_redis import find_server
 from latentwatch.service.runtime.harness import LocalReceiver, LocalService, free_port, wait_for
 from latentwatch.service.runtime.supervisor import SupervisedProcess
@@ -17,6 +18,8 @@ from support.serving import metric, verdicts
 
 FOLDER = FIXTURES / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+# record.py wrote every folder but these two, which have tests of their own.
+RECORDED = sorted({path.name for path in FIXTURES.glob("format-*")} - {"format-1", "format-1-receivers"})
 
 
 def test_the_stored_reference_gives_the_verdicts_that_it_gave():
@@ -81,15 +84,21 @@ def test_each_stored_receiver_gets_what_it_was_owed_and_the_incident_resolves_un
         assert metric(service, "deliveries_total", monitor="parcels", receiver="behind", outcome="failed") == 2
 
 
-def test_a_table_an_image_and_a_signal_monitor_carry_on_as_they_would_have_under_format_1(tmp_path):
-    """fixtures/record.py describes the stored state, and recorded what release 0.1.0 did with the same rows."""
-    expected = json.loads((FIXTURES / "format-1-inputs" / "expected.json").read_text())
-    shutil.copytree(FIXTURES / "format-1-inputs", tmp_path, dirs_exist_ok=True)
+def assert_facts(service, name, recorded):
+    """Format 1 had none of these facts."""
+    if recorded:
+        assert facts(service, name) == recorded | {"quality": pytest.approx(recorded["quality"], abs=1e-3)}
+
+
+@pytest.mark.parametrize("folder", RECORDED)
+def test_recorded_monitors_carry_on_as_they_would_have_in_the_release_that_stored_them(folder, tmp_path):
+    """fixtures/record.py describes the stored state, and recorded what that release did with the same rows."""
+    expected = json.loads((FIXTURES / folder / "expected.json").read_text())
+    shutil.copytree(FIXTURES / folder, tmp_path, dirs_exist_ok=True)
     with stored_redis(tmp_path) as url, LocalReceiver() as receiver:
         config = tmp_path / "serve.toml"
         config.write_text(f'[[receivers]]\nname = "team"\ntype = "webhook"\nurl = "{receiver.url}"')
-        settings = f"--redis={url}", f"--config={config}", "--max-window-age=100y", "--keep-rows-for=100y"
-        with LocalService(tmp_path / "models", tmp_path, *settings) as service:
+        with LocalService(tmp_path / "models", tmp_path, f"--redis={url}", f"--config={config}", *SETTINGS) as service:
 
             def messages(name):
                 events = [event for event in receiver.events if event["data"]["monitor"] == name]
@@ -99,9 +108,13 @@ def test_a_table_an_image_and_a_signal_monitor_carry_on_as_they_would_have_under
                 status = service.settled(name)
                 assert status["incident"]["id"] == monitor["incident"]
                 assert 2 * status["pending_rows"] == status["window"] * status["segment"]
-                service.http.post(f"/v1/monitors/{name}/rows", json={"rows": monitor["healthy_rows"]})
+                assert_facts(service, name, monitor.get("before"))
+                send(service, name, monitor["healthy_rows"])
+                if "labels" in monitor:
+                    send_labels(service, name, monitor["labels"])
                 scores = [window["score"] for window in verdicts(service, name)]
                 # Another processor may round float32 differently, which moves a few ranks.
                 assert scores == pytest.approx(monitor["scores"], rel=0.02, abs=0.05)
+                assert_facts(service, name, monitor.get("after"))
                 wait_for(lambda name=name: messages(name)[-1:] == expected[name]["messages"][-1:], "the resolution")
                 assert messages(name) == monitor["messages"]
