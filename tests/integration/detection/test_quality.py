@@ -1,7 +1,7 @@
 """A reference that knows the model's prediction and label, from `fit` to the incidents of `check`."""
 
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from latentwatch.core.verdict_encoding import decode_verdicts, encode_verdicts
 from latentwatch.data.schema import Column
 from latentwatch.data.sources import batch_from
 from latentwatch.detection import refit
+from latentwatch.detection.quality import QualityModel
 from support.samples import customers
 from support.scored import loans, quality_of
 
@@ -89,6 +90,25 @@ def test_no_estimate_is_made_for_a_gross_fault_in_a_column_that_the_estimates_do
     ]
 
     assert [one.performance["f1"].estimate is None for one in model.add_to(gross, [batch] * 2)] == [False, True]
+
+
+def test_windows_that_are_estimated_together_have_the_estimates_that_they_have_alone(reference):
+    model, rows = reference.fitted.quality, traffic(700, seed=1)
+    rows.loc[[*range(300, 310), *range(600, 700)], "score"] = np.nan
+    batch = batch_from(model.schema, rows)
+    windows = [batch[:100], batch[100:200], batch[600:], batch[300:410], batch[:0], batch[200:], batch[5:6]]
+
+    for window, together in zip(windows, model.estimate(windows), strict=True):
+        for metric, alone in model.estimate([window])[0].items():
+            assert astuple(together[metric]) == pytest.approx(astuple(alone))
+
+
+def test_a_saved_model_opens_if_a_note_on_a_column_names_an_option():
+    rows = loans(1000, seed=0)
+    model = quality_of(rows.assign(income=rows.income.abs().mask(rows.index % 20 == 0, 99999)))
+
+    assert any("give missing=" in column.note for column in model.schema.columns)
+    assert QualityModel.from_array(model.to_array()).schema == model.schema
 
 
 def test_the_label_is_neither_needed_nor_read_in_traffic(reference):

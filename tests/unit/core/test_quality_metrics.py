@@ -19,7 +19,8 @@ def by_definition(labels, decisions, scores):
 
 
 def figures(chances, decisions, scores):
-    return metrics.accuracy(chances, decisions), metrics.roc_auc(chances, scores), metrics.f1(chances, decisions)
+    own = metrics.Chances(chances[None])
+    return *own.accuracy(decisions[None]), *own.roc_auc(scores[None]), *own.f1(decisions[None])
 
 
 def draw_labels(chances, rng):
@@ -49,8 +50,16 @@ def test_chances_give_the_mean_and_the_variance_over_drawn_labels(classes):
         assert expected.variance == pytest.approx(values.var(), rel=4 * (2 / draws) ** 0.5)
 
 
-def test_a_metric_that_one_class_does_not_define_is_none():
-    negatives = metrics.one_hot(np.zeros(5), 2)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_each_window_has_its_own_figures_and_none_for_a_metric_that_it_does_not_define(classes):
+    rng = np.random.default_rng(classes)
+    labels, scores = rng.integers(classes, size=(3, 80)), rng.integers(3, size=(3, 80, classes)).astype(float)
+    scores += np.eye(classes)[labels]
+    labels[1], scores[1] = 0, 0  # Its scores equal the lowest of the next window, and must not be tied with them.
+    own, decisions = metrics.Chances(np.eye(classes)[labels]), scores.argmax(2)
+    found = list(zip(own.accuracy(decisions), own.roc_auc(scores), own.f1(decisions), strict=True))
 
-    assert metrics.roc_auc(negatives, np.arange(10.0).reshape(5, 2)) is None
-    assert metrics.f1(negatives, np.zeros(5, int)) is None
+    assert found[1] == ((1, 0), None, None if classes == 2 else (1, 0))
+    for window in 0, 2:
+        expected = by_definition(labels[window], decisions[window], scores[window])
+        assert [one.value for one in found[window]] == pytest.approx(expected)

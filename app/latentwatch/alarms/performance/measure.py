@@ -45,9 +45,9 @@ def metrics_of(task: Task, rows: np.ndarray) -> dict[Metric, float]:
     if task.kind == "multiclass":  # Numbering only the classes that occur keeps the arrays small.
         present, positions = np.unique([labels, np.where(decisions < 0, -2, decisions)], return_inverse=True)
         (labels, decisions), count = positions.reshape(2, -1), max(3, len(present))
-    actual, has_score = metrics.one_hot(labels, count), task.kind == "binary" and task.scores
-    area = metrics.roc_auc(actual, np.column_stack([rows["value"]] * 2)) if has_score else None
-    others: dict[Metric, metrics.Figure | None] = {"roc_auc": area, "f1": metrics.f1(actual, decisions)}
+    actual, has_score = metrics.Chances(metrics.one_hot(labels, count)[None]), task.kind == "binary" and task.scores
+    area = actual.roc_auc(np.column_stack([rows["value"]] * 2)[None])[0] if has_score else None
+    others: dict[Metric, metrics.Figure | None] = {"roc_auc": area, "f1": actual.f1(decisions[None])[0]}
     return {"accuracy": 1 - float(losses.mean()), **{name: one.value for name, one in others.items() if one}}
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from latentwatch.detection.quality.trees import BINS, Trees, grow
+from latentwatch.detection.quality.trees import BINS, Trees, grow, sum_of_tables
 
 Link = Literal["logit", "log", "identity"]
 
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
 
 def mean_of(link: Link, values: np.ndarray) -> np.ndarray:
     """Undo the link."""
-    return expit(values) if link == "logit" else np.exp(values.clip(max=50)) if link == "log" else values
+    return expit(values) if link == "logit" else np.exp(np.minimum(values, 50)) if link == "log" else values
 
 
 def _weights(link: Link, means: np.ndarray) -> np.ndarray:
@@ -96,11 +96,8 @@ class MeanModel:
 
     def __call__(self, values: np.ndarray, bins: np.ndarray) -> np.ndarray:
         """Return the mean for each row, from its value for the curve and its bins for the trees."""
-        return self.scale * mean_of(self.link, self.curve(values) + self.trees(bins) + _look_up(self.tables, bins))
-
-
-def _look_up(tables: np.ndarray, bins: np.ndarray) -> np.ndarray:
-    return tables.take(bins + BINS * np.arange(len(bins))[:, None]).sum(0)
+        correction = sum_of_tables(self.tables, bins)
+        return self.scale * mean_of(self.link, self.curve(values) + self.trees(bins) + correction)
 
 
 class Booster(NamedTuple):
@@ -123,7 +120,7 @@ class Booster(NamedTuple):
         trees = self.boost(link, offsets, targets / scale, [], settings._replace(most_trees=count))[2]
         tables = self._main_effects(link, offsets + trees(self.bins), targets / scale)
         return MeanModel(link, scale, curve, trees, tables), scale * mean_of(
-            link, held_out + _look_up(tables, self.bins)
+            link, held_out + sum_of_tables(tables, self.bins)
         )
 
     def _main_effects(self, link: Link, values: np.ndarray, targets: np.ndarray) -> np.ndarray:

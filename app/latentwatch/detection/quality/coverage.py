@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.detection.quality.inputs import MISSING
 from latentwatch.detection.quality.trees import BINS
 
@@ -39,11 +40,11 @@ class Coverage:
     def fit(cls, bins: np.ndarray, is_relevant: np.ndarray, is_category: np.ndarray) -> Self:
         """Describe the labelled rows, whose `bins` have shape (inputs, rows)."""
         relevant, numbers = np.flatnonzero(is_relevant), int((is_relevant & ~is_category).sum())
-        counts = _count(bins[relevant])
+        counts = np.array([np.bincount(own, minlength=BINS) for own in bins[relevant]], np.int64).reshape(-1, BINS)
         present = counts[:numbers] * (np.arange(BINS) != MISSING)
         scores = ndtri((present.cumsum(1) - present / 2 + 0.5) / (present.sum(1, keepdims=True) + 1))
         scores[:, MISSING] = 0
-        rows = np.take_along_axis(scores, bins[relevant[:numbers]], 1)
+        rows = _normal_scores(bins, relevant, scores)
         # The ridge stands for the width of a bin, below which no relation can be seen.
         factor = np.linalg.cholesky(rows @ rows.T / bins.shape[1] + 0.01 * np.eye(numbers))
         whitening = np.linalg.inv(factor)
@@ -51,24 +52,54 @@ class Coverage:
 
     def unseen(self, bins: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         """Mark the rows that have an input out of range, or a value that was hardly seen."""
-        return ((self.counts < _FEWEST_IN_A_BIN).take(_cells(bins[self.relevant])) | beyond[self.relevant]).any(0)
+        return _unseen(bins, beyond, self.relevant, self.counts)
 
     def unusual(self, bins: np.ndarray) -> np.ndarray:
         """Mark the rows whose numbers do not go together as they did."""
-        scores = self.normal_scores.take(_cells(bins[self.relevant[: len(self.whitening)]]))
-        return np.square(self.whitening @ scores).sum(0) > self.farthest * 1.001
+        scores = self.whitening @ _normal_scores(bins, self.relevant, self.normal_scores)
+        return np.einsum("ij,ij->j", scores, scores) > self.farthest * 1.001
 
-    def effective_rows(self, bins: np.ndarray, labelled: int) -> float:
-        """Return the effective size of the reference when it is weighted to match the window's most changed input."""
-        rows, counts = bins.shape[1], _count(bins[self.relevant])
-        pairs = counts * (counts - 1) / max(1, rows * (rows - 1))  # This is the squared share, without its bias.
-        weights = (pairs / np.maximum(self.counts, _FEWEST_IN_A_BIN)).sum(1)
-        return 1 / float(weights.max(initial=1 / labelled))
+    def effective_rows(self, bins: np.ndarray, ends: np.ndarray, labelled: int) -> np.ndarray:
+        """Return the effective size of the reference when it is weighted to match a window's most changed input.
 
-
-def _cells(bins: np.ndarray) -> np.ndarray:
-    return bins + BINS * np.arange(len(bins))[:, None]
+        The result has one size for each window. `ends` has 0, and then the row at which each window ends.
+        """
+        return _effective_rows(bins, ends, self.relevant, self.counts, labelled)
 
 
-def _count(bins: np.ndarray) -> np.ndarray:
-    return np.bincount(_cells(bins).ravel(), minlength=BINS * len(bins)).reshape(-1, BINS)
+@compiled
+def _unseen(bins: np.ndarray, beyond: np.ndarray, relevant: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    unseen = np.zeros(bins.shape[1], np.bool_)
+    for place, column in enumerate(relevant):
+        for row in range(len(unseen)):
+            unseen[row] |= (counts[place, bins[column, row]] < _FEWEST_IN_A_BIN) | beyond[column, row]
+    return unseen
+
+
+@compiled
+def _normal_scores(bins: np.ndarray, relevant: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    scores = np.empty((len(tables), bins.shape[1]))
+    for place in range(len(tables)):
+        own = bins[relevant[place]]
+        for row in range(len(own)):
+            scores[place, row] = tables[place, own[row]]
+    return scores
+
+
+@compiled
+def _effective_rows(
+    bins: np.ndarray, ends: np.ndarray, relevant: np.ndarray, counts: np.ndarray, labelled: int
+) -> np.ndarray:
+    sizes, seen = np.empty(len(ends) - 1), np.zeros(BINS, np.int64)
+    for window in range(len(sizes)):
+        rows, largest = ends[window + 1] - ends[window], 1 / labelled
+        for place, column in enumerate(relevant):
+            for one in bins[column, ends[window] : ends[window + 1]]:
+                seen[one] += 1
+            pairs = 0.0  # The share of the pairs that lie in one bin is that bin's squared share, without its bias.
+            for one in range(BINS):
+                pairs += seen[one] * (seen[one] - 1) / max(counts[place, one], _FEWEST_IN_A_BIN)
+                seen[one] = 0
+            largest = max(largest, pairs / max(1, rows * (rows - 1)))
+        sizes[window] = 1 / largest
+    return sizes

@@ -1,8 +1,9 @@
 """Estimate a model's metrics on windows without labels, with intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from latentwatch.data.schema import Batch
 from latentwatch.data.task import Task
 from latentwatch.detection.quality.coverage import Coverage
 from latentwatch.detection.quality.inputs import to_bins
-from latentwatch.detection.quality.label_model import LabelModel, expected_loss
+from latentwatch.detection.quality.label_model import Figures, LabelModel, expected_loss
 from latentwatch.detection.quality.outputs import Outputs
 from latentwatch.detection.quality.trees import BINS
 
@@ -54,22 +55,33 @@ class Estimator:
         """Estimate the metrics of successive windows. `odd` marks rows that are known to lie outside the reference."""
         expected, (low, high) = self.labels(self.task, outputs, bins), self.output_range
         outside = odd | ~outputs.known | (outputs.values < low) | (outputs.values > high)
-        windows = (slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True))
-        return [self._estimate(outputs[rows], expected[rows], bins[:, rows], outside[rows]) for rows in windows]
+        ends = [0, *accumulate(sizes)]
+        effective = self.coverage.effective_rows(bins, np.array(ends), self.task.rows).tolist()
+        known = [int(np.count_nonzero(outputs.known[start:end])) for start, end in pairwise(ends)]
+        uncovered = [int(np.count_nonzero(outside[start:end])) for start, end in pairwise(ends)]
+        figures = self._figures(outputs, expected, known)
+        return [self._estimate(*own) for own in zip(figures, sizes, known, uncovered, effective, strict=True)]
 
-    def _estimate(self, outputs: Outputs, expected: np.ndarray, bins: np.ndarray, outside: np.ndarray) -> Performance:
-        rows, known = len(outside), np.count_nonzero(outputs.known)
+    def _figures(self, outputs: Outputs, expected: np.ndarray, known: list[int]) -> Iterator[Figures]:
+        """Yield the figures of each window's `known` rows. Neighbours with equally many are computed together."""
+        if sum(known) < len(expected):
+            outputs, expected = outputs[outputs.known], expected[outputs.known]
+        end = 0
+        for size, run in groupby(known):
+            windows = len(list(run))
+            rows = slice(end, end := end + size * windows)
+            yield from (
+                self.labels.figures(self.task, outputs[rows], expected[rows], windows) if size else [{}] * windows
+            )
+
+    def _estimate(self, figures: Figures, rows: int, known: int, uncovered: int, effective: float) -> Performance:
         if rows - known >= _MOST_OUTSIDE * rows:
             return self.unknown(f"{1 - known / max(1, rows):.0%} of the rows have no prediction")
-        if (share := np.count_nonzero(outside) / rows) > _MOST_OUTSIDE:
+        if (share := uncovered / rows) > _MOST_OUTSIDE:
             return self.unknown(f"{share:.0%} of the rows lie outside what the labelled reference covers")
-        effective = self.coverage.effective_rows(bins, self.task.rows)
         if effective < min(_FEWEST_EFFECTIVE_ROWS, self.task.rows / 20):
             return self.unknown("the labelled reference has too few rows like these")
-        if known < rows:
-            outputs, expected = outputs[outputs.known], expected[outputs.known]
         widening = 1 + known * (_MODEL_ERROR / effective + (_ERROR_OUTSIDE * max(0.0, share - _USUAL_OUTSIDE)) ** 2)
-        figures = self.labels.figures(self.task, outputs, expected)
         return {metric: self._interval(metric, figures[metric], widening) for metric in self.task.reference}
 
     def _interval(self, metric: Metric, figure: Figure | None, widening: float) -> Estimate:

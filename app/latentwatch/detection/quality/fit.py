@@ -79,7 +79,7 @@ def _fit_estimator(
     outputs, window = read_outputs(task, model.schema, batch), options.window_size
     label_model, expected = LabelModel.fit(task, outputs, labels, booster)
     actual = known_outcomes(task, outputs, labels)
-    reference = {metric: one.value for metric, one in label_model.figures(task, outputs, actual).items() if one}
+    reference = {metric: one.value for metric, one in label_model.figures(task, outputs, actual)[0].items() if one}
     records = make_records(task, label_model, outputs, expected, np.arange(len(labels)) // window)
     slices = _choose_slices(model, batch, options)
     records["slices"] = slice_codes(slices, model.schema.categorical, batch)
@@ -131,7 +131,7 @@ def _window_noise(
     size = min(max(window, 256), len(actual) // 10)
     starts = np.linspace(0, len(actual) - size, min(_MOST_WINDOWS, len(actual) // size)).astype(int)
     runs = [slice(start, start + size) for start in starts]
-    pairs = [[model.figures(task, outputs[rows], side[rows]) for side in (expected, actual)] for rows in runs]
+    pairs = [[model.figures(task, outputs[rows], side[rows])[0] for side in (expected, actual)] for rows in runs]
     wander, spreads = {}, {}
     for metric in task.reference:
         both = [(*guess, known.value) for a, b in pairs if (guess := a[metric]) and (known := b[metric])]

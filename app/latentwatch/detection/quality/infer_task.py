@@ -217,7 +217,8 @@ def _binary(task: Task, values: np.ndarray, positions: np.ndarray, cut: float | 
     named = next((i for i, name in enumerate(task.classes) if name.casefold() in _POSITIVE), None)
     positive = int(sizes.argmin()) if named is None else named
     if len(task.scores) == 1:
-        area = quality_metrics.roc_auc(quality_metrics.one_hot(positions, 2), np.column_stack([values, values]))
+        actual = quality_metrics.Chances(quality_metrics.one_hot(positions, 2)[None])
+        (area,) = actual.roc_auc(np.column_stack([values, values])[None])
         assert area is not None
         if abs(area.value - 0.5) > _SURE * ((1 / sizes).sum() / 12) ** 0.5:
             # A score may be the confidence in a decision, and then says nothing about which class is positive.

@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Self
 
 import numpy as np
+from numba import uint64
 
 from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.data.schema import Batch, Schema
@@ -34,11 +35,34 @@ def to_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     bins = np.empty(values.shape, np.uint8)
     for column in range(len(values)):
         for row in range(values.shape[1]):
-            value, position = values[column, row], 0
-            for step in (32, 16, 8, 4, 2, 1):
-                position += step * (edges[column, position + step - 1] <= value)
-            bins[column, row] = position if np.isfinite(value) else MISSING
+            bins[column, row] = _bin_of(values[column, row], edges, column)
     return bins
+
+
+@compiled
+def _bin_of(value: float, edges: np.ndarray, column: int) -> np.uint64:
+    position = uint64(0)  # numba would check a signed index for a negative value at every step.
+    for step in (32, 16, 8, 4, 2, 1):
+        position += uint64(step) * uint64(edges[column, position + uint64(step - 1)] <= value)
+    return position if np.isfinite(value) else uint64(MISSING)
+
+
+@compiled
+def _read_numbers(
+    numbers: np.ndarray, positions: np.ndarray, edges: np.ndarray, ranges: np.ndarray, usual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the result of `Inputs`, with the `usual` bin for the categories and for the numbers that are left out."""
+    bins, beyond = np.empty((len(usual), len(numbers)), np.uint8), np.zeros((len(usual), len(numbers)), np.bool_)
+    for column in range(len(usual)):
+        if column >= len(positions) or positions[column] < 0:
+            for row in range(len(numbers)):
+                bins[column, row] = usual[column]
+            continue
+        position, low, high = positions[column], ranges[0, column], ranges[1, column]
+        for row in range(len(numbers)):
+            value = numbers[row, position]
+            bins[column, row], beyond[column, row] = _bin_of(value, edges, column), (value < low) | (value > high)
+    return bins, beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +103,7 @@ class Inputs:
             (*(schema.numeric[j] for j in numbers), *(schema.categorical[j] for j in categories)),
             numbers,
             edges,
-            np.array([range_of(values) for values in columns]).reshape(-1, 2).T,
+            np.array([range_of(values) for values in columns]).reshape(-1, 2).T.copy(),
             categories,
             tuple(_common_values(batch.categories[:, j]) for j in categories),
             np.concatenate([medians, np.ones(len(categories), np.uint8)]),
@@ -106,16 +130,12 @@ class Inputs:
 
     def __call__(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return the bins of the rows, and which of their values are out of range. Both have shape (inputs, rows)."""
-        bins = np.empty((len(self.names), len(batch)), np.uint8)
-        beyond, count = np.zeros(bins.shape, bool), len(self.numbers)
-        values, kept = np.full((count, len(batch)), np.nan), self.numbers >= 0
-        values[kept] = batch.numbers.T[self.numbers[kept]]
-        bins[:count] = to_bins(values, self.edges)
-        beyond[:count] = (values < self.ranges[0, :, None]) | (values > self.ranges[1, :, None])
-        for own, position, codes in zip(bins[count:], self.categories, self._codes, strict=True):
+        numbers = np.ascontiguousarray(batch.numbers).view()
+        numbers.flags.writeable = False  # Rows from Redis are read-only, and each kind of array is compiled apart.
+        bins, beyond = _read_numbers(numbers, self.numbers, self.edges, self.ranges, self.usual)
+        for own, position, codes in zip(bins[len(self.numbers) :], self.categories, self._codes, strict=True):
             if position >= 0:
                 own[:] = memoryview(bytes(map(codes.get, batch.categories[:, position].tolist(), repeat(OTHER))))
-        bins[self.left_out] = self.usual[self.left_out, None]
         return bins, beyond
 
     @cached_property

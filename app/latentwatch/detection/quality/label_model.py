@@ -15,6 +15,8 @@ from latentwatch.detection.quality.inputs import edges_of, to_bins
 from latentwatch.detection.quality.outputs import Outputs, on_curve_scale
 from latentwatch.detection.quality.trees import BINS
 
+Figures = dict[Metric, Figure | None]
+
 # These were chosen on the tuning pairs of benchmarks/quality.py.
 _FOR_CLASSES = Settings(depth=3, most_trees=150, step=0.1, leaf_rows=100)
 _FOR_ERRORS = Settings(depth=5, most_trees=150, step=0.15, leaf_rows=30)
@@ -82,25 +84,30 @@ class LabelModel:
             return np.column_stack([main, self.squares(_log(main), bins)])
         return np.column_stack([1 - main, main]) if task.kind == "binary" else self._chances(task, outputs, main)
 
-    def figures(self, task: Task, outputs: Outputs, expected: np.ndarray) -> dict[Metric, Figure | None]:
-        """Return the metrics of some rows, from this model's result for them or from their `known_outcomes`."""
+    def figures(self, task: Task, outputs: Outputs, expected: np.ndarray, windows: int = 1) -> list[Figures]:
+        """Return the metrics of successive windows of one size, from this model's result or from `known_outcomes`."""
+        expected, decisions = expected.reshape(windows, -1, expected.shape[1]), outputs.decisions.reshape(windows, -1)
         if task.kind == "regression":
-            variances = np.square(expected).sum(0) * self.dispersions / len(expected) ** 2
-            absolute, squared = map(Figure, expected.mean(0).tolist(), variances.tolist())
-            return {"mae": absolute, "rmse": metrics.root_of(squared)}
-        figures: dict[Metric, Figure | None] = {"accuracy": metrics.accuracy(expected, outputs.decisions)}
+            errors, rows = np.ascontiguousarray(expected.swapaxes(1, 2)), expected.shape[1]
+            means, variances = errors.sum(2) / rows, np.square(errors).sum(2) * self.dispersions / rows**2
+            pairs = (map(Figure, *own) for own in zip(means.tolist(), variances.tolist(), strict=True))
+            return [{"mae": absolute, "rmse": metrics.root_of(squared)} for absolute, squared in pairs]
+        chances = metrics.Chances(expected)
+        found: dict[Metric, list[Figure | None]] = {"accuracy": chances.accuracy(decisions)}
         if outputs.scores is not None:
-            figures["roc_auc"] = metrics.roc_auc(expected, outputs.scores)
-        return figures | {"f1": metrics.f1(expected, outputs.decisions)}
+            found["roc_auc"] = chances.roc_auc(outputs.scores.reshape(expected.shape))
+        found["f1"] = chances.f1(decisions)
+        return [dict(zip(found, own, strict=True)) for own in zip(*found.values(), strict=True)]
 
     def _chances(self, task: Task, outputs: Outputs, right: np.ndarray) -> np.ndarray:
         """Give each multiclass decision its chance of being right, and share the rest among the other classes."""
         assert self.confusion is not None
-        decided, others = metrics.one_hot(outputs.decisions, len(task.classes)), self.confusion[outputs.decisions]
+        decided = outputs.decisions[:, None] == np.arange(len(task.classes))
+        others = self.confusion.take(outputs.decisions, 0)
         if self.shared and outputs.scores is not None:
             others = others * expit(self.shared(on_curve_scale(task, outputs.scores)))
-        others, right = others * (1 - decided), right * (outputs.decisions >= 0)
-        return decided * right[:, None] + others * ((1 - right) / others.sum(1))[:, None]
+        others, right = np.where(decided, 0.0, others), right * (outputs.decisions >= 0)
+        return np.where(decided, right[:, None], others * ((1 - right) / np.einsum("ij->i", others))[:, None])
 
 
 def known_outcomes(task: Task, outputs: Outputs, labels: np.ndarray) -> np.ndarray:
@@ -123,4 +130,4 @@ def _with_outputs(bins: np.ndarray, outputs: Outputs, edges: np.ndarray) -> np.n
 
 
 def _log(errors: np.ndarray) -> np.ndarray:
-    return np.log(errors.clip(1e-300))
+    return np.log(np.maximum(errors, 1e-300))

@@ -41,7 +41,7 @@ class QualityModel:
 
     def to_array(self) -> np.ndarray:
         """Return the bytes that are saved. They are MessagePack, and cannot hold code."""
-        return np.frombuffer(bytearray(msgspec.msgpack.encode(self, enc_hook=save_array)), np.uint8)
+        return np.frombuffer(bytearray(msgspec.msgpack.encode(self, enc_hook=_stored)), np.uint8)
 
     @classmethod
     def from_array(cls, saved: np.ndarray) -> Self:
@@ -108,3 +108,8 @@ class QualityModel:
         records["time"] = np.array(times, np.float64)[own]
         records["slices"] = slice_codes(self.estimator.baseline.slices, self.schema.categorical, batch)
         return records
+
+
+def _stored(value: np.ndarray | str) -> bytes | str:
+    """Encode what msgspec cannot: an array, or a column's note that names an option, which is a subclass of str."""
+    return str(value) if isinstance(value, str) else save_array(value)

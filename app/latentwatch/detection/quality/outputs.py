@@ -9,7 +9,6 @@ from scipy.special import logit
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import as_category
 from latentwatch.data.task import UNKNOWN_CLASS, Task
-from latentwatch.detection.quality.inputs import positions_in
 
 _SMALLEST_CHANCE = 1e-6  # Chosen by hand. A score of 0 or 1 counts as this near to it.
 
@@ -39,7 +38,8 @@ def read_outputs(task: Task, schema: Schema, batch: Batch) -> Outputs:
     """Read the outputs of the rows."""
     scores = read_scores(schema, batch, task.scores)
     known = np.isfinite(scores).all(1)
-    scores[~known] = 0
+    if not known.all():
+        scores[~known] = 0
     decisions = np.zeros(len(batch), np.int64)
     if task.decision:
         codes, names = read_classes(schema, batch, task.decision)
@@ -78,7 +78,7 @@ def on_curve_scale(task: Task, values: np.ndarray) -> np.ndarray:
 
 def read_scores(schema: Schema, batch: Batch, names: tuple[str, ...]) -> np.ndarray:
     """Return a copy of some numeric values, with shape (rows, names)."""
-    return batch.numbers[:, list(positions_in(schema.numeric, names))].astype(np.float64)
+    return batch.numbers[:, list(map(schema.numeric.index, names))].astype(np.float64, copy=False)
 
 
 def read_classes(schema: Schema, batch: Batch, name: str) -> tuple[np.ndarray, list[str]]:

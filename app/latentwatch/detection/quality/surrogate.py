@@ -62,7 +62,8 @@ class OutputComponents:
 
 def _matrix(schema: Schema, batch: Batch, numbers: tuple[str, ...], classes: Sequence[tuple[str, str]]) -> np.ndarray:
     indicators = [batch.categories[:, schema.categorical.index(name)] == value for name, value in classes]
-    return np.column_stack([read_scores(schema, batch, numbers), *indicators])
+    scores = read_scores(schema, batch, numbers)
+    return np.column_stack([scores, *indicators]) if indicators else scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +105,12 @@ class Surrogate:
         """Mark the rows whose output is far from what their inputs would give."""
         if not self.trees:
             return np.zeros(len(batch), bool)
-        return np.square(self.components(schema, batch) - _predict(self.trees, bins)).sum(1) > self.largest_error
+        errors = self.components(schema, batch) - _predict(self.trees, bins)
+        return np.einsum("ij,ij->i", errors, errors) > self.largest_error
 
 
 def _predict(trees: Sequence[Trees], bins: np.ndarray) -> np.ndarray:
-    return np.column_stack([one(bins) for one in trees])
+    return np.array([one(bins) for one in trees]).T
 
 
 def changes_when_shuffled(predict: Callable[[np.ndarray], np.ndarray], bins: np.ndarray) -> np.ndarray:

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import uint64
+from numba import uint8, uint64
 
 from latentwatch.compute.kernels.cpu_rows import compiled
 
 BINS = 64  # A mask has one bit for each.
+_ROWS_AT_ONCE = 1024  # Chosen by hand, so that the bins of so many rows stay in the fastest cache.
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """Hold trees of one depth, whose values are added. Each array has shape (trees, 2 ** depth)."""
+    """Hold trees of one depth, whose values are added. Each array has shape (trees, 2 ** depth).
+
+    The depth is at most 7, so that a byte can number the nodes.
+    """
 
     columns: np.ndarray
     masks: np.ndarray
@@ -39,17 +43,45 @@ class Trees:
 
 @compiled
 def _evaluate(bins: np.ndarray, columns: np.ndarray, masks: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    rows, width = bins.shape[1], uint64(leaves.shape[1])
-    total, nodes = np.zeros(rows), np.empty(rows, np.uint64)
-    for tree in range(len(leaves)):
-        nodes[:] = 1
-        # All rows take each step together, so that the processor does not wait for one row's chain of look-ups.
-        while rows and nodes[0] < width:
+    total, width, nodes = np.zeros(bins.shape[1]), leaves.shape[1], np.empty(_ROWS_AT_ONCE, np.uint8)
+    for start in range(0, len(total), _ROWS_AT_ONCE):
+        first, rows = uint64(start), uint64(min(_ROWS_AT_ONCE, len(total) - start))
+        for tree in range(len(leaves)):
             for row in range(rows):
-                node = nodes[row]
-                nodes[row] = node + node + ((masks[tree, node] >> uint64(bins[columns[tree, node], row])) & uint64(1))
-        for row in range(rows):
-            total[row] += leaves[tree, nodes[row] - width]
+                nodes[row] = 1
+            # Each node tests every row, because comparing dozens of bytes takes less time than one step of one row.
+            for node in range(1, width):
+                mask, column, count = masks[tree, node], columns[tree, node], _lowest_bits(masks[tree, node])
+                here, left, right = uint8(node), uint8(2 * node), uint8(2 * node + 1)
+                if mask == (uint64(1) << count) - uint64(1):  # The lowest bins go right, as in any split of a number.
+                    for row in range(rows):
+                        child = right if bins[column, first + row] < uint8(count) else left
+                        nodes[row] = child if nodes[row] == here else nodes[row]
+                else:
+                    for row in range(rows):
+                        child = right if (mask >> uint64(bins[column, first + row])) & uint64(1) else left
+                        nodes[row] = child if nodes[row] == here else nodes[row]
+            for row in range(rows):
+                total[first + row] += leaves[tree, nodes[row] & uint64(width - 1)]
+    return total
+
+
+@compiled
+def _lowest_bits(mask: np.uint64) -> np.uint64:
+    """Return the number of bits that are set, if they are the lowest ones and are not all."""
+    count = uint64(0)
+    for step in (32, 16, 8, 4, 2, 1):
+        count += uint64(step) * ((mask >> (count + uint64(step - 1))) & uint64(1))
+    return count
+
+
+@compiled
+def sum_of_tables(tables: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return, for each row, the sum over the columns of the entry for the row's bin in the column's table."""
+    total = np.zeros(bins.shape[1])
+    for column in range(len(bins)):
+        for row in range(len(total)):
+            total[row] += tables[column, bins[column, row]]
     return total
 
 
