@@ -1,10 +1,10 @@
 """Convert Python lists and dicts to a batch. Requests use this, so it avoids pandas."""
 
 import reprlib
-import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain, cycle, starmap
+from contextlib import suppress
+from itertools import groupby, repeat
+from operator import is_, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from latentwatch.core.errors import BadInput, MissingColumn
 from latentwatch.data.schema.batch import Batch
-from latentwatch.data.schema.coerce import as_category, as_vector, is_missing_word
+from latentwatch.data.schema.cell_rows import read_categories, read_numbers
+from latentwatch.data.schema.coerce import as_vector, is_missing_word
 from latentwatch.data.schema.columns import Column
 from latentwatch.data.schema.names import compact_name
 from latentwatch.data.schema.photo_cells import as_photo, is_image_file
@@ -23,8 +24,6 @@ from latentwatch.data.schema.shapes import as_flat, as_pixels, pixels_of_file
 from latentwatch.data.schema.text_cells import as_text, is_conversation
 
 MAX_ID_LENGTH = 200  # Chosen by hand. Ids are stored with the rows, so their size must be bounded.
-
-_cached_category = lru_cache(maxsize=4096)(as_category)
 
 
 def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tuple[Batch, list[str]]:
@@ -38,11 +37,12 @@ def batch_from_rows(schema: Schema, rows: Sequence[Any], ids: Any = None) -> tup
     try:
         # A nested column that rows may omit would seem to be absent unless they are flattened.
         if not (schema.objects and (schema.optional or "." in (schema.time or ""))):
-            return _table(schema, rows, ids)
+            return batch_from_cells(schema, rows, ids)
     except MissingColumn:
         if not schema.objects:
             raise
-    return _table(schema, [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows], ids)
+    rows = [flattened(row, schema.objects) if isinstance(row, dict) else row for row in rows]
+    return batch_from_cells(schema, rows, ids)
 
 
 def _is_bare_cell(row: Any) -> bool:
@@ -73,38 +73,49 @@ def flattened(row: dict[Any, Any], only: Mapping[str, list[str]] | None = None, 
     return flat
 
 
-def _table(schema: Schema, rows: Sequence[Any], ids: Any) -> tuple[Batch, list[str]]:
-    numbers, vectors, categories, contents, own_ids = [], [], [], [], []
+def batch_from_cells(
+    schema: Schema, rows: Sequence[Any], ids: Any, names: tuple[str, ...] | None = None
+) -> tuple[Batch, list[str]]:
+    """Do the work of `batch_from_rows` for flat rows. If `names` is given, each row is a list with a cell for each."""
+    lists: tuple[list[Any], ...] = [], [], [], [], []
+    numbers, vectors, categories, contents, own_ids = lists
     unknown: dict[str, None] = {}
     time_cells: dict[int, Any] = {}
-    last_shape: object = None
-    for index, row in enumerate(rows):
-        if not isinstance(row, dict | list | tuple):
-            raise BadInput(f"expected an object or a list, got {reprlib.repr(row)}", row=index)
-        shape = row.keys() if isinstance(row, dict) else len(row)
-        if shape != last_shape:
-            last_shape = shape
-            accessor = accessor_for(schema, row, index)
-            get_numbers, get_vectors, get_categories, get_contents, id_key, time_key, extra = accessor
-            unknown.update(extra)
-        numbers.append(get_numbers(row))
-        if get_vectors:
-            vectors.append([get(row) for get in get_vectors])
-        categories.append(get_categories(row))
-        if get_contents:
-            contents.append(get_contents(row))
-        own_ids.append(None if id_key is None else row[id_key])
-        if time_key is not None:
-            time_cells[index] = row[time_key]
+    for shape, group in groupby(rows, _shape_function(rows)):
+        alike, start = list(group), len(numbers)
+        if shape is None:
+            raise BadInput(f"expected an object or a list, got {reprlib.repr(alike[0])}", row=start)
+        accessor = accessor_for(schema, alike[0], start, names)
+        unknown |= accessor.unknown
+        numbers += map(accessor.numbers, alike)
+        if accessor.vectors:
+            vectors += zip(*(map(get, alike) for get in accessor.vectors), strict=True)
+        if schema.categorical:
+            categories += map(accessor.categories, alike)
+        if accessor.contents:
+            contents += map(accessor.contents, alike)
+        own_ids += [None] * len(alike) if accessor.id_key is None else map(itemgetter(accessor.id_key), alike)
+        if accessor.time_key is not None:
+            time_cells.update(enumerate(map(itemgetter(accessor.time_key), alike), start))
     times = read_row_times(schema, list(map(time_cells.get, range(len(rows))))) if time_cells else None
     named = own_ids_as_text(own_ids) if ids is None else read_ids(ids, len(rows))
-    values = _numbers(schema.scalars, numbers)
+    values = read_numbers(schema.scalars, numbers)
     if schema.vectors:
-        lists = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
-        values = np.hstack([values, *lists])
+        parts = (read_vectors(column, [row[i] for row in vectors]) for i, column in enumerate(schema.vectors))
+        values = np.hstack([values, *parts])
     cells = read_contents(schema, list(zip(*contents, strict=True))) if schema.contents else None
-    batch = Batch(as_dtype(values, schema), _categories(schema, categories), named, times, contents=cells)
-    return batch, list(unknown)
+    texts = read_categories(schema, categories, len(rows))
+    return Batch(as_dtype(values, schema), texts, named, times, contents=cells), list(unknown)
+
+
+def _shape_function(rows: Sequence[Any]) -> Callable[[Any], object]:
+    """Return a function that gives a row's keys or its length. A built-in one saves a Python call for each row."""
+    kinds = set(map(type, rows))
+    return dict.keys if kinds == {dict} else len if kinds <= {list, tuple} else _shape
+
+
+def _shape(row: Any) -> object:
+    return row.keys() if isinstance(row, dict) else len(row) if isinstance(row, list | tuple) else None
 
 
 def read_contents(
@@ -160,7 +171,7 @@ def read_ids(ids: Any, rows: int) -> np.ndarray | None:
 
 def own_ids_as_text(ids: Sequence[Any]) -> np.ndarray | None:
     """Return the values of an id column as text. A long id is shortened, so that it never refuses a row."""
-    if all(one is None for one in ids):
+    if all(map(is_, ids, repeat(None))):
         return None
     return np.array([None if one is None else str(one)[:MAX_ID_LENGTH] for one in ids], object)
 
@@ -169,40 +180,13 @@ def as_dtype(numbers: np.ndarray, schema: Schema) -> np.ndarray:
     """Cast numbers to the stored type, and replace each column's marks of a missing value with NaN."""
     for marks in schema.missing_numbers:
         numbers = np.where(numbers == marks.astype(np.result_type(numbers, np.float32)), np.nan, numbers)
-    # A finite value too large for float32 stays finite, or it would read as missing.
     if numbers.dtype == np.float64 and schema.dtype == "float32":
+        with suppress(FloatingPointError), np.errstate(over="raise", under="ignore"):
+            return numbers.astype(np.float32)
+        # A finite value too large for float32 stays finite, or it would read as missing.
         largest = np.finfo(np.float32).max
         numbers = np.where(np.isinf(numbers), numbers, numbers.clip(-largest, largest))
     return numbers.astype(schema.dtype, copy=False)
-
-
-def plain_floats(rows: Sequence[Sequence[Any]], width: int) -> np.ndarray | None:
-    """Return the rows as floats, or None unless each holds `width` numbers. `struct` is faster than NumPy here."""
-    pack = struct.Struct(f"{width}d").pack
-    try:
-        return np.frombuffer(bytearray().join(starmap(pack, rows))).reshape(len(rows), width)
-    except (struct.error, TypeError, OverflowError):
-        return None
-
-
-def _numbers(columns: Sequence[Column], cells: list[Sequence[Any]]) -> np.ndarray:
-    shape = len(cells), len(columns)
-    if (numbers := plain_floats(cells, len(columns))) is not None:
-        return numbers
-    try:
-        numbers = np.array(cells, np.float64)
-        if numbers.shape == shape:
-            return numbers
-    except (TypeError, ValueError, OverflowError):
-        pass
-    return np.array(_cell_by_cell(_number, columns, cells), np.float64).reshape(shape)
-
-
-def _number(cell: Any, column: Column) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError, OverflowError):
-        return column.read_number(cell)
 
 
 def blank_missing_words(schema: Schema, batch: Batch) -> Batch:
@@ -220,30 +204,6 @@ def blank_words(values: np.ndarray, column: Column) -> np.ndarray:
     for value in set(values.tolist()).difference([None], column.words):
         if is_missing_word(value):
             values[values == value] = None
-    return values
-
-
-def _categories(schema: Schema, cells: list[Sequence[Any]]) -> np.ndarray:
-    columns = schema.category_columns
-    try:
-        read: list[Any] = list(map(_cached_category, chain.from_iterable(cells), cycle(schema.exact_categories)))
-    except (TypeError, ValueError):
-        read = _cell_by_cell(lambda cell, column: column.read_category(cell), columns, cells)
-    values = np.array(read, object).reshape(len(cells), len(columns))
-    for position, column in enumerate(columns):
-        for mark in column.missing:
-            values[values[:, position] == mark, position] = None
-    return values
-
-
-def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column], cells: list[Any]) -> list[Any]:
-    values = []
-    for index, row in enumerate(cells):
-        for column, cell in zip(columns, row, strict=True):
-            try:
-                values.append(read(cell, column))
-            except ValueError as error:
-                raise BadInput(str(error), row=index, column=column.name) from None
     return values
 
 

@@ -28,11 +28,13 @@ class RowAccessor(NamedTuple):
     unknown: dict[str, None]
 
 
-def accessor_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int) -> RowAccessor:
-    """Return the accessor for rows like this one. `index` is the row's number in an error."""
-    shape = tuple(row) if isinstance(row, dict) else len(row)
+def accessor_for(
+    schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int, names: tuple[str, ...] | None = None
+) -> RowAccessor:
+    """Return the accessor for rows like this one. `index` is its number, and `names` name the cells of a list."""
+    shape = (None, tuple(row)) if isinstance(row, dict) else (len(row), names)
     if (accessor := schema.accessors.get(shape)) is None:
-        accessor = _build_accessor(schema, shape, index)
+        accessor = _build_accessor(schema, *shape, index)
         if len(schema.accessors) >= _REMEMBERED_SHAPES:
             schema.accessors.clear()
         if len(repr(shape)) < _REMEMBERED_CHARACTERS * len(schema.columns):
@@ -40,9 +42,10 @@ def accessor_for(schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int
     return accessor
 
 
-def _build_accessor(schema: Schema, shape: tuple[Any, ...] | int, index: int) -> RowAccessor:
-    names = schema.names_by_position(shape, index) if isinstance(shape, int) else shape
-    keys: Sequence[Any] = range(shape) if isinstance(shape, int) else shape
+def _build_accessor(schema: Schema, length: int | None, names: Sequence[Any] | None, index: int) -> RowAccessor:
+    """Build the accessor for lists of this `length`, or for dicts if it is None."""
+    names = schema.names_by_position(length or 0, index) if names is None else names
+    keys = names if length is None else range(length)
     positions = schema.locate(names, index)
     found = {name: keys[position] for name, position in positions.items()}
     found |= dict.fromkeys(schema.absent(found), _ABSENT)
@@ -66,5 +69,5 @@ def _cell(key: Any) -> Callable[[Any], Any]:
 
 def _getter(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
     if _ABSENT in keys:
-        return lambda row: list(map(row.get, keys))
+        return lambda row: [None if key is _ABSENT else row[key] for key in keys]
     return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]

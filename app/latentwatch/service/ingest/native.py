@@ -17,10 +17,12 @@ from numpy.lib import format as npy
 from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.coerce import TOTALS
-from latentwatch.data.schema.from_records import blank_missing_words
+from latentwatch.data.schema.from_records import as_dtype, blank_missing_words, read_ids
 from latentwatch.data.schema.names import are_positions
 from latentwatch.data.schema.text_cells import MESSAGES
 from latentwatch.service.ingest import batch_headers, files, limits
+from latentwatch.service.ingest.json_numbers import parse_with_arrays
+from latentwatch.service.ingest.json_records import parse_records
 from latentwatch.service.ingest.json_schema import BYTES, EXAMPLE_ROW, ROWS, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import Array, Columns, Payload, RowList, check_shape, names_of, table_of
 from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
@@ -33,6 +35,7 @@ LINES_TYPES = "application/x-ndjson", "application/ndjson", "application/jsonl",
 
 _NPY_HEADER_BYTES = 256 << 10
 _IDS = list_of({"type": ["string", "number", "null"]})
+_LISTS_OF_NUMBERS = re.compile(rb'\s*+(?:{\s*+"rows"\s*+:\s*+)?\[\s*+\[\s*+[-\d]')
 _SEPARATORS = b",;\t|"
 _ONLY_COMMAS = re.compile(rb"[^,;\t|\r\n]*+,[^;\t|\r\n]*+([\r\n]|$)")
 
@@ -53,10 +56,19 @@ def decode(request: RawRequest) -> Payload:
 
 
 def _from_json(text: bytes) -> Payload:
+    if _LISTS_OF_NUMBERS.match(text) and (found := parse_with_arrays(text, _axes)) is not None:
+        if isinstance(found, np.ndarray):
+            return NumberRows(found, text)
+        if found.get("columns") is None:
+            return NumberRows(found["rows"], text, ids=found.get("ids"))
     try:
-        return from_document(parse_json(text))
+        return parse_records(text) or from_document(parse_json(text))
     except MalformedBody as error:
         raise MalformedBody(f"{error}; CSV and JSON Lines need their Content-Type") from None
+
+
+def _axes(owner: object, key: str) -> int:
+    return 2 if owner is None or key == "rows" else 0
 
 
 def looks_like_json(text: bytes) -> bool:
@@ -124,6 +136,33 @@ def from_csv(body: bytes) -> Payload:
         advice = "declare its charset, as in `Content-Type: text/csv; charset=windows-1252`"
         raise MalformedBody(f"the body is not UTF-8 ({error}); {advice}") from None
     return Csv(body)
+
+
+@dataclass(slots=True)
+class NumberRows(Payload):
+    """Rows that are lists of numbers, as floats and as the JSON that they came in.
+
+    The JSON is parsed again unless every column is a number, because a category or an id keeps all of its digits.
+    """
+
+    values: np.ndarray
+    body: bytes
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.values), limits.MAX_ROWS, "rows")
+
+    def _records(self) -> list[Any]:
+        return from_document(parse_json(self.body)).records()
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        rows, width = self.values.shape
+        if not width == len(schema.scalars) == len(schema.columns):
+            return from_document(parse_json(self.body)).batch(schema)
+        limits.check(self.values.size, limits.MAX_VALUES, "values")
+        return Batch(as_dtype(self.values, schema), np.empty((rows, 0), object), read_ids(self.ids, rows)), []
+
+    def _holds_only_pixels(self) -> bool:
+        return self.values.shape[1] > 1
 
 
 @dataclass(slots=True)

@@ -14,8 +14,9 @@ from pydantic_core import from_json
 from latentwatch.core.errors import BadInput, MalformedBody
 from latentwatch.data.request_cells import cell_of_bytes
 from latentwatch.data.schema import Batch, Schema
-from latentwatch.data.schema.from_records import plain_floats
+from latentwatch.data.schema.cell_rows import plain_floats
 from latentwatch.service.ingest import limits
+from latentwatch.service.ingest.json_numbers import parse_with_arrays
 from latentwatch.service.ingest.json_schema import BYTES, CELLS, SHAPE, TEXT, list_of, object_of
 from latentwatch.service.ingest.payload import (
     Array,
@@ -27,7 +28,7 @@ from latentwatch.service.ingest.payload import (
     check_shape,
     id_of,
 )
-from latentwatch.service.ingest.request import RawRequest, check_json_size, parse_json
+from latentwatch.service.ingest.request import SHORT_BYTES, RawRequest, check_json_size, parse_json
 from latentwatch.service.ingest.wire_format import Receipt, WireFormat
 
 JSON_LENGTH = "inference-header-content-length"
@@ -51,13 +52,19 @@ def decode(request: RawRequest) -> Payload:
     """Decode a JSON request, and any binary tensors that follow it."""
     body, declared = request.body, request.headers.get(JSON_LENGTH)
     if declared is None:
-        return from_document(parse_json(request.utf8()))
+        text = request.utf8()
+        return from_document((len(text) >= SHORT_BYTES and parse_with_arrays(text, _axes)) or parse_json(text))
     if not (declared.isdecimal() and len(declared) < 12 and int(declared) <= len(body)):
         raise MalformedBody(
             f"Inference-Header-Content-Length must be a number from 0 to the body's {len(body):,} bytes"
         )
     head = RawRequest(body[: int(declared)], request.headers)
     return from_document(parse_json(head.utf8()), memoryview(body)[int(declared) :])
+
+
+def _axes(owner: Any, key: str) -> int:
+    """Return 1 for the data of a tensor of floats, which is then parsed as a flat array."""
+    return int(key == "data" and owner.get("datatype") in ("FP16", "FP32", "FP64"))
 
 
 def is_request(inputs: Any) -> bool:
@@ -166,12 +173,17 @@ def _take_tensor(spec: dict[str, Any], binary: memoryview) -> tuple[np.ndarray, 
     if (size := parameters.get("binary_data_size")) is None:
         if "data" not in spec:
             raise BadInput("the input has neither data nor a binary_data_size")
-        if datatype.startswith("FP") and (floats := plain_floats([spec["data"]], math.prod(shape))) is not None:
-            return floats.reshape(shape), binary
-        return array_of(spec["data"], shape), binary
+        return _from_cells(spec["data"], datatype, shape), binary
     if type(size) is not int or not 0 <= size <= len(binary):
         raise BadInput(f"binary_data_size must be a number of bytes, and {len(binary):,} follow the JSON")
     return _from_bytes(binary[:size], datatype, math.prod(shape)).reshape(shape), binary[size:]
+
+
+def _from_cells(cells: Any, datatype: str, shape: Any) -> np.ndarray:
+    if isinstance(cells, np.ndarray):
+        return cells.reshape(shape) if cells.size == math.prod(shape) else array_of(cells.tolist(), shape)
+    floats = plain_floats([cells], math.prod(shape)) if datatype.startswith("FP") else None
+    return array_of(cells, shape) if floats is None else floats.reshape(shape)
 
 
 def _from_bytes(data: memoryview, datatype: str, count: int) -> np.ndarray:

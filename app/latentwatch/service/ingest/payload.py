@@ -15,7 +15,7 @@ from latentwatch.data.batch_sample import with_places
 from latentwatch.data.request_cells import readable_rows, takes_photos
 from latentwatch.data.schema import Batch, Schema
 from latentwatch.data.schema.from_numpy import as_rows, batch_from_array, batch_from_columns, is_column, plain_cells
-from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_rows
+from latentwatch.data.schema.from_records import MAX_ID_LENGTH, batch_from_cells, batch_from_rows
 from latentwatch.data.schema.names import are_positions
 from latentwatch.service.ingest import limits
 
@@ -93,8 +93,28 @@ class RowList(Payload):
 
 
 @dataclass(slots=True)
+class Records(Payload):
+    """Rows that stand for dicts with the same keys. Each has only its cells, in the order of `names`."""
+
+    names: list[str]
+    rows: list[Any]
+
+    def __post_init__(self) -> None:
+        limits.check(len(self.rows), limits.MAX_ROWS, "rows")
+
+    def _records(self) -> list[Any]:
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
+
+    def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
+        if schema.contents or schema.image or schema.objects:  # Their cells may come under other keys.
+            return RowList(self._records(), ids=self.ids).batch(schema)
+        _check_values(len(self.rows), schema)
+        return batch_from_cells(schema, self.rows, self.ids, tuple(self.names))
+
+
+@dataclass(slots=True)
 class NamedRows(Payload):
-    """Rows that are lists, under one list of names."""
+    """Rows that are lists, under one list of names. The names may be only the numbers of the columns."""
 
     names: list[str]
     rows: list[Any]
@@ -107,13 +127,12 @@ class NamedRows(Payload):
                 raise BadInput(f"expected a list of {len(self.names)} values, one for each name", row=index)
 
     def _records(self) -> list[Any]:
-        return self.rows if are_positions(self.names) else self._named()
+        return self.rows if are_positions(self.names) else Records(self.names, self.rows)._records()
 
     def _read(self, schema: Schema) -> tuple[Batch, list[str]]:
-        return RowList(self._named() if schema.goes_by_name(self.names) else self.rows, ids=self.ids).batch(schema)
-
-    def _named(self) -> list[Any]:
-        return [dict(zip(self.names, row, strict=True)) for row in self.rows]
+        if schema.goes_by_name(self.names):
+            return Records(self.names, self.rows, ids=self.ids).batch(schema)
+        return RowList(self.rows, ids=self.ids).batch(schema)
 
 
 def table_of(names: list[str], rows: list[Any], ids: Any = None) -> Payload:

@@ -3,15 +3,19 @@
 import codecs
 import email.message
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 from pydantic_core import from_json
 
 from latentwatch.core.errors import MalformedBody
 from latentwatch.service.ingest import limits
+
+SHORT_BYTES = 4 << 10  # Chosen by hand. The quick ways to read long JSON cost more than they save below this.
 
 # The first bytes of gzip and zlib. They are needed because the KServe logger drops Content-Encoding.
 _COMPRESSED = b"\x1f\x8b", b"\x78\x01", b"\x78\x9c", b"\x78\xda"
@@ -19,6 +23,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _PIECE_BYTES = 16 << 10
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ROW_DEPTHS = range(2, 6)
+_USUAL_DEPTH = 6  # This takes in every format, with a photo in each row.
 # Python has codecs under these names, but they are not character sets, and some take quadratic time.
 _NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"
 
@@ -111,11 +116,18 @@ def _inflate(body: bytes, limit: int) -> bytes:
 def check_json_size(text: bytes) -> None:
     """Check the limits before parsing, by counting brackets and commas. Those inside strings count too."""
     if len(text) > 3 * limits.MAX_ROWS:  # A shorter text is within every limit, because the shortest row is "[],".
-        containers = text.count(b"[") + text.count(b"{")
+        containers = count_containers(text)
         limits.check_containers(containers)
         limits.check_sent_values(text.count(b","))
         if containers > limits.MAX_ROWS:
             limits.check(_most_siblings(text.translate(None, _NOT_BRACKETS)[: 2 * containers]), limits.MAX_ROWS, "rows")
+
+
+def count_containers(text: bytes) -> int:
+    """Return the number of opening brackets and braces, including those inside strings."""
+    if len(text) < SHORT_BYTES:
+        return text.count(b"[") + text.count(b"{")
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) | 0x20 == ord("{")))  # The two differ in only this bit.
 
 
 def _most_siblings(brackets: bytes) -> int:
@@ -126,9 +138,21 @@ def _most_siblings(brackets: bytes) -> int:
     return max(int(np.bincount(some, minlength=1).max()) for some in parents)
 
 
+def json_type(depth: int) -> Any:
+    """Return the type of any JSON value that is nested at most this deeply."""
+    scalar = int | float | str | bool | None
+    inner = json_type(depth - 1) if depth else None
+    return scalar | list[inner] | dict[str, inner] if inner else scalar  # type: ignore[valid-type]
+
+
+_parse_usual = msgspec.json.Decoder(json_type(_USUAL_DEPTH)).decode
+
+
 def parse_json(text: bytes, row: int | None = None) -> Any:
     """Parse a body, or line number `row` of one. Accept NaN and Infinity, and refuse nesting deeper than 200."""
     check_json_size(text)
+    with suppress(ValueError, msgspec.DecodeError):  # msgspec is the faster parser, but it has no NaN.
+        return _parse_usual(text)
     try:
         return from_json(text.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
