@@ -69,7 +69,7 @@ def _normal_scores(column: np.ndarray) -> np.ndarray:
 
 def _groups(column: np.ndarray, *, any_number: bool) -> np.ndarray | None:
     """Return where each group of rows starts, if the rows are sorted by this column, and otherwise None."""
-    steps = np.diff(np.nan_to_num(column, nan=-1e300, posinf=-1e300, neginf=-1e300))
+    steps = np.diff(np.nan_to_num(column.astype(float), nan=-1e300, posinf=-1e300, neginf=-1e300))
     starts = np.concatenate([[0], np.flatnonzero(steps) + 1])
     most = max(1, min(_MAX_GROUPS, len(column) // 30))
     if len(starts) <= (max(1, len(column) // 5) if any_number else most) and len(starts) == len(np.unique(column)):
