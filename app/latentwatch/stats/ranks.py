@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.compute.drawn_rows import DrawnRows
 from latentwatch.compute.kernels import kernels_for
 
 
@@ -30,4 +31,5 @@ class SortedBank:
 
     def ks(self, below: Tensor, upto: Tensor) -> Tensor:
         """Return the exact two-sample KS distance of each sample, from its ranks along the last axis."""
-        return self._kernels.ks_gaps(below, upto, self.size).double() / (self.size * below.shape[-1])
+        ks_gaps = DrawnRows.ks_gaps if isinstance(below, DrawnRows) else self._kernels.ks_gaps
+        return ks_gaps(below, upto, self.size).double() / (self.size * below.shape[-1])

@@ -1,11 +1,14 @@
 """Sample the null: draw healthy windows from the bank, on a grid of window sizes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
 
+from latentwatch.compute.drawn_rows import DrawnRows, Draws, NeedsCopies, copy_rows
 from latentwatch.compute.transfers import upload
 from latentwatch.core.errors import BadInput, option
 from latentwatch.core.results import MIN_WINDOW
@@ -22,6 +25,8 @@ _ROWS = 300_000  # All the windows of one size have about this many rows at most
 _FEWEST_WINDOWS = 300
 _EFFORT_AT_OWN_SIZE = 3
 _CHUNK_CELLS = 1 << 22  # About this many row features fit the processor's cache.
+
+_Source = Literal["block", "urn"]
 
 
 def stored_by_row(features: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -72,44 +77,52 @@ def fit_calibration(
     if not split.dependent and n < ensemble.rows and ensemble.preprocessor.numeric:
         whole = measure_all_rows(compared)
 
-    nulls, done, work = {}, 0, sum(size * count for size, count in plan.items())
-
-    def advance(rows: int) -> None:
-        nonlocal done
-        progress((done := done + rows) / work)
-
+    nulls = {}
     for size, count in plan.items():
         starts = _starts(n, size, count) if split.dependent else None
         windows = _random_windows(n, size, count, rng) if starts is None else starts[:, None] + np.arange(size)
-        raw = _measure(ensemble, bank, windows, advance, dependent=split.dependent)
+        raw = _measure(ensemble, bank, windows, dependent=split.dependent)
         of_all_rows = None
         if whole:
             windows = _random_windows(ensemble.rows, size, count, rng)
-            of_all_rows = _measure(whole_ensemble, whole, windows, lambda rows: None, dependent=False)
+            of_all_rows = _measure(whole_ensemble, whole, windows, dependent=False)
         nulls[size] = Null.fit(raw, size, starts, n, of_all_rows)
+        progress(len(nulls) / len(plan))
     out_of_support = ensemble.out_of_support([tuple(tensor[:, None] for tensor in tensors) for tensors in bank])[0]
     return Calibration.of(nulls, raw.placed_groups, out_of_support.cpu().numpy(), split)
 
 
-def _measure(
-    ensemble: Ensemble, bank: RowFeatures, windows: np.ndarray, advance: Callable[[int], None], *, dependent: bool
-) -> RawStatistics:
+def _measure(ensemble: Ensemble, bank: RowFeatures, windows: np.ndarray, *, dependent: bool) -> RawStatistics:
     """Return the raw statistics of `windows`, which hold row numbers of the bank, adjusted to stand for fresh rows."""
     n, size = ensemble.bank_rows, windows.shape[1]
-    device, per_row = bank[0][0].device, sum(len(features) for tensors in bank for features in tensors)
-    chunk_rows = min(4096, _CHUNK_CELLS // per_row) * (1 if device.type == "cpu" else 16)
-    raw = []
-    for some in upload(windows, device).split(max(1, chunk_rows // size)):
-        drawn = [tuple(_take(features, some) for features in tensors) for tensors in bank]
-        measured, placed_groups = ensemble.raw_statistics(drawn, "block" if dependent else "urn")
-        raw.append(measured)
-        advance(some.numel())
-    values = torch.cat(raw).cpu().numpy()
+    draws = Draws(upload(windows, bank[0][0].device), n)
+    source: _Source = "block" if dependent else "urn"
+    placed_groups = ensemble.raw_statistics([_copies(tensors, draws.windows[:1]) for tensors in bank], source)[1]
+    raw = [
+        _measure_one(replace(ensemble, statistics=[statistic]), tensors, draws, source)
+        for statistic, tensors in zip(ensemble.statistics, bank, strict=True)
+        if any(placed.statistic is type(statistic) for placed in placed_groups)
+    ]
+    values = torch.cat(raw, 1).cpu().numpy()
     # Fresh rows fall between the bank's rows, so their KS distance is about half a step larger than for drawn rows.
     values *= 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
     if not dependent:
         values *= _shortfall(windows, n)[:, None]
     return RawStatistics(values, placed_groups)
+
+
+def _measure_one(alone: Ensemble, tensors: tuple[torch.Tensor, ...], draws: Draws, source: _Source) -> torch.Tensor:
+    """Return the raw statistics of an ensemble of one statistic. The windows' rows are copied only if they must be."""
+    if tensors[0].is_cpu and draws.windows.numel() > draws.rows:
+        with suppress(NeedsCopies):
+            return alone.raw_statistics([tuple(DrawnRows(features, draws) for features in tensors)], source)[0]
+    chunk_rows = min(4096, _CHUNK_CELLS // sum(map(len, tensors))) * (1 if tensors[0].is_cpu else 16)
+    chunks = draws.windows.split(max(1, chunk_rows // draws.windows.shape[1]))
+    return torch.cat([alone.raw_statistics([_copies(tensors, some)], source)[0] for some in chunks])
+
+
+def _copies(tensors: tuple[torch.Tensor, ...], windows: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(copy_rows(features, windows) for features in tensors)
 
 
 def _shortfall(windows: np.ndarray, n: int) -> np.ndarray:
@@ -139,7 +152,3 @@ def _random_windows(n: int, size: int, count: int, rng: np.random.Generator) -> 
     """
     distinct = np.stack([rng.choice(n + size - 1, size, replace=False, shuffle=False) for _ in range(count)])
     return np.sort(distinct) - np.arange(size)
-
-
-def _take(features: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    return features.T.index_select(0, windows.flatten()).T.contiguous().view(len(features), *windows.shape)

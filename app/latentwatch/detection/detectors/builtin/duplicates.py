@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.compute.drawn_rows import DrawnRows
 from latentwatch.compute.kernels import kernels_for
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows
@@ -55,4 +56,4 @@ class Duplicates(Statistic):
 
 def most_repeated(keys: Tensor) -> Tensor:
     """Return how often the most frequent key occurs along the last axis."""
-    return kernels_for(keys).most_repeated(keys)
+    return keys.most_repeated() if isinstance(keys, DrawnRows) else kernels_for(keys).most_repeated(keys)
