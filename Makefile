@@ -54,13 +54,13 @@ faults-kafka: install .venv/.dev-installed
 
 benchmarks: install .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make benchmarks DATA=DIR (see docs/benchmarks.md)"; exit 2; }
+	@PYTHON=$(PYTHON) scripts/peers
 	.venv/bin/python benchmarks/messy.py --data "$(DATA)"
+	.venv/bin/python benchmarks/figures.py --data "$(DATA)"
 	.venv/bin/python benchmarks/replay.py --data "$(DATA)"
-	.venv/bin/python benchmarks/served.py --data "$(DATA)"
-	.venv/bin/python benchmarks/false_alarms.py --data "$(DATA)"
-	.venv/bin/python benchmarks/shapes.py --data "$(DATA)"
-	.venv/bin/python benchmarks/power.py --data "$(DATA)" --plot docs/power.png
-	.venv/bin/python benchmarks/budget.py --refits 10 --windows 10000
+	.venv/bin/python benchmarks/text.py --data "$(DATA)"
+	.venv/bin/python benchmarks/photos.py --data "$(DATA)"
+	.venv/bin/python benchmarks/batches.py --data "$(DATA)" --seed 1
 
 performance: install .venv/.dev-installed
 	@scripts/ensure ps

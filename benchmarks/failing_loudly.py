@@ -103,7 +103,7 @@ def main() -> None:
     for title, sets in {"Both": FGSM_STEPS, **{name: [name] for name in FGSM_STEPS}}.items():
         print_row(title, *(mean(sets, names[:-1], size) for size in SIZES))
     print_row("False alarms", *(mean(FGSM_STEPS, names[-1:], size) for size in SIZES))
-    print_header("At 10 rows", *FGSM_STEPS)
+    print_header("Share of each shift detected, at 10 rows", *FGSM_STEPS)
     for shift in names[:-1]:
         print_row(shift, *(mean([one], [shift], SIZES[0]) for one in FGSM_STEPS))
 

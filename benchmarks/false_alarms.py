@@ -26,6 +26,7 @@ SHUFFLED = [
 ]
 TIMED = ["bike_hour", "beijing_pm25", "elec2", "noaa_weather"]
 EVERYTHING = [*TIMED, "ar1", *SHUFFLED]
+MOST_REFITS = {"fashion_mnist": 8}  # Each of its fits trains a flow on images.
 
 
 def draw(data: Path, name: str, windows: int, rng: np.random.Generator) -> tuple:
@@ -55,7 +56,7 @@ def baseline_flags(rows, traffic, rng: np.random.Generator) -> Iterator[tuple[st
 
 
 def measure(data: Path, name: str, refits: int, windows: int, first_seed: int) -> list:
-    flags = defaultdict(list)
+    flags, refits = defaultdict(list), min(refits, MOST_REFITS.get(name, refits))
     for seed in range(first_seed, first_seed + refits):
         rng = np.random.default_rng(seed)
         rows, traffic = draw(data, name, windows, rng)
@@ -72,7 +73,7 @@ def measure(data: Path, name: str, refits: int, windows: int, first_seed: int) -
 
 
 def as_recorded(data: Path) -> None:
-    print_header("First half against second", "Windows", "latentwatch", "KS", "MMD", "Incidents")
+    print_header("First half against second", "Windows", "latentwatch", "KS", "MMD", "Critical", "Warnings")
     for name in TIMED:
         everything = datasets.series(data, name).rows.drop(columns=["yr", "year"], errors="ignore")
         half = len(everything) // 2 // WINDOW * WINDOW
@@ -80,7 +81,9 @@ def as_recorded(data: Path) -> None:
         backtest = replay(latentwatch.fit(rows), traffic)
         flags = [[window.verdict.drift for window in backtest.windows]]
         flags += [flagged for _, flagged in baseline_flags(rows, traffic, np.random.default_rng(0))]
-        print_row(name, half // WINDOW, *(f"{np.mean(flagged):.0%}" for flagged in flags), len(backtest.incidents))
+        critical = sum(incident.severity == "critical" for incident in backtest.incidents)
+        shares = (f"{np.mean(flagged):.0%}" for flagged in flags)
+        print_row(name, half // WINDOW, *shares, critical, len(backtest.incidents) - critical)
 
 
 def main() -> None:
@@ -89,12 +92,15 @@ def main() -> None:
     options.add_argument("--refits", type=int, default=20)
     options.add_argument("--windows", type=int, default=200, help="for each refit")
     options.add_argument("--seed", type=int, default=100)
+    options.add_argument("--recorded", action="store_true", help="test each series' second half against its first")
     arguments = options.parse_args()
+    if arguments.recorded:
+        as_recorded(arguments.data)
+        return
     print_header("Data", "Windows", "latentwatch", "KS", "MMD", "Power at 1 s.d.")
     settings = arguments.refits, arguments.windows, arguments.seed
     for row in in_parallel(measure, [(arguments.data, name, *settings) for name in arguments.only]):
         print_row(*row)
-    as_recorded(arguments.data)
 
 
 if __name__ == "__main__":

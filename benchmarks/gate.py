@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import latentwatch
-from common import ROOT, as_time, bent_rows, fill_page, parser
+from common import as_time, bent_rows, parser, print_header, print_row
 from latentwatch.service.runtime.harness import LocalService
 
 ROUNDS, WARM_UP = 300, 50
@@ -28,7 +28,7 @@ def prompts(count: int, rng: np.random.Generator) -> list[str]:
 
 
 def round_trip(connection: socket.socket, method: str, path: str, rows: list | None = None) -> Callable[[], None]:
-    """A request on a bare socket. The time of an HTTP library would count three times in the target."""
+    """A request on a bare socket. An HTTP library would take longer than the empty route does."""
     body = b"" if rows is None else json.dumps({"rows": rows}).encode()
     request = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
@@ -55,9 +55,8 @@ def medians(*series: list[Callable[[], object]]) -> list[float]:
 
 
 def main() -> None:
-    options = parser(__doc__, data=False)
-    options.add_argument("--write", action="store_true", help="put the table in docs/novelty.md")
-    arguments, rng, count = options.parse_args(), np.random.default_rng(0), ROUNDS + WARM_UP
+    parser(__doc__, data=False).parse_args()
+    rng, count = np.random.default_rng(0), ROUNDS + WARM_UP
     table = pd.DataFrame(bent_rows(3000 + count, 8, rng)).add_prefix("x")
     table = table.assign(plan=rng.choice(list("abc"), len(table)), region=rng.choice(list("nesw"), len(table)))
     references = {
@@ -85,16 +84,10 @@ def main() -> None:
                 empty = [round_trip(connection, "GET", "/healthz")] * count
                 empty, plain, flow = medians(empty, calls("table", rows), calls("flow", rows))
                 bare, text = medians([lambda one=one: encoder([one]) for one in texts], calls("text", texts))
-    limit = 3 * empty + 1e-3
-    lines = ["| One row | The gate | Compared with | Target | The gate's share of the target |", "|" + " --- |" * 5]
-    for about, seconds in ("10 columns, `--flow whiten`", plain), ("10 columns, `--flow realnvp`", flow):
-        cells = as_time(seconds), f"An empty route: {as_time(empty)}", f"3× + 1 ms: {as_time(limit)}"
-        lines.append(f"| {about} | {' | '.join(cells)} | {seconds / limit:.2f} |")
-    cells = as_time(text), f"The encoder: {as_time(bare)}", f"1.5×: {as_time(1.5 * bare)}"
-    lines.append(f"| A prompt of about 12 words | {' | '.join(cells)} | {text / (1.5 * bare):.2f} |")
-    print(result := "\n".join(lines))
-    if arguments.write:
-        fill_page(ROOT / "docs" / "novelty.md", {"gate": result})
+    print_header("One row", "The gate", "Compared with", "Its time")
+    print_row("10 columns, `--flow whiten`", as_time(plain), "An empty route", as_time(empty))
+    print_row("10 columns, `--flow realnvp`", as_time(flow), "An empty route", as_time(empty))
+    print_row("A prompt of about 12 words", as_time(text), "The encoder", as_time(bare))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ ON_ANY_MACHINE = {
     "files": "files.py",
     "fleet": "fleet.py",
     "sizing": "sizing.py",
+    "gate": "gate.py",
+    "kafka": "kafka_ingest.py --requests 4000",
 }
 ON_A_GPU = {f"gpu {name}": f"{ON_ANY_MACHINE[name]} --device cuda" for name in ("scoring", "growth", "features")}
 

@@ -138,8 +138,6 @@ def report(cases: pd.DataFrame) -> None:
             rows = (f"{gmean(group[method]):,.0f}" for method in ("ours", "ks", "mmd"))
             named = f"{right / flagged:.1%}" if flagged else ""
             print_row(name, len(group), *rows, f"{gmean(gain):.1f}×", f"{gain.min():.2f}×", named)
-    print("\nThe cases where the better baseline does best:")
-    print(cases.loc[(np.minimum(cases.ks, cases.mmd) / cases.ours).nsmallest(5).index].drop(columns="named").round())
 
 
 def plot(cases: pd.DataFrame, path: Path) -> None:

@@ -33,7 +33,7 @@ def run_job(run: Run, name: str, path: Path) -> str:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--setting", choices=["quick", "full"], default="quick", help="full is the papers' own")
-    options.add_argument("--only", nargs="*", choices=JOBS, help="run these, and take the rest from the last run")
+    options.add_argument("--only", nargs="*", choices=JOBS, help="run these, and keep the other results and tables")
     options.add_argument("--results", type=Path, default=ROOT / "build" / "papers", help="where each job's figures go")
     asked = options.parse_args()
     run, folder = Run(asked.data, asked.setting), asked.results / asked.setting
@@ -45,13 +45,10 @@ def main() -> None:
         run_job, [(run, name, paths[name]) for name in (JOBS if asked.only is None else asked.only)]
     ):
         print("Done:", name, flush=True)
-    if missing := [name for name, path in paths.items() if not path.exists()]:
-        raise SystemExit(f"the page was left as it is, since these have not been run: {', '.join(missing)}")
-
     page = ROOT / "docs" / "papers.md"
-    sections = report.build({name: json.loads(path.read_text()) for name, path in paths.items()}, page.parent, run)
-    fill_page(page, sections)
-    print("Wrote", page)
+    results = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+    fill_page(page, sections := report.build(results, page.parent, run))
+    print(f"Wrote these tables of {page}:", ", ".join(sections) or "none")
 
 
 if __name__ == "__main__":

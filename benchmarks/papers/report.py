@@ -15,23 +15,27 @@ _FLOWS = {"realnvp": "RealNVP", "glow": "Glow"}
 
 
 def build(results: dict, folder: Path, run: Run) -> dict[str, str]:
-    """Also draws the plots, into `folder`."""
-    plots.saturation(results, folder / "projections.png")
-    plots.power(results, folder / "ddks-power.png")
-    return {
-        "setting": f"The figures below are from the `{run.setting}` setting.",
-        "default": _default(results),
-        "realnvp": _table_one(results, "realnvp"),
-        "glow": _table_one(results, "glow"),
-        "svhn": _svhn(results),
-        "complex": _complex(results),
-        "sample space": _sample_space(results),
-        "distances": _distances(results),
-        "signals": _table(["Reference", "Strangers", *METHODS, "Default"], results["signals"]),
-        "singles": _singles(results),
-        "flows": _flows(results["flows"]),
-        "sample sizes": _sample_sizes(results["sample sizes"]),
+    """Return the tables whose jobs all have results, and draw such plots into `folder`."""
+    paper, default = set(JIANG["images"]), {f"default {own}" for own in JIANG["images"]}
+    if paper <= results.keys():
+        plots.saturation(results, folder / "projections.png")
+    if {"cones", "hypersphere", "small_shift"} <= results.keys():
+        plots.power(results, folder / "ddks-power.png")
+    sections = {
+        "setting": (paper | default, lambda: f"The figures below are from the `{run.setting}` setting."),
+        "default": (default, lambda: _default(results)),
+        "realnvp": (paper, lambda: _table_one(results, "realnvp")),
+        "glow": (paper, lambda: _table_one(results, "glow")),
+        "svhn": (paper, lambda: _svhn(results)),
+        "complex": ({"CIFAR-10", "complex"}, lambda: _complex(results)),
+        "sample space": (paper, lambda: _sample_space(results)),
+        "distances": (paper, lambda: _distances(results)),
+        "signals": ({"signals"}, lambda: _table(["Reference", "Strangers", *METHODS, "Default"], results["signals"])),
+        "singles": (default, lambda: _singles(results)),
+        "flows": ({"flows"}, lambda: _flows(results["flows"])),
+        "sample sizes": ({"sample sizes"}, lambda: _sample_sizes(results["sample sizes"])),
     }
+    return {name: write() for name, (jobs, write) in sections.items() if jobs <= results.keys()}
 
 
 def _table(header: list[str], rows: Iterable[list]) -> str:
