@@ -133,7 +133,7 @@ def test_the_examples_of_the_guide(service, folder, tmp_path):
     for name, rows in {"monday": HEALTHY, "tonight": BROKEN, "tuesday": HEALTHY}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     page = (ROOT / "docs" / "batch.md").read_text().replace("localhost:8000", service.url.removeprefix("http://"))
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", page.partition("## Measurements")[0], re.DOTALL))
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"LATENTWATCH_MODELS": str(folder), "PATH": path}
     result = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)

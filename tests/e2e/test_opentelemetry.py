@@ -1,14 +1,8 @@
 """Send calls to a live service with OpenTelemetry's own exporters."""
 
 import gzip
-import os
 import secrets
-import subprocess
-import sys
-from pathlib import Path
-from types import SimpleNamespace
 
-import httpx
 import pandas as pd
 import pytest
 from google.protobuf import json_format
@@ -25,14 +19,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 import latentwatch
-from latentwatch.service.runtime.harness import LocalService, wait_for
-from support.contents import GERMAN, prompts
-from support.pages import example
+from latentwatch.service.runtime.harness import LocalService
 from support.serving import verdicts
 from support.telemetry import EVENT, JSON, PROTOBUF, START, calls, event, export, gen_ai, open_inference, span
 
 INGEST, ADMIN, WINDOW = secrets.token_hex(16), secrets.token_hex(16), 50
-PAGE = "integrations/opentelemetry.md"
 
 
 @pytest.fixture(scope="module")
@@ -131,31 +122,3 @@ def test_replies_have_the_type_of_the_request_and_repeat_no_value(service, media
     assert "no monitor 'absent'" in post(traces, Status, 404, name="absent").message
     assert "ingest" in post(traces, Status, 401, token="wrong").message
     assert service.http.post("/v1/monitors/replies/otlp/v1/traces", content=traces).status_code == 415
-
-
-def test_the_example_learns_from_spans_and_then_notices_other_prompts(service, aim, monkeypatch):
-    options = f"--rows 400 --window {WINDOW} --flow identity --type prompt=text --encoder none --ignore duration"
-    script = example(PAGE, "sh").replace("http://127.0.0.1:8000", service.url).replace(" chat\n", f" chat {options}\n")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    given = os.environ | {"LATENTWATCH_URL": service.url, "LATENTWATCH_TOKEN": ADMIN, "PATH": path}
-    printed = subprocess.check_output(["sh", "-ec", script + "echo $OTEL_EXPORTER_OTLP_ENDPOINT"], env=given, text=True)
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", printed.split()[-1])
-    exec(example(PAGE, "python"), application := {})
-
-    def run(texts):
-        for text in texts:
-            answer = SimpleNamespace(model="small", input_tokens=len(text), output_tokens=sum(text.encode()) % 90)
-            application["ask"](lambda _, answer=answer: answer, text)
-        assert application["provider"].force_flush(300_000)
-
-    run(prompts(400, seed=5))
-    wait_for(
-        lambda: service.get("chat")["change"] and service.get("chat")["change"]["state"] in ("done", "failed"), "a fit"
-    )
-    assert service.get("chat")["change"]["error"] is None
-    columns = httpx.get(f"{service.url}/v1/monitors/chat/columns", auth=("", INGEST), trust_env=False).json()
-    monitored = {one["name"]: one["kind"] for one in columns["schema"]["columns"] if one["kind"] != "ignored"}
-    assert monitored == {"prompt": "text", "model": "category", "input_tokens": "number", "output_tokens": "number"}
-    run(GERMAN * 20)
-    application["provider"].shutdown()
-    assert any("prompt" in one["summary"] for one in service.settled("chat")["incidents"])

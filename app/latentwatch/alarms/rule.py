@@ -1,4 +1,4 @@
-"""Open and resolve incidents, several at once. docs/alarms.md explains the rule to users.
+"""Open and resolve incidents, several at once. docs/alarm-rule.md explains the rule to users.
 
 Findings come from four sources: steps in the symptom statistics, rare values that have gone, the whole-row CUSUM, and
 each column's CUSUM. Each judged window goes through the same stages:

@@ -14,7 +14,7 @@ from support.bodies import LOGGED, post, rows_total
 from .test_client import ENVIRONMENT
 
 PAGES = ROOT / "docs" / "integrations"
-ROWS_SENT = {"contents": 0, "client": 3, "kserve": 5, "open-inference": 2, "seldon": 3, "mlflow": 3, "bulk": 4}
+ROWS_SENT = {"contents": 0, "client": 3, "model-servers": 13, "bulk": 4}
 TESTED_ELSEWHERE = "kafka", "opentelemetry"  # These need a service of their own.
 RUN_HERE = [page for page in sorted(PAGES.glob("*.md")) if page.stem not in TESTED_ELSEWHERE]
 CALL_THE_APP = """

@@ -76,7 +76,7 @@ def _without_tensor_name(given: Any, schema: Schema | None) -> Any:
 
 
 def _rows_of(instance: Any, schema: Schema | None) -> list[Any]:
-    """Return the rows in one instance. docs/integrations/kserve.md lists the forms."""
+    """Return the rows in one instance. docs/integrations/model-servers.md lists the forms."""
     if _holds_one_content(instance, schema):
         return [instance]
     if isinstance(instance, list) and instance and all(isinstance(one, dict) for one in instance):
