@@ -203,7 +203,7 @@ def _commonest_new_value(reference: Reference, sample: Batch, column: str) -> tu
     """Return the commonest value that the reference lacks in a categorical column, and its share of the rows."""
     assert reference.fitted.symptoms is not None
     category = next(one for one in reference.fitted.symptoms.main.layout.categories if one.name == column)
-    known, counts = category.codes(), Counter(sample.categories[:, category.position].tolist())
+    known, counts = category.codes, Counter(sample.categories[:, category.position].tolist())
     value, count = next(((value, count) for value, count in counts.most_common() if value not in known), ("", 0))
     return value, count / len(sample)
 
