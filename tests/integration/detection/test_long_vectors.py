@@ -98,3 +98,13 @@ def test_novelty_is_calibrated_and_a_zero_vector_gets_the_smallest_p_value(refer
         assert np.mean(p_values <= level) == pytest.approx(level, abs=4 * error)
     assert np.mean(reference.novelty(frame(STRANGERS)) <= 0.01) >= 0.95
     assert reference.novelty({"emb": [0] * 64, "latency": 55}) == pytest.approx(1 / (bank + 1))
+
+
+@pytest.mark.parametrize("size", [50, WINDOW, 300])
+def test_a_window_of_vectors_has_the_same_symptoms_alone_and_in_a_batch(reference, size):
+    faults = (STRANGERS, 0.1), ([None], 0.2), ([np.zeros(64)], 0.3)
+    windows = [frame(mixed(list(embeddings(size, seed)), *fault), seed) for seed, fault in enumerate(faults, 5)]
+    for window, together in zip(windows, reference.test_many(windows), strict=True):
+        alone = reference.test(window).symptoms
+        np.testing.assert_allclose(together.symptoms.values, alone.values, atol=1e-5)
+        np.testing.assert_allclose(together.symptoms.observed, alone.observed, rtol=1e-5)

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from latentwatch.compute.kernels.cpu_rows import summing
 from latentwatch.data.schema.photo_cells import Photo, decode_photo, photo_bytes
 from latentwatch.detection.content.encoder import Encoder
 from latentwatch.detection.content.words import hash_of, script_of
@@ -23,7 +24,7 @@ MEASURES: dict[ContentKind, tuple[str, ...]] = {
 PREVIEW_LENGTH = 200  # An example shows this many characters of a text.
 _PREVIEW_SIDE = 64
 _MEASURED_SIDE = 224  # A larger photo is scaled down to this before it is measured.
-_LARGEST = 1e15  # A vector's values are clipped to this, so that their squares fit in float32.
+_LARGEST = np.float32(1e15)  # A vector's values are clipped to this, so that their squares fit in float32.
 
 
 class State(IntEnum):
@@ -53,6 +54,11 @@ class Cells:
     embeddings: np.ndarray
     scripts: np.ndarray
     keys: np.ndarray
+
+    @property
+    def usable(self) -> np.ndarray | slice:
+        """Select the usable cells. If all of them are, this is a slice, which makes no copy."""
+        return self.states == State.FAMILIAR if np.count_nonzero(self.states) else slice(None)
 
     @classmethod
     def blank(cls, rows: int, kind: ContentKind, width: int) -> "Cells":
@@ -92,13 +98,25 @@ def read_photos(files: np.ndarray, encoder: Encoder | None) -> Cells:
 
 def read_vectors(values: np.ndarray) -> Cells:
     """Read long vectors. One counts as missing if most of its values are, and other missing values stay NaN."""
-    cells, known = Cells.blank(len(values), "vector", 0), np.isfinite(values)
-    embeddings = np.where(known, values.clip(-_LARGEST, _LARGEST), np.nan).astype(np.float32)
-    norms = np.linalg.norm(np.where(known, embeddings, 0), axis=1)
-    present = 2 * known.sum(1) >= values.shape[1]
-    cells.states[present] = np.where(norms[present] > 0, State.FAMILIAR, State.BLANK)
-    cells.measures[:, 0] = np.where(cells.states == State.FAMILIAR, norms, np.nan)
-    return Cells(cells.states, cells.measures, embeddings, cells.scripts, cells.keys)
+    rows, values = len(values), np.ascontiguousarray(values, np.promote_types(values.dtype, np.float32))
+    states, norms, embeddings = np.empty(rows, np.int8), np.empty((rows, 1)), np.empty(values.shape, np.float32)
+    _read_vectors(values, states, norms, embeddings)
+    return Cells(states, norms, embeddings, np.zeros(rows, np.int64), np.zeros(rows, np.int64))
+
+
+@summing
+def _read_vectors(values: np.ndarray, states: np.ndarray, norms: np.ndarray, embeddings: np.ndarray) -> None:
+    for row in range(len(values)):
+        known, square = np.int32(0), np.float32(0)
+        for i in range(values.shape[1]):
+            is_known, value = abs(values[row, i]) < np.float32(np.inf), np.float32(values[row, i])
+            value = _LARGEST if value > _LARGEST else value
+            value = -_LARGEST if value < -_LARGEST else value
+            embeddings[row, i] = value if is_known else np.float32(np.nan)
+            square += value * value if is_known else np.float32(0)
+            known = np.int32(known + is_known)
+        state = State.MISSING if 2 * known < values.shape[1] else State.FAMILIAR if square > 0 else State.BLANK
+        states[row], norms[row, 0] = state.value, np.sqrt(square) if state == State.FAMILIAR else np.nan
 
 
 def preview(cell: str | bytes | Path | None) -> str | bytes | None:

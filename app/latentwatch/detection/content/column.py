@@ -1,7 +1,7 @@
 """Fit one content column, and describe its cells against the reference."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -92,9 +92,14 @@ class Description(NamedTuple):
     groups: np.ndarray
     projections: np.ndarray
 
-    def take(self, rows: np.ndarray | slice) -> "Description":
+    def take(self, rows: np.ndarray | slice | tuple[np.ndarray, ...]) -> "Description":
         """Return the description of some rows. `rows` may have the shape (windows, rows)."""
         return Description(*(array[rows] for array in self))
+
+    @classmethod
+    def stack(cls, windows: Sequence["Description"]) -> "Description":
+        """Return the descriptions of equal windows as one, with arrays of shape (windows, rows, ...)."""
+        return cls._make(map(np.array, zip(*windows, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -179,13 +184,13 @@ class ContentColumn:
     def describe(self, batch: Batch) -> Description:
         """Read the column's cells, and compare them with the reference."""
         cells = self.source.read(batch, self.encoder)
-        found = self.neighbours.find(cells.embeddings[cells.states == State.FAMILIAR]) if self.neighbours else None
+        found = self.neighbours.find(cells.embeddings[cells.usable]) if self.neighbours else None
         return self._describe(batch, cells, found, self._known_words.__contains__)
 
     def _describe(
         self, batch: Batch, cells: Cells, found: Found | None, is_known: Callable[[int], bool]
     ) -> Description:
-        states, usable = cells.states.copy(), cells.states == State.FAMILIAR
+        states, usable = cells.states.copy(), cells.usable
         distances, (nearest, groups) = np.full(len(states), np.nan), np.full((2, len(states)), -1)
         projections = np.full((len(states), self.learned.directions.shape[1]), np.nan)
         if self.neighbours and found:
@@ -195,8 +200,8 @@ class ContentColumn:
         if self.encoder:
             projections[usable] = cells.embeddings[usable] @ self.learned.directions
         if self.source.kind == "text":
-            texts = self.source.cells(batch)
-            foreign = [row for row in np.flatnonzero(usable) if words.is_foreign(words.words_of(texts[row]), is_known)]
+            texts, rows = self.source.cells(batch), np.arange(len(states))[usable]
+            foreign = [row for row in rows if words.is_foreign(words.words_of(texts[row]), is_known)]
             states[foreign] = State.FOREIGN
         groups[states != State.FAMILIAR] = -1
         return Description(states, cells.measures, cells.scripts, cells.keys, distances, nearest, groups, projections)

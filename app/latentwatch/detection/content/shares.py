@@ -1,11 +1,13 @@
 """Count, in each window, the rows of a content column that show each symptom. Only a rise in a share is a fault."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.core.findings import Subject, Symptom
 from latentwatch.detection.content.cells import ContentKind, State
 from latentwatch.detection.content.column import ContentColumn, Description
@@ -33,40 +35,79 @@ class Share(NamedTuple):
     usual: float = np.nan
 
 
-class Shares(NamedTuple):
+@dataclass(frozen=True)
+class Shares:
     """All the shares of a column. The arrays have shape (subjects, windows).
 
     Attributes:
-        each: What was counted.
         angles: Anscombe's transform of each share, whose variance is about 1 / rows. A difference is Cohen's h.
         rows: The number of rows that each is a share of.
         observed: The figure that a finding reports: the share, or the measure's mean in the marked rows.
+        list_each: A function that lists what was counted. The symptoms of a window do not need that.
     """
 
-    each: list[Share]
     angles: np.ndarray
     rows: np.ndarray
     observed: np.ndarray
+    list_each: Callable[[], list[Share]]
+
+    @cached_property
+    def each(self) -> list[Share]:
+        """Return what was counted."""
+        return self.list_each()
+
+    def subjects(self) -> list[Subject]:
+        """Say what each share is about."""
+        return [one.subject for one in self.each]
 
 
 def measure_shares(column: ContentColumn, windows: Description) -> Shares:
-    """Return the shares in windows that are described by arrays of shape (windows, rows, ...)."""
-    each = list(_shares(column, windows))
-    counts = np.array([one.marks for one in each]).sum(2)
-    rows = np.full(counts.shape, windows.states.shape[1])
-    for position, one in enumerate(each):
-        if one.among is not None:
-            rows[position] = one.among.sum(1)
+    """Return the shares in windows that are described by arrays of shape (windows, rows, ...).
+
+    The shares of the groups come last: "grown" and then "shrunk" for each.
+    """
+    plain, size, familiar = list(_shares(column, windows)), windows.states.shape[1], windows.states == State.FAMILIAR
+    names = column.group_names if len(column.group_names) > 1 else ()
+    grown, shrunk = slice(len(plain), None, 2), slice(len(plain) + 1, None, 2)
+    marks = np.empty((len(plain) + 2 * len(names), *familiar.shape), bool)
+    marks[: len(plain)] = [one.marks for one in plain]
+    np.equal(windows.groups.astype(np.int8), np.arange(len(names), dtype=np.int8)[:, None, None], marks[grown])
+    np.greater(familiar, marks[grown], marks[shrunk])
+    counts = _count(marks)
+    rows = np.full(counts.shape, size)
+    rows[shrunk] = counts[grown] + counts[shrunk]  # Only a familiar row has a group.
     with np.errstate(invalid="ignore", divide="ignore"):
         observed = counts / rows
-        for position, one in enumerate(each):
+        observed[shrunk] = 1 - observed[shrunk]  # The rows outside the group are counted, and the group is reported.
+        for position, one in enumerate(plain):
             if one.values is not None:
-                observed[position] = np.where(one.marks, one.values, 0).sum(1) / counts[position]
-            elif one.subject.symptom == "shrunk":  # The rows outside the group are counted, and the group is reported.
-                observed[position] = 1 - observed[position]
+                observed[position] = one.values.sum(1, where=one.marks) / counts[position]
     angles = 2 * np.arcsin(np.sqrt((counts + 0.375) / (rows + 0.75)))
-    angles[2 * rows < windows.states.shape[1]] = np.nan  # A share of so few rows is noisier than its null.
-    return Shares(each, angles, rows, observed)
+    angles[2 * rows < size] = np.nan  # A share of so few rows is noisier than its null.
+
+    def list_each() -> list[Share]:
+        each, name = plain.copy(), column.source.name
+        for words, inside, outside in zip(names, marks[grown], marks[shrunk], strict=True):
+            each += (
+                Share(Subject("grown", name, words), inside),
+                Share(Subject("shrunk", name, words), outside, familiar),
+            )
+        return each
+
+    return Shares(angles, rows, observed, list_each)
+
+
+@compiled
+def _count(marks: np.ndarray) -> np.ndarray:
+    """Count the true values along the last of three axes."""
+    counts = np.empty(marks.shape[:2], np.int64)
+    for subject in range(len(marks)):
+        for window in range(marks.shape[1]):
+            count = np.int32(0)
+            for row in range(marks.shape[2]):
+                count = np.int32(count + marks[subject, window, row])
+            counts[subject, window] = count
+    return counts
 
 
 def with_usual_shares(column: ContentColumn, reference: Description) -> ContentColumn:
@@ -92,16 +133,11 @@ def _shares(column: ContentColumn, windows: Description) -> Iterator[Share]:
         yield Share(Subject("below", name, measure), values < low, values=values, usual=median)
         yield Share(Subject("above", name, measure), values > high, values=values, usual=median)
     if column.neighbours:
-        familiar = states == State.FAMILIAR
         yield Share(Subject("unfamiliar", name), states == State.UNFAMILIAR)
         yield Share(
             Subject("distant", name),
-            (windows.distances > column.distance_limit(_DISTANT)) & (familiar | (states == State.UNFAMILIAR)),
+            (windows.distances > column.distance_limit(_DISTANT)) & (states <= State.UNFAMILIAR),
         )
-        for group, words in enumerate(column.group_names if len(column.group_names) > 1 else ()):
-            inside = windows.groups == group
-            yield Share(Subject("grown", name, words), inside)
-            yield Share(Subject("shrunk", name, words), familiar & ~inside, familiar)
 
 
 def _commonest(lengths: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from latentwatch.core.findings import Subject
 from latentwatch.core.symptoms import Symptoms, SymptomTable
 from latentwatch.detection.content.column import ContentColumn, Description
-from latentwatch.detection.content.shares import measure_shares
+from latentwatch.detection.content.shares import Shares, measure_shares
 from latentwatch.detection.symptoms.nulls import FEWEST_ROWS, Nulls, fit_nulls, lengths_for
 from latentwatch.detection.symptoms.statistics import Group
 from latentwatch.detection.symptoms.terms import ColumnRoles
@@ -40,8 +39,7 @@ class ContentSymptoms:
             groups = []
             for column, description in zip(columns, described, strict=True):
                 shares = measure_shares(column, description.take(positions))
-                subjects = [one.subject for one in shares.each]
-                groups.append(Group(subjects.copy, shares.angles, _LEAST_NOISE, shares.observed))
+                groups.append(Group(shares.subjects, shares.angles, _LEAST_NOISE, shares.observed))
             return groups
 
         rows, rng = len(described[0].states), np.random.default_rng(seed)
@@ -55,32 +53,47 @@ class ContentSymptoms:
         ]
         return cls(columns, replace(nulls, usual=np.tile(np.array(usual, np.float32), (len(nulls.sizes), 1))), ordered)
 
-    def added_to(self, others: Symptoms | None, described: Sequence[Description]) -> Symptoms | None:
-        """Return the symptoms of a window's other columns, if it has any, followed by those of its content columns."""
-        if (given := len(described[0].states)) < FEWEST_ROWS:
-            return others
+    def added_to(
+        self, others: Sequence[Symptoms | None], described: Sequence[Sequence[Description]]
+    ) -> list[Symptoms | None]:
+        """Follow the symptoms of each window's other columns, if it has any, by those of its content columns.
+
+        The windows must be equally large. `described` holds the description of each column for each of them.
+        """
+        if (given := len(described[0][0].states)) < FEWEST_ROWS:
+            return list(others)
         # A window that is larger than any with a null gets the mean of its pieces.
         size = min(given, int(self.nulls.sizes[-1]))
-        pieces = np.linspace(0, given - size, -(-given // size)).astype(int)[:, None] + np.arange(size)
-        measured = [measure_shares(c, one.take(pieces)) for c, one in zip(self.columns, described, strict=True)]
-        angles = np.concatenate([shares.angles for shares in measured]).mean(1, dtype=np.float32)
-        figures = np.concatenate([shares.observed for shares in measured])
-        with np.errstate(invalid="ignore"):
-            observed = (np.nansum(figures, 1) / np.isfinite(figures).sum(1)).astype(np.float32)
-        subjects = [one.subject for shares in measured for one in shares.each]
+        pieces = -(-given // size)
+        stacked = [Description.stack(windows) for windows in zip(*described, strict=True)]
+        if pieces > 1:
+            windows = np.arange(len(others)).repeat(pieces)[:, None]
+            starts = np.tile(np.linspace(0, given - size, pieces).astype(int), len(others))
+            stacked = [one.take((windows, starts[:, None] + np.arange(size))) for one in stacked]
+        measured = list(map(measure_shares, self.columns, stacked))
+        angles = np.concatenate([shares.angles for shares in measured]).T.astype(np.float32, order="C")
+        observed = np.concatenate([shares.observed for shares in measured]).T.astype(np.float32, order="C")
+        if pieces > 1:
+            angles, figures = (array.reshape(len(others), pieces, -1) for array in (angles, observed))
+            with np.errstate(invalid="ignore"):
+                angles, observed = angles.mean(1), np.nansum(figures, 1) / np.isfinite(figures).sum(1, dtype=np.float32)
         centres, noise, reference_noise, usual = self.nulls.at(size)
-        own = noise, reference_noise, angles - centres, np.ones_like(angles), usual, observed
-        table = self._table(others.statistics if others else None, subjects)
-        if others is None:
-            return Symptoms(table, size, *own, {}, follows_reference=not self.ordered)
-        joined = {
-            name: np.concatenate([getattr(others, name), one], -1) for name, one in zip(_JOINED, own, strict=True)
-        }
-        return replace(others, statistics=table, **joined)  # type: ignore[arg-type]
+        units = np.ones(len(centres), np.float32)
+        added: list[Symptoms | None] = []
+        for other, values, figures in zip(others, angles - centres, observed, strict=True):
+            own = noise, reference_noise, values, units, usual, figures
+            table = self._table(other.statistics if other else None, measured)
+            added.append(
+                _joined(other, table, own)
+                if other
+                else Symptoms(table, size, *own, {}, follows_reference=not self.ordered)
+            )
+        return added
 
-    def _table(self, others: SymptomTable | None, subjects: list[Subject]) -> SymptomTable:
+    def _table(self, others: SymptomTable | None, measured: list[Shares]) -> SymptomTable:
         """Return the description of all the statistics. It is made once, because windows must share it."""
         if others not in self._tables:
+            subjects = [subject for shares in measured for subject in shares.subjects()]
             history, lengths = self.nulls.first_history, lengths_for(_roles(self.ordered))
             base = others or SymptomTable((), {}, lengths, history[:, :0], int(self.nulls.first_rows[0]))
             limits, placed = _CRITICAL[self.ordered], enumerate(subjects, len(base.subjects))
@@ -93,6 +106,11 @@ class ContentSymptoms:
             )
             self._tables.setdefault(others, table)
         return self._tables[others]
+
+
+def _joined(others: Symptoms, table: SymptomTable, own: tuple[np.ndarray, ...]) -> Symptoms:
+    joined = {name: np.concatenate([getattr(others, name), one], -1) for name, one in zip(_JOINED, own, strict=True)}
+    return replace(others, statistics=table, **joined)  # type: ignore[arg-type]
 
 
 def _roles(ordered: bool) -> ColumnRoles:

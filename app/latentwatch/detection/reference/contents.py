@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import compress
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -45,18 +44,16 @@ class Contents:
         return ContentInput(table, self.columns)
 
     def complete(self, verdicts: list[Verdict], windows: list[Batch], kind: InputKind) -> list[Verdict]:
-        """Add the content columns' symptoms to verdicts, and drop the means of their parts, which have no names."""
+        """Add the content columns' symptoms to the verdicts of equal windows, and drop the means of their parts."""
         assert isinstance(kind, ContentInput)
-        completed = []
-        for verdict, items in zip(verdicts, windows, strict=True):
-            assert isinstance(items, DescribedBatch)
-            levels, symptoms = verdict.levels, verdict.symptoms
-            is_kept = [name not in kind.owners for name in levels.names]
-            each: list[Any] = [levels.names, levels.shifts, levels.noise, levels.errors]
-            kept = [tuple(compress(some, is_kept)) for some in each]
-            symptoms = self.symptoms.added_to(symptoms, items.descriptions) if self.symptoms else symptoms
-            completed.append(replace(verdict, levels=MeanShifts(*kept), symptoms=symptoms))
-        return completed
+        symptoms = [verdict.symptoms for verdict in verdicts]
+        if self.symptoms:
+            symptoms = self.symptoms.added_to(symptoms, [cast(DescribedBatch, one).descriptions for one in windows])
+        kept = [j for j, name in enumerate(verdicts[0].levels.names) if name not in kind.owners]
+        return [
+            replace(verdict, levels=_select(verdict.levels, kept), symptoms=own)
+            for verdict, own in zip(verdicts, symptoms, strict=True)
+        ]
 
     def with_row_null(self, rows: Batch, in_bank: np.ndarray, table: RowConformal, kind: InputKind) -> Self:
         """Calibrate `novelty` on the reference's described rows. The whole-row scores are known only in the bank."""
@@ -118,3 +115,8 @@ class Contents:
         columns = [ContentColumn.from_arrays(parts[str(position)], encoders.get) for position in range(len(parts))]
         symptoms = ContentSymptoms(columns, Nulls(**nulls), manifest.order == "time") if nulls else None
         return cls(columns, files, symptoms, row_null)
+
+
+def _select(levels: MeanShifts, positions: list[int]) -> MeanShifts:
+    each: list[Any] = [levels.names, levels.shifts, levels.noise, levels.errors]
+    return MeanShifts(*(tuple(map(some.__getitem__, positions)) for some in each))
