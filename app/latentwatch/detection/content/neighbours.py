@@ -13,15 +13,13 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 from scipy.cluster.vq import kmeans2
 
 from latentwatch.compute.kernels.cpu_rows import compiled
-from latentwatch.compute.matmul import dense
+from latentwatch.detection.content.search import NO_BLOCK, SAME, Search
 
 _NEIGHBOURS = 3  # The distance is the mean over this many of the nearest rows.
 _SURROUNDING = 10  # The spacing around a row is the mean over this many.
-_SAME = 0.005  # Within this share of the rows' variance, two embeddings are copies. It allows for reduced precision.
 _FREQUENT = 5  # A row with this many copies in the reference is familiar, however far it lies from the others.
 _BLOCKS = 8  # Rows in time order are cut into this many stretches.
 _ROWS_PER_GROUP, _MAX_GROUPS = 80, 48
@@ -86,59 +84,51 @@ class Neighbours:
         )
         if local:
             own = fitted.find(embeddings[firsts[chosen]], None if blocks is None else fitted.blocks)
-            fitted = replace(fitted, spacings=own.distances.clip(_SAME))
+            fitted = replace(fitted, spacings=own.distances.clip(SAME))
         return fitted, fitted.find(embeddings, blocks)
 
     def scaled(self, embeddings: np.ndarray) -> np.ndarray:
         """Return embeddings on the scale of the anchors, on which the reference has a total variance of 1."""
         return _scaled(embeddings, self.ranges)
 
-    @torch.inference_mode()
     def find(self, embeddings: np.ndarray, blocks: np.ndarray | None = None) -> Found:
         """Find each embedding's neighbours. `blocks` is given for the reference's own rows, if they are in order."""
         found = Found(np.empty(len(embeddings), np.float32), np.empty(len(embeddings), np.int64))
         count = min(_SURROUNDING if len(self.spacings) else _NEIGHBOURS, len(self.anchors))
+        blocks = np.full(len(embeddings), NO_BLOCK) if blocks is None else blocks
         for start in range(0, len(embeddings), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
-            points = torch.from_numpy(self.scaled(embeddings[some]))
-            squares = dense(points, *self._product).add_(points.square().sum(1, keepdim=True)).numpy()
-            near, which = smallest(squares, count)
-            is_copy, closest = near[:, 0] < _SAME, which[:, 0]
-            if is_copy.any() or blocks is not None:
-                squares[squares < _SAME] = np.inf
-                if len(self.blocks):
-                    block = np.where(is_copy, self.blocks[closest], -1) if blocks is None else blocks[some]
-                    squares[block[:, None] == self.blocks] = np.inf
-                near, which = smallest(squares, count)
-            is_frequent = is_copy & self.frequent[closest]
-            # A reference with very few distinct rows may leave no neighbour. 2 is the distance of two random rows.
-            distances = np.where(is_frequent, 0, np.nan_to_num(near[:, :_NEIGHBOURS], posinf=2).mean(1))
-            spacing = self.spacings[which].mean(1) if len(self.spacings) else 1
-            found.distances[some] = distances / spacing**0.5
-            found.nearest[some] = np.where(is_frequent, closest, which[:, 0])
+            nearest = self._search(self.scaled(embeddings[some]), blocks[some], count)
+            _summarise(*nearest, self.frequent, self.spacings, found.distances[some], found.nearest[some])
         return found
 
     @cached_property
-    def _product(self) -> tuple[torch.Tensor, torch.Tensor]:
-        anchors = torch.from_numpy(self.anchors.astype(np.float32))
-        return -2 * anchors, anchors.square().sum(1)
+    def _search(self) -> Search:
+        return Search(self.anchors, self.blocks)
 
 
 @compiled
-def smallest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `count` smallest values of each row in order, and their positions. It is faster than `torch.topk`."""
-    least, positions = np.full((len(values), count), np.inf, np.float32), np.zeros((len(values), count), np.int64)
-    for row in range(len(values)):
-        own, limit = values[row], np.float32(np.inf)
-        for position in range(len(own)):
-            if own[position] < limit:
-                place = count - 1
-                while place and own[position] < least[row, place - 1]:
-                    least[row, place], positions[row, place] = least[row, place - 1], positions[row, place - 1]
-                    place -= 1
-                least[row, place], positions[row, place] = own[position], position
-                limit = least[row, count - 1]
-    return least, positions
+def _summarise(
+    squares: np.ndarray,
+    anchors: np.ndarray,
+    copies: np.ndarray,
+    frequent: np.ndarray,
+    spacings: np.ndarray,
+    distances: np.ndarray,
+    nearest: np.ndarray,
+) -> None:
+    """Fill in the fields of `Found` from those of `Nearest`."""
+    count = squares.shape[1]
+    for row in range(len(squares)):
+        distance = spacing = 0.0
+        for k in range(min(count, _NEIGHBOURS)):
+            # A reference with very few distinct rows may leave no neighbour. 2 is the distance of two random rows.
+            distance += squares[row, k] if squares[row, k] < np.inf else 2.0
+        for k in range(count):
+            spacing += spacings[anchors[row, k]] if len(spacings) else 1.0
+        distances[row], nearest[row] = distance / min(count, _NEIGHBOURS) / np.sqrt(spacing / count), anchors[row, 0]
+        if copies[row] >= 0 and frequent[copies[row]]:
+            distances[row], nearest[row] = 0, copies[row]
 
 
 def _ranges(embeddings: np.ndarray) -> np.ndarray:
@@ -156,8 +146,18 @@ def _ranges(embeddings: np.ndarray) -> np.ndarray:
 
 def _scaled(embeddings: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     """Centre and scale embeddings. They are clipped, so that one wild element does not make a row unfamiliar."""
-    centre, scale, low, high = ranges
-    return np.nan_to_num((embeddings.clip(low, high) - centre) / scale, copy=False)
+    _put_scaled(np.ascontiguousarray(embeddings, np.float32), ranges, scaled := np.empty(embeddings.shape, np.float32))
+    return scaled
+
+
+@compiled
+def _put_scaled(embeddings: np.ndarray, ranges: np.ndarray, scaled: np.ndarray) -> None:
+    for row in range(len(embeddings)):
+        for i in range(embeddings.shape[1]):
+            value, centre, scale, low, high = embeddings[row, i], ranges[0, i], ranges[1, i], ranges[2, i], ranges[3, i]
+            value = low if value < low else value
+            value = ((high if value > high else value) - centre) / scale
+            scaled[row, i] = np.float32(0) if np.isnan(value) else value
 
 
 def _row_keys(embeddings: np.ndarray) -> np.ndarray:
