@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import latentwatch
 from support import ROOT
 
 DOCS = ROOT / "docs"
@@ -48,3 +49,16 @@ def test_every_page_that_the_code_names_exists():
     sources = (path for folder in ("app", "benchmarks", "client") for path in (ROOT / folder).rglob("*.py"))
     named = {page for path in sources for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
     assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern"),
+    [
+        ("CHANGELOG.md", r"## (\d\S+)"),
+        ("client/pyproject.toml", r'version = "(.+)"'),
+        ("docker/chart/Chart.yaml", r"appVersion: (.+)"),
+        ("docs/kubernetes.md", r'tag: "(.+)"'),
+    ],
+)
+def test_the_version_is_the_same_everywhere(path, pattern):
+    assert re.search(pattern, (ROOT / path).read_text())[1] == latentwatch.__version__

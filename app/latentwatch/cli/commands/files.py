@@ -55,7 +55,7 @@ def fit(
     *,
     options: FitOptions,
 ) -> None:
-    """Learn a reference from the rows that the model was built on."""
+    """Learn a reference from a file of healthy rows."""
     from latentwatch.cli.commands.next_steps import say_next_steps
     from latentwatch.cli.fit import fit_and_save
 
