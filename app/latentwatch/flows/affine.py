@@ -9,6 +9,9 @@ from latentwatch.compute.matmul import dense
 from latentwatch.flows.base import Flow, Shape
 from latentwatch.flows.training import Trainer, hold_out
 
+# Wider rows are decomposed in float32, which takes half the time. Its error is below the ridge that so many need.
+_MAX_DOUBLE_WIDTH = 2048
+
 
 class Identity(Flow):
     """The flow that leaves its rows as they are."""
@@ -56,11 +59,12 @@ class Whiten(Flow):
         The ridge is needed because, with few rows, the smallest variances are underestimated.
         """
         self.mean = rows.mean(0)
-        centred = (rows - self.mean).double()
-        variances, axes = torch.linalg.eigh(centred.T @ centred / len(rows))
-        observed = ((held_out - self.mean).double() @ axes).square().mean(0)
+        dtype = torch.float64 if self.width <= _MAX_DOUBLE_WIDTH else torch.float32
+        centred = (rows - self.mean).T.to(dtype).contiguous()
+        variances, axes = torch.linalg.eigh(dense(centred, centred) / len(rows))
+        observed = dense((held_out - self.mean).to(dtype), axes.T).square().mean(0)
         ridges = torch.logspace(-5, 0, 21, dtype=torch.float64, device=rows.device)
         candidates = variances.clamp_min(0) + ridges[:, None] * variances.mean().clamp_min(1e-6)
         variances = candidates[(observed / candidates + candidates.log()).sum(1).argmin()]
-        self.matrix = ((axes * variances.rsqrt()) @ axes.T).float()
+        self.matrix = dense(axes * variances.rsqrt().to(dtype), axes).float()
         self.log_det = -0.5 * variances.log().sum().float()

@@ -14,7 +14,7 @@ from zuko.transforms import MonotonicRQSTransform
 from zuko.utils import unpack
 
 from latentwatch.compute.matmul import dense
-from latentwatch.flows.affine import Whiten
+from latentwatch.flows.affine import Identity, Whiten
 from latentwatch.flows.base import Flow, Shape
 from latentwatch.flows.training import Schedule, Trainer
 
@@ -27,7 +27,7 @@ _BINS = 8
 class RealNVP(Flow):
     """Whitening followed by affine couplings."""
 
-    schedule = Schedule(steps=1200)
+    schedule = Schedule(steps=1200, hopeless=1.0)
     _coupling: ClassVar[dict[str, Any]] = {}
 
     orders: Tensor  # For each coupling: the columns that it is given, and then those that it changes.
@@ -70,9 +70,10 @@ class RealNVP(Flow):
             latents = coupling().inv(latents)
         return self.whiten.inverse(latents)
 
-    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
-        """Fit the whitening, start each coupling as the identity, and train the couplings."""
-        self.whiten.fit(rows, held_out, trainer)
+    def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer, whiten: Whiten | None = None) -> None:
+        """Fit the whitening unless it is given, start each coupling as the identity, and train the couplings."""
+        if whiten is None:
+            (whiten := self.whiten).fit(rows, held_out, trainer)
         for coupling in self.couplings:
             # The last layer starts at zero, so that training starts from plain whitening and can only improve on it.
             parameters = list(coupling.parameters())
@@ -81,7 +82,12 @@ class RealNVP(Flow):
             for weight in parameters[::2] if self.width > 1 else []:
                 spread = 0.0 if weight is parameters[-2] else weight.shape[1] ** -0.5
                 weight.data.copy_(spread * torch.randn(weight.shape, generator=trainer.generator))
-        trainer.run(self, rows, held_out)
+        # The rows are whitened once, and not in each step.
+        self.add_module("whiten", Identity(self.width))
+        try:
+            trainer.run(self, whiten(rows)[0], whiten(held_out)[0])
+        finally:
+            self.whiten = whiten
 
 
 def _transform(coupling: Any, given: Tensor) -> Any:

@@ -62,19 +62,23 @@ def train_flow(
     shape, started = shape or rows.shape[1], time.monotonic()
     training, held_out = hold_out(rows)
     losses: dict[str, float] = {}
-    best = None
+    best = whiten = None
     for candidate in _candidates(shape) if name == "auto" else [name]:
         flow = FLOWS[candidate](shape).to(rows.device)
         left = seconds and max(1e-3, seconds - (time.monotonic() - started))
+        trainer = Trainer(torch.Generator().manual_seed(seed), progress, left)
         try:
-            flow.fit(training, held_out, Trainer(torch.Generator().manual_seed(seed), progress, left))
+            if isinstance(flow, RealNVP):
+                flow.fit(training, held_out, trainer, whiten)
+            else:
+                flow.fit(training, held_out, trainer)
             if not math.isfinite(loss := mean_loss(flow, held_out)):
                 raise Diverged(f"the {candidate} flow gives some held-out rows no finite likelihood")
         except Diverged:
             if best is None:
                 raise
             continue
-        losses[candidate] = loss
+        losses[candidate], whiten = loss, flow if isinstance(flow, Whiten) else whiten
         if best is None or loss < losses[best.name] - _WORTHWHILE_NATS:
             best = TrainedFlow(candidate, flow.requires_grad_(False), losses)
     assert best is not None

@@ -36,6 +36,7 @@ class Schedule:
     weight_decay: float = 1e-2
     check_every: int = 25
     checked_rows: int | None = None  # The most held-out rows that a check uses, if using all would be too slow.
+    hopeless: float = math.inf  # Stop if two checks in a row find the loss this much above the untrained model's.
     plain: bool = False  # Train as Jiang et al. do: a constant rate, no clipping and no early stopping.
 
 
@@ -55,6 +56,7 @@ class Trainer:
         optimiser = algorithm(model.parameters(), schedule.rate, weight_decay=schedule.weight_decay, fused=True)
         held_out = held_out[:: -(-len(held_out) // (schedule.checked_rows or len(held_out)))]
         best_loss, best_state, best_step = mean_loss(model, held_out), deepcopy(model.state_dict()), 0
+        limit, checks_above = best_loss + schedule.hopeless, 0
         for step in count(1):
             chosen = torch.randint(len(rows), (schedule.batch,), generator=self.generator).to(rows.device)
             with torch.enable_grad():
@@ -74,7 +76,8 @@ class Trainer:
                 raise Diverged(f"training diverged at step {step}; try " + option("flow", "whiten"))
             if loss < best_loss or schedule.plain:
                 best_loss, best_state, best_step = loss, deepcopy(model.state_dict()), step
-            if done >= 1 or step - best_step >= _PATIENCE * schedule.check_every:
+            checks_above = checks_above + 1 if loss > limit else 0
+            if done >= 1 or checks_above == 2 or step - best_step >= _PATIENCE * schedule.check_every:
                 break
         model.load_state_dict(best_state)
 
