@@ -5,7 +5,7 @@ draw as after it, and a sum or a KS distance needs only to know how often each r
 can run on `DrawnRows` at a fraction of the cost. This is for the CPU only.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,9 +20,9 @@ aten = torch.ops.aten
 _SUMMED = torch.float32, torch.uint8, torch.bool  # Their sums lose nothing by being taken in float32.
 
 # These were chosen by hand, and affect only the speed and the memory.
-_MOST_COPIED_CELLS = 1 << 22
+_MOST_COPIED_CELLS, _CACHED_CELLS = 1 << 22, 1 << 17
 _SERIES_AT_ONCE, _WINDOWS_AT_ONCE = 64, 512
-_ROWS_PER_DRAW = 100  # Sorting one row of a window costs about as much as counting this many rows of the bank.
+_ROWS_PER_DRAW = 160  # Sorting one row of a window costs about as much as counting this many rows of the bank.
 
 
 class NeedsCopies(Exception):
@@ -47,8 +47,8 @@ class Draws:
 
 
 def copy_rows(features: Tensor, windows: Tensor) -> Tensor:
-    """Return `features[:, windows]`. It is quickest if each row's features lie side by side in memory."""
-    return features.T.index_select(0, windows.flatten()).T.contiguous().view(len(features), *windows.shape)
+    """Return `features[:, windows]`. On a CPU, NumPy is quicker at this."""
+    return torch.from_numpy(features.numpy().take(windows.numpy(), 1)) if features.is_cpu else features[:, windows]
 
 
 class DrawnRows(Tensor):
@@ -93,11 +93,11 @@ class DrawnRows(Tensor):
         return None
 
     def _sums(self) -> Tensor:
-        sums = torch.zeros(self.shape[1], len(self))
-        for some, into in zip(self.features.T.split(_SERIES_AT_ONCE, 1), sums.split(_SERIES_AT_ONCE, 1), strict=True):
-            if some.numpy().any():  # Many features count events that never happen.
-                into.copy_(embedding_bag(self.draws.windows, some.contiguous().float(), mode="sum"))
-        return sums.T
+        sums = torch.zeros(self.shape[:2])
+        for some, into in zip(self.features.split(_SERIES_AT_ONCE), sums.split(_SERIES_AT_ONCE), strict=True):
+            if (some.numpy() != 0).any():  # Many features count events that never happen.
+                into.copy_(embedding_bag(self.draws.windows, some.T.contiguous().float(), mode="sum").T)
+        return sums
 
     def numpy(self, *, force: bool = False) -> np.ndarray:
         """Return a copy of the drawn rows."""
@@ -105,40 +105,30 @@ class DrawnRows(Tensor):
 
     def ks_gaps(self, upto: Any, n: int) -> Tensor:
         """Return the same as `portable.ks_gaps`, of which this tensor is the first argument."""
-        size, gaps = self.shape[2], []
-        counts = self.draws.counts if n * size < 2**31 else []
-        for below, above in zip(self._by_series(), upto._by_series(), strict=True):
-            found = [cpu_counts.ks_gaps(below, above, n, size, some) for some in counts]
-            if found and all(is_exact for _, is_exact in found):
-                gaps.append(torch.from_numpy(np.hstack([some for some, _ in found])).long())
-            else:
-                gaps.append(self._on_copies(lambda *ranks: cpu.ks_gaps(*ranks, n), below, above))  # type: ignore[call-arg]
-        return torch.cat(gaps)
+        size, ranks = self.shape[2], (self.features.numpy(), upto.features.numpy())
+        found = [cpu_counts.ks_gaps(*ranks, n, size, some) for some in self.draws.counts if n * size < 2**31]
+        if found and all(is_exact for _, is_exact in found):
+            return torch.from_numpy(np.hstack([gaps for gaps, _ in found]))
+        return self._on_copies(lambda below, above: cpu.ks_gaps(below, above, n), self.features, upto.features)
 
     def most_repeated(self) -> Tensor:
         """Return the same as `portable.most_repeated`."""
+        if not self.draws.counts:
+            return self._on_copies(cpu.most_repeated, self.features)
         found = []
-        for keys in self._by_series():
-            if self.draws.counts:
-                series, rows = np.divmod(np.flatnonzero(keys == keys), keys.shape[1])  # NaN equals nothing.
-                order = np.lexsort((keys[series, rows], series))
-                series, rows = series[order], rows[order]
-                cells = series, np.unique(keys[series, rows], return_inverse=True)[1], rows, len(keys)
-                longest = np.hstack([cpu_counts.most_repeated(*cells, some) for some in self.draws.counts])
-                found.append(torch.from_numpy(longest).long())
-            else:
-                found.append(self._on_copies(cpu.most_repeated, keys))
-        return torch.cat(found)
+        for keys in map(Tensor.numpy, self.features.split(_SERIES_AT_ONCE)):
+            series, rows = np.divmod(np.flatnonzero(keys == keys), keys.shape[1])  # NaN equals nothing.
+            codes = np.unique(keys[series, rows], return_inverse=True)[1]
+            order = np.argsort(series * len(codes) + codes)
+            cells = series[order], codes[order], rows[order], len(keys)
+            found.append(np.hstack([cpu_counts.most_repeated(*cells, some) for some in self.draws.counts]))
+        return torch.from_numpy(np.vstack(found)).long()
 
-    def _by_series(self) -> Iterator[np.ndarray]:
-        return (some.contiguous().numpy() for some in self.features.split(_SERIES_AT_ONCE))
-
-    def _on_copies(self, kernel: Callable[..., Tensor], *features: np.ndarray) -> Tensor:
+    def _on_copies(self, kernel: Callable[..., Tensor], *features: Tensor) -> Tensor:
         """Run a kernel on copies of the drawn rows, of so few series at a time that they stay in the cache."""
-        windows = self.draws.windows.numpy()
-        step = max(1, (_MOST_COPIED_CELLS >> 5) // windows.size)
-        parts = ([one[start : start + step] for one in features] for start in range(0, max(1, len(features[0])), step))
-        return torch.cat([kernel(*(torch.from_numpy(one.take(windows, 1)) for one in some)) for some in parts])
+        windows = self.draws.windows
+        parts = zip(*(one.split(max(1, _CACHED_CELLS // windows.numel())) for one in features), strict=True)
+        return torch.cat([kernel(*(copy_rows(one, windows) for one in some)) for some in parts])
 
 
 def _copied(argument: Any) -> Any:

@@ -38,9 +38,8 @@ def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, m: int, counts: np.ndar
             seen[window], gap[window] = 0, low[order[0]] * m
         for place in range(rows):
             row, following = order[place], order[min(place + 1, rows - 1)]
-            copies = counts[row]
             for window in range(windows):
-                seen[window] += copies[window]
+                seen[window] += counts[row, window]
             if low[following] < low[row] or high[following] < high[row]:
                 return gaps, False
             if following == row or low[following] + high[following] > low[row] + high[row]:
@@ -76,8 +75,8 @@ def most_repeated(series: np.ndarray, keys: np.ndarray, rows: np.ndarray, width:
     longest, run = np.ones((width, windows), np.int16), np.zeros(windows, np.int16)
     for cell in range(len(rows)):
         continues = np.int16(cell > 0 and series[cell] == series[cell - 1] and keys[cell] == keys[cell - 1])
-        copies, most = counts[rows[cell]], longest[series[cell]]
+        row, own = rows[cell], series[cell]
         for window in range(windows):
-            run[window] = run[window] * continues + copies[window]
-            most[window] = max(most[window], run[window])
+            run[window] = run[window] * continues + counts[row, window]
+            longest[own, window] = max(longest[own, window], run[window])
     return longest

@@ -185,7 +185,8 @@ def _read_column(
     present = cells.dropna()
     if isinstance(cells.dtype, pd.StringDtype):
         present = present[present != ""]
-    sample = present.iloc[:: max(1, len(present) // 200)].tolist()
+    # The sample shows what the cells hold, which a numeric dtype says already.
+    sample = [] if cells.dtype.kind in "iuf" else present.iloc[:: max(1, len(present) // 200)].tolist()
     categorical = declared == "category" or (declared != "number" and isinstance(cells.dtype, pd.CategoricalDtype))
     if not categorical and (note := content_note(sample)):
         return Column(name, "ignored", note)

@@ -29,11 +29,6 @@ _CHUNK_CELLS = 1 << 22  # About this many row features fit the processor's cache
 _Source = Literal["block", "urn"]
 
 
-def stored_by_row(features: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """Return the same tensors with each row's features side by side in memory, which makes drawing rows quicker."""
-    return tuple(tensor.T.contiguous().T for tensor in features)
-
-
 def fit_calibration(
     ensemble: Ensemble,
     bank: RowFeatures,
@@ -75,9 +70,9 @@ def fit_calibration(
     compared = [one for one in ensemble.statistics if one.against_all_rows and not one.counts_events]
     whole_ensemble, whole = replace(ensemble, statistics=compared, bank_rows=ensemble.rows), []
     if not split.dependent and n < ensemble.rows and ensemble.preprocessor.numeric:
-        whole = measure_all_rows(compared)
+        whole = _contiguous(measure_all_rows(compared))
 
-    nulls = {}
+    bank, nulls = _contiguous(bank), {}
     for size, count in plan.items():
         starts = _starts(n, size, count) if split.dependent else None
         windows = _random_windows(n, size, count, rng) if starts is None else starts[:, None] + np.arange(size)
@@ -92,6 +87,10 @@ def fit_calibration(
     return Calibration.of(nulls, raw.placed_groups, out_of_support.cpu().numpy(), split)
 
 
+def _contiguous(features: RowFeatures) -> RowFeatures:
+    return [tuple(tensor.contiguous() for tensor in tensors) for tensors in features]
+
+
 def _measure(ensemble: Ensemble, bank: RowFeatures, windows: np.ndarray, *, dependent: bool) -> RawStatistics:
     """Return the raw statistics of `windows`, which hold row numbers of the bank, adjusted to stand for fresh rows."""
     n, size = ensemble.bank_rows, windows.shape[1]
@@ -103,7 +102,7 @@ def _measure(ensemble: Ensemble, bank: RowFeatures, windows: np.ndarray, *, depe
         for statistic, tensors in zip(ensemble.statistics, bank, strict=True)
         if any(placed.statistic is type(statistic) for placed in placed_groups)
     ]
-    values = torch.cat(raw, 1).cpu().numpy()
+    values = torch.cat([some.T for some in raw]).T.cpu().numpy()  # The null is fitted along each component.
     # Fresh rows fall between the bank's rows, so their KS distance is about half a step larger than for drawn rows.
     values *= 1 + 0.6 * (size * n / (size + n)) ** 0.5 / n
     if not dependent:

@@ -12,7 +12,7 @@ from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW
 from latentwatch.data.manifest import Manifest, Vocabulary
 from latentwatch.detection.calibration.conformal import RowConformal
-from latentwatch.detection.calibration.null_sampling import fit_calibration, stored_by_row
+from latentwatch.detection.calibration.null_sampling import fit_calibration
 from latentwatch.detection.calibration.split import Split, split_rows
 from latentwatch.detection.detectors.base import FitContext, Statistic
 from latentwatch.detection.detectors.ensemble import RowFeatures
@@ -108,11 +108,11 @@ def fit_reference(
     )
     statistics = [statistic.fit(context) for statistic in detector.row_statistics(preprocessor)]
     ensemble = detector.ensemble(statistics, len(batch), len(bank), best.flow.width)
-    features = [stored_by_row(one.bank_row_features(bank, context.bank_latents, split.blocks)) for one in statistics]
+    features = [one.bank_row_features(bank, context.bank_latents, split.blocks) for one in statistics]
 
     def features_of_all_rows(chosen: list[Statistic]) -> RowFeatures:
         rows = preprocessor(batch, len(batch))  # These statistics read only the columns, so any latents will do.
-        return [stored_by_row(statistic.row_features(rows, context.bank_latents)) for statistic in chosen]
+        return [statistic.row_features(rows, context.bank_latents) for statistic in chosen]
 
     report, window = partial(progress, "Calibrating"), int(options.window_size)
     calibration = fit_calibration(

@@ -1,6 +1,7 @@
 """Report what a reference can detect, by trying faults on its own held-out rows."""
 
 from bisect import bisect_left
+from itertools import islice
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from latentwatch.fit_options import FitOptions
 _TRIAL_SHIFTS = 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5  # The shifts to try, in standard deviations.
 _WINDOWS = 20  # The length of one trial.
 _COLUMNS = 3  # The number of columns that are shifted, one at a time.
+_WIDE = 1024  # In rows with more columns, only one is shifted.
+_CELLS_AT_ONCE = 1 << 18  # A trial is scored in steps of this many values, and ends at the first alarm.
 _MAX_TRIAL_ROWS = 1024  # The largest window in a trial.
 _WINDOWS_FOR_A_NULL = {"time": 32, "shuffle": 4}  # A bank with fewer windows than this is reported as short.
 _NAMED_COLUMNS = 8  # The most columns that one sentence lists.
@@ -47,8 +50,7 @@ def sensitivity_report(reference: Reference, bank: Batch, rng: np.random.Generat
             lines.append(f"Send {manifest.schema.time!r} with each row. Without it, daily and weekly cycles hide more.")
     elif manifest.schema.contents:
         pass  # A shift in standard deviations means nothing for text or photos.
-    elif kind.has_raw_columns and (varying := [j for j, one in enumerate(bank.numbers.T) if len(np.unique(one)) > 2]):
-        columns = rng.permutation(varying)[:_COLUMNS]
+    elif kind.has_raw_columns and (columns := _trial_columns(bank, rng)):
         shift = float(np.median([_smallest_shift(reference, bank, column, size, budget, rng) for column in columns]))
         amount = f"{shift:g}" if np.isfinite(shift) else f"more than {_TRIAL_SHIFTS[-1]}"
         windows = f"{_WINDOWS} windows of {size:,} rows" if size < manifest.window else f"{_WINDOWS} windows"
@@ -89,16 +91,24 @@ def _promises(shifts: dict[str, float | None]) -> list[str]:
     return lines
 
 
+def _trial_columns(bank: Batch, rng: np.random.Generator) -> list[int]:
+    """Choose the columns to shift, among those that have more than two values."""
+    width = bank.numbers.shape[1]
+    varying = (int(j) for j in rng.permutation(width) if len(np.unique(bank.numbers[:, j])) > 2)
+    return list(islice(varying, _COLUMNS if width <= _WIDE else 1))
+
+
 def _smallest_shift(
     reference: Reference, bank: Batch, column: int, size: int, budget: FalseAlarmBudget, rng: np.random.Generator
 ) -> float:
     """Return the smallest of `_TRIAL_SHIFTS` in this column that raises an alarm, or infinity if none does."""
     ordered = reference.manifest.order == "time"
     rows = np.roll(np.arange(len(bank)), -rng.integers(len(bank))) if ordered else rng.permutation(len(bank))
-    healthy = bank[np.resize(rows, _WINDOWS * size)]
+    steps = min(_WINDOWS, -(-_WINDOWS * size * bank.numbers.shape[1] // _CELLS_AT_ONCE))
+    trial = np.array_split(np.resize(rows, (_WINDOWS, size)), steps)
     known = np.sort(bank.numbers[np.isfinite(bank.numbers[:, column]), column].astype(float).clip(-1e30, 1e30))
 
-    def alarms(shift: float) -> bool:
+    def shifted(healthy: Batch, shift: float) -> Batch:
         numbers = healthy.numbers.astype(float)
         moved = numbers[:, column] + shift * known.std()
         # Round to values that the column takes. Any other value would make the fault too easy to detect.
@@ -106,8 +116,15 @@ def _smallest_shift(
         low, high = known[above - 1], known[above]
         snapped = np.where(rng.random(len(moved)) * (high - low) < moved - low, high, low)
         numbers[:, column] = np.where(moved <= known[-1], snapped, moved)
-        faulty = Batch(numbers, healthy.categories)
-        return _raises_alarm(reference.test_many([faulty[i * size : (i + 1) * size] for i in range(_WINDOWS)]), budget)
+        return Batch(numbers, healthy.categories)
+
+    def alarms(shift: float) -> bool:
+        verdicts: list[Verdict] = []
+        for windows in trial:
+            verdicts += reference.test_many([shifted(bank[window], shift) for window in windows])
+            if _raises_alarm(verdicts, budget):
+                return True
+        return False
 
     first = bisect_left(_TRIAL_SHIFTS, True, key=alarms)
     return _TRIAL_SHIFTS[first] if first < len(_TRIAL_SHIFTS) else np.inf
