@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 import latentwatch
 from latentwatch.core.errors import LatentwatchError
@@ -19,7 +20,7 @@ from latentwatch.service.api.service import Service
 from latentwatch.service.ingest.wire_format import plain_refusal
 
 
-def create_app(service: Service, tokens: Tokens, public_url: str | None) -> FastAPI:
+def create_app(service: Service, tokens: Tokens, public_url: str | None) -> ASGIApp:
     """Return the app of one API worker.
 
     Args:
@@ -32,18 +33,14 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         version=latentwatch.__version__,
         redoc_url=None,
         responses=dict.fromkeys(("4XX", 503), openapi.json_body(openapi.REFUSAL, "The request is refused.")),
-        # Otherwise FastAPI looks for OpenTelemetry on every request, which is an eighth of the work for one row.
+        # Otherwise FastAPI looks for OpenTelemetry on every request.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.router.routes[:0] = row_routes = rows.routes(service) + otlp.routes(service)  # The busiest are tried first.
+    row_routes, otlp_routes = rows.routes(service), otlp.routes(service)
+    app.router.routes[:0] = otlp_routes + row_routes  # The router refuses other methods than POST on their paths.
     app.include_router(model_routes := models.routes(service))
     for module in deployments, ui, silences, receivers, monitors, quality:
         app.include_router(module.routes(service))
-
-    if tokens:
-        sender_routes, count = [*row_routes, *model_routes.routes], partial(service.counters.add, "unauthorized")
-        app.add_middleware(AccessGuard, tokens=tokens, sender_routes=sender_routes, count_refusal=count)
-    app.add_middleware(OriginGuard, check_host=not tokens, public_url=public_url)
     for kind in LatentwatchError, RequestValidationError, HTTPException:
         app.add_exception_handler(kind, _refuse)
 
@@ -53,7 +50,12 @@ def create_app(service: Service, tokens: Tokens, public_url: str | None) -> Fast
         return spec | {"paths": paths, "components": {"schemas": openapi.COMPONENTS}}
 
     app.openapi = complete_spec  # type: ignore[method-assign]
-    return app
+    routed: ASGIApp = rows.RowsFirst(row_routes, app)
+    if tokens:
+        senders = [*row_routes, *otlp_routes, *model_routes.routes]
+        count = partial(service.counters.add, "unauthorized")
+        routed = AccessGuard(routed, tokens=tokens, sender_routes=senders, count_refusal=count)
+    return OriginGuard(routed, check_host=not tokens, public_url=public_url)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

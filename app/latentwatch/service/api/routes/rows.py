@@ -7,7 +7,7 @@ import msgspec
 from fastapi import Response
 from starlette.datastructures import QueryParams
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latentwatch.core.errors import BadInput, LatentwatchError
 from latentwatch.service.api.bodies import BodyReader
@@ -37,6 +37,24 @@ def routes(service: Service) -> list[Route]:
         1, _GateEndpoint(NOVELTY, service, Gate(service), WeightedSemaphore(BODY_MEMORY_BYTES, WAIT_SECONDS))
     )
     return [Route(path, one, methods=["POST"], name="take_rows") for one in endpoints for path in one.format.paths]
+
+
+class RowsFirst:
+    """Give a POST on one of the routes straight to its endpoint, and any other request to `app`.
+
+    The endpoints answer their own errors, so they need none of FastAPI's layers, which cost more than reading a row.
+    """
+
+    def __init__(self, row_routes: list[Route], app: ASGIApp) -> None:
+        self._routes, self._app = [(route.path_regex.match, route.app) for route in row_routes], app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST":
+            for match, endpoint in self._routes:
+                if found := match(scope["path"]):
+                    scope["path_params"] = found.groupdict()
+                    return await endpoint(scope, receive, send)
+        await self._app(scope, receive, send)
 
 
 class Endpoint:
