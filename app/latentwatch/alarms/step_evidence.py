@@ -28,6 +28,9 @@ _SAME_SIZE = 0.8  # A window with this share of the rows has about the same nois
 _BORROWED_NOISE = 1.7  # A step of three windows is this much noisier against one earlier window than against eight.
 _TYPICAL_NOISE = 0.8  # A null is widened for rare events, so most windows show only this share of its noise.
 
+with np.errstate(invalid="ignore"):  # This table converts from half precision faster than a cast does.
+    _FROM_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
 
 class StepEvidence:
     """Add one window to the history, and measure a step of each length in every statistic.
@@ -48,13 +51,14 @@ class StepEvidence:
         self.symptoms, self.statistics, self.lengths = symptoms, statistics, statistics.lengths
         latest, unknown = symptoms.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE), np.isnan(symptoms.values)
         if history.values:
-            earlier, rows = np.frombuffer(history.values, np.float16).reshape(HISTORY, -1), history.rows
+            earlier, rows = _FROM_HALF.take(np.frombuffer(history.values, np.uint16)).reshape(HISTORY, -1), history.rows
             self.borrowed = max(0, history.borrowed - 1)
         else:
             earlier, rows, self.borrowed = statistics.first_history, (statistics.first_rows,) * HISTORY, 0
             if not symptoms.follows_reference:  # The season may have changed since the reference's end.
                 earlier, self.borrowed = np.where(self._seasonal() & ~unknown, latest, earlier), BEFORE + 1
-        self.values, self.rows = np.vstack([earlier[1:], latest], dtype=np.float32), (*rows[1:], symptoms.rows)
+        self.values = np.concatenate([earlier[1:], latest[None]], dtype=np.float32)
+        self.rows = *rows[1:], symptoms.rows
         if unknown.any():
             self.values[-1, unknown] = self.values[-1 - BEFORE : -1, unknown].mean(0)
         has_switched = bool(history.values) and history.without_times != symptoms.without_times

@@ -73,7 +73,7 @@ class StepTest(StepEvidence):
     ) -> None:
         super().__init__(history, symptoms, len(windows))
         self.windows, self.limit = windows, step_threshold(symptoms.noise, budget)
-        self._creeping = creeping
+        self._creeping, self._stored = creeping, history.values
         self._outputs = [i for name in outputs for i in self.statistics.by_column.get(name, ())]
         if self._outputs:  # The model's output gets as much of the budget as all other columns together.
             self.weights = np.ones(len(symptoms.values), np.float32)
@@ -86,7 +86,10 @@ class StepTest(StepEvidence):
         For each recovered column, the history is filled with the mean of its latest windows. Otherwise its values
         during the fault would be the baseline for the next step.
         """
-        values = self.values.astype(np.float16)
+        values = np.empty(self.values.shape, np.float16)
+        # The cast is slow, so the windows that are stored already are only copied.
+        stored = np.frombuffer(self._stored, np.float16)[values.shape[1] :]
+        values.ravel()[: len(stored)], values.ravel()[len(stored) :] = stored, self.values.ravel()[len(stored) :]
         for positions in filter(None, map(self.statistics.by_column.get, recovered_columns)):
             values[:, positions] = self.values[1 - _RECOVERY_WINDOWS :, positions].mean(0)
         return History(

@@ -22,6 +22,7 @@ def sides(lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return before, after
 
 
+@cache
 def standard_errors(lengths: tuple[int, ...]) -> np.ndarray:
     """Return the standard deviation of each step, with shape (lengths, 1), for independent windows of variance 1."""
     return np.sqrt(1 / np.array(lengths, np.float32)[:, None] + 1 / BEFORE)
