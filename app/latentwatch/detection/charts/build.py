@@ -43,7 +43,8 @@ def build_chart_data(
     comparisons, contents = list[Comparison](), list[ContentExamples]()
     for feature in features:
         if feature.name not in columns.content_names:
-            comparisons.append(compare(columns, feature, findings.get(feature.name)))
+            if sum(map(_is_shown, comparisons)) < _CHARTS:
+                comparisons.append(compare(columns, feature, findings.get(feature.name)))
             continue
         content = columns.content(feature.name)
         found = (*(incident.findings if incident else ()), *verdict.findings)
@@ -52,8 +53,7 @@ def build_chart_data(
         comparisons += content.compare(feature, own, fill=incident is None)
         if own and (examples := content_examples(content, columns.items, own[0])):
             contents.append(examples)
-    # A constant column that has not changed gets no chart.
-    shown = [one for one in comparisons if one.change or one.histogram or len(one.bars) > 1]
+    shown = list(filter(_is_shown, comparisons))
 
     if features and features[0].name in columns.content_names:
         features = []  # Its examples take the place of the table.
@@ -85,6 +85,11 @@ def build_chart_data(
         contents=tuple(contents[:_CONTENTS]),
         sampled_rows=verdict.sampled_rows,
     )
+
+
+def _is_shown(comparison: Comparison) -> bool:
+    """Say whether a chart is worth showing. That of a constant column that has not changed is not."""
+    return bool(comparison.change or comparison.histogram or len(comparison.bars) > 1)
 
 
 def _features(

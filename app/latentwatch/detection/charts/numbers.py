@@ -56,16 +56,19 @@ class Numbers:
             return Bar(label, round(shares[0], 4), round(shares[1], 4))
 
         distinct = np.union1d(before, now)
-        lone = distinct if len(distinct) <= _BARS else _lone_values(before, now)
+        bins = _edges(before, now, distinct) if len(distinct) > _BARS else None
+        lone = _lone_values(before, now, distinct, bins[0]) if bins else distinct
         bars = [bar(text, before == one, now == one) for text, one in zip(write_numbers(*lone), lone, strict=True)]
         missing = bar("missing", np.isnan(sides[0]), np.isnan(sides[1]))
-        before, now = (side[~np.isin(side, lone)] for side in (before, now))
-        if not len(before) + len(now):
+        if len(lone):
+            before, now, distinct = (side[~np.isin(side, lone)] for side in (before, now, distinct))
+            bins = _edges(before, now, distinct) if len(distinct) else None
+        if not bins:
             return None, (*bars, *([missing] if missing.reference or missing.current else []))
-        edges, logarithmic = _edges(before, now)
+        edges, logarithmic = bins
         low, high = edges[0], edges[-1]
         outside = bar("lower", before < low, now < low), bar("higher", before > high, now > high), missing
-        shares = (np.histogram(known, edges)[0] / len(side) for known, side in zip((before, now), sides, strict=True))
+        shares = (_counts(known, edges) / len(side) for known, side in zip((before, now), sides, strict=True))
         notable = (one for one in outside if max(one.reference, one.current) >= 0.01)
         return Histogram(edges.tolist(), logarithmic, *(one.round(4).tolist() for one in shares)), (*bars, *notable)
 
@@ -125,30 +128,35 @@ def points(across: np.ndarray, up: np.ndarray, most: int = _POINTS) -> list[list
     return _thin(pairs[np.isfinite(pairs).all(1)], most).T.tolist()
 
 
-def _lone_values(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+def _lone_values(before: np.ndarray, now: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Return the values that get a bar of their own, because a histogram would hide them.
 
     Such a value has gained `_STUCK` of the rows, or has exchanged `_HIDDEN` of them with others in its own bin.
+    Both sides are sorted, and `values` has their distinct values.
     """
     if not len(before) or not len(now):
         return np.empty(0)
-    values, positions = np.unique(np.concatenate([before, now]), return_inverse=True)
+    positions = values.searchsorted(np.concatenate([before, now]))
     weights = np.repeat([-1 / len(before), 1 / len(now)], [len(before), len(now)])
-    gains, bins = np.bincount(positions, weights), _edges(before, now)[0].searchsorted(values, "right")
+    gains, bins = np.bincount(positions, weights), edges.searchsorted(values, "right")
     hidden = np.sign(gains) * (gains - np.bincount(bins, gains)[bins])
     lone = np.flatnonzero((gains >= _STUCK) | (np.minimum(np.abs(gains), hidden) >= _HIDDEN))
     return np.sort(values[lone[np.argsort(-np.abs(gains[lone]))[:3]]])
 
 
-def _edges(before: np.ndarray, now: np.ndarray) -> tuple[np.ndarray, bool]:
+def _counts(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return the counts of `np.histogram`, for values that are sorted already."""
+    return np.diff(np.append(ordered.searchsorted(edges[:-1]), ordered.searchsorted(edges[-1], "right")))
+
+
+def _edges(before: np.ndarray, now: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return bin edges over the bulk of both sorted sides, and whether they are logarithmic.
 
     More of the tails is left out if that stops them from squeezing most different values into one bin.
     """
-    distinct = np.union1d(before, now)
     for tails in _TAILS:
         edges, logarithmic = _edges_without(tails, before, now, distinct)
-        if np.histogram(distinct, edges)[0].max() <= max(1, len(distinct) / 2):
+        if _counts(distinct, edges).max() <= max(1, len(distinct) / 2):
             return edges, logarithmic
     return _edges_without(_TAILS[0], before, now, distinct)
 
