@@ -1,12 +1,12 @@
 """Run one scorer process. `serve` starts it, and sends its configuration on standard input."""
 
-import asyncio
 import gc
 import os
 import sys
 
 import msgspec
 import torch
+import uvloop
 
 from latentwatch.compute.devices import choose_device
 from latentwatch.core.errors import ERROR_STATUS, BadInput
@@ -28,4 +28,4 @@ except BadInput as error:
     sys.exit(ERROR_STATUS)
 torch.set_num_threads(max(1, torch.get_num_threads() // config.worker_count))
 gc.freeze()
-asyncio.run(Scheduler(config).run())
+uvloop.run(Scheduler(config).run())

@@ -7,8 +7,10 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import ClassVar
 
 from latentwatch.alarms import AlarmRun, Incident, ScoredWindow
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _REDRAW_SECONDS = 10  # The latest window is drawn at least this often.
 _QUIET_SECONDS = 0.5  # It is drawn sooner if no window has followed it for this long, and the process can spare it.
+_STEADY_GAPS = 4  # After this many gaps between windows, a pause must also be twice as long as the shortest of them.
 _SPARE_SHARE = 0.05  # Those earlier drawings take at most this share of the process's time.
 
 Draw = Callable[[ScoredWindow, Incident | None], Awaitable[ChartData | None]]  # An incident's columns come first.
@@ -35,7 +38,8 @@ class ChartRecorder:
 
     def __init__(self, store: Store, monitor: str) -> None:
         self._store, self._monitor = store, monitor
-        self._drawn_at, self._drawn_outcome, self._recorded_at = -math.inf, ("", False), -math.inf
+        self._drawn_at, self._drawn_outcome = -math.inf, ("", False)
+        self._recorded_at: deque[float] = deque(maxlen=_STEADY_GAPS + 1)
         self._undrawn: tuple[Draw, ScoredWindow] | None = None
         self._unsaved: dict[str, ScoredWindow] = {}  # The key is the field of the window's point.
         self._catching_up: asyncio.Task[None] | None = None
@@ -46,7 +50,8 @@ class ChartRecorder:
         if not judged:
             return
         last = judged[max(judged)]
-        self._undrawn, self._recorded_at = (draw, last), time.monotonic()
+        self._undrawn = draw, last
+        self._recorded_at.append(time.monotonic())
         self._unsaved |= {field: one for one in judged.values() for field in point_fields(one.window, one.time or 0)}
         with self._logging_errors():
             await self._draw_incidents(draw, alarm_run, judged)
@@ -87,7 +92,7 @@ class ChartRecorder:
     async def _catch_up(self) -> None:
         """Draw the window that `record` has put off, in case no other follows it."""
         while self._undrawn:
-            early = max(self._recorded_at + _QUIET_SECONDS, ChartRecorder._spare_from)
+            early = max(self._recorded_at[-1] + quiet_seconds(self._recorded_at), ChartRecorder._spare_from)
             if (wait := min(early, self._drawn_at + _REDRAW_SECONDS) - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             else:
@@ -102,6 +107,15 @@ class ChartRecorder:
             pass  # If Redis is full, the commit that follows frees memory.
         except Exception as error:
             log.error("%s: cannot draw the charts of the status page: %s", self._monitor, describe_error(error))
+
+
+def quiet_seconds(times: Iterable[float]) -> float:
+    """Return how long a gap must be to count as a pause, after windows that came at these times.
+
+    Otherwise a steady feed of a window every second or so would have each one drawn.
+    """
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return max(_QUIET_SECONDS, 2 * min(gaps)) if len(gaps) >= _STEADY_GAPS else _QUIET_SECONDS
 
 
 def _outcome(scored: ScoredWindow) -> tuple[str, bool]:

@@ -21,8 +21,10 @@ from latentwatch.service.store.state import HEARTBEAT_SECONDS, PollState
 log = logging.getLogger(__name__)
 
 # These times were chosen by hand. Shorter ones give earlier verdicts, and spend more of a core on polling.
-_IDLE_SECONDS = 0.05
-_IDLE_SECONDS_PER_MONITOR = 0.001  # This bounds the share of a core that polling takes.
+_POLL_SECONDS = 0.05  # Rounds start no more often, so windows that come quickly are tested together.
+_LONGEST_POLL_SECONDS = 0.2
+_POLL_SHARE = 0.2  # Between those two, the pause is this share of the time since there was last any work.
+_POLL_SECONDS_PER_MONITOR = 0.001  # This bounds the share of a core that polling takes.
 _ROUND_SECONDS = 2  # The slices of one round share this time, within the bounds below.
 _SLICE_SECONDS = 0.05, 0.25
 _OUTAGE_SECONDS = 0.5
@@ -39,7 +41,7 @@ class Scheduler:
         self._scorers: dict[str, Scorer] = {}
         self._reachable: Container[str] = ()
         self._names: list[str] = []
-        self._listed_at = -math.inf
+        self._listed_at, self._worked_at = -math.inf, time.monotonic()
         self._stopping = False
 
     async def run(self) -> None:
@@ -50,8 +52,8 @@ class Scheduler:
             background = tasks.create_task(self._maintain()), tasks.create_task(cleanup.run())
             while not self._stopping:
                 try:
-                    if not await self._round():
-                        await asyncio.sleep(max(_IDLE_SECONDS, _IDLE_SECONDS_PER_MONITOR * len(self._scorers)))
+                    started = time.monotonic()
+                    await self._pause(started, has_worked=await self._round())
                     if outage:
                         log.info("scoring again")
                     outage = None
@@ -62,12 +64,23 @@ class Scheduler:
                     await asyncio.sleep(_OUTAGE_SECONDS)
             # A Redis error can swallow the cancellation, so cancel again until the tasks stop.
             while [task for task in background if task.cancel()]:
-                await asyncio.wait(background, timeout=_IDLE_SECONDS)
+                await asyncio.wait(background, timeout=_POLL_SECONDS)
         await self._store.close()
 
     def stop(self) -> None:
         """Ask `run` to return after the current time slice."""
         self._stopping = True
+
+    async def _pause(self, started: float, *, has_worked: bool) -> None:
+        """Wait after a round that began at `started`. There is no wait while a backlog fills the rounds."""
+        now = time.monotonic()
+        if has_worked:
+            self._worked_at, seconds = now, started + _POLL_SECONDS - now
+        else:
+            backed_off = min(_LONGEST_POLL_SECONDS, _POLL_SHARE * (now - self._worked_at))
+            seconds = max(_POLL_SECONDS, backed_off, _POLL_SECONDS_PER_MONITOR * len(self._scorers))
+        if seconds > 0:
+            await asyncio.sleep(seconds)
 
     async def _round(self) -> bool:
         """Give a time slice to each monitor that needs one. Return False if there was nothing to do."""
@@ -112,7 +125,7 @@ class Scheduler:
                     with suppress(Unavailable):
                         await scorer.maintain()
             spent = time.monotonic() - started
-            await asyncio.sleep(max(_IDLE_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
+            await asyncio.sleep(max(_POLL_SECONDS, pause, min(10 * spent, HEARTBEAT_SECONDS)))
 
 
 def _has_work(state: PollState) -> bool:

@@ -28,6 +28,7 @@ _TIMEOUT_SECONDS = 5  # The times here were chosen by hand. Shorter ones notice 
 _SENTINEL_TIMEOUT_SECONDS = 1  # It is short, so that there is time to ask the next Sentinel.
 _SENTINEL_POLL_SECONDS = 0.25
 _SENTINEL_PORT = 26379
+_READ_BYTES = 1 << 20  # A scorer reads megabytes of rows at once, and each read of the socket has a cost of its own.
 
 
 def create_client(url: str, *, cluster: bool) -> Any:
@@ -47,7 +48,7 @@ def create_client(url: str, *, cluster: bool) -> Any:
             )
             client.nodes_manager.connection_kwargs.update(handshake)  # Its constructor does not take this option.
             return client
-        options |= handshake | {"timeout": _TIMEOUT_SECONDS}
+        options |= handshake | {"timeout": _TIMEOUT_SECONDS, "socket_read_size": _READ_BYTES}
         if urlsplit(url).scheme.endswith("+sentinel"):
             return Redis.from_pool(_sentinel_pool(url, options))
         return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))

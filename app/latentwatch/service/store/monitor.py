@@ -36,6 +36,7 @@ _AT_ONCE_BYTES = 4 << 20  # A larger request is staged, because one call would b
 _STAGED_AT_ONCE = 4
 _ALL_KEYS = f"state manifest rows windows claims verdicts history incidents events keys scorer exhibits {STAGED_KEYS}"
 
+Chunk = tuple[bytes, dict[bytes, bytes]]  # This is an entry of the stream of rows: its id and its fields.
 RefusalKind = Literal["rejected", "missing_column", "redis_full"]
 
 
@@ -172,10 +173,16 @@ class MonitorStore:
             stored = await self._redis.zrevrange(self._key("incidents"), 0, limit - 1)
         return [msgspec.json.encode(incident_document(msgspec.json.decode(one, type=Incident))) for one in stored]
 
-    async def rows(self, start: int, through: int | None = None) -> tuple[int, Batch | None]:
-        """Return the number of the first row and the rows that are still kept, from `start` to the chunk `through`."""
+    async def rows(
+        self, start: int, through: int | None = None, chunks: Sequence[Chunk] = ()
+    ) -> tuple[int, Batch | None]:
+        """Return the number of the first row and the rows that are still kept, from `start` to the chunk `through`.
+
+        A caller that has those `chunks` already passes them, and they are not read again.
+        """
         with translate_redis_errors():
-            chunks = await self._redis.xrange(self._key("rows"), start + 1, "+" if through is None else through)
+            end = "+" if through is None else through
+            chunks = chunks or await self._redis.xrange(self._key("rows"), start + 1, end)
             for _, fields in chunks:
                 if b"staged" in fields:
                     fields[b"batch"] = await self._redis.hget(self._key("staged"), fields[b"staged"])

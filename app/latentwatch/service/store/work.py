@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,6 +24,7 @@ from latentwatch.service.store.state import HEARTBEAT_LIFETIME_SECONDS
 _TRIES_BEFORE_PARKING = 3
 _BATCH_BYTES = 64 << 20
 _MOST_CLAIMS = 256
+_FEW_BYTES = 80 << 10  # Up to this size, the rows come with the lease.
 _KEPT_BYTES_PER_ROW = 3 << 10  # If rows are larger than this, fewer of them are kept.
 
 
@@ -71,6 +72,7 @@ class Lease:
         tries: The number of attempts at these windows, including this one.
         epoch: The epoch of the monitor's state. Redis refuses the lease if the state has begun again since.
         fence: The fencing token. Redis refuses the lease once a later one covers these windows.
+        chunks: The stored chunks of the windows' rows, if they were few enough to come with the lease.
     """
 
     first: int
@@ -86,6 +88,7 @@ class Lease:
     incident_prefix: str
     epoch: bytes
     fence: int
+    chunks: list[monitor.Chunk] = field(repr=False)
 
     @property
     def must_park(self) -> bool:
@@ -113,8 +116,8 @@ class WorkQueue:
 
     async def claim(self, most: int) -> Lease | None:
         """Lease up to `most` windows. A range whose lease has expired comes first, and keeps its size."""
-        limits = most, _BATCH_BYTES, _ms(self._config.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1
-        if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts", *limits)):
+        limits = most, _BATCH_BYTES, _ms(self._config.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1, _FEW_BYTES
+        if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts rows", *limits)):
             return None
         claim = by_name(reply)
         entries = [by_name(fields) for _, fields in claim["windows"]]
@@ -151,12 +154,13 @@ class WorkQueue:
             incident_prefix=f"{uuid.uuid4().hex[:10]}-",
             epoch=claim["epoch"],
             fence=claim["fence"],
+            chunks=[(entry_id, {form: value}) for entry_id, (form, value) in claim["chunks"] or ()],
         )
 
     async def rows(self, lease: Lease) -> list[Batch] | None:
         """Return the rows of each window, or None if they are gone, which means that the lease is out of date."""
         start, last = lease.windows[0].start, lease.windows[-1]
-        first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through)
+        first, rows = await monitor.MonitorStore(self._store, self.name).rows(start, last.through, lease.chunks)
         if rows is None or first != start or len(rows) < last.stop - start:
             return None
         return [rows[window.start - start : window.stop - start] for window in lease.windows]
@@ -204,7 +208,7 @@ class WorkQueue:
         arguments: list[Any] = [*seen, *encode_alarm(alarm_run.state), latest, parked, *limits, opened, len(documents)]
         task, is_sample, chunks = predictions or ("", False, ())
         arguments += task, int(is_sample), len(chunks), unjudged, *map(encode, documents)
-        arguments += *(field for chunk in chunks for field in chunk), *incident_arguments(self.name, alarm_run.changes)
+        arguments += *(part for chunk in chunks for part in chunk), *incident_arguments(self.name, alarm_run.changes)
         keys = f"state rows windows history incidents events claims verdicts prediction_queue {monitor.STAGED_KEYS}"
         return bool(await self._store.run("commit", self.name, keys, *arguments))
 

@@ -169,6 +169,22 @@ def test_work_from_before_a_flush_is_not_committed(run):
     run(scenario)
 
 
+def test_few_rows_come_with_their_lease_and_many_are_read_apart(run):
+    async def scenario(rig):
+        for count in 6, 3, 3:  # The chunks do not end where the windows do.
+            await rig.send(count)
+        for first in 0, 4:
+            lease = await rig.queue.claim(1)
+            assert lease.chunks
+            assert (await rig.queue.rows(lease))[0].numbers.ravel().tolist() == list(range(first, first + 4))
+        await rig.send(12_000)
+        lease = await rig.queue.claim(1)
+        assert not lease.chunks
+        assert (await rig.queue.rows(lease))[0].numbers.ravel().tolist() == [8, 9, 10, 11]
+
+    run(scenario)
+
+
 def test_scorers_share_one_monitor_and_commit_in_order(run):
     async def scenario(rig):
         await rig.send(16)

@@ -2,10 +2,17 @@
 -- Claims, and verdicts that wait for earlier ones, are stored under the number of their first window.
 -- Returns names and values in turn (see `reply`), with no windows if all are scored. Returns nothing if the monitor is
 -- gone, or if other scorers hold all its unscored windows.
-local _, windows_key, claims_key, verdicts_key = unpack(KEYS)
-local most_windows, most_bytes, lease_ms, most_claims, split_after = unpack(ARGV)
+local _, windows_key, claims_key, verdicts_key, rows_key = unpack(KEYS)
+local most_windows, most_bytes, lease_ms, most_claims, split_after, few_bytes = unpack(ARGV)
 local state, now = read_state(), now_ms()
 if not state.reference then return false end
+
+-- Return the chunks of the windows if few rows are waiting. That saves a call, but Lua is slow to pass on many bytes.
+local function few_chunks(windows)
+  if #windows == 0 or state.bytes - state.scored_bytes > tonumber(few_bytes) then return false end
+  local start, through = entry_fields(windows[1]).start, entry_fields(windows[#windows]).through
+  return redis.call('XRANGE', rows_key, int_string(start + 1), through)
+end
 
 local function reply(first, windows, tries)
   local is_next = first == state.scored -- Only the claim that commits next needs the alarm state.
@@ -17,6 +24,7 @@ local function reply(first, windows, tries)
     'rule_state', is_next and redis.call('HGET', STATE, 'rule_state'),
     'has_performance_incident', is_next and redis.call('HEXISTS', STATE, 'performance_incidents'),
     'verdicts', redis.call('HGET', verdicts_key, int_string(first)),
+    'chunks', few_chunks(windows),
   }
 end
 
