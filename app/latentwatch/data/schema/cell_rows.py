@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain, cycle, repeat, starmap
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,14 @@ def read_categories(schema: Schema, cells: list[Sequence[Any]], rows: int) -> np
     """Read the cells of the schema's category columns, and return them as `Batch.categories`."""
     if not (columns := schema.category_columns):
         return np.empty((rows, 0), object)
-    read = list(chain.from_iterable(cells))
+    read: list[Any] = list(chain.from_iterable(cells))
     try:
-        if rows == 1 or not _are_canonical(set(read), set(schema.exact_categories)):
-            read = list(map(_cached_category, read, cycle(schema.exact_categories)))
+        if rows == 1:
+            read = list(map(_cached_category, read, schema.exact_categories))
+        else:  # Each distinct value is read once, and equal cells share one string.
+            distinct = set(read)
+            texts = {exact: _texts(distinct, exact) for exact in set(schema.exact_categories)}
+            read = list(map(getitem, cycle([texts[exact] for exact in schema.exact_categories]), read))
     except (TypeError, ValueError):
         read = _cell_by_cell(lambda cell, column: column.read_category(cell), columns, cells)
     values = np.fromiter(read, object, len(read)).reshape(rows, len(columns))
@@ -63,11 +68,8 @@ def read_categories(schema: Schema, cells: list[Sequence[Any]], rows: int) -> np
     return values
 
 
-def _are_canonical(distinct: set[Any], exact: set[bool]) -> bool:
-    """Tell whether each value is its own canonical text. Most are, and their cells then need no reading."""
-    if not set(map(type, distinct)) <= {str, type(None)}:
-        return False
-    return all(list(map(_cached_category, distinct, repeat(one))) == list(distinct) for one in exact)
+def _texts(distinct: set[Any], exact: bool) -> dict[Any, str | None]:
+    return dict(zip(distinct, map(_cached_category, distinct, repeat(exact)), strict=True))
 
 
 def _cell_by_cell(read: Callable[[Any, Column], Any], columns: Sequence[Column], cells: list[Any]) -> list[Any]:

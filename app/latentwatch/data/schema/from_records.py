@@ -163,6 +163,8 @@ def read_ids(ids: Any, rows: int) -> np.ndarray | None:
         return None
     if isinstance(ids, str | dict) or not hasattr(ids, "__len__") or len(ids) != rows:
         raise BadInput(f"ids must be a list with one entry for each of the {rows} rows")
+    if set(map(type, ids)) == {str} and max(map(len, ids)) <= MAX_ID_LENGTH:
+        return np.fromiter(ids, object, rows)
     for row, one in enumerate(ids):
         if isinstance(one, dict | list) or len(str(one)) > MAX_ID_LENGTH:
             raise BadInput(f"an id must be text or a number of at most {MAX_ID_LENGTH} characters", row=row)
