@@ -15,7 +15,8 @@ from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.connection import STATE_FORMAT
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
-from latentwatch.service.store.state import PollState, read_states
+from latentwatch.service.store.state import PollState
+from latentwatch.service.store.state_hash import read_states
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 from latentwatch.core.errors import DiskFull, RedisFull, RedisRefusal, Unavailable
 from latentwatch.service.api.monitor_cache import MonitorCache
 from latentwatch.service.store import Store
-from latentwatch.service.store.state import MonitorState, read_states
+from latentwatch.service.store.state import MonitorState
+from latentwatch.service.store.state_hash import read_states
 
 log = logging.getLogger(__name__)
 

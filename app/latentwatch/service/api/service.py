@@ -31,7 +31,8 @@ from latentwatch.service.status import (
 from latentwatch.service.store import MonitorStore, Store
 from latentwatch.service.store.deployments import MonitorPhase, is_placeholder
 from latentwatch.service.store.monitor import ReferenceChanged, RefusalKind
-from latentwatch.service.store.state import MonitorState, read_states
+from latentwatch.service.store.state import MonitorState
+from latentwatch.service.store.state_hash import read_states
 
 UNKNOWN = "(unknown)"  # Requests for monitors that do not exist are counted under this name, which none can have.
 

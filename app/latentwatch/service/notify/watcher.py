@@ -15,7 +15,8 @@ from latentwatch.core.results import Silence
 from latentwatch.service.store import Store
 from latentwatch.service.store.cluster_poller import ClusterPoller
 from latentwatch.service.store.deployments import MonitorPhase
-from latentwatch.service.store.state import MonitorState, write_problems
+from latentwatch.service.store.state import MonitorState
+from latentwatch.service.store.state_hash import write_problems
 
 log = logging.getLogger(__name__)
 

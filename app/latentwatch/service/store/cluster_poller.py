@@ -12,7 +12,8 @@ from redis.exceptions import SlotNotCoveredError
 
 from latentwatch.core.errors import Unavailable
 from latentwatch.service.store.connection import Store, key, translate_redis_errors
-from latentwatch.service.store.state import PollState, read_states
+from latentwatch.service.store.state import PollState
+from latentwatch.service.store.state_hash import read_states
 
 log = logging.getLogger(__name__)
 

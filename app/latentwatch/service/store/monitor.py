@@ -19,7 +19,8 @@ from latentwatch.data.manifest import Manifest
 from latentwatch.data.schema import Batch
 from latentwatch.service.store.connection import Store, entry_number, key, translate_redis_errors
 from latentwatch.service.store.deployments import LEARNING, Deployment, DeploymentState, is_placeholder
-from latentwatch.service.store.state import MonitorState, read_states
+from latentwatch.service.store.state import MonitorState
+from latentwatch.service.store.state_hash import read_states
 
 # These limits were chosen by hand, to bound the memory that one monitor takes in Redis.
 HISTORY_WINDOWS = 10_000

@@ -20,7 +20,8 @@ from latentwatch.service.store.atomic import compare_and_set
 from latentwatch.service.store.connection import STATE_FORMAT, Store, by_name, entry_number, key, translate_redis_errors
 from latentwatch.service.store.migration import upgrade_monitor, upgrade_receiver
 from latentwatch.service.store.silences import FIELDS as SILENCE_FIELDS
-from latentwatch.service.store.state import MonitorState, decode_state
+from latentwatch.service.store.state import MonitorState
+from latentwatch.service.store.state_hash import decode_state
 
 _EVENTS_AT_ONCE = 16
 _STATE_FIELDS = "format", "epoch", "events", "alarm", "performance_incidents", "watch", *SILENCE_FIELDS

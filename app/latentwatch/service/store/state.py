@@ -1,9 +1,8 @@
-"""Read a monitor's state hash into records, and name the problems that it shows."""
+"""Define the records of a monitor's state, and name the problems that they show."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
@@ -12,11 +11,9 @@ from latentwatch.alarms.events import Event, incident_event
 from latentwatch.alarms.problems import MANY_REFUSALS, ProblemState
 from latentwatch.alarms.silences import ColumnSilence, Silences
 from latentwatch.core.results import Silence
-from latentwatch.service.store.atomic import Fields, compare_and_set
-from latentwatch.service.store.connection import STATE_FORMAT, Store, key
+from latentwatch.service.store.connection import STATE_FORMAT
 from latentwatch.service.store.deployments import Deployment, MonitorPhase
 from latentwatch.service.store.label_summary import LabelSummary
-from latentwatch.service.store.migration import upgrade_monitor
 from latentwatch.service.store.source_report import SourceReport
 
 # These times were chosen by hand. A heartbeat outlasts several missed ones, so that a busy scorer is not thought dead.
@@ -26,7 +23,6 @@ _PARKED_SECONDS = 3600  # A parked window is shown as a problem for this long.
 _BETWEEN_BATCHES = 36 * 3600  # The next batch may take at least this long, so that a nightly job can run late.
 
 _CAUSES = {429: ", because too many rows are waiting", 503: ", because Redis is full"}
-_TEXT = {"reference", "alarm_reference", "folder_error", "load_error"}  # The other fields hold JSON.
 
 
 class ErrorStreak(msgspec.Struct, frozen=True):
@@ -290,54 +286,3 @@ class MonitorState(RegistryState):
         if self.load_error:
             return f"no scorer can load the reference: {self.load_error}"
         return "rows are waiting, and no scorer is at work on them"
-
-
-_View = TypeVar("_View", bound=PollState)
-
-
-def decode_state(stored: Mapping[str, bytes | None], view: type[_View]) -> _View:
-    """Decode fields of a state hash. Of a state in a later format, only the format is decoded."""
-    if int(stored["format"] or 0) > STATE_FORMAT:
-        stored = {"format": stored["format"]}
-    values = {name: raw.decode() if name in _TEXT else msgspec.json.decode(raw) for name, raw in stored.items() if raw}
-    return msgspec.convert(values, view)
-
-
-async def read_states(store: Store, monitors: Sequence[str], view: type[_View]) -> dict[str, _View]:
-    """Read the fields that `view` has for each monitor. A state in an earlier format is upgraded first."""
-    names = [one.name for one in fields(view)]
-    with_heartbeat = "scorer_seen" in names
-
-    def add_commands(pipeline: Any, monitor: str) -> None:
-        pipeline.hmget(key(monitor, "state"), names)
-        if with_heartbeat:
-            pipeline.get(key(monitor, "scorer"))
-
-    replies, states = iter(await store.read_each(monitors, add_commands)), {}
-    for monitor in monitors:
-        stored = dict(zip(names, next(replies), strict=True))
-        if with_heartbeat and (seen_ms := next(replies)):
-            stored["scorer_seen"] = b"%.3f" % (int(seen_ms) / 1000)
-        states[monitor] = decode_state(stored, view)
-    if earlier := [monitor for monitor, state in states.items() if 1 == state.format < STATE_FORMAT]:
-        for monitor in earlier:
-            await upgrade_monitor(store, monitor)
-        states |= await read_states(store, earlier, view)
-    return states
-
-
-async def write_problems(
-    store: Store, monitor: str, seen: MonitorState, state: ProblemState, events: list[Event]
-) -> bool:
-    """Store the episodes of a monitor's problems, with their events. Return False if `seen` is out of date.
-
-    A monitor that has never been served gets an epoch here, so that its outbox can be read.
-    """
-    expect = {"epoch": seen.epoch or None, "watch_writes": seen.watch_writes or None}
-    values: Fields = {
-        "format": STATE_FORMAT,
-        "epoch": seen.epoch or int(time.time() * 1000),
-        "watch": msgspec.json.encode(state),
-        "watch_writes": seen.watch_writes + 1,
-    }
-    return await compare_and_set(store, monitor, "state", expect=expect, values=values, events=events)
