@@ -26,12 +26,18 @@ from usage import cpu_seconds
 WINDOW, FITTED = 256, 6000
 
 
+def with_categories(numbers: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    """Ten of the numbers, and six categories with 5 to 30 values each."""
+    categories = {f"kind{j}": rng.choice([f"v{i}" for i in range(5 * j)], len(numbers)) for j in range(1, 7)}
+    return pd.DataFrame(numbers[:, :10]).add_prefix("n").assign(**categories)
+
+
 def cases(rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray | pd.DataFrame, dict]]:
     numbers = bent_rows(FITTED + 256 * WINDOW, 16, rng)
-    categories = {f"kind{j}": rng.choice([f"v{i}" for i in range(5 * j)], len(numbers)) for j in range(1, 7)}
+    records = with_categories(numbers, rng)
     pictures = gaussian_filter(rng.standard_normal((FITTED + 8 * WINDOW, 32, 32, 3), np.float32), (0, 1.5, 1.5, 0.7))
     yield "16 numbers", numbers, {}
-    yield "Records: 10 numbers, 6 categories", pd.DataFrame(numbers[:, :10]).add_prefix("n").assign(**categories), {}
+    yield "Records: 10 numbers, 6 categories", records, {}
     yield "Images of 32 × 32 × 3", (128 + 300 * pictures).clip(0, 255).astype(np.uint8), {}
     yield (
         "A signal, 4 segments of 64",
