@@ -88,7 +88,7 @@ class StepTest(StepEvidence):
         """
         values = np.empty(self.values.shape, np.float16)
         # The cast is slow, so the windows that are stored already are only copied.
-        stored = np.frombuffer(self._stored, np.float16)[values.shape[1] :]
+        stored = np.frombuffer(self._stored, np.float16)[self.values.shape[1] :]
         values.ravel()[: len(stored)], values.ravel()[len(stored) :] = stored, self.values.ravel()[len(stored) :]
         for positions in filter(None, map(self.statistics.by_column.get, recovered_columns)):
             values[:, positions] = self.values[1 - _RECOVERY_WINDOWS :, positions].mean(0)

@@ -32,9 +32,9 @@ def accessor_for(
     schema: Schema, row: dict[Any, Any] | Sequence[Any], index: int, names: tuple[str, ...] | None = None
 ) -> RowAccessor:
     """Return the accessor for rows like this one. `index` is its number, and `names` name the cells of a list."""
-    shape = (None, tuple(row)) if isinstance(row, dict) else (len(row), names)
+    shape = length, names = (None, tuple(row)) if isinstance(row, dict) else (len(row), names)
     if (accessor := schema.accessors.get(shape)) is None:
-        accessor = _build_accessor(schema, *shape, index)
+        accessor = _build_accessor(schema, length, names, index)
         if len(schema.accessors) >= _REMEMBERED_SHAPES:
             schema.accessors.clear()
         if len(repr(shape)) < _REMEMBERED_CHARACTERS * len(schema.columns):
