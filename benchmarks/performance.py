@@ -8,6 +8,8 @@ import torch
 
 from common import ROOT, fill_page, parser
 
+PAGE = ROOT / "docs" / "performance.md"
+
 # By their place in the page.
 ON_ANY_MACHINE = {
     "scoring": "speed.py",
@@ -32,7 +34,9 @@ def main() -> None:
     for name in options.parse_args().only:
         output = subprocess.check_output([sys.executable, *scripts[name].split()], cwd=Path(__file__).parent, text=True)
         card = f"On one {torch.cuda.get_device_name()}.\n\n" if name in ON_A_GPU else ""
-        fill_page(ROOT / "docs" / "performance.md", {name: card + output.strip()})
+        if name in ON_A_GPU and f"<!-- {name} -->" not in PAGE.read_text():
+            PAGE.write_text(f"{PAGE.read_text()}\n<!-- {name} -->\n<!-- end -->\n")
+        fill_page(PAGE, {name: card + output.strip()})
         print(output, flush=True)
 
 

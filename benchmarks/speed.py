@@ -36,8 +36,8 @@ def rows_at_once(device: str) -> int:
     return 16_384 if device == "cpu" else 524_288
 
 
-def report(work: str, ours: float, peer: str, theirs: float, target: str = "") -> None:
-    print_row(work, as_time(ours), peer, as_time(theirs), f"{theirs / ours:,.1f}×", target)
+def report(work: str, ours: float, peer: str, theirs: float) -> None:
+    print_row(work, as_time(ours), peer, as_time(theirs), f"{theirs / ours:,.1f}×")
 
 
 def in_batches(statistic: Callable[[Tensor], Tensor], windows: Tensor, count: int) -> Tensor:
@@ -61,7 +61,6 @@ def race(ours: Callable, theirs: Callable, windows: Tensor, counts: list[int]) -
 
 
 def god2ks(rng: np.random.Generator, device: str) -> None:
-    targets = ("8×", "1×") if device == "cpu" else ("5×", "2×")
     for bank_rows, width, size in SIZES:
         shapes = (bank_rows, width), (200, width), (max(1, rows_at_once(device) // max(size, width // 4)), size, width)
         bank, directions, windows = (
@@ -72,13 +71,13 @@ def god2ks(rng: np.random.Generator, device: str) -> None:
             partial(by_statistic, God2ks(None, directions, bank)), plain, windows, [len(windows), len(windows) // 8]
         )
         work = f"GOD2KS, bank {bank_rows:,} × {width:,}, window {size:,}"
-        report(work, ours, "plain torch", theirs, targets[(bank_rows, width, size) != SIZES[0]])
+        report(work, ours, "plain torch", theirs)
     if device == "cpu":
         bank, windows, directions = (rng.normal(size=shape) for shape in [(10_000, 64), (64, 256, 64), (200, 64)])
         reference = latentwatch.fit(bank, detector="god2ks", flow="identity", device=device)
         by_scipy = partial(ks_2samp, np.sort(directions @ bank.T), directions @ windows[0].T, axis=1)
         ours, *theirs = fastest(partial(reference.test_many, windows), by_scipy, partial(by_scipy, method="asymp"))
-        report("The first of those, as whole verdicts", ours / 64, "scipy", theirs[0], "150×")
+        report("The first of those, as whole verdicts", ours / 64, "scipy", theirs[0])
         report("", ours / 64, 'scipy, `method="asymp"`', theirs[1])
 
 
@@ -90,7 +89,11 @@ def ddks(rng: np.random.Generator, device: str) -> None:
         partial(plain_torch.ddks, bank, plain_torch.orthant_shares(bank, bank)),
     )
     ours, theirs = race(partial(by_statistic, statistic), plain, windows, [len(windows), len(windows) // 16])
-    report("ddKS, 1,000 against 1,000, d = 3", ours, "plain torch", theirs, "40×" if device == "cpu" else "30×")
+    report("ddKS, 1,000 against 1,000, d = 3", ours, "plain torch", theirs)
+
+
+def one_to_a_call(reference: latentwatch.Reference, windows: np.ndarray) -> list[latentwatch.Verdict]:
+    return [reference.test(window) for window in windows]
 
 
 def default_detector(rng: np.random.Generator, device: str) -> None:
@@ -102,7 +105,7 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
             reference.save(folder)
             on_cpu = latentwatch.load(folder, "cpu")
         ours, one_core = fastest(partial(reference.test_many, windows), partial(on_cpu.test_many, windows[:64]))
-        report(work, ours / len(windows), "itself on one core", one_core / 64, "100×")
+        report(work, ours / len(windows), "itself on one core", one_core / 64)
         return
     # A wide unnamed array is one vector. Named columns also have symptoms, which take more time.
     named = latentwatch.fit(pd.DataFrame(rows).add_prefix("column_"), device=device)
@@ -112,13 +115,13 @@ def default_detector(rng: np.random.Generator, device: str) -> None:
         jobs = (
             partial(reference.test_many, windows),
             partial(reference.test_many, drifted),
-            lambda: list(map(reference.test, windows)),
+            partial(one_to_a_call, reference, windows),
             partial(named.test_many, windows),
         )
         by_ks, *ours = fastest(ks, *jobs, repeats=9)
         by_mmd, by_evidently = fastest(*slow, repeats=2)
     healthy, explained, alone, by_name = np.divide(ours, len(windows))
-    report(work, healthy, "alibi-detect KSDrift", by_ks, "15×")
+    report(work, healthy, "alibi-detect KSDrift", by_ks)
     report("", healthy, "its MMDDrift, on 2,000 rows", by_mmd)
     report("", healthy, "Evidently DataDriftPreset", by_evidently)
     report("The same, drifted and explained", explained, "KSDrift", by_ks)
@@ -132,8 +135,10 @@ def other_widths(rng: np.random.Generator, device: str) -> None:
         rows, windows = np.split(bent_rows(10_000 + rows_at_once(device), width, rng), [10_000])
         reference, windows = latentwatch.fit(rows, device=device), windows.reshape(-1, 256, width)
         with peers.detector("alibi", "ks_drift", rows, windows[0]) as ks:
-            by_ks, ours = fastest(ks, partial(reference.test_many, windows), repeats=9)
+            jobs = partial(reference.test_many, windows), partial(one_to_a_call, reference, windows)
+            by_ks, ours, alone = fastest(ks, *jobs, repeats=9)
         report(f"Default detector, 10,000 × {width}, window 256", ours / len(windows), "KSDrift", by_ks)
+        report("The same, one window to a call", alone / len(windows), "KSDrift", by_ks)
 
 
 def main() -> None:
@@ -142,7 +147,7 @@ def main() -> None:
     jobs = {job.__name__: job for job in (default_detector, other_widths, god2ks, ddks)}
     options.add_argument("--only", nargs="+", default=list(jobs), choices=list(jobs))
     arguments = options.parse_args()
-    print_header("Work, per window", "latentwatch", "Peer", "Its time", "Ratio", "Target")
+    print_header("Work, per window", "latentwatch", "Peer", "Its time", "Ratio")
     for name in arguments.only:
         jobs[name](np.random.default_rng(0), arguments.device)
 
