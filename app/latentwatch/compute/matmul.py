@@ -5,6 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from latentwatch.compute.programs import is_recording
+
 # Both were chosen by hand.
 _MIN_MULTIPLICATIONS = 1 << 22  # A smaller product gains less than the call costs.
 _MIN_WIDTH = 16  # Narrower rows cost as much as rows of this width, because writing the result takes the time.
@@ -13,7 +15,8 @@ _MIN_WIDTH = 16  # Narrower rows cost as much as rows of this width, because wri
 def dense(rows: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False) -> Tensor:
     """Return `rows @ weight.T + bias` for two matrices, followed by a ReLU if `relu` is set."""
     is_large = rows.shape[0] * max(rows.shape[1], _MIN_WIDTH) * weight.shape[0] >= _MIN_MULTIPLICATIONS
-    if is_large and rows.is_cpu and rows.dtype == torch.float32 and not torch.is_grad_enabled() and _onednn_works():
+    is_plain = not torch.is_grad_enabled() and not is_recording()
+    if is_large and is_plain and rows.is_cpu and rows.dtype == torch.float32 and _onednn_works():
         return _by_onednn(rows, weight, bias, relu)
     return _by_torch(rows, weight, bias, relu)
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentwatch.compute.programs import is_recording
+
 _FEW_VALUES = 4096  # Chosen by hand. For fewer, the calls to torch cost more than its aligned memory saves.
 
 
@@ -40,15 +42,17 @@ def constant(values: tuple[int, ...], device: torch.device) -> Tensor:
 def true_on_cpu(condition: Tensor) -> bool:
     """Return a condition's value if it is on the CPU, and otherwise False.
 
-    Use it to skip needless work. On a GPU it is faster to do the work than to wait for the condition's value.
+    Use it to skip needless work. On a GPU it is faster to do the work than to wait for the condition's value, and a
+    recorded program must do the work for any input.
     """
-    return condition.is_cpu and bool(condition)
+    return condition.is_cpu and not is_recording() and bool(condition)
 
 
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """Turn off TF32 and half precision, whatever the caller has set, because their rounding would change ranks."""
-    with _without_tf32() if device.type == "cuda" else nullcontext(), torch.autocast(device.type, enabled=False):
+    full_width = torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext()
+    with _without_tf32() if device.type == "cuda" else nullcontext(), full_width:
         yield
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.drawn_rows import DrawnRows
-from latentwatch.compute.kernels import kernels_for
+from latentwatch.compute.kernels import cpu, kernels_for
 
 
 def sort_last(values: Tensor) -> Tensor:
@@ -33,3 +33,11 @@ class SortedBank:
         """Return the exact two-sample KS distance of each sample, from its ranks along the last axis."""
         ks_gaps = DrawnRows.ks_gaps if isinstance(below, DrawnRows) else self._kernels.ks_gaps
         return ks_gaps(below, upto, self.size).double() / (self.size * below.shape[-1])
+
+    def ks_of_values(self, values: Tensor) -> Tensor:
+        """Return the same from the values themselves, with shape (series, samples, m). A CPU ranks few of them."""
+        if isinstance(values, DrawnRows):
+            return self.ks(*(DrawnRows(ranks, values.draws) for ranks in self.rank(values.features)))
+        if isinstance(self._ranker, cpu.Ranker):
+            return self._ranker.ks_gaps(values).double() / (self.size * values.shape[-1])
+        return self.ks(*(ranks.view(values.shape) for ranks in self.rank(values.flatten(1))))

@@ -44,6 +44,22 @@ def test_tuned_kernels_equal_their_definitions(device, seed, width, n, m, kind):
     assert_equal_to_definitions(kernels, device, np.random.default_rng(seed), kind, width, n, m)
 
 
+@given(
+    seeds,
+    st.sampled_from([1, 7, 1000, 20_000]),
+    st.sampled_from([1, 3, 256, 1300]),
+    kinds,
+    st.sampled_from([0, 0.1, 9]),
+)
+def test_the_distance_of_values_is_that_of_their_ranks(seed, n, m, kind, shift):
+    rng = np.random.default_rng(seed)
+    bank, values = (torch.tensor(draw(rng, kind, (3, size)), dtype=torch.float32) for size in (n, 2 * m))
+    values[1:] += shift
+    ranks = portable.Ranker(bank.sort().values)(values)
+    expected = portable.ks_gaps(*(some.view(3, 2, m) for some in ranks), n)
+    assert torch.equal(cpu.Ranker(bank.sort().values).ks_gaps(values.view(3, 2, m)), expected)
+
+
 def test_the_noise_is_splitmix64():
     first_outputs = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]  # for seed 0
     assert (cpu.uniform_noise(torch.tensor([0]), 3)[0] * 2**24).tolist() == [word >> 40 for word in first_outputs]
@@ -118,9 +134,11 @@ def test_scoring_reads_nothing_back_from_the_device(churn, brief_training):
                 manifest, FittedState.from_tensors(manifest, reference.fitted.tensors(), torch.device("meta"))
             )
         batch = batch_from(manifest.schema, rows)
-        blind._on_device(batch, 10)  # uploads its constants
+        measurer = blind._measurer
+        measurer.on_device(measurer.prepare(batch, 10))  # uploads its constants
         with NoHostTensors():
-            assert all(len(result) == len(rows) // 10 for result in blind._on_device(batch, 10)[-1])
+            results, _ = measurer.on_device(measurer.prepare(batch, 10))
+        assert all(len(result) == len(rows) // 10 for result in results)
 
 
 @needs_cuda

@@ -43,4 +43,5 @@ class RowConformal(Stored):
 
 
 def _outlier_scores(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
-    return outlier_score(statistics, [tuple(tensor.unsqueeze(1) for tensor in tensors) for tensors in features])[0]
+    as_one_window = [tuple(tensor.unsqueeze(1) for tensor in tensors) for tensors in features]
+    return outlier_score(statistics, as_one_window)[0].cpu().numpy()

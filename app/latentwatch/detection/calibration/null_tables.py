@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtri, ndtri_exp
 from scipy.stats import rankdata
 
+from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.detection.calibration.split import Split
 from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, components_of
 from latentwatch.detection.detectors.gross_faults import support_threshold
@@ -159,8 +160,8 @@ class Calibration:
         neg_log_p = _look_up(_fuse(group_scores, raw.placed_groups), null.thresholds)
         # The bank's error is the same in every window, so it must not count as evidence.
         allowance = 1.5 + 2 * math.sqrt(self._mean_multiplicity * size / (self._mean_multiplicity * size + n))
-        evidence = -ndtri_exp(-neg_log_p.clip(0.01)) - allowance
-        effect = excess.max(1).clip(0) * inflation * math.sqrt(1 / size + 1 / n)
+        evidence = -ndtri_exp(-np.maximum(neg_log_p, 0.01)) - allowance
+        effect = excess.max(1, initial=0) * (inflation * math.sqrt(1 / size + 1 / n))
         return CalibratedScores(components, neg_log_p, evidence, effect, float(null.weight), size > self.sizes[-1])
 
 
@@ -197,7 +198,8 @@ def _component_scales(values: np.ndarray, groups: list[PlacedGroup], *, few: boo
 
 def _peaks(components: np.ndarray, groups: list[PlacedGroup]) -> np.ndarray:
     """Return the largest component of each deciding group, with shape (windows, groups)."""
-    return np.stack([components[:, one.components].max(1) for one in groups if one.decides], 1).astype(np.float64)
+    peaks = np.maximum.reduceat(components, [one.components.start for one in groups], 1, np.float64)
+    return peaks.compress([one.decides for one in groups], 1)
 
 
 def _fuse(groups: np.ndarray, placed_groups: list[PlacedGroup]) -> np.ndarray:
@@ -217,13 +219,18 @@ def _tabulate(fused: np.ndarray, independent: float, trust: float) -> np.ndarray
     return np.where(beyond > 0, fitted, np.quantile(fused, -np.expm1(-_LOG_GRID), method="higher"))
 
 
+@compiled
 def _look_up(fused: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """Return −log p of each fused score. A score that many healthy windows share gets the largest of their p-values."""
-    fused = fused - 1e-4
-    upper = np.searchsorted(thresholds, fused).clip(1, len(thresholds) - 1)
-    steps = (fused - thresholds[upper - 1]) / (thresholds[upper] - thresholds[upper - 1]).clip(1e-12)
-    steps = np.where(steps > 1, 1 + 20 * np.log1p((steps - 1).clip(0) / 20), steps.clip(0))
-    return _LOG_GRID[upper - 1] + steps * (_LOG_GRID[upper] - _LOG_GRID[upper - 1])
+    neg_log_p = np.empty(len(fused))
+    for window in range(len(fused)):
+        score, upper = fused[window] - 1e-4, 1
+        while upper < len(thresholds) - 1 and thresholds[upper] < score:
+            upper += 1
+        steps = (score - thresholds[upper - 1]) / max(thresholds[upper] - thresholds[upper - 1], 1e-12)
+        steps = 1 + 20 * math.log1p((steps - 1) / 20) if steps > 1 else 0.0 if steps < 0 else steps
+        neg_log_p[window] = _LOG_GRID[upper - 1] + steps * (_LOG_GRID[upper] - _LOG_GRID[upper - 1])
+    return neg_log_p
 
 
 def _weight(fused: np.ndarray, starts: np.ndarray, size: int) -> float:

@@ -111,12 +111,12 @@ class Ensemble:
         most = (out_of_support > 0).sum(1) >= gross_rows_needed(out_of_support.shape[1])
         return out_of_support.mean(1) * most
 
-    def outlier_score(self, features: RowFeatures) -> np.ndarray:
+    def outlier_score(self, features: RowFeatures) -> Tensor:
         """Return how unusual each row is, with shape (windows, rows)."""
         return outlier_score(self.statistics, features)
 
 
-def outlier_score(statistics: list[Statistic], features: RowFeatures) -> np.ndarray:
+def outlier_score(statistics: list[Statistic], features: RowFeatures) -> Tensor:
     """Return the sum of the statistics' outlier scores, with shape (windows, rows)."""
     nats = (statistic.outlier_score(*tensors) for statistic, tensors in zip(statistics, features, strict=True))
-    return torch.stack([some for some in nats if some is not None]).sum(0).cpu().numpy()
+    return torch.stack([some for some in nats if some is not None]).sum(0)

@@ -69,7 +69,7 @@ class ColumnMeanShift(Stored):
     def shifts(self, rows: PreparedRows) -> Tensor:
         """Return the shifts, with shape (windows, columns), on the device."""
         doubled = (rows.below + rows.upto).unflatten(1, (-1, rows.window)).sum(2, dtype=torch.float32)
-        return _standardised(doubled[self.columns] / rows.window, self.preprocessor.ranked.size).T
+        return _standardised(doubled.index_select(0, self.columns) / rows.window, self.preprocessor.ranked.size).T
 
     def levels(self, shifts: np.ndarray, window: int) -> list[MeanShifts]:
         """Return the `Verdict.levels` of each window, from the downloaded `shifts` of windows of this size."""

@@ -17,11 +17,11 @@ from latentwatch.core.results import Feature, OutlierRow
 from latentwatch.core.wording import describe, summarise
 from latentwatch.data.schema import Batch
 from latentwatch.detection.content.kind import ContentInput, DescribedBatch
-from latentwatch.detection.detectors.builtin.duplicates import Duplicates, most_repeated
-from latentwatch.detection.detectors.ensemble import Ensemble, PlacedGroup, RowFeatures
+from latentwatch.detection.detectors.builtin.duplicates import Duplicates
+from latentwatch.detection.detectors.ensemble import Ensemble, PlacedGroup
 from latentwatch.detection.explain.column_findings import ColumnInspector, Strengths
 from latentwatch.detection.explain.content_findings import inspect_content, lone_elements, score_as_one
-from latentwatch.detection.preprocessing import PreparedRows, Preprocessor
+from latentwatch.detection.preprocessing import Preprocessor
 
 MAX_FEATURES = 20
 _MAX_DESCRIBED = 5
@@ -56,14 +56,15 @@ class Explainer:
         self._inspect = ColumnInspector(ensemble)
         self._content = preprocessor.kind if isinstance(preprocessor.kind, ContentInput) else None
         # Each content column is listed once, after the columns that the statistics see.
-        self._listed = (*self._names, *(one.source.name for one in (self._content.contents if self._content else ())))
+        contents = self._content.contents if self._content else ()
+        self._listed = np.array([*self._names, *(one.source.name for one in contents)], object)
         self._index: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def __call__(
         self,
         batches: list[Batch],
-        rows: PreparedRows,
-        row_features: RowFeatures,
+        outlier_scores: np.ndarray,
+        hashes: np.ndarray,
         components: np.ndarray,
         placed_groups: list[PlacedGroup],
         suspect: np.ndarray,
@@ -72,25 +73,20 @@ class Explainer:
 
         Args:
             batches: The windows, all of one size.
-            rows: The rows of all those windows, prepared.
-            row_features: What each statistic measured of those rows.
+            outlier_scores: How unusual each row is, with shape (windows, rows).
+            hashes: The hash of each row, with the same shape.
             components: The components in standard deviations of the null, with shape (windows, components).
             placed_groups: Where each group lies among the components.
             suspect: A mask of the windows that are explained in full.
         """
         strengths = self._strengths(components, placed_groups)
-        own = np.maximum.reduce([strengths.shape, strengths.range, strengths.share])
+        own = np.maximum(np.maximum(strengths.shape, strengths.range), strengths.share)
         scores = np.hypot(own, self._relation_scores(batches, strengths, own, suspect)).round(2)
         inspected: dict[tuple[int, int], _Inspected] = {}
         if self._content:
             scores, own, inspected = self._join_parts(self._content, batches, scores, own, suspect)
-        ranking = np.argsort(-scores, axis=1, kind="stable")[:, :MAX_FEATURES]
-        outlier_scores = self._ensemble.outlier_score(row_features) if suspect.any() else np.empty(0)
-
-        names, ranked = (
-            np.array(self._listed, object)[ranking].tolist(),
-            np.take_along_axis(scores, ranking, 1).tolist(),
-        )
+        ranking = (-scores).argsort(1, "stable")[:, :MAX_FEATURES]
+        names, ranked = self._listed[ranking].tolist(), scores[np.arange(len(scores))[:, None], ranking].tolist()
         for i, (batch, shown) in enumerate(zip(batches, ranked, strict=True)):
             shown = [score for score in shown if score >= 0] if self._content else shown
             features = list(map(_plain_feature, names[i], shown))
@@ -109,7 +105,7 @@ class Explainer:
                 features[rank] = Feature(names[i][rank], shown[rank], describe(by_column[-1]))
             whole_rows = []
             if _has_duplicate_rows(components[i], placed_groups):
-                count = int(most_repeated(rows.hashes.reshape(len(batches), -1)[i : i + 1])[0])
+                count = int(np.unique(hashes[i], return_counts=True)[1].max())
                 whole_rows = [Finding(Subject("duplicates"), count=count, total=len(batch))]
             others = int((own[i] > _STANDS_OUT).sum()) - len(by_column)
             summary = summarise(by_column, whole_rows, others, faint=shown[0] < _FAINT)
@@ -155,7 +151,7 @@ class Explainer:
         self._index = self._index or _index_components(placed_groups, len(self._names))  # It is the same in each batch.
         order, starts, cells = self._index
         largest = np.zeros((len(components), len(Strengths._fields) * len(self._names)))
-        largest[:, cells] = np.maximum.reduceat(components[:, order], starts, 1).clip(0)
+        largest[:, cells] = np.maximum(np.maximum.reduceat(components.take(order, 1), starts, 1), 0)
         return Strengths(*largest.reshape(len(components), -1, len(self._names)).swapaxes(0, 1))
 
     def _relation_scores(
@@ -167,6 +163,8 @@ class Explainer:
         are then scaled down. If only a relation broke, the score goes to the columns that are most at fault.
         """
         scores, clear = np.maximum(strengths.offset, strengths.scatter), own.max(1) > _CERTAIN
+        if not (clear | suspect).any():
+            return scores
         scores[clear] *= _STANDS_OUT / scores[clear].max(1, keepdims=True).clip(_STANDS_OUT)
         for i in np.flatnonzero(suspect & ~clear & (2 * strengths.scatter.max(1) > strengths.offset.max(1))).tolist():
             scores[i] = scores[i].max() * self._column_attribution(batches[i])

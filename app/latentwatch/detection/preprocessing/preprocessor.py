@@ -135,7 +135,7 @@ class Preprocessor:
     ) -> Self:
         """Fit the columns to `batch`. Only the rows that `scaled_by` selects set the centres and the scales."""
         numbers, _ = kind.encode(batch, device, None)
-        raw = _with_codes(numbers, list(map(CategoryCodes, vocabularies)), batch)
+        raw = _by_column(numbers, upload(_codes(list(map(CategoryCodes, vocabularies)), batch), device))
         centre, scale, use_float32, missing_sentinel = torch.tensor(
             [_column_scaling(column, scaled_by) for column in raw.cpu().numpy()],
             dtype=torch.float64,
@@ -152,10 +152,19 @@ class Preprocessor:
     def __call__(self, batch: Batch, window: int) -> PreparedRows:
         """Standardise and rank a batch that consists of windows of `window` rows."""
         numbers, pixels = self.kind.encode(batch, self.device, self._scales)
-        raw = _with_codes(numbers, self.category_codes, batch)
-        values, missing = _standardise(raw, self.scaling, self.rounding)
-        codes, ranks = raw[self.numeric :].long(), self.ranked.rank(values)
-        return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, batch.numbers, window)
+        return self.prepare(numbers, upload(self.codes(batch), self.device), pixels, batch.numbers, window)
+
+    def codes(self, batch: Batch) -> np.ndarray:
+        """Return the codes of the categories, with shape (columns, rows)."""
+        return _codes(self.category_codes, batch)
+
+    def prepare(
+        self, numbers: Tensor, codes: Tensor, pixels: Tensor | None, given: np.ndarray, window: int
+    ) -> PreparedRows:
+        """Standardise and rank rows that are already on the device. `given` becomes `PreparedRows.numbers`."""
+        values, missing = _standardise(_by_column(numbers, codes), self.scaling, self.rounding)
+        ranks = self.ranked.rank(values)
+        return PreparedRows(values, missing[: self.numeric], codes, *ranks, self.ranked, pixels, given, window)
 
     def winsorized_mean(self, values: Tensor) -> Tensor:
         """Return the mean along a window. For autocorrelated rows, it is winsorised over eighths of the window.
@@ -165,8 +174,9 @@ class Preprocessor:
         """
         if not self.autocorrelated or values.shape[-1] < 16:
             return values.mean(-1)
-        eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)], -1)
-        return eighths.minimum(eighths.topk(3).values[..., -1:]).mean(-1)
+        eighths = torch.stack([some.mean(-1) for some in values.tensor_split(8, -1)])
+        higher = (eighths[:, None] > eighths[None]).sum(0, dtype=torch.int32)
+        return eighths.minimum(eighths.masked_fill(higher > 2, torch.inf).amin(0)).mean(0)
 
     def flow_inputs(self, rows: PreparedRows, form: Inputs) -> Tensor:
         """Return the rows as a flow takes them, in one of three forms.
@@ -216,16 +226,16 @@ class Latents:
         return negative_log_likelihood(self.values, self.log_det)
 
 
-def _with_codes(numbers: Tensor, category_codes: list[CategoryCodes], batch: Batch) -> Tensor:
+def _codes(category_codes: list[CategoryCodes], batch: Batch) -> np.ndarray:
+    codes = [codes(values) for codes, values in zip(category_codes, batch.categories.T, strict=True)]
+    return np.array(codes, np.int64).reshape(len(codes), len(batch))
+
+
+def _by_column(numbers: Tensor, codes: Tensor) -> Tensor:
     """Return the numbers and the category codes together, in float64, with shape (columns, rows)."""
-    count, step = numbers.shape[1], 256 if numbers.is_cpu else len(batch)
-    raw = numbers.new_empty((count + len(category_codes), len(batch)), dtype=torch.float64)
-    for columns, rows in zip(raw[:count].split(step, 1), numbers.split(step), strict=True):  # Tiles fit the cache.
-        columns.copy_(rows.T)
-    if category_codes:
-        codes = np.stack([codes(values) for codes, values in zip(category_codes, batch.categories.T, strict=True)])
-        raw[count:] = upload(codes, raw.device)
-    return raw
+    tiles = numbers.split(256) if numbers.is_cpu else [numbers]  # A tile is transposed within the cache.
+    columns = torch.cat([tile.T.contiguous() for tile in tiles], 1).double()
+    return torch.cat([columns, codes.double()]) if len(codes) else columns
 
 
 def _column_scaling(column: np.ndarray, scaled_by: np.ndarray | slice) -> tuple[float, float, bool, float]:

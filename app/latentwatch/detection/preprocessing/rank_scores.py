@@ -13,17 +13,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentwatch.stats.ranks import SortedBank
+from latentwatch.compute.transfers import true_on_cpu
+from latentwatch.stats.ranks import SortedBank, sort_last
 
 _RARE_NATS = 4.5  # About one healthy row in a hundred has a −log p above this. It was chosen by hand.
 
+# A computed value's rounding error was measured at up to 3e-6 for each term, where whitening magnifies it most.
+# A tie is spread a hundred times as far, within these limits, and a little further if it is large.
+_SPREAD_PER_TERM, _LEAST_SPREAD, _MOST_SPREAD, _RELATIVE_SPREAD = 3e-4, 3e-3, 0.1, 1e-4
+
 
 class RankedBank(SortedBank):
-    """Turn values into scores whose distribution under the null is known, however heavy their own tails are."""
+    """Turn values into scores whose distribution under the null is known, however heavy their own tails are.
 
-    def __init__(self, values: Tensor) -> None:
-        super().__init__(values)
-        self._values = values
+    If each value is computed from a row's `terms`, then equal rows may give values that differ by rounding: in another
+    batch, on another processor or in another release. Ranks of such values do not jump at a tie of the bank.
+    """
+
+    def __init__(self, values: Tensor, *, terms: int = 0) -> None:
+        super().__init__(_with_ties_spread(values, terms) if terms else values)
+        self._values, self._terms = values, terms
         # The sum of a value's two ranks is odd if it is in the bank, where it is one of n, and even if it falls
         # in one of the n + 1 gaps. Placing each accordingly gives fresh rows the distribution of the bank's own.
         doubled = torch.arange(2 * self.size + 1, dtype=torch.float64, device=values.device)
@@ -40,9 +49,9 @@ class RankedBank(SortedBank):
         for start, count in zip(*np.unique(blocks, return_index=True, return_counts=True)[1:], strict=True):
             block = slice(start, start + count)
             own = values[:, block].contiguous()
-            for ranks, inside in zip((below, upto), SortedBank(own).rank(own), strict=True):
+            for ranks, inside in zip((below, upto), RankedBank(own, terms=self._terms).rank(own), strict=True):
                 ranks[:, block] = ((ranks[:, block] - inside).double() * self.size / (self.size - count)).round()
-        return below, upto
+        return below.clamp_(0, self.size), upto.clamp_(0, self.size)
 
     def normal_scores(self, below: Tensor, upto: Tensor) -> Tensor:
         """Return the standard normal quantile of each rank. Tied values get the middle of their ranks."""
@@ -69,6 +78,21 @@ class RankedBank(SortedBank):
         lacking = (1 - square).clamp_min(0.01)
         ratio = (mean_square + lacking) / (square + lacking)
         return (ratio - 1).sign() * (ratio - 1 - ratio.log()).clamp_min(0).sqrt()
+
+
+def _with_ties_spread(values: Tensor, terms: int) -> Tensor:
+    """Move half of each tie down a little and half of it up, so that any value between them ranks in its middle.
+
+    Each half covers an interval, because another tie may lie just where a single point would be.
+    """
+    ordered = sort_last(values.contiguous())
+    if true_on_cpu((ordered[:, 1:] != ordered[:, :-1]).all()):
+        return ordered
+    below, upto = SortedBank(ordered).rank(ordered)
+    doubled = 2 * torch.arange(values.shape[1], dtype=torch.int32, device=values.device) + 1
+    place = (doubled - below - upto) / (upto - below)  # It runs from −1 to 1 along a tie.
+    spread = min(max(_SPREAD_PER_TERM * terms, _LEAST_SPREAD), _MOST_SPREAD) + _RELATIVE_SPREAD * ordered.abs()
+    return ordered + (place.sign() + place) / 2 * spread
 
 
 def _look_up(table: Tensor, below: Tensor, upto: Tensor) -> Tensor:

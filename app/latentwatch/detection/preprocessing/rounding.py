@@ -6,6 +6,7 @@ reference is rounded in the same way as the traffic, so the calibration still ho
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -44,10 +45,14 @@ class Rounding(Stored):
         columns = torch.tensor(list(moves), dtype=torch.int64, device=values.device)
         return cls(resolution, columns, torch.from_numpy(table).to(values.device))
 
+    @cached_property
+    def _float_moves(self) -> Tensor:
+        return self.moves.float()
+
     def apply(self, values: Tensor) -> Tensor:
         """Round values of shape (columns, rows) in place. Adding zero removes -0.0, which hashes differently."""
         cells, reach = values.mul_(self.resolution).round_(), self.moves.shape[1] // 2
         if len(self.tied_columns):
-            places = cells[self.tied_columns].nan_to_num_().clamp_(-reach, reach).add_(reach).long()
-            cells.index_add_(0, self.tied_columns, self.moves.gather(1, places).float())
+            places = cells.index_select(0, self.tied_columns).nan_to_num_().clamp_(-reach, reach).add_(reach).long()
+            cells.index_add_(0, self.tied_columns, self._float_moves.gather(1, places))
         return cells.div_(self.resolution).add_(0.0)

@@ -55,8 +55,8 @@ class AugmentationTest:
         scores = []
         for start in range(0, len(images), _AT_ONCE):
             copies = _augment(images[start : start + _AT_ONCE])
-            ranks = self._bank.rank((self._directions @ self._latents(copies).T).float())
-            scores.append(self._bank.ks(*(some.unflatten(1, copies.shape[:2]) for some in ranks)).mean(0))
+            projections = (self._directions @ self._latents(copies).T).float()
+            scores.append(self._bank.ks_of_values(projections.unflatten(1, copies.shape[:2])).mean(0))
         return torch.cat(scores).cpu().numpy()
 
 

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.devices import run_on_device
-from latentwatch.compute.threads import keep_freed_memory, on_every_core
-from latentwatch.compute.transfers import download, exact_arithmetic
+from latentwatch.compute.threads import on_every_core
+from latentwatch.compute.transfers import exact_arithmetic
 from latentwatch.core.errors import BadInput
 from latentwatch.core.results import OWN_FLOW, Verdict
 from latentwatch.data.manifest import Manifest, read_manifest
@@ -25,10 +25,11 @@ from latentwatch.data.schema import Batch
 from latentwatch.data.schema.from_records import read_ids
 from latentwatch.data.schema.unreadable import is_unreadable
 from latentwatch.data.sources import batch_from, is_record
-from latentwatch.detection.detectors.ensemble import PlacedGroup, RawStatistics, RowFeatures
+from latentwatch.detection.detectors.ensemble import RawStatistics
 from latentwatch.detection.explain.attribution import Explainer
 from latentwatch.detection.preprocessing import Latents, PreparedRows
 from latentwatch.detection.reference.augmentation import AugmentationTest
+from latentwatch.detection.reference.measuring import Measurer
 from latentwatch.detection.reference.state import FittedState
 from latentwatch.detection.reference.unreadable_files import judge_readable
 
@@ -37,7 +38,6 @@ P_FLOOR = 1e-12  # Chosen by hand. A smaller p-value would claim more than the c
 # These were chosen by hand, and affect only the speed. A chunk's cells are its rows × (columns + directions).
 _CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 1 << 21, 1 << 27  # About as many as a CPU's cache or a GPU's memory holds.
 _MIN_CHUNK_ROWS = 2048  # Fewer rows are not worth another core.
-_MIN_CELLS_TO_KEEP_MEMORY = 1 << 16  # Just below this, counting page faults showed no gain from `keep_freed_memory`.
 
 
 class Reference:
@@ -54,6 +54,7 @@ class Reference:
         self._explainer = Explainer(fitted.preprocessor, fitted.ensemble)
         self._device = fitted.preprocessor.device
         self._row_cells = self._kind.width + manifest.projections
+        self._measurer = Measurer(fitted, manifest.window, self._row_cells)
 
     def __repr__(self) -> str:
         m = self.manifest
@@ -97,7 +98,7 @@ class Reference:
         for size, positions in by_size.items():
             rows = min(self._chunk_rows, max(_MIN_CHUNK_ROWS, size * len(positions) // threads))
             count = -(-len(positions) // max(1, rows * self._kind.rows_per_item // max(1, size)))
-            chunks += [some.tolist() for some in np.array_split(positions, count)]
+            chunks += [positions[len(positions) * i // count : len(positions) * (i + 1) // count] for i in range(count)]
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
         verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
         return [verdicts[position] for position in range(len(batches))]
@@ -149,18 +150,8 @@ class Reference:
         return cells // self._row_cells
 
     def _encode(self, batch: Batch, window: int) -> tuple[PreparedRows, Latents]:
-        if len(batch) * self._row_cells >= _MIN_CELLS_TO_KEEP_MEMORY and self._device.type == "cpu":
-            keep_freed_memory()
-        rows = self.fitted.preprocessor(batch, window)
-        return rows, Latents.of(self.fitted.flow, self.fitted.preprocessor.flow_inputs(rows, self.fitted.flow_inputs))
-
-    def _on_device(self, batch: Batch, size: int) -> tuple[PreparedRows, RowFeatures, list[PlacedGroup], list[Tensor]]:
-        """Do all of the device's work for windows of one size. Nothing is read back, so a GPU never waits."""
-        ensemble, (rows, latents) = self.fitted.ensemble, self._encode(batch, size)
-        features = ensemble.row_features(rows, latents)
-        values, placed_groups = ensemble.raw_statistics(features)
-        gross_fault_score = ensemble.gross_fault_score(features, self.fitted.calibration.support_threshold(size))
-        return rows, features, placed_groups, [values, gross_fault_score, self.fitted.mean_shift.shifts(rows)]
+        rows = self._measurer.prepare(batch, window)
+        return rows, self._measurer.latents(rows)
 
     @torch.inference_mode()
     def _test_equal(self, windows: list[Batch]) -> list[Verdict]:
@@ -169,22 +160,19 @@ class Reference:
         size, batches = given // segment, [self._kind.to_items(window) for window in windows]
         if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
-        with exact_arithmetic(self._device):
-            rows, features, placed_groups, results = self._on_device(
-                self.fitted.substitution(Batch.join(batches)), size
-            )
+        pending, placed_groups = self._measurer(self.fitted.substitution(Batch.join(batches)), size)
         # A GPU goes on working while the host measures the symptoms.
         symptoms = self.fitted.symptoms.measure(windows) if self.fitted.symptoms else [None] * len(windows)
-        values, gross_fault_score, shifts = download(*results)
-        calibrated = self.fitted.calibration.calibrate(RawStatistics(values, placed_groups), size)
+        statistics, gross_fault_score, shifts, outlier_scores, hashes = pending()
+        calibrated = self.fitted.calibration.calibrate(RawStatistics(statistics, placed_groups), size)
         # Ranks say nothing beyond the reference's range, so the distance beyond it is added. The p-value then falls no
         # faster than a Cauchy tail.
         neg_log_p, gross = calibrated.neg_log_p + gross_fault_score, gross_fault_score > 0
-        p_values = np.exp(-neg_log_p).clip(P_FLOOR, 1)
+        p_values = np.maximum(np.exp(-neg_log_p), P_FLOOR)
         drift = p_values <= self.manifest.alpha
         suspect = drift | gross | (calibrated.evidence > 0)
         levels = self.fitted.mean_shift.levels(shifts, size)
-        explanations = self._explainer(batches, rows, features, calibrated.components, placed_groups, suspect)
+        explanations = self._explainer(batches, outlier_scores, hashes, calibrated.components, placed_groups, suspect)
         verdicts = [
             Verdict(
                 rows=given,

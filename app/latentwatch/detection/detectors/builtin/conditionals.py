@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentwatch.compute.programs import is_recording
 from latentwatch.detection.detectors.base import ColumnAttribution, FitContext, Statistic, StatisticGroup
 from latentwatch.detection.detectors.builtin.novelty import novelty_effect_sizes
 from latentwatch.detection.detectors.builtin.terms import indicator_of, score_terms, term_columns
@@ -70,7 +71,7 @@ def _excess_loss(
     """Return log P(bin) − log P(bin | the other columns), with shape (columns, rows)."""
     hidden = torch.addmm(bias.flatten(0, 1), first.flatten(0, 1), terms).relu_().unflatten(0, first.shape[:2])
     logits = torch.baddbmm(prior, last, hidden + (second @ hidden).relu_())
-    return prior[:, :, 0].gather(1, bins) - logits.log_softmax(1).gather(1, bins[:, None])[:, 0]
+    return prior[:, :, 0].gather(1, bins) - logits.gather(1, bins[:, None])[:, 0] + logits.logsumexp(1)
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,10 @@ class Conditionals(Statistic):
 
     @cached_property
     def _ranked(self) -> RankedBank:
-        return RankedBank(self.bank)
+        return RankedBank(self.bank, terms=self.first.shape[2])
 
     def _excess_losses(self, rows: PreparedRows) -> Tensor:
-        step = 512 if self.first.is_cpu else 1 << 16
+        step = 64 if is_recording() else 512 if self.first.is_cpu else 1 << 16  # The hidden layers fit the cache.
         terms, bins = score_terms(self.preprocessor, rows), _bins(self.preprocessor, rows)
         chunks = zip(terms.split(step, 1), bins.split(step, 1), strict=True)
         weights = self.first, self.bias, self.second, self.last, self.prior
@@ -140,5 +141,5 @@ class Conditionals(Statistic):
 
 def _bins(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
     """Return a number's quantile bin, with ties in one bin, or a category's indicator, with shape (columns, rows)."""
-    doubled_ranks = (rows.below + rows.upto)[: preprocessor.numeric].long()
-    return torch.cat([doubled_ranks * _BINS // (2 * rows.ranked.size + 1), indicator_of(rows.codes)])
+    doubled_ranks = (rows.below + rows.upto)[: preprocessor.numeric].double()
+    return torch.cat([(doubled_ranks * _BINS / (2 * rows.ranked.size + 1)).long(), indicator_of(rows.codes)])

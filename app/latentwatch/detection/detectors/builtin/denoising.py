@@ -99,7 +99,7 @@ def _score_table(preprocessor: Preprocessor, training: PreparedRows) -> Tensor:
 def _inputs(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
     """Return the rows as the network takes them. A missing number is replaced by the median."""
     numbers = rows.values[: preprocessor.numeric].masked_fill(rows.missing, 0)
-    return torch.cat([numbers, indicators(preprocessor, rows)]).T.contiguous()
+    return torch.cat([numbers, indicators(preprocessor, rows)]).T
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Denoising(Statistic):
     @classmethod
     def fit(cls, context: FitContext) -> Self:
         preprocessor, generator = context.preprocessor, torch.Generator().manual_seed(int(context.rng.integers(2**62)))
-        rows = _inputs(preprocessor, context.training)
+        rows = _inputs(preprocessor, context.training).contiguous()
         network = _Network(rows, _score_table(preprocessor, context.training), generator)
         Trainer(generator).run(network, *hold_out(rows))
         weights = network.requires_grad_(False).weights()
@@ -147,7 +147,7 @@ class Denoising(Statistic):
 
     @cached_property
     def _ranked(self) -> RankedBank:
-        return RankedBank(self.bank)
+        return RankedBank(self.bank, terms=len(self.mean))
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
         weights = self.table, self.mean, self.first, self.bias, self.second, self.last, self.direct
@@ -173,5 +173,4 @@ def _standardised(noise: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
 
 
 def _squared_length(noise: Tensor) -> Tensor:
-    """Return each row's squared length. It is rounded, so that equal rows tie whatever batch they were computed in."""
-    return noise.square().sum(0, keepdim=True).bfloat16().float()
+    return noise.square().sum(0, keepdim=True)

@@ -70,7 +70,7 @@ class EnergyStatistic(Statistic):
 
     @cached_property
     def _ranked(self) -> RankedBank:
-        return RankedBank(self.bank_distances)
+        return RankedBank(self.bank_distances, terms=len(self.mean))
 
     def _features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, Tensor]:
         centred = torch.cat(self.figures(self.preprocessor, rows, latents, self.groups), 1) / self.scale - self.mean

@@ -1,7 +1,8 @@
 """Detect a change in how often each category occurs, or a missing value in each column."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -85,13 +86,13 @@ class CategoryFrequencies(Statistic):
     def _rarest(self, rows: PreparedRows) -> Tensor:
         """Return, with shape (1, rows), the bank's count of each row's rarest code or missing value."""
         missing, codes, counts = rows.missing, rows.codes, self.counts
-        starts = np.searchsorted(self.columns, np.arange(self.preprocessor.numeric, len(self.preprocessor.names)))
-        coded = counts[:, 0][codes + constant(tuple(starts.tolist()), codes.device)[:, None]]
+        places = codes + _first_codes(self.preprocessor)[:, None]
+        coded = counts[self.preprocessor.numeric :, 0].index_select(0, places.flatten()).view(codes.shape)
         # A common value that the bank lacks was still seen, in training.
         coded = torch.where(codes >= FIRST_COMMON, coded.clamp_min(1), coded)
-        gaps = missing.any(1) if missing.is_cpu else slice(None)  # Picking columns would make a GPU wait.
-        blanks = torch.where(missing[gaps], counts[: self.preprocessor.numeric][gaps], self.size)
-        return torch.cat([coded, blanks, self.size.expand(1, len(rows))]).amin(0, keepdim=True)
+        blanks = torch.where(missing, counts[: self.preprocessor.numeric], self.size)
+        least = (some.amin(0, keepdim=True) for some in (coded, blanks) if len(some))
+        return reduce(torch.minimum, least, self.size)
 
     def outlier_score(self, *features: Tensor) -> Tensor:
         return ((self.size + 1) / (features[2][0] + 1)).log()
@@ -100,10 +101,17 @@ class CategoryFrequencies(Statistic):
         return (features[2][0] == 0).float() * (1 + FAR)
 
 
+def _first_codes(preprocessor: Preprocessor) -> Tensor:
+    """Return where each categorical column's codes start among the codes of them all."""
+    starts = accumulate((encoding.levels for encoding in preprocessor.category_codes), initial=0)
+    return constant(tuple(starts)[:-1], preprocessor.device)
+
+
 def _count(preprocessor: Preprocessor, missing: Tensor, codes: Tensor) -> Tensor:
     """Count each missing value and each code, and return shape (components, windows)."""
-    counts = [missing.view(torch.uint8).sum(-1, dtype=torch.int32).float()]
-    for encoding, column in zip(preprocessor.category_codes, codes, strict=True):
-        empty = counts[0].new_zeros((len(column), encoding.levels))
-        counts.append(empty.scatter_add_(1, column, empty.new_ones(()).expand(column.shape)).T)
-    return torch.cat(counts)
+    blanks = missing.view(torch.uint8).sum(-1, dtype=torch.int32).float()
+    if not len(codes):
+        return blanks
+    places = (codes + _first_codes(preprocessor)[:, None, None]).transpose(0, 1).flatten(1)
+    coded = blanks.new_zeros((len(places), sum(encoding.levels for encoding in preprocessor.category_codes)))
+    return torch.cat([blanks, coded.scatter_add(1, places, coded.new_ones(()).expand(places.shape)).T])

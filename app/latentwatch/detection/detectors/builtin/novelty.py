@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from latentwatch.compute.matmul import dense
+from latentwatch.compute.programs import is_recording
 from latentwatch.detection.detectors.base import FitContext, Statistic, StatisticGroup
 from latentwatch.detection.preprocessing import Latents, PreparedRows, Preprocessor
 from latentwatch.detection.preprocessing.rank_scores import RankedBank, broad_excess, rare_excess
@@ -39,7 +40,7 @@ class Novelty(Statistic):
 
     @cached_property
     def _ranked(self) -> RankedBank:
-        return RankedBank(self.bank)
+        return RankedBank(self.bank, terms=self.column_anchors.shape[1])
 
     @cached_property
     def _anchors(self) -> tuple["Anchors", "Anchors"]:
@@ -86,7 +87,7 @@ class Anchors:
 
     def nearest(self, points: Tensor) -> Tensor:
         """Return the squared distance from each point to its nearest anchor."""
-        if points.shape[0] <= self._step:
+        if points.shape[0] <= self._step or is_recording():  # A program never stores the whole product.
             closest = dense(points, self._doubled, self._lengths).amin(1)
         else:  # Fill the result in place, since small results between the large products would fragment the heap.
             closest = points.new_empty(len(points))

@@ -84,15 +84,26 @@ class Residuals(Statistic):
 
     @cached_property
     def _ranked(self) -> tuple[RankedBank, RankedBank]:
-        return RankedBank(self.bank_residuals), RankedBank(self.bank_distances)
+        terms = len(self.whitening)
+        return RankedBank(self.bank_residuals, terms=terms), RankedBank(self.bank_distances, terms=terms)
+
+    @cached_property
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        """Return a rotation and a triangular matrix whose product is `whitening`.
+
+        The triangular one whitens as well, and a program multiplies by it in half the time.
+        """
+        rotation, triangular = torch.linalg.qr(self.whitening.double())
+        return rotation.float(), triangular.float().contiguous()
 
     @cached_property
     def _to_residuals(self) -> Tensor:
-        """Return the rows of the precision matrix, scaled so that each residual has unit variance."""
-        return self.whitening / torch.linalg.vector_norm(self.whitening, dim=1, keepdim=True)
+        """Return the matrix that turns whitened terms into residuals of unit variance."""
+        triangular = self._factors[1]
+        return (triangular / torch.linalg.vector_norm(triangular, dim=0)).T.contiguous()
 
     def _whiten(self, rows: PreparedRows) -> Tensor:
-        return dense(self.whitening, self._terms(self.preprocessor, rows).sub_(self.mean).T)
+        return dense(self._factors[1], self._terms(self.preprocessor, rows).sub_(self.mean).T)
 
     def _features(self, rows: PreparedRows) -> tuple[Tensor, Tensor]:
         whitened = self._whiten(rows)
@@ -103,7 +114,7 @@ class Residuals(Statistic):
 
     @cached_property
     def _anchors(self) -> Anchors:
-        return Anchors(self.anchors)
+        return Anchors(self.anchors @ self._factors[0])
 
     def _distances(self, whitened: Tensor) -> Tensor:
         return torch.stack([whitened.square().sum(0), self._anchors.nearest(whitened.T)])
@@ -143,7 +154,7 @@ class Residuals(Statistic):
     @cached_property
     def _column_bases(self) -> Tensor:
         """Return, for each column, an orthonormal basis of the directions in which it can move a whitened row."""
-        bases = self.whitening.double()
+        bases = self._factors[1].T.double()
         for column in range(len(self.preprocessor.names)):
             own = torch.from_numpy(self._term_columns == column)
             bases[own] = torch.linalg.qr(bases[own].T).Q.T

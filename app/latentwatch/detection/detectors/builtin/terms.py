@@ -1,7 +1,5 @@
 """Turn rows into the terms of a regression: the numbers first, and then indicators for each categorical column."""
 
-from itertools import accumulate
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,7 +14,7 @@ _POSITIONS = (0,) * FIRST_COMMON + tuple(rank * (rank <= _MOST_INDICATORS) for r
 
 def indicator_of(codes: Tensor) -> Tensor:
     """Return the position of each code's indicator within its column. The shared indicator is at 0."""
-    return constant(_POSITIONS, codes.device).take(codes)
+    return constant(_POSITIONS, codes.device).index_select(0, codes.flatten()).view(codes.shape)
 
 
 def indicator_widths(preprocessor: Preprocessor) -> list[int]:
@@ -30,8 +28,9 @@ def indicators(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:
     They are scaled by about √2, so that two different categories are as far apart as two typical standardised numbers.
     """
     widths = indicator_widths(preprocessor)
-    starts = constant(tuple(accumulate(widths, initial=0))[:-1], preprocessor.device)
-    return rows.values.new_zeros((sum(widths), len(rows))).scatter_(0, indicator_of(rows.codes) + starts[:, None], 1.4)
+    columns = constant(tuple(column for column, width in enumerate(widths) for _ in range(width)), preprocessor.device)
+    positions = constant(tuple(position for width in widths for position in range(width)), preprocessor.device)
+    return (indicator_of(rows.codes).int().index_select(0, columns) == positions.int()[:, None]).float() * 1.4
 
 
 def score_terms(preprocessor: Preprocessor, rows: PreparedRows) -> Tensor:

@@ -47,4 +47,4 @@ class Autoencoded(God2ks):
         return self._model.encode(latents.inputs.flatten(1) / _INPUT_RANGE).nan_to_num()
 
     def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
-        return self.bank.rank(self._encode(latents).T)
+        return (self._encode(latents).T,)

@@ -46,17 +46,17 @@ class God2ks(Projected):
 
     stored_as = "God2ks"
 
-    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
-        return self.bank.rank(self.project(latents.values))
-
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
-        return self.single_group(ks_effect_size(self.bank.ks(*features).mean(0), features[0].shape[-1]))
+        return self.single_group(ks_effect_size(self.bank.ks_of_values(*features).mean(0), features[0].shape[-1]))
 
 
-class God2cvm(God2ks):
+class God2cvm(Projected):
     """Take the mean Cramér–von Mises distance to the bank over random projections."""
 
     stored_as = "God2cvm"
+
+    def row_features(self, rows: PreparedRows, latents: Latents) -> tuple[Tensor, ...]:
+        return self.bank.rank(self.project(latents.values))
 
     def window_statistics(self, *features: Tensor) -> list[StatisticGroup]:
         n, m = self.bank.size, features[0].shape[-1]
