@@ -38,28 +38,26 @@ class Traffic:
 
     def __init__(self, folder: Path, name: str) -> None:
         case = next(case for case in CASES if case.name == name)
-        model, rest = fit_model(read_part(folder, case, "reference")), read_part(folder, case, "rest")
-        self.rule, batch = LabelRule(model.estimator.baseline, "", BUDGET), batch_from(model.schema, rest)
+        self.model = model = fit_model(read_part(folder, case, "reference"))
+        self.batch = batch = batch_from(model.schema, read_part(folder, case, "rest"))
+        self.rule = LabelRule(model.estimator.baseline, "", BUDGET)
         self.task = task = self.rule.baseline.task
         self.rows = with_labels(model.records([batch], 0, 0, [None]), task.read_labels(batch.labels))
         self.losses = losses_of(task, self.rows)
+        self.rise = 0.2 * self.losses.mean() if task.kind == "regression" else 0.05
+        self.choices = self.rows["label"] if task.kind == "regression" else np.arange(len(task.classes))
 
     def draw(self, first: int, count: int, change: str, rng: np.random.Generator) -> np.ndarray:
         """Return rows whose accuracy is five points lower, or whose mean error is 20% larger, unless `change` is ""."""
-        rise = 0.2 * self.losses.mean() if self.task.kind == "regression" else 0.05
-        weights = {"harder rows": self.rows["expected"].astype(float), "more of the same errors": self.losses}.get(
-            change
-        )
-        if weights is None:
+        if change in ("harder rows", "more of the same errors"):
+            rows = self.rows[rng.choice(len(self.rows), count, p=self.chances_of_rows(change))]
+        else:
             rows = self.rows.take(rng.integers(len(self.rows), size=count))
-        else:  # A share of the rows is drawn in proportion to these weights.
-            share = rise / (np.average(self.losses, weights=weights) - self.losses.mean())
-            rows = self.rows[
-                rng.choice(len(weights), count, p=share * weights / weights.sum() + (1 - share) / len(weights))
-            ]
         if change in ("labels change at random", "labels change in a slice"):
             scope, factor = (0, 1) if change.endswith("random") else (self.slice, 4)
-            self._spoil(rows, scope, factor * rise, rng)
+            share = self.share_to_spoil(scope, factor * self.rise, rng)
+            is_hit = in_scope(rows, scope) & (rng.random(len(rows)) < share)
+            rows["label"][is_hit] = rng.choice(self.choices, is_hit.sum())
         rows["row"] = first + np.arange(count)
         rows["window"] = rows["row"] // WINDOW
         leans = rows["lean"].astype(float).reshape(-1, WINDOW)
@@ -71,23 +69,32 @@ class Traffic:
         """Return the scope of the slice that is nearest to a tenth of the rows."""
         return int(np.abs(self.rule.baseline.shares - 0.1).argmin())
 
-    def _spoil(self, rows: np.ndarray, scope: int, rise: float, rng: np.random.Generator) -> None:
-        """Give some rows of a scope a random class or another row's amount, so that its mean loss rises by `rise`."""
-        choices = self.rows["label"] if self.task.kind == "regression" else np.arange(len(self.task.classes))
+    def chances_of_rows(self, change: str) -> np.ndarray:
+        """Return each row's chance of being drawn. A share is drawn in proportion to its expected or its real loss."""
+        weights = self.rows["expected"].astype(float) if change == "harder rows" else self.losses
+        share = self.rise / (np.average(self.losses, weights=weights) - self.losses.mean())
+        return share * weights / weights.sum() + (1 - share) / len(weights)
+
+    def share_to_spoil(self, scope: int, rise: float, rng: np.random.Generator) -> float:
+        """Return the share of a scope that needs a random class, or another row's amount, to lose `rise` more."""
         spoilt = self.rows[inside := in_scope(self.rows, scope)]
-        spoilt["label"] = rng.choice(choices, len(spoilt))
+        spoilt["label"] = rng.choice(self.choices, len(spoilt))
         share = rise / (losses_of(self.task, spoilt).mean() - self.losses[inside].mean())
         assert 0 < share < 1
-        is_hit = in_scope(rows, scope) & (rng.random(len(rows)) < share)
-        rows["label"][is_hit] = rng.choice(choices, is_hit.sum())
+        return share
+
+    def are_positive(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows that have the rarest class, or a high amount."""
+        if self.task.kind == "regression":
+            return rows["label"] > np.quantile(self.rows["label"], 0.7)
+        return rows["label"] == np.bincount(self.rows["label"].astype(int)).argmin()
 
     def arrivals(self, days: Days, delays: Delays, every: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield the labels that have come, after `every` so many rows of traffic."""
-        waiting, due, first, labels = self.rows[:0], np.zeros(0), 0, self.rows["label"]
-        rare = np.bincount(labels.astype(int)).argmin() if self.task.kind != "regression" else None
+        waiting, due, first = self.rows[:0], np.zeros(0), 0
         for count, change in days:
             rows = self.draw(first, count * DAY, change, rng)
-            high = rows["label"] > np.quantile(labels, 0.7) if rare is None else rows["label"] == rare
+            high = self.are_positive(rows)
             waiting, due = np.concatenate([waiting, rows]), np.concatenate([due, rows["row"] + DAY * delays(high, rng)])
             order = np.argsort(due, kind="stable")[: np.isfinite(due).sum()]
             ends = np.searchsorted(due[order], first + np.arange(every, len(rows) + 1, every))

@@ -1,5 +1,7 @@
 """The rule for measured quality, on labels that are late, selected, corrected or missing."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 import pytest
@@ -91,6 +93,30 @@ def test_a_drop_is_found_from_positives_alone_and_says_that_they_are_not_typical
 
     assert "not typical of the traffic" in opened.summary
     assert "not typical" in opened.performance["accuracy"].note
+
+
+def test_a_drop_is_found_soon_among_older_labels_that_come_out_of_order(rule, healthy):
+    rows = flipped(healthy[:60_000], 0.3, 30_000, 40_000)
+    delays = np.random.default_rng(0).exponential(20_000, len(rows))
+    rows = arriving(rows, delays, delays)
+    # Until 400 labels have come from after the change, four in five of those that arrive are still older.
+    _, changes = run(rule, rows[: np.flatnonzero(rows["row"] >= 30_000)[400]], 64)
+
+    assert [one.is_open for one in changes] == [True]
+    assert changes[0].began_window >= 29_000 // WINDOW
+
+
+@pytest.mark.parametrize("kept", [(0, 1), (0,), (1,)])
+def test_the_ratios_for_random_labels_have_a_mean_of_one_in_other_traffic_and_for_either_class(model, rule, kept):
+    rows, baseline = labelled(model, loans(30_000, seed=4, spread=0.6)), rule.baseline
+    positive = np.where(rows["decision"] == 1, 1 - rows["expected"], rows["expected"])
+    rows["label"] = np.random.default_rng(0).random(len(rows)) < positive
+    rows, groups = rows[np.isin(rows["label"], kept)], len(baseline.noise.weights)
+    exact = replace(baseline.noise, offsets=np.zeros(groups), errors=np.zeros(groups), weights=np.ones(groups))
+    ratios = np.exp(exact.evidence(baseline.statistics, rows, np.full(len(rows), len(kept) == 2), np.array(15.0)))
+
+    assert ratios.mean() == pytest.approx(1, abs=4 * ratios.std() / len(ratios) ** 0.5)
+    assert ratios.std() > 0.01
 
 
 def test_a_change_in_the_mix_of_labels_is_found_from_a_random_tenth_of_them(rule, healthy):

@@ -6,12 +6,13 @@ with the reference's rows that have a similar label. That alone would hide a rea
 statistic is first corrected by the row's `lean`. Selection moves the mean lean, and a change of the traffic does not.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from latentwatch.alarms.performance.margins import FEWEST_IN_A_GROUP, MOST_NATS_OF_A_ROW, allowance, inflation
+from latentwatch.alarms.performance.noise import LabelNoise
 from latentwatch.alarms.performance.records import in_scope
 from latentwatch.alarms.performance.statistics import (
     EXPECTED,
@@ -24,21 +25,19 @@ from latentwatch.alarms.performance.statistics import (
 from latentwatch.data.task import Task
 
 BLOCK = 64
+REVIEW_BLOCKS = 4  # After so many blocks, the latest labels are weighed again in the order of their rows.
 
 # These were chosen by hand. The sums are tuned to these drops, and find larger ones sooner.
 _ACCURACY_DROP, _LEAST_ACCURACY_DROP, _ERROR_RISE, AREA_DROP = 0.05, 0.01, 0.2, 0.05
 _LARGEST_SLICE_FACTOR = 4.0  # A small slice is tuned to a drop that is up to this many times larger.
-# These shares of the budget go to all rows and to the slices. The rest is left to incidents about the data.
-_OVERALL_BUDGET, _SLICE_BUDGET = 0.08, 0.02
-_FEWEST_IN_A_GROUP = 10  # A row is not weighed if the reference has fewer rows like it.
-_MOST_NATS_OF_A_ROW = 3.0
-_MOST_ERRORS = 2.5  # The allowance for the reference's own error is at most this many standard errors.
+# These shares of the budget go to the loss of all rows, to their other sums, to the slices and to the reviews. The
+# loss gains evidence most slowly, so it has most. The rest of the budget is left to incidents about the data.
+_LOSS_BUDGET, _OVERALL_BUDGET, _SLICE_BUDGET, _REVIEW_BUDGET = 0.045, 0.03, 0.02, 0.005
 # Among many small slices, one is lucky in the reference, and its few errors also understate its standard error.
 # This factor was set by trial with benchmarks/labels.py.
 _SLICE_ERROR_FACTOR = 1.5
 # The correction by the lean adds at most this many times a statistic's own noise. One lean says little of many classes.
 _STEEPEST = {"binary": 2.0, "regression": 0.5, "multiclass": 0.0}
-_RUN = 512  # In a reference in time order, the statistics' wandering is measured over runs of this many rows.
 _OVERSHOOT = 1.166  # This is Siegmund's (1985) correction for a sum that moves in steps of one standard deviation.
 
 
@@ -47,6 +46,7 @@ class Baseline:
     """Describe the statistics of a healthy model, in all rows (scope 0) and in each slice.
 
     The tables have shape (scopes, groups of labels + 1, statistics). Their last group is for complete blocks.
+    Each scope has a sum for each statistic, and a last one for `noise`, which only scope 0 uses.
 
     Attributes:
         statistics: The statistics.
@@ -60,6 +60,7 @@ class Baseline:
         tilts: The factor that turns a rise into evidence, or 0 if the reference has too few such rows.
         spreads: The standard deviation of one row, widened if neighbouring rows are alike, by scope and statistic.
         losses: The mean loss, by scope and group. The last group is all rows.
+        noise: The random labels that a classifier's labels are compared with.
     """
 
     statistics: RowStatistics
@@ -73,6 +74,7 @@ class Baseline:
     tilts: np.ndarray
     spreads: np.ndarray
     losses: np.ndarray
+    noise: LabelNoise | None
 
     @property
     def task(self) -> Task:
@@ -100,50 +102,71 @@ class Baseline:
             samples = [*(corrected[some] for some in members[:-1]), plain[own]]
             means[scope] = [values.sum(0) / max(1, len(values)) for values in samples]
             residuals = corrected[own] - means[scope, groups[own]], plain[own] - means[scope, -1]
-            inflations = [_inflation(one, own, len(rows)) if ordered else np.ones(STATISTICS) for one in residuals]
+            inflations = [inflation(one, own, len(rows)) if ordered else np.ones(STATISTICS) for one in residuals]
             spreads[scope] = plain[own].std(0) * np.sqrt(inflations[1])
             for group, values in enumerate(samples):
-                if len(values) >= _FEWEST_IN_A_GROUP:
+                if len(values) >= FEWEST_IN_A_GROUP:
                     # One more row with the worst value stands for the bad rows that a small sample lacks.
                     values = np.vstack([values, highest[group == count]]) - means[scope, group]
                     errors[scope, group] = np.sqrt(values.var(0) * inflations[group == count] / len(values))
                     tilts[scope, group] = list(map(_tilt, values.T, shifts[scope])) / inflations[group == count]
         errors[1:] *= _SLICE_ERROR_FACTOR
-        return cls(statistics, slices, window, shares, shifts, slopes, means, errors, tilts, spreads, losses)
+        noise = None if task.kind == "regression" else LabelNoise.fit(statistics, rows, shifts[0, LOSS], ordered)
+        return cls(statistics, slices, window, shares, shifts, slopes, means, errors, tilts, spreads, losses, noise)
 
     def thresholds(self, windows: float) -> np.ndarray:
-        """Return the threshold of each sum, by scope and statistic, for one false alarm in that many windows.
+        """Return the threshold of each sum, in each scope, for one false alarm in that many windows.
 
         A sum that leaves zero reaches h with a chance of at most e^−h (Lundberg's inequality), and it leaves zero
         about as often as it loses one nat.
         """
-        used = self.shifts > 0
+        noise = np.zeros(len(self.shares))
+        noise[0] = self.noise.weights[-1] * self.noise.shifts[-1] if self.noise else 0
+        used = np.column_stack([self.shifts, noise]) > 0
         budgets = np.full(used.shape, _SLICE_BUDGET / max(1, used[1:].sum()))
-        budgets[0] = _OVERALL_BUDGET / used[0].sum()
-        losing = (self.tilts[:, -1] * self.shifts / 2 * self.shares[:, None] * BLOCK).clip(1e-3, 1)
+        budgets[0], budgets[0, LOSS] = _OVERALL_BUDGET / max(1, used[0].sum() - 1), _LOSS_BUDGET
+        rises = np.column_stack([self.tilts[:, -1] * self.shifts, noise])
+        losing = (rises / 2 * self.shares[:, None] * BLOCK).clip(1e-3, 1)
         nats = np.log(windows * self.window / BLOCK * losing / budgets) - _OVERSHOOT * np.sqrt(2 * losing).clip(max=1)
-        return np.where(used, nats.clip(min=_MOST_NATS_OF_A_ROW), np.inf)
+        return np.where(used, nats.clip(min=MOST_NATS_OF_A_ROW), np.inf)
+
+    def review_thresholds(self, windows: float) -> np.ndarray:
+        """Return the thresholds of a review, which has only scope 0.
+
+        In one review, a sum that runs back from the newest row reaches h with a chance of at most e^−h (Ville's
+        inequality).
+        """
+        used, reviews = np.isfinite(self.thresholds(windows)[:1]), windows * self.window / (BLOCK * REVIEW_BLOCKS)
+        return np.where(used, max(np.log(reviews * used.sum() / _REVIEW_BUDGET), MOST_NATS_OF_A_ROW), np.inf)
 
     def evidence(self, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """Return the evidence for a drop, in nats, with shape (blocks, scopes, statistics). Blocks must be whole."""
-        blocks, (scopes, groups, _) = len(rows) // BLOCK, self.means.shape
+        """Return the evidence for a drop, in nats, with shape (blocks, scopes, sums).
+
+        Blocks must be whole. `thresholds` has either every scope or only scope 0, and so has the result.
+        """
+        blocks, scopes, groups = len(rows) // BLOCK, len(thresholds), self.means.shape[1]
+        means, errors, tilts, shifts = (one[:scopes] for one in (self.means, self.errors, self.tilts, self.shifts))
         is_complete = np.repeat(np.ptp(rows["row"].reshape(blocks, BLOCK), axis=1) < BLOCK, BLOCK)
         values = self.statistics(rows) - np.where(is_complete, 0, rows["lean"])[:, None] * self.slopes
         group = np.where(is_complete, groups - 1, self.statistics.groups_of(rows))
         # Each row counts once in scope 0, and once in each of its slices.
-        sliced, columns = np.nonzero(rows["slices"])
+        sliced, columns = np.nonzero(rows["slices"] if scopes > 1 else rows["slices"][:0])
         row = np.concatenate([np.arange(len(rows)), sliced])
         scope = np.concatenate([np.zeros(len(rows), np.int64), rows["slices"][sliced, columns]])
         cell, size = ((row // BLOCK) * scopes + scope) * groups + group[row], blocks * scopes * groups
-        weighed = self.tilts > 0
+        weighed = tilts > 0
         counts = np.bincount(cell, minlength=size).reshape(blocks, scopes, groups, 1) * weighed
         sums = np.stack([np.bincount(cell, one[row], size) for one in values.T], -1).reshape(counts.shape)
-        total, shifts = counts.sum(2), np.where(self.shifts > 0, self.shifts, 1)
-        tilt = total / (counts / np.where(weighed, self.tilts, 1)).sum(2).clip(1e-300)
-        error = np.sqrt(np.square(counts * self.errors).sum(2)) / total.clip(1)
-        # With this allowance, the rate of false alarms is right on average over the reference's own error.
-        allowance = error * (np.nan_to_num(thresholds, posinf=0) * error / shifts).clip(max=_MOST_ERRORS)
-        return tilt * ((sums * weighed - counts * self.means).sum(2) - total * (allowance + shifts / 2))
+        total, shifts = counts.sum(2), np.where(shifts > 0, shifts, 1)
+        tilt = total / (counts / np.where(weighed, tilts, 1)).sum(2).clip(1e-300)
+        error = np.sqrt(np.square(counts * errors).sum(2)) / total.clip(1)
+        margin = allowance(error, shifts, thresholds[:, :STATISTICS]) + shifts / 2
+        nats = np.zeros((blocks, *thresholds.shape))
+        nats[..., :STATISTICS] = tilt * ((sums * weighed - counts * means).sum(2) - total * margin)
+        if self.noise:
+            of_rows = self.noise.evidence(self.statistics, rows, is_complete, thresholds[0, -1])
+            nats[:, 0, -1] = of_rows.reshape(blocks, BLOCK).sum(1)
+        return nats
 
 
 def _shifts(statistics: RowStatistics, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -166,21 +189,13 @@ def _slopes(values: np.ndarray, leans: np.ndarray, groups: np.ndarray, limit: fl
     return (means @ values / (means @ means)).clip(-steepest, steepest)
 
 
-def _inflation(residuals: np.ndarray, positions: np.ndarray, rows: int) -> np.ndarray:
-    """Return how much more the sums of runs vary than those of independent rows, with a margin for the few runs."""
-    runs = max(8, rows // _RUN)
-    sums = np.array([np.bincount(positions * runs // rows, one, runs) for one in residuals.T])
-    ratios = np.square(sums).sum(1) / np.square(residuals).sum(0).clip(1e-300) * runs / (runs - 1)
-    return (ratios * (1 + math.sqrt(2 / runs))).clip(1)
-
-
 def _tilt(centred: np.ndarray, shift: float) -> float:
     """Return the largest t for which exp(t × (value − shift / 2)) has a mean of at most 1. It allows for skew."""
     if not shift:
         return 0.0
     counts, edges = np.histogram(centred / shift, 256, (min(0, centred.min() / shift), max(1, centred.max() / shift)))
     steps = np.histogram(centred / shift, edges, weights=centred / shift)[0] / counts.clip(1) - 0.5
-    low, high = 0.0, _MOST_NATS_OF_A_ROW / edges[-1]
+    low, high = 0.0, MOST_NATS_OF_A_ROW / edges[-1]
     for _ in range(24):
         middle = (low + high) / 2
         low, high = (middle, high) if counts @ np.expm1(middle * steps) <= 0 else (low, middle)

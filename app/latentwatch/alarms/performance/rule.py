@@ -2,15 +2,21 @@
 
 Each statistic of each scope has a cumulative sum (Page, 1954) over the labels, in the order of their arrival. When a
 sum reaches its threshold, the drop is measured on the rows since the sum left zero. A sure drop opens an incident.
+
+Where labels come out of order, those from after a change are mixed with older ones. So a *review* sorts the latest
+labels by their rows, and adds up their evidence from the newest row back.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from latentwatch.alarms.performance.baseline import BLOCK, Baseline
+from latentwatch.alarms.performance.baseline import BLOCK, REVIEW_BLOCKS, Baseline
 from latentwatch.alarms.performance.drops import Drop, locate, measure_drop, summarise
 from latentwatch.alarms.performance.measure import measured_quality
 from latentwatch.alarms.performance.state import KEPT_ROWS, OpenDrop, PerformanceState
@@ -22,6 +28,7 @@ Moment = tuple[int, float | None]  # This is a window's number, and a time in Un
 # These were chosen by hand.
 _MOST_SLICES_OPEN = 4
 _RECOVERY_ROWS = 1024  # An incident does not resolve while this many of the latest labels show a material drop.
+_STILL_FOUND = 0.5  # Nor does it resolve while a review finds a material drop, with this share of its threshold.
 _BLOCKS_AT_ONCE = 128  # This bounds the memory.
 
 
@@ -83,13 +90,22 @@ def end_performance(state: PerformanceState, now: Moment, ending: Ending) -> Per
     return PerformanceUpdate(PerformanceState(opened=state.opened), ended)
 
 
+class _Signal(NamedTuple):
+    """Hold a sum that is high enough, with the rows that raised it."""
+
+    scope: int
+    statistic: int
+    nats: float
+    rows: np.ndarray
+
+
 class _Run:
     """Hold a working copy of the state during one update."""
 
     def __init__(self, state: PerformanceState, rule: LabelRule, now: Moment | None) -> None:
         self.rule, self.baseline, self.now = rule, rule.baseline, now
         self.thresholds = self.baseline.thresholds(rule.windows)
-        self.rows, self.open, self.opened = state.rows, list(state.open), state.opened
+        self.rows, self.blocks, self.open, self.opened = state.rows, state.blocks, list(state.open), state.opened
         shape, size = self.thresholds.shape, self.thresholds.size
         self.sums = np.frombuffer(state.sums or bytes(8 * size), "<f8").reshape(shape).copy()
         self.starts = np.frombuffer(state.starts or bytes(8 * size), "<i8").reshape(shape).copy()
@@ -101,6 +117,7 @@ class _Run:
         return PerformanceState(
             version=self.baseline.task.version,
             opened=self.opened,
+            blocks=self.blocks,
             labelled=self.rows[first:].tobytes(),
             sums=self.sums.astype("<f8").tobytes(),
             starts=(self.starts - first).clip(0).astype("<i8").tobytes(),
@@ -129,9 +146,12 @@ class _Run:
         for first in range(done, len(whole), BLOCK * _BLOCKS_AT_ONCE):
             some = whole[first : first + BLOCK * _BLOCKS_AT_ONCE]
             for block, evidence in enumerate(self.baseline.evidence(some, self.thresholds), 1):
-                self._accumulate(evidence, first + block * BLOCK)
+                self._accumulate(evidence, end := first + block * BLOCK)
+                self.blocks += 1
                 if self.open or (self.sums >= self.thresholds).any():
-                    self._decide(first + block * BLOCK)
+                    self._decide(end)
+                if self.blocks % REVIEW_BLOCKS == 0 and all(one.scope for one in self.open):
+                    self._open_first(self._review(end), end)
 
     def _accumulate(self, evidence: np.ndarray, end: int) -> None:
         """Add the block that ends at `end`. A sum stops at its threshold, so that recovery is seen soon."""
@@ -142,23 +162,47 @@ class _Run:
         """Resolve and open incidents, on the rows before `end`."""
         latest = self.rows[max(0, end - _RECOVERY_ROWS) : end]
         for one in [one for one in self.open if self.sums[one.scope, one.statistic] == 0]:
-            if not measure_drop(self.baseline, latest, one.scope, one.statistic).is_material:
+            # While a review still finds the drop, it would open the incident again.
+            samples = chain([latest], (signal.rows for signal in self._review(end, _STILL_FOUND)))
+            if not any(measure_drop(self.baseline, rows, one.scope, one.statistic).is_material for rows in samples):
                 self.open.remove(one)
                 self.changes.append(_resolved(one.incident, self._moment(end), "recovered"))
                 self.sums[:], self.starts[:] = self.sums * self._are_open(), end
+        signals = (
+            _Signal(own[0], own[1], float(self.sums[own]), self.rows[max(self.starts[own], end - KEPT_ROWS) : end])
+            for own in map(tuple, np.argwhere(self.sums >= self.thresholds).tolist())
+        )
+        self._open_first(signals, end)
+
+    def _review(self, end: int, share: float = 1.0) -> Iterator[_Signal]:
+        """Yield the sums that reach a share of their threshold, if the rows before `end` are put in order."""
+        rows = self.rows[max(0, end - KEPT_ROWS) : end]
+        if (np.diff(rows["row"]) >= 0).all():
+            return
+        rows = rows.take(np.argsort(rows["row"], kind="stable"))
+        sums = self.baseline.evidence(rows, self._review_thresholds)[::-1, 0].cumsum(0)
+        for statistic in np.flatnonzero(sums.max(0) >= share * self._review_thresholds[0]).tolist():
+            blocks = sums[:, statistic].argmax() + 1
+            yield _Signal(0, statistic, float(self._review_thresholds[0, statistic]), rows[-blocks * BLOCK :])
+
+    @cached_property
+    def _review_thresholds(self) -> np.ndarray:
+        return self.baseline.review_thresholds(self.rule.windows)
+
+    def _open_first(self, signals: Iterable[_Signal], end: int) -> None:
+        """Open an incident for the first signal whose rows show a sure drop that no open incident explains."""
         explained = [one.scope for one in self.open]
         if 0 in explained:
             return
-        for scope, statistic in np.argwhere(self.sums >= self.thresholds).tolist():
+        for scope, statistic, nats, rows in signals:
             if scope in explained or (scope and len(explained) >= _MOST_SLICES_OPEN):
                 continue
-            rows = self.rows[max(self.starts[scope, statistic], end - KEPT_ROWS) : end]
             if (drop := measure_drop(self.baseline, rows, scope, statistic, explained)).is_sure:
                 confined = locate(self.baseline, rows, explained) if len(explained) < _MOST_SLICES_OPEN else None
                 if scope and not confined:  # The slice was only the first to show a wider drop.
                     drop = measure_drop(self.baseline, rows, 0, LOSS, explained)
                 if confined or drop.is_sure:
-                    return self._open(confined or drop, float(self.sums[scope, statistic]), end)
+                    return self._open(confined or drop, nats, end)
 
     def _are_open(self) -> np.ndarray:
         """Mark the sums that open incidents follow."""

@@ -23,6 +23,7 @@ class PerformanceState(Struct, frozen=True, kw_only=True):
     Attributes:
         version: The `Task.version` that the rest belongs to.
         opened: The number of incidents so far, which makes their ids.
+        blocks: The number of blocks of labels that have been weighed, which times the reviews.
         labelled: The bytes of the latest labelled rows, in the order of their arrival.
         sums: The bytes of each scope's and statistic's cumulative sum.
         starts: The bytes of the position among the labelled rows at which each sum last left zero.
@@ -31,6 +32,7 @@ class PerformanceState(Struct, frozen=True, kw_only=True):
 
     version: str = ""
     opened: int = 0
+    blocks: int = 0
     labelled: bytes = b""
     sums: bytes = b""
     starts: bytes = b""
