@@ -113,11 +113,14 @@ class WorkQueue:
     def __init__(self, store: Store, name: str, config: QueueConfig) -> None:
         self._store, self.name, self._config = store, name, config
         self._retention = config.keep_rows, config.keep_rows * _KEPT_BYTES_PER_ROW, _ms(config.keep_for)
+        # This is the alarm state that was last sent to Redis, which stores its random id if it stores the state.
+        self._sent: tuple[str, AlarmState] = "", AlarmState()
 
     async def claim(self, most: int) -> Lease | None:
         """Lease up to `most` windows. A range whose lease has expired comes first, and keeps its size."""
         limits = most, _BATCH_BYTES, _ms(self._config.lease), _MOST_CLAIMS, _TRIES_BEFORE_PARKING - 1, _FEW_BYTES
-        if not (reply := await self._store.run("claim", self.name, "state windows claims verdicts rows", *limits)):
+        keys, (rule_id, known) = "state windows claims verdicts rows", self._sent
+        if not (reply := await self._store.run("claim", self.name, keys, *limits, rule_id)):
             return None
         claim = by_name(reply)
         entries = [by_name(fields) for _, fields in claim["windows"]]
@@ -127,6 +130,7 @@ class WorkQueue:
         is_new_reference = reference != claim["alarm_reference"]
         if is_placeholder(reference.decode()) or not (entries or is_new_reference):
             return None
+        state = claim["alarm"] and (known if claim["is_known"] else decode_alarm(claim["alarm"], claim["rule_state"]))
         windows = [
             ClosedWindow(
                 number=number,
@@ -145,7 +149,7 @@ class WorkQueue:
             reference=reference.decode(),
             is_new_reference=is_new_reference,
             learned_rows=claim["learned_rows"],
-            state=claim["alarm"] and decode_alarm(claim["alarm"], claim["rule_state"]),
+            state=state,
             has_performance_incident=bool(claim["has_performance_incident"]),
             verdicts=claim["verdicts"] and decode_verdicts(claim["verdicts"]),
             tries=claim["tries"],
@@ -207,7 +211,8 @@ class WorkQueue:
         limits = *self._retention, monitor.HISTORY_WINDOWS, monitor.HISTORY_INCIDENTS, EVENTS_KEPT
         arguments: list[Any] = [*seen, *encode_alarm(alarm_run.state), latest, parked, *limits, opened, len(documents)]
         task, is_sample, chunks = predictions or ("", False, ())
-        arguments += task, int(is_sample), len(chunks), unjudged, *map(encode, documents)
+        self._sent = uuid.uuid4().hex, alarm_run.state
+        arguments += task, int(is_sample), len(chunks), unjudged, self._sent[0], *map(encode, documents)
         arguments += *(part for chunk in chunks for part in chunk), *incident_arguments(self.name, alarm_run.changes)
         keys = f"state rows windows history incidents events claims verdicts prediction_queue {monitor.STAGED_KEYS}"
         return bool(await self._store.run("commit", self.name, keys, *arguments))

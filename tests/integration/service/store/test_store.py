@@ -185,6 +185,25 @@ def test_few_rows_come_with_their_lease_and_many_are_read_apart(run):
     run(scenario)
 
 
+def test_a_scorer_reuses_its_alarm_state_only_while_redis_has_that_one(run):
+    async def scenario(rig):
+        other = WorkQueue(rig.store, rig.kept.name, rig.policy)
+        await rig.send(16)
+        first = await rig.queue.claim(1)
+        assert await rig.queue.commit(first, own := alarm_run_of(first, evidence=1))
+        second = await rig.queue.claim(1)
+        assert second.state is own.state
+
+        await rig.queue.release(second)
+        taken = await other.claim(1)
+        assert taken.state == own.state
+        assert await other.commit(taken, theirs := alarm_run_of(taken, evidence=0.5))
+        assert not await rig.queue.commit(second, refused := alarm_run_of(second))
+        assert (await rig.queue.claim(1)).state == theirs.state != refused.state
+
+    run(scenario)
+
+
 def test_scorers_share_one_monitor_and_commit_in_order(run):
     async def scenario(rig):
         await rig.send(16)

@@ -1,9 +1,9 @@
 -- Lease a range of unscored windows to a scorer. They stay in place until `commit`, so its death loses nothing.
 -- Claims, and verdicts that wait for earlier ones, are stored under the number of their first window.
 -- Returns names and values in turn (see `reply`), with no windows if all are scored. Returns nothing if the monitor is
--- gone, or if other scorers hold all its unscored windows.
+-- gone, or if other scorers hold all its unscored windows. The rule's state is left out if the scorer has it already.
 local _, windows_key, claims_key, verdicts_key, rows_key = unpack(KEYS)
-local most_windows, most_bytes, lease_ms, most_claims, split_after, few_bytes = unpack(ARGV)
+local most_windows, most_bytes, lease_ms, most_claims, split_after, few_bytes, known_rule_id = unpack(ARGV)
 local state, now = read_state(), now_ms()
 if not state.reference then return false end
 
@@ -16,12 +16,13 @@ end
 
 local function reply(first, windows, tries)
   local is_next = first == state.scored -- Only the claim that commits next needs the alarm state.
+  local is_known = known_rule_id ~= '' and redis.call('HGET', STATE, 'rule_id') == known_rule_id
   return {
     'first', first, 'windows', windows, 'tries', tries, 'fence', state.fence, 'epoch', state.epoch, 'now_ms', now,
     'served', state.reference, 'alarm_reference', state.alarm_reference,
     'learned_rows', read_json('learned_rows') or 0,
     'alarm', is_next and (redis.call('HGET', STATE, 'alarm') or '{}'),
-    'rule_state', is_next and redis.call('HGET', STATE, 'rule_state'),
+    'is_known', is_known and 1, 'rule_state', is_next and not is_known and redis.call('HGET', STATE, 'rule_state'),
     'has_performance_incident', is_next and redis.call('HEXISTS', STATE, 'performance_incidents'),
     'verdicts', redis.call('HGET', verdicts_key, int_string(first)),
     'chunks', few_chunks(windows),

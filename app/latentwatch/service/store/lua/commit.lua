@@ -6,7 +6,7 @@ local _, rows_key, windows_key, history_key, incidents_key, events_key, claims_k
   predictions_key = unpack(KEYS)
 local epoch, first, fence, reference, alarm, rule_state, latest_judged, parked, keep_rows, keep_bytes, keep_ms,
   verdicts_kept, incidents_kept, events_kept, incidents_opened, verdict_count, task, is_sample,
-  chunk_count, unjudged = unpack(ARGV, 1, 20)
+  chunk_count, unjudged, rule_id = unpack(ARGV, 1, 21)
 local MOST_PREDICTION_BYTES = 64 * 1024 * 1024 -- Chosen by hand. Only a join that keeps failing lets so many wait.
 local state, count, claim = read_state(), tonumber(verdict_count), read_json(first, claims_key)
 local stored_fence = count == 0 and state.fence or claim and claim.fence
@@ -20,9 +20,9 @@ elseif claim then -- End the claim, because its holder's alarm state is out of d
   claim.fence, claim.ends_ms = 0, 0
   redis.call('HSET', claims_key, first, cjson.encode(claim))
 end
-local first_chunk = 21 + count
+local first_chunk = 22 + count
 local first_incident = first_chunk + 2 * chunk_count
-for i = 21, first_chunk - 1 do redis.call('LPUSH', history_key, ARGV[i]) end
+for i = 22, first_chunk - 1 do redis.call('LPUSH', history_key, ARGV[i]) end
 redis.call('LTRIM', history_key, 0, verdicts_kept - 1)
 for i = first_chunk, first_incident - 1, 2 do
   if (tonumber(redis.call('HGET', STATE, 'prediction_bytes')) or 0) >= MOST_PREDICTION_BYTES then break end
@@ -42,7 +42,7 @@ if count > 0 then
 end
 state.fence = state.fence + 1
 save(state, 'scored', 'scored_rows', 'scored_bytes', 'fence')
-set_fields('alarm', alarm, 'rule_state', rule_state, 'alarm_reference', reference)
+set_fields('alarm', alarm, 'rule_state', rule_state, 'rule_id', rule_id, 'alarm_reference', reference)
 if state.alarm_reference ~= reference then redis.call('HDEL', STATE, 'latest', 'last_parked') end
 if latest_judged ~= '' then set_fields('latest', latest_judged) end
 if unjudged ~= '0' then redis.call('HINCRBY', STATE, 'unjudged', unjudged) end
