@@ -1,5 +1,7 @@
 """Sort a bank of values once, so that each later sample costs only look-ups."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,8 +33,9 @@ class SortedBank:
 
     def ks(self, below: Tensor, upto: Tensor) -> Tensor:
         """Return the exact two-sample KS distance of each sample, from its ranks along the last axis."""
-        ks_gaps = DrawnRows.ks_gaps if isinstance(below, DrawnRows) else self._kernels.ks_gaps
-        return ks_gaps(below, upto, self.size).double() / (self.size * below.shape[-1])
+        kernels: Any = DrawnRows if isinstance(below, DrawnRows) else self._kernels
+        gaps: Tensor = kernels.ks_gaps(below, upto, self.size)
+        return gaps.double() / (self.size * below.shape[-1])
 
     def ks_of_values(self, values: Tensor) -> Tensor:
         """Return the same from the values themselves, with shape (series, samples, m). A CPU ranks few of them."""

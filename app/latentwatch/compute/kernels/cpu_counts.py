@@ -60,9 +60,9 @@ def _order_by_sum(low: np.ndarray, high: np.ndarray, starts: np.ndarray, order: 
     for total in range(1, len(starts)):
         starts[total] += starts[total - 1]
     for row in range(len(low)):
-        total = np.uint32(low[row] + high[row])
-        order[starts[total]] = row
-        starts[total] += 1
+        own = np.uint32(low[row] + high[row])
+        order[starts[own]] = row
+        starts[own] += 1
 
 
 @compiled

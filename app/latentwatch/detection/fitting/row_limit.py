@@ -57,10 +57,10 @@ def limit_rows(items: Dataset, options: FitOptions) -> LimitedRows:
 
 def _extreme_rows(batch: Batch) -> list[int]:
     """Return the rows of each column's smallest and largest value, and of its first missing one."""
-    rows = []
+    rows: list[int] = []
     for column in batch.numbers.T:
         known = np.isfinite(column)
-        rows += [np.where(known, column, np.inf).argmin(), np.where(known, column, -np.inf).argmax()]
+        rows += [int(np.where(known, column, np.inf).argmin()), int(np.where(known, column, -np.inf).argmax())]
         rows += np.flatnonzero(~known)[:1].tolist()
     for cells in batch.categories.T:
         rows += np.flatnonzero(np.equal(cells, None))[:1].tolist()  # type: ignore[call-overload]
