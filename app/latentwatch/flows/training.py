@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from latentwatch.compute.programs import is_recording
 from latentwatch.core.errors import BadInput, option
 
 Progress = Callable[[float], None]  # It is called with the share of the work that is done.
@@ -98,6 +99,8 @@ def hold_out(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def in_chunks(rows: Tensor) -> tuple[Tensor, ...]:
     """Split rows into chunks for which a network's hidden layers fit in the CPU's cache or the GPU's memory."""
+    if is_recording():  # A program multiplies a few columns at a time anyway.
+        return (rows,)
     most = max(256, (_CHUNK_CELLS if rows.is_cpu else 64 * _CHUNK_CELLS) // max(64, math.prod(rows.shape[1:])))
     return rows.tensor_split(max(1, -(-len(rows) // most)))  # Equal chunks: batch norm fails on a single row.
 

@@ -44,6 +44,15 @@ def test_tuned_kernels_equal_their_definitions(device, seed, width, n, m, kind):
     assert_equal_to_definitions(kernels, device, np.random.default_rng(seed), kind, width, n, m)
 
 
+@pytest.mark.parametrize("steps", [0.5, 30, 300])
+def test_a_rounded_bank_ranks_every_value_as_numpy_does(steps):
+    rng = np.random.default_rng(0)
+    bank = np.sort(np.round(rng.standard_normal((3, 5000)) * [[0], [0.2], [1]] * steps) / steps)
+    values = np.hstack([bank[:, ::7], rng.standard_cauchy((3, 500)), np.tile([np.inf, -np.inf], (3, 1))])
+    for ranks, side in zip(cpu.Ranker(torch.tensor(bank))(torch.tensor(values)), ("left", "right"), strict=True):
+        assert ranks.tolist() == [np.searchsorted(*pair, side).tolist() for pair in zip(bank, values, strict=True)]
+
+
 @given(
     seeds,
     st.sampled_from([1, 7, 1000, 20_000]),

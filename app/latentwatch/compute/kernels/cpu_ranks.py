@@ -16,30 +16,40 @@ from latentwatch.compute.programs import fill
 # These sizes were chosen by hand to suit vector registers and caches. They affect only the speed.
 _SCAN = 16  # The bank values that are compared at once after a table look-up. They fill one 512-bit vector.
 _PER_CELL = 3  # The mean number of bank values in a cell. Even a dense cell then usually fits one scan.
+_BLOCK = 32  # The values that are ranked between two rounds of prefetching.
 _COARSE_CELLS = 512  # A coarse table has at most about this many cells.
 _SORT_TILE = 1 << 16  # The values that are sorted at once, so that the sorted copies stay in the cache.
 
 
 class Ranker:
-    """A sorted bank, with a table of equal-width cells for each series that says where in the bank to search."""
+    """A sorted bank, with a table of equal-width cells for each series that says where in the bank to search.
+
+    If most values are tied, as rounded ones are, only the distinct ones are searched. They stay in the cache.
+    """
 
     def __init__(self, ordered: Tensor) -> None:
-        n = ordered.shape[1]
-        padded = np.pad(ordered.numpy(), ((0, 0), (0, _SCAN)), constant_values=np.nan)
+        values, self._size = ordered.numpy(), ordered.shape[1]
         # The outer cells take the tails, so that one outlier cannot stretch the grid.
-        origin = padded[:, n // 500].astype(np.float64)
-        extent, cells = padded[:, n - 1 - n // 500] - origin, n // _PER_CELL + 1
-        density = cells / np.where(extent > 1e-290, extent, 1.0)
+        origin, end = (values[:, place].astype(np.float64) for place in (self._size // 500, -1 - self._size // 500))
+        self._counts = np.empty((len(values), 0), np.int32)
+        if 2 * (most := 1 + (values[:, 1:] != values[:, :-1]).sum(1).max(initial=0)) <= self._size:
+            values, self._counts = _distinct(values, most)
+        padded = np.pad(values, ((0, 0), (0, _SCAN)), constant_values=np.nan)
+        cells = values.shape[1] // _PER_CELL + 1
+        density = cells / np.where(end - origin > 1e-290, end - origin, 1.0)
         self._tables = padded, origin, density, _cell_starts(padded, origin, density, cells)
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return how many bank values are below each value, and how many are not above it."""
         ranks = [torch.empty(values.shape, dtype=torch.int32) for _ in range(2)]
-        below, upto = fill(partial(_rank, *self._tables), [values.contiguous()], ranks)
+        below, upto = fill(partial(_rank, *self._tables, self._counts), [values.contiguous()], ranks)
         return below, upto
 
     def ks_gaps(self, values: Tensor) -> Tensor:
         """Return `ks_gaps` of the ranks of values with shape (series, samples, m), without ranking most of them."""
+        if self._counts.size:
+            below, upto = (ranks.view(values.shape) for ranks in self(values.flatten(1)))
+            return ks_gaps(below, upto, self._size)
         return fill(self._ks_gaps, [values.contiguous()], [torch.empty(values.shape[:2], dtype=torch.int64)])[0]
 
     def _ks_gaps(self, values: np.ndarray, gaps: np.ndarray) -> None:
@@ -53,6 +63,20 @@ class Ranker:
         starts = self._tables[3]
         shift = (starts.shape[1] // _COARSE_CELLS).bit_length()
         return np.column_stack([starts[:, :: 1 << shift], starts[:, -1]]).astype(np.int32), shift
+
+
+@compiled
+def _distinct(ordered: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each series' distinct values, padded with infinity, and how many of its values lie below each of them."""
+    distinct = np.full((len(ordered), most), np.inf, ordered.dtype)
+    counts = np.full((len(ordered), most + 1), ordered.shape[1], np.int32)
+    for series, values in enumerate(ordered):
+        found = 0
+        for i, value in enumerate(values):
+            if i == 0 or value != values[i - 1]:
+                distinct[series, found], counts[series, found] = value, i
+                found += 1
+    return distinct, counts
 
 
 @compiled
@@ -131,26 +155,37 @@ def _rank(
     origin: np.ndarray,
     density: np.ndarray,
     starts: np.ndarray,
+    counts: np.ndarray,
     values: np.ndarray,
     below: np.ndarray,
     upto: np.ndarray,
 ) -> None:
-    last = starts.shape[1] - 2.0
-    cells = np.empty(values.shape[1], np.uint32)
+    last, m, n = starts.shape[1] - 2.0, values.shape[1], ordered.shape[1]
+    cells, blocks = np.empty(m, np.uint32), -(-m // _BLOCK)
+    # If most of a series will be read, it is fetched in order during the one before, which is far quicker.
+    fetched = -(-n // blocks) if n < 4 * _SCAN * m else 0
     for series in range(len(ordered)):
-        bank, table, row = ordered[series], starts[series], values[series]
-        zero, scale = origin[series], density[series]
-        for i in range(len(row)):
+        bank, table, row, low, high = ordered[series], starts[series], values[series], below[series], upto[series]
+        zero, scale, following = origin[series], density[series], min(series + 1, len(ordered) - 1)
+        next_bank, next_table = ordered[following], starts[following]
+        for i in range(m):
             cells[i] = _cell(row[i], zero, scale, last)
-        if len(row) * _SCAN * 4 > len(bank):
-            # Most of the series will be read, and memory is far quicker in order than at random.
-            for i in range(0, len(table), _SCAN):
-                _prefetch(table, i)
-            for i in range(0, len(bank), _SCAN):
-                _prefetch(bank, i)
-        for i in range(len(row)):
-            cell = cells[i]
-            below[series, i], upto[series, i] = _rank_in_cell(bank, table[cell], table[cell + uint64(1)], row[i])
+        for block in range(blocks):
+            for i in range(block * fetched, (block + 1) * fetched, _SCAN):
+                _prefetch(next_bank, i)
+            for i in range(block * fetched // _PER_CELL, (block + 1) * fetched // _PER_CELL, _SCAN):
+                _prefetch(next_table, i)
+            for i in range(uint64(block * _BLOCK), uint64(min(m, (block + 1) * _BLOCK))):
+                start = table[cells[i]]
+                smaller, not_larger = _count_ahead(bank, start, row[i])
+                if not_larger < _SCAN:  # One scan ranks nearly every value.
+                    low[i], high[i] = start + smaller, start + not_larger
+                else:
+                    low[i], high[i] = _rank_in_cell(bank, start, table[cells[i] + uint64(1)], row[i])
+        if counts.size:
+            own = counts[series]
+            for i in range(m):
+                low[i], high[i] = own[uint32(low[i])], own[uint32(high[i])]
 
 
 @compiled

@@ -47,9 +47,9 @@ def _logsumexp(x: Tensor, dim: int) -> Tensor:
 
 
 def _nan_to_num(x: Tensor, nan: float = 0.0, high: float | None = None, low: float | None = None) -> Tensor:
-    limits = torch.finfo(x.dtype)
-    x = x.masked_fill(x > limits.max, limits.max if high is None else high).masked_fill(x != x, nan)
-    return x.masked_fill(x < limits.min, limits.min if low is None else low)
+    limits = torch.finfo(x.dtype)  # Unlike `masked_fill`, `where` keeps the layout.
+    x = torch.where(x > limits.max, limits.max if high is None else high, torch.where(x != x, nan, x))
+    return torch.where(x < limits.min, limits.min if low is None else low, x)
 
 
 # These are recorded as the calls that they are made of.

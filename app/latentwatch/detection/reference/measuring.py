@@ -73,6 +73,11 @@ class Measurer:
             results, placed_groups = self.on_device(self.prepare(items, size))
         return lambda: Measurements(*download(*results)), placed_groups
 
+    def windows_in_chunk(self, rows: int, size: int) -> int:
+        """Return how many windows of `size` make a chunk of about `rows`, with none left over from the programs."""
+        together = max(1, _ROWS_TOGETHER // size) if self._is_recordable else 1
+        return max(1, round(rows / (size * together))) * together
+
     def prepare(self, items: Batch, size: int) -> PreparedRows:
         """Put the items on the device, standardised and ranked."""
         self._keep_memory(len(items))

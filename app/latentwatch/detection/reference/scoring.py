@@ -97,8 +97,8 @@ class Reference:
         chunks = []
         for size, positions in by_size.items():
             rows = min(self._chunk_rows, max(_MIN_CHUNK_ROWS, size * len(positions) // threads))
-            count = -(-len(positions) // max(1, rows * self._kind.rows_per_item // max(1, size)))
-            chunks += [positions[len(positions) * i // count : len(positions) * (i + 1) // count] for i in range(count)]
+            count = self._measurer.windows_in_chunk(rows, max(1, size // self._kind.rows_per_item))
+            chunks += [positions[start : start + count] for start in range(0, len(positions), count)]
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
         verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
         return [verdicts[position] for position in range(len(batches))]
