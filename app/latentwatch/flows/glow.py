@@ -5,19 +5,22 @@ Every latent is kept, and is standardised by its learned prior.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from latentwatch.flows.base import Flow, Shape
-from latentwatch.flows.glow_layers import ActNorm, Coupling, Mix, Prior
+from latentwatch.flows.glow_layers import ActNorm, Coupling, Mix, Prior, Start
 from latentwatch.flows.training import Schedule, Trainer
 
 # These numbers, the schedule and the default sizes were chosen by hand, so that a CPU can train and score the flow.
 _MAX_LEVELS = 3
 _MIN_COVERED = 0.9  # The share of the grid that must remain after cropping it to a size that the levels can divide.
 _INITIALISING_ROWS = 256
+# From their principal components, pictures reach the same likelihood with a quarter of the rows, by trial on CIFAR-10.
+_PICTURE_STEPS, _PICTURE_BATCH = 600, 16
 
 
 class Glow(Flow):
@@ -54,12 +57,13 @@ class Glow(Flow):
         """Tell whether this many levels leave enough of the grid after cropping."""
         return self._block != (1, 1) and math.prod(self._cropped(levels)) >= _MIN_COVERED * math.prod(self.grid[:2])
 
-    def _new_levels(self) -> nn.ModuleList:
+    def _new_levels(self, first: Start = "random", later: Start = "random") -> nn.ModuleList:
         levels = nn.ModuleList()
         for channels in self._channels:
             layers: list[nn.Module] = []
-            for _ in range(self._depth):
-                layers += [Mix(channels), *([Coupling(channels, self._hidden, self._kernel)] if channels > 1 else [])]
+            for step in range(self._depth):
+                layers.append(Mix(channels, later if step else first))
+                layers += [Coupling(channels, self._hidden, self._kernel)] if channels > 1 else []
             if channels != self._channels[-1]:
                 layers.append(Prior(channels, self._kernel))
             levels.append(nn.ModuleList(layers))
@@ -123,9 +127,17 @@ class Glow(Flow):
 
     @torch.no_grad()
     def fit(self, rows: Tensor, held_out: Tensor, trainer: Trainer) -> None:
-        """Initialise the weights from the trainer's seed and the actnorm layers from the data, and then train."""
+        """Initialise the weights from the trainer's seed and the actnorm layers from the data, and then train.
+
+        For pictures, each level starts from the principal components of its blocks, and splits off the smaller half.
+        Random rotations, as in the paper, are used for other grids and if the trainer has its own schedule.
+        """
+        by_components = self._block == (2, 2) and trainer.schedule is None
+        if by_components:
+            trainer = replace(trainer, schedule=replace(self.schedule, steps=_PICTURE_STEPS, batch=_PICTURE_BATCH))
         with trainer.seeding():
-            self.levels = self._new_levels().to(rows.device)
+            levels = self._new_levels("components", "reversal") if by_components else self._new_levels()
+            self.levels = levels.to(rows.device)
         norms = [module for module in self.modules() if isinstance(module, ActNorm)]
         for norm in norms:
             norm.initialising = True

@@ -1,8 +1,14 @@
 """Define the layers of Glow. Each one keeps the shape (n, channels, height, width) and returns its log-determinant."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, logsigmoid
+
+Start = Literal["random", "reversal", "components"]
+
+_LEAST_VARIANCE = 1e-5  # About that of rounding to whole grey levels, as a share of a pixel's variance.
 
 
 class ActNorm(nn.Module):
@@ -28,19 +34,40 @@ class ActNorm(nn.Module):
 
 
 class Mix(nn.Module):
-    """An actnorm layer followed by an invertible 1×1 convolution in LU form."""
+    """An actnorm layer followed by an invertible 1×1 convolution in LU form.
+
+    It starts as a random rotation, or as a reversal of the channels. Or it is fixed to the whitened principal
+    components of its first input, the largest first.
+    """
 
     order: Tensor
     signs: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, start: Start = "random") -> None:
         super().__init__()
-        order, lower, upper = torch.linalg.lu(nn.init.orthogonal_(torch.empty(channels, channels)))
-        self.norm = ActNorm(channels)
-        self.register_buffer("order", order.contiguous())
-        self.register_buffer("signs", upper.diag().sign())
-        self.triangles = nn.Parameter((lower.tril(-1) + upper.triu(1)).contiguous())
-        self.log_diagonal = nn.Parameter(upper.diag().abs().log())
+        self.norm, self._start = ActNorm(channels), start
+        for name, shape in ("order", (channels, channels)), ("signs", (channels,)):
+            self.register_buffer(name, torch.empty(shape))
+        self.triangles = nn.Parameter(torch.empty(channels, channels))
+        self.log_diagonal = nn.Parameter(torch.empty(channels))
+        identity = torch.eye(channels)
+        self._factorise(nn.init.orthogonal_(identity) if start == "random" else identity.flip(0))
+        self.requires_grad_(start != "components")  # Any step would leak the large components into the small ones.
+
+    def _factorise(self, matrix: Tensor) -> None:
+        order, lower, upper = torch.linalg.lu(matrix)
+        self.order, self.signs = order.contiguous(), upper.diag().sign()
+        self.triangles.data = (lower.tril(-1) + upper.triu(1)).contiguous()
+        self.log_diagonal.data = upper.diag().abs().log()
+
+    def _initialise(self, grid: Tensor) -> None:
+        self.norm.initialise(grid)
+        if self._start == "components":
+            standardised = (grid.movedim(1, -1).flatten(0, 2) + self.norm.shift) * self.norm.log_scale.exp()
+            variances, axes = torch.linalg.eigh(standardised.T.double().cov(correction=0))
+            # With few values for each channel, the smallest variances are underestimated.
+            ridge = max(_LEAST_VARIANCE, (len(axes) / len(standardised)) ** 2)
+            self._factorise((axes * (variances + ridge).rsqrt()).T.flip(0).float())
 
     def _matrix(self) -> Tensor:
         lower = self.triangles.tril(-1) + torch.ones_like(self.signs).diag()
@@ -50,7 +77,7 @@ class Mix(nn.Module):
     def forward(self, grid: Tensor) -> tuple[Tensor, Tensor]:
         """Return the mixed channels and the log-determinant."""
         if self.norm.initialising:
-            self.norm.initialise(grid)
+            self._initialise(grid)
         matrix, places = self._matrix(), grid.shape[2] * grid.shape[3]
         log_det = places * (self.log_diagonal + self.norm.log_scale).sum()
         return conv2d(grid, matrix[:, :, None, None], matrix @ self.norm.shift), log_det

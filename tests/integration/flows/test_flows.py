@@ -64,6 +64,33 @@ def test_auto_takes_glow_for_a_grid_that_whitening_cannot_fit():
     assert train_flow("auto", sample("bursts", 16, 1000), seed=0, shape=(4, 4, 1)).name == "glow"
 
 
+@torch.no_grad()
+def test_a_glow_that_starts_from_principal_components_is_exact(monkeypatch):
+    monkeypatch.setattr("latentwatch.flows.glow._PICTURE_STEPS", 5)
+    rows = sample("plain", 48, rows=300)
+    rows[:, 1::3] = rows[:, ::3] + 0.02 * rows[:, 1::3]  # Two colours are nearly equal.
+    flow = train_flow("glow", rows, seed=0, shape=(4, 4, 3)).flow
+    latents, log_det = flow(rows)
+    jacobian = torch.autograd.functional.jacobian(lambda x: flow(x[None])[0][0], rows[0])
+    assert log_det[0].item() == pytest.approx(jacobian.double().slogdet()[1].item(), abs=2e-3)
+    torch.testing.assert_close(flow.inverse(latents), rows, atol=1e-3, rtol=1e-3)
+    entropy = 48 * math.log(2 * math.pi * math.e) / 2 + 16 * math.log(0.02)
+    assert flow.loss(rows).mean() < entropy + 16, "the start must find each of the 16 ties, which is worth 3.9 nats"
+
+
+def test_a_realnvp_that_only_overfits_stops_at_its_second_check():
+    shares = []
+    train_flow("realnvp", sample("plain", 64, rows=300), seed=0, progress=shares.append)
+    assert len(shares) == 2
+
+
+def test_very_wide_rows_are_whitened_as_in_float64(monkeypatch):
+    rows = sample("correlated", 40, rows=600)
+    exact = train_flow("whiten", rows, seed=0).flow
+    monkeypatch.setattr("latentwatch.flows.affine._MAX_DOUBLE_WIDTH", 39)
+    torch.testing.assert_close(train_flow("whiten", rows, seed=0).flow(rows), exact(rows), atol=1e-2, rtol=1e-3)
+
+
 def test_a_spline_fits_two_modes_where_an_affine_map_cannot():
     rows = sample("two modes", 1, 2000)
     spline, affine = (train_flow(name, rows, seed=0).losses[name] for name in ("spline", "realnvp"))
