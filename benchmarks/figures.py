@@ -15,6 +15,7 @@ BLOCKS = {
     "incidents": ("benchmarks.md", "budget.py --refits 10 --windows 10000"),
     "estimates": ("benchmarks.md", "quality.py --data DIR"),
     "labels": ("benchmarks.md", "labels.py --data DIR"),
+    "label bounds": ("benchmarks.md", "label_bounds.py --data DIR"),
     "failing loudly": ("papers.md", "failing_loudly.py --data DIR"),
     "encoding": ("performance.md", "encoding.py --data DIR"),
     "estimating": ("performance.md", "quality.py --data DIR --speed"),
