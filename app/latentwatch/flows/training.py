@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from latentwatch.compute.programs import is_recording
 from latentwatch.core.errors import BadInput, option
@@ -41,6 +42,41 @@ class Schedule:
     plain: bool = False  # Train as Jiang et al. do: a constant rate, no clipping and no early stopping.
 
 
+class _Adam:
+    """The state for torch's functional Adam. Its optimiser classes import its compiler, which takes a second."""
+
+    def __init__(self, parameters: list[Tensor], schedule: Schedule) -> None:
+        self.parameters, self._schedule = parameters, schedule
+        self._states = [
+            (one, torch.zeros_like(one), torch.zeros_like(one), one.new_zeros(()).float()) for one in parameters
+        ]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Move the parameters that have a gradient, and clear the gradients."""
+        moved = (state for state in self._states if state[0].grad is not None)
+        parameters, means, squares, steps = map(list, zip(*moved, strict=True))
+        adam(
+            parameters,
+            [one.grad for one in parameters],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            decoupled_weight_decay=not self._schedule.plain,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=self._schedule.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for one in parameters:
+            one.grad = None
+
+
 @dataclass(frozen=True)
 class Trainer:
     """The source of randomness, the budget and the progress callback for training one model."""
@@ -53,8 +89,7 @@ class Trainer:
     def run(self, model: Any, rows: Tensor, held_out: Tensor) -> None:
         """Train `model`, and leave it in its best state. It needs a `schedule`, and a `loss` for each row."""
         schedule, started = self.schedule or model.schedule, time.monotonic()
-        algorithm = torch.optim.Adam if schedule.plain else torch.optim.AdamW
-        optimiser = algorithm(model.parameters(), schedule.rate, weight_decay=schedule.weight_decay, fused=True)
+        optimiser, rate = _Adam(list(model.parameters()), schedule), schedule.rate
         held_out = held_out[:: -(-len(held_out) // (schedule.checked_rows or len(held_out)))]
         best_loss, best_state, best_step = mean_loss(model, held_out), deepcopy(model.state_dict()), 0
         limit, checks_above = best_loss + schedule.hopeless, 0
@@ -64,11 +99,10 @@ class Trainer:
                 model.loss(rows[chosen]).mean().backward()
             done = step / schedule.steps if self.seconds is None else (time.monotonic() - started) / self.seconds
             if not schedule.plain:
-                torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True)
-            optimiser.step()
-            optimiser.zero_grad()
+                torch.nn.utils.clip_grad_norm_(optimiser.parameters, 5.0, foreach=True)
+            optimiser.step(rate)
             if not schedule.plain:
-                optimiser.param_groups[0]["lr"] = schedule.rate * (1 + math.cos(math.pi * done)) / 2
+                rate = schedule.rate * (1 + math.cos(math.pi * done)) / 2
             if step % schedule.check_every and done < 1:
                 continue
             self.progress(min(1.0, done))
