@@ -23,6 +23,7 @@ _SUMMED = torch.float32, torch.uint8, torch.bool  # Their sums lose nothing by b
 _MOST_COPIED_CELLS, _CACHED_CELLS = 1 << 22, 1 << 17
 _SERIES_AT_ONCE, _WINDOWS_AT_ONCE = 64, 512
 _ROWS_PER_DRAW = 160  # Sorting one row of a window costs about as much as counting this many rows of the bank.
+_SAMPLED_EVERY = 16  # One row in this many is enough to estimate how many values are distinct.
 
 
 class NeedsCopies(Exception):
@@ -106,9 +107,12 @@ class DrawnRows(Tensor):
     def ks_gaps(self, upto: Any, n: int) -> Tensor:
         """Return the same as `portable.ks_gaps`, of which this tensor is the first argument."""
         size, ranks = self.shape[2], (self.features.numpy(), upto.features.numpy())
-        found = [cpu_counts.ks_gaps(*ranks, n, size, some) for some in self.draws.counts if n * size < 2**31]
-        if found and all(is_exact for _, is_exact in found):
-            return torch.from_numpy(np.hstack([gaps for gaps, _ in found]))
+        ties = ranks[1][:, ::_SAMPLED_EVERY] - ranks[0][:, ::_SAMPLED_EVERY]
+        distinct = self.draws.rows * (1 / ties.clip(1)).sum() / max(1, ties.size)
+        if distinct / _ROWS_PER_DRAW <= size <= cpu_counts.MOST_ROWS and n * size < 2**31:
+            gaps, is_exact = cpu_counts.ks_gaps(*ranks, n, cpu_counts.in_tiles(self.draws.windows.numpy()))
+            if is_exact:
+                return torch.from_numpy(gaps[:, : self.shape[1]])
         return self._on_copies(lambda below, above: cpu.ks_gaps(below, above, n), self.features, upto.features)
 
     def most_repeated(self) -> Tensor:

@@ -10,7 +10,7 @@ from latentwatch.compute.drawn_rows import DrawnRows, Draws, NeedsCopies
 from latentwatch.compute.kernels import portable
 from latentwatch.stats.ranks import SortedBank
 
-# The rows, the windows and their size. The counts are not used in the second case, and they overflow in the third.
+# The rows, the windows and their size. Counts are not used in the second case, and a row's overflow in the third.
 SHAPES = [(300, 600, 40), (1000, 5, 3), (2, 4, 900)]
 
 

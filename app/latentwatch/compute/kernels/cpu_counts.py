@@ -1,7 +1,7 @@
-"""Measure many windows of the same rows at once, from how often each window holds each row.
+"""Measure many windows of the same rows at once, from how often each window holds each row or each value.
 
-`counts` has shape (rows, windows). The rows of a series are sorted once and not in each window, and the inner loops run
-over the windows, so they vectorise.
+Counts have the windows on their last axis. The rows of a series are sorted once and not in each window, and the inner
+loops run over the windows, so they vectorise.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from latentwatch.compute.kernels.cpu_rows import compiled
 
 MOST_COPIES, MOST_ROWS = np.iinfo(np.uint8).max, np.iinfo(np.int16).max  # These limit a count, and a window's total.
+_TILE = 64  # The windows that are counted together. It was chosen by trial, and affects only the speed.
 
 
 @compiled
@@ -22,47 +23,67 @@ def count_rows(windows: np.ndarray, rows: int) -> tuple[np.ndarray, bool]:
     return counts, fits
 
 
+def in_tiles(windows: np.ndarray) -> np.ndarray:
+    """Return windows of row numbers with shape (tiles, rows of a window, _TILE). The first ones fill the last tile."""
+    filled = np.resize(windows, (-(-len(windows) // _TILE), _TILE, windows.shape[1]))
+    return np.ascontiguousarray(filled.transpose(0, 2, 1), np.uint32)
+
+
 @compiled
-def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, m: int, counts: np.ndarray) -> tuple[np.ndarray, bool]:
+def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, tiles: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return `portable.ks_gaps` of each series and window, and whether one order sorts both ranks, as it must.
 
-    The ranks have shape (series, rows). A window has `m` rows, and `n × m` must fit in 32 bits.
+    The ranks have shape (series, rows), and the windows are `in_tiles`. `n` times a window's size must fit in 32 bits.
     """
-    rows, windows = counts.shape
-    gaps, seen = np.zeros((len(below), windows), np.int32), np.empty(windows, np.int16)
-    order, starts = np.empty(rows, np.uint32), np.empty(2 * n + 2, np.uint32)
+    rows, m = below.shape[1], tiles.shape[1]
+    gaps, counts = np.zeros((len(below), len(tiles) * _TILE), np.int32), np.zeros((rows, _TILE), np.int16)
+    gap, seen = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
+    codes, lows, highs = np.empty(rows, np.uint32), np.empty(rows, np.int32), np.empty(rows, np.int32)
     for series in range(len(below)):
-        low, high, gap = below[series], upto[series], gaps[series]
-        _order_by_sum(low, high, starts, order)
-        for window in range(windows):
-            seen[window], gap[window] = 0, low[order[0]] * m
-        for place in range(rows):
-            row, following = order[place], order[min(place + 1, rows - 1)]
-            for window in range(windows):
-                seen[window] += counts[row, window]
-            if low[following] < low[row] or high[following] < high[row]:
-                return gaps, False
-            if following == row or low[following] + high[following] > low[row] + high[row]:
-                # The window's distribution function is level from this value to the next.
-                here, ahead = np.int32(high[row] * m), np.int32(low[following] * m)
-                for window in range(windows):
-                    level = np.int32(np.int32(seen[window]) * np.int32(n))
-                    gap[window] = max(gap[window], max(np.int32(level - here), np.int32(ahead - level)))
+        distinct = _number_distinct(below[series], upto[series], n, codes, lows, highs)
+        if not distinct:
+            return gaps, False
+        for tile in range(len(tiles)):
+            for place in range(m):
+                drawn = tiles[tile, place]
+                for window in range(_TILE):
+                    counts[codes[drawn[window]], window] += 1
+            gap.fill(0)
+            seen.fill(0)
+            for code in range(distinct):
+                low, high = np.int32(lows[code] * m), np.int32(highs[code] * m)
+                for window in range(_TILE):
+                    before = seen[window]
+                    after = np.int32(before + counts[code, window] * n)
+                    gap[window] = max(gap[window], max(np.int32(after - high), np.int32(low - before)))
+                    seen[window], counts[code, window] = after, 0
+            for window in range(_TILE):
+                gaps[series, tile * _TILE + window] = gap[window]
     return gaps, True
 
 
 @compiled
-def _order_by_sum(low: np.ndarray, high: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
-    """Fill `order` by a counting sort of the sums of the ranks. `starts` is room to work in."""
-    starts.fill(0)
-    for row in range(len(low)):
-        starts[np.uint32(low[row] + high[row] + 1)] += 1
-    for total in range(1, len(starts)):
-        starts[total] += starts[total - 1]
-    for row in range(len(low)):
-        own = np.uint32(low[row] + high[row])
-        order[starts[own]] = row
-        starts[own] += 1
+def _number_distinct(
+    below: np.ndarray, upto: np.ndarray, n: int, codes: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> int:
+    """Number the distinct pairs of ranks in order, and return how many there are, or 0 if no order sorts both ranks.
+
+    `codes` gets the number of each row's pair, and `lows` and `highs` get the ranks of each number.
+    """
+    by_sum, distinct = np.zeros(2 * n + 1, np.uint32), 0
+    for row in range(len(below)):
+        by_sum[np.uint32(below[row] + upto[row])] = 1
+    for total in range(len(by_sum)):
+        by_sum[total], distinct = distinct, distinct + int(by_sum[total])
+    for row in range(len(below)):
+        codes[row] = code = by_sum[np.uint32(below[row] + upto[row])]
+        lows[code], highs[code] = below[row], upto[row]
+    is_sorted = True
+    for row in range(len(below)):
+        is_sorted &= lows[codes[row]] == below[row]
+    for code in range(1, distinct):
+        is_sorted &= (lows[code - 1] <= lows[code]) & (highs[code - 1] <= highs[code])
+    return distinct if is_sorted else 0
 
 
 @compiled

@@ -22,6 +22,8 @@ from latentwatch.detection.detectors.gross_faults import support_threshold
 _LOG_GRID = np.concatenate([[0, 0.001, 0.01, 0.03], np.arange(0.1, 1, 0.1), np.arange(1, 8, 0.25), np.arange(8, 31)])
 _TOP_TENTH = 1.755  # This is the mean of the top tenth of a standard normal distribution.
 _FOLDS = 6
+_CACHED_VALUES = 1 << 17  # A copy of this many stays in the processor's cache.
+_FEW_WINDOWS = 64  # With more windows than this, a call for each group is quicker than one call for all groups.
 _LEAST_GROUP_SPREAD = 0.6
 _SHARPNESS = 1.5
 _LEAST_TAIL_SCALE = 0.25
@@ -67,7 +69,8 @@ class Null(NamedTuple):
             statistics = {placed.statistic for placed in of_all_rows.placed_groups}
             chosen = components_of(placed_groups, lambda statistic: statistic in statistics)
             centre[chosen], spread[chosen] = _component_scales(of_all_rows.values, of_all_rows.placed_groups, few=False)
-        scaled = (values - centre) / spread
+        scaled = values - centre
+        scaled /= spread
         if starts is not None:
             # In-sample scales are too optimistic for so few independent windows, so use blocked cross-validation.
             for fold in np.array_split(np.arange(len(starts)), _FOLDS):
@@ -168,7 +171,9 @@ class Calibration:
 def _scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean, and a standard deviation that is estimated from its upper tail."""
     centre, top = values.mean(0), max(1, len(values) // 10)
-    return centre, (np.partition(values, -top, axis=0)[-top:].mean(0) - centre) / _TOP_TENTH
+    parts = np.array_split(values, 1 + values.size // _CACHED_VALUES, axis=1)
+    tails = np.concatenate([np.partition(some, -top, axis=0)[-top:].mean(0) for some in parts])
+    return centre, (tails - centre) / _TOP_TENTH
 
 
 def _raised_to_zero(values: np.ndarray) -> np.ndarray:
@@ -176,8 +181,11 @@ def _raised_to_zero(values: np.ndarray) -> np.ndarray:
 
     Every allowance for a larger error shrinks a raw statistic towards 0, and that must never make it look unusual.
     """
-    centre, spread = _scales(values)
-    return values + (-centre - spread).clip(0)
+    negative = np.flatnonzero(values.mean(0) < 0)
+    centre, spread = _scales(values[:, negative])
+    raises = np.zeros(values.shape[1], values.dtype)
+    raises[negative] = (-centre - spread).clip(0)
+    return values + raises if raises.any() else values
 
 
 def _component_scales(values: np.ndarray, groups: list[PlacedGroup], *, few: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -198,8 +206,10 @@ def _component_scales(values: np.ndarray, groups: list[PlacedGroup], *, few: boo
 
 def _peaks(components: np.ndarray, groups: list[PlacedGroup]) -> np.ndarray:
     """Return the largest component of each deciding group, with shape (windows, groups)."""
-    peaks = np.maximum.reduceat(components, [one.components.start for one in groups], 1, np.float64)
-    return peaks.compress([one.decides for one in groups], 1)
+    if len(components) > _FEW_WINDOWS:
+        return np.stack([components[:, one.components].max(1) for one in groups if one.decides], 1, dtype=np.float64)
+    peaks = np.maximum.reduceat(components, [one.components.start for one in groups], 1)
+    return peaks.compress([one.decides for one in groups], 1).astype(np.float64)
 
 
 def _fuse(groups: np.ndarray, placed_groups: list[PlacedGroup]) -> np.ndarray:
