@@ -143,7 +143,7 @@ def test_scoring_reads_nothing_back_from_the_device(churn, brief_training):
                 manifest, FittedState.from_tensors(manifest, reference.fitted.tensors(), torch.device("meta"))
             )
         batch = batch_from(manifest.schema, rows)
-        measurer = blind._measurer
+        measurer = blind.measurer
         measurer.on_device(measurer.prepare(batch, 10))  # uploads its constants
         with NoHostTensors():
             results, _ = measurer.on_device(measurer.prepare(batch, 10))

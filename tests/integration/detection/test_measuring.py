@@ -14,7 +14,7 @@ from support.samples import WINDOW, autoregressive, customers
 
 
 def measured_both_ways(reference, windows):
-    measurer, schema = reference._measurer, reference.manifest.schema
+    measurer, schema = reference.measurer, reference.manifest.schema
     items = Batch.join([reference._kind.to_items(batch_from(schema, window)) for window in windows])
     with torch.inference_mode():
         by_program = measurer._by_programs(items, len(windows[0]))[0]()
@@ -64,14 +64,14 @@ def test_every_kind_of_table_gets_a_program(case, brief_training):
 def test_what_cannot_be_recorded_is_scored_by_torch():
     rows = np.random.default_rng(0).normal(size=(600, 3))
     reference = latentwatch.fit(rows[:500], window=50, detector="ddks", flow="identity")
-    assert not reference._measurer._is_recordable
+    assert not reference.measurer._is_recordable
     assert [verdict.drift for verdict in reference.test_many([rows[500:550], rows[550:] + 2])] == [False, True]
 
 
 def test_only_sizes_that_recur_are_recorded(churn):
     reference = Reference(churn.manifest, churn.fitted)
-    reference.test_many([customers(size, seed=1) for size in (WINDOW, 31, *[32] * 20)])
-    assert reference._measurer._recorded_sizes == {WINDOW, 32}
+    reference.test_many([customers(size, seed=1) for size in (WINDOW, 31, *[32] * 70)])
+    assert reference.measurer._recorded_sizes == {WINDOW, 32}
 
 
 def test_rounding_on_another_processor_does_not_make_discrete_rows_drift(brief_training):

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # These were chosen by timing, and affect only the speed.
 _ROWS_TOGETHER = 1024  # A program takes several windows at once, up to this many rows.
 _MOST_RECORDED_ROWS = 4096  # In a larger window the calls to torch hardly count.
-_WINDOWS_BEFORE_RECORDING = 16  # Windows of an unusual size have then cost about as much as recording them does.
+_WINDOWS_BEFORE_RECORDING = 64  # Windows of an unusual size have then cost about as much as recording them does.
 _OTHER_SIZES = 8  # The most unusual sizes that get programs. If sizes vary more, recording would never pay.
 _MIN_CELLS_TO_KEEP_MEMORY = 1 << 16  # Just below this, counting page faults showed no gain from `keep_freed_memory`.
 
@@ -72,6 +72,10 @@ class Measurer:
                     self._is_recordable = False
             results, placed_groups = self.on_device(self.prepare(items, size))
         return lambda: Measurements(*download(*results)), placed_groups
+
+    def delay_recording(self) -> None:
+        """Record the reference's own window size only once it has recurred, as any other size is."""
+        self._recorded_sizes.clear()
 
     def windows_in_chunk(self, rows: int, size: int) -> int:
         """Return how many windows of `size` make a chunk of about `rows`, with none left over from the programs."""

@@ -46,6 +46,7 @@ class Reference:
     Attributes:
         manifest: The columns, the options and the sensitivity report.
         fitted: The tensors and the models. This attribute is internal.
+        measurer: What measures windows on the device. It is internal too.
     """
 
     def __init__(self, manifest: Manifest, fitted: FittedState) -> None:
@@ -54,7 +55,7 @@ class Reference:
         self._explainer = Explainer(fitted.preprocessor, fitted.ensemble)
         self._device = fitted.preprocessor.device
         self._row_cells = self._kind.width + manifest.projections
-        self._measurer = Measurer(fitted, manifest.window, self._row_cells)
+        self.measurer = Measurer(fitted, manifest.window, self._row_cells)
 
     def __repr__(self) -> str:
         m = self.manifest
@@ -97,7 +98,7 @@ class Reference:
         chunks = []
         for size, positions in by_size.items():
             rows = min(self._chunk_rows, max(_MIN_CHUNK_ROWS, size * len(positions) // threads))
-            count = self._measurer.windows_in_chunk(rows, max(1, size // self._kind.rows_per_item))
+            count = self.measurer.windows_in_chunk(rows, max(1, size // self._kind.rows_per_item))
             chunks += [positions[start : start + count] for start in range(0, len(positions), count)]
         tested = on_every_core(lambda some: self._test_equal([batches[position] for position in some]), chunks, threads)
         verdicts = dict(zip(chain(*chunks), chain(*tested), strict=True))
@@ -150,8 +151,8 @@ class Reference:
         return cells // self._row_cells
 
     def _encode(self, batch: Batch, window: int) -> tuple[PreparedRows, Latents]:
-        rows = self._measurer.prepare(batch, window)
-        return rows, self._measurer.latents(rows)
+        rows = self.measurer.prepare(batch, window)
+        return rows, self.measurer.latents(rows)
 
     @torch.inference_mode()
     def _test_equal(self, windows: list[Batch]) -> list[Verdict]:
@@ -160,7 +161,7 @@ class Reference:
         size, batches = given // segment, [self._kind.to_items(window) for window in windows]
         if size < self.fitted.ensemble.fewest_rows:
             return [Verdict(rows=given, reference=version, status="too_small")] * len(batches)
-        pending, placed_groups = self._measurer(self.fitted.substitution(Batch.join(batches)), size)
+        pending, placed_groups = self.measurer(self.fitted.substitution(Batch.join(batches)), size)
         # A GPU goes on working while the host measures the symptoms.
         symptoms = self.fitted.symptoms.measure(windows) if self.fitted.symptoms else [None] * len(windows)
         statistics, gross_fault_score, shifts, outlier_scores, hashes = pending()

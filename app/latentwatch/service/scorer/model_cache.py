@@ -19,6 +19,9 @@ from latentwatch.service.store.work import Lease
 log = logging.getLogger(__name__)
 
 _BACK_OFF_SECONDS = 300  # Chosen by hand. The process that took the GPU's memory may have released it by then.
+# Recording a program takes up to a second. If hundreds of monitors did that after a restart, their pages would wait.
+_MONITORS_RECORDED_AT_ONCE = 8
+_recorded_at_once: set[str] = set()
 
 
 class ModelCache:
@@ -62,7 +65,12 @@ class ModelCache:
         return [verdicts[window.number] for window in lease.windows], batches
 
     def _load(self, version: str, device: str) -> Reference:
-        return load_version(version, self._repository.version_paths(self._name, version), device)[0]
+        reference = load_version(version, self._repository.version_paths(self._name, version), device)[0]
+        if len(_recorded_at_once) < _MONITORS_RECORDED_AT_ONCE:
+            _recorded_at_once.add(self._name)
+        if self._name not in _recorded_at_once:
+            reference.measurer.delay_recording()
+        return reference
 
     def _test(self, reference: Reference, windows: list[Batch]) -> list[Verdict]:
         """Test the windows. While the GPU runs out of memory, halve the batch, and use the CPU for a single window."""

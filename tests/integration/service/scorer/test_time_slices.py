@@ -150,6 +150,20 @@ def test_batches_grow_again_once_the_gpu_has_had_time_to_recover(reference, tmp_
     assert sizes == [4, 2, 2, 2, 2, 4]
 
 
+def test_a_scorer_of_many_monitors_does_not_compile_them_all_at_their_first_window(reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_cache, "_recorded_at_once", set())
+    window, loaded = gauges(reference.manifest.window, 1), []
+    for number in range(10):
+        reference.save(tmp_path / f"pump{number}")
+        cache = model_cache.ModelCache(FolderRepository(tmp_path), f"pump{number}", "cpu")
+        loaded.append(cache.load(reference.manifest.version))
+    scores = [one.test(window).score for one in loaded]
+    assert [one.measurer._program.cache_info().currsize for one in loaded] == [1] * 8 + [0] * 2
+    assert scores[-1] == pytest.approx(scores[0], abs=0.1)
+    loaded[-1].test_many([window] * 200)
+    assert loaded[-1].measurer._program.cache_info().currsize
+
+
 @pytest.mark.parametrize(("before", "after", "state"), [(0, 9, "ok"), (9, 0, "alarm")])
 def test_a_page_tells_one_story_though_a_commit_comes_between_its_reads(run, monkeypatch, before, after, state):
     async def scenario(site):
