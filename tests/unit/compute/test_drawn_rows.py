@@ -11,7 +11,8 @@ from latentwatch.compute.kernels import portable
 from latentwatch.stats.ranks import SortedBank
 
 # The rows, the windows and their size. Counts are not used in the second case, and a row's overflow in the third.
-SHAPES = [(300, 600, 40), (1000, 5, 3), (2, 4, 900)]
+# In the fourth, each drawn row is counted again for each series.
+SHAPES = [(300, 600, 40), (1000, 5, 3), (2, 4, 900), (1000, 70, 20)]
 
 
 def draw(rows, windows, size):

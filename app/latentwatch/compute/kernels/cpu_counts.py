@@ -9,7 +9,10 @@ import numpy as np
 from latentwatch.compute.kernels.cpu_rows import compiled
 
 MOST_COPIES, MOST_ROWS = np.iinfo(np.uint8).max, np.iinfo(np.int16).max  # These limit a count, and a window's total.
-_TILE = 64  # The windows that are counted together. It was chosen by trial, and affects only the speed.
+
+# These were chosen by trial, and affect only the speed.
+_TILE = 64  # The windows that are counted together.
+_ROWS_PER_DRAW = 16  # Counting one drawn row costs about as much as adding the ready counts of this many rows.
 
 
 @compiled
@@ -39,15 +42,19 @@ def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, tiles: np.ndarray) -> t
     gaps, counts = np.zeros((len(below), len(tiles) * _TILE), np.int32), np.zeros((rows, _TILE), np.int16)
     gap, seen = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
     codes, lows, highs = np.empty(rows, np.uint32), np.empty(rows, np.int32), np.empty(rows, np.int32)
+    has_row_counts = rows <= _ROWS_PER_DRAW * m
+    row_counts = np.zeros((len(tiles) * has_row_counts, rows, _TILE), np.int16)
+    for tile in range(len(row_counts)):
+        _count_codes(np.arange(rows, dtype=np.uint32), tiles[tile], row_counts[tile])
     for series in range(len(below)):
         distinct = _number_distinct(below[series], upto[series], n, codes, lows, highs)
         if not distinct:
             return gaps, False
         for tile in range(len(tiles)):
-            for place in range(m):
-                drawn = tiles[tile, place]
-                for window in range(_TILE):
-                    counts[codes[drawn[window]], window] += 1
+            if has_row_counts:
+                _add_by_code(codes, row_counts[tile], counts)
+            else:
+                _count_codes(codes, tiles[tile], counts)
             gap.fill(0)
             seen.fill(0)
             for code in range(distinct):
@@ -60,6 +67,24 @@ def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, tiles: np.ndarray) -> t
             for window in range(_TILE):
                 gaps[series, tile * _TILE + window] = gap[window]
     return gaps, True
+
+
+@compiled
+def _count_codes(codes: np.ndarray, tile: np.ndarray, counts: np.ndarray) -> None:
+    """Add one to the count of each drawn row's code, in each window of a tile."""
+    for place in range(len(tile)):
+        drawn = tile[place]
+        for window in range(_TILE):
+            counts[codes[drawn[window]], window] += 1
+
+
+@compiled
+def _add_by_code(codes: np.ndarray, row_counts: np.ndarray, counts: np.ndarray) -> None:
+    """Add each row's counts to those of its code. This gives the same as `_count_codes`."""
+    for row in range(len(codes)):
+        code = codes[row]
+        for window in range(_TILE):
+            counts[code, window] += row_counts[row, window]
 
 
 @compiled
