@@ -60,3 +60,12 @@ def test_a_folder_of_images_is_fitted(tmp_path):
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (200, 8, 8), np.uint8)):
         Image.fromarray(pixels).save(tmp_path / f"{index}.png")
     assert latentwatch.fit(tmp_path, window=4, flow="whiten").manifest.schema.image[:2] == (8, 8)
+
+
+def test_fitting_and_scoring_import_no_slow_module_that_they_do_not_need():
+    script = (
+        "import sys, numpy, latentwatch; rows = numpy.random.default_rng(0).normal(size=(200, 2)); "
+        "latentwatch.fit(rows, projections=4).test(rows); print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"scipy.special", "scipy.stats", "torch._dynamo"} & set(imported) == {"scipy.special"}

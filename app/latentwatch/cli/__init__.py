@@ -1,5 +1,7 @@
 """Run the command line. A command imports what it needs only when it runs, so that the others start quickly."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -14,6 +16,7 @@ def main() -> None:
 
     # torch's threads spin while they wait, which is many times slower than one thread on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    atexit.register(gc.freeze)  # Otherwise Python takes half a second to collect torch's objects at exit.
     logging.getLogger("latentwatch.data.readers.formats").addFilter(_spell_options)
     try:
         app(prog_name="latentwatch")

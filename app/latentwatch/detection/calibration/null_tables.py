@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri, ndtri_exp
-from scipy.stats import rankdata
 
 from latentwatch.compute.kernels.cpu_rows import compiled
 from latentwatch.detection.calibration.split import Split
@@ -245,7 +245,7 @@ def _look_up(fused: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 def _weight(fused: np.ndarray, starts: np.ndarray, size: int) -> float:
     """Return (1 − r) / (1 + r), where r is the correlation between the scores of successive windows."""
-    scores = ndtri(rankdata(fused) / (len(fused) + 1))
+    scores = ndtri(pd.Series(fused).rank().to_numpy() / (len(fused) + 1))
     following = np.searchsorted(starts, starts + size)
     paired = following < len(starts)
     correlation = float(np.clip((scores[paired] * scores[following[paired]]).mean(), 0.1, 0.9))

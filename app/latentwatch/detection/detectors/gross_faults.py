@@ -7,7 +7,7 @@ with heavy tails, most healthy rows are a new extreme in some column. The bank s
 import math
 
 import numpy as np
-from scipy.stats import betabinom
+from scipy.special import betaln
 
 FAR = 0.4  # The threshold is at least this: log(1 + d) for a value that is d ≈ 0.5 ranges beyond the range.
 
@@ -31,6 +31,11 @@ def support_threshold(bank_distances: np.ndarray, bank_rows: int, rows: int) -> 
     while low < high:  # Search for the largest k that is safe, or else take the first.
         k = (low + high + 1) // 2
         counts = np.arange(2 * gross_rows_needed(rows), 2 * rows + 1)
-        is_safe = betabinom.pmf(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE
+        is_safe = _beta_binomial(counts, 2 * rows, k, bank_rows + 1 - k).sum() <= _CHANCE
         low, high = (k, high) if is_safe else (low, k - 1)
     return max(FAR, _MARGIN * float(bank_distances[low - 1])) if low <= len(bank_distances) else FAR
+
+
+def _beta_binomial(counts: np.ndarray, n: int, a: int, b: int) -> np.ndarray:
+    """Return the probability of each count. scipy.stats has this too, but importing it slows every start."""
+    return np.exp(betaln(counts + a, n - counts + b) - betaln(a, b) - betaln(counts + 1, n - counts + 1)) / (n + 1)
