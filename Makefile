@@ -4,7 +4,7 @@ SETTING ?= quick
 LOWER_BOUND_TESTS ?= tests/integration/test_dependencies.py tests/e2e/test_connections.py tests/e2e/test_access.py tests/e2e/test_service.py
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: install demo unit test lint lower-bounds benchmarks performance reproduce chart image faults-s3 faults-kafka
+.PHONY: install demo bytecode servers unit test lint lower-bounds benchmarks performance reproduce chart image faults-s3 faults-kafka
 
 install: .venv/.installed
 	@scripts/ensure redis
@@ -12,13 +12,19 @@ install: .venv/.installed
 demo: install
 	@.venv/bin/latentwatch demo
 
+# The tests start hundreds of processes. Where Python may not write bytecode, each would compile the package again.
+bytecode: .venv/.dev-installed
+	@.venv/bin/python -m compileall -q app client
+
+servers: | .venv/bin/pip
+	@scripts/ensure redis prometheus alertmanager chromium curl gzip openssl ps
+	@scripts/ensure seaweedfs || { test -z "$$CI" && echo "The tests of object stores will be skipped."; }
+
 # These need no server.
-unit: .venv/.dev-installed
+unit: bytecode
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile tests/unit
 
-test: install .venv/.dev-installed
-	@scripts/ensure prometheus alertmanager chromium curl gzip openssl ps
-	@scripts/ensure seaweedfs || { test -z "$$CI" && echo "The tests of object stores will be skipped."; }
+test: bytecode servers
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev-installed
@@ -71,10 +77,12 @@ reproduce: .venv/.dev-installed
 	@test -n "$(DATA)" || { echo "usage: make reproduce DATA=DIR [SETTING=full] (see docs/papers.md)"; exit 2; }
 	.venv/bin/python benchmarks/reproduce.py --data "$(DATA)" --setting "$(SETTING)"
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "latentwatch needs Python 3.11 or later: make PYTHON=...")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/ensure venv
 	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[demo]' --editable client
 	@touch $@
 
