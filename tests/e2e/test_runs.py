@@ -22,5 +22,5 @@ def test_the_books_balance_after_one_fault_of_each_kind():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_100_monitors_run_in_one_service():
-    assert "| 100 | 10 |" in run("endurance.py", "--monitors=100", "--windows=0")
+def test_500_monitors_run_in_one_service():
+    assert "| 500 | 50 |" in run("endurance.py", "--windows=0")
