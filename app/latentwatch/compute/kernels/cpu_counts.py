@@ -12,7 +12,7 @@ MOST_COPIES, MOST_ROWS = np.iinfo(np.uint8).max, np.iinfo(np.int16).max  # These
 
 # These were chosen by trial, and affect only the speed.
 _TILE = 64  # The windows that are counted together.
-_ROWS_PER_DRAW = 16  # Counting one drawn row costs about as much as adding the ready counts of this many rows.
+_ADDED_ROWS_PER_DRAW = 16  # Counting one drawn row costs about as much as adding the counts of this many rows.
 
 
 @compiled
@@ -42,7 +42,7 @@ def ks_gaps(below: np.ndarray, upto: np.ndarray, n: int, tiles: np.ndarray) -> t
     gaps, counts = np.zeros((len(below), len(tiles) * _TILE), np.int32), np.zeros((rows, _TILE), np.int16)
     gap, seen = np.empty(_TILE, np.int32), np.empty(_TILE, np.int32)
     codes, lows, highs = np.empty(rows, np.uint32), np.empty(rows, np.int32), np.empty(rows, np.int32)
-    has_row_counts = rows <= _ROWS_PER_DRAW * m
+    has_row_counts = rows <= _ADDED_ROWS_PER_DRAW * m
     row_counts = np.zeros((len(tiles) * has_row_counts, rows, _TILE), np.int16)
     for tile in range(len(row_counts)):
         _count_codes(np.arange(rows, dtype=np.uint32), tiles[tile], row_counts[tile])
